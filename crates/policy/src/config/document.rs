@@ -1,0 +1,157 @@
+//! Reads a TOML file and walks it, so that every value and every mistake has a place.
+
+use std::fs::File;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::Choice;
+use crate::error::Error;
+use crate::origin::{Origin, Source, Sourced};
+use crate::paths::{is_absent, read_limited, read_regular};
+use crate::text::{escaped, suggestion};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// One key and its value.
+#[derive(Clone, Copy)]
+pub(crate) struct Item<'a> {
+    pub key: &'a str,
+    key_span: (usize, usize),
+    value: &'a Spanned<DeValue<'a>>,
+    source: &'a Arc<Source>,
+}
+
+/// Parses `path` with `read`. A file that was `named` by the user must exist, and may be a pipe.
+pub(crate) fn load<T: Default>(
+    path: &Path,
+    named: bool,
+    read: fn(Item<'_>) -> Result<T, Error>,
+) -> Result<T, Error> {
+    let bytes = match named {
+        true => File::open(path).and_then(|file| read_limited(file, MAX_FILE_BYTES)),
+        false => read_regular(path, MAX_FILE_BYTES),
+    };
+    match bytes {
+        Ok(bytes) => parse(path, &bytes, read),
+        // A dangling link is a file that was meant to apply.
+        Err(error) if !named && is_absent(&error) && !path.is_symlink() => Ok(T::default()),
+        Err(error) => Err(Error::new(format!("cannot read {}: {error}", escaped(path)))),
+    }
+}
+
+pub(super) fn parse<T>(
+    path: &Path,
+    bytes: &[u8],
+    read: fn(Item<'_>) -> Result<T, Error>,
+) -> Result<T, Error> {
+    let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0')).ok_or_else(|| {
+        Error::new(format!("{} is not UTF-8 text", escaped(path)))
+            .help("save it as UTF-8, which TOML requires")
+    })?;
+    let text = text.trim_start_matches('\u{feff}').to_owned();
+    let source = Arc::new(Source { path: path.into(), text });
+    let table = DeTable::parse(&source.text).map_err(|error| {
+        let span = error.span().unwrap_or_default();
+        let span = source.text.floor_char_boundary(span.start)..source.text.ceil_char_boundary(span.end);
+        Error::new(format!("invalid TOML: {}", escaped(error.message())))
+            .at(&Origin::File(source.clone(), span))
+    })?;
+    let value = Spanned::new(table.span(), DeValue::Table(table.into_inner()));
+    read(Item { key: "", key_span: (0, 0), value: &value, source: &source })
+}
+
+impl<'a> Item<'a> {
+    fn place(self, span: Range<usize>) -> Origin {
+        Origin::File(self.source.clone(), span)
+    }
+
+    pub fn key_origin(self) -> Origin {
+        self.place(self.key_span.0..self.key_span.1)
+    }
+
+    pub fn sourced<T>(self, value: T) -> Sourced<T> {
+        Sourced::new(value, self.place(self.value.span()))
+    }
+
+    pub fn bad_key(self, message: impl Into<String>) -> Error {
+        Error::new(message).at(&self.key_origin())
+    }
+
+    pub fn bad_value(self, message: impl Into<String>) -> Error {
+        Error::new(message).at(&self.place(self.value.span()))
+    }
+
+    pub fn unknown(self, known: &[&str]) -> Error {
+        self.bad_key(format!("unknown key `{}`", escaped(self.key))).help(suggestion(self.key, known))
+    }
+
+    pub fn expected(self, what: &str) -> Error {
+        let found = self.value.get_ref().type_str();
+        self.bad_value(format!("`{}` must be {what}, but its type is {found}", escaped(self.key)))
+    }
+
+    pub fn is_table(self) -> bool {
+        self.value.get_ref().is_table()
+    }
+
+    /// The items of a table, in the order of the file.
+    pub fn table(self) -> Result<Vec<Self>, Error> {
+        let table = self.value.get_ref().as_table().ok_or_else(|| self.expected("a table"))?;
+        let items = table.iter().map(|(key, value)| Self {
+            key: key.get_ref(),
+            key_span: (key.span().start, key.span().end),
+            value,
+            source: self.source,
+        });
+        let mut items: Vec<_> = items.collect();
+        items.sort_by_key(|item| item.key_span);
+        Ok(items)
+    }
+
+    pub fn list<T>(self, read: impl Fn(Self) -> Result<T, Error>) -> Result<Vec<T>, Error> {
+        let list = self.value.get_ref().as_array().ok_or_else(|| self.expected("a list"))?;
+        list.iter().map(|value| read(Self { value, ..self })).collect()
+    }
+
+    pub fn text(self) -> Result<Sourced<String>, Error> {
+        let text = self.value.get_ref().as_str().ok_or_else(|| self.expected("a string"))?;
+        if text.contains('\0') {
+            return Err(self.bad_value("a string may not contain a NUL character"));
+        }
+        Ok(self.sourced(text.to_owned()))
+    }
+
+    pub fn boolean(self) -> Result<Sourced<bool>, Error> {
+        let value = self.value.get_ref().as_bool().ok_or_else(|| self.expected("true or false"))?;
+        Ok(self.sourced(value))
+    }
+
+    pub fn positive(self) -> Result<usize, Error> {
+        let number = self.value.get_ref().as_integer().ok_or_else(|| self.expected("a whole number"))?;
+        let number = usize::from_str_radix(number.as_str(), number.radix()).ok().filter(|&number| number > 0);
+        number.ok_or_else(|| self.bad_value(format!("`{}` must be at least 1", escaped(self.key))))
+    }
+
+    pub fn choice<T: Choice>(self) -> Result<Sourced<T>, Error> {
+        let word = self.text()?.value;
+        T::choose(&word).map(|value| self.sourced(value)).map_err(|help| self.invalid(&word).help(help))
+    }
+
+    /// One of `words`, for a setting that is checked but not kept.
+    pub fn word(self, words: &[&str]) -> Result<String, Error> {
+        let word = self.text()?.value;
+        if words.contains(&word.as_str()) {
+            Ok(word)
+        } else {
+            Err(self.invalid(&word).help(suggestion(&word, words)))
+        }
+    }
+
+    fn invalid(self, word: &str) -> Error {
+        self.bad_value(format!("`{}` is not a valid value for `{}`", escaped(word), escaped(self.key)))
+    }
+}

@@ -1,0 +1,131 @@
+//! What one configuration file says, before it is layered or checked against the file system.
+
+mod document;
+mod layer;
+mod profile;
+mod requirements;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+pub(crate) use document::load;
+pub(crate) use profile::{Anchor, Entry, Profile};
+pub(crate) use requirements::Requirements;
+
+use crate::origin::{Origin, Sourced};
+use crate::text::suggestion;
+
+/// Ordered from least to most access.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mode {
+    ReadOnly,
+    WorkspaceWrite,
+    FullAccess,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum GitAccess {
+    Read,
+    Commit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Inherit {
+    All,
+    Core,
+    None,
+}
+
+/// A setting with a fixed list of spellings.
+pub(crate) trait Choice: Copy + PartialEq + 'static {
+    const ALL: &[(&str, Self)];
+
+    fn spelling(self) -> &'static str {
+        Self::ALL.iter().find(|(_, value)| *value == self).map_or("", |(name, _)| name)
+    }
+
+    /// On failure, a suggestion.
+    fn choose(word: &str) -> Result<Self, String> {
+        let found = Self::ALL.iter().find(|(name, _)| *name == word);
+        let names = || Self::ALL.iter().map(|(name, _)| *name).collect::<Vec<_>>();
+        found.map(|(_, value)| *value).ok_or_else(|| suggestion(word, &names()))
+    }
+}
+
+impl Choice for Mode {
+    const ALL: &[(&str, Self)] = &[
+        ("read-only", Self::ReadOnly),
+        ("workspace-write", Self::WorkspaceWrite),
+        ("danger-full-access", Self::FullAccess),
+    ];
+}
+
+impl Choice for GitAccess {
+    const ALL: &[(&str, Self)] = &[("read", Self::Read), ("commit", Self::Commit)];
+}
+
+impl Choice for Inherit {
+    const ALL: &[(&str, Self)] = &[("all", Self::All), ("core", Self::Core), ("none", Self::None)];
+}
+
+impl Mode {
+    pub fn name(self) -> &'static str {
+        self.spelling()
+    }
+}
+
+impl GitAccess {
+    pub fn name(self) -> &'static str {
+        self.spelling()
+    }
+}
+
+impl FromStr for Mode {
+    type Err = String;
+
+    fn from_str(word: &str) -> Result<Self, String> {
+        Self::choose(word)
+    }
+}
+
+impl FromStr for GitAccess {
+    type Err = String;
+
+    fn from_str(word: &str) -> Result<Self, String> {
+        Self::choose(word)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Layer {
+    pub mode: Option<Sourced<Mode>>,
+    pub profile: Option<Sourced<String>>,
+    pub profiles: Vec<Profile>,
+    pub workspace_write: WorkspaceWrite,
+    pub environment: EnvironmentPolicy,
+    /// Whether `features.network_proxy` asks for filtering.
+    pub proxy: Option<Sourced<bool>>,
+    pub git: Option<Sourced<GitAccess>>,
+    pub deny_snapshot: Option<Sourced<bool>>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct WorkspaceWrite {
+    pub origin: Option<Origin>,
+    pub writable_roots: Option<Vec<Sourced<PathBuf>>>,
+    pub network_access: Option<Sourced<bool>>,
+    pub exclude_tmpdir: Option<Sourced<bool>>,
+    pub exclude_slash_tmp: Option<Sourced<bool>>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct EnvironmentPolicy {
+    pub inherit: Option<Inherit>,
+    pub ignore_default_excludes: Option<bool>,
+    pub exclude: Vec<String>,
+    pub include_only: Vec<String>,
+    pub set: BTreeMap<String, Sourced<String>>,
+}

@@ -1,0 +1,79 @@
+//! Decides which variables a command receives.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+
+use crate::config::{EnvironmentPolicy, Inherit};
+use crate::glob::wildcard_matches;
+
+const CORE: [&str; 11] =
+    ["PATH", "SHELL", "TMPDIR", "TEMP", "TMP", "HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "USER"];
+
+/// A name that contains one of these looks secret. The first three are Codex's.
+const SECRET_PARTS: [&str; 7] = ["KEY", "SECRET", "TOKEN", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL"];
+
+/// These count only as a whole `_`-separated word: `PATH` and `GIT_AUTHOR_NAME` are no secrets.
+const SECRET_WORDS: [&str; 6] = ["PASS", "PWD", "PAT", "AUTH", "COOKIE", "JWT"];
+
+/// Names that only look secret. The agent's socket is useless without `--allow-socket`, and git fails
+/// outright if it finds `GIT_CONFIG_COUNT` without the keys.
+const HARMLESS: [&str; 4] = ["PWD", "SSH_AUTH_SOCK", "GIT_CONFIG_KEY_*", "TOKENIZERS_PARALLELISM"];
+
+pub(crate) type Variables = BTreeMap<OsString, OsString>;
+
+impl EnvironmentPolicy {
+    /// Codex's steps, in Codex's order.
+    pub(crate) fn apply(&self, mut variables: Variables, drop_secrets_by_default: bool) -> Variables {
+        let drop_secrets = self.ignore_default_excludes.map_or(drop_secrets_by_default, |ignore| !ignore);
+        variables.retain(|name, value| {
+            let inherited = match self.inherit.unwrap_or(Inherit::All) {
+                Inherit::All => true,
+                Inherit::Core => CORE.iter().any(|core| name == core),
+                Inherit::None => false,
+            };
+            inherited && !(drop_secrets && looks_secret(name, value)) && !listed(&self.exclude, name)
+        });
+        variables.extend(self.set.iter().map(|(name, value)| (name.into(), value.value.clone().into())));
+        variables.retain(|name, _| self.include_only.is_empty() || listed(&self.include_only, name));
+        variables
+    }
+}
+
+fn listed(patterns: &[impl AsRef<str>], name: &OsStr) -> bool {
+    patterns.iter().any(|pattern| wildcard_matches(pattern.as_ref(), &name.to_string_lossy()))
+}
+
+fn looks_secret(name: &OsStr, value: &OsStr) -> bool {
+    let upper = name.to_string_lossy().to_ascii_uppercase();
+    let by_name = SECRET_PARTS.iter().any(|part| upper.contains(part))
+        || upper.split('_').any(|word| SECRET_WORDS.contains(&word));
+    (by_name && !listed(&HARMLESS, name)) || holds_password(&value.to_string_lossy())
+}
+
+/// Whether `value` has a URL like `postgres://user:password@example.com`.
+fn holds_password(value: &str) -> bool {
+    value.split("://").skip(1).any(|rest| {
+        let authority = rest.split(['/', ' ']).next().unwrap_or(rest);
+        authority.rsplit_once('@').is_some_and(|(user, _)| user.contains(':'))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tells_secrets_from_ordinary_variables() {
+        let secret = |name: &str, value: &str| looks_secret(name.as_ref(), value.as_ref());
+        for name in
+            ["OPENAI_API_KEY", "github_token", "PGPASSWORD", "MYSQL_PWD", "GH_PAT", "npm_config__auth"]
+        {
+            assert!(secret(name, "x"), "{name}");
+        }
+        for name in ["PATH", "PWD", "OLDPWD", "GIT_AUTHOR_NAME", "GIT_CONFIG_KEY_0", "SSH_AUTH_SOCK"] {
+            assert!(!secret(name, "x"), "{name}");
+        }
+        assert!(secret("DATABASE_URL", "postgres://me:hunter2@example.com/db"));
+        assert!(!secret("DATABASE_URL", "postgres://me@example.com:5432/a:b@c"));
+    }
+}

@@ -1,0 +1,189 @@
+//! Parses git's configuration syntax. Whatever git might read differently is an error here.
+
+use std::iter::Peekable;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Setting {
+    /// In lower case.
+    pub section: String,
+    pub subsection: Option<Vec<u8>>,
+    /// In lower case.
+    pub name: String,
+    /// `None` for a bare name, which means true.
+    pub value: Option<Vec<u8>>,
+}
+
+impl Setting {
+    pub fn is(&self, section: &str, name: &str) -> bool {
+        self.section == section && self.name == name
+    }
+
+    /// As `git config --list` spells it.
+    pub fn key(&self) -> String {
+        match &self.subsection {
+            Some(middle) => format!("{}.{}.{}", self.section, String::from_utf8_lossy(middle), self.name),
+            None => format!("{}.{}", self.section, self.name),
+        }
+    }
+}
+
+fn is_blank(byte: u8) -> bool {
+    matches!(byte, b' ' | b'\t' | b'\r')
+}
+
+fn is_name(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || *byte == b'-'
+}
+
+pub fn parse(text: &[u8]) -> Option<Vec<Setting>> {
+    if text.contains(&0) {
+        return None;
+    }
+    let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
+    let without_crlf = (0..text.len()).filter(|&at| !text[at..].starts_with(b"\r\n")).map(|at| text[at]);
+    let mut input = without_crlf.peekable();
+    let (mut section, mut settings) = (None, Vec::new());
+    while let Some(&byte) = input.peek() {
+        match byte {
+            b'#' | b';' => while input.next_if(|&byte| byte != b'\n').is_some() {},
+            b'[' => section = Some(header(&mut input)?),
+            _ if byte == b'\n' || is_blank(byte) => drop(input.next()),
+            _ if byte.is_ascii_alphabetic() => {
+                let name = name(&mut input, is_name);
+                while input.next_if(|byte| b" \t".contains(byte)).is_some() {}
+                let value = match input.next() {
+                    None | Some(b'\n') => None,
+                    Some(b'=') => Some(value(&mut input)?),
+                    Some(_) => return None,
+                };
+                let (section, subsection) = section.clone()?;
+                settings.push(Setting { section, subsection, name, value });
+            }
+            _ => return None,
+        }
+    }
+    Some(settings)
+}
+
+fn name(input: &mut Peekable<impl Iterator<Item = u8>>, allowed: fn(&u8) -> bool) -> String {
+    std::iter::from_fn(|| input.next_if(allowed)).map(|byte| char::from(byte.to_ascii_lowercase())).collect()
+}
+
+fn header(input: &mut Peekable<impl Iterator<Item = u8>>) -> Option<(String, Option<Vec<u8>>)> {
+    input.next();
+    let section = Some(name(input, is_name)).filter(|section| !section.is_empty())?;
+    let subsection = match input.next()? {
+        b']' => return Some((section, None)),
+        // The old form, `[section.subsection]`.
+        b'.' => name(input, |byte| is_name(byte) || *byte == b'.').into_bytes(),
+        byte if is_blank(byte) => {
+            while input.next_if(|&byte| is_blank(byte)).is_some() {}
+            input.next_if_eq(&b'"')?;
+            let mut subsection = Vec::new();
+            loop {
+                match input.next_if(|&byte| byte != b'\n')? {
+                    b'"' => break subsection,
+                    b'\\' => subsection.push(input.next_if(|&byte| byte != b'\n')?),
+                    byte => subsection.push(byte),
+                }
+            }
+        }
+        _ => return None,
+    };
+    input.next_if_eq(&b']').map(|_| (section, Some(subsection)))
+}
+
+fn value(input: &mut impl Iterator<Item = u8>) -> Option<Vec<u8>> {
+    let (mut value, mut kept, mut quoted, mut comment) = (Vec::new(), 0, false, false);
+    loop {
+        match input.next().unwrap_or(b'\n') {
+            b'\n' => {
+                value.truncate(kept);
+                return (!quoted).then_some(value);
+            }
+            _ if comment => continue,
+            byte if is_blank(byte) && !quoted => {
+                if !value.is_empty() {
+                    value.push(byte);
+                }
+                continue;
+            }
+            b'#' | b';' if !quoted => {
+                comment = true;
+                continue;
+            }
+            b'"' => quoted = !quoted,
+            b'\\' => match input.next().unwrap_or(b'\n') {
+                b'\n' => {}
+                b't' => value.push(b'\t'),
+                b'b' => value.push(8),
+                b'n' => value.push(b'\n'),
+                byte @ (b'\\' | b'"') => value.push(byte),
+                _ => return None,
+            },
+            byte => value.push(byte),
+        }
+        kept = value.len();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const PIECES: &[&str] = &[
+        "[core]",
+        "[a \"b\"]",
+        "[A.b]",
+        "[a \"\\\"]\"]",
+        "\n",
+        "\n",
+        "\r\n",
+        "\r",
+        " ",
+        "\t",
+        "key",
+        "Pager = ",
+        "x=",
+        "\"",
+        "\\\n",
+        "\\\r\n",
+        "\\n",
+        "\\",
+        "#",
+        ";",
+        "v",
+        "\nk=v",
+        "\nk = \"a;b\" c",
+    ];
+
+    /// Versions of git differ in which blank they keep inside an unquoted value.
+    fn blanks_alike(text: &str) -> String {
+        text.replace(['\t', '\r'], " ")
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), cases: 1500, ..Default::default() })]
+
+        #[test]
+        fn git_reads_the_same_settings(pieces in prop::collection::vec(prop::sample::select(PIECES), 0..9)) {
+            let text = format!("[s]\n{}", pieces.concat());
+            let Some(settings) = parse(text.as_bytes()) else { return Ok(()) };
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, &text).unwrap();
+            let mut git = Command::new("git");
+            let listed = git.env_clear().args(["config", "-z", "--list", "-f"]).arg(file.path()).output().unwrap();
+            prop_assert!(listed.status.success());
+            let ours: String = settings.iter().map(|setting| match &setting.value {
+                Some(value) => format!("{}\n{}\0", setting.key(), String::from_utf8_lossy(value)),
+                None => format!("{}\0", setting.key()),
+            }).collect();
+            prop_assert_eq!(blanks_alike(&ours), blanks_alike(&String::from_utf8_lossy(&listed.stdout)));
+        }
+    }
+}

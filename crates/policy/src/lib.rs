@@ -1,0 +1,27 @@
+//! Reads, layers and resolves Ringfence's configuration, and answers "may this path be read or
+//! written?" with the rule that decides and where that rule was written.
+//!
+//! This crate is internal to Ringfence and has no stable interface. It enforces nothing, starts no
+//! program and changes no file.
+#![forbid(unsafe_code)]
+
+mod builtin;
+mod config;
+mod environment;
+mod error;
+pub mod git;
+mod glob;
+mod origin;
+pub mod paths;
+mod resolve;
+mod rules;
+pub mod text;
+mod workspace;
+
+pub use config::{GitAccess, Mode};
+pub use error::Error;
+pub use glob::{Glob, Progress};
+pub use origin::{Origin, Sourced};
+pub use resolve::{Flags, Policy};
+pub use rules::{Access, DenyGlob, Kind, Rule, Rules};
+pub use workspace::Context;

@@ -1,0 +1,143 @@
+//! Looks at paths that may be hostile, without hanging on them or being led by them.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+
+/// The kernel's own limit on symlinks in one look-up.
+pub const MAX_LINKS: usize = 40;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Found {
+    Directory,
+    /// Anything else that exists.
+    File,
+    Absent,
+    /// The look-up could not go past this path: it may not be searched, or is a loop.
+    Opaque,
+}
+
+/// Where an absolute path really leads.
+#[derive(Clone, Debug)]
+pub struct Resolved {
+    /// Free of symlinks. A missing tail is kept as written.
+    pub path: PathBuf,
+    pub found: Found,
+    /// Where each symlink on the way lies.
+    pub links: Vec<PathBuf>,
+}
+
+#[derive(Clone)]
+enum Entry {
+    Plain(Found),
+    Link(PathBuf),
+}
+
+/// Resolves many paths that share directories, asking the kernel about each entry once.
+#[derive(Default)]
+pub(crate) struct Resolver(HashMap<OsString, Entry>);
+
+pub fn resolve(path: &Path) -> Resolved {
+    Resolver::default().resolve(path)
+}
+
+impl Resolver {
+    pub fn resolve(&mut self, path: &Path) -> Resolved {
+        let mut resolved = Resolved { path: "/".into(), found: Found::Directory, links: Vec::new() };
+        self.walk(&mut resolved, path);
+        resolved
+    }
+
+    fn walk(&mut self, at: &mut Resolved, path: &Path) {
+        for component in path.components() {
+            match component {
+                _ if at.found == Found::Opaque => return,
+                Component::RootDir => at.path = "/".into(),
+                Component::ParentDir => {
+                    at.path.pop();
+                    if let Entry::Plain(found) = self.entry(&at.path) {
+                        at.found = found;
+                    }
+                }
+                Component::Normal(name) => {
+                    at.path.push(name);
+                    self.enter(at);
+                }
+                Component::CurDir | Component::Prefix(_) => {}
+            }
+        }
+    }
+
+    fn enter(&mut self, at: &mut Resolved) {
+        if at.found != Found::Directory {
+            at.found = Found::Absent;
+            return;
+        }
+        match self.entry(&at.path) {
+            Entry::Plain(Found::Opaque) => {
+                at.path.pop();
+                at.found = Found::Opaque;
+            }
+            Entry::Plain(found) => at.found = found,
+            Entry::Link(_) if at.links.len() == MAX_LINKS => at.found = Found::Opaque,
+            Entry::Link(target) => {
+                at.links.push(at.path.clone());
+                at.path.pop();
+                self.walk(at, &target);
+            }
+        }
+    }
+
+    fn entry(&mut self, path: &Path) -> Entry {
+        if let Some(entry) = self.0.get(path.as_os_str()) {
+            return entry.clone();
+        }
+        let entry = match fs::symlink_metadata(path) {
+            Ok(metadata) if metadata.is_symlink() => {
+                fs::read_link(path).map_or(Entry::Plain(Found::Opaque), Entry::Link)
+            }
+            Ok(metadata) if metadata.is_dir() => Entry::Plain(Found::Directory),
+            Ok(_) => Entry::Plain(Found::File),
+            Err(error) if is_absent(&error) => Entry::Plain(Found::Absent),
+            Err(_) => Entry::Plain(Found::Opaque),
+        };
+        self.0.insert(path.into(), entry.clone());
+        entry
+    }
+}
+
+pub fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidFilename)
+}
+
+/// Reads a regular file of at most `limit` bytes. A FIFO or a device is an error, not a wait.
+pub fn read_regular(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let flags = OFlags::NONBLOCK | OFlags::NOCTTY;
+    let file = File::options().read(true).custom_flags(flags.bits().cast_signed()).open(path)?;
+    if !file.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    read_limited(file, limit)
+}
+
+/// Creates or empties a file. A symlink anywhere on the way, or a FIFO that nobody reads, is an error.
+pub fn create_plain(path: &Path) -> io::Result<File> {
+    let flags =
+        OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = rustix::fs::openat2(CWD, path, flags, Mode::from_raw_mode(0o666), ResolveFlags::NO_SYMLINKS)?;
+    rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
+    Ok(file.into())
+}
+
+pub fn read_limited(reader: impl Read, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(4096);
+    if reader.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+        return Err(io::Error::other(format!("it is larger than the limit of {limit} bytes")));
+    }
+    Ok(bytes)
+}

@@ -1,0 +1,253 @@
+//! Turns flags and configuration files into one [`Policy`].
+
+mod defaults;
+mod grants;
+mod project;
+mod selection;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use self::grants::Builder;
+use self::selection::Selection;
+use crate::config::{Anchor, Entry, EnvironmentPolicy, GitAccess, Layer, Mode, Requirements, load};
+use crate::environment::Variables;
+use crate::error::Error;
+use crate::git::Surroundings;
+use crate::origin::{Origin, Sourced};
+use crate::rules::{Access, Rules};
+use crate::text::{escaped, quoted};
+use crate::workspace::Context;
+
+/// The highest layer.
+#[derive(Clone, Debug, Default)]
+pub struct Flags {
+    pub mode: Option<Mode>,
+    pub profile: Option<String>,
+    pub config: Option<PathBuf>,
+    pub workspace: Option<PathBuf>,
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+    pub deny: Vec<PathBuf>,
+    pub deny_snapshot: bool,
+    pub git: Option<GitAccess>,
+    pub network: bool,
+    pub sockets: Vec<PathBuf>,
+    pub devices: Vec<PathBuf>,
+    /// A name, and the value to set if it is not to be passed on.
+    pub variables: Vec<(OsString, Option<OsString>)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub workspace: PathBuf,
+    pub start_dir: PathBuf,
+    /// The mode or profile in force.
+    pub name: Sourced<String>,
+    /// Full access, less whatever is denied: nothing is protected by default.
+    pub full_access: bool,
+    pub rules: Rules,
+    /// Symlinks that granted paths were named through.
+    pub links: Vec<PathBuf>,
+    /// Whether `TMPDIR` is to name a private directory.
+    pub private_tmpdir: bool,
+    pub network: Sourced<bool>,
+    pub git: Sourced<GitAccess>,
+    pub git_surroundings: Surroundings,
+    /// Set if deny rules need only cover what exists at launch.
+    pub deny_snapshot: Option<Origin>,
+    pub scan_depth: Option<usize>,
+    pub variables: BTreeMap<OsString, OsString>,
+    pub dropped_variables: Vec<OsString>,
+    /// Settings that have no effect, and why.
+    pub warnings: Vec<String>,
+}
+
+impl Policy {
+    pub fn resolve(flags: &Flags, context: &Context) -> Result<Self, Error> {
+        let workspace = context.workspace(flags.workspace.as_deref())?;
+        let requirements = load(&context.system_dir.join("requirements.toml"), false, Requirements::read)?;
+        let user_file = match &flags.config {
+            Some(file) => Some(context.absolute(file, &context.current_dir)?),
+            None => context.config_home().map(|dir| dir.join("ringfence/config.toml")),
+        };
+        let user = user_file.as_ref().map(|file| load(file, flags.config.is_some(), Layer::read));
+        let system = load(&context.system_dir.join("config.toml"), false, Layer::read)?;
+        let layers = [system, user.transpose()?.unwrap_or_default(), flags.layer()];
+        let project_file = workspace.root.join(".ringfence/config.toml");
+        let project = project::load(&project_file, user_file.as_deref())?;
+
+        let mut warnings = Vec::new();
+        let mut selection =
+            Selection::of(&layers, workspace.work_tree.is_some(), &requirements, &mut warnings)?;
+        let cap = project::cap(&project, &layers, &mut selection, &mut warnings)?;
+        let full_access = selection.mode == Some(Mode::FullAccess);
+        let git = project::git_access(&project, &layers, &mut warnings);
+        let flag_entries = flags.entries(context, &workspace.root)?;
+
+        let mut files = Builder::new(context, &workspace);
+        let private_tmpdir = files.add_profile(&selection, &flag_entries)?;
+        let git_surroundings = Surroundings::of(context);
+        if !full_access {
+            files.open_repository(&git)?;
+            files.hide_credentials();
+            files.protect_names(&git_surroundings);
+            files.reserve(user_file.as_deref(), &project_file);
+        }
+        files.add_endpoints(&flags.sockets, &flags.devices)?;
+        if let Some(cap) = &cap {
+            project::tighten(&mut files, cap, &flag_entries, &mut warnings)?;
+        }
+        files.require(&requirements.deny_read)?;
+        files.check_writes(&requirements, full_access)?;
+
+        let variables = variables(flags, &layers, &project, context, !full_access)?;
+        let dropped =
+            context.variables.iter().map(|(name, _)| name).filter(|name| !variables.contains_key(*name));
+        let deny_snapshot = layers.iter().rev().find_map(|layer| layer.deny_snapshot.clone());
+        let exact =
+            project.deny_snapshot.as_ref().is_some_and(|snapshot| !snapshot.value) && !flags.deny_snapshot;
+        let (rules, links) = files.finish();
+        Ok(Self {
+            name: selection.name.clone(),
+            full_access,
+            rules,
+            links,
+            private_tmpdir,
+            network: network(flags, &layers, &selection, cap.as_ref(), &requirements)?,
+            git,
+            git_surroundings,
+            deny_snapshot: deny_snapshot
+                .filter(|snapshot| snapshot.value && !exact)
+                .map(|snapshot| snapshot.origin),
+            scan_depth: selection.profiles.iter().rev().find_map(|profile| profile.scan_depth),
+            dropped_variables: dropped.cloned().collect(),
+            variables,
+            warnings,
+            workspace: workspace.root,
+            start_dir: workspace.start_dir,
+        })
+    }
+
+    /// Whether there is nothing to enforce.
+    pub fn is_unconfined(&self) -> bool {
+        let restricts = |rule: &crate::Rule| rule.access != Access::Write && rule.origin.is_written();
+        self.full_access && self.rules.globs().is_empty() && !self.rules.iter().any(restricts)
+    }
+
+    /// Makes a file that Ringfence itself will write read-only to the command, and returns its real path.
+    pub fn reserve_output(&mut self, path: &Path) -> Result<PathBuf, Error> {
+        defaults::reserve_output(&mut self.rules, &self.workspace, path)
+    }
+}
+
+fn flag(name: &str, value: impl AsRef<std::ffi::OsStr>) -> Origin {
+    Origin::Flag(format!("{name} {}", quoted(value)))
+}
+
+impl Flags {
+    fn layer(&self) -> Layer {
+        Layer {
+            mode: self.mode.map(|mode| Sourced::new(mode, flag("--sandbox", mode.name()))),
+            profile: self.profile.as_ref().map(|name| Sourced::new(name.clone(), flag("--profile", name))),
+            git: self.git.map(|git| Sourced::new(git, flag("--git", git.name()))),
+            deny_snapshot: self
+                .deny_snapshot
+                .then(|| Sourced::new(true, Origin::Flag("--deny-snapshot".into()))),
+            ..Layer::default()
+        }
+    }
+
+    fn entries(&self, context: &Context, workspace: &Path) -> Result<Vec<Entry>, Error> {
+        let mut entries = Vec::new();
+        let lists = [("--read", &self.read, Access::Read), ("--write", &self.write, Access::Write)];
+        for (name, paths, access) in lists.into_iter().chain([("--deny", &self.deny, Access::Deny)]) {
+            for path in paths {
+                let origin = flag(name, path);
+                // A name that exists is meant as it stands, even if it looks like a glob: `app/[id]`.
+                let literal = context.absolute(path, workspace)?;
+                let exists = literal.symlink_metadata().is_ok();
+                if exists || path.to_str().is_none() {
+                    entries.push(Entry::plain(Anchor::Root, literal, access, origin.clone()));
+                }
+                // Yet a file named `*.env` must not disarm the glob.
+                if let Some(text) = path.to_str().filter(|_| !exists || access == Access::Deny) {
+                    let mut entry = Entry::parse(Anchor::Root, text, access, origin)?;
+                    entry.path = context.absolute(&entry.path, workspace)?;
+                    entries.push(entry);
+                }
+            }
+        }
+        Ok(entries)
+    }
+}
+
+fn network(
+    flags: &Flags,
+    layers: &[Layer],
+    selection: &Selection,
+    cap: Option<&Selection>,
+    requirements: &Requirements,
+) -> Result<Sourced<bool>, Error> {
+    let closed_by_project = cap.map(Selection::network).filter(|network| !network.value);
+    let network = match flags.network {
+        true => Sourced::new(true, Origin::Flag("--net".into())),
+        false => Some(selection.network())
+            .filter(|network| !network.value)
+            .or(closed_by_project)
+            .unwrap_or_else(|| selection.network()),
+    };
+    if !network.value || selection.mode == Some(Mode::FullAccess) {
+        return Ok(network);
+    }
+    if let Some(modes) =
+        requirements.modes.as_ref().filter(|modes| modes.value.iter().all(|&mode| mode == Mode::ReadOnly))
+    {
+        let error = Error::new("the requirements allow only `read-only`, which has no network");
+        return Err(error.labelled(&network.origin, "opened here").labelled(&modes.origin, "required here"));
+    }
+    let feature = layers.iter().rev().find_map(|layer| layer.proxy.as_ref()).filter(|proxy| proxy.value);
+    let profiles = selection.profiles.iter().chain(cap.iter().flat_map(|cap| &cap.profiles));
+    let mut filters = profiles.filter_map(|profile| profile.filter.as_ref());
+    match feature.map(|feature| &feature.origin).or_else(|| filters.next()) {
+        Some(filter) => {
+            Err(Error::new("the network is to be filtered, which this version of Ringfence cannot do")
+                .labelled(&network.origin, "the network is opened here")
+                .labelled(filter, "the filter is asked for here")
+                .help("leave the network off, or remove the filter to accept an unfiltered one"))
+        }
+        None => Ok(network),
+    }
+}
+
+fn variables(
+    flags: &Flags,
+    layers: &[Layer],
+    project: &Layer,
+    context: &Context,
+    confined: bool,
+) -> Result<Variables, Error> {
+    let mut merged = EnvironmentPolicy::default();
+    for policy in layers.iter().map(|layer| &layer.environment) {
+        merged.inherit = policy.inherit.or(merged.inherit);
+        merged.ignore_default_excludes = policy.ignore_default_excludes.or(merged.ignore_default_excludes);
+        merged.exclude.extend_from_slice(&policy.exclude);
+        merged.set.extend(policy.set.clone());
+        if !policy.include_only.is_empty() {
+            merged.include_only.clone_from(&policy.include_only);
+        }
+    }
+    let variables = merged.apply(context.variables.iter().cloned().collect(), confined);
+    let mut variables = project::filter_variables(project, variables);
+    for (name, value) in &flags.variables {
+        let value = value.as_deref().or_else(|| context.variable(name)).ok_or_else(|| {
+            Error::new(format!("`--env {}` names a variable that is not set", escaped(name)))
+                .help("set it first, or give it a value with `--env NAME=VALUE`")
+        })?;
+        variables.insert(name.clone(), value.into());
+    }
+    Ok(variables)
+}

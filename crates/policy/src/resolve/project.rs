@@ -1,0 +1,168 @@
+//! The project's own file. It is part of a hostile workspace, so it can only take away.
+
+use std::path::Path;
+
+use super::grants::Builder;
+use super::selection::Selection;
+use crate::config::{self, Entry, EnvironmentPolicy, GitAccess, Layer, Mode};
+use crate::environment::Variables;
+use crate::error::Error;
+use crate::origin::{Origin, Sourced};
+use crate::paths::resolve;
+use crate::rules::{Access, Kind, Rule};
+use crate::text::escaped;
+
+/// The most ignored settings that are reported, so that a file cannot flood the terminal.
+const MAX_WARNINGS: usize = 5;
+
+fn ignore(warnings: &mut Vec<String>, origin: &Origin) {
+    let warning = format!("{origin}: ignored, because a project's file can only tighten the policy");
+    if matches!(origin, Origin::File(..)) && warnings.len() < MAX_WARNINGS && !warnings.contains(&warning) {
+        warnings.push(warning);
+    }
+}
+
+pub(super) fn load(file: &Path, user_file: Option<&Path>) -> Result<Layer, Error> {
+    if file.symlink_metadata().is_err_and(|error| crate::paths::is_absent(&error)) {
+        return Ok(Layer::default());
+    }
+    let at = resolve(file);
+    if user_file.is_some_and(|user_file| resolve(user_file).path == at.path) {
+        return Ok(Layer::default());
+    }
+    // A syntax error quotes its line, which would show any file that a link led to.
+    if let Some(link) = at.links.first() {
+        let error =
+            Error::new(format!("{} is a symlink, so the project's policy is not read", escaped(link)));
+        return Err(error.help("replace the link with the file itself"));
+    }
+    config::load(file, false, Layer::read)
+}
+
+/// The profile that the rules must stay within, if the project sets one.
+pub(super) fn cap(
+    project: &Layer,
+    layers: &[Layer; 3],
+    selection: &mut Selection,
+    warnings: &mut Vec<String>,
+) -> Result<Option<Selection>, Error> {
+    let settings = &project.workspace_write;
+    let roots = settings.writable_roots.iter().flatten().map(|root| &root.origin);
+    let switches = [&settings.network_access, &project.deny_snapshot].into_iter().flatten();
+    let variables = project.environment.set.values().map(|value| &value.origin);
+    let widening =
+        roots.chain(variables).chain(switches.filter(|switch| switch.value).map(|switch| &switch.origin));
+    widening.for_each(|origin| ignore(warnings, origin));
+    if selection.mode == Some(Mode::WorkspaceWrite) {
+        let mut stricter = Selection::of_mode(
+            Mode::WorkspaceWrite,
+            selection.name.origin.clone(),
+            std::slice::from_ref(project),
+        );
+        if let Some(mut profile) = stricter.profiles.pop() {
+            profile.entries.retain(|entry| entry.access != Access::Write);
+            profile.network = profile.network.filter(|network| !network.value);
+            selection.profiles.push(profile);
+        }
+    }
+
+    let definitions: Vec<_> = layers.iter().chain([project]).collect();
+    let Some(cap) = Selection::written(std::slice::from_ref(project), &definitions)? else { return Ok(None) };
+    let chosen_by_flag = matches!(selection.name.origin, Origin::Flag(_));
+    let current = selection.mode.unwrap_or(Mode::WorkspaceWrite);
+    match cap.mode {
+        Some(mode) if mode > current => ignore(warnings, &cap.name.origin),
+        // Flags are a higher layer, so they replace a project's mode. They never replace its rules.
+        Some(mode) if mode == current || chosen_by_flag => {}
+        Some(mode) if selection.mode.is_some() => *selection = Selection::of_mode(mode, cap.name.origin, &[]),
+        _ => {
+            if current == Mode::FullAccess && chosen_by_flag {
+                return Err(Error::new("full access would replace the project's profile and its rules")
+                    .labelled(&selection.name.origin, "the mode is set here")
+                    .labelled(&cap.name.origin, "the profile is chosen here"));
+            } else if current == Mode::FullAccess {
+                *selection = Selection::of_mode(Mode::WorkspaceWrite, cap.name.origin.clone(), &[]);
+            }
+            if cap.network().value && !selection.network().value {
+                ignore(warnings, &cap.network().origin);
+            }
+            return Ok(Some(cap));
+        }
+    }
+    Ok(None)
+}
+
+/// Lowers every path to the lesser of what `files` and the project's profile allow.
+pub(super) fn tighten(
+    files: &mut Builder<'_>,
+    cap: &Selection,
+    flags: &[Entry],
+    warnings: &mut Vec<String>,
+) -> Result<(), Error> {
+    let mut project = Builder::new(files.context, files.workspace);
+    project.add_unchecked(cap, flags)?;
+    files.links.append(&mut project.links);
+    let (ours, theirs) = (files.rules.clone(), project.rules);
+    for at in ours.iter().chain(theirs.iter()) {
+        let (granted, limit) = (ours.region(&at.path), theirs.region(&at.path));
+        if limit.path == at.path && limit.access > granted.access {
+            ignore(warnings, &limit.origin);
+        }
+        let is_own_path = granted.path == at.path;
+        let rule = match granted.kind {
+            // A rule in a private directory would uncover the host's file of that name.
+            Kind::Private | Kind::Kernel if !is_own_path => continue,
+            Kind::Device | Kind::Socket => continue,
+            // Outside the workspace, the project's profile cannot know where the repository is.
+            Kind::Repository | Kind::Protected
+                if is_own_path && !at.path.starts_with(&files.workspace.root) =>
+            {
+                Rule {
+                    access: granted.access.min(theirs.region(&files.workspace.root).access),
+                    ..granted.clone()
+                }
+            }
+            Kind::Private => Rule { access: granted.access.min(limit.access), ..granted.clone() },
+            _ if limit.kind == Kind::Private => {
+                Rule { access: Access::Deny, kind: Kind::Remainder, ..limit.clone() }
+            }
+            _ if limit.access < granted.access => Rule { kind: Kind::Remainder, ..limit.clone() },
+            Kind::Entry | Kind::Repository if !is_own_path => {
+                Rule { kind: Kind::Remainder, ..granted.clone() }
+            }
+            _ => granted.clone(),
+        };
+        files.rules.insert(Rule { path: at.path.clone(), found: at.found, ..rule });
+    }
+    let own = theirs.globs().iter().filter(|glob| !matches!(glob.rule.origin, Origin::Flag(_)));
+    own.for_each(|glob| files.rules.add_glob(glob.clone()));
+    Ok(())
+}
+
+pub(super) fn git_access(
+    project: &Layer,
+    layers: &[Layer],
+    warnings: &mut Vec<String>,
+) -> Sourced<GitAccess> {
+    let set = layers.iter().rev().find_map(|layer| layer.git.clone());
+    let git = set.unwrap_or(Sourced::new(GitAccess::Read, Origin::BuiltIn("default")));
+    match &project.git {
+        Some(wanted) if wanted.value > git.value => ignore(warnings, &wanted.origin),
+        Some(wanted) if !matches!(git.origin, Origin::Flag(_)) => return wanted.clone(),
+        _ => {}
+    }
+    git
+}
+
+pub(super) fn filter_variables(project: &Layer, variables: Variables) -> Variables {
+    let EnvironmentPolicy { inherit, ignore_default_excludes, exclude, include_only, set: _ } =
+        &project.environment;
+    let filter = EnvironmentPolicy {
+        inherit: *inherit,
+        ignore_default_excludes: *ignore_default_excludes,
+        exclude: exclude.clone(),
+        include_only: include_only.clone(),
+        ..EnvironmentPolicy::default()
+    };
+    filter.apply(variables, false)
+}

@@ -1,0 +1,185 @@
+//! Chooses the mode or profile, and follows `extends`.
+
+use crate::config::{Anchor, Entry, Layer, Mode, Profile, Requirements, WorkspaceWrite};
+use crate::error::Error;
+use crate::origin::{Origin, Sourced};
+use crate::rules::Access;
+use crate::text::{escaped, suggestion};
+
+const MAX_EXTENDS: usize = 16;
+const BUILT_IN: [(&str, Mode); 3] = [
+    (":read-only", Mode::ReadOnly),
+    (":workspace", Mode::WorkspaceWrite),
+    (":danger-full-access", Mode::FullAccess),
+];
+
+pub(super) struct Selection {
+    pub name: Sourced<String>,
+    /// `None` for a profile that someone defined.
+    pub mode: Option<Mode>,
+    /// From the most distant ancestor to the chosen profile.
+    pub profiles: Vec<Profile>,
+}
+
+impl Selection {
+    pub fn of(
+        layers: &[Layer],
+        in_work_tree: bool,
+        requirements: &Requirements,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self, Error> {
+        let allowed = |mode| requirements.modes.as_ref().is_none_or(|modes| modes.value.contains(&mode));
+        let selection = match Self::written(layers, &layers.iter().collect::<Vec<_>>())? {
+            Some(selection) => selection,
+            None if in_work_tree && allowed(Mode::WorkspaceWrite) => {
+                Self::of_mode(Mode::WorkspaceWrite, Origin::BuiltIn("default in a work tree"), layers)
+            }
+            None if in_work_tree => {
+                Self::of_mode(Mode::ReadOnly, Origin::BuiltIn("default under the requirements"), layers)
+            }
+            None => Self::of_mode(Mode::ReadOnly, Origin::BuiltIn("default outside a work tree"), layers),
+        };
+        if let (Some(modes), Some(mode)) = (&requirements.modes, selection.mode)
+            && !allowed(mode)
+        {
+            return Err(Error::new(format!("the requirements do not allow `{}`", mode.name()))
+                .labelled(&selection.name.origin, "chosen here")
+                .labelled(&modes.origin, "required here"));
+        }
+        let unused = layers.iter().find_map(|layer| layer.workspace_write.origin.as_ref());
+        if let Some(origin) = unused.filter(|_| selection.mode.is_none()) {
+            let profile = escaped(&selection.name.value);
+            warnings.push(format!(
+                "{origin}: `sandbox_workspace_write` does not apply to the profile `{profile}`"
+            ));
+        }
+        Ok(selection)
+    }
+
+    /// What `layers` select, if anything. Profiles are looked up in `definitions`.
+    pub fn written(layers: &[Layer], definitions: &[&Layer]) -> Result<Option<Self>, Error> {
+        let ranked = || layers.iter().enumerate().rev();
+        let mode = ranked().find_map(|(rank, layer)| Some((rank, layer.mode.as_ref()?)));
+        let profile = ranked().find_map(|(rank, layer)| Some((rank, layer.profile.as_ref()?)));
+        match (mode, profile) {
+            (Some((mode_rank, mode)), Some((profile_rank, profile))) if mode_rank >= profile_rank => {
+                let (mode_name, name) = (mode.value.name(), escaped(&profile.value));
+                let built_in =
+                    BUILT_IN.iter().find(|(_, other)| *other == mode.value).map_or("", |(name, _)| name);
+                Err(Error::new(format!(
+                    "the mode `{mode_name}` would replace the profile `{name}` and its rules"
+                ))
+                .labelled(&mode.origin, "the mode is set here")
+                .labelled(&profile.origin, "the profile is chosen here")
+                .help(format!("remove one of them, or replace the profile on purpose with `-P {built_in}`")))
+            }
+            (_, Some((_, name))) => Self::of_profile(name, layers, definitions).map(Some),
+            (Some((_, mode)), None) => Ok(Some(Self::of_mode(mode.value, mode.origin.clone(), layers))),
+            (None, None) => match layers.iter().find_map(|layer| layer.profiles.first()) {
+                Some(unused) => Err(Error::new("a profile is defined, but none is chosen")
+                    .at(&unused.name.origin)
+                    .help(format!(
+                        "add `default_permissions = \"{}\"` at the top of the file",
+                        escaped(&unused.name.value)
+                    ))),
+                None => Ok(None),
+            },
+        }
+    }
+
+    pub fn of_mode(mode: Mode, origin: Origin, layers: &[Layer]) -> Self {
+        let name = Sourced::new(mode.name().to_owned(), origin);
+        let mut profiles = vec![built_in(mode)];
+        if mode == Mode::WorkspaceWrite {
+            profiles.push(workspace_write_settings(name.clone(), layers));
+        }
+        Self { name, mode: Some(mode), profiles }
+    }
+
+    fn of_profile(chosen: &Sourced<String>, layers: &[Layer], definitions: &[&Layer]) -> Result<Self, Error> {
+        let defined = || definitions.iter().flat_map(|layer| &layer.profiles);
+        let mut profiles: Vec<Profile> = Vec::new();
+        let mut next = Some(chosen);
+        let mut depth = 0;
+        while let Some(name) = next {
+            let refuse = |message: String| Err(Error::new(message).at(&name.origin));
+            match BUILT_IN.iter().find(|(built_in, _)| *built_in == name.value) {
+                Some(&(_, mode)) if depth == 0 => {
+                    return Ok(Self {
+                        name: chosen.clone(),
+                        ..Self::of_mode(mode, chosen.origin.clone(), layers)
+                    });
+                }
+                Some((_, Mode::FullAccess)) => {
+                    return refuse("a profile cannot extend `:danger-full-access`".into());
+                }
+                Some(&(_, mode)) => {
+                    profiles.push(built_in(mode));
+                    break;
+                }
+                None if profiles.iter().any(|seen| seen.name.value == name.value) => {
+                    return refuse(format!("`extends` leads back to the profile `{}`", escaped(&name.value)));
+                }
+                None if depth > MAX_EXTENDS => {
+                    return refuse(format!("`extends` is nested deeper than the limit of {MAX_EXTENDS}"));
+                }
+                None => {}
+            }
+            // A profile that several files define is the sum of their tables.
+            let parts: Vec<_> = defined().filter(|profile| profile.name.value == name.value).collect();
+            if parts.is_empty() {
+                let own = defined().map(|profile| profile.name.value.as_str());
+                let known: Vec<_> = BUILT_IN.iter().map(|(name, _)| *name).chain(own).collect();
+                let error = Error::new(format!("unknown profile `{}`", escaped(&name.value)));
+                return Err(error.at(&name.origin).help(suggestion(&name.value, &known)));
+            }
+            next = parts.iter().rev().find_map(|part| part.extends.as_ref());
+            profiles.extend(parts.into_iter().rev().cloned());
+            depth += 1;
+        }
+        profiles.reverse();
+        Ok(Self { name: chosen.clone(), mode: None, profiles })
+    }
+
+    pub fn network(&self) -> Sourced<bool> {
+        let set = self.profiles.iter().rev().find_map(|profile| profile.network.clone());
+        set.unwrap_or(Sourced::new(false, Origin::BuiltIn("default")))
+    }
+}
+
+fn built_in(mode: Mode) -> Profile {
+    let origin = Origin::BuiltIn(mode.name());
+    let (root, workspace) = match mode {
+        Mode::ReadOnly => (Access::Read, Access::Read),
+        Mode::WorkspaceWrite => (Access::Read, Access::Write),
+        Mode::FullAccess => (Access::Write, Access::Write),
+    };
+    let mut profile = Profile::named(Sourced::new(mode.name().to_owned(), origin.clone()));
+    profile.entries = vec![
+        Entry::plain(Anchor::Root, "/", root, origin.clone()),
+        Entry::plain(Anchor::WorkspaceRoots, "", workspace, origin.clone()),
+    ];
+    profile.network = Some(Sourced::new(mode == Mode::FullAccess, origin));
+    profile
+}
+
+/// `[sandbox_workspace_write]`, as the profile that it stands for.
+fn workspace_write_settings(name: Sourced<String>, layers: &[Layer]) -> Profile {
+    let tables = || layers.iter().rev().map(|layer| &layer.workspace_write);
+    let switch =
+        |get: fn(&WorkspaceWrite) -> &Option<Sourced<bool>>| tables().find_map(|table| get(table).clone());
+    let mut profile = Profile::named(name);
+    profile.network = switch(|table| &table.network_access);
+    for root in tables().find_map(|table| table.writable_roots.as_ref()).into_iter().flatten() {
+        profile.entries.push(Entry::plain(Anchor::Root, &root.value, Access::Write, root.origin.clone()));
+    }
+    let exclusions = [
+        (Anchor::TmpDir, switch(|table| &table.exclude_tmpdir)),
+        (Anchor::SlashTmp, switch(|table| &table.exclude_slash_tmp)),
+    ];
+    for (anchor, excluded) in exclusions {
+        let entry = |excluded: Sourced<bool>| Entry::plain(anchor, "", Access::Read, excluded.origin);
+        profile.entries.extend(excluded.filter(|excluded| excluded.value).map(entry));
+    }
+    profile
+}

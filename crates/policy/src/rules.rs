@@ -1,0 +1,193 @@
+//! The resolved file rules, and the one way to look a path up in them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsString;
+use std::fmt;
+use std::ops::Bound;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use crate::glob::{Glob, Progress};
+use crate::origin::Origin;
+use crate::paths::Found;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Access {
+    Deny,
+    Read,
+    Write,
+}
+
+impl fmt::Display for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Deny => "deny",
+            Self::Read => "read",
+            Self::Write => "write",
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    /// An entry of a profile, or a flag.
+    Entry,
+    /// What a project's file leaves of another rule. It names nothing, so it lifts no guard.
+    Remainder,
+    /// A name from which something on the host starts programs.
+    Protected,
+    /// A git directory opened by `--git commit`.
+    Repository,
+    Credential,
+    /// One of the machine's own secrets, which matter when the command runs as root.
+    SystemCredential,
+    /// Ringfence's own files. No grant opens them.
+    Reserved,
+    /// A directory in which the command reaches only what it made.
+    Private,
+    /// `/dev`, `/proc` and `/sys`.
+    Kernel,
+    Device,
+    Socket,
+}
+
+/// Applies to `path` and, unless a longer path has a rule, to everything beneath it.
+#[derive(Clone, Debug)]
+pub struct Rule {
+    /// Absolute and free of symlinks, except that it may itself be one.
+    pub path: PathBuf,
+    pub access: Access,
+    pub kind: Kind,
+    pub origin: Origin,
+    pub why: Option<&'static str>,
+    /// What was at `path` when the policy was resolved.
+    pub found: Found,
+}
+
+#[derive(Clone, Debug)]
+pub struct DenyGlob {
+    pub base: PathBuf,
+    pub alternatives: Vec<Glob>,
+    /// Its `path` is the whole pattern.
+    pub rule: Rule,
+}
+
+impl DenyGlob {
+    pub fn matches(&self, path: &Path) -> bool {
+        self.progress(path).any(Progress::matched)
+    }
+
+    fn progress(&self, path: &Path) -> impl Iterator<Item = Progress> {
+        let below = path.strip_prefix(&self.base).ok();
+        self.alternatives.iter().map(move |glob| below.map_or(Progress::NONE, |below| glob.after(below)))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Rules {
+    root: Rule,
+    /// Keyed by the path's bytes, in which order a directory precedes all that is beneath it.
+    by_path: BTreeMap<OsString, Rule>,
+    /// Protected paths in lower case: `.GIT` is `.git` on a case-insensitive file system.
+    folded: HashMap<OsString, OsString>,
+    globs: Vec<DenyGlob>,
+}
+
+impl Rules {
+    /// Rules that deny everything.
+    pub(crate) fn new() -> Self {
+        let root = Rule {
+            path: "/".into(),
+            access: Access::Deny,
+            kind: Kind::Entry,
+            origin: Origin::BuiltIn("default"),
+            why: Some("the profile grants nothing here"),
+            found: Found::Directory,
+        };
+        Self { root, by_path: BTreeMap::new(), folded: HashMap::new(), globs: Vec::new() }
+    }
+
+    pub(crate) fn insert(&mut self, rule: Rule) {
+        if rule.path == self.root.path {
+            self.root = rule;
+            return;
+        }
+        if rule.kind == Kind::Protected {
+            self.folded.insert(rule.path.as_os_str().to_ascii_lowercase(), rule.path.clone().into());
+        }
+        self.by_path.insert(rule.path.clone().into(), rule);
+    }
+
+    pub(crate) fn add_glob(&mut self, glob: DenyGlob) {
+        self.globs.push(glob);
+    }
+
+    /// The rule that decides about `path`, which must be absolute and free of symlinks.
+    pub fn verdict(&self, path: &Path) -> &Rule {
+        if let Some(rule) = self.matching_glob(path) {
+            return rule;
+        }
+        let rule = self.region(path);
+        if rule.access != Access::Write {
+            return rule;
+        }
+        let folded = PathBuf::from(path.as_os_str().to_ascii_lowercase());
+        let deeper = folded.ancestors().take_while(|at| at.as_os_str().len() > rule.path.as_os_str().len());
+        let mut aliases = deeper.filter_map(|at| self.by_path.get(self.folded.get(at.as_os_str())?));
+        aliases.find(|alias| alias.kind == Kind::Protected).unwrap_or(rule)
+    }
+
+    pub fn matching_glob(&self, path: &Path) -> Option<&Rule> {
+        self.globs.iter().find(|glob| glob.matches(path)).map(|glob| &glob.rule)
+    }
+
+    /// The most specific rule at or above `path`, globs aside.
+    pub fn region(&self, path: &Path) -> &Rule {
+        path.ancestors().find_map(|at| self.by_path.get(at.as_os_str())).unwrap_or(&self.root)
+    }
+
+    /// The rule that would apply to `path` if it had none of its own.
+    pub fn around(&self, path: &Path) -> &Rule {
+        self.region(path.parent().unwrap_or(path))
+    }
+
+    pub fn at(&self, path: &Path) -> Option<&Rule> {
+        Some(self.region(path)).filter(|rule| rule.path == path)
+    }
+
+    /// The rules strictly beneath `dir`.
+    pub fn beneath(&self, dir: &Path) -> impl Iterator<Item = &Rule> + use<'_> {
+        let prefix = dir.join("").into_os_string();
+        let later = self.by_path.range::<OsString, _>((Bound::Included(&prefix), Bound::Unbounded));
+        later
+            .take_while(move |(path, _)| path.as_encoded_bytes().starts_with(prefix.as_encoded_bytes()))
+            .map(|(_, rule)| rule)
+    }
+
+    /// A rule that moving `dir` would carry a file into or out of.
+    pub fn anchored_in(&self, dir: &Path) -> Option<&Rule> {
+        let restricts = |rule: &&Rule| rule.access != Access::Write || rule.kind == Kind::Repository;
+        let visible =
+            |rule: &&Rule| self.around(&rule.path).kind != Kind::Private || rule.access != Access::Deny;
+        let above_glob = |glob: &&DenyGlob| glob.base.starts_with(dir);
+        let rule = self.beneath(dir).filter(visible).find(restricts);
+        rule.or_else(|| self.globs.iter().find(above_glob).map(|glob| &glob.rule))
+    }
+
+    /// Whether the deny globs treat the contents of `a` and of `b` alike.
+    pub fn globs_agree(&self, a: &Path, b: &Path) -> bool {
+        self.globs.iter().all(|glob| glob.progress(a).eq(glob.progress(b)))
+    }
+
+    /// Every path rule, each after those of its ancestors.
+    pub fn iter(&self) -> impl Iterator<Item = &Rule> {
+        std::iter::once(&self.root).chain(self.by_path.values())
+    }
+
+    pub fn globs(&self) -> &[DenyGlob] {
+        &self.globs
+    }
+}

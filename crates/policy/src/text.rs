@@ -1,0 +1,87 @@
+//! Shows untrusted text without letting it act on a terminal or a shell.
+
+use std::ffi::OsStr;
+use std::fmt::Write;
+
+/// Control characters, and those that reorder or hide text.
+pub(crate) fn is_unsafe(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// One printable line. Unsafe characters and invalid UTF-8 become `\xNN` and a backslash is doubled,
+/// so the original bytes can be recovered.
+pub fn escaped(text: impl AsRef<OsStr>) -> String {
+    let mut out = String::new();
+    let hex = |out: &mut String, bytes: &[u8]| {
+        for byte in bytes {
+            let _ = write!(out, "\\x{byte:02x}");
+        }
+    };
+    for chunk in text.as_ref().as_encoded_bytes().utf8_chunks() {
+        for c in chunk.valid().chars() {
+            match c {
+                '\\' => out.push_str("\\\\"),
+                _ if is_unsafe(c) => hex(&mut out, c.encode_utf8(&mut [0; 4]).as_bytes()),
+                _ => out.push(c),
+            }
+        }
+        hex(&mut out, chunk.invalid());
+    }
+    out
+}
+
+/// One shell word that means exactly `text`, for flags that a user may paste.
+pub fn quoted(text: impl AsRef<OsStr>) -> String {
+    let text = escaped(text);
+    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+:,@=%".contains(c)) {
+        text
+    } else if text.contains(['\\', '\'']) {
+        format!("$'{}'", text.replace('\'', "\\'"))
+    } else {
+        format!("'{text}'")
+    }
+}
+
+/// The candidate that `word` is most likely a misspelling of.
+pub(crate) fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let plain = |word: &str| word.to_lowercase().replace(['-', '_', ' '], "");
+    let word = plain(word);
+    let tolerance = if word.len() > 5 { 2 } else { 1 };
+    let scored = candidates.into_iter().filter_map(|candidate| {
+        let other = plain(candidate);
+        (other.len().abs_diff(word.len()) <= tolerance)
+            .then(|| (strsim::osa_distance(&word, &other), candidate))
+    });
+    scored.filter(|&(distance, _)| distance <= tolerance).min().map(|(_, candidate)| candidate)
+}
+
+/// Help for a word that is not one of `choices`.
+pub(crate) fn suggestion(word: &str, choices: &[&str]) -> String {
+    match nearest(word, choices.iter().copied()) {
+        Some(choice) => format!("did you mean `{}`?", escaped(choice)),
+        None => format!("expected one of `{}`", escaped(choices.join("`, `"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::ffi::OsStrExt;
+
+    use super::*;
+
+    #[test]
+    fn escapes_what_a_terminal_would_obey() {
+        let text = OsStr::from_bytes(b"a\x1b[2J\n\xff\\\xe2\x80\xae\xc3\xa9");
+        assert_eq!(escaped(text), r"a\x1b[2J\x0a\xff\\\xe2\x80\xaeé");
+    }
+
+    #[test]
+    fn bash_reads_a_quoted_word_back_unchanged() {
+        for word in [&b"plain/path"[..], b"a b", b"it's $(x) `y`", b"\n\xff\\x41", b"~", b"*", b""] {
+            let script = format!("printf %s {}", quoted(OsStr::from_bytes(word)));
+            let output = std::process::Command::new("bash").args(["-c", &script]).output().unwrap();
+            assert_eq!(output.stdout, word, "{script}");
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The facts about the caller that a policy is resolved against, and how the workspace is found.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use crate::error::Error;
+use crate::text::escaped;
+
+const VERSION_CONTROL: [&str; 5] = [".git", ".hg", ".jj", ".sl", ".svn"];
+
+#[derive(Clone, Debug)]
+pub struct Context {
+    pub current_dir: PathBuf,
+    pub variables: Vec<(OsString, OsString)>,
+    /// The account's home directory, which `HOME` may hide but ssh and others still use.
+    pub account_home: Option<PathBuf>,
+    /// Where the administrator's files are.
+    pub system_dir: PathBuf,
+}
+
+pub(crate) struct Workspace {
+    pub root: PathBuf,
+    pub start_dir: PathBuf,
+    /// The work tree that holds `root`, unless that is the home directory or above it.
+    pub work_tree: Option<PathBuf>,
+}
+
+impl Context {
+    pub fn of_this_process() -> Result<Self, Error> {
+        let current_dir = std::env::current_dir()
+            .map_err(|error| Error::new(format!("cannot find the current directory: {error}")))?;
+        let variables = std::env::vars_os().collect();
+        Ok(Self { current_dir, variables, account_home: account_home(), system_dir: "/etc/ringfence".into() })
+    }
+
+    pub(crate) fn variable(&self, name: &OsStr) -> Option<&OsStr> {
+        self.variables.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_os_str())
+    }
+
+    /// A variable that holds an absolute path. Anything else counts as unset, as XDG says.
+    pub(crate) fn path_in(&self, name: &str) -> Option<&Path> {
+        self.variable(name.as_ref()).map(Path::new).filter(|path| path.is_absolute())
+    }
+
+    pub(crate) fn home(&self) -> Option<&Path> {
+        self.path_in("HOME").or(self.account_home.as_deref())
+    }
+
+    pub(crate) fn homes(&self) -> impl Iterator<Item = &Path> {
+        let other = self.account_home.as_deref().filter(|&other| Some(other) != self.home());
+        self.home().into_iter().chain(other)
+    }
+
+    pub(crate) fn config_home(&self) -> Option<PathBuf> {
+        self.path_in("XDG_CONFIG_HOME").map(Into::into).or_else(|| Some(self.home()?.join(".config")))
+    }
+
+    pub(crate) fn state_home(&self) -> Option<PathBuf> {
+        self.path_in("XDG_STATE_HOME").map(Into::into).or_else(|| Some(self.home()?.join(".local/state")))
+    }
+
+    /// Expands a leading `~`; joins anything else that is relative to `base`.
+    pub(crate) fn absolute(&self, path: &Path, base: &Path) -> Result<PathBuf, Error> {
+        match path.strip_prefix("~") {
+            Ok(rest) => {
+                let home = self.home().ok_or_else(|| Error::new("`~` is used, but HOME is not set"))?;
+                Ok(home.join(rest))
+            }
+            Err(_) => Ok(base.join(path)),
+        }
+    }
+
+    pub(crate) fn workspace(&self, chosen: Option<&Path>) -> Result<Workspace, Error> {
+        let start_dir = match chosen {
+            Some(dir) => fs::canonicalize(self.absolute(dir, &self.current_dir)?.join(""))
+                .map_err(|error| Error::new(format!("cannot use `-C {}`: {error}", escaped(dir))))?,
+            None => self.current_dir.clone(),
+        };
+        let homes: Vec<_> = self.homes().filter_map(|home| fs::canonicalize(home).ok()).collect();
+        let work_tree = start_dir
+            .ancestors()
+            .take_while(|dir| dir.parent().is_some() && !homes.iter().any(|home| home.starts_with(dir)))
+            .find(|dir| is_work_tree(dir))
+            .map(Path::to_owned);
+        let root = work_tree.clone().filter(|_| chosen.is_none()).unwrap_or_else(|| start_dir.clone());
+        Ok(Workspace { root, start_dir, work_tree })
+    }
+}
+
+fn is_work_tree(dir: &Path) -> bool {
+    // Anyone can make `/tmp/.git`; that must not turn all of `/tmp` into the workspace.
+    let shared = || dir.metadata().is_ok_and(|metadata| metadata.mode() & 0o1002 == 0o1002);
+    VERSION_CONTROL.iter().any(|name| dir.join(name).symlink_metadata().is_ok()) && !shared()
+}
+
+/// Reads `/etc/passwd` directly: a name-service look-up can take longer than the whole launch.
+fn account_home() -> Option<PathBuf> {
+    let uid = rustix::process::geteuid().as_raw().to_string();
+    let accounts = fs::read("/etc/passwd").ok()?;
+    let home = accounts.split(|&byte| byte == b'\n').find_map(|line| {
+        let mut fields = line.split(|&byte| byte == b':');
+        (fields.nth(2)? == uid.as_bytes()).then(|| fields.nth(2))?
+    })?;
+    Some(PathBuf::from(OsStr::from_bytes(home))).filter(|home| home.is_absolute() && home.parent().is_some())
+}
