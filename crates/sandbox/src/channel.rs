@@ -1,0 +1,148 @@
+//! The small protocol between the launcher, init and the command before it executes.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use ringfence_policy::Error;
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::host::Part;
+use crate::limits::Limit;
+use crate::outcome::{Denial, End};
+
+/// Room for a denial whose three paths are of the greatest length and escaped throughout.
+const MAX_MESSAGE: usize = 96 << 10;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Message {
+    /// Command to init, with the listener. See `install_with_listener` for `patient`.
+    Listening {
+        patient: bool,
+    },
+    /// Command to init: it could not execute.
+    NotStarted(End),
+    /// Init to launcher, with the master side of the sandbox's terminal.
+    Terminal,
+    /// Init to launcher, once after each `Signal`, so that a stopped launcher cannot block init.
+    Stopped,
+    Denied(Denial),
+    /// Init to launcher: no process of the command is left.
+    Finished {
+        end: End,
+        limits_reached: Vec<Limit>,
+        denials_omitted: u64,
+    },
+    Failed(Failure),
+    /// Launcher to init: send this to the command.
+    Signal(i32),
+}
+
+/// A step of the set-up that failed. Nothing has run.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Failure {
+    /// Set if the host refuses that part altogether, whatever the policy.
+    pub refused: Option<Part>,
+    pub message: String,
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self::new(failure.message).help("`ringfence doctor` shows what this host supports")
+    }
+}
+
+/// Names the step that an error came from.
+pub trait Step<T>: Sized {
+    fn step_with(self, action: impl FnOnce() -> String) -> Result<T, Failure>;
+
+    fn step(self, action: &str) -> Result<T, Failure> {
+        self.step_with(|| action.to_owned())
+    }
+
+    /// For a step that does not depend on the policy, so that a workspace cannot force a fallback.
+    fn needs(self, part: Part, action: &str) -> Result<T, Failure> {
+        self.step(action).map_err(|failure| Failure { refused: Some(part), ..failure })
+    }
+}
+
+impl<T, E: std::fmt::Display> Step<T> for Result<T, E> {
+    fn step_with(self, action: impl FnOnce() -> String) -> Result<T, Failure> {
+        self.map_err(|error| Failure { refused: None, message: format!("cannot {}: {error}", action()) })
+    }
+}
+
+pub struct Channel(OwnedFd);
+
+impl Channel {
+    pub fn pair() -> Result<(Self, Self), Failure> {
+        let pair =
+            rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None);
+        pair.map(|(a, b)| (Self(a), Self(b))).step("make a socket pair")
+    }
+
+    pub fn send(&self, message: &Message, fd: Option<BorrowedFd<'_>>) -> io::Result<()> {
+        let bytes = serde_json::to_vec(message)?;
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if fd.is_some() {
+            control.push(SendAncillaryMessage::ScmRights(fd.as_slice()));
+        }
+        retry_on_intr(|| {
+            rustix::net::sendmsg(&self.0, &[IoSlice::new(&bytes)], &mut control, SendFlags::NOSIGNAL)
+        })?;
+        Ok(())
+    }
+
+    /// Sends to a peer whose disappearance is noticed elsewhere.
+    pub fn tell(&self, message: &Message) {
+        let _ = self.send(message, None);
+    }
+
+    /// `None` once the peer has gone.
+    pub fn receive(&self) -> io::Result<Option<(Message, Option<OwnedFd>)>> {
+        let peek = || rustix::net::recv(&self.0, &mut [0; 0], RecvFlags::PEEK | RecvFlags::TRUNC);
+        // A peer that left with a message unread is reported once, ahead of what it did send.
+        let length = match retry_on_intr(peek) {
+            Err(Errno::CONNRESET) => retry_on_intr(peek),
+            other => other,
+        };
+        let mut bytes = vec![0; length?.1.min(MAX_MESSAGE)];
+        if bytes.is_empty() {
+            return Ok(None);
+        }
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let mut receive = || {
+            rustix::net::recvmsg(
+                &self.0,
+                &mut [IoSliceMut::new(&mut bytes)],
+                &mut control,
+                RecvFlags::CMSG_CLOEXEC,
+            )
+        };
+        let received = match retry_on_intr(&mut receive) {
+            Err(Errno::CONNRESET) => retry_on_intr(receive),
+            other => other,
+        };
+        if received?.flags.contains(ReturnFlags::TRUNC) {
+            return Err(Errno::MSGSIZE.into());
+        }
+        let fd = control.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
+            _ => None,
+        });
+        Ok(Some((serde_json::from_slice(&bytes)?, fd)))
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

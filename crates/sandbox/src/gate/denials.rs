@@ -1,0 +1,235 @@
+//! Words each refusal, with the narrowest flag that would lift it, and keeps a bounded record.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, OnceLock};
+
+use ringfence_policy::git::Repository;
+use ringfence_policy::text::{escaped, quoted};
+use ringfence_policy::{Access, GitAccess, Kind, Rule};
+use rustix::io::Errno;
+
+use super::decide::Act;
+use super::{Request, Stop, lock};
+use crate::outcome::Denial;
+
+/// Kept of each sort, so that routine denials cannot crowd out the others.
+const MAX_KEPT: usize = 1000;
+const MAX_PATH_SHOWN: usize = 4096;
+
+/// Names that programs try as a matter of course, and do without.
+const ROUTINE_NAMES: &[&str] = &[
+    "__pycache__",
+    ".pytest_cache",
+    ".cache",
+    "_logs",
+    "_update-notifier-last-checked",
+    ".package-cache",
+    ".package-cache-mutate",
+    ".global-cache",
+    ".lesshst",
+    ".viminfo",
+    ".npmrc",
+    ".netrc",
+    "nscd",
+];
+/// These only try to refresh the index, and give the same answer if they cannot.
+const READ_ONLY_GIT_COMMANDS: [&[u8]; 3] = [b"status", b"diff", b"describe"];
+
+#[derive(Default)]
+struct Entries {
+    kept: Vec<Denial>,
+    index: HashMap<(&'static str, String), usize>,
+    routine: usize,
+    omitted: u64,
+}
+
+#[derive(Default)]
+pub struct Log {
+    entries: Mutex<Entries>,
+    /// The directory that `--git commit` would open.
+    repository: OnceLock<Option<PathBuf>>,
+}
+
+struct Reason {
+    rule: String,
+    origin: String,
+    why: Option<String>,
+    allow_with: Option<String>,
+}
+
+impl Reason {
+    fn built_in(rule: &str, allow_with: Option<String>) -> Self {
+        Self { rule: rule.to_owned(), origin: "built-in".to_owned(), why: None, allow_with }
+    }
+}
+
+impl Log {
+    fn record(&self, operation: &'static str, path: String, routine: bool, reason: impl FnOnce() -> Reason) {
+        let entries = &mut *lock(&self.entries);
+        let key = (operation, path);
+        if let Some(&at) = entries.index.get(&key) {
+            entries.kept[at].count += 1;
+            entries.kept[at].routine &= routine;
+        } else if (if routine { entries.routine } else { entries.kept.len() - entries.routine }) >= MAX_KEPT {
+            entries.omitted += 1;
+        } else {
+            let Reason { rule, origin, why, allow_with } = reason();
+            let (operation, path) = (operation.to_owned(), key.1.clone());
+            entries.index.insert(key, entries.kept.len());
+            entries.routine += usize::from(routine);
+            entries.kept.push(Denial { operation, path, rule, origin, why, allow_with, routine, count: 1 });
+        }
+    }
+
+    pub fn record_git(&self, act: Act<'_>, path: &Path, why: &str) {
+        self.record(operation(act), shown(path), act == Act::Alias, || {
+            // Only a grant that names a part of the git directory lifts the guard on that part.
+            let named = path.ancestors().find(|dir| dir.ends_with("hooks")).unwrap_or(path);
+            Reason { why: Some(why.to_owned()), ..Reason::built_in("git guard", flag("--write", named)) }
+        });
+    }
+
+    pub fn take(&self) -> (Vec<Denial>, u64) {
+        let entries = std::mem::take(&mut *lock(&self.entries));
+        (entries.kept, entries.omitted)
+    }
+}
+
+fn shown(path: &Path) -> String {
+    let bytes = path.as_os_str().as_bytes();
+    escaped(OsStr::from_bytes(&bytes[..bytes.len().min(MAX_PATH_SHOWN)]))
+}
+
+fn flag(name: &str, path: &Path) -> Option<String> {
+    (path.as_os_str().len() < MAX_PATH_SHOWN).then(|| format!("{name} {}", quoted(path)))
+}
+
+fn operation(act: Act<'_>) -> &'static str {
+    match act {
+        Act::Read => "read",
+        Act::Write => "write",
+        Act::Alias => "link",
+        Act::SetMode(_) => "chmod",
+        Act::SetXattr | Act::Touch => "change",
+        Act::Create(_) | Act::Symlink(_) | Act::MoveIn(_) => "create",
+        Act::Remove => "remove",
+        Act::MoveOut => "rename",
+    }
+}
+
+/// To a link, a file that may not be changed is on another device, so that its maker copies it instead.
+fn errno(act: Act<'_>) -> Stop {
+    Stop::Fail(if act == Act::Alias { Errno::XDEV } else { Errno::ACCESS })
+}
+
+impl Request<'_> {
+    pub(super) fn refuse(&self, act: Act<'_>, path: &Path, rule: &Rule) -> Stop {
+        let routine =
+            act == Act::Alias || self.is_routine(path) || (act == Act::Read && rule.kind == Kind::Private);
+        self.gate.denials.record(operation(act), shown(path), routine, || Reason {
+            rule: format!(
+                "{} = {}",
+                shown(&rule.path),
+                if rule.kind == Kind::Private { "private".to_owned() } else { rule.access.to_string() }
+            ),
+            origin: rule.origin.to_string(),
+            why: rule.why.map(Into::into),
+            allow_with: self.narrowest_flag(act, path, rule),
+        });
+        errno(act)
+    }
+
+    pub(super) fn refuse_git(&self, act: Act<'_>, path: &Path, why: &str) -> Stop {
+        self.gate.denials.record_git(act, path, why);
+        errno(act)
+    }
+
+    pub(super) fn refuse_endpoint(
+        &self,
+        operation: &'static str,
+        rule: &str,
+        path: &Path,
+        name: &str,
+    ) -> Stop {
+        let routine = self.is_routine(path);
+        self.gate
+            .denials
+            .record(operation, shown(path), routine, || Reason::built_in(rule, flag(name, path)));
+        Errno::ACCESS.into()
+    }
+
+    pub(super) fn refuse_other(
+        &self,
+        operation: &'static str,
+        what: String,
+        rule: &str,
+        flag: Option<&str>,
+        routine: bool,
+        errno: Errno,
+    ) -> Stop {
+        self.gate.denials.record(operation, what, routine, || Reason::built_in(rule, flag.map(Into::into)));
+        errno.into()
+    }
+
+    /// A look-up that ran into a mask fails before there is anything to decide, but is a denial too.
+    pub(super) fn explain_hidden(&self, errno: Errno, path: &Path) -> Stop {
+        let rule = (errno == Errno::ACCESS).then(|| self.gate.policy.rules.verdict(path));
+        match rule.filter(|rule| rule.access == Access::Deny) {
+            Some(rule) => self.refuse(Act::Read, path, rule),
+            None => errno.into(),
+        }
+    }
+
+    fn is_routine(&self, path: &Path) -> bool {
+        let is_routine_name = |name: &OsStr| {
+            ROUTINE_NAMES.iter().any(|routine| name == *routine) || name.as_bytes().ends_with(b"_history")
+        };
+        let only_looks = || {
+            self.command_line().split(|&byte| byte == 0).any(|word| READ_ONLY_GIT_COMMANDS.contains(&word))
+        };
+        // The workspace itself may well lie in a cache.
+        let below = path.strip_prefix(&self.gate.policy.workspace).unwrap_or(path);
+        below.iter().any(is_routine_name)
+            || path.starts_with("/proc")
+            || (path.ends_with("index.lock") && only_looks())
+    }
+
+    fn narrowest_flag(&self, act: Act<'_>, path: &Path, rule: &Rule) -> Option<String> {
+        let policy = &self.gate.policy;
+        let is_meant =
+            rule.access == Access::Deny && rule.origin.is_written() && rule.path.parent().is_some();
+        match rule.kind {
+            Kind::Kernel if path.starts_with("/dev") && !act.changes_directory() => {
+                return flag("--device", path);
+            }
+            Kind::Kernel | Kind::Reserved | Kind::Device => return None,
+            _ if is_meant || path.starts_with("/dev/pts") => return None,
+            _ if act == Act::Read => return flag("--read", path),
+            _ => {}
+        }
+        let repository = self.gate.denials.repository.get_or_init(|| {
+            let may_commit = policy.git.value == GitAccess::Read
+                && policy.rules.region(&policy.workspace).access == Access::Write;
+            let found =
+                Repository::at(&policy.workspace).map(|found| found.links_back().then_some(found.common_dir));
+            found.unwrap_or_else(|| Some(policy.workspace.join(".git"))).filter(|_| may_commit)
+        });
+        if repository
+            .as_ref()
+            .is_some_and(|dir| path.starts_with(dir) && !path.starts_with(dir.join("hooks")))
+        {
+            return Some("--git commit".to_owned());
+        }
+        let around = policy.rules.around(path);
+        let parent_suffices = around.access == Access::Write && around.kind != Kind::Private;
+        match path.parent() {
+            // It was refused for the sake of a rule further down, and there may be others.
+            _ if rule.path != path && rule.path.starts_with(path) => None,
+            Some(parent) if act.changes_directory() && !parent_suffices => flag("--write", parent),
+            _ => flag("--write", path),
+        }
+    }
+}

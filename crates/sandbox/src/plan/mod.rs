@@ -1,0 +1,193 @@
+//! Decides how a policy is enforced on a host. One plan feeds the launch, `explain` and `doctor`.
+
+mod guarantees;
+mod rights;
+mod snapshot;
+mod verdict;
+mod view;
+
+use std::path::PathBuf;
+
+use ringfence_policy::paths::Found;
+use ringfence_policy::text::escaped;
+use ringfence_policy::{Access, Error, GitAccess, Kind, Policy, Rule, Rules};
+
+pub use self::guarantees::{Guarantee, Status};
+pub(crate) use self::rights::Right;
+pub use self::verdict::Verdict;
+pub(crate) use self::view::{Mount, Source, View};
+use crate::host::{Host, Part};
+
+/// The first Landlock ABIs with each of these abilities.
+pub(crate) mod abi {
+    pub const REFER: u32 = 2;
+    pub const SCOPES: u32 = 6;
+    pub const SOCKET_FILES: u32 = 9;
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub policy: Policy,
+    pub host: Host,
+    /// `None` without namespaces.
+    pub(crate) view: Option<View>,
+    /// `None` without the gate.
+    pub(crate) gate: Option<Duties>,
+    /// What Landlock allows init, the gate and the command.
+    pub(crate) rights: Vec<Right>,
+    /// Where the command may write without the gate.
+    pub(crate) free_trees: Vec<PathBuf>,
+    /// The directory that `TMPDIR` names, or in which a directory for it is made.
+    pub(crate) temp_parent: Option<PathBuf>,
+    /// The rule for whose sake the gate performs every open, if there is one.
+    pub gates_reads_for: Option<Rule>,
+}
+
+/// What the gate does besides guarding changes to files, which it always does.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Duties {
+    /// Perform every open.
+    pub reads: bool,
+    /// Stand in for the mount, PID and IPC namespaces.
+    pub isolation: bool,
+    /// Stand in for the network namespace.
+    pub loopback: bool,
+    /// Tell the host's abstract sockets from the command's, which share a network namespace.
+    pub shared_network: bool,
+    /// Stand in for Landlock's signal scope.
+    pub signals: bool,
+    /// Stand in for Landlock's rule on socket files.
+    pub socket_files: bool,
+    /// Make every socket, since the caller's cannot be borrowed.
+    pub socket_creation: bool,
+}
+
+impl Plan {
+    pub fn new(policy: &Policy, host: &Host) -> Result<Self, Error> {
+        let mut plan = Self {
+            policy: policy.clone(),
+            host: host.clone(),
+            view: None,
+            gate: None,
+            rights: Vec::new(),
+            free_trees: Vec::new(),
+            temp_parent: None,
+            gates_reads_for: None,
+        };
+        if policy.is_unconfined() {
+            return Ok(plan);
+        }
+        refuse_unenforceable(policy, host)?;
+        let (namespaces, gate) = (host.no_namespaces.is_none(), host.no_gate.is_none());
+        let rules = &policy.rules;
+
+        let exact = policy.deny_snapshot.is_none();
+        plan.gates_reads_for = beyond_landlock(rules).next().filter(|_| gate && exact).cloned();
+        let reads = plan.gates_reads_for.is_some() || !namespaces;
+        plan.gate = gate.then_some(Duties {
+            reads,
+            isolation: !namespaces,
+            loopback: !namespaces && !policy.network.value,
+            shared_network: !namespaces || policy.network.value,
+            signals: !namespaces && host.landlock_abi < abi::SCOPES,
+            socket_files: host.landlock_abi < abi::SOCKET_FILES,
+            socket_creation: !host.borrows_descriptors,
+        });
+
+        let withheld = |rule: &Rule| exact && !reads && is_hidden_by_landlock(rules, rule);
+        plan.rights = rights::of(rules, withheld);
+        let private =
+            || rules.iter().filter(|rule| rule.kind == Kind::Private && rule.access == Access::Write);
+        let temp_parent = private().filter(|rule| rule.path != *"/dev/pts").last();
+        plan.temp_parent = temp_parent.filter(|_| policy.private_tmpdir).map(|rule| rule.path.clone());
+        if namespaces {
+            // Landlock's rights pass down through mount points, so a tree that holds a host's is not free.
+            let is_free = |rule: &&Rule| rules.beneath(&rule.path).all(|inner| inner.access == Access::Deny);
+            plan.free_trees = private().filter(is_free).map(|rule| rule.path.clone()).collect();
+            let mut masks = if exact { Vec::new() } else { snapshot::glob_matches(policy)? };
+            if !gate && host.landlock_abi < abi::SOCKET_FILES {
+                masks.extend(snapshot::host_sockets(rules));
+            }
+            plan.view = Some(View::of(policy, masks, withheld, !gate));
+        }
+        Ok(plan)
+    }
+
+    pub fn is_confined(&self) -> bool {
+        self.view.is_some() || self.gate.is_some()
+    }
+
+    pub fn uses(&self, part: Part) -> bool {
+        match part {
+            Part::Namespaces => self.view.is_some(),
+            Part::Gate => self.gate.is_some(),
+        }
+    }
+
+    pub fn gates_reads(&self) -> bool {
+        self.gate.is_some_and(|duties| duties.reads)
+    }
+}
+
+/// Whether a denial hides something of the host's that would otherwise be readable.
+fn hides_something(rules: &Rules, rule: &Rule) -> bool {
+    let around = rules.around(&rule.path);
+    rule.access == Access::Deny
+        && !matches!(rule.kind, Kind::Kernel | Kind::Private | Kind::SystemCredential)
+        && around.access != Access::Deny
+        && around.kind != Kind::Private
+}
+
+/// Landlock only grants, so it hides a path by granting its siblings one by one. That cannot work
+/// where the command must read siblings that it has yet to create.
+fn is_hidden_by_landlock(rules: &Rules, rule: &Rule) -> bool {
+    let grows =
+        |dir| rules.at(dir).is_some_and(|outer| outer.access == Access::Write || outer.kind == Kind::Private);
+    hides_something(rules, rule) && !rule.path.ancestors().any(grows)
+}
+
+/// The denials that only the gate can keep exact while the host changes files.
+fn beyond_landlock(rules: &Rules) -> impl Iterator<Item = &Rule> {
+    let paths =
+        rules.iter().filter(|rule| hides_something(rules, rule) && !is_hidden_by_landlock(rules, rule));
+    rules.globs().iter().map(|glob| &glob.rule).chain(paths)
+}
+
+fn refuse_unenforceable(policy: &Policy, host: &Host) -> Result<(), Error> {
+    if host.landlock_abi == 0 {
+        return Err(Error::new(
+            "this kernel does not offer Landlock, without which Ringfence confines nothing",
+        )
+        .help("use Linux 5.13 or later, with `landlock` in the `lsm=` boot parameter"));
+    }
+    let Some(no_gate) = &host.no_gate else { return Ok(()) };
+    if let Some(no_namespaces) = &host.no_namespaces {
+        let message = format!("there are neither namespaces ({no_namespaces}) nor the gate ({no_gate})");
+        let (namespaces, gate) = (host.remedy(Part::Namespaces), host.remedy(Part::Gate));
+        return Err(Error::new(message).help(format!("for namespaces, {namespaces}\nfor the gate, {gate}")));
+    }
+    let needs_gate = |what: String| Error::new(format!("{what} needs the gate, which is missing: {no_gate}"));
+    if policy.git.value == GitAccess::Commit && policy.rules.iter().any(|rule| rule.kind == Kind::Repository)
+    {
+        let help =
+            "`--write .git` allows commits without the gate, but leaves git's hooks and config unguarded";
+        return Err(needs_gate("committing safely".to_owned()).at(&policy.git.origin).help(help));
+    }
+    if policy.deny_snapshot.is_some() {
+        return Ok(());
+    }
+    // A mount can only cover what exists.
+    let rules = &policy.rules;
+    let is_glob = |rule: &Rule| rules.globs().iter().any(|glob| glob.rule.path == rule.path);
+    let denials = beyond_landlock(rules).filter(|rule| is_glob(rule) || rule.found == Found::Absent);
+    let read_only = rules.iter().filter(|rule| {
+        (rule.access, rule.found) == (Access::Read, Found::Absent)
+            && rules.around(&rule.path).access == Access::Write
+    });
+    match denials.chain(read_only).find(|rule| rule.origin.is_written()) {
+        Some(rule) => Err(needs_gate(format!("the rule on {}", escaped(&rule.path)))
+            .at(&rule.origin)
+            .help("`--deny-snapshot` accepts rules that cover only what exists at launch")),
+        None => Ok(()),
+    }
+}
