@@ -1,0 +1,76 @@
+//! `ringfence doctor`.
+
+use ringfence_policy::{Context, Error, Flags, Mode, Policy};
+use ringfence_sandbox::{Enforcer, Limit, Limits, Options, Plan, Status};
+use serde_json::json;
+
+use crate::arguments::{Doctor, parts};
+use crate::output::{JSON_VERSION, print, print_json, table};
+use crate::report::enforcement;
+
+/// Builds a real sandbox, with limits, to see what the host allows. No file of the user's has a say.
+pub fn main(arguments: &Doctor) -> Result<u8, Error> {
+    let nowhere = || std::path::PathBuf::from("/dev/null/none");
+    let context =
+        Context { current_dir: "/".into(), variables: Vec::new(), account_home: None, system_dir: nowhere() };
+    let policy = Policy::resolve(&Flags { mode: Some(Mode::ReadOnly), ..Flags::default() }, &context)?;
+    let limits = Limits { timeout: None, memory: Some(1 << 30), pids: Some(1024) };
+    let rehearsal =
+        ringfence_sandbox::rehearse(&policy, &Options { without: parts(&arguments.without), limits });
+    if arguments.json {
+        let plan = rehearsal.as_ref().ok();
+        print_json(&json!({
+            "version": JSON_VERSION,
+            "error": rehearsal.as_ref().err().map(Error::message),
+            "enforcement": plan.map(|(plan, enforcers)| enforcement(plan, enforcers)),
+            "apparmor_profile": plan.and_then(|(plan, _)| plan.host.apparmor_profile()),
+        }))?;
+        return rehearsal.map(|_| 0);
+    }
+    let (plan, enforcers) = rehearsal?;
+    print(&format!("{}\n{}", parts_table(&plan, &enforcers), guarantees(&plan))).map(|()| 0)
+}
+
+fn parts_table(plan: &Plan, enforcers: &[(Limit, Enforcer)]) -> String {
+    let part = |missing: &Option<String>| {
+        missing.as_ref().map_or("available".to_owned(), |why| format!("missing: {why}"))
+    };
+    let mut rows = vec![
+        ["Landlock".to_owned(), format!("ABI {}", plan.host.landlock_abi)],
+        ["namespaces".to_owned(), part(&plan.host.no_namespaces)],
+        ["gate".to_owned(), part(&plan.host.no_gate)],
+    ];
+    rows.extend(enforcers.iter().map(|&(limit, enforcer)| {
+        let hint = if enforcer == Enforcer::Sampling {
+            "; for a hard limit, start under `systemd-run --user --scope`"
+        } else {
+            ""
+        };
+        [format!("--{}", limit.name()), format!("by {}{hint}", enforcer.name())]
+    }));
+    table(&rows)
+}
+
+fn guarantees(plan: &Plan) -> String {
+    let mut remedy = None;
+    let rows: Vec<_> = plan
+        .guarantees()
+        .into_iter()
+        .map(|guarantee| {
+            let (status, by) = match guarantee.status {
+                Status::Enforced { by } => ("enforced", format!(" ({by})")),
+                Status::Waived { by } => ("waived", format!(" ({by})")),
+                Status::Missing { remedy: how, .. } => {
+                    remedy = Some(how);
+                    ("MISSING", String::new())
+                }
+            };
+            [status.to_owned(), guarantee.name.to_owned(), format!("{}{by}", guarantee.promise)]
+        })
+        .collect();
+    let remedy = remedy.map(|remedy| format!("\nTo get what is missing, {remedy}.\n"));
+    let profile = plan.host.apparmor_profile().map(|profile| {
+        format!("Save it as /etc/apparmor.d/ringfence, and run `sudo apparmor_parser -r` on that file:\n\n{profile}")
+    });
+    [Some(table(&rows)), remedy, profile].into_iter().flatten().collect()
+}

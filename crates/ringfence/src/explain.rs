@@ -1,0 +1,146 @@
+//! `ringfence explain`.
+
+use std::path::Path;
+
+use ringfence_policy::paths::Found;
+use ringfence_policy::text::escaped;
+use ringfence_policy::{Access, Error, Kind, Rule};
+use ringfence_sandbox::{Enforcer, Limit, Part, Plan, Status};
+use serde_json::{Value, json};
+
+use crate::arguments::Explain;
+use crate::output::{JSON_VERSION, print, print_json, table};
+use crate::report::enforcement;
+
+pub fn main(arguments: &Explain) -> Result<u8, Error> {
+    let (plan, enforcers) =
+        ringfence_sandbox::rehearse(&arguments.policy.resolve()?, &arguments.policy.options())?;
+    match (&arguments.path, arguments.json) {
+        (Some(path), as_json) => verdict(&plan, &plan.policy.start_dir.join(path), as_json),
+        (None, true) => print_json(&policy_json(&plan, &enforcers)),
+        (None, false) => print(&format!("{}\n{}", settings(&plan, &enforcers), rules(&plan, arguments.all))),
+    }?;
+    Ok(0)
+}
+
+fn all_rules(plan: &Plan) -> impl Iterator<Item = &Rule> {
+    let rules = &plan.policy.rules;
+    rules.iter().chain(rules.globs().iter().map(|glob| &glob.rule)).filter(|_| plan.is_confined())
+}
+
+fn rule_json(rule: &Rule) -> Value {
+    json!({ "path": escaped(&rule.path), "access": rule.access, "kind": rule.kind, "origin": rule.origin.to_string(), "why": rule.why })
+}
+
+fn verdict(plan: &Plan, path: &Path, as_json: bool) -> Result<(), Error> {
+    let verdict = plan.verdict(path);
+    let (read, write, rule) = (verdict.access >= Access::Read, verdict.access == Access::Write, verdict.rule);
+    if as_json {
+        let path = escaped(&verdict.path);
+        return print_json(
+            &json!({ "version": JSON_VERSION, "path": path, "read": read, "write": write, "rule": rule_json(rule), "note": verdict.note }),
+        );
+    }
+    let word = |allowed| if allowed { "allowed" } else { "denied" }.to_owned();
+    let rows = [
+        ("read", Some(word(read))),
+        ("write", Some(word(write))),
+        ("rule", Some(format!("{} = {}", escaped(&rule.path), rule.access))),
+        ("origin", Some(rule.origin.to_string())),
+        ("why", rule.why.map(Into::into)),
+        ("note", verdict.note.map(Into::into)),
+    ];
+    let rows: Vec<_> =
+        rows.into_iter().filter_map(|(name, value)| Some([format!("  {name}"), value?])).collect();
+    print(&format!("{}\n{}", escaped(&verdict.path), table(&rows)))
+}
+
+fn policy_json(plan: &Plan, enforcers: &[(Limit, Enforcer)]) -> Value {
+    let policy = &plan.policy;
+    json!({
+        "version": JSON_VERSION,
+        "workspace": escaped(&policy.workspace),
+        "policy": { "name": escaped(&policy.name.value), "origin": policy.name.origin.to_string() },
+        "network": { "enabled": policy.network.value, "origin": policy.network.origin.to_string() },
+        "git": { "access": policy.git.value.name(), "origin": policy.git.origin.to_string() },
+        "deny_snapshot": policy.deny_snapshot.is_some() && !plan.gates_reads(),
+        "dropped_variables": policy.dropped_variables.iter().map(escaped).collect::<Vec<_>>(),
+        "rules": all_rules(plan).map(rule_json).collect::<Vec<_>>(),
+        "enforcement": enforcement(plan, enforcers),
+    })
+}
+
+fn settings(plan: &Plan, enforcers: &[(Limit, Enforcer)]) -> String {
+    let policy = &plan.policy;
+    let layers = [
+        (plan.uses(Part::Namespaces), "namespaces"),
+        (plan.is_confined(), "Landlock, seccomp"),
+        (plan.uses(Part::Gate), "the gate"),
+    ];
+    let layers: Vec<_> = layers.into_iter().filter_map(|(used, name)| used.then_some(name)).collect();
+    let network = if policy.network.value { "open, unfiltered" } else { "off, but for its own loopback" };
+    let mut rows = vec![
+        ("workspace", escaped(&policy.workspace)),
+        ("policy", format!("{} ({})", escaped(&policy.name.value), policy.name.origin)),
+        ("network", format!("{network} ({})", policy.network.origin)),
+        (
+            "enforced by",
+            if layers.is_empty() { "nothing: there is no sandbox".to_owned() } else { layers.join(", ") },
+        ),
+    ];
+    if !policy.full_access {
+        rows.push(("git", format!("{} ({})", policy.git.value.name(), policy.git.origin)));
+    }
+    match (&plan.gates_reads_for, &policy.deny_snapshot) {
+        (Some(rule), _) => {
+            rows.push(("reads", format!("gated, which is slower, to keep {} denied", escaped(&rule.path))))
+        }
+        _ if plan.gates_reads() => {
+            rows.push(("reads", "gated, which is slower, for want of namespaces".to_owned()))
+        }
+        (_, Some(origin)) => {
+            let depth =
+                policy.scan_depth.map(|depth| format!(", and so is a match deeper than {depth} levels"));
+            let loss = format!(
+                "a denied file that is created or replaced after launch is readable{}",
+                depth.unwrap_or_default()
+            );
+            rows.push(("reads", format!("snapshot ({origin}): {loss}")));
+        }
+        _ => {}
+    }
+    rows.extend(
+        enforcers.iter().map(|(limit, enforcer)| (limit.name(), format!("limited by {}", enforcer.name()))),
+    );
+    if !policy.dropped_variables.is_empty() {
+        rows.push((
+            "not passed on",
+            policy.dropped_variables.iter().map(escaped).collect::<Vec<_>>().join(" "),
+        ));
+    }
+    for guarantee in plan.guarantees() {
+        if let Status::Missing { why, .. } = guarantee.status {
+            rows.push(("missing", format!("{}: {} ({why})", guarantee.name, guarantee.promise)));
+        }
+    }
+    table(&rows.into_iter().map(|(name, value)| [name.to_owned(), value]).collect::<Vec<_>>())
+}
+
+fn rules(plan: &Plan, all: bool) -> String {
+    let is_telling = |rule: &&Rule| {
+        all || rule.origin.is_written() || (rule.found != Found::Absent && rule.kind != Kind::Device)
+    };
+    let row = |rule: &Rule| {
+        let access = if rule.kind == Kind::Socket { "connect".to_owned() } else { rule.access.to_string() };
+        let why = rule.why.map(|why| format!(": {why}")).unwrap_or_default();
+        [access, escaped(&rule.path), format!("{}{why}", rule.origin)]
+    };
+    let rows: Vec<_> = all_rules(plan).filter(is_telling).map(row).collect();
+    match all_rules(plan).count() - rows.len() {
+        0 => table(&rows),
+        rest => format!(
+            "{}\n{rest} more built-in rules cover standard devices and absent paths; --all lists them.\n",
+            table(&rows)
+        ),
+    }
+}

@@ -1,0 +1,97 @@
+//! `--report FILE`.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ringfence_policy::text::escaped;
+use ringfence_policy::{Error, Policy, paths};
+use ringfence_sandbox::{End, Enforcer, Limit, Outcome, Part, Plan};
+use serde_json::{Value, json};
+
+use crate::output::JSON_VERSION;
+
+pub struct Report {
+    path: PathBuf,
+    file: File,
+    fields: Value,
+}
+
+/// The part of a plan that every JSON format shares.
+pub fn enforcement(plan: &Plan, enforcers: &[(Limit, Enforcer)]) -> Value {
+    let limits = enforcers.iter().map(|(limit, enforcer)| (limit.name().to_owned(), json!(enforcer.name())));
+    json!({
+        "namespaces": plan.uses(Part::Namespaces),
+        "gate": plan.uses(Part::Gate),
+        "gated_reads": plan.gates_reads(),
+        "landlock_abi": plan.host.landlock_abi,
+        "limits": Value::Object(limits.collect()),
+        "guarantees": plan.guarantees(),
+    })
+}
+
+fn unwritable(path: &Path, error: impl std::fmt::Display) -> Error {
+    Error::new(format!("cannot write the report to {}: {error}", escaped(path)))
+}
+
+impl Report {
+    /// Opens the file before anything runs, so that the command can neither redirect nor forge it.
+    pub fn create(path: &Path, policy: Option<&mut Policy>, command: &[OsString]) -> Result<Self, Error> {
+        let absolute = std::path::absolute(path).map_err(|error| unwritable(path, error))?;
+        let file =
+            if ["/dev/stdout", "/dev/stderr", "/dev/fd"].iter().any(|stream| absolute.starts_with(stream)) {
+                File::options().append(true).open(&absolute)
+            } else {
+                paths::create_plain(&match policy {
+                    Some(policy) => policy.reserve_output(&absolute)?,
+                    None => absolute,
+                })
+            };
+        let fields = json!({
+            "version": JSON_VERSION,
+            "command": command.iter().map(escaped).collect::<Vec<_>>(),
+            "workspace": null,
+            "policy": null,
+            "enforcement": null,
+        });
+        Ok(Self { file: file.map_err(|error| unwritable(path, error))?, path: path.into(), fields })
+    }
+
+    pub fn note_plan(&mut self, plan: &Plan, enforcers: &[(Limit, Enforcer)]) {
+        self.fields["workspace"] = escaped(&plan.policy.workspace).into();
+        self.fields["policy"] = escaped(&plan.policy.name.value).into();
+        self.fields["enforcement"] = enforcement(plan, enforcers);
+    }
+
+    pub fn write(mut self, outcome: &Result<Outcome, Error>, elapsed: Duration) -> Result<(), Error> {
+        let ran = outcome.as_ref().ok();
+        let (kind, signal) = match ran.map(|outcome| &outcome.end) {
+            Some(End::Exited(_)) => ("exited", None),
+            Some(End::Signalled(signal)) => ("signalled", Some(signal)),
+            Some(End::TimedOut) => ("timed-out", None),
+            Some(End::NotFound) => ("not-found", None),
+            Some(End::NotExecutable(_)) => ("not-executable", None),
+            None => ("error", None),
+        };
+        for (name, value) in [
+            ("outcome", json!(kind)),
+            (
+                "exit_status",
+                json!(ran.map_or(crate::REFUSED, |outcome| crate::run::exit_status(&outcome.end))),
+            ),
+            ("signal", json!(signal)),
+            ("error", json!(outcome.as_ref().err().map(Error::message))),
+            ("duration_ms", json!(elapsed.as_millis() as u64)),
+            ("limits_reached", json!(ran.map_or(&[][..], |outcome| &outcome.limits_reached))),
+            ("denials", json!(ran.map_or(&[][..], |outcome| &outcome.denials))),
+            ("denials_omitted", json!(ran.map_or(0, |outcome| outcome.denials_omitted))),
+        ] {
+            self.fields[name] = value;
+        }
+        self.file
+            .write_all(format!("{:#}\n", self.fields).as_bytes())
+            .map_err(|error| unwritable(&self.path, error))
+    }
+}
