@@ -1,0 +1,58 @@
+//! Peak resident memory of the launcher and of its child, the sandbox's init.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use crate::Result;
+use crate::fixture::{Fixture, count_files, succeeded, words};
+use crate::measure::{expect_count, rounds};
+use crate::report::{median, verdict};
+
+const FILES: usize = 1000;
+const TARGET_MB: f64 = 10.0;
+
+pub fn run(fixture: &Fixture) -> Result {
+    let rounds = rounds(fixture, 5);
+    let samples = (0..rounds).map(|round| sample(fixture, round)).collect::<Result<Vec<_>>>()?;
+    let column = |pick: fn(&[f64; 2]) -> f64| median(&samples.iter().map(pick).collect::<Vec<_>>());
+    let (launcher, init, sum) = (column(|mb| mb[0]), column(|mb| mb[1]), column(|mb| mb[0] + mb[1]));
+    let verdict = verdict(sum < TARGET_MB);
+    println!("| Runs | Launcher | Init | Together | Target |\n|--:|--:|--:|--:|---|");
+    println!(
+        "| {rounds} | {launcher:.1} MB | {init:.1} MB | {sum:.1} MB | under {TARGET_MB} MB: {verdict} |"
+    );
+    Ok(())
+}
+
+fn sample(fixture: &Fixture, round: usize) -> Result<[f64; 2]> {
+    let dir = fixture.repository(&format!("round{round}"))?;
+    let script = format!("mkdir out; for n in $(seq {FILES}); do echo $n > out/$n; done; echo ready; cat");
+    let argv = [fixture.ringfence(&[]), words(&["sh", "-ec", &script])].concat();
+    let mut command = fixture.command(&dir, &argv)?;
+    let mut launcher = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    BufReader::new(launcher.stdout.as_mut().expect("it is piped")).read_line(&mut String::new())?;
+    let peaks = peaks(&launcher.id().to_string());
+    // This closes stdin, which ends `cat`. If the run failed, its stderr says more than `peaks` can.
+    succeeded(launcher.wait_with_output()?)?;
+    expect_count("files", count_files(&dir.join("out"))?, FILES)?;
+    peaks
+}
+
+fn peaks(launcher: &str) -> Result<[f64; 2]> {
+    let children: Vec<String> = fs::read_dir("/proc")?
+        .filter_map(|entry| fs::read_to_string(entry.ok()?.path().join("status")).ok())
+        .filter(|status| field(status, "PPid:") == Some(launcher))
+        .collect();
+    expect_count("child of the launcher", children.len(), 1)?;
+    Ok([peak_mb(&fs::read_to_string(format!("/proc/{launcher}/status"))?)?, peak_mb(&children[0])?])
+}
+
+fn peak_mb(status: &str) -> Result<f64> {
+    let kib: f64 = field(status, "VmHWM:").ok_or("the process has ended")?.parse()?;
+    Ok(kib * 1024.0 / 1e6)
+}
+
+fn field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
+    status.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()
+}
