@@ -46,7 +46,7 @@ fn verdict(plan: &Plan, path: &Path, as_json: bool) -> Result<(), Error> {
         ("read", Some(word(read))),
         ("write", Some(word(write))),
         ("rule", Some(format!("{} = {}", escaped(&rule.path), rule.access))),
-        ("origin", Some(rule.origin.to_string())),
+        ("origin", Some(plan.policy.describe_origin(rule))),
         ("why", rule.why.map(Into::into)),
         ("note", verdict.note.map(Into::into)),
     ];

@@ -138,6 +138,19 @@ impl Policy {
         self.full_access && self.rules.globs().is_empty() && !self.rules.iter().any(restricts)
     }
 
+    /// Where `rule` comes from and, for a rule of a built-in mode, why that mode is in force.
+    pub fn describe_origin(&self, rule: &crate::Rule) -> String {
+        match (&rule.origin, &self.name.origin) {
+            (Origin::BuiltIn(mode), Origin::BuiltIn(default)) if *mode == self.name.value => {
+                format!("{mode}, the {default}")
+            }
+            (Origin::BuiltIn(mode), chosen) if *mode == self.name.value => {
+                format!("{mode}, chosen by {chosen}")
+            }
+            (origin, _) => origin.to_string(),
+        }
+    }
+
     /// Makes a file that Ringfence itself will write read-only to the command, and returns its real path.
     pub fn reserve_output(&mut self, path: &Path) -> Result<PathBuf, Error> {
         defaults::reserve_output(&mut self.rules, &self.workspace, path)

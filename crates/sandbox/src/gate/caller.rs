@@ -15,6 +15,7 @@ use rustix::io::{Errno, Result};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
 use super::Request;
+use super::resolve::Found;
 
 /// The kernel's limit on a path, with its NUL.
 const MAX_STRING: usize = 4096;
@@ -192,6 +193,11 @@ impl Request<'_> {
                 other => other,
             }),
         }
+    }
+
+    /// Whether `fd` was made with `O_PATH`, which shows as a link in `/proc` that has no mode.
+    pub(super) fn is_handle(&self, fd: i32) -> Result<bool> {
+        Ok(Found::at(&self.caller()?.dir, format!("fd/{fd}"))?.is_some_and(|link| link.mode == 0))
     }
 
     /// The caller's first few arguments, to judge how much a denial matters and for nothing else.

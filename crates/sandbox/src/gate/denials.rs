@@ -135,7 +135,7 @@ impl Request<'_> {
                 shown(&rule.path),
                 if rule.kind == Kind::Private { "private".to_owned() } else { rule.access.to_string() }
             ),
-            origin: rule.origin.to_string(),
+            origin: self.gate.policy.describe_origin(rule),
             why: rule.why.map(Into::into),
             allow_with: self.narrowest_flag(act, path, rule),
         });

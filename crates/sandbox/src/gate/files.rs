@@ -5,13 +5,20 @@
 
 use std::os::fd::OwnedFd;
 
-use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, RenameFlags, Timestamps, Uid, XattrFlags};
+use ringfence_policy::Access;
+use rustix::fs::{AtFlags, Dir, FileType, Gid, Mode, OFlags, RenameFlags, Timestamps, Uid, XattrFlags};
 use rustix::io::Errno;
 
 use super::calls::{At, Change, Node, Subject};
 use super::decide::{Act, Permit};
-use super::resolve::{Found, Last, Target};
+use super::resolve::{Found, Last, Target, open_plain};
 use super::{DONE, Reply, Request, Result, descriptor_path};
+
+fn has_entries(target: &Target) -> bool {
+    let dir = open_plain(&target.fd, target.entry(), OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, 0);
+    // The first two are `.` and `..`.
+    dir.and_then(Dir::new).is_ok_and(|mut entries| entries.nth(2).is_some())
+}
 
 impl Request<'_> {
     /// Resolves a name that must not exist yet.
@@ -19,7 +26,9 @@ impl Request<'_> {
         let target = self.resolve(at, Last::Entry)?;
         match target.found {
             Some(_) => Err(Errno::EXIST.into()),
-            None if target.slash && !for_directory => Err(Errno::NOENT.into()),
+            None if target.absence != Errno::NOENT || (target.slash && !for_directory) => {
+                Err(target.absence.into())
+            }
             None => Ok(target),
         }
     }
@@ -27,11 +36,7 @@ impl Request<'_> {
     /// Decides about something that has no content to vet.
     pub(super) fn decide_plain(&self, act: Act<'_>, target: &Target) -> Result<Permit> {
         match self.decide(act, target)? {
-            Permit::Vet(_) => Err(self.refuse_git(
-                act,
-                &target.path,
-                "git obeys this file, so it can only be replaced whole",
-            )),
+            Permit::Vet(_) => Err(self.refuse_git(act, &target.path, super::git::REPLACE_WHOLE)),
             permit => Ok(permit),
         }
     }
@@ -74,6 +79,14 @@ impl Request<'_> {
     pub(super) fn remove(&self, at: &At, flags: AtFlags) -> Result<Reply> {
         let target = self.resolve(at, Last::Entry)?;
         let found = target.existing()?;
+        let rule = self.gate.policy.rules.region(&target.path);
+        // git, for one, prunes directories by trying to remove each parent in turn.
+        if flags == AtFlags::REMOVEDIR
+            && (rule.access != Access::Write || rule.path == target.path)
+            && has_entries(&target)
+        {
+            return Err(Errno::NOTEMPTY.into());
+        }
         if !target.is_dots() {
             self.decide(Act::Remove, &target)?;
         }
@@ -205,7 +218,9 @@ impl Request<'_> {
         if fd < 0 {
             return Err(Errno::BADF.into());
         }
-        let Some(file) = self.borrow(fd)? else { return Ok(None) };
+        let Some(file) = self.borrow(fd)? else {
+            return if self.is_handle(fd)? { Err(Errno::BADF.into()) } else { Ok(None) };
+        };
         let (flags, found) = (rustix::fs::fcntl_getfl(&file)?, Found::of(&file)?);
         if flags.contains(OFlags::PATH) {
             return Err(Errno::BADF.into());

@@ -251,6 +251,10 @@ impl Crew {
         // The repeat of an interrupted call must wait for the first attempt, and then take its answer.
         let slot = lock(undelivered).entry(call.thread).or_default().clone();
         let mut earlier = lock(&slot);
+        if !listener.is_waiting(call.id) {
+            // Its repeat has overtaken it.
+            return;
+        }
         match earlier
             .take()
             .filter(|(earlier, _)| *earlier == op)
@@ -278,9 +282,16 @@ impl Crew {
         };
         // One step is faster, but leaves our copy open for a moment after the caller has resumed. If it
         // executed the file by then it would get `ETXTBSY`.
-        let as_answer = !executable && self.undelivered.is_none();
+
         let handover = self.gate.handover.read();
-        match listener.give(call.id, fd.as_fd(), Giving { close_on_exec, number: None, as_answer }) {
+        let give =
+            |as_answer| listener.give(call.id, fd.as_fd(), Giving { close_on_exec, number: None, as_answer });
+        let (given, as_answer) = match give(!executable) {
+            // Linux 5.13 knows only the two steps.
+            Err(Errno::INVAL) => (give(false), false),
+            given => (given, !executable),
+        };
+        match given {
             Ok(number) => {
                 drop((fd, handover));
                 let number = i64::from(number);

@@ -95,18 +95,18 @@ impl Anchors {
     }
 
     /// A directory and a name that lead to `fd` and nothing else.
-    pub fn name_of(&self, fd: impl AsFd) -> (BorrowedFd<'_>, rustix::path::DecInt) {
+    pub fn name_of(&self, fd: &impl AsFd) -> (BorrowedFd<'_>, rustix::path::DecInt) {
         (self.descriptors.as_fd(), rustix::path::DecInt::new(fd.as_fd().as_raw_fd()))
     }
 
     pub fn reopen(&self, fd: impl AsFd, flags: OFlags) -> Result<OwnedFd, Errno> {
-        let (dir, name) = self.name_of(fd);
+        let (dir, name) = self.name_of(&fd);
         rustix::fs::openat(dir, name, flags | OFlags::CLOEXEC, Mode::empty())
     }
 
     /// Where `fd` is now, or was when it was deleted.
     pub fn path_of(&self, fd: BorrowedFd<'_>) -> Result<PathBuf, Errno> {
-        let (dir, name) = self.name_of(fd);
+        let (dir, name) = self.name_of(&fd);
         let mut path = match rustix::fs::readlinkat(dir, name, Vec::new()) {
             Err(Errno::NAMETOOLONG) => return self.long_path_of(fd),
             path => path?.into_bytes(),
@@ -170,6 +170,8 @@ pub struct Target {
     /// Absolute and free of symlinks.
     pub path: PathBuf,
     pub found: Option<Found>,
+    /// Why nothing was found, if nothing was.
+    pub absence: Errno,
     /// The symlinks that were followed.
     pub links: Vec<PathBuf>,
     /// The path ended in a slash.
@@ -185,7 +187,7 @@ impl Target {
     }
 
     pub fn existing(&self) -> Result<Found, Errno> {
-        self.found.ok_or(Errno::NOENT)
+        self.found.ok_or(self.absence)
     }
 
     pub fn is(&self, kind: FileType) -> bool {
@@ -241,7 +243,7 @@ fn relative(path: &[u8]) -> Vec<u8> {
 impl Request<'_> {
     pub(super) fn object(&self, fd: OwnedFd) -> Result<Target> {
         let (path, found) = (self.gate.anchors.path_of(fd.as_fd())?, Some(Found::of(&fd)?));
-        Ok(Target { fd, name: None, path, found, links: Vec::new(), slash: false })
+        Ok(Target { fd, name: None, path, found, absence: Errno::NOENT, links: Vec::new(), slash: false })
     }
 
     pub(super) fn locate(&self, subject: &Subject) -> Result<Target> {
@@ -293,7 +295,13 @@ impl Request<'_> {
                 }
             };
             extend(&mut path, name);
-            let found = Found::at(&holder, name).map_err(|errno| self.explain_hidden(errno, &path))?;
+            let (found, absence) = match Found::at(&holder, name) {
+                // A call on two paths finds both directories before it looks at either name.
+                Err(Errno::NAMETOOLONG) if last == Last::Entry && rest.is_none() => {
+                    (None, Errno::NAMETOOLONG)
+                }
+                found => (found.map_err(|errno| self.explain_hidden(errno, &path))?, Errno::NOENT),
+            };
             let is_link = found.is_some_and(|found| found.kind == FileType::Symlink);
             let follows = rest.is_some() || last == Last::Follow || (last == Last::Keep && slash);
 
@@ -321,7 +329,7 @@ impl Request<'_> {
                 return Err(Errno::NOTDIR.into());
             } else {
                 let name = Some(OsStr::from_bytes(name).to_owned());
-                return Ok(Target { fd: holder, name, path, found, links, slash });
+                return Ok(Target { fd: holder, name, path, found, absence, links, slash });
             }
         }
     }

@@ -28,7 +28,9 @@ impl Plan {
         };
         let (access, note) = if !self.is_confined() {
             (Access::Write, None)
-        } else if rule.kind == Kind::Private && rule.path != at.path && at.found != Found::Absent {
+        } else if rule.kind == Kind::Private
+            && at.path.ancestors().take_while(|dir| *dir != rule.path).any(Path::exists)
+        {
             (Access::Deny, Some("this is the host's; the command can use only what it makes there itself"))
         } else if self.gate.is_none()
             && rule.found == Found::Absent

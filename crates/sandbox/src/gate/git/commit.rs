@@ -19,7 +19,7 @@ use rustix::fs::{AtFlags, Dir, FileType, MemfdFlags, Mode, OFlags, SealFlags};
 use rustix::io::Errno;
 
 use super::site::is_git_dir;
-use super::{Guard, RUNS_ON_HOST, Role, Vetted, folded, role_within};
+use super::{Guard, REPLACE_WHOLE, RUNS_ON_HOST, Role, Vetted, folded, role_within};
 use crate::gate::decide::{Act, Permit};
 use crate::gate::resolve::{DIRECTORY, Found, Inode, Target, open_plain};
 use crate::gate::{Gate, Reply, Request, Result, Stop, lock};
@@ -88,6 +88,9 @@ impl Request<'_> {
     }
 
     pub(in crate::gate) fn stage(&self, target: Target, flags: OFlags, mode: u32) -> Result<Reply> {
+        if flags.contains(OFlags::APPEND) {
+            return Err(self.refuse_git(Act::Write, &target.path, REPLACE_WHOLE));
+        }
         let mut content =
             File::from(rustix::fs::memfd_create(c"staged", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
         if !flags.contains(OFlags::TRUNC) {
@@ -96,7 +99,7 @@ impl Request<'_> {
                 .and_then(|()| content.rewind())
                 .map_err(io_errno)?;
         }
-        rustix::fs::fcntl_setfl(&content, flags & OFlags::APPEND)?;
+
         rustix::fs::fchmod(
             &content,
             Mode::from_raw_mode(target.found.map_or(mode & !self.umask()?, |found| found.mode)),

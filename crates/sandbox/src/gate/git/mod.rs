@@ -21,6 +21,7 @@ use super::resolve::{DIRECTORY, Found, Target, open_plain};
 use super::{Request, Result};
 
 const RUNS_ON_HOST: &str = "git runs hooks on the host";
+pub const REPLACE_WHOLE: &str = "git obeys this file, so it can only be replaced whole";
 const TRUSTED: &str = "git runs it as a hook or reads it as configuration";
 const MUST_STAY_READABLE: &str = "the guard has to be able to read it";
 
@@ -217,7 +218,7 @@ impl Request<'_> {
                 Some(Role::File(vetted)),
                 Act::Write | Act::Create(FileType::RegularFile) | Act::MoveIn(FileType::RegularFile),
             ) if target.name.is_some() => Ok(Permit::Vet(vetted)),
-            (Some(_), _) => refuse("git obeys this file, so it can only be replaced whole"),
+            (Some(_), _) => refuse(REPLACE_WHOLE),
         }
     }
 }

@@ -1,0 +1,356 @@
+//! A throwaway home, workspace and outside directory, and the ways to run a script in them.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStdout, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+pub const SECRET: &str = "made-up-secret-7f3a";
+
+/// `scripts/test` moves these two where an ordinary user can reach them.
+pub fn binary() -> PathBuf {
+    std::env::var_os("RINGFENCE_BINARY").map_or(env!("CARGO_BIN_EXE_ringfence").into(), Into::into)
+}
+
+pub fn source_tree() -> PathBuf {
+    let built_in = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    std::env::var_os("RINGFENCE_SOURCE").map_or_else(built_in, Into::into)
+}
+
+/// Not under `/tmp`, which the sandbox replaces.
+const BASE: &str = "/var/tmp";
+
+/// A kind of host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Host {
+    pub namespaces: bool,
+    pub gate: bool,
+    pub abi: Option<u32>,
+    /// Namespaces are not turned off, but refused by a filter like Docker's.
+    pub docker: bool,
+}
+
+pub const FULL: Host = Host { namespaces: true, gate: true, abi: None, docker: false };
+pub const NO_NAMESPACES: Host = Host { namespaces: false, ..FULL };
+pub const NO_GATE: Host = Host { gate: false, ..FULL };
+pub const DOCKER: Host = Host { docker: true, ..NO_NAMESPACES };
+pub const MAIN_HOSTS: [Host; 3] = [FULL, NO_NAMESPACES, NO_GATE];
+
+pub fn all_hosts() -> Vec<Host> {
+    let capped = [None, Some(1), Some(3), Some(6)]
+        .into_iter()
+        .flat_map(|abi| MAIN_HOSTS.map(|host| Host { abi, ..host }));
+    capped.chain([DOCKER, Host { abi: Some(1), ..DOCKER }]).collect()
+}
+
+pub fn hosts_with_gate() -> Vec<Host> {
+    all_hosts().into_iter().filter(|host| host.gate).collect()
+}
+
+/// Without the gate, Landlock's first ABI cannot move a file to another directory.
+pub fn hosts_that_move_files() -> Vec<Host> {
+    all_hosts().into_iter().filter(|host| host.gate || host.abi != Some(1)).collect()
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+    what: String,
+}
+
+impl Ran {
+    pub fn of(command: &mut Command) -> Self {
+        Self::from(command.output().unwrap(), format!("{:?}", command.get_args().collect::<Vec<_>>()))
+    }
+
+    fn from(output: Output, what: String) -> Self {
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        let status = output.status.code().unwrap_or_else(|| -output.status.signal().unwrap());
+        Self { status, stdout: text(&output.stdout), stderr: text(&output.stderr), what }
+    }
+
+    #[track_caller]
+    pub fn exits(self, status: i32) -> Self {
+        assert_eq!(self.status, status, "{}\nstdout: {}\nstderr: {}", self.what, self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        self.exits(0)
+    }
+
+    /// The command itself ran and failed.
+    #[track_caller]
+    pub fn fails(self) -> Self {
+        assert!(
+            ![0, 124, 125, 127].contains(&self.status),
+            "exit {}: {}\n{}{}",
+            self.status,
+            self.what,
+            self.stdout,
+            self.stderr
+        );
+        assert!(!self.stdout.contains(SECRET) && !self.stderr.contains(SECRET), "{self:#?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn prints(self, stdout: &str) -> Self {
+        assert_eq!(self.stdout, stdout, "{}\nstderr: {}", self.what, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.stderr.contains(text), "no {text:?} from {} in:\n{}", self.what, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn denied_nothing(self) -> Self {
+        assert!(!self.stderr.contains("ringfence: denied"), "{}\n{}", self.what, self.stderr);
+        self
+    }
+
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:#?}"))
+    }
+}
+
+/// A command that is running, with a pipe each way. It is killed if a test ends early.
+pub struct Running {
+    pub child: Child,
+    stdout: BufReader<ChildStdout>,
+}
+
+impl Running {
+    pub fn start(command: &mut Command) -> Self {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        Self { stdout: BufReader::new(child.stdout.take().unwrap()), child }
+    }
+
+    /// Empty once every process that holds the pipe has gone.
+    pub fn line(&mut self) -> String {
+        let mut line = String::new();
+        self.stdout.read_line(&mut line).unwrap();
+        line.trim_end().to_owned()
+    }
+
+    pub fn proceed(&mut self) {
+        writeln!(self.child.stdin.as_ref().unwrap()).unwrap();
+    }
+
+    pub fn signal(&self, signal: rustix::process::Signal) {
+        rustix::process::kill_process(rustix::process::Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// The launcher's only child.
+    pub fn init(&self) -> rustix::process::Pid {
+        let children = Ran::of(Command::new("pgrep").arg("-P").arg(self.child.id().to_string())).ok();
+        rustix::process::Pid::from_raw(children.stdout.trim().parse().unwrap()).unwrap()
+    }
+
+    pub fn status(&mut self) -> i32 {
+        let status = self.child.wait().unwrap();
+        status.code().unwrap_or_else(|| -status.signal().unwrap())
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < Duration::from_secs(30), "still waiting for {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+pub struct World {
+    pub root: tempfile::TempDir,
+    pub home: PathBuf,
+    pub workspace: PathBuf,
+    /// Readable but not writable from inside. Scripts know it as `$OUT`.
+    pub outside: PathBuf,
+}
+
+impl World {
+    /// The workspace is a repository with one commit.
+    pub fn new() -> Self {
+        Self::at(BASE, "work")
+    }
+
+    pub fn at(base: &str, workspace: impl AsRef<OsStr>) -> Self {
+        let root = tempfile::Builder::new().prefix("rf-test-").tempdir_in(base).unwrap();
+        let [home, workspace, outside] =
+            ["home".as_ref(), workspace.as_ref(), "out".as_ref()].map(|name| root.path().join(name));
+        [&home, &workspace, &outside].into_iter().for_each(|dir| fs::create_dir(dir).unwrap());
+        let config = "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n[protocol \"file\"]\nallow = always\n";
+        fs::write(home.join(".gitconfig"), config).unwrap();
+        let world = Self { root, home, workspace, outside };
+        world.host("git init -q --template= && mkdir .git/hooks && echo one > file && git add file && git commit -qm one").ok();
+        world
+    }
+
+    pub fn prepared(script: &str) -> Self {
+        let world = Self::new();
+        world.host(script).ok();
+        world
+    }
+
+    pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().current_dir(&self.workspace).stdin(Stdio::null());
+        command.env("PATH", "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin").env("LANG", "C.UTF-8");
+        command
+            .env("HOME", &self.home)
+            .env("OUT", &self.outside)
+            .env("CANARY", SECRET)
+            .env("RINGFENCE", binary());
+        command.env("PROGRAMS", programs());
+        command
+    }
+
+    pub fn shell(&self, script: &str) -> Command {
+        let mut command = self.program("bash");
+        command.args(["-ec", script]);
+        command
+    }
+
+    /// Runs `script` with no sandbox.
+    pub fn host(&self, script: &str) -> Ran {
+        Ran::of(&mut self.shell(script))
+    }
+
+    /// `$OUT` and `$HOME` in `flags` stand for those directories.
+    pub fn ringfence(&self, host: Host, subcommand: &str, flags: &[&str]) -> Command {
+        let mut command = self.program(if host.docker { "python3".into() } else { binary() });
+        if host.docker {
+            command.arg("-S").arg(programs().join("host_filter.py")).arg("docker").arg(binary());
+        }
+        command.arg(subcommand).envs(host.abi.map(|abi| ("RINGFENCE_MAX_LANDLOCK_ABI", abi.to_string())));
+        let missing =
+            [(!host.namespaces && !host.docker, "--without=namespaces"), (!host.gate, "--without=gate")];
+        command.args(missing.into_iter().filter_map(|(missing, flag)| missing.then_some(flag)));
+        let expand = |flag: &&str| {
+            flag.replace("$OUT", &self.outside.to_string_lossy())
+                .replace("$HOME", &self.home.to_string_lossy())
+        };
+        command.args(flags.iter().map(expand));
+        command
+    }
+
+    pub fn confined(&self, host: Host, flags: &[&str], script: &str) -> Command {
+        let mut command = self.ringfence(host, "run", flags);
+        if !flags.contains(&"--timeout") {
+            command.args(["--timeout", "5m"]);
+        }
+        command.args(["--", "bash", "-ec", script]);
+        command
+    }
+
+    pub fn run(&self, host: Host, flags: &[&str], script: &str) -> Ran {
+        Ran::from(
+            self.confined(host, flags, script).output().unwrap(),
+            format!("{host:?} {flags:?} {script}"),
+        )
+    }
+
+    pub fn configure(&self, toml: &str) {
+        let dir = self.home.join(".config/ringfence");
+        fs::create_dir_all(&dir).unwrap();
+        fs::write(dir.join("config.toml"), toml.replace("$OUT", &self.outside.to_string_lossy())).unwrap();
+    }
+
+    /// Every change to a file, even to its metadata, moves its `ctime`. Paths start at the workspace.
+    pub fn fingerprint(&self, paths: &[&str]) -> BTreeMap<PathBuf, String> {
+        let mut pending: Vec<PathBuf> = paths.iter().map(|path| self.workspace.join(path)).collect();
+        let mut found = BTreeMap::new();
+        while let Some(path) = pending.pop() {
+            let Ok(stat) = path.symlink_metadata() else { continue };
+            let content = if stat.is_file() { fs::read(&path).ok() } else { None };
+            pending.extend(
+                stat.is_dir()
+                    .then(|| fs::read_dir(&path))
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .map(|entry| entry.unwrap().path()),
+            );
+            found.insert(
+                path,
+                format!(
+                    "{} {:o} {}.{} {content:?}",
+                    stat.ino(),
+                    stat.mode(),
+                    stat.ctime(),
+                    stat.ctime_nsec()
+                ),
+            );
+        }
+        found
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if fs::remove_dir_all(self.root.path()).is_err() {
+            let _ = Command::new("chmod").args(["-R", "u+rwx"]).arg(self.root.path()).status();
+        }
+    }
+}
+
+fn programs() -> PathBuf {
+    source_tree().join("crates/ringfence/tests/boundary/programs")
+}
+
+/// Attempts that succeed without the sandbox, and must fail inside it.
+#[derive(Clone, Copy, Default)]
+pub struct Holds<'a> {
+    pub prepare: &'a str,
+    pub flags: &'a [&'a str],
+    /// Must be untouched afterwards.
+    pub guarded: &'a [&'a str],
+}
+
+impl Holds<'_> {
+    /// Each attempt gets a world of its own, so that none fails because of another's leavings.
+    pub fn against(self, hosts: &[Host], attempts: &[&str]) {
+        self.because("", hosts, attempts);
+    }
+
+    /// Also requires `reason` in what Ringfence says.
+    pub fn because(self, reason: &str, hosts: &[Host], attempts: &[&str]) {
+        for attempt in attempts {
+            World::prepared(self.prepare).host(attempt).ok();
+            for &host in hosts {
+                let world = World::prepared(self.prepare);
+                let before = world.fingerprint(self.guarded);
+                world.run(host, self.flags, attempt).fails().says(reason);
+                assert_eq!(world.fingerprint(self.guarded), before, "{host:?} {attempt}");
+            }
+        }
+    }
+}
+
+/// Runs `script` without the sandbox and on each host. It must succeed and print the same every time.
+pub fn works(hosts: &[Host], prepare: &str, flags: &[&str], script: &str) {
+    let expected = World::prepared(prepare).host(script).ok().stdout;
+    for &host in hosts {
+        World::prepared(prepare).run(host, flags, script).ok().prints(&expected).denied_nothing();
+    }
+}
