@@ -99,8 +99,9 @@ impl Request<'_> {
     pub(super) fn rename(&self, from: &At, to: &At, mut flags: RenameFlags) -> Result<Reply> {
         self.alone()?;
         let (from, to) = (self.resolve(from, Last::Entry)?, self.resolve(to, Last::Entry)?);
-        if from.is_dots() || (to.is_dots() && flags != RenameFlags::NOREPLACE) {
-            return Err(Errno::BUSY.into());
+        if from.is_dots() || to.is_dots() {
+            let is_taken = !from.is_dots() && flags == RenameFlags::NOREPLACE;
+            return Err(if is_taken { Errno::EXIST } else { Errno::BUSY }.into());
         }
         let moved = from.existing()?;
         if flags == RenameFlags::NOREPLACE && to.found.is_some() {
