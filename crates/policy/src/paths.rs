@@ -1,9 +1,10 @@
 //! Looks at paths that may be hostile, without hanging on them or being led by them.
 
-use std::collections::HashMap;
-use std::ffi::OsString;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
 
@@ -11,6 +12,31 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 
 /// The kernel's own limit on symlinks in one look-up.
 pub const MAX_LINKS: usize = 40;
+
+/// What `Path` offers by parsing components, done on bytes: a launch asks thousands of times. Both
+/// paths must be absolute, with no `.`, `..` or spare slash, as resolved ones are.
+pub trait Normalised {
+    /// Like `starts_with`.
+    fn is_within(&self, dir: &Path) -> bool;
+    /// Like `ancestors`.
+    fn upward(&self) -> impl Iterator<Item = &Path>;
+}
+
+impl Normalised for Path {
+    fn is_within(&self, dir: &Path) -> bool {
+        let dir = dir.as_os_str().as_bytes();
+        let rest = self.as_os_str().as_bytes().strip_prefix(dir);
+        rest.is_some_and(|rest| dir == b"/" || matches!(rest, [] | [b'/', ..]))
+    }
+
+    fn upward(&self) -> impl Iterator<Item = &Path> {
+        let steps = std::iter::successors(Some(self.as_os_str().as_bytes()), |path| {
+            let slash = path.iter().rposition(|&byte| byte == b'/').filter(|_| path.len() > 1)?;
+            Some(&path[..slash.max(1)])
+        });
+        steps.map(|path| Path::new(OsStr::from_bytes(path)))
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Found {
@@ -40,7 +66,7 @@ enum Entry {
 
 /// Resolves many paths that share directories, asking the kernel about each entry once.
 #[derive(Default)]
-pub(crate) struct Resolver(HashMap<OsString, Entry>);
+pub(crate) struct Resolver(BTreeMap<OsString, Entry>);
 
 pub fn resolve(path: &Path) -> Resolved {
     Resolver::default().resolve(path)
@@ -48,7 +74,13 @@ pub fn resolve(path: &Path) -> Resolved {
 
 impl Resolver {
     pub fn resolve(&mut self, path: &Path) -> Resolved {
-        let mut resolved = Resolved { path: "/".into(), found: Found::Directory, links: Vec::new() };
+        self.resolve_in(&Resolved { path: "/".into(), found: Found::Directory, links: Vec::new() }, path)
+    }
+
+    pub fn resolve_in(&mut self, dir: &Resolved, path: &Path) -> Resolved {
+        let mut start = PathBuf::with_capacity(dir.path.as_os_str().len() + path.as_os_str().len() + 1);
+        start.push(&dir.path);
+        let mut resolved = Resolved { path: start, found: dir.found, links: dir.links.clone() };
         self.walk(&mut resolved, path);
         resolved
     }

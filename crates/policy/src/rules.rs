@@ -1,6 +1,6 @@
 //! The resolved file rules, and the one way to look a path up in them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
 use std::ops::Bound;
@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use crate::glob::{Glob, Progress};
 use crate::origin::Origin;
-use crate::paths::Found;
+use crate::paths::{Found, Normalised};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -81,7 +81,7 @@ impl DenyGlob {
     }
 
     fn progress(&self, path: &Path) -> impl Iterator<Item = Progress> {
-        let below = path.strip_prefix(&self.base).ok();
+        let below = path.is_within(&self.base).then(|| path.strip_prefix(&self.base).ok()).flatten();
         self.alternatives.iter().map(move |glob| below.map_or(Progress::NONE, |below| glob.after(below)))
     }
 }
@@ -92,7 +92,7 @@ pub struct Rules {
     /// Keyed by the path's bytes, in which order a directory precedes all that is beneath it.
     by_path: BTreeMap<OsString, Rule>,
     /// Protected paths in lower case: `.GIT` is `.git` on a case-insensitive file system.
-    folded: HashMap<OsString, OsString>,
+    folded: BTreeMap<OsString, OsString>,
     globs: Vec<DenyGlob>,
 }
 
@@ -107,11 +107,11 @@ impl Rules {
             why: Some("the profile grants nothing here"),
             found: Found::Directory,
         };
-        Self { root, by_path: BTreeMap::new(), folded: HashMap::new(), globs: Vec::new() }
+        Self { root, by_path: BTreeMap::new(), folded: BTreeMap::new(), globs: Vec::new() }
     }
 
     pub(crate) fn insert(&mut self, rule: Rule) {
-        if rule.path == self.root.path {
+        if rule.path.as_os_str() == "/" {
             self.root = rule;
             return;
         }
@@ -135,7 +135,7 @@ impl Rules {
             return rule;
         }
         let folded = PathBuf::from(path.as_os_str().to_ascii_lowercase());
-        let deeper = folded.ancestors().take_while(|at| at.as_os_str().len() > rule.path.as_os_str().len());
+        let deeper = folded.upward().take_while(|at| at.as_os_str().len() > rule.path.as_os_str().len());
         let mut aliases = deeper.filter_map(|at| self.by_path.get(self.folded.get(at.as_os_str())?));
         aliases.find(|alias| alias.kind == Kind::Protected).unwrap_or(rule)
     }
@@ -146,16 +146,16 @@ impl Rules {
 
     /// The most specific rule at or above `path`, globs aside.
     pub fn region(&self, path: &Path) -> &Rule {
-        path.ancestors().find_map(|at| self.by_path.get(at.as_os_str())).unwrap_or(&self.root)
+        path.upward().find_map(|at| self.by_path.get(at.as_os_str())).unwrap_or(&self.root)
     }
 
     /// The rule that would apply to `path` if it had none of its own.
     pub fn around(&self, path: &Path) -> &Rule {
-        self.region(path.parent().unwrap_or(path))
+        self.region(path.upward().nth(1).unwrap_or(path))
     }
 
     pub fn at(&self, path: &Path) -> Option<&Rule> {
-        Some(self.region(path)).filter(|rule| rule.path == path)
+        if path.as_os_str() == "/" { Some(&self.root) } else { self.by_path.get(path.as_os_str()) }
     }
 
     /// The rules strictly beneath `dir`.

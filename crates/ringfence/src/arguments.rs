@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, Parser, ValueEnum};
 use ringfence_policy::{Context, Error, Flags, GitAccess, Mode, Policy};
-use ringfence_sandbox::{Limits, Options, Part};
+use ringfence_sandbox::{Launcher, Limits, Options, Part};
 
 use crate::{output, units};
 
@@ -173,8 +173,9 @@ impl PolicyFlags {
         Ok(policy)
     }
 
-    pub fn options(&self) -> Options {
+    pub fn launcher(&self) -> Launcher {
         let limits = Limits { timeout: self.timeout, memory: self.memory, pids: self.pids };
-        Options { without: parts(&self.without), limits }
+        let own_network = (self.sandbox != Some(Mode::FullAccess)).then_some(!self.net);
+        Launcher::new(Options { without: parts(&self.without), limits }, own_network)
     }
 }

@@ -13,8 +13,7 @@ use crate::output::{JSON_VERSION, print, print_json, table};
 use crate::report::enforcement;
 
 pub fn main(arguments: &Explain) -> Result<u8, Error> {
-    let (plan, enforcers) =
-        ringfence_sandbox::rehearse(&arguments.policy.resolve()?, &arguments.policy.options())?;
+    let (plan, enforcers) = arguments.policy.launcher().rehearse(&arguments.policy.resolve()?.into())?;
     match (&arguments.path, arguments.json) {
         (Some(path), as_json) => verdict(&plan, &plan.policy.start_dir.join(path), as_json),
         (None, true) => print_json(&policy_json(&plan, &enforcers)),
@@ -91,7 +90,7 @@ fn settings(plan: &Plan, enforcers: &[(Limit, Enforcer)]) -> String {
     if !policy.full_access {
         rows.push(("git", format!("{} ({})", policy.git.value.name(), policy.git.origin)));
     }
-    match (&plan.gates_reads_for, &policy.deny_snapshot) {
+    match (plan.needs_gated_reads.as_ref().filter(|_| plan.gates_reads()), &policy.deny_snapshot) {
         (Some(rule), _) => {
             rows.push(("reads", format!("gated, which is slower, to keep {} denied", escaped(&rule.path))))
         }

@@ -1,5 +1,6 @@
 //! `ringfence run`.
 
+use std::mem::ManuallyDrop;
 use std::time::Instant;
 
 use ringfence_policy::Error;
@@ -12,6 +13,7 @@ use crate::report::Report;
 use crate::summary;
 
 pub fn main(arguments: &Run) -> Result<u8, Error> {
+    let launcher = arguments.policy.launcher();
     let mut policy = arguments.policy.resolve();
     let report = arguments
         .report
@@ -23,8 +25,9 @@ pub fn main(arguments: &Run) -> Result<u8, Error> {
     };
     let start = Instant::now();
     let mut said = Vec::new();
-    let outcome = policy.and_then(|policy| {
-        ringfence_sandbox::run(&policy, &arguments.policy.options(), &arguments.command, |plan, enforcers| {
+    // The process is about to end, and freeing each rule would only delay that.
+    let outcome = policy.map(|policy| ManuallyDrop::new(policy.into())).and_then(|policy| {
+        launcher.run(&policy, &arguments.command, |plan, enforcers| {
             report.iter_mut().for_each(|report| report.note_plan(plan, enforcers));
             for notice in shortfall(plan).into_iter().chain(sampled(enforcers)) {
                 if !said.contains(&notice) {

@@ -39,6 +39,8 @@ pub enum Message {
         denials_omitted: u64,
     },
     Failed(Failure),
+    /// Launcher to init, first of all: it has added its share of the Landlock rules.
+    Granted,
     /// Launcher to init: send this to the command.
     Signal(i32),
 }

@@ -1,5 +1,5 @@
 //! The process that becomes the command. It is init's child, gives up what init had to keep, and
-//! executes. Until then it runs only our code.
+//! executes. Until then it runs only our code, in init's memory, while init sleeps.
 
 use std::ffi::{CString, OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -81,7 +81,7 @@ impl Command {
         &self,
         plan: &Plan,
         budget: &Budget,
-        layers: Vec<Layer>,
+        layers: &[Layer],
         terminal: Option<BorrowedFd<'_>>,
         init: &Channel,
     ) -> ! {
@@ -106,7 +106,6 @@ impl Command {
             .step("restore the limit on open files")?;
         // Rust's runtime ignores it, and an ignored signal stays ignored across `exec`.
         signal::use_default_action(Signal::PIPE);
-        self.signal_mask.restore();
         Ok(())
     }
 
@@ -122,6 +121,7 @@ impl Command {
             }
         };
         let mut end = End::NotFound;
+        self.signal_mask.restore();
         for program in candidates.into_iter().filter_map(|path| CString::new(path).ok()) {
             let errno = match process::exec(&program, &self.arguments, &self.variables) {
                 Errno::NOEXEC => {
@@ -142,12 +142,12 @@ impl Command {
     }
 }
 
-fn seal(plan: &Plan, layers: Vec<Layer>, init: &Channel) -> Result<(), Failure> {
+fn seal(plan: &Plan, layers: &[Layer], init: &Channel) -> Result<(), Failure> {
     if !plan.is_confined() {
         return Ok(());
     }
     keep_capabilities(CapabilitySet::empty())?;
-    layers.into_iter().try_for_each(Layer::enforce)?;
+    layers.iter().try_for_each(Layer::enforce)?;
     let program = filter::program(plan.gate);
     if plan.gate.is_none() {
         return seccomp::install(&program).step("install the seccomp filter");
@@ -162,6 +162,8 @@ fn seal(plan: &Plan, layers: Vec<Layer>, init: &Channel) -> Result<(), Failure> 
         Err(Errno::NOMEM | Errno::MFILE | Errno::NFILE) => listener.step("install the seccomp filter"),
         _ => listener.needs(Part::Gate, "install a seccomp listener"),
     }?;
-    init.send(&Message::Listening { patient }, Some(listener.as_fd())).step("hand over the listener")?;
-    Ok(())
+    let sent = init.send(&Message::Listening { patient }, Some(listener.as_fd()));
+    // Init sleeps until we execute, which closes this. A `close` here could be a call for the gate.
+    std::mem::forget(listener);
+    sent.step("hand over the listener")
 }

@@ -1,10 +1,11 @@
 //! Builds the two Landlock layers: the policy's rights, and the fewer that the command keeps.
 
-use std::ffi::OsStr;
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use landlock::{
     ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
@@ -47,17 +48,36 @@ impl Layer {
         Ok(Self { ruleset: ruleset.and_then(Ruleset::create).step("create a Landlock ruleset")?, handled })
     }
 
-    /// All that the policy allows. Call it in the finished view, with the final standard streams.
-    pub fn of_policy(plan: &Plan) -> Result<Self, Failure> {
-        let handled = READ | WRITE | NEVER | AccessFs::ResolveUnix;
-        let mut layer = Self::new(plan, handled, Scope::AbstractUnixSocket | Scope::Signal)?;
+    /// The layer of all that the policy allows, still empty. Rules attach to inodes, so the launcher
+    /// can add those on the host's files while init builds the view.
+    pub fn for_policy(plan: &Plan) -> Result<Self, Failure> {
+        Self::new(
+            plan,
+            READ | WRITE | NEVER | AccessFs::ResolveUnix,
+            Scope::AbstractUnixSocket | Scope::Signal,
+        )
+    }
+
+    /// The launcher's share.
+    pub fn grant_entries(mut self, plan: &Plan) -> Result<(), Failure> {
+        plan.rights.iter().try_for_each(|right| match right {
+            Right::ReadEntries { dir, except } => self.allow_entries(dir, except),
+            _ => Ok(()),
+        })
+    }
+
+    /// Init's share, to be added in the finished view and with the final standard streams. With the
+    /// gate, also returns the command's layer.
+    pub fn complete(&self, plan: &Plan) -> Result<(Self, Option<Self>), Failure> {
+        let mut layer =
+            Self { ruleset: self.ruleset.try_clone().step("copy the Landlock ruleset")?, ..*self };
         for right in &plan.rights {
             match right {
                 Right::Read(path) => layer.allow_path(path, READ)?,
                 Right::Write(path) => layer.allow_path(path, READ | WRITE)?,
                 Right::List(path) => layer.allow_path(path, AccessFs::ReadDir.into())?,
                 Right::Connect(path) => layer.allow_path(path, AccessFs::ResolveUnix.into())?,
-                Right::ReadEntries { dir, except } => layer.allow_entries(dir, except)?,
+                Right::ReadEntries { .. } => {}
             }
         }
         // `/dev/stdout` must open even if it is a file in a place that is not granted.
@@ -75,11 +95,11 @@ impl Layer {
                 let _ = layer.allow(stream, rights);
             }
         }
-        Ok(layer)
+        Ok((layer, plan.gate.map(|_| Self::of_command(plan)).transpose()?))
     }
 
     /// What the command may change by itself when the gate does the rest.
-    pub fn of_command(plan: &Plan) -> Result<Self, Failure> {
+    fn of_command(plan: &Plan) -> Result<Self, Failure> {
         let mut layer = Self::new(plan, WRITE, Scope::Signal.into())?;
         for tree in &plan.free_trees {
             layer.allow_path(tree, WRITE)?;
@@ -122,15 +142,14 @@ impl Layer {
     }
 
     /// An entry that cannot be granted stays unreadable, which is the safe side.
-    fn allow_entries(&mut self, dir: &Path, except: &[PathBuf]) -> Result<(), Failure> {
+    fn allow_entries(&mut self, dir: &Path, except: &BTreeSet<OsString>) -> Result<(), Failure> {
         let Ok(fd) = open_resolved(dir, OFlags::RDONLY | OFlags::DIRECTORY) else { return Ok(()) };
         let mut buffer = [MaybeUninit::uninit(); 8192];
         let mut entries = RawDir::new(&fd, &mut buffer);
         while let Some(entry) = entries.next() {
             let entry = entry.step_with(|| format!("list {}", escaped(dir)))?;
             let name = OsStr::from_bytes(entry.file_name().to_bytes());
-            let excepted =
-                name == "." || name == ".." || except.iter().any(|path| path.file_name() == Some(name));
+            let excepted = name == "." || name == ".." || except.contains(name);
             if excepted || entry.file_type() == FileType::Symlink {
                 continue;
             }
@@ -142,8 +161,13 @@ impl Layer {
         Ok(())
     }
 
-    pub fn enforce(self) -> Result<(), Failure> {
-        let status = self.ruleset.restrict_self().step("enforce the Landlock ruleset")?;
+    pub fn enforce(&self) -> Result<(), Failure> {
+        let status = self
+            .ruleset
+            .try_clone()
+            .step("copy the Landlock ruleset")?
+            .restrict_self()
+            .step("enforce the Landlock ruleset")?;
         match status.ruleset {
             RulesetStatus::FullyEnforced => Ok(()),
             partial => Err(format!("{partial:?}")).step("enforce the whole Landlock ruleset"),

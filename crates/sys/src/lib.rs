@@ -5,6 +5,7 @@
 
 pub mod ipc;
 pub mod mount;
+pub mod namespaces;
 pub mod net;
 pub mod process;
 pub mod seccomp;

@@ -25,7 +25,7 @@ impl Builder<'_> {
     /// Adds `rule` if it takes something away and no grant names its path.
     fn restrict(&mut self, rule: Rule) {
         let current = self.rules.region(&rule.path);
-        let named = current.path == rule.path
+        let named = current.path.as_os_str() == rule.path.as_os_str()
             && (current.origin.is_written()
                 || current.kind == Kind::Repository
                 || rule.path == self.workspace.root);
@@ -56,6 +56,17 @@ impl Builder<'_> {
 
     fn guard(&mut self, path: &Path, access: Access, kind: Kind, origin: &Origin, why: &'static str) {
         let at = self.resolver.resolve(path);
+        self.guard_resolved(at, access, kind, origin, why);
+    }
+
+    fn guard_resolved(
+        &mut self,
+        at: Resolved,
+        access: Access,
+        kind: Kind,
+        origin: &Origin,
+        why: &'static str,
+    ) {
         self.pin_links(&at, origin, Some(why));
         if at.found == Found::Opaque
             && self.rules.region(&at.path).access != Access::Write
@@ -64,7 +75,14 @@ impl Builder<'_> {
             // The command has no more right to look in there than we have, and cannot change that.
             return;
         }
-        self.restrict(Rule { why: Some(why), ..Rule::new(&at, access, kind, origin.clone()) });
+        self.restrict(Rule {
+            path: at.path,
+            access,
+            kind,
+            origin: origin.clone(),
+            why: Some(why),
+            found: at.found,
+        });
     }
 
     /// Makes the workspace's git directories visible, and writable if `git` says so.
@@ -122,11 +140,16 @@ impl Builder<'_> {
         let context = self.context;
         let moved: Vec<_> =
             RELOCATIONS.iter().filter_map(|&(name, from)| Some((from, context.path_in(name)?))).collect();
+        let homes: Vec<_> = context.homes().map(|home| self.resolver.resolve(home)).collect();
         for row in CREDENTIALS {
             for name in row.names.iter().map(Path::new) {
                 let elsewhere =
                     moved.iter().filter_map(|(from, to)| Some(to.join(name.strip_prefix(from).ok()?)));
-                for path in context.homes().map(|home| home.join(name)).chain(elsewhere) {
+                for home in &homes {
+                    let at = self.resolver.resolve_in(home, name);
+                    self.guard_resolved(at, Access::Deny, Kind::Credential, &CREDENTIAL_STORES, row.why);
+                }
+                for path in elsewhere {
                     self.guard(&path, Access::Deny, Kind::Credential, &CREDENTIAL_STORES, row.why);
                 }
             }
@@ -161,11 +184,13 @@ impl Builder<'_> {
         }
         let names = || PROTECTED.iter().flat_map(|row| row.names.iter().map(|name| (name, row.why)));
         for top in &tops {
-            if names().any(|(name, _)| top.ends_with(name)) && *top != self.workspace.root {
+            if *top != self.workspace.root && names().any(|(name, _)| top.ends_with(name)) {
                 continue;
             }
+            let top = self.resolver.resolve(top);
             for (name, why) in names() {
-                self.guard(&top.join(name), Access::Read, Kind::Protected, &PROTECTED_NAMES, why);
+                let at = self.resolver.resolve_in(&top, name.as_ref());
+                self.guard_resolved(at, Access::Read, Kind::Protected, &PROTECTED_NAMES, why);
             }
         }
         tops.extend(self.workspace.work_tree.clone().filter(|tree| !tops.is_empty() && !tops.contains(tree)));

@@ -3,8 +3,6 @@
 //! seccompiler has no verdict for the gate, allows one verdict per filter and tests calls one after
 //! another. This emits one binary search, which is also what keeps loading it quick.
 
-use std::collections::BTreeMap;
-
 use ringfence_sys::libc;
 use ringfence_sys::seccomp::Instruction;
 use rustix::io::Errno;
@@ -53,26 +51,25 @@ impl Verdict {
         Self::masked(argument, bits, [(0, otherwise)], then)
     }
 
-    fn code(&self) -> Vec<Instruction> {
-        let result = |value| vec![statement(libc::BPF_RET | libc::BPF_K, value)];
-        match self {
-            Self::Allow => result(libc::SECCOMP_RET_ALLOW),
-            Self::Gate => result(libc::SECCOMP_RET_USER_NOTIF),
-            Self::Fail(errno) => result(libc::SECCOMP_RET_ERRNO | errno.raw_os_error().cast_unsigned()),
-            Self::Skip => result(libc::SECCOMP_RET_ERRNO),
+    fn emit(&self, code: &mut Vec<Instruction>) {
+        let result = match self {
+            Self::Allow => libc::SECCOMP_RET_ALLOW,
+            Self::Gate => libc::SECCOMP_RET_USER_NOTIF,
+            Self::Fail(errno) => libc::SECCOMP_RET_ERRNO | errno.raw_os_error().cast_unsigned(),
+            Self::Skip => libc::SECCOMP_RET_ERRNO,
             Self::When { argument, mask, cases, otherwise } => {
-                let mut code = vec![load(ARGUMENTS + 8 * argument)];
+                code.push(load(ARGUMENTS + 8 * argument));
                 code.extend(
                     (*mask != u32::MAX)
                         .then(|| statement(libc::BPF_ALU | libc::BPF_AND | libc::BPF_K, *mask)),
                 );
                 for (value, verdict) in cases {
-                    code.extend(guarded(libc::BPF_JEQ, *value, true, verdict.code()));
+                    guard(code, libc::BPF_JEQ, *value, true, |code| verdict.emit(code));
                 }
-                code.extend(otherwise.code());
-                code
+                return otherwise.emit(code);
             }
-        }
+        };
+        code.push(statement(libc::BPF_RET | libc::BPF_K, result));
     }
 }
 
@@ -85,42 +82,52 @@ fn load(offset: u32) -> Instruction {
 }
 
 /// Runs `block`, which must end in a verdict, if the comparison comes out as `wanted`.
-fn guarded(comparison: u32, k: u32, wanted: bool, block: Vec<Instruction>) -> Vec<Instruction> {
-    let jump = |enter: u8, skip: u8| {
-        let (jt, jf) = if wanted { (enter, skip) } else { (skip, enter) };
-        Instruction { jt, jf, ..statement(libc::BPF_JMP | comparison | libc::BPF_K, k) }
-    };
-    let mut code = match u8::try_from(block.len()) {
-        Ok(length) => vec![jump(0, length)],
-        Err(_) => vec![jump(1, 0), statement(libc::BPF_JMP | libc::BPF_JA, block.len() as u32)],
-    };
-    code.extend(block);
-    code
+fn guard(
+    code: &mut Vec<Instruction>,
+    comparison: u32,
+    k: u32,
+    wanted: bool,
+    block: impl FnOnce(&mut Vec<Instruction>),
+) {
+    let test = code.len();
+    code.push(statement(libc::BPF_JMP | comparison | libc::BPF_K, k));
+    block(code);
+    let length = code.len() - test - 1;
+    let (enter, skip) = u8::try_from(length).map_or((1, 0), |length| (0, length));
+    if enter == 1 {
+        // A conditional jump cannot reach that far.
+        code.insert(test + 1, statement(libc::BPF_JMP | libc::BPF_JA, length as u32));
+    }
+    (code[test].jt, code[test].jf) = if wanted { (enter, skip) } else { (skip, enter) };
 }
 
 /// Each range runs from its number up to the next range's.
-fn search(ranges: &[(u32, &Verdict)]) -> Vec<Instruction> {
+fn search(code: &mut Vec<Instruction>, ranges: &[(u32, &Verdict)]) {
     if let [(_, verdict)] = ranges {
-        return verdict.code();
+        return verdict.emit(code);
     }
     let (low, high) = ranges.split_at(ranges.len() / 2);
-    let mut code = guarded(libc::BPF_JGE, high[0].0, false, search(low));
-    code.extend(search(high));
-    code
+    guard(code, libc::BPF_JGE, high[0].0, false, |code| search(code, low));
+    search(code, high);
 }
 
-/// Calls that `table` lacks fail with `ENOSYS`. So do all calls through another entry point: 32-bit
-/// ones have another architecture, and x32 ones have numbers above the table.
-pub fn compile(table: &BTreeMap<u32, Verdict>) -> Vec<Instruction> {
+/// A later row for a call replaces an earlier one, and a call without a row fails with `ENOSYS`. So does
+/// every call through another entry point: 32-bit ones have another architecture, x32 ones high numbers.
+pub fn compile<'a>(rows: impl Iterator<Item = (u32, &'a Verdict)>) -> Vec<Instruction> {
     let unknown = Verdict::Fail(Errno::NOSYS);
-    let end = table.keys().last().map_or(0, |last| last + 1);
-    let mut ranges: Vec<_> =
-        (0..=end).map(|number| (number, table.get(&number).unwrap_or(&unknown))).collect();
-    ranges.dedup_by_key(|(_, verdict)| *verdict);
-    let mut code = vec![load(ARCH)];
-    code.extend(guarded(libc::BPF_JEQ, AUDIT_ARCH, false, unknown.code()));
+    let mut table = Vec::with_capacity(512);
+    for (number, verdict) in rows {
+        table.resize(table.len().max(number as usize + 1), &unknown);
+        table[number as usize] = verdict;
+    }
+    table.push(&unknown);
+    let starts = |&(number, verdict): &(u32, &Verdict)| number == 0 || table[number as usize - 1] != verdict;
+    let ranges: Vec<_> = (0..).zip(table.iter().copied()).filter(starts).collect();
+    let mut code = Vec::with_capacity(512);
+    code.push(load(ARCH));
+    guard(&mut code, libc::BPF_JEQ, AUDIT_ARCH, false, |code| unknown.emit(code));
     code.push(load(NUMBER));
-    code.extend(search(&ranges));
+    search(&mut code, &ranges);
     code
 }
 
@@ -155,7 +162,7 @@ mod tests {
         #[test]
         fn the_program_gives_each_call_its_verdict(kinds in prop::collection::btree_map(0..500_u32, 0..3_u8, 1..400)) {
             let verdicts = [Verdict::Allow, Verdict::Gate, Verdict::if_any_bit(0, 6, Verdict::Gate, Verdict::Allow)];
-            let code = compile(&kinds.iter().map(|(&number, &kind)| (number, verdicts[usize::from(kind)].clone())).collect());
+            let code = compile(kinds.iter().map(|(&number, &kind)| (number, &verdicts[usize::from(kind)])));
             let unknown = libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32;
             for (number, argument) in (0..520).flat_map(|number| [(number, 1), (number, 4)]) {
                 let expected = match (kinds.get(&number), argument) {

@@ -3,8 +3,6 @@
 mod allowed;
 mod bpf;
 
-use std::collections::BTreeMap;
-
 use ringfence_sys::libc;
 use ringfence_sys::seccomp::Instruction;
 use rustix::io::Errno;
@@ -51,26 +49,24 @@ fn is(value: i32, verdict: Verdict) -> (u32, Verdict) {
 }
 
 pub fn program(gate: Option<Duties>) -> Vec<Instruction> {
-    let mut table = BTreeMap::new();
-    let mut set = |call: Sysno, verdict| drop(table.insert(call.id().cast_unsigned(), verdict));
-    allowed::EVERYWHERE.iter().chain(allowed::ON_THIS_ARCHITECTURE).for_each(|&call| set(call, Allow));
-
     let duties = gate.unwrap_or_default();
     let no_namespaces = |bits: i32| Verdict::if_any_bit(0, bits.cast_unsigned(), Fail(Errno::PERM), Allow);
-    set(Sysno::clone, no_namespaces(NAMESPACES));
-    set(Sysno::unshare, no_namespaces(NAMESPACES | libc::CLONE_NEWTIME));
-    set(Sysno::ioctl, ioctls(duties));
-    set(Sysno::socket, sockets(duties));
-    set(
-        Sysno::socketpair,
-        Verdict::switch(0, [is(libc::AF_UNIX, unix_types(duties, Allow))], Fail(Errno::OPNOTSUPP)),
-    );
+    let mut rows = vec![
+        (Sysno::clone, no_namespaces(NAMESPACES)),
+        (Sysno::unshare, no_namespaces(NAMESPACES | libc::CLONE_NEWTIME)),
+        (Sysno::ioctl, ioctls(duties)),
+        (Sysno::socket, sockets(duties)),
+        (
+            Sysno::socketpair,
+            Verdict::switch(0, [is(libc::AF_UNIX, unix_types(duties, Allow))], Fail(Errno::OPNOTSUPP)),
+        ),
+    ];
     if gate.is_some() {
-        crate::gate::gated_calls(duties)
-            .chain(beside_gate(duties))
-            .for_each(|(call, verdict)| set(call, verdict));
+        rows.extend(crate::gate::gated_calls(duties).chain(beside_gate(duties)));
     }
-    bpf::compile(&table)
+    let allowed = allowed::EVERYWHERE.iter().chain(allowed::ON_THIS_ARCHITECTURE).map(|call| (call, &Allow));
+    let all = allowed.chain(rows.iter().map(|(call, verdict)| (call, verdict)));
+    bpf::compile(all.map(|(call, verdict)| (call.id().cast_unsigned(), verdict)))
 }
 
 /// Ways around the gate that it does not serve.

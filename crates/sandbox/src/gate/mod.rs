@@ -22,7 +22,7 @@ mod sockets;
 use std::cell::Cell;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 
 use ringfence_policy::Policy;
 use ringfence_sys::seccomp::{Call, Listener};
@@ -49,7 +49,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 struct Gate {
-    policy: Policy,
+    policy: Arc<Policy>,
     duties: Duties,
     free_trees: Vec<std::path::PathBuf>,
     landlock_abi: u32,

@@ -6,45 +6,32 @@ mod streams;
 mod view;
 mod watch;
 
-use std::fs;
-use std::os::fd::{AsFd, OwnedFd};
+use std::cell::Cell;
+use std::os::fd::AsFd;
 use std::path::Path;
 
 use ringfence_policy::text::escaped;
-use ringfence_sys::process::{exit, fork, unshare};
-use rustix::fs::{Mode, OFlags};
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use ringfence_sys::process::{exit, spawn};
 use rustix::process::{DumpableBehavior, Pid, Resource, Rlimit, Signal};
-use rustix::thread::{CapabilitySet, UnshareFlags};
+use rustix::thread::CapabilitySet;
 
 use self::streams::Streams;
 use self::watch::Watch;
 use crate::channel::{Channel, Failure, Message, Step};
 use crate::command::{Command, keep_capabilities};
-use crate::host::Part;
 use crate::landlock::Layer;
 use crate::limits::Budget;
-use crate::plan::{Plan, View};
-
-/// Who the launcher runs as. Inside a new user namespace that is not known until it is mapped.
-#[derive(Clone, Copy)]
-pub struct Identity {
-    user: u32,
-    group: u32,
-}
-
-impl Identity {
-    pub fn current() -> Self {
-        Self { user: rustix::process::geteuid().as_raw(), group: rustix::process::getegid().as_raw() }
-    }
-}
+use crate::plan::Plan;
 
 pub struct Launch<'a> {
     pub plan: &'a Plan,
     pub budget: &'a Budget,
     pub command: &'a Command,
+    /// Init's copy of the launcher's end of the channel, which must go for the launcher's death to show.
+    pub launchers_end: &'a Cell<Option<Channel>>,
     pub scratch: Option<&'a Path>,
-    pub identity: Identity,
+    /// `None` if nothing is to be confined.
+    pub policy_layer: Option<&'a Layer>,
 }
 
 pub fn main(launch: &Launch<'_>, launcher: &Channel) -> ! {
@@ -56,6 +43,7 @@ pub fn main(launch: &Launch<'_>, launcher: &Channel) -> ! {
 
 fn run(launch: &Launch<'_>, launcher: &Channel) -> Result<Message, Failure> {
     let &Launch { plan, budget, command, .. } = launch;
+    drop(launch.launchers_end.take());
     // The user's terminal stops being the controlling one here, for everything inside.
     rustix::process::setsid().step("start a session")?;
     let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
@@ -63,20 +51,26 @@ fn run(launch: &Launch<'_>, launcher: &Channel) -> Result<Message, Failure> {
         .step("raise the limit on open files")?;
 
     let mut streams = Streams::default();
-    match &plan.view {
-        Some(view) => enter_namespaces(view, launch.identity, &mut streams)?,
-        None => rustix::process::set_child_subreaper(Some(Pid::INIT)).step("become a subreaper")?,
+    if let Some(view) = &plan.view {
+        streams.make_read_only();
+        view::build(view)?;
+        streams.use_own_null()?;
+    } else {
+        rustix::process::set_child_subreaper(Some(Pid::INIT)).step("become a subreaper")?;
     }
     let terminal = if command.is_rehearsal() { None } else { streams::own_terminal(launcher)? };
-    let layers = if plan.is_confined() { confine(plan)? } else { Vec::new() };
+    let layers = launch.policy_layer.map(|layer| layer.complete(plan)).transpose()?;
+    let Ok(Some((Message::Granted, _))) = launcher.receive() else {
+        return Err("the launcher has gone").step("go on");
+    };
+    let layers = layers.map(|layers| confine(plan, layers)).transpose()?.unwrap_or_default();
     let start_dir = &plan.policy.start_dir;
     rustix::process::chdir(start_dir).step_with(|| format!("enter {}", escaped(start_dir)))?;
 
     ringfence_sys::signal::block(&[Signal::CHILD]);
     let (child, command_end) = Channel::pair()?;
-    let Some(pid) = fork(UnshareFlags::empty()).step("start the command")? else {
-        command.main(plan, budget, layers, terminal.as_ref().map(AsFd::as_fd), &command_end)
-    };
+    let start = || command.main(plan, budget, &layers, terminal.as_ref().map(AsFd::as_fd), &command_end);
+    let pid = spawn(&start).step("start the command")?;
     drop((command_end, layers));
     let inherited = crate::gate::Inheritance::note(terminal, launch.scratch);
     streams.release();
@@ -85,57 +79,9 @@ fn run(launch: &Launch<'_>, launcher: &Channel) -> Result<Message, Failure> {
     finished
 }
 
-fn enter_namespaces(view: &View, identity: Identity, streams: &mut Streams) -> Result<(), Failure> {
-    std::thread::scope(|scope| {
-        // A network namespace takes as long to make as all the mounts, so make it meanwhile.
-        let maker = std::thread::Builder::new().stack_size(64 << 10);
-        let maker =
-            maker.spawn_scoped(scope, || other_namespaces(view.own_network)).step("start a thread")?;
-        let Identity { user, group } = identity;
-        let maps = [
-            ("setgroups", "deny".to_owned()),
-            ("uid_map", format!("{user} {user} 1")),
-            ("gid_map", format!("{group} {group} 1")),
-        ];
-        for (file, text) in maps {
-            fs::write(format!("/proc/self/{file}"), text)
-                .needs(Part::Namespaces, "map the user into a namespace")?;
-        }
-        streams.make_read_only(user);
-        view::build(view)?;
-        streams.use_own_null()?;
-        for namespace in maker.join().map_err(|_| "it panicked").step("join a thread")?? {
-            rustix::thread::move_into_link_name_space(namespace.as_fd(), None).step("enter a namespace")?;
-        }
-        Ok(())
-    })
-}
-
-fn other_namespaces(network: bool) -> Result<Vec<OwnedFd>, Failure> {
-    // Opened first: the other thread is about to replace `/proc`, and for a while there may be none.
-    let directory = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let own =
-        rustix::fs::open("/proc/thread-self/ns", directory, Mode::empty()).step("find the namespaces")?;
-    let flags = if network { UnshareFlags::NEWIPC | UnshareFlags::NEWNET } else { UnshareFlags::NEWIPC };
-    unshare(flags).needs(Part::Namespaces, "create network and IPC namespaces")?;
-    if network {
-        rustix::net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)
-            .and_then(ringfence_sys::net::raise_loopback)
-            .needs(Part::Namespaces, "bring up the loopback device")?;
-    }
-    let open = |name| rustix::fs::openat(&own, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
-    ["ipc"]
-        .into_iter()
-        .chain(network.then_some("net"))
-        .map(open)
-        .collect::<Result<_, _>>()
-        .step("open a namespace")
-}
-
 /// Drops to the policy's rights. Returns the Landlock layers that are left for the command to enter.
-fn confine(plan: &Plan) -> Result<Vec<Layer>, Failure> {
-    let policy = Layer::of_policy(plan)?;
-    let mut left: Vec<Layer> = plan.gate.map(|_| Layer::of_command(plan)).transpose()?.into_iter().collect();
+fn confine(plan: &Plan, (policy, command): (Layer, Option<Layer>)) -> Result<Vec<Layer>, Failure> {
+    let mut left = Vec::from_iter(command);
     if plan.gate.is_some() && !Layer::suits_gate(plan) {
         left.push(policy);
     } else {

@@ -60,7 +60,8 @@ pub struct Streams {
 
 impl Streams {
     /// Call it while the host's files are still in view.
-    pub fn make_read_only(&mut self, user: u32) {
+    pub fn make_read_only(&mut self) {
+        let user = rustix::process::geteuid().as_raw();
         for stream in all() {
             let (Ok(stat), Ok(flags)) = (rustix::fs::fstat(stream), rustix::fs::fcntl_getfl(stream)) else {
                 continue;

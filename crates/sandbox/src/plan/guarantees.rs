@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Plan, abi, beyond_landlock};
+use super::{Plan, abi};
 use crate::host::Part;
 
 #[derive(Clone, Debug, Serialize)]
@@ -52,7 +52,7 @@ impl Plan {
         let late_secrets = match &policy.deny_snapshot {
             _ if self.gates_reads() => by("gate"),
             Some(origin) => Status::Waived { by: origin.to_string() },
-            None if beyond_landlock(&policy.rules).next().is_some() => needs_gate(),
+            None if self.needs_gated_reads.is_some() => needs_gate(),
             None => by("Landlock"),
         };
         let network = match policy.network.value {

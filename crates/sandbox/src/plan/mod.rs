@@ -7,8 +7,9 @@ mod verdict;
 mod view;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use ringfence_policy::paths::Found;
+use ringfence_policy::paths::{Found, Normalised};
 use ringfence_policy::text::escaped;
 use ringfence_policy::{Access, Error, GitAccess, Kind, Policy, Rule, Rules};
 
@@ -27,7 +28,7 @@ pub(crate) mod abi {
 
 #[derive(Clone, Debug)]
 pub struct Plan {
-    pub policy: Policy,
+    pub policy: Arc<Policy>,
     pub host: Host,
     /// `None` without namespaces.
     pub(crate) view: Option<View>,
@@ -39,8 +40,8 @@ pub struct Plan {
     pub(crate) free_trees: Vec<PathBuf>,
     /// The directory that `TMPDIR` names, or in which a directory for it is made.
     pub(crate) temp_parent: Option<PathBuf>,
-    /// The rule for whose sake the gate performs every open, if there is one.
-    pub gates_reads_for: Option<Rule>,
+    /// A deny rule that stays exact only if the gate performs every open.
+    pub needs_gated_reads: Option<Rule>,
 }
 
 /// What the gate does besides guarding changes to files, which it always does.
@@ -63,7 +64,7 @@ pub(crate) struct Duties {
 }
 
 impl Plan {
-    pub fn new(policy: &Policy, host: &Host) -> Result<Self, Error> {
+    pub fn new(policy: &Arc<Policy>, host: &Host) -> Result<Self, Error> {
         let mut plan = Self {
             policy: policy.clone(),
             host: host.clone(),
@@ -72,18 +73,19 @@ impl Plan {
             rights: Vec::new(),
             free_trees: Vec::new(),
             temp_parent: None,
-            gates_reads_for: None,
+            needs_gated_reads: None,
         };
         if policy.is_unconfined() {
             return Ok(plan);
         }
-        refuse_unenforceable(policy, host)?;
+        let (mut withheld, beyond_landlock) = sort_denials(&policy.rules);
+        refuse_unenforceable(policy, host, &beyond_landlock)?;
         let (namespaces, gate) = (host.no_namespaces.is_none(), host.no_gate.is_none());
         let rules = &policy.rules;
 
         let exact = policy.deny_snapshot.is_none();
-        plan.gates_reads_for = beyond_landlock(rules).next().filter(|_| gate && exact).cloned();
-        let reads = plan.gates_reads_for.is_some() || !namespaces;
+        plan.needs_gated_reads = beyond_landlock.first().filter(|_| exact).map(|&rule| rule.clone());
+        let reads = gate && (plan.needs_gated_reads.is_some() || !namespaces);
         plan.gate = gate.then_some(Duties {
             reads,
             isolation: !namespaces,
@@ -94,8 +96,8 @@ impl Plan {
             socket_creation: !host.borrows_descriptors,
         });
 
-        let withheld = |rule: &Rule| exact && !reads && is_hidden_by_landlock(rules, rule);
-        plan.rights = rights::of(rules, withheld);
+        withheld.retain(|_| exact && !reads);
+        plan.rights = rights::of(rules, &withheld);
         let private =
             || rules.iter().filter(|rule| rule.kind == Kind::Private && rule.access == Access::Write);
         let temp_parent = private().filter(|rule| rule.path != *"/dev/pts").last();
@@ -108,7 +110,7 @@ impl Plan {
             if !gate && host.landlock_abi < abi::SOCKET_FILES {
                 masks.extend(snapshot::host_sockets(rules));
             }
-            plan.view = Some(View::of(policy, masks, withheld, !gate));
+            plan.view = Some(View::of(policy, masks, &withheld, !gate));
         }
         Ok(plan)
     }
@@ -131,29 +133,30 @@ impl Plan {
 
 /// Whether a denial hides something of the host's that would otherwise be readable.
 fn hides_something(rules: &Rules, rule: &Rule) -> bool {
-    let around = rules.around(&rule.path);
+    let is_shown = |around: &Rule| around.access != Access::Deny && around.kind != Kind::Private;
     rule.access == Access::Deny
         && !matches!(rule.kind, Kind::Kernel | Kind::Private | Kind::SystemCredential)
-        && around.access != Access::Deny
-        && around.kind != Kind::Private
+        && is_shown(rules.around(&rule.path))
 }
 
+/// Sorts the denials into those that Landlock can enforce, and those that only the gate can keep exact
+/// while the host changes files.
+///
 /// Landlock only grants, so it hides a path by granting its siblings one by one. That cannot work
 /// where the command must read siblings that it has yet to create.
-fn is_hidden_by_landlock(rules: &Rules, rule: &Rule) -> bool {
-    let grows =
-        |dir| rules.at(dir).is_some_and(|outer| outer.access == Access::Write || outer.kind == Kind::Private);
-    hides_something(rules, rule) && !rule.path.ancestors().any(grows)
+fn sort_denials(rules: &Rules) -> (Vec<&Rule>, Vec<&Rule>) {
+    let grows = |rule: &&Rule| {
+        rule.found != Found::File && (rule.access == Access::Write || rule.kind == Kind::Private)
+    };
+    let growing: Vec<&Rule> = rules.iter().filter(grows).collect();
+    let denials = rules.iter().filter(|rule| hides_something(rules, rule));
+    let (within, mut beyond): (Vec<_>, Vec<_>) =
+        denials.partition(|rule| !growing.iter().any(|tree| rule.path.is_within(&tree.path)));
+    beyond.splice(..0, rules.globs().iter().map(|glob| &glob.rule));
+    (within, beyond)
 }
 
-/// The denials that only the gate can keep exact while the host changes files.
-fn beyond_landlock(rules: &Rules) -> impl Iterator<Item = &Rule> {
-    let paths =
-        rules.iter().filter(|rule| hides_something(rules, rule) && !is_hidden_by_landlock(rules, rule));
-    rules.globs().iter().map(|glob| &glob.rule).chain(paths)
-}
-
-fn refuse_unenforceable(policy: &Policy, host: &Host) -> Result<(), Error> {
+fn refuse_unenforceable(policy: &Policy, host: &Host, beyond_landlock: &[&Rule]) -> Result<(), Error> {
     if host.landlock_abi == 0 {
         return Err(Error::new(
             "this kernel does not offer Landlock, without which Ringfence confines nothing",
@@ -179,7 +182,7 @@ fn refuse_unenforceable(policy: &Policy, host: &Host) -> Result<(), Error> {
     // A mount can only cover what exists.
     let rules = &policy.rules;
     let is_glob = |rule: &Rule| rules.globs().iter().any(|glob| glob.rule.path == rule.path);
-    let denials = beyond_landlock(rules).filter(|rule| is_glob(rule) || rule.found == Found::Absent);
+    let denials = beyond_landlock.iter().copied().filter(|rule| is_glob(rule) || rule.found == Found::Absent);
     let read_only = rules.iter().filter(|rule| {
         (rule.access, rule.found) == (Access::Read, Found::Absent)
             && rules.around(&rule.path).access == Access::Write

@@ -1,8 +1,10 @@
 //! Which Landlock rights a policy comes to.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use ringfence_policy::paths::Found;
+use ringfence_policy::paths::{Found, Normalised};
 use ringfence_policy::{Access, Kind, Rule, Rules};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -11,61 +13,40 @@ pub enum Right {
     Write(PathBuf),
     /// List the tree, but read no file in it.
     List(PathBuf),
-    /// Read each entry that the directory has at launch, except these.
+    /// Read each entry that the directory has at launch, except those with these names.
     ReadEntries {
         dir: PathBuf,
-        except: Vec<PathBuf>,
+        except: BTreeSet<OsString>,
     },
     Connect(PathBuf),
 }
 
-/// `withheld` picks the denials that are enforced by granting around them.
-pub fn of(rules: &Rules, withheld: impl Fn(&Rule) -> bool) -> Vec<Right> {
-    let holes: Vec<&Path> =
-        rules.iter().filter(|rule| withheld(rule)).map(|rule| rule.path.as_path()).collect();
-    let mut rights = Vec::new();
-    for rule in rules.iter().filter(|rule| rule.found != Found::Absent) {
-        let path = rule.path.clone();
-        let around = Some(rules.around(&path)).filter(|around| around.path != path);
-        match (rule.kind, rule.access) {
-            (Kind::Kernel, Access::Deny) => rights.push(Right::List(path)),
-            (_, Access::Deny) => {}
-            (Kind::Socket, _) => rights.push(Right::Connect(path)),
-            (_, Access::Write) => rights.push(Right::Write(path)),
-            (Kind::Kernel | Kind::Private, Access::Read) => rights.push(Right::Read(path)),
-            (_, Access::Read)
-                if around
-                    .is_some_and(|around| around.access != Access::Deny && around.kind != Kind::Private) => {}
-            (_, Access::Read) => {
-                let inside: Vec<_> = holes.iter().copied().filter(|hole| hole.starts_with(&path)).collect();
-                if !inside.is_empty() {
-                    rights.push(Right::List(path.clone()));
-                }
-                read_around(&path, &inside, rules, &mut rights);
+/// The denials in `withheld` are enforced by granting around them.
+pub fn of(rules: &Rules, withheld: &[&Rule]) -> Vec<Right> {
+    // Each directory above a withheld path, with the names in it that lead there.
+    let mut split: BTreeMap<&OsStr, BTreeSet<OsString>> = BTreeMap::new();
+    for rule in withheld {
+        for (path, dir) in rule.path.upward().zip(rule.path.upward().skip(1)) {
+            if !split.entry(dir.as_os_str()).or_default().insert(path.file_name().unwrap_or_default().into())
+            {
+                break;
             }
         }
     }
+    let is_split = |path: &Path| split.contains_key(path.as_os_str());
+    let mut rights = Vec::new();
+    for rule in rules.iter().filter(|rule| rule.found != Found::Absent) {
+        let path = rule.path.clone();
+        rights.push(match (rule.kind, rule.access) {
+            (Kind::Kernel, Access::Deny) => Right::List(path),
+            (_, Access::Deny) => continue,
+            (Kind::Socket, _) => Right::Connect(path),
+            (_, Access::Write) => Right::Write(path),
+            (_, Access::Read) if is_split(&path) => Right::List(path),
+            (_, Access::Read) => Right::Read(path),
+        });
+    }
+    let readable = split.into_iter().filter(|(dir, _)| rules.region(dir.as_ref()).access != Access::Deny);
+    rights.extend(readable.map(|(dir, except)| Right::ReadEntries { dir: dir.into(), except }));
     rights
-}
-
-fn read_around(dir: &Path, holes: &[&Path], rules: &Rules, rights: &mut Vec<Right>) {
-    if holes.is_empty() {
-        return rights.push(Right::Read(dir.into()));
-    }
-    if holes.contains(&dir) {
-        return;
-    }
-    let depth = dir.iter().count();
-    let mut except: Vec<PathBuf> = holes.iter().map(|hole| hole.iter().take(depth + 1).collect()).collect();
-    except.sort();
-    except.dedup();
-    for child in &except {
-        let inside: Vec<_> = holes.iter().copied().filter(|hole| hole.starts_with(child)).collect();
-        read_around(child, &inside, rules, rights);
-    }
-    // The directory may be searchable but not listable; what the policy names must work even so.
-    let named = rules.beneath(dir).filter(|rule| rule.access == Access::Read && rule.kind == Kind::Entry);
-    let named = named.filter(|rule| !except.iter().any(|child| rule.path.starts_with(child)));
-    rights.extend(named.map(|rule| Right::Read(rule.path.clone())));
-    rights.push(Right::ReadEntries { dir: dir.into(), except });
 }

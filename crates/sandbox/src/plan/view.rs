@@ -1,10 +1,11 @@
 //! Which mounts a policy comes to.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ringfence_policy::paths::Found;
+use ringfence_policy::paths::{Found, Normalised};
 use ringfence_policy::{Access, Kind, Policy, Rule};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,12 +63,12 @@ const STREAM_LINKS: [(&str, &str); 5] = [
 const PASSAGE: u32 = 0o111;
 
 #[derive(Default)]
-struct Layout(BTreeMap<PathBuf, Source>);
+struct Layout(BTreeMap<OsString, Source>);
 
 impl Layout {
     fn holder(&self, path: &Path) -> Option<(&Path, &Source)> {
-        let mut above = path.ancestors().skip(1).filter_map(|dir| self.0.get_key_value(dir));
-        above.find(|(_, source)| **source != Source::Directory).map(|(dir, source)| (dir.as_path(), source))
+        let mut above = path.upward().skip(1).filter_map(|dir| self.0.get_key_value(dir.as_os_str()));
+        above.find(|(_, source)| **source != Source::Directory).map(|(dir, source)| (Path::new(dir), source))
     }
 
     /// Whether the host's files around `path` are writable, if they are visible.
@@ -98,7 +99,6 @@ impl Layout {
         let writable = rule.access == Access::Write;
         let around = self.host_around(&rule.path);
         Some(match (rule.kind, rule.access) {
-            _ if rule.found == Found::Absent => return None,
             (Kind::Kernel, Access::Read) => Source::Proc,
             (Kind::Kernel, _) => Source::Empty { writable: false, mode: 0o755 },
             (Kind::Private, _) if rule.path == *"/dev/pts" => Source::Terminals,
@@ -117,20 +117,22 @@ impl Layout {
 
 impl View {
     /// With `pin`, no gate will keep the ancestors of restricted paths from being renamed.
-    pub fn of(policy: &Policy, masks: Vec<Masked>, withheld: impl Fn(&Rule) -> bool, pin: bool) -> Self {
+    pub fn of(policy: &Policy, masks: Vec<Masked>, withheld: &[&Rule], pin: bool) -> Self {
         let mut layout = Layout::default();
         let mut pinned = Vec::new();
-        for rule in policy.rules.iter() {
-            if let Some(source) = layout.source_for(rule, withheld(rule)) {
-                layout.0.insert(rule.path.clone(), source);
+        for rule in policy.rules.iter().filter(|rule| rule.found != Found::Absent) {
+            if let Some(source) =
+                layout.source_for(rule, withheld.iter().any(|other| std::ptr::eq(*other, rule)))
+            {
+                layout.0.insert(rule.path.clone().into(), source);
                 pinned.push(rule.path.clone());
             }
         }
         for mask in masks {
-            if layout.host_around(&mask.path).is_some() || layout.0.contains_key(&mask.path) {
-                layout.0.retain(|path, _| !path.starts_with(&mask.path));
+            if layout.host_around(&mask.path).is_some() || layout.0.contains_key(mask.path.as_os_str()) {
+                layout.0.retain(|path, _| !Path::new(path).is_within(&mask.path));
                 pinned.extend(mask.pinned.then(|| mask.path.clone()));
-                layout.0.insert(mask.path, Source::Mask);
+                layout.0.insert(mask.path.into(), Source::Mask);
             }
         }
         if pin {
@@ -145,16 +147,17 @@ impl View {
         layout.furnish(&policy.start_dir, Source::Directory);
 
         // A denied directory with something granted inside needs room for the mount point.
-        let holders: Vec<PathBuf> =
-            layout.0.keys().filter_map(|path| Some(layout.holder(path)?.0.into())).collect();
+        let holders: Vec<OsString> =
+            layout.0.keys().filter_map(|path| Some(layout.holder(path.as_ref())?.0.into())).collect();
         for holder in holders {
             if let Some(source @ Source::Mask) = layout.0.get_mut(&holder) {
                 *source = Source::Empty { writable: false, mode: PASSAGE };
             }
         }
         let mounts = layout.0.iter().map(|(path, source)| {
-            let holder = layout.holder(path).filter(|(_, holder)| matches!(holder, Source::Empty { .. }));
-            Mount { path: path.clone(), source: source.clone(), made_in: holder.map(|(dir, _)| dir.into()) }
+            let holder =
+                layout.holder(path.as_ref()).filter(|(_, holder)| matches!(holder, Source::Empty { .. }));
+            Mount { path: path.into(), source: source.clone(), made_in: holder.map(|(dir, _)| dir.into()) }
         });
         Self { mounts: mounts.collect(), own_network: !policy.network.value }
     }
