@@ -54,7 +54,8 @@ impl Command {
             variables.insert("TMPDIR".into(), dir.into());
         }
         let is_stale = |dir: &&mut OsString| {
-            **dir != policy.start_dir && std::fs::canonicalize(&dir).ok().as_ref() != Some(&policy.start_dir)
+            **dir != policy.start_dir
+                && std::fs::canonicalize(&**dir).ok().as_ref() != Some(&policy.start_dir)
         };
         if let Some(dir) = variables.get_mut(OsStr::new("PWD")).filter(is_stale) {
             *dir = policy.start_dir.clone().into();

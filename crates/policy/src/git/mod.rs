@@ -6,4 +6,4 @@ mod vet;
 
 pub use config::{Setting, parse as parse_config};
 pub use layout::{MAX_FILE_BYTES, Repository, Surroundings, pointer_target};
-pub use vet::{vet_config, vet_instructions};
+pub use vet::{Vet, vet_config, vet_instructions};

@@ -123,8 +123,11 @@ fn is_plain_address(address: &[u8]) -> bool {
         && scheme.is_none_or(|scheme| ["https", "http", "ssh", "git", "file"].contains(&scheme))
 }
 
+/// Says why a file's content is refused, if it is.
+pub type Vet = fn(&[u8]) -> Result<(), String>;
+
 /// Judges a file from which git resumes a rebase, cherry-pick or `am`. `None` if `file` is not one.
-pub fn vet_instructions(dir: &str, file: &str) -> Option<fn(&[u8]) -> Result<(), String>> {
+pub fn vet_instructions(dir: &str, file: &str) -> Option<Vet> {
     Some(match (dir, file) {
         ("rebase-merge", "git-rebase-todo") | ("sequencer", "todo") => vet_todo,
         ("rebase-merge", "strategy") => vet_strategy,

@@ -21,7 +21,13 @@ signal.signal(signal.SIGALRM, count)
 signal.siginterrupt(signal.SIGALRM, False)
 signal.setitimer(signal.ITIMER_REAL, 0.0005, 0.0005)
 for _ in range(1000):
-    for call, *names in [(os.mkdir, "d"), (create, "d/a"), (os.rename, "d/a", "d/b"), (os.unlink, "d/b"), (os.rmdir, "d")]:
+    for call, *names in [
+        (os.mkdir, "d"),
+        (create, "d/a"),
+        (os.rename, "d/a", "d/b"),
+        (os.unlink, "d/b"),
+        (os.rmdir, "d"),
+    ]:
         try:
             call(*names)
         except (FileExistsError, FileNotFoundError):

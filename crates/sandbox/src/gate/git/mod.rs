@@ -38,7 +38,7 @@ pub enum Vetted {
     /// A `.git` file.
     Pointer,
     CommonDir,
-    Instructions(fn(&[u8]) -> Result<(), String>),
+    Instructions(git::Vet),
 }
 
 #[derive(Clone, Copy)]
@@ -208,7 +208,7 @@ impl Request<'_> {
             (Some(Role::File(Vetted::Pointer)), Act::Create(FileType::Directory)) => self
                 .check_no_hooks_await(parent, path)
                 .map(|()| Permit::Plain)
-                .or_else(|why| Err(self.refuse_git(act, path, &why))),
+                .map_err(|why| self.refuse_git(act, path, &why)),
             (Some(_), Act::SetMode(mode)) if mode & 0o400 != 0 => Ok(Permit::Plain),
             (Some(_), Act::SetMode(_)) => refuse(MUST_STAY_READABLE),
             (Some(Role::File(Vetted::Config)), Act::Write) => {

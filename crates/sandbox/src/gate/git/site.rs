@@ -1,6 +1,7 @@
 //! Works out which git directories, and which configured hooks, lie around a directory.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -33,8 +34,14 @@ pub struct Site {
 }
 
 #[derive(Default)]
+struct Known {
+    sites: HashMap<OsString, Arc<Site>>,
+    since: Option<Instant>,
+}
+
+#[derive(Default)]
 pub struct Sites {
-    known: Mutex<(HashMap<std::ffi::OsString, Arc<Site>>, Option<Instant>)>,
+    known: Mutex<Known>,
     disturbed: AtomicBool,
 }
 
@@ -45,7 +52,7 @@ impl Sites {
     }
 
     fn get(&self, dir: &Path) -> Option<Arc<Site>> {
-        let (sites, since) = &mut *lock(&self.known);
+        let Known { sites, since } = &mut *lock(&self.known);
         if since.is_none_or(|since| since.elapsed() > FRESH_FOR) || sites.len() > MAX_REMEMBERED {
             sites.clear();
             *since = Some(Instant::now());
@@ -58,7 +65,7 @@ impl Guard {
     /// Call it before the exclusive lock is released.
     pub fn settle(&self) {
         if self.sites.disturbed.swap(false, Ordering::Relaxed) {
-            lock(&self.sites.known).0.clear();
+            lock(&self.sites.known).sites.clear();
         }
     }
 }
@@ -140,7 +147,7 @@ impl Request<'_> {
                 inherited.git_dirs.extend(own.git_dirs);
                 inherited.trusted.extend(own.trusted);
             }
-            lock(&sites.known).0.insert(path.into(), site.clone());
+            lock(&sites.known).sites.insert(path.into(), site.clone());
         }
         Ok(site)
     }
