@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, Parser, ValueEnum};
 use ringfence_policy::{Context, Error, Flags, GitAccess, Mode, Policy};
-use ringfence_sandbox::{Launcher, Limits, Options, Part};
+use ringfence_sandbox::{Limits, Options, Part};
 
 use crate::{output, units};
 
@@ -173,9 +173,8 @@ impl PolicyFlags {
         Ok(policy)
     }
 
-    pub fn launcher(&self) -> Launcher {
+    pub fn options(&self) -> Options {
         let limits = Limits { timeout: self.timeout, memory: self.memory, pids: self.pids };
-        let own_network = (self.sandbox != Some(Mode::FullAccess)).then_some(!self.net);
-        Launcher::new(Options { without: parts(&self.without), limits }, own_network)
+        Options { without: parts(&self.without), limits }
     }
 }

@@ -1,7 +1,7 @@
 //! `ringfence doctor`.
 
 use ringfence_policy::{Context, Error, Flags, Mode, Policy};
-use ringfence_sandbox::{Enforcer, Launcher, Limit, Limits, Options, Plan, Status};
+use ringfence_sandbox::{Enforcer, Limit, Limits, Options, Plan, Status};
 use serde_json::json;
 
 use crate::arguments::{Doctor, parts};
@@ -16,7 +16,7 @@ pub fn main(arguments: &Doctor) -> Result<u8, Error> {
     let policy = Policy::resolve(&Flags { mode: Some(Mode::ReadOnly), ..Flags::default() }, &context)?;
     let limits = Limits { timeout: None, memory: Some(1 << 30), pids: Some(1024) };
     let rehearsal =
-        Launcher::new(Options { without: parts(&arguments.without), limits }, None).rehearse(&policy.into());
+        ringfence_sandbox::rehearse(&policy.into(), &Options { without: parts(&arguments.without), limits });
     if arguments.json {
         let plan = rehearsal.as_ref().ok();
         print_json(&json!({

@@ -13,7 +13,8 @@ use crate::output::{JSON_VERSION, print, print_json, table};
 use crate::report::enforcement;
 
 pub fn main(arguments: &Explain) -> Result<u8, Error> {
-    let (plan, enforcers) = arguments.policy.launcher().rehearse(&arguments.policy.resolve()?.into())?;
+    let (plan, enforcers) =
+        ringfence_sandbox::rehearse(&arguments.policy.resolve()?.into(), &arguments.policy.options())?;
     match (&arguments.path, arguments.json) {
         (Some(path), as_json) => verdict(&plan, &plan.policy.start_dir.join(path), as_json),
         (None, true) => print_json(&policy_json(&plan, &enforcers)),

@@ -13,7 +13,6 @@ use crate::report::Report;
 use crate::summary;
 
 pub fn main(arguments: &Run) -> Result<u8, Error> {
-    let launcher = arguments.policy.launcher();
     let mut policy = arguments.policy.resolve();
     let report = arguments
         .report
@@ -27,7 +26,7 @@ pub fn main(arguments: &Run) -> Result<u8, Error> {
     let mut said = Vec::new();
     // The process is about to end, and freeing each rule would only delay that.
     let outcome = policy.map(|policy| ManuallyDrop::new(policy.into())).and_then(|policy| {
-        launcher.run(&policy, &arguments.command, |plan, enforcers| {
+        ringfence_sandbox::run(&policy, &arguments.policy.options(), &arguments.command, |plan, enforcers| {
             report.iter_mut().for_each(|report| report.note_plan(plan, enforcers));
             for notice in shortfall(plan).into_iter().chain(sampled(enforcers)) {
                 if !said.contains(&notice) {

@@ -20,7 +20,7 @@ mod plan;
 mod processes;
 
 pub use host::{Host, Part};
-pub use launcher::{Launcher, Options};
+pub use launcher::{Options, rehearse, run};
 pub use limits::{Enforcer, Limit, Limits};
 pub use outcome::{Denial, End, Outcome};
 pub use plan::{Guarantee, Plan, Status, Verdict};

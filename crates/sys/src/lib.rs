@@ -5,7 +5,6 @@
 
 pub mod ipc;
 pub mod mount;
-pub mod namespaces;
 pub mod net;
 pub mod process;
 pub mod seccomp;

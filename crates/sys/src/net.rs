@@ -3,8 +3,6 @@
 use std::os::fd::{AsFd, AsRawFd};
 
 use rustix::io::Result;
-use rustix::ioctl::{Opcode, Setter};
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use crate::check;
 
@@ -31,14 +29,12 @@ pub fn tie_to_loopback(socket: impl AsFd) -> Result<()> {
     check(unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_BINDTOIFINDEX, value, size) }).map(drop)
 }
 
-/// Brings up the loopback device, without allocating or touching `errno`.
-pub(crate) fn raise_loopback() -> Result<()> {
-    let socket =
-        rustix::net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
+/// Brings up the loopback device of the network namespace that `socket` belongs to.
+pub fn raise_loopback(socket: impl AsFd) -> Result<()> {
     // SAFETY: all zeroes is a valid `ifreq`.
     let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
     request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
     request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK | libc::IFF_RUNNING) as _;
     // SAFETY: this request reads one `ifreq`, whose name ends in NUL.
-    unsafe { rustix::ioctl::ioctl(socket, Setter::<{ libc::SIOCSIFFLAGS as Opcode }, _>::new(request)) }
+    check(unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) }).map(drop)
 }

@@ -2,21 +2,53 @@
 
 use std::ffi::{CStr, CString};
 use std::mem::MaybeUninit;
+use std::time::{Duration, Instant};
 
 use rustix::io::{Errno, Result};
 use rustix::process::Pid;
+use rustix::thread::UnshareFlags;
 
 use crate::check;
 
-/// Forks a process that runs `child`. The caller must have no other thread.
-pub fn fork(child: &dyn Fn()) -> Result<Pid> {
-    require_single_thread()?;
-    // SAFETY: this is the only thread, so the child runs on a consistent copy of our memory.
-    let Some(pid) = Pid::from_raw(check(unsafe { libc::fork() })? as i32) else {
-        child();
-        exit(1)
-    };
-    Ok(pid)
+/// Forks, with the child in the given new namespaces. Returns `None` in the child.
+///
+/// Fails with `EDEADLK` in a process with several threads, whose locks the child would inherit held.
+pub fn fork(namespaces: UnshareFlags) -> Result<Option<Pid>> {
+    let flags = only_namespaces(namespaces)?.bits() as libc::c_ulong | libc::SIGCHLD as libc::c_ulong;
+    await_single_thread()?;
+    // SAFETY: this is the only thread, and no flag shares memory or descriptors, so the child runs on
+    // a consistent private copy. A null stack means "the same address", as for `fork`.
+    let pid = unsafe { libc::syscall(libc::SYS_clone, flags, 0_usize, 0_usize, 0_usize, 0_usize) };
+    Ok(Pid::from_raw(check(pid)? as i32))
+}
+
+/// A thread that was just joined stays listed for a moment.
+fn await_single_thread() -> Result<()> {
+    let start = Instant::now();
+    // The directory has two links, and one more for each thread.
+    while rustix::fs::stat(c"/proc/self/task")?.st_nlink != 3 {
+        if start.elapsed() > Duration::from_secs(5) {
+            return Err(Errno::DEADLK);
+        }
+        std::thread::yield_now();
+    }
+    Ok(())
+}
+
+fn only_namespaces(flags: UnshareFlags) -> Result<UnshareFlags> {
+    let shared = UnshareFlags::FILES | UnshareFlags::FS | UnshareFlags::SYSVSEM;
+    if UnshareFlags::all().difference(shared).contains(flags) && flags.bits() & 0x1_ffff == 0 {
+        Ok(flags)
+    } else {
+        Err(Errno::INVAL)
+    }
+}
+
+/// Moves the calling thread into new namespaces.
+pub fn unshare(namespaces: UnshareFlags) -> Result<()> {
+    let namespaces = only_namespaces(namespaces)?;
+    // SAFETY: the call is unsafe only with `FILES`, which splits the descriptor table; that was excluded.
+    unsafe { rustix::thread::unshare_unsafe(namespaces) }
 }
 
 /// Runs `child` in a new process that borrows this one's memory, and waits until it has executed or
@@ -30,7 +62,7 @@ pub fn spawn(child: &dyn Fn()) -> Result<Pid> {
         child();
         exit(1)
     }
-    require_single_thread()?;
+    await_single_thread()?;
     // Small enough for any stack that we run on, and many times what setting up a command takes.
     let mut stack = [const { MaybeUninit::<u128>::uninit() }; 4096];
     let (top, flags) =
@@ -39,12 +71,6 @@ pub fn spawn(child: &dyn Fn()) -> Result<Pid> {
     // child uses it as a called function would, on an aligned stack of its own. It never returns.
     let pid = unsafe { libc::clone(enter, top, flags, (&raw const child).cast_mut().cast()) };
     Pid::from_raw(check(pid)? as i32).ok_or(Errno::INVAL)
-}
-
-/// A child would inherit, held for ever, the locks of any other thread.
-pub(crate) fn require_single_thread() -> Result<()> {
-    // The directory has two links, and one more for each thread.
-    if rustix::fs::stat(c"/proc/self/task")?.st_nlink == 3 { Ok(()) } else { Err(Errno::DEADLK) }
 }
 
 /// Marks every descriptor above standard error to be closed by `exec`.

@@ -46,13 +46,6 @@ pub fn block(signals: &[Signal]) -> Mask {
     Mask::of(signals).change(libc::SIG_BLOCK)
 }
 
-pub(crate) fn block_all() -> Mask {
-    let mut all = Mask::of(&[]);
-    // SAFETY: the pointer is to an initialised set.
-    unsafe { libc::sigfillset(&mut all.0) };
-    all.change(libc::SIG_BLOCK)
-}
-
 /// Lets a blocked signal take its default action on this process, such as stopping it.
 pub fn suffer(signal: Signal) {
     let _ = rustix::process::kill_process(rustix::process::getpid(), signal);

@@ -2,11 +2,11 @@
 //! command, hosts the gate, and ends every process before it reports. It distrusts the command,
 //! which can neither signal nor inspect it.
 
+mod namespaces;
 mod streams;
 mod view;
 mod watch;
 
-use std::cell::Cell;
 use std::os::fd::AsFd;
 use std::path::Path;
 
@@ -15,6 +15,7 @@ use ringfence_sys::process::{exit, spawn};
 use rustix::process::{DumpableBehavior, Pid, Resource, Rlimit, Signal};
 use rustix::thread::CapabilitySet;
 
+pub use self::namespaces::Identity;
 use self::streams::Streams;
 use self::watch::Watch;
 use crate::channel::{Channel, Failure, Message, Step};
@@ -27,8 +28,7 @@ pub struct Launch<'a> {
     pub plan: &'a Plan,
     pub budget: &'a Budget,
     pub command: &'a Command,
-    /// Init's copy of the launcher's end of the channel, which must go for the launcher's death to show.
-    pub launchers_end: &'a Cell<Option<Channel>>,
+    pub identity: Identity,
     pub scratch: Option<&'a Path>,
     /// `None` if nothing is to be confined.
     pub policy_layer: Option<&'a Layer>,
@@ -43,7 +43,6 @@ pub fn main(launch: &Launch<'_>, launcher: &Channel) -> ! {
 
 fn run(launch: &Launch<'_>, launcher: &Channel) -> Result<Message, Failure> {
     let &Launch { plan, budget, command, .. } = launch;
-    drop(launch.launchers_end.take());
     // The user's terminal stops being the controlling one here, for everything inside.
     rustix::process::setsid().step("start a session")?;
     let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
@@ -51,12 +50,9 @@ fn run(launch: &Launch<'_>, launcher: &Channel) -> Result<Message, Failure> {
         .step("raise the limit on open files")?;
 
     let mut streams = Streams::default();
-    if let Some(view) = &plan.view {
-        streams.make_read_only();
-        view::build(view)?;
-        streams.use_own_null()?;
-    } else {
-        rustix::process::set_child_subreaper(Some(Pid::INIT)).step("become a subreaper")?;
+    match &plan.view {
+        Some(view) => namespaces::enter(view, launch.identity, &mut streams)?,
+        None => rustix::process::set_child_subreaper(Some(Pid::INIT)).step("become a subreaper")?,
     }
     let terminal = if command.is_rehearsal() { None } else { streams::own_terminal(launcher)? };
     let layers = launch.policy_layer.map(|layer| layer.complete(plan)).transpose()?;

@@ -4,18 +4,17 @@
 mod scratch;
 mod terminal;
 
-use std::cell::Cell;
 use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use ringfence_policy::{Error, Policy};
-use ringfence_sys::namespaces::Namespaces;
 use ringfence_sys::signal::{self, Signals};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::FileType;
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions};
+use rustix::thread::UnshareFlags;
 
 use self::scratch::Scratch;
 pub(crate) use self::scratch::{random_name, remove_tree};
@@ -23,7 +22,7 @@ use self::terminal::Relay;
 use crate::channel::{Channel, Failure, Message, Step};
 use crate::command::Command;
 use crate::host::{Host, Part};
-use crate::init::{self, Launch};
+use crate::init::{self, Identity, Launch};
 use crate::landlock::Layer;
 use crate::limits::{Budget, Enforcer, Limit, Limits};
 use crate::outcome::Outcome;
@@ -49,116 +48,95 @@ pub struct Options {
     pub limits: Limits,
 }
 
-/// Starts commands. Make it as early as possible: it builds namespaces while the policy is resolved.
+/// Runs a command. `announce` sees each plan before it is tried, and what enforces the limits.
 /// The process must have no other thread.
-pub struct Launcher {
-    options: Options,
-    prepared: Option<Namespaces>,
+pub fn run(
+    policy: &Arc<Policy>,
+    options: &Options,
+    arguments: &[OsString],
+    mut announce: impl FnMut(&Plan, &[(Limit, Enforcer)]),
+) -> Result<Outcome, Error> {
+    // An inherited SIG_IGN would make the kernel discard every exit status.
+    signal::use_default_action(Signal::CHILD);
+    let mut host = Host::assume(&options.without)?;
+    let budget = Budget::new(options.limits);
+    loop {
+        let plan = Plan::new(policy, &host)?;
+        announce(&plan, &budget.enforcers());
+        match attempt(&plan, &budget, arguments) {
+            Err(Failure { refused: Some(part), message }) if plan.uses(part) => host.lose(part, message),
+            outcome => return Ok(outcome?),
+        }
+    }
 }
 
-impl Launcher {
-    /// `own_network` is a guess at whether the policy will leave the network off, if it will confine
-    /// at all. A wrong one costs only time.
-    pub fn new(options: Options, own_network: Option<bool>) -> Self {
-        // An inherited SIG_IGN would make the kernel discard every exit status.
-        signal::use_default_action(Signal::CHILD);
-        let guess = own_network.filter(|_| !options.without.contains(&Part::Namespaces));
-        Self { prepared: guess.and_then(|network| Namespaces::start(network).ok()), options }
-    }
+/// Builds the sandbox for no command, and returns the plan that a launch would use.
+pub fn rehearse(policy: &Arc<Policy>, options: &Options) -> Result<(Plan, Vec<(Limit, Enforcer)>), Error> {
+    let mut last = None;
+    run(policy, options, &[], |plan, enforcers| last = Some((plan.clone(), enforcers.to_vec())))?;
+    last.ok_or_else(|| Error::new("no plan was tried"))
+}
 
-    /// `announce` sees each plan before it is tried, and what enforces the limits.
-    pub fn run(
-        mut self,
-        policy: &Arc<Policy>,
-        arguments: &[OsString],
-        mut announce: impl FnMut(&Plan, &[(Limit, Enforcer)]),
-    ) -> Result<Outcome, Error> {
-        let mut host = Host::assume(&self.options.without)?;
-        let budget = Budget::new(self.options.limits);
-        loop {
-            let plan = Plan::new(policy, &host)?;
-            announce(&plan, &budget.enforcers());
-            match self.attempt(&plan, &budget, arguments) {
-                Err(Failure { refused: Some(part), message }) if plan.uses(part) => host.lose(part, message),
-                outcome => return Ok(outcome?),
-            }
+fn attempt(plan: &Plan, budget: &Budget, arguments: &[OsString]) -> Result<Outcome, Failure> {
+    for stream in [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()] {
+        if FileType::from_raw_mode(rustix::fs::fstat(stream).step("inspect a standard stream")?.st_mode)
+            .is_dir()
+        {
+            return Err("it would lead out of the sandbox").step("pass a directory as a standard stream");
         }
     }
+    let scratch =
+        plan.temp_parent.as_deref().filter(|_| plan.view.is_none()).map(Scratch::create).transpose()?;
+    let scratch = scratch.as_ref().map(Scratch::path);
 
-    /// Builds the sandbox for no command, and returns the plan that a launch would use.
-    pub fn rehearse(self, policy: &Arc<Policy>) -> Result<(Plan, Vec<(Limit, Enforcer)>), Error> {
-        let mut last = None;
-        self.run(policy, &[], |plan, enforcers| last = Some((plan.clone(), enforcers.to_vec())))?;
-        last.ok_or_else(|| Error::new("no plan was tried"))
-    }
-
-    fn attempt(&mut self, plan: &Plan, budget: &Budget, arguments: &[OsString]) -> Result<Outcome, Failure> {
-        for stream in [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()] {
-            if FileType::from_raw_mode(rustix::fs::fstat(stream).step("inspect a standard stream")?.st_mode)
-                .is_dir()
-            {
-                return Err("it would lead out of the sandbox").step("pass a directory as a standard stream");
-            }
-        }
-        let scratch =
-            plan.temp_parent.as_deref().filter(|_| plan.view.is_none()).map(Scratch::create).transpose()?;
-        let scratch = scratch.as_ref().map(Scratch::path);
-
-        let watched = [&FORWARDED[..], &[Signal::WINCH]].concat();
-        let mask = signal::block(&[&watched[..], &[Signal::TTIN, Signal::TTOU]].concat());
-        let temp_dir = scratch.or(plan.temp_parent.as_deref());
-        let result = Command::new(&plan.policy, arguments, temp_dir, mask).and_then(|command| {
-            let (channel, init_end) = Channel::pair()?;
-            let launchers_end = &Cell::new(Some(channel));
-            let layer = plan.is_confined().then(|| Layer::for_policy(plan)).transpose()?;
-            let launch = Launch {
-                plan,
-                budget,
-                command: &command,
-                launchers_end,
-                scratch,
-                policy_layer: layer.as_ref(),
-            };
-            let init = self.fork(plan, &|| init::main(&launch, &init_end))?;
-            drop(init_end);
-            let outcome = layer.map_or(Ok(()), |layer| layer.grant_entries(plan)).and_then(|()| {
-                let channel = launchers_end.take().ok_or("it is closed").step("use the channel")?;
-                channel.tell(&Message::Granted);
-                supervise(&channel, &Signals::new(&watched).step("watch signals")?)
-            });
-            if outcome.is_err() {
-                abandon(init, plan);
-            } else if plan.view.is_none() || !crate::host::orphans_are_reaped() {
-                // Otherwise there is no need to wait while the kernel takes the namespaces apart.
-                let _ = rustix::process::waitpid(Some(init), WaitOptions::empty());
-            }
-            outcome
-        });
-        mask.restore();
-        let mut outcome = result?;
-        outcome.limits_reached.extend(budget.reached());
-        Ok(outcome)
-    }
-
-    fn fork(&mut self, plan: &Plan, init: &dyn Fn()) -> Result<Pid, Failure> {
-        let prepared = self
-            .prepared
-            .take()
-            .filter(|made| plan.view.as_ref().is_some_and(|view| view.own_network == made.has_network()));
-        let Some(view) = &plan.view else {
-            // Should init die, its orphans come here and can still be ended.
-            rustix::process::set_child_subreaper(Some(Pid::INIT)).step("become a subreaper")?;
-            return ringfence_sys::process::fork(init).step("start the sandbox");
+    let watched = [&FORWARDED[..], &[Signal::WINCH]].concat();
+    let mask = signal::block(&[&watched[..], &[Signal::TTIN, Signal::TTOU]].concat());
+    let temp_dir = scratch.or(plan.temp_parent.as_deref());
+    let result = Command::new(&plan.policy, arguments, temp_dir, mask).and_then(|command| {
+        let (channel, init_end) = Channel::pair()?;
+        let layer = plan.is_confined().then(|| Layer::for_policy(plan)).transpose()?;
+        let identity = Identity::current();
+        let Some(init) = fork(plan)? else {
+            drop(channel);
+            let policy_layer = layer.as_ref();
+            init::main(
+                &Launch { plan, budget, command: &command, identity, scratch, policy_layer },
+                &init_end,
+            )
         };
-        let namespaces =
-            prepared.map_or_else(|| Namespaces::start(view.own_network), Ok).step("start the sandbox")?;
-        namespaces.fork(init).or_else(|(step, errno)| match errno {
-            // A shortage is no refusal, and no reason to fall back to less.
-            Errno::AGAIN | Errno::NOMEM | Errno::MFILE | Errno::NFILE | Errno::DEADLK => {
-                Err(errno).step(step)
-            }
-            _ => Err(errno).needs(Part::Namespaces, step),
-        })
+        drop(init_end);
+        let outcome = layer.map_or(Ok(()), |layer| layer.grant_entries(plan)).and_then(|()| {
+            channel.tell(&Message::Granted);
+            supervise(&channel, &Signals::new(&watched).step("watch signals")?)
+        });
+        if outcome.is_err() {
+            abandon(init, plan);
+        } else if plan.view.is_none() || !crate::host::orphans_are_reaped() {
+            // Otherwise there is no need to wait while the kernel takes the namespaces apart.
+            let _ = rustix::process::waitpid(Some(init), WaitOptions::empty());
+        }
+        outcome
+    });
+    mask.restore();
+    let mut outcome = result?;
+    outcome.limits_reached.extend(budget.reached());
+    Ok(outcome)
+}
+
+/// Returns `None` in init.
+fn fork(plan: &Plan) -> Result<Option<Pid>, Failure> {
+    if plan.view.is_none() {
+        // Should init die, its orphans come here and can still be ended.
+        rustix::process::set_child_subreaper(Some(Pid::INIT)).step("become a subreaper")?;
+        return ringfence_sys::process::fork(UnshareFlags::empty()).step("start the sandbox");
+    }
+    let namespaces =
+        UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWUTS;
+    let forked = ringfence_sys::process::fork(namespaces);
+    match forked {
+        // A shortage is no refusal, and no reason to fall back to less.
+        Err(Errno::AGAIN | Errno::NOMEM | Errno::NOENT | Errno::DEADLK) => forked.step("start the sandbox"),
+        _ => forked.needs(Part::Namespaces, "create a user namespace"),
     }
 }
 
