@@ -74,7 +74,7 @@ pub fn descendants() -> Vec<Process> {
 ///
 /// Only children are signalled, with their groups: an unreaped child's id cannot pass to a stranger.
 pub fn end_children(spared: impl Fn(&Process) -> bool) {
-    let (us, our_group) = (getpid().as_raw_pid(), rustix::process::getpgrp());
+    let (us, our_group) = (getpid().as_raw_pid(), ringfence_sys::process::own_group());
     loop {
         if rustix::process::wait(WaitOptions::NOHANG).is_err_and(|errno| errno == Errno::CHILD) {
             return;
@@ -83,7 +83,7 @@ pub fn end_children(spared: impl Fn(&Process) -> bool) {
         let killed: Vec<Process> = children
             .filter(|child| {
                 if let Some(group) =
-                    Pid::from_raw(child.group).filter(|&group| group != our_group && !group.is_init())
+                    Pid::from_raw(child.group.max(0)).filter(|group| child.group != our_group && !group.is_init())
                 {
                     let _ = rustix::process::kill_process_group(group, Signal::KILL);
                 }

@@ -118,3 +118,9 @@ pub fn write_memory(pid: Pid, address: u64, bytes: &[u8]) -> Result<()> {
     let copied = unsafe { libc::process_vm_writev(pid.as_raw_pid(), &local, 1, &remote, 1, 0) };
     if check(copied as i64)? as usize == bytes.len() { Ok(()) } else { Err(Errno::FAULT) }
 }
+
+/// Our process group, or zero if its leader is in an outer PID namespace, which rustix cannot express.
+pub fn own_group() -> i32 {
+    // SAFETY: it takes no argument and cannot fail.
+    unsafe { libc::getpgrp() }
+}

@@ -63,7 +63,7 @@ impl Request<'_> {
                 let members = || descendants().iter().any(|process| process.group == group);
                 // Groups do not span sessions, so one member inside puts them all inside, init's aside.
                 let inside = group > 0
-                    && group != rustix::process::getpgrp().as_raw_pid()
+                    && group != ringfence_sys::process::own_group()
                     && (Pid::from_raw(group).is_some_and(is_inside) || members());
                 if let Some(group) = Pid::from_raw(group.max(0)).filter(|group| !inside && !group.is_init()) {
                     rustix::process::test_kill_process_group(group)?;
