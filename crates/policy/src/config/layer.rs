@@ -32,7 +32,7 @@ pub(super) const ENVIRONMENT_KEYS: &[&str] = &[
     "inherit",
     "set",
 ];
-const GRANULAR_KEYS: &[&str] =
+pub(super) const GRANULAR_KEYS: &[&str] =
     &["mcp_elicitations", "request_permissions", "rules", "sandbox_approval", "skill_approval"];
 
 /// Keys that are too far from ours to be a slip of the finger, but clearly meant for the sandbox.
@@ -135,7 +135,7 @@ fn check_misplaced(item: Item<'_>) -> Result<(), Error> {
         let error = item.bad_key(format!("`{}` has no effect inside a table", item.key));
         return Err(error.help("move it above the first `[table]` of the file"));
     }
-    item.table().unwrap_or_default().into_iter().try_for_each(check_misplaced)
+    item.table().or_else(|_| item.list(Ok)).unwrap_or_default().into_iter().try_for_each(check_misplaced)
 }
 
 fn check_approval_policy(item: Item<'_>) -> Result<(), Error> {
