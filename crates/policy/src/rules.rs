@@ -91,8 +91,8 @@ pub struct Rules {
     root: Rule,
     /// Keyed by the path's bytes, in which order a directory precedes all that is beneath it.
     by_path: BTreeMap<OsString, Rule>,
-    /// Protected paths in lower case: `.GIT` is `.git` on a case-insensitive file system.
-    folded: BTreeMap<OsString, OsString>,
+    /// Protected rules by lower-case path: `.GIT` is `.git` on a case-insensitive file system.
+    folded: BTreeMap<OsString, Rule>,
     globs: Vec<DenyGlob>,
 }
 
@@ -116,9 +116,14 @@ impl Rules {
             return;
         }
         if rule.kind == Kind::Protected {
-            self.folded.insert(rule.path.as_os_str().to_ascii_lowercase(), rule.path.clone().into());
+            self.fold(rule.clone());
         }
         self.by_path.insert(rule.path.clone().into(), rule);
+    }
+
+    /// Applies `rule` to the other spellings of its path, whatever becomes of the path itself.
+    pub(crate) fn fold(&mut self, rule: Rule) {
+        self.folded.insert(rule.path.as_os_str().to_ascii_lowercase(), rule);
     }
 
     pub(crate) fn add_glob(&mut self, glob: DenyGlob) {
@@ -127,17 +132,18 @@ impl Rules {
 
     /// The rule that decides about `path`, which must be absolute and free of symlinks.
     pub fn verdict(&self, path: &Path) -> &Rule {
-        if let Some(rule) = self.matching_glob(path) {
-            return rule;
-        }
+        self.matching_glob(path).unwrap_or_else(|| self.folded_region(path))
+    }
+
+    /// Like `region`, but sees a protected path through another spelling of it.
+    pub(crate) fn folded_region(&self, path: &Path) -> &Rule {
         let rule = self.region(path);
         if rule.access != Access::Write {
             return rule;
         }
         let folded = PathBuf::from(path.as_os_str().to_ascii_lowercase());
-        let deeper = folded.upward().take_while(|at| at.as_os_str().len() > rule.path.as_os_str().len());
-        let mut aliases = deeper.filter_map(|at| self.by_path.get(self.folded.get(at.as_os_str())?));
-        aliases.find(|alias| alias.kind == Kind::Protected).unwrap_or(rule)
+        let mut deeper = folded.upward().take_while(|at| at.as_os_str().len() > rule.path.as_os_str().len());
+        deeper.find_map(|at| self.folded.get(at.as_os_str())).unwrap_or(rule)
     }
 
     pub fn matching_glob(&self, path: &Path) -> Option<&Rule> {

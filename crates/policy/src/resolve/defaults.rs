@@ -31,6 +31,8 @@ impl Builder<'_> {
                 || rule.path == self.workspace.root);
         if current.access > rule.access && shows_host(current) && !named {
             self.rules.insert(rule);
+        } else if rule.kind == Kind::Protected && current.access != Access::Write && shows_host(current) {
+            self.rules.fold(rule);
         }
     }
 

@@ -16,8 +16,11 @@ use crate::text::escaped;
 const MAX_WARNINGS: usize = 5;
 
 fn ignore(warnings: &mut Vec<String>, origin: &Origin) {
+    if !matches!(origin, Origin::File(..)) || warnings.len() >= MAX_WARNINGS {
+        return;
+    }
     let warning = format!("{origin}: ignored, because a project's file can only tighten the policy");
-    if matches!(origin, Origin::File(..)) && warnings.len() < MAX_WARNINGS && !warnings.contains(&warning) {
+    if !warnings.contains(&warning) {
         warnings.push(warning);
     }
 }
@@ -47,9 +50,10 @@ pub(super) fn cap(
     warnings: &mut Vec<String>,
 ) -> Result<Option<Selection>, Error> {
     let settings = &project.workspace_write;
-    let roots = settings.writable_roots.iter().flatten().map(|root| &root.origin);
+    // Finding a setting's line takes a pass over the file, which may hold a great many of them.
+    let roots = settings.writable_roots.iter().flatten().take(MAX_WARNINGS).map(|root| &root.origin);
     let switches = [&settings.network_access, &project.deny_snapshot].into_iter().flatten();
-    let variables = project.environment.set.values().map(|value| &value.origin);
+    let variables = project.environment.set.values().take(MAX_WARNINGS).map(|value| &value.origin);
     let widening =
         roots.chain(variables).chain(switches.filter(|switch| switch.value).map(|switch| &switch.origin));
     widening.for_each(|origin| ignore(warnings, origin));
@@ -104,7 +108,7 @@ pub(super) fn tighten(
     files.links.append(&mut project.links);
     let (ours, theirs) = (files.rules.clone(), project.rules);
     for at in ours.iter().chain(theirs.iter()) {
-        let (granted, limit) = (ours.region(&at.path), theirs.region(&at.path));
+        let (granted, limit) = (ours.folded_region(&at.path), theirs.region(&at.path));
         if limit.path == at.path && limit.access > granted.access {
             ignore(warnings, &limit.origin);
         }
