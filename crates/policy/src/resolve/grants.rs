@@ -73,7 +73,13 @@ impl<'a> Builder<'a> {
 
     pub fn add_unchecked(&mut self, selection: &Selection, flags: &[Entry]) -> Result<bool, Error> {
         let mut roots = vec![self.workspace.root.clone()];
-        for (root, enabled) in selection.profiles.iter().flat_map(|profile| &profile.workspace_roots) {
+        let listed = selection.profiles.iter().flat_map(|profile| &profile.workspace_roots);
+        if let Some((extra, _)) = listed.clone().nth(MAX_RULES) {
+            return Err(
+                Error::new(format!("there are more than {MAX_RULES} workspace roots")).at(&extra.origin)
+            );
+        }
+        for (root, enabled) in listed {
             let root = self.context.absolute(&root.value, Path::new("/"))?;
             roots.retain(|other| *other != root || *other == self.workspace.root);
             roots.extend(enabled.then_some(root));
