@@ -63,7 +63,7 @@ impl Context {
     }
 
     /// Expands a leading `~`; joins anything else that is relative to `base`.
-    pub(crate) fn absolute(&self, path: &Path, base: &Path) -> Result<PathBuf, Error> {
+    pub fn absolute(&self, path: &Path, base: &Path) -> Result<PathBuf, Error> {
         match path.strip_prefix("~") {
             Ok(rest) => {
                 let home = self.home().ok_or_else(|| Error::new("`~` is used, but HOME is not set"))?;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use ringfence_policy::paths::Found;
 use ringfence_policy::text::escaped;
-use ringfence_policy::{Access, Error, Kind, Rule};
+use ringfence_policy::{Access, Context, Error, Kind, Rule};
 use ringfence_sandbox::{Enforcer, Limit, Part, Plan, Status};
 use serde_json::{Value, json};
 
@@ -16,7 +16,9 @@ pub fn main(arguments: &Explain) -> Result<u8, Error> {
     let (plan, enforcers) =
         ringfence_sandbox::rehearse(&arguments.policy.resolve()?.into(), &arguments.policy.options())?;
     match (&arguments.path, arguments.json) {
-        (Some(path), as_json) => verdict(&plan, &plan.policy.start_dir.join(path), as_json),
+        (Some(path), as_json) => {
+            verdict(&plan, &Context::of_this_process()?.absolute(path, &plan.policy.start_dir)?, as_json)
+        }
         (None, true) => print_json(&policy_json(&plan, &enforcers)),
         (None, false) => print(&format!("{}\n{}", settings(&plan, &enforcers), rules(&plan, arguments.all))),
     }?;

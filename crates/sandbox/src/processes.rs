@@ -82,8 +82,8 @@ pub fn end_children(spared: impl Fn(&Process) -> bool) {
         let children = all().filter(|process| process.parent == us && !spared(process));
         let killed: Vec<Process> = children
             .filter(|child| {
-                if let Some(group) =
-                    Pid::from_raw(child.group.max(0)).filter(|group| child.group != our_group && !group.is_init())
+                if let Some(group) = Pid::from_raw(child.group.max(0))
+                    .filter(|group| child.group != our_group && !group.is_init())
                 {
                     let _ = rustix::process::kill_process_group(group, Signal::KILL);
                 }

@@ -143,7 +143,7 @@ fn vet_todo(text: &[u8]) -> Result<(), String> {
         // What does not start with a letter is a comment, whichever character marks those.
         if word.first().is_some_and(u8::is_ascii_alphabetic) && !listed(TODO_COMMANDS, word) {
             let word = escaped(OsStr::from_bytes(&word[..word.len().min(40)]));
-            return Err(format!("a `{word}` line would run on the host when the rebase continues"));
+            return Err(format!("a line with `{word}` would run on the host when the rebase continues"));
         }
     }
     Ok(())

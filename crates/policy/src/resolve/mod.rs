@@ -18,7 +18,7 @@ use crate::environment::Variables;
 use crate::error::Error;
 use crate::git::Surroundings;
 use crate::origin::{Origin, Sourced};
-use crate::rules::{Access, Rules};
+use crate::rules::{Access, Kind, Rules};
 use crate::text::{escaped, quoted};
 use crate::workspace::Context;
 
@@ -111,6 +111,12 @@ impl Policy {
         let exact =
             project.deny_snapshot.as_ref().is_some_and(|snapshot| !snapshot.value) && !flags.deny_snapshot;
         let (rules, links) = files.finish();
+        for grant in flag_entries.iter().filter(|entry| entry.access != Access::Deny) {
+            let rule = rules.region(&grant.path);
+            if rule.kind == Kind::Reserved && rule.access < grant.access {
+                warnings.push(format!("{}: ignored, because {}", grant.origin, rule.why.unwrap_or_default()));
+            }
+        }
         Ok(Self {
             name: selection.name.clone(),
             full_access,

@@ -72,3 +72,21 @@ fn the_policy_is_listed_with_each_rules_file_and_line() {
     let json = explain(&["--json"]).json();
     assert_eq!((&json["version"], &json["enforcement"]["gated_reads"]), (&1.into(), &false.into()));
 }
+
+#[test]
+fn a_verdict_is_what_the_command_would_really_get() {
+    let world = World::new();
+    world.configure("default_permissions = 'p'\n[permissions.p]\nextends = ':workspace'\nfilesystem = { '$OUT/absent' = 'write' }");
+    let may = |host, access, path| {
+        Ran::of(&mut world.ringfence(host, "explain", &["--json", path])).ok().json()[access] == true
+    };
+    assert!(!may(FULL, "read", "~/.ssh/id"));
+    assert!(!may(FULL, "write", "$OUT/absent"));
+    world.run(FULL, &[], "mkdir $OUT/absent").fails();
+    assert!(!may(FULL, "write", ".GIT") && may(NO_GATE, "write", ".GIT"));
+    world.run(NO_GATE, &[], "mkdir .GIT").ok();
+    world
+        .run(FULL, &["--write", ".ringfence/config.toml"], "true")
+        .ok()
+        .says("ignored, because it is Ringfence's own");
+}

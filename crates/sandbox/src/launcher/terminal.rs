@@ -124,8 +124,8 @@ impl Relay {
 
     fn choose_mode(&mut self) {
         let Some(keyboard) = self.keyboard.as_ref().filter(|_| self.saved.is_none()) else { return };
-        let in_background =
-            rustix::termios::tcgetpgrp(keyboard).is_ok_and(|group| group.as_raw_pid() != ringfence_sys::process::own_group());
+        let in_background = rustix::termios::tcgetpgrp(keyboard)
+            .is_ok_and(|group| group.as_raw_pid() != ringfence_sys::process::own_group());
         self.may_read = false;
         let (false, Ok(mode)) = (in_background, tcgetattr(keyboard)) else { return };
         let is_ordinary = mode.local_modes.contains(LINE_MODE);

@@ -73,7 +73,7 @@ impl Plan {
             ("absent-names", "protected names cannot be created or replaced", unless_full(needs_gate())),
             ("git-guard", "no repository in a writable tree gains code to run", unless_full(needs_gate())),
             ("secrets", "denied paths that exist are unreadable", either("mounts, Landlock", "gate")),
-            ("late-secrets", "so are those that the host creates or replaces", late_secrets),
+            ("late-secrets", "denied paths that the host creates or replaces are unreadable", late_secrets),
             ("network", "only the command's own loopback is reachable", network),
             (
                 "host-sockets",
@@ -89,7 +89,7 @@ impl Plan {
             ("clean-up", "nothing outlives the command or the launcher", either("PID namespace", "init")),
             (
                 "last-resort-clean-up",
-                "even if launcher and init are killed at once",
+                "nothing survives if launcher and init are killed at once",
                 needs_namespaces("PID namespace"),
             ),
             (
@@ -98,7 +98,7 @@ impl Plan {
                 needs_namespaces("namespaces"),
             ),
             ("system-calls", "no capabilities, new privileges or unlisted calls", by("seccomp")),
-            ("explanations", "denials are reported with their rule", needs_gate()),
+            ("explanations", "denied changes and connections are reported with their rule", needs_gate()),
         ];
         let confined = self.is_confined();
         let guarantee = |(name, promise, status)| Guarantee {

@@ -38,6 +38,11 @@ impl Plan {
             && unmounted().is_some()
         {
             (Access::Write, Some("the rule is not enforced: the path does not exist, and there is no gate"))
+        } else if self.gate.is_none() && rule.kind == Kind::Protected && !at.path.starts_with(&rule.path) {
+            (rules.region(&at.path).access, Some("only the gate protects other spellings of a name"))
+        } else if (rule.access, rule.found) == (Access::Write, Found::Absent) && unmounted().is_none() {
+            let note = "the granted path does not exist, and the command may not create it";
+            (rules.around(&rule.path).access.min(Access::Read), Some(note))
         } else if rule.access == Access::Write
             && self.gate.is_some()
             && !self.policy.full_access
