@@ -1,10 +1,11 @@
 # shellcheck shell=bash
 
-# Each argument is PROGRAM:PACKAGE. Installs the Debian package of every program that is missing.
+# Each argument is PROGRAM:PACKAGE or /PATH:PACKAGE. Installs the Debian package of each one that is missing.
 install_missing() {
     local pair missing=() sudo=()
     for pair in "$@"; do
-        PATH=$PATH:/usr/sbin:/sbin command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
+        PATH=$PATH:/usr/sbin:/sbin command -v "${pair%:*}" >/dev/null || [[ $pair == /* && -e ${pair%:*} ]] ||
+            missing+=("${pair#*:}")
     done
     ((${#missing[@]})) || return 0
     if ! command -v apt-get >/dev/null; then

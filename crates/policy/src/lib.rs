@@ -6,11 +6,14 @@
 #![forbid(unsafe_code)]
 
 mod builtin;
+pub mod caches;
 mod config;
+pub mod denials;
 mod environment;
 mod error;
 pub mod git;
 mod glob;
+pub mod network;
 mod origin;
 pub mod paths;
 mod resolve;

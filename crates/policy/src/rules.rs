@@ -48,6 +48,8 @@ pub enum Kind {
     Reserved,
     /// A directory in which the command reaches only what it made.
     Private,
+    /// The workspace's own package cache, which may lie over the host's.
+    Cache,
     /// `/dev`, `/proc` and `/sys`.
     Kernel,
     Device,
@@ -124,6 +126,10 @@ impl Rules {
     /// Applies `rule` to the other spellings of its path, whatever becomes of the path itself.
     pub(crate) fn fold(&mut self, rule: Rule) {
         self.folded.insert(rule.path.as_os_str().to_ascii_lowercase(), rule);
+    }
+
+    pub(crate) fn remove(&mut self, path: &Path) {
+        self.by_path.remove(path.as_os_str());
     }
 
     pub(crate) fn add_glob(&mut self, glob: DenyGlob) {

@@ -27,15 +27,31 @@ pub enum Subcommand {
 Examples:
   ringfence run -- cargo test
   ringfence run --git commit --deny '**/.env' -- bash
-  ringfence run --net --write ~/.npm --timeout 10m -- npm ci
+  ringfence run --allow-host registry.example.com --timeout 10m -- npm ci
 
 The exit status is the command's own, or 128+N for a signal, 124 for a time-out,
 125 if Ringfence fails or refuses, 126 and 127 as in a shell.")]
     Run(Run),
-    /// Show the effective policy, or the verdict for one path, with each rule's origin
+    /// Show the effective policy, or the verdict for one path or host, with each rule's origin
     Explain(Explain),
     /// Show what this host enforces, and how to get the rest
     Doctor(Doctor),
+    /// Manage the package caches that each workspace has to itself
+    #[command(subcommand)]
+    Cache(Cache),
+}
+
+#[derive(clap::Subcommand)]
+pub enum Cache {
+    /// Remove this workspace's caches; the host's own are never touched
+    Clear {
+        /// Those of every workspace
+        #[arg(long, conflicts_with = "workspace")]
+        all: bool,
+        /// Those of the workspace DIR
+        #[arg(short = 'C', value_name = "DIR")]
+        workspace: Option<PathBuf>,
+    },
 }
 
 #[derive(Args)]
@@ -58,7 +74,8 @@ pub struct Explain {
     /// List the built-in rules for paths that do not exist, too
     #[arg(long)]
     pub all: bool,
-    /// A file or directory, which need not exist
+    /// A file or directory, which need not exist; or a host, HOST:PORT or URL
+    #[arg(value_name = "PATH|HOST")]
     pub path: Option<PathBuf>,
     #[command(flatten)]
     pub policy: PolicyFlags,
@@ -118,9 +135,18 @@ pub struct PolicyFlags {
     /// read, or commit: git may write, but leave nothing that it would run on the host
     #[arg(long, value_name = "ACCESS")]
     git: Option<GitAccess>,
-    /// Open the network, unfiltered
+    /// Open the network; unfiltered, unless there are rules on hosts
     #[arg(long)]
     net: bool,
+    /// Open the network to matching hosts only: example.com, *.example.com, **.example.com, localhost:5432
+    #[arg(long, value_name = "PATTERN[:PORT]")]
+    allow_host: Vec<String>,
+    /// Refuse matching hosts, whatever allows them
+    #[arg(long, value_name = "PATTERN[:PORT]")]
+    deny_host: Vec<String>,
+    /// Expose one of the command's ports on the host's loopback
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    publish: Vec<u16>,
     /// Allow connections to one socket of the host
     #[arg(long, value_name = "PATH")]
     allow_socket: Vec<PathBuf>,
@@ -164,6 +190,9 @@ impl PolicyFlags {
             deny_snapshot: self.deny_snapshot,
             git: self.git,
             network: self.net,
+            allow_hosts: self.allow_host.clone(),
+            deny_hosts: self.deny_host.clone(),
+            published: self.publish.iter().copied().collect(),
             sockets: self.allow_socket.clone(),
             devices: self.device.clone(),
             variables: self.env.clone(),

@@ -9,18 +9,31 @@ use ringfence_sandbox::{Enforcer, Limit, Part, Plan, Status};
 use serde_json::{Value, json};
 
 use crate::arguments::Explain;
+use crate::explain_network::{self, Target};
 use crate::output::{JSON_VERSION, print, print_json, table};
 use crate::report::enforcement;
 
 pub fn main(arguments: &Explain) -> Result<u8, Error> {
     let (plan, enforcers) =
         ringfence_sandbox::rehearse(&arguments.policy.resolve()?.into(), &arguments.policy.options())?;
+    if let Some(target) =
+        arguments.path.as_ref().map(|word| Target::of(word, &plan.policy.start_dir)).transpose()?.flatten()
+    {
+        return target.explain(&plan.policy, arguments.json).map(|()| 0);
+    }
+    let hosts =
+        plan.policy.filter.as_ref().map(|filter| format!("{}\n", table(&explain_network::rules(filter))));
     match (&arguments.path, arguments.json) {
         (Some(path), as_json) => {
             verdict(&plan, &Context::of_this_process()?.absolute(path, &plan.policy.start_dir)?, as_json)
         }
         (None, true) => print_json(&policy_json(&plan, &enforcers)),
-        (None, false) => print(&format!("{}\n{}", settings(&plan, &enforcers), rules(&plan, arguments.all))),
+        (None, false) => print(&format!(
+            "{}\n{}{}",
+            settings(&plan, &enforcers),
+            hosts.unwrap_or_default(),
+            rules(&plan, arguments.all)
+        )),
     }?;
     Ok(0)
 }
@@ -63,7 +76,7 @@ fn policy_json(plan: &Plan, enforcers: &[(Limit, Enforcer)]) -> Value {
         "version": JSON_VERSION,
         "workspace": escaped(&policy.workspace),
         "policy": { "name": escaped(&policy.name.value), "origin": policy.name.origin.to_string() },
-        "network": { "enabled": policy.network.value, "origin": policy.network.origin.to_string() },
+        "network": explain_network::json(policy),
         "git": { "access": policy.git.value.name(), "origin": policy.git.origin.to_string() },
         "deny_snapshot": policy.deny_snapshot.is_some() && !plan.gates_reads(),
         "dropped_variables": policy.dropped_variables.iter().map(escaped).collect::<Vec<_>>(),
@@ -80,7 +93,11 @@ fn settings(plan: &Plan, enforcers: &[(Limit, Enforcer)]) -> String {
         (plan.uses(Part::Gate), "the gate"),
     ];
     let layers: Vec<_> = layers.into_iter().filter_map(|(used, name)| used.then_some(name)).collect();
-    let network = if policy.network.value { "open, unfiltered" } else { "off, but for its own loopback" };
+    let network = match (policy.network.value, &policy.filter) {
+        (_, Some(_)) => "only the hosts below, through the proxy",
+        (true, None) => "open, unfiltered",
+        (false, None) => "off, but for its own loopback",
+    };
     let mut rows = vec![
         ("workspace", escaped(&policy.workspace)),
         ("policy", format!("{} ({})", escaped(&policy.name.value), policy.name.origin)),
@@ -90,6 +107,10 @@ fn settings(plan: &Plan, enforcers: &[(Limit, Enforcer)]) -> String {
             if layers.is_empty() { "nothing: there is no sandbox".to_owned() } else { layers.join(", ") },
         ),
     ];
+    rows.extend(policy.published.iter().map(|port| ("published", format!("127.0.0.1:{port}"))));
+    rows.extend(
+        policy.all_sockets.iter().map(|origin| ("sockets", format!("all that are visible ({origin})"))),
+    );
     if !policy.full_access {
         rows.push(("git", format!("{} ({})", policy.git.value.name(), policy.git.origin)));
     }

@@ -2,8 +2,10 @@
 #![forbid(unsafe_code)]
 
 mod arguments;
+mod cache;
 mod doctor;
 mod explain;
+mod explain_network;
 mod output;
 mod report;
 mod run;
@@ -24,6 +26,7 @@ fn main() -> ExitCode {
         Ok(Arguments { subcommand: Subcommand::Run(arguments) }) => run::main(&arguments),
         Ok(Arguments { subcommand: Subcommand::Explain(arguments) }) => explain::main(&arguments),
         Ok(Arguments { subcommand: Subcommand::Doctor(arguments) }) => doctor::main(&arguments),
+        Ok(Arguments { subcommand: Subcommand::Cache(arguments) }) => cache::main(&arguments),
         Err(error) if error.use_stderr() => {
             // clap quotes the bad argument as it was typed.
             error.to_string().lines().for_each(|line| output::say(ringfence_policy::text::escaped(line)));

@@ -1,6 +1,7 @@
 //! The few lines on denials that follow a command.
 
-use ringfence_sandbox::{Denial, End, Outcome};
+use ringfence_policy::denials::Denial;
+use ringfence_sandbox::{End, Outcome};
 
 const MAX_GROUPS: usize = 5;
 
@@ -27,6 +28,18 @@ pub fn lines(outcome: &Outcome) -> Vec<String> {
         lines.push(format!("ringfence: denied: {} {}{others}", denial.operation, denial.path));
         lines.push(format!("   rule: {} ({}){why}", denial.rule, denial.origin));
         lines.extend(denial.allow_with.iter().map(|flag| format!("  allow: {flag}")));
+        // Only what exists can be granted, so the flag names the directory above.
+        let is_parent = |flag: &String| {
+            std::path::Path::new(&denial.path)
+                .parent()
+                .is_some_and(|dir| *flag == format!("--write {}", dir.display()))
+        };
+        if denial.operation == "create" && denial.allow_with.as_ref().is_some_and(is_parent) {
+            lines.push(format!(
+                "     or: create it yourself, and grant just that: --write {}",
+                ringfence_policy::text::quoted(&denial.path)
+            ));
+        }
     }
     if skipped > 0 {
         lines.push(format!(

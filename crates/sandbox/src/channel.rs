@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use ringfence_policy::Error;
+use ringfence_policy::denials::Denial;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
@@ -14,7 +15,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::Part;
 use crate::limits::Limit;
-use crate::outcome::{Denial, End};
+use crate::listen::Door;
+use crate::outcome::End;
 
 /// Room for a denial whose three paths are of the greatest length and escaped throughout.
 const MAX_MESSAGE: usize = 96 << 10;
@@ -29,6 +31,8 @@ pub enum Message {
     NotStarted(End),
     /// Init to launcher, with the master side of the sandbox's terminal.
     Terminal,
+    /// Init to launcher, with a socket for the proxy.
+    Entrance(Door),
     /// Init to launcher, once after each `Signal`, so that a stopped launcher cannot block init.
     Stopped,
     Denied(Denial),

@@ -1,6 +1,7 @@
 //! The process that becomes the command. It is init's child, gives up what init had to keep, and
 //! executes. Until then it runs only our code, in init's memory, while init sleeps.
 
+use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -42,11 +43,11 @@ pub fn keep_capabilities(kept: CapabilitySet) -> Result<(), Failure> {
 impl Command {
     pub fn new(
         policy: &Policy,
+        mut variables: BTreeMap<OsString, OsString>,
         arguments: &[OsString],
         temp_dir: Option<&Path>,
         signal_mask: Mask,
     ) -> Result<Self, Failure> {
-        let mut variables = policy.variables.clone();
         if let Some(dir) = temp_dir {
             for name in ["TMP", "TEMP", "TEMPDIR"].map(OsStr::new) {
                 variables.entry(name.into()).and_modify(|value| *value = dir.into());

@@ -14,6 +14,8 @@ const ABI_CAP: &str = "RINGFENCE_MAX_LANDLOCK_ABI";
 pub enum Part {
     Namespaces,
     Gate,
+    /// Mounting a workspace's package caches over the host's.
+    Overlays,
 }
 
 /// Each part counts as available until a launch finds otherwise: trying is the only reliable test.
@@ -24,6 +26,7 @@ pub struct Host {
     /// Why there are no namespaces, if there are none.
     pub no_namespaces: Option<String>,
     pub no_gate: Option<String>,
+    pub(crate) overlays: bool,
     /// Whether `pidfd_getfd` works. Docker's default filter refuses it.
     pub(crate) borrows_descriptors: bool,
     /// Whether the user, rather than the host, turned a part off.
@@ -48,6 +51,7 @@ impl Host {
             landlock_abi,
             no_namespaces: None,
             no_gate: None,
+            overlays: true,
             borrows_descriptors: borrowed.is_ok(),
             by_choice: without.to_vec(),
         };
@@ -62,6 +66,7 @@ impl Host {
     pub(crate) fn lose(&mut self, part: Part, why: String) {
         match part {
             Part::Gate => self.no_gate = Some(why),
+            Part::Overlays => self.overlays = false,
             Part::Namespaces => {
                 self.no_namespaces = Some(why);
                 self.check_tracing();
@@ -81,6 +86,7 @@ impl Host {
     pub fn remedy(&self, part: Part) -> &'static str {
         match part {
             _ if self.by_choice.contains(&part) => "leave out --without",
+            Part::Overlays => "keep XDG_STATE_HOME on a local file system",
             Part::Gate if sysctl("kernel/yama/ptrace_scope") > Some(1) => "set kernel.yama.ptrace_scope to 1",
             Part::Gate => {
                 "run outside the sandbox that already has a seccomp listener; on WSL2, turn off mirrored networking"

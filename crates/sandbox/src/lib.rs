@@ -15,12 +15,26 @@ mod init;
 mod landlock;
 mod launcher;
 mod limits;
+mod listen;
 mod outcome;
 mod plan;
 mod processes;
 
+use std::net::SocketAddr;
+
+use ringfence_policy::network::{Destination, Filter, Refusal};
+
 pub use host::{Host, Part};
-pub use launcher::{Options, rehearse, run};
+pub use launcher::{Options, clear_store, rehearse, run};
 pub use limits::{Enforcer, Limit, Limits};
-pub use outcome::{Denial, End, Outcome};
+pub use outcome::{End, Outcome};
 pub use plan::{Guarantee, Plan, Status, Verdict};
+
+/// What the proxy would make of the addresses of `to`, with the resolver that it would use.
+pub fn resolve_and_judge(
+    filter: &Filter,
+    to: &Destination,
+) -> Result<Result<Vec<SocketAddr>, Box<Refusal>>, String> {
+    ringfence_sys::net::resolve_by_files_and_dns();
+    ringfence_proxy::resolve_and_judge(filter, to)
+}

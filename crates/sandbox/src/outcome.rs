@@ -1,5 +1,6 @@
 //! What became of a command.
 
+use ringfence_policy::denials::Denial;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::Limit;
@@ -20,20 +21,4 @@ pub struct Outcome {
     pub denials: Vec<Denial>,
     /// Denials beyond the number that is kept.
     pub denials_omitted: u64,
-}
-
-/// One thing that the gate refused, however often. All text is escaped already.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Denial {
-    pub operation: String,
-    /// A path, an address or a process.
-    pub path: String,
-    pub rule: String,
-    pub origin: String,
-    pub why: Option<String>,
-    /// The narrowest flag that would allow it, if any would.
-    pub allow_with: Option<String>,
-    /// Programs expect this to fail and carry on.
-    pub routine: bool,
-    pub count: u64,
 }

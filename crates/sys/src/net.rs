@@ -1,5 +1,6 @@
 //! Socket calls that take an address exactly as another process wrote it, and the loopback device.
 
+use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, AsRawFd};
 
 use rustix::io::Result;
@@ -37,4 +38,37 @@ pub fn raise_loopback(socket: impl AsFd) -> Result<()> {
     request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK | libc::IFF_RUNNING) as _;
     // SAFETY: this request reads one `ifreq`, whose name ends in NUL.
     check(unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) }).map(drop)
+}
+
+/// Gives the loopback device a second address, which makes all of that network local.
+pub fn add_loopback_network(socket: impl AsFd, address: Ipv4Addr, mask: Ipv4Addr) -> Result<()> {
+    [(libc::SIOCSIFADDR, address), (libc::SIOCSIFNETMASK, mask)].into_iter().try_for_each(
+        |(setting, value)| {
+            // SAFETY: all zeroes is a valid `ifreq`.
+            let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+            request.ifr_name[..4].copy_from_slice(&b"lo:1".map(|byte| byte as _));
+            // The address follows the two bytes of a port.
+            let mut sa_data = [0; 14];
+            sa_data[2..6].copy_from_slice(&value.octets().map(|byte| byte as _));
+            request.ifr_ifru.ifru_addr = libc::sockaddr { sa_family: libc::AF_INET as _, sa_data };
+            // SAFETY: both requests read one `ifreq`, whose name ends in NUL.
+            check(unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), setting as _, &request) }).map(drop)
+        },
+    )
+}
+
+/// Keeps glibc's resolver to the modules that are built into it. A static binary that loaded the host's
+/// others would load a second C library with them, perhaps of another version. Call it before any look-up.
+pub fn resolve_by_files_and_dns() {
+    #[cfg(target_env = "gnu")]
+    {
+        unsafe extern "C" {
+            fn __nss_configure_lookup(
+                database: *const libc::c_char,
+                services: *const libc::c_char,
+            ) -> libc::c_int;
+        }
+        // SAFETY: both strings end in NUL and live for ever.
+        unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
+    }
 }

@@ -1,9 +1,10 @@
 //! The top level of a configuration file, which Ringfence may share with Codex.
 
 use super::document::Item;
-use super::profile::{Profile, host_path, read_filter_key};
+use super::profile::{Profile, host_path};
 use super::{EnvironmentPolicy, Layer, WorkspaceWrite};
 use crate::error::Error;
+use crate::origin::Sourced;
 use crate::text::{escaped, nearest};
 
 const FORMAT_VERSION: usize = 1;
@@ -15,6 +16,7 @@ pub(super) const KEYS: &[&str] = &[
     "deny_snapshot",
     "features",
     "git_access",
+    "package_caches",
     "permissions",
     "ringfence_version",
     "sandbox_mode",
@@ -49,6 +51,8 @@ const STRAYS: &[(&str, &str)] = &[
     ("deny", "use `[permissions.NAME.filesystem]`"),
     ("deny_read", "use `[permissions.NAME.filesystem]`"),
     ("network", "use `[permissions.NAME.network]`"),
+    ("domains", "use `[permissions.NAME.network.domains]`"),
+    ("credentials", "use `[permissions.NAME.network.credentials.VARIABLE]`"),
     ("network_proxy", "move it into `[features]`"),
 ];
 
@@ -68,6 +72,7 @@ impl Layer {
                 "shell_environment_policy" => layer.environment = read_environment(item)?,
                 "git_access" => layer.git = Some(item.choice()?),
                 "deny_snapshot" => layer.deny_snapshot = Some(item.boolean()?),
+                "package_caches" => layer.package_caches = Some(item.boolean()?),
                 "features" => layer.read_features(item)?,
                 "approval_policy" => check_approval_policy(item)?,
                 "approvals_reviewer" => drop(item.word(&["user", "auto_review", "guardian_subagent"])?),
@@ -81,16 +86,16 @@ impl Layer {
         for item in features.table()? {
             match item.key {
                 "network_proxy" if item.is_table() => {
-                    let mut filters = false;
                     let mut enabled = None;
                     for setting in item.table()? {
                         match setting.key {
                             "enabled" => enabled = Some(setting.boolean()?.value),
                             "transparent_tcp" | "credential_broker" => {}
-                            _ => filters |= read_filter_key(setting)?,
+                            _ => self.proxy_settings.read(setting)?,
                         }
                     }
-                    self.proxy = Some(item.sourced(enabled.unwrap_or(filters)));
+                    let enabled = enabled.or(self.proxy_settings.filter.as_ref().map(|_| true));
+                    self.proxy = enabled.map(|enabled| Sourced::new(enabled, item.key_origin()));
                 }
                 "network_proxy" => self.proxy = Some(item.boolean()?),
                 key if nearest(key, ["network_proxy"]).is_some() => {

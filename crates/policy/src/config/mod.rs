@@ -2,6 +2,7 @@
 
 mod document;
 mod layer;
+mod network;
 mod profile;
 mod requirements;
 #[cfg(test)]
@@ -12,6 +13,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 pub(crate) use document::load;
+pub(crate) use network::{ProxySettings, pattern};
 pub(crate) use profile::{Anchor, Entry, Profile};
 pub(crate) use requirements::Requirements;
 
@@ -108,6 +110,8 @@ pub(crate) struct Layer {
     pub environment: EnvironmentPolicy,
     /// Whether `features.network_proxy` asks for filtering.
     pub proxy: Option<Sourced<bool>>,
+    pub proxy_settings: ProxySettings,
+    pub package_caches: Option<Sourced<bool>>,
     pub git: Option<Sourced<GitAccess>>,
     pub deny_snapshot: Option<Sourced<bool>>,
 }

@@ -2,8 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use super::Choice;
 use super::document::Item;
+use super::{Choice, ProxySettings};
 use crate::error::Error;
 use crate::glob::WILDCARDS;
 use crate::origin::{Origin, Sourced};
@@ -11,20 +11,6 @@ use crate::rules::Access;
 use crate::text::{escaped, nearest};
 
 pub(super) const KEYS: &[&str] = &["description", "extends", "filesystem", "network", "workspace_roots"];
-pub(super) const FILTER_KEYS: &[&str] = &[
-    "allow_local_binding",
-    "allow_upstream_proxy",
-    "dangerously_allow_all_unix_sockets",
-    "dangerously_allow_non_loopback_proxy",
-    "domains",
-    "enable_socks5",
-    "enable_socks5_udp",
-    "enabled",
-    "mode",
-    "proxy_url",
-    "socks_url",
-    "unix_sockets",
-];
 const DEPTH_KEY: &str = "glob_scan_max_depth";
 
 /// What an entry's path starts from.
@@ -72,8 +58,7 @@ pub(crate) struct Profile {
     pub entries: Vec<Entry>,
     pub scan_depth: Option<usize>,
     pub network: Option<Sourced<bool>>,
-    /// The first setting that would need the network to be filtered.
-    pub filter: Option<Origin>,
+    pub proxy: ProxySettings,
 }
 
 impl Entry {
@@ -101,7 +86,15 @@ impl Entry {
 impl Profile {
     pub fn named(name: Sourced<String>) -> Self {
         let (workspace_roots, entries) = (Vec::new(), Vec::new());
-        Self { name, extends: None, workspace_roots, entries, scan_depth: None, network: None, filter: None }
+        Self {
+            name,
+            extends: None,
+            workspace_roots,
+            entries,
+            scan_depth: None,
+            network: None,
+            proxy: ProxySettings::default(),
+        }
     }
 
     pub(super) fn read(table: Item<'_>) -> Result<Self, Error> {
@@ -123,8 +116,8 @@ impl Profile {
                     for setting in item.table()? {
                         if setting.key == "enabled" {
                             profile.network = Some(setting.boolean()?);
-                        } else if read_filter_key(setting)? {
-                            profile.filter.get_or_insert_with(|| setting.key_origin());
+                        } else {
+                            profile.proxy.read(setting)?;
                         }
                     }
                 }
@@ -180,7 +173,7 @@ impl Profile {
     }
 }
 
-fn key_text(item: Item<'_>) -> Result<Sourced<String>, Error> {
+pub(super) fn key_text(item: Item<'_>) -> Result<Sourced<String>, Error> {
     if item.key.contains('\0') {
         return Err(item.bad_key("a path may not contain a NUL character"));
     }
@@ -208,26 +201,4 @@ pub(super) fn host_path(text: Sourced<String>) -> Result<Sourced<PathBuf>, Error
         return refuse("ends in white space", "remove it; if the name really ends so, add a trailing `/`");
     }
     Ok(Sourced::new(path.into(), text.origin))
-}
-
-/// Checks one of the proxy's settings, and says whether it asks for traffic to be filtered.
-pub(super) fn read_filter_key(item: Item<'_>) -> Result<bool, Error> {
-    match item.key {
-        "domains" | "unix_sockets" => {
-            let rules = item.table()?;
-            for rule in &rules {
-                rule.word(&["allow", "deny", "none"])?;
-                if let ("domains", Some((_, rest))) = (item.key, rule.key.split_once("://")) {
-                    let host = rest.split('/').next().unwrap_or(rest);
-                    let error = rule.bad_key(format!("`{}` is a URL, not a host", escaped(rule.key)));
-                    return Err(error.help(format!("did you mean `{}`?", escaped(host))));
-                }
-            }
-            Ok(item.key == "domains")
-        }
-        "mode" => Ok(item.word(&["full", "limited"])? == "limited"),
-        "proxy_url" | "socks_url" => item.text().map(|_| false),
-        key if FILTER_KEYS.contains(&key) => item.boolean().map(|_| false),
-        _ => Err(item.unknown(FILTER_KEYS)),
-    }
 }

@@ -60,6 +60,9 @@ fn valid_values(node: &Value) -> Vec<String> {
     if let Some(values) = node["enum"].as_array() {
         return values.iter().map(Value::to_string).collect();
     }
+    if let Some(examples) = node["examples"].as_array() {
+        return examples.iter().map(Value::to_string).collect();
+    }
     let value = match node["type"].as_str() {
         Some("string") => "'/a'",
         Some("array") => "['/a']",
@@ -81,13 +84,11 @@ fn the_schema_has_the_parsers_keys() {
         ("/properties/sandbox_workspace_write", layer::WORKSPACE_WRITE_KEYS.to_vec()),
         ("/properties/shell_environment_policy", layer::ENVIRONMENT_KEYS.to_vec()),
         ("/definitions/granular", layer::GRANULAR_KEYS.to_vec()),
+        ("/definitions/credential", network::CREDENTIAL_KEYS.to_vec()),
         ("/definitions/profile", profile::KEYS.to_vec()),
         ("/definitions/filesystem", [spellings::<Anchor>(), vec!["glob_scan_max_depth"]].concat()),
-        ("/definitions/network", profile::FILTER_KEYS.to_vec()),
-        (
-            "/definitions/network_proxy",
-            [profile::FILTER_KEYS, &["credential_broker", "transparent_tcp"]].concat(),
-        ),
+        ("/definitions/network", network::KEYS.to_vec()),
+        ("/definitions/network_proxy", [network::KEYS, &["credential_broker", "transparent_tcp"]].concat()),
     ] {
         let listed = properties(SCHEMA.pointer(table).unwrap()).map(|(key, _)| key.as_str());
         assert_eq!(BTreeSet::from_iter(listed), BTreeSet::from_iter(keys), "{table}");
@@ -118,7 +119,15 @@ fn the_schema_describes_every_key() {
 fn the_parser_accepts_every_value_that_the_schema_offers() {
     for (key, node) in places() {
         for value in valid_values(node) {
-            read(format!("{key} = {value}")).unwrap_or_else(|error| panic!("{error}"));
+            // A credential cannot do without its host.
+            let (value, host) = match key.split_once("'credentials'.'a'") {
+                Some((_, "")) => ("{ host = 'example.com' }".to_owned(), String::new()),
+                Some((table, rest)) if rest != ".'host'" => {
+                    (value, format!("{table}credentials.a.host = 'example.com'"))
+                }
+                _ => (value, String::new()),
+            };
+            read(format!("{key} = {value}\n{host}")).unwrap_or_else(|error| panic!("{error}"));
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::workspace::Context;
 
 /// The largest config, pointer or todo list that is read.
 pub const MAX_FILE_BYTES: u64 = 4 << 20;
-/// The most included config files, and the most entries of a hook directory, that are looked at.
+/// The most included config files, and the most links in a hook directory, that are looked at.
 const MAX_FILES: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,7 +48,19 @@ fn follow(dir: &Path, name: &str, target: fn(&[u8]) -> Option<&Path>) -> Option<
 }
 
 fn settings(file: &Path) -> Vec<Setting> {
-    read_regular(file, MAX_FILE_BYTES).ok().and_then(|text| parse(&text)).unwrap_or_default()
+    let text = read_regular(file, MAX_FILE_BYTES).unwrap_or_default();
+    parse(&text).unwrap_or_else(|| text.split(|&byte| byte == b'\n').filter_map(guess).collect())
+}
+
+/// Git accepts some files that our parser does not. In those, a line counts whatever its section.
+fn guess(line: &[u8]) -> Option<Setting> {
+    let after_headers = (0..line.len()).filter(|&at| line[at] == b']').map(|at| at + 1).take(8);
+    let mut settings = [0]
+        .into_iter()
+        .chain(after_headers)
+        .filter_map(|start| parse(&[b"[core]", &line[start..]].concat())?.pop());
+    let setting = settings.next()?;
+    Some(Setting { section: if setting.name == "path" { "include" } else { "core" }.to_owned(), ..setting })
 }
 
 fn path_value(setting: &Setting) -> Option<&Path> {
@@ -96,9 +108,9 @@ impl Repository {
             all.hook_paths.iter().flat_map(|hooks| [self.work_tree.join(hooks), self.git_dir.join(hooks)]);
         let mut files = all.files;
         for hooks in configured.chain([self.common_dir.join("hooks")]) {
-            let entries = fs::read_dir(&hooks).into_iter().flatten().flatten().take(MAX_FILES);
+            let entries = fs::read_dir(&hooks).into_iter().flatten().flatten();
             let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
-            files.extend(links.map(|link| link.path()));
+            files.extend(links.take(MAX_FILES).map(|link| link.path()));
             if resolve(&hooks).path == self.work_tree {
                 // Guarding all of it would leave nothing to work on.
                 files.extend(HOOKS.split_whitespace().map(|hook| hooks.join(hook)));

@@ -230,7 +230,8 @@ impl Builder<'_> {
             let why = Some("it is Ringfence's own configuration or state");
             let at = self.resolver.resolve(&path);
             self.pin_links(&at, &OWN_FILES, why);
-            if at.found != Found::Opaque || self.rules.region(&at.path).access == Access::Write {
+            let around = self.rules.region(&at.path);
+            if around.kind != Kind::Device && (at.found != Found::Opaque || around.access == Access::Write) {
                 self.cap(Rule { why, ..Rule::new(&at, access, Kind::Reserved, OWN_FILES) });
             }
         }

@@ -5,13 +5,12 @@ use std::fs;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use super::flag;
 use super::selection::Selection;
 use crate::builtin::{DEVICES, MINIMAL};
 use crate::config::{Anchor, Entry, Mode, Requirements};
 use crate::error::Error;
 use crate::glob::Glob;
-use crate::origin::Origin;
+use crate::origin::{Origin, Sourced};
 use crate::paths::{Found, Resolved, Resolver};
 use crate::rules::{Access, DenyGlob, Kind, Rule, Rules};
 use crate::text::{escaped, quoted};
@@ -230,40 +229,53 @@ impl<'a> Builder<'a> {
         refuse_hostile_links(&self.rules, in_work_tree, at).map_err(|error| error.at(origin))
     }
 
-    /// Grants single sockets and devices.
-    pub fn add_endpoints(&mut self, sockets: &[PathBuf], devices: &[PathBuf]) -> Result<(), Error> {
-        let sockets = sockets.iter().map(|path| (path, Kind::Socket, "--allow-socket", "a socket"));
-        for (path, kind, name, what) in
-            sockets.chain(devices.iter().map(|path| (path, Kind::Device, "--device", "a device")))
+    /// Where `path` leads, if no link that a command could have made is on the way.
+    pub fn trusted_path(&mut self, path: &Path, origin: &Origin) -> Result<Resolved, Error> {
+        let at = self.resolver.resolve(&self.context.absolute(path, &self.workspace.root)?);
+        self.refuse_hostile_links(&at, origin).map(|()| at)
+    }
+
+    /// A file may describe several machines, and a denial of the same socket wins.
+    pub fn add_socket_if_present(&mut self, path: &Sourced<PathBuf>) -> Result<(), Error> {
+        let at = self.trusted_path(&path.value, &path.origin)?;
+        let is_denied = self
+            .rules
+            .at(&at.path)
+            .is_some_and(|rule| rule.access == Access::Deny && rule.origin.is_written());
+        if at.found == Found::Absent || is_denied {
+            Ok(())
+        } else {
+            self.add_endpoint(&path.value, Kind::Socket, path.origin.clone())
+        }
+    }
+
+    /// Grants one socket or device.
+    pub fn add_endpoint(&mut self, path: &Path, kind: Kind, origin: Origin) -> Result<(), Error> {
+        let at = self.trusted_path(path, &origin)?;
+        let what = if kind == Kind::Socket { "a socket" } else { "a device" };
+        let refuse = |problem: String| Error::new(format!("{} {problem}", escaped(&at.path))).at(&origin);
+        let found =
+            fs::metadata(&at.path).map_err(|error| refuse(format!("cannot be used: {error}")))?.file_type();
+        if !(if kind == Kind::Socket {
+            found.is_socket()
+        } else {
+            found.is_char_device() || found.is_block_device()
+        }) {
+            return Err(refuse(format!("is not {what}")));
+        }
+        if kind == Kind::Device && at.path.starts_with("/dev/pts") {
+            return Err(refuse("is a terminal of the host, which cannot be shared".to_owned()));
+        }
+        let rule = self.rules.verdict(&at.path);
+        if rule.kind == Kind::Reserved
+            || (rule.access == Access::Deny && rule.origin.is_written() && rule.path.parent().is_some())
         {
-            let origin = flag(name, path);
-            let at = self.resolver.resolve(&self.context.absolute(path, &self.workspace.root)?);
-            self.refuse_hostile_links(&at, &origin)?;
-            let refuse = |problem: String| Error::new(format!("{} {problem}", escaped(&at.path))).at(&origin);
-            let found = fs::metadata(&at.path)
-                .map_err(|error| refuse(format!("cannot be used: {error}")))?
-                .file_type();
-            if !(if kind == Kind::Socket {
-                found.is_socket()
-            } else {
-                found.is_char_device() || found.is_block_device()
-            }) {
-                return Err(refuse(format!("is not {what}")));
-            }
-            if kind == Kind::Device && at.path.starts_with("/dev/pts") {
-                return Err(refuse("is a terminal of the host, which cannot be shared".to_owned()));
-            }
-            let rule = self.rules.verdict(&at.path);
-            if rule.kind == Kind::Reserved
-                || (rule.access == Access::Deny && rule.origin.is_written() && rule.path.parent().is_some())
-            {
-                return Err(refuse("is denied".to_owned()).labelled(&rule.origin, "by this rule"));
-            }
-            if !DEVICES.iter().any(|standard| at.path == Path::new(standard)) {
-                let access = if kind == Kind::Socket { Access::Read } else { Access::Write };
-                self.rules.insert(Rule::new(&at, access, kind, origin));
-                self.links.extend(at.links);
-            }
+            return Err(refuse("is denied".to_owned()).labelled(&rule.origin, "by this rule"));
+        }
+        if !DEVICES.iter().any(|standard| at.path == Path::new(standard)) {
+            let access = if kind == Kind::Socket { Access::Read } else { Access::Write };
+            self.rules.insert(Rule::new(&at, access, kind, origin));
+            self.links.extend(at.links);
         }
         Ok(())
     }

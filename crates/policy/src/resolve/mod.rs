@@ -2,21 +2,25 @@
 
 mod defaults;
 mod grants;
+mod network;
 mod project;
 mod selection;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use self::grants::Builder;
+use self::network::Network;
 use self::selection::Selection;
+use crate::caches::Caches;
 use crate::config::{Anchor, Entry, EnvironmentPolicy, GitAccess, Layer, Mode, Requirements, load};
 use crate::environment::Variables;
 use crate::error::Error;
 use crate::git::Surroundings;
+use crate::network::{Filter, Secret};
 use crate::origin::{Origin, Sourced};
 use crate::rules::{Access, Kind, Rules};
 use crate::text::{escaped, quoted};
@@ -35,6 +39,9 @@ pub struct Flags {
     pub deny_snapshot: bool,
     pub git: Option<GitAccess>,
     pub network: bool,
+    pub allow_hosts: Vec<String>,
+    pub deny_hosts: Vec<String>,
+    pub published: BTreeSet<u16>,
     pub sockets: Vec<PathBuf>,
     pub devices: Vec<PathBuf>,
     /// A name, and the value to set if it is not to be passed on.
@@ -54,7 +61,15 @@ pub struct Policy {
     pub links: Vec<PathBuf>,
     /// Whether `TMPDIR` is to name a private directory.
     pub private_tmpdir: bool,
+    /// Whether anything beyond the command's own loopback can be reached.
     pub network: Sourced<bool>,
+    /// Set if that is only through the proxy.
+    pub filter: Option<Filter>,
+    /// Inner ports to expose on the host's loopback.
+    pub published: BTreeSet<u16>,
+    /// Set if every visible socket of the host may be connected to.
+    pub all_sockets: Option<Origin>,
+    pub caches: Option<Caches>,
     pub git: Sourced<GitAccess>,
     pub git_surroundings: Surroundings,
     /// Set if deny rules need only cover what exists at launch.
@@ -86,7 +101,15 @@ impl Policy {
         let cap = project::cap(&project, &layers, &mut selection, &mut warnings)?;
         let full_access = selection.mode == Some(Mode::FullAccess);
         let git = project::git_access(&project, &layers, &mut warnings);
-        let flag_entries = flags.entries(context, &workspace.root)?;
+        let mut network = Network::of(
+            flags,
+            (&layers, &selection),
+            (&project, cap.as_ref()),
+            &requirements,
+            &mut warnings,
+        )?;
+        let mut flag_entries = flags.entries(context, &workspace.root)?;
+        flag_entries.extend(network.hidden_files());
 
         let mut files = Builder::new(context, &workspace);
         let private_tmpdir = files.add_profile(&selection, &flag_entries)?;
@@ -97,14 +120,24 @@ impl Policy {
             files.protect_names(&git_surroundings);
             files.reserve(user_file.as_deref(), &project_file);
         }
-        files.add_endpoints(&flags.sockets, &flags.devices)?;
+        for (name, kind, paths) in
+            [("--allow-socket", Kind::Socket, &flags.sockets), ("--device", Kind::Device, &flags.devices)]
+        {
+            paths.iter().try_for_each(|path| files.add_endpoint(path, kind, flag(name, path)))?;
+        }
+        network.locate(&mut files)?;
         if let Some(cap) = &cap {
             project::tighten(&mut files, cap, &flag_entries, &mut warnings)?;
         }
         files.require(&requirements.deny_read)?;
         files.check_writes(&requirements, full_access)?;
 
-        let variables = variables(flags, &layers, &project, context, !full_access)?;
+        let mut variables = variables(flags, &layers, &project, context, !full_access)?;
+        for credential in network.credentials() {
+            if let Secret::Variable(name) = credential.source {
+                variables.remove(std::ffi::OsStr::new(&name));
+            }
+        }
         let dropped =
             context.variables.iter().map(|(name, _)| name).filter(|name| !variables.contains_key(*name));
         let deny_snapshot = layers.iter().rev().find_map(|layer| layer.deny_snapshot.clone());
@@ -117,13 +150,36 @@ impl Policy {
                 warnings.push(format!("{}: ignored, because {}", grant.origin, rule.why.unwrap_or_default()));
             }
         }
+        for path in flags
+            .deny
+            .iter()
+            .filter(|path| path.is_relative() && workspace.root.join(path).symlink_metadata().is_err())
+        {
+            if workspace.start_dir.join(path).symlink_metadata().is_ok()
+                || path.as_os_str().as_encoded_bytes().starts_with(b"$")
+            {
+                let meant = escaped(workspace.root.join(path));
+                warnings.push(format!("{}: this means {meant}, which does not exist", flag("--deny", path)));
+            }
+        }
+        let is_off = |switch: Option<&Sourced<bool>>| switch.is_some_and(|switch| !switch.value);
+        let no_caches = full_access
+            || rules.region(&workspace.root).access != Access::Write
+            || is_off(layers.iter().rev().find_map(|layer| layer.package_caches.as_ref()))
+            || is_off(project.package_caches.as_ref());
+        let caches = (!no_caches)
+            .then(|| Caches::of(context, &workspace.root, &rules, &variables, network.enabled.value));
         Ok(Self {
+            caches: caches.flatten(),
+            published: flags.published.clone(),
+            all_sockets: network.all_sockets(),
+            network: network.enabled,
+            filter: network.filter,
             name: selection.name.clone(),
             full_access,
             rules,
             links,
             private_tmpdir,
-            network: network(flags, &layers, &selection, cap.as_ref(), &requirements)?,
             git,
             git_surroundings,
             deny_snapshot: deny_snapshot
@@ -141,7 +197,15 @@ impl Policy {
     /// Whether there is nothing to enforce.
     pub fn is_unconfined(&self) -> bool {
         let restricts = |rule: &crate::Rule| rule.access != Access::Write && rule.origin.is_written();
-        self.full_access && self.rules.globs().is_empty() && !self.rules.iter().any(restricts)
+        self.full_access
+            && self.filter.is_none()
+            && self.rules.globs().is_empty()
+            && !self.rules.iter().any(restricts)
+    }
+
+    /// Whether the command uses the host's network directly.
+    pub fn shares_network(&self) -> bool {
+        self.network.value && self.filter.is_none()
     }
 
     /// Where `rule` comes from and, for a rule of a built-in mode, why that mode is in force.
@@ -201,44 +265,6 @@ impl Flags {
             }
         }
         Ok(entries)
-    }
-}
-
-fn network(
-    flags: &Flags,
-    layers: &[Layer],
-    selection: &Selection,
-    cap: Option<&Selection>,
-    requirements: &Requirements,
-) -> Result<Sourced<bool>, Error> {
-    let closed_by_project = cap.map(Selection::network).filter(|network| !network.value);
-    let network = match flags.network {
-        true => Sourced::new(true, Origin::Flag("--net".into())),
-        false => Some(selection.network())
-            .filter(|network| !network.value)
-            .or(closed_by_project)
-            .unwrap_or_else(|| selection.network()),
-    };
-    if !network.value || selection.mode == Some(Mode::FullAccess) {
-        return Ok(network);
-    }
-    if let Some(modes) =
-        requirements.modes.as_ref().filter(|modes| modes.value.iter().all(|&mode| mode == Mode::ReadOnly))
-    {
-        let error = Error::new("the requirements allow only `read-only`, which has no network");
-        return Err(error.labelled(&network.origin, "opened here").labelled(&modes.origin, "required here"));
-    }
-    let feature = layers.iter().rev().find_map(|layer| layer.proxy.as_ref()).filter(|proxy| proxy.value);
-    let profiles = selection.profiles.iter().chain(cap.iter().flat_map(|cap| &cap.profiles));
-    let mut filters = profiles.filter_map(|profile| profile.filter.as_ref());
-    match feature.map(|feature| &feature.origin).or_else(|| filters.next()) {
-        Some(filter) => {
-            Err(Error::new("the network is to be filtered, which this version of Ringfence cannot do")
-                .labelled(&network.origin, "the network is opened here")
-                .labelled(filter, "the filter is asked for here")
-                .help("leave the network off, or remove the filter to accept an unfiltered one"))
-        }
-        None => Ok(network),
     }
 }
 

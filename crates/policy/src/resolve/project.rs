@@ -15,7 +15,7 @@ use crate::text::escaped;
 /// The most ignored settings that are reported, so that a file cannot flood the terminal.
 const MAX_WARNINGS: usize = 5;
 
-fn ignore(warnings: &mut Vec<String>, origin: &Origin) {
+pub(super) fn ignore(warnings: &mut Vec<String>, origin: &Origin) {
     if !matches!(origin, Origin::File(..)) || warnings.len() >= MAX_WARNINGS {
         return;
     }
@@ -52,7 +52,8 @@ pub(super) fn cap(
     let settings = &project.workspace_write;
     // Finding a setting's line takes a pass over the file, which may hold a great many of them.
     let roots = settings.writable_roots.iter().flatten().take(MAX_WARNINGS).map(|root| &root.origin);
-    let switches = [&settings.network_access, &project.deny_snapshot].into_iter().flatten();
+    let switches =
+        [&settings.network_access, &project.deny_snapshot, &project.package_caches].into_iter().flatten();
     let variables = project.environment.set.values().take(MAX_WARNINGS).map(|value| &value.origin);
     let widening =
         roots.chain(variables).chain(switches.filter(|switch| switch.value).map(|switch| &switch.origin));

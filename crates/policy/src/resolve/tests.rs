@@ -304,15 +304,84 @@ fn mode_settings_under_a_profile_are_reported_and_not_applied() {
     assert!(policy.warnings[0].contains("does not apply to the profile `p`"));
 }
 
+/// `None` with the network off; else which of four hosts can be reached.
+fn reachable(machine: &Machine) -> Option<String> {
+    let policy = machine.policy();
+    let admits = |host: &&str| {
+        let to = crate::network::Destination::parse(host, 443).unwrap();
+        policy.filter.as_ref().is_none_or(|filter| filter.admit(&to).is_ok())
+    };
+    policy
+        .network
+        .value
+        .then(|| ["a", "b", "c", "localhost"].into_iter().filter(admits).collect::<Vec<_>>().join(" "))
+}
+
+fn network(settings: &str) -> String {
+    profile(&format!("[permissions.p.network]\n{settings}"))
+}
+
 #[test]
-fn a_network_that_is_to_be_filtered_is_never_opened() {
+fn proxy_settings_filter_the_network_but_never_open_it() {
     let mut machine = Machine::new();
-    machine.flags.network = true;
-    assert!(machine.policy().network.value);
-    for filter in
-        ["features.network_proxy = true".into(), profile("[permissions.p.network]\nmode = 'limited'")]
-    {
-        machine.write(USER, &filter).assert_refused(&["is to be filtered", "--net", USER]);
+    let on = "sandbox_workspace_write.network_access = true";
+    for (config, expected) in [
+        ("features.network_proxy.domains.a = 'allow'".to_owned(), None),
+        (network("domains.a = 'allow'"), None),
+        (network("enabled = true"), Some("a b c localhost")),
+        (network("enabled = true\ndomains = {}"), Some("")),
+        (network("enabled = true\nmode = 'limited'"), Some("")),
+        (network("enabled = true\ndomains = { '*' = 'allow', b = 'deny' }"), Some("a c")),
+        (format!("{on}\nfeatures.network_proxy = true"), Some("")),
+        (
+            format!("{on}\nfeatures.network_proxy = {{ enabled = false, domains.a = 'allow' }}"),
+            Some("a b c localhost"),
+        ),
+        (
+            format!(
+                "features.network_proxy.domains = {{ a = 'allow', b = 'deny' }}\n{}",
+                network("enabled = true\ndomains = { b = 'allow', c = 'allow' }")
+            ),
+            Some("a c"),
+        ),
+    ] {
+        assert_eq!(reachable(machine.write(USER, &config)).as_deref(), expected, "{config}");
+    }
+    machine.write(USER, &network("domains = { a = 'allow', b = 'deny' }"));
+    machine.flags.allow_hosts = vec!["b".into(), "c".into()];
+    assert_eq!(reachable(&machine).as_deref(), Some("a c"));
+    machine.flags = Flags { network: true, deny_hosts: vec!["a".into()], ..Flags::default() };
+    assert_eq!(reachable(machine.write(USER, "")).as_deref(), Some("b c"));
+}
+
+#[test]
+fn a_project_can_only_narrow_the_filter() {
+    let machine = Machine::new();
+    machine.write(USER, &network("enabled = true\ndomains = { a = 'allow', b = 'allow' }"));
+    for (project, expected) in [
+        ("domains = { b = 'allow', c = 'allow', localhost = 'allow' }", "b"),
+        ("domains.a = 'deny'", "b"),
+        ("domains = {}", ""),
+        (
+            "allow_local_binding = true\ndangerously_allow_all_unix_sockets = true\nallow_upstream_proxy = false",
+            "a b",
+        ),
+        ("credentials.A = { host = 'a', command = ['id'] }", "a b"),
+    ] {
+        for text in [
+            format!("[features.network_proxy]\n{project}"),
+            network(&format!("enabled = true\n{project}")).replace("'p'", "'q'").replace(".p", ".q"),
+        ] {
+            let policy = machine.write(PROJECT, &text).policy();
+            assert_eq!(reachable(&machine).as_deref(), Some(expected), "{text}");
+            let filter = policy.filter.unwrap();
+            assert!(
+                filter.local.is_none()
+                    && filter.upstream
+                    && filter.credentials.is_empty()
+                    && policy.all_sockets.is_none()
+            );
+        }
     }
 }
 

@@ -165,3 +165,16 @@ fn nothing_exceeds_the_requirements() {
     }
     under("allowed_approval_policies = ['never']", "-- true").exits(125).says("unknown key");
 }
+
+#[test]
+fn an_empty_device_is_an_empty_config() {
+    works(&MAIN_HOSTS, "", &["--config", "/dev/null"], "echo gone > /dev/null");
+}
+
+#[test]
+fn a_denial_that_misses_what_was_meant_gets_a_warning() {
+    let world = World::prepared("mkdir sub; touch sub/secret");
+    world.host("cd sub; $RINGFENCE run --deny secret -- true").ok().says("work/secret, which does not exist");
+    world.host("$RINGFENCE run --deny '$HOME/a' -- true").ok().says("which does not exist");
+    assert_eq!(world.run(FULL, &["--deny", "later"], "true").ok().stderr, "");
+}

@@ -194,3 +194,30 @@ fn the_git_directory_of_a_worktree_is_protected_inside_a_writable_root() {
         &["touch $OUT/main/.git/hooks/update", "echo >> $OUT/main/.git/worktrees/work/HEAD", "echo >> .git"],
     );
 }
+
+#[test]
+fn hooks_stay_guarded_in_unusual_places_and_configs() {
+    for (prepare, attempt) in [
+        ("git config core.hooksPath .git/mine", "mkdir .git/mine"),
+        ("git config core.hooksPath hk; git config a.b.c.d 1; echo '[a.b \"c\"]' >> .git/config", "mkdir hk"),
+        (
+            "git init -q n; ln -s ../../tool n/.git/hooks/update",
+            "touch n/.git/hooks/{1..2000}.sample; sleep 1.1; touch n/tool",
+        ),
+        (
+            "git config core.hooksPath hk",
+            "mkdir -p sub/hk; git init -q --bare gd; echo 'gitdir: ../gd' > p; mv p sub/.git",
+        ),
+        (
+            "git config core.hooksPath hk",
+            "mkdir sub; git init -q --bare gd; echo 'gitdir: ../gd' > p; mv p sub/.git; mkdir sub/hk",
+        ),
+    ] {
+        Holds { prepare, flags: COMMIT, guarded: &[] }.because("git", &[FULL, NO_NAMESPACES], &[attempt]);
+    }
+}
+
+#[test]
+fn an_empty_git_file_can_be_made() {
+    works(&[FULL, NO_NAMESPACES], "", &[], "mkdir cache; touch cache/.git; ls -A cache");
+}

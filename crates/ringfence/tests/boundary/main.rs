@@ -2,18 +2,25 @@
 //!
 //! No test skips: a missing tool or kernel feature is a failure. `scripts/test` installs the tools.
 
+mod caches;
+mod clients;
 mod configuration;
+mod credentials;
 mod denials;
 mod differential;
 mod explain;
+mod filter;
 mod git_guard;
 mod git_work;
 mod hosts;
 mod limits;
 mod names;
 mod processes;
+mod proxy_limits;
 mod races;
+mod requests;
 mod secrets;
+mod services;
 mod sockets;
 mod streams;
 mod terminal;

@@ -2,18 +2,6 @@
 
 use crate::world::*;
 
-/// The toolchain that `scripts/test` names, or else the one on the path.
-fn rust_toolchain() -> String {
-    let sysroot = || {
-        Ran::of(std::process::Command::new("rustc").args(["--print", "sysroot"]))
-            .ok()
-            .stdout
-            .trim()
-            .to_owned()
-    };
-    format!("PATH={}/bin:$PATH", std::env::var("RINGFENCE_SYSROOT").unwrap_or_else(|_| sysroot()))
-}
-
 #[test]
 fn a_rust_project_builds_and_tests() {
     let script = format!(

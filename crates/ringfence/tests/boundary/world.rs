@@ -10,6 +10,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
+pub const CURL: &str = "curl -sS --fail-with-body --max-time 60";
+/// For a client that ignores the proxy's variables.
+pub const DIRECT: &str = "curl -sS --fail-with-body --max-time 60 --noproxy '*'";
+pub const TALK: &str = "python3 -S $PROGRAMS/talk.py";
+
 pub const SECRET: &str = "made-up-secret-7f3a";
 
 /// `scripts/test` moves these two where an ordinary user can reach them.
@@ -40,6 +45,10 @@ pub const NO_NAMESPACES: Host = Host { namespaces: false, ..FULL };
 pub const NO_GATE: Host = Host { gate: false, ..FULL };
 pub const DOCKER: Host = Host { docker: true, ..NO_NAMESPACES };
 pub const MAIN_HOSTS: [Host; 3] = [FULL, NO_NAMESPACES, NO_GATE];
+
+/// One for each way in which the proxy is reached.
+pub const NETWORK_HOSTS: [Host; 5] =
+    [FULL, NO_NAMESPACES, NO_GATE, Host { abi: Some(3), ..FULL }, Host { abi: Some(1), ..DOCKER }];
 
 pub fn all_hosts() -> Vec<Host> {
     let capped = [None, Some(1), Some(3), Some(6)]
@@ -186,6 +195,8 @@ pub struct World {
     pub workspace: PathBuf,
     /// Readable but not writable from inside. Scripts know it as `$OUT`.
     pub outside: PathBuf,
+    /// Everything runs in the namespaces of this process, if it is set.
+    pub lab: Option<Running>,
 }
 
 impl World {
@@ -201,7 +212,7 @@ impl World {
         [&home, &workspace, &outside].into_iter().for_each(|dir| fs::create_dir(dir).unwrap());
         let config = "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n[protocol \"file\"]\nallow = always\n";
         fs::write(home.join(".gitconfig"), config).unwrap();
-        let world = Self { root, home, workspace, outside };
+        let world = Self { root, home, workspace, outside, lab: None };
         world.host("git init -q --template= && mkdir .git/hooks && echo one > file && git add file && git commit -qm one").ok();
         world
     }
@@ -212,8 +223,51 @@ impl World {
         world
     }
 
+    /// A world with a network of its own and no route out. `programs/lab.py` lists its hosts.
+    pub fn with_servers() -> Self {
+        let mut world = Self::new();
+        let mut command = world.program("unshare");
+        command
+            .args(["--map-current-user", "--keep-caps", "--net", "--mount", "python3", "-B"])
+            .arg(programs().join("lab.py"));
+        let mut lab = Running::start(&mut command);
+        assert_eq!(lab.line(), "ready");
+        world.lab = Some(lab);
+        world
+    }
+
+    /// What the lab's `dns`, `http` or `upstream` server has been asked since the last call.
+    pub fn asked(&self, server: &str) -> String {
+        let path = self.outside.join(server).with_extension("log");
+        let log = fs::read_to_string(&path).unwrap_or_default();
+        fs::write(path, "").unwrap();
+        log
+    }
+
+    /// Chooses a profile that has these network settings, with the network on.
+    pub fn configure_network(&self, settings: &str) {
+        self.configure(&format!("default_permissions = 'p'\n[permissions.p]\nextends = ':workspace'\n[permissions.p.network]\nenabled = true\n{settings}"));
+    }
+
     pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = Command::new(program);
+        let mut command =
+            Command::new(if self.lab.is_some() { "nsenter".as_ref() } else { program.as_ref() });
+        if let Some(lab) = &self.lab {
+            command.args([
+                "--user",
+                "--net",
+                "--mount",
+                "--preserve-credentials",
+                "--target",
+                &lab.child.id().to_string(),
+                "env",
+            ]);
+            command
+                .arg("--chdir")
+                .arg(&self.workspace)
+                .arg(format!("SSL_CERT_FILE={}/ca.pem", self.outside.display()))
+                .arg(program);
+        }
         command.env_clear().current_dir(&self.workspace).stdin(Stdio::null());
         command.env("PATH", "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin").env("LANG", "C.UTF-8");
         command
@@ -308,10 +362,18 @@ impl World {
 
 impl Drop for World {
     fn drop(&mut self) {
+        drop(self.lab.take());
         if fs::remove_dir_all(self.root.path()).is_err() {
             let _ = Command::new("chmod").args(["-R", "u+rwx"]).arg(self.root.path()).status();
         }
     }
+}
+
+/// The toolchain that `scripts/test` names, or else the one on the path.
+pub fn rust_toolchain() -> String {
+    let sysroot =
+        || Ran::of(Command::new("rustc").args(["--print", "sysroot"])).ok().stdout.trim().to_owned();
+    format!("PATH={}/bin:$PATH", std::env::var("RINGFENCE_SYSROOT").unwrap_or_else(|_| sysroot()))
 }
 
 fn programs() -> PathBuf {

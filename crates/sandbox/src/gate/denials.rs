@@ -1,22 +1,19 @@
-//! Words each refusal, with the narrowest flag that would lift it, and keeps a bounded record.
+//! Words each refusal, with the narrowest flag that would lift it.
 
-use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 
+use ringfence_policy::denials::{Reason, Record};
 use ringfence_policy::git::Repository;
 use ringfence_policy::text::{escaped, quoted};
 use ringfence_policy::{Access, GitAccess, Kind, Rule};
 use rustix::io::Errno;
 
 use super::decide::Act;
-use super::{Request, Stop, lock};
-use crate::outcome::Denial;
+use super::{Request, Stop};
 
-/// Kept of each sort, so that routine denials cannot crowd out the others.
-const MAX_KEPT: usize = 1000;
 const MAX_PATH_SHOWN: usize = 4096;
 
 /// Names that programs try as a matter of course, and do without.
@@ -39,62 +36,19 @@ const ROUTINE_NAMES: &[&str] = &[
 const READ_ONLY_GIT_COMMANDS: [&[u8]; 3] = [b"status", b"diff", b"describe"];
 
 #[derive(Default)]
-struct Entries {
-    kept: Vec<Denial>,
-    index: HashMap<(&'static str, String), usize>,
-    routine: usize,
-    omitted: u64,
-}
-
-#[derive(Default)]
 pub struct Log {
-    entries: Mutex<Entries>,
+    pub record: Record,
     /// The directory that `--git commit` would open.
     repository: OnceLock<Option<PathBuf>>,
 }
 
-struct Reason {
-    rule: String,
-    origin: String,
-    why: Option<String>,
-    allow_with: Option<String>,
-}
-
-impl Reason {
-    fn built_in(rule: &str, allow_with: Option<String>) -> Self {
-        Self { rule: rule.to_owned(), origin: "built-in".to_owned(), why: None, allow_with }
-    }
-}
-
 impl Log {
-    fn record(&self, operation: &'static str, path: String, routine: bool, reason: impl FnOnce() -> Reason) {
-        let entries = &mut *lock(&self.entries);
-        let key = (operation, path);
-        if let Some(&at) = entries.index.get(&key) {
-            entries.kept[at].count += 1;
-            entries.kept[at].routine &= routine;
-        } else if (if routine { entries.routine } else { entries.kept.len() - entries.routine }) >= MAX_KEPT {
-            entries.omitted += 1;
-        } else {
-            let Reason { rule, origin, why, allow_with } = reason();
-            let (operation, path) = (operation.to_owned(), key.1.clone());
-            entries.index.insert(key, entries.kept.len());
-            entries.routine += usize::from(routine);
-            entries.kept.push(Denial { operation, path, rule, origin, why, allow_with, routine, count: 1 });
-        }
-    }
-
     pub fn record_git(&self, act: Act<'_>, path: &Path, why: &str) {
-        self.record(operation(act), shown(path), act == Act::Alias, || {
+        self.record.add(operation(act), shown(path), act == Act::Alias, || {
             // Only a grant that names a part of the git directory lifts the guard on that part.
             let named = path.ancestors().find(|dir| dir.ends_with("hooks")).unwrap_or(path);
             Reason { why: Some(why.to_owned()), ..Reason::built_in("git guard", flag("--write", named)) }
         });
-    }
-
-    pub fn take(&self) -> (Vec<Denial>, u64) {
-        let entries = std::mem::take(&mut *lock(&self.entries));
-        (entries.kept, entries.omitted)
     }
 }
 
@@ -129,7 +83,7 @@ impl Request<'_> {
     pub(super) fn refuse(&self, act: Act<'_>, path: &Path, rule: &Rule) -> Stop {
         let routine =
             act == Act::Alias || self.is_routine(path) || (act == Act::Read && rule.kind == Kind::Private);
-        self.gate.denials.record(operation(act), shown(path), routine, || Reason {
+        self.gate.denials.record.add(operation(act), shown(path), routine, || Reason {
             rule: format!(
                 "{} = {}",
                 shown(&rule.path),
@@ -157,7 +111,8 @@ impl Request<'_> {
         let routine = self.is_routine(path);
         self.gate
             .denials
-            .record(operation, shown(path), routine, || Reason::built_in(rule, flag(name, path)));
+            .record
+            .add(operation, shown(path), routine, || Reason::built_in(rule, flag(name, path)));
         Errno::ACCESS.into()
     }
 
@@ -170,7 +125,10 @@ impl Request<'_> {
         routine: bool,
         errno: Errno,
     ) -> Stop {
-        self.gate.denials.record(operation, what, routine, || Reason::built_in(rule, flag.map(Into::into)));
+        self.gate
+            .denials
+            .record
+            .add(operation, what, routine, || Reason::built_in(rule, flag.map(Into::into)));
         errno.into()
     }
 

@@ -9,6 +9,7 @@ mod caller;
 mod calls;
 mod decide;
 mod denials;
+mod divert;
 mod files;
 mod git;
 mod isolation;
@@ -32,6 +33,7 @@ use rustix::io::Errno;
 use self::caller::{Callers, Umasks};
 use self::calls::Op;
 pub use self::calls::gated_calls;
+pub use self::divert::Diversion;
 pub use self::git::guard_on;
 pub use self::owned::Inheritance;
 pub use self::pool::Pool;
@@ -53,6 +55,7 @@ struct Gate {
     duties: Duties,
     free_trees: Vec<std::path::PathBuf>,
     landlock_abi: u32,
+    diversion: Option<Diversion>,
     listener: Listener,
     anchors: Anchors,
     /// Held from resolving a path to acting on it. Calls that change what other paths mean (renames,
@@ -116,6 +119,7 @@ impl Gate {
             duties: plan.gate.unwrap_or_default(),
             free_trees: plan.free_trees.clone(),
             landlock_abi: plan.host.landlock_abi,
+            diversion: inherited.diversion,
             listener: Listener::new(listener),
             anchors: Anchors::open()?,
             tree: RwLock::new(()),

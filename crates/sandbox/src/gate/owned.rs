@@ -10,7 +10,7 @@ use rustix::fs::{FileType, OFlags};
 
 use super::decide::{Act, Permit};
 use super::resolve::{Found, Inode, Target};
-use super::{Request, Result, lock};
+use super::{Diversion, Request, Result, lock};
 
 /// How many deleted temporary files can still be opened again through `/proc`, as here-documents are.
 const REMEMBERED_DELETIONS: usize = 1024;
@@ -20,16 +20,17 @@ pub struct Inheritance {
     streams: Vec<(Inode, OFlags)>,
     terminal: Option<OwnedFd>,
     scratch: Option<PathBuf>,
+    pub(super) diversion: Option<Diversion>,
 }
 
 impl Inheritance {
     /// Call it while init's standard streams are still the command's.
-    pub fn note(terminal: Option<OwnedFd>, scratch: Option<&Path>) -> Self {
+    pub fn note(terminal: Option<OwnedFd>, scratch: Option<&Path>, diversion: Option<Diversion>) -> Self {
         let streams = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()].into_iter();
         let streams = streams.filter_map(|fd| {
             Some((Found::of(fd).ok()?.inode, rustix::fs::fcntl_getfl(fd).ok()? & OFlags::ACCMODE))
         });
-        Self { streams: streams.collect(), terminal, scratch: scratch.map(Into::into) }
+        Self { streams: streams.collect(), terminal, scratch: scratch.map(Into::into), diversion }
     }
 }
 

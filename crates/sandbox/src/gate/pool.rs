@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::Thread;
 use std::time::{Duration, Instant};
 
+use ringfence_policy::denials::Denial;
 use ringfence_sys::seccomp::{Call, Giving};
 use ringfence_sys::signal;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
@@ -22,7 +23,6 @@ use rustix::process::Pid;
 use super::caller::{Callers, Status};
 use super::calls::Op;
 use super::{Gate, Inheritance, Reply, Request, Result, Stop, lock};
-use crate::outcome::Denial;
 use crate::plan::Plan;
 
 /// How long a call can wait behind a slow one.
@@ -188,7 +188,7 @@ impl<'a> Pool<'a> {
         crew.gate.owned.clean_up();
         crew.gate.ipc.clean_up();
         crew.gate.report_unfinished();
-        crew.gate.denials.take()
+        crew.gate.denials.record.take()
     }
 }
 

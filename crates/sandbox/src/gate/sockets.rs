@@ -7,8 +7,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Mutex;
 
-use ringfence_policy::Kind;
 use ringfence_policy::text::escaped;
+use ringfence_policy::{Access, Kind};
 use ringfence_sys::seccomp::Giving;
 use ringfence_sys::{libc, net};
 use rustix::fs::FileType;
@@ -17,7 +17,7 @@ use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType};
 
 use super::calls::At;
 use super::decide::Act;
-use super::listeners::{abstract_listeners, all_listeners, tcp_listeners};
+use super::listeners::{abstract_listeners, all_listeners};
 use super::resolve::{DIRECTORY, Found, Last, Target, open_plain};
 use super::{DONE, Reply, Request, Result, Stop, descriptor_path, lock};
 use crate::plan::abi;
@@ -63,7 +63,7 @@ fn file_address(path: &[u8]) -> Vec<u8> {
     [&(libc::AF_UNIX as u16).to_ne_bytes(), path].concat()
 }
 
-fn is_local(address: SocketAddr) -> bool {
+pub(super) fn is_local(address: SocketAddr) -> bool {
     address.ip().is_loopback() || address.ip().is_unspecified()
 }
 
@@ -98,8 +98,8 @@ impl Request<'_> {
             return Err(self.refuse_other(
                 "open",
                 "a UDP socket (for DNS, perhaps)".into(),
-                "network off",
-                Some("--net"),
+                if self.gate.diversion.is_some() { "only TCP" } else { "network off" },
+                self.gate.diversion.is_none().then_some("--net"),
                 true,
                 Errno::ACCESS,
             ));
@@ -153,7 +153,7 @@ impl Request<'_> {
     }
 
     /// The caller's socket. If the gate no longer keeps it, it is in use already: the answer is `otherwise`.
-    fn socket_of(&self, fd: i32, otherwise: Errno) -> Result<OwnedFd> {
+    pub(super) fn socket_of(&self, fd: i32, otherwise: Errno) -> Result<OwnedFd> {
         if let Some(socket) = self.borrow(fd)? {
             return Ok(socket);
         }
@@ -165,7 +165,7 @@ impl Request<'_> {
         )?)
     }
 
-    fn let_go(&self, fd: i32) -> Result<()> {
+    pub(super) fn let_go(&self, fd: i32) -> Result<()> {
         if self.gate.duties.socket_creation {
             let inode = self.inode_of(fd)?;
             lock(&self.gate.sockets.kept).retain(|kept| kept.inode != inode);
@@ -257,14 +257,9 @@ impl Request<'_> {
                     })?;
                 }
             }
-            Address::Internet(to) if !self.gate.policy.network.value => {
-                let refuse = |errno| {
-                    self.refuse_other("connect", to.to_string(), "network off", Some("--net"), false, errno)
-                };
-                if !is_local(to) {
-                    return Err(refuse(Errno::NETUNREACH));
-                } else if duties.loopback {
-                    self.check_listeners(&tcp_listeners(to.port()), || refuse(Errno::CONNREFUSED))?;
+            Address::Internet(to) if !self.gate.policy.shares_network() => {
+                if let Some(reply) = self.connect_internet(fd, to)? {
+                    return Ok(reply);
                 }
             }
             _ => {}
@@ -283,9 +278,12 @@ impl Request<'_> {
         Ok(result.map(|()| DONE)?)
     }
 
-    fn check_listeners(&self, inodes: &[u64], refuse: impl FnOnce() -> Stop) -> Result<()> {
-        let ours = inodes.iter().all(|inode| lock(&self.gate.sockets.listening).contains(inode));
-        match (inodes.is_empty(), ours) {
+    pub(super) fn are_ours(&self, listeners: &[u64]) -> bool {
+        listeners.iter().all(|inode| lock(&self.gate.sockets.listening).contains(inode))
+    }
+
+    pub(super) fn check_listeners(&self, inodes: &[u64], refuse: impl FnOnce() -> Stop) -> Result<()> {
+        match (inodes.is_empty(), self.are_ours(inodes)) {
             (true, _) => Err(Errno::CONNREFUSED.into()),
             (false, true) => Ok(()),
             (false, false) => Err(refuse()),
@@ -299,8 +297,11 @@ impl Request<'_> {
         let kind = self.gate.policy.rules.region(&target.path).kind;
         let is_ours =
             self.gate.owned.has(found.inode) || (kind == Kind::Private && !self.gate.duties.isolation);
+        let rule = self.gate.policy.rules.verdict(&target.path);
+        let is_open =
+            self.gate.policy.all_sockets.is_some() && rule.access != Access::Deny && kind != Kind::Private;
         match found.kind {
-            FileType::Socket if is_ours || kind == Kind::Socket => Ok(file),
+            FileType::Socket if is_ours || is_open || kind == Kind::Socket => Ok(file),
             FileType::Socket => {
                 Err(self.refuse_endpoint("connect", "the host's sockets", &target.path, "--allow-socket"))
             }

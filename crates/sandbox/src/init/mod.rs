@@ -2,13 +2,16 @@
 //! command, hosts the gate, and ends every process before it reports. It distrusts the command,
 //! which can neither signal nor inspect it.
 
+mod entrances;
 mod namespaces;
+mod publish;
 mod streams;
 mod view;
 mod watch;
 
+use std::net::TcpListener;
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ringfence_policy::text::escaped;
 use ringfence_sys::process::{exit, spawn};
@@ -20,6 +23,7 @@ use self::streams::Streams;
 use self::watch::Watch;
 use crate::channel::{Channel, Failure, Message, Step};
 use crate::command::{Command, keep_capabilities};
+use crate::gate::Diversion;
 use crate::landlock::Layer;
 use crate::limits::Budget;
 use crate::plan::Plan;
@@ -30,6 +34,14 @@ pub struct Launch<'a> {
     pub command: &'a Command,
     pub identity: Identity,
     pub scratch: Option<&'a Path>,
+    /// An empty directory beside the package caches.
+    pub spare: Option<&'a Path>,
+    /// Set if there is a proxy.
+    pub diversion: Option<Diversion>,
+    /// To be written for the command.
+    pub files: &'a [(PathBuf, Vec<u8>)],
+    /// The host's side of each published port.
+    pub published: &'a [TcpListener],
     /// `None` if nothing is to be confined.
     pub policy_layer: Option<&'a Layer>,
 }
@@ -51,8 +63,14 @@ fn run(launch: &Launch<'_>, launcher: &Channel) -> Result<Message, Failure> {
 
     let mut streams = Streams::default();
     match &plan.view {
-        Some(view) => namespaces::enter(view, launch.identity, &mut streams)?,
+        Some(view) => namespaces::enter(view, launch, &mut streams)?,
         None => rustix::process::set_child_subreaper(Some(Pid::INIT)).step("become a subreaper")?,
+    }
+    if let Some(filter) = plan.policy.filter.as_ref().filter(|_| plan.view.is_some()) {
+        entrances::open(filter, plan.gate.is_some(), launcher)?;
+    }
+    for (path, text) in launch.files {
+        std::fs::write(path, text).step_with(|| format!("write {}", escaped(path)))?;
     }
     let terminal = if command.is_rehearsal() { None } else { streams::own_terminal(launcher)? };
     let layers = launch.policy_layer.map(|layer| layer.complete(plan)).transpose()?;
@@ -68,7 +86,8 @@ fn run(launch: &Launch<'_>, launcher: &Channel) -> Result<Message, Failure> {
     let start = || command.main(plan, budget, &layers, terminal.as_ref().map(AsFd::as_fd), &command_end);
     let pid = spawn(&start).step("start the command")?;
     drop((command_end, layers));
-    let inherited = crate::gate::Inheritance::note(terminal, launch.scratch);
+    let inherited = crate::gate::Inheritance::note(terminal, launch.scratch, launch.diversion);
+    launch.published.iter().try_for_each(publish::start).step("publish a port")?;
     streams.release();
     let finished = Watch::new(launch, launcher, pid, child, inherited).run();
     streams.finish();

@@ -9,7 +9,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::thread::UnshareFlags;
 
 use super::streams::Streams;
-use super::view;
+use super::{Launch, view};
 use crate::channel::{Failure, Step};
 use crate::host::Part;
 use crate::plan::View;
@@ -27,13 +27,13 @@ impl Identity {
     }
 }
 
-pub fn enter(view: &View, identity: Identity, streams: &mut Streams) -> Result<(), Failure> {
+pub fn enter(view: &View, launch: &Launch<'_>, streams: &mut Streams) -> Result<(), Failure> {
     std::thread::scope(|scope| {
         // A network namespace takes as long to make as all the mounts, so make it meanwhile.
         let maker = std::thread::Builder::new().stack_size(64 << 10);
         let maker =
             maker.spawn_scoped(scope, || other_namespaces(view.own_network)).step("start a thread")?;
-        let Identity { user, group } = identity;
+        let Identity { user, group } = launch.identity;
         let maps = [
             ("setgroups", "deny".to_owned()),
             ("uid_map", format!("{user} {user} 1")),
@@ -44,7 +44,7 @@ pub fn enter(view: &View, identity: Identity, streams: &mut Streams) -> Result<(
                 .needs(Part::Namespaces, "map the user into a namespace")?;
         }
         streams.make_read_only();
-        view::build(view)?;
+        view::build(view, launch.spare)?;
         streams.use_own_null()?;
         for namespace in maker.join().map_err(|_| "it panicked").step("join a thread")?? {
             rustix::thread::move_into_link_name_space(namespace.as_fd(), None).step("enter a namespace")?;

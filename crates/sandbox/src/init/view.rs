@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
+use ringfence_policy::caches::Layer;
 use ringfence_policy::text::escaped;
 use ringfence_sys::mount::restrict;
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
@@ -11,6 +12,7 @@ use rustix::io::Errno;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags};
 
 use crate::channel::{Failure, Step};
+use crate::gate::descriptor_path;
 use crate::host::Part;
 use crate::landlock::open_resolved;
 use crate::plan::{Mount, Source, View};
@@ -19,12 +21,14 @@ const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
 const NO_SUID: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID;
 const INERT: MountAttrFlags = NO_SUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
 
-pub fn build(view: &View) -> Result<(), Failure> {
+/// `spare` is an empty directory beside the package caches, if there are any.
+pub fn build(view: &View, spare: Option<&Path>) -> Result<(), Failure> {
     let host_root = open_resolved(Path::new("/"), OFlags::PATH).step("open the root directory")?;
     restrict(&host_root, NO_SUID, true).needs(Part::Namespaces, "take over the mounts")?;
     // Take every source first: the mounts to come hide some, and make the rest read-only.
-    let sources = view.mounts.iter().map(source).collect::<Result<Vec<_>, _>>()?;
-    let mut builder = Builder { root: host_root, empties: HashMap::new(), masks: None };
+    let sources = view.mounts.iter().map(|mount| source(mount, spare)).collect::<Result<Vec<_>, _>>()?;
+    let mut builder =
+        Builder { root: host_root, empties: HashMap::new(), masks: None, texts: None, mounted: 0 };
 
     let umask = rustix::process::umask(Mode::empty());
     let mut order: Vec<_> = view.mounts.iter().zip(sources).collect();
@@ -51,7 +55,10 @@ pub fn build(view: &View) -> Result<(), Failure> {
 
 fn new_file_system(kind: &str, options: &[(&str, &str)], flags: MountAttrFlags) -> Result<OwnedFd, Errno> {
     let context = rustix::mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
-    options.iter().try_for_each(|&(key, value)| rustix::mount::fsconfig_set_string(&context, key, value))?;
+    options.iter().try_for_each(|&(key, value)| match value {
+        "" => rustix::mount::fsconfig_set_flag(&context, key),
+        _ => rustix::mount::fsconfig_set_string(&context, key, value),
+    })?;
     rustix::mount::fsconfig_create(&context)?;
     rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)
 }
@@ -63,12 +70,41 @@ fn copy_tree(of: impl AsFd, flags: MountAttrFlags) -> Result<OwnedFd, Errno> {
     restrict(&tree, flags, true).map(|()| tree)
 }
 
+fn overlay(layer: &Layer, spare: &Path) -> Result<OwnedFd, Errno> {
+    let directory = |path: &Path| open_resolved(path, OFlags::PATH | OFlags::DIRECTORY);
+    let make = |role| {
+        let path = spare.join(layer.own.file_name().unwrap_or_default()).with_extension(role);
+        rustix::fs::mkdir(&path, Mode::RWXU).and_then(|()| directory(&path))
+    };
+    let (host, own, work) = (directory(&layer.host)?, directory(&layer.own)?, make("work")?);
+    // A device numbered zero hides its name in every layer below, whatever the host puts there later.
+    let hiding = layer.hidden.first().map(|_| make("hiding")).transpose()?;
+    for (dir, name) in hiding.iter().cycle().zip(&layer.hidden) {
+        rustix::fs::mknodat(dir, name, FileType::CharacterDevice, Mode::empty(), 0)?;
+    }
+    let lower = hiding.iter().chain([&host]).map(descriptor_path).collect::<Vec<_>>().join(":");
+    let (own, work) = (descriptor_path(&own), descriptor_path(&work));
+    // Without `volatile`, the end of each run would flush the whole disk.
+    let options = [
+        ("lowerdir", &*lower),
+        ("upperdir", &own),
+        ("workdir", &work),
+        ("index", "off"),
+        ("userxattr", ""),
+        ("volatile", ""),
+    ];
+    let tree = new_file_system("overlay", &options, INERT)?;
+    // On a file system that does not suit it, the kernel mounts it read-only.
+    rustix::fs::accessat(&tree, ".", rustix::fs::Access::WRITE_OK, rustix::fs::AtFlags::empty())
+        .map(|()| tree)
+}
+
 fn host_flags(writable: bool) -> MountAttrFlags {
     if writable { INERT } else { INERT | READ_ONLY }
 }
 
 /// The detached mount for `mount`, if it has one of its own.
-fn source(mount: &Mount) -> Result<Option<OwnedFd>, Failure> {
+fn source(mount: &Mount, spare: Option<&Path>) -> Result<Option<OwnedFd>, Failure> {
     let copy = |flags| open_resolved(&mount.path, OFlags::PATH).and_then(|host| copy_tree(host, flags));
     let action = || format!("bind {}", escaped(&mount.path));
     let tree = match mount.source {
@@ -89,7 +125,11 @@ fn source(mount: &Mount) -> Result<Option<OwnedFd>, Failure> {
             let options = [("ptmxmode", "666"), ("mode", "620")];
             new_file_system("devpts", &options, NO_SUID).needs(Part::Namespaces, "mount /dev/pts")
         }
-        Source::Mask | Source::Link(_) | Source::Directory => return Ok(None),
+        Source::Layered(ref layer) => spare
+            .ok_or(Errno::NOENT)
+            .and_then(|spare| overlay(layer, spare))
+            .needs(Part::Overlays, "mount a package cache"),
+        Source::Mask | Source::Text(_) | Source::Link(_) | Source::Directory => return Ok(None),
     };
     tree.map(Some)
 }
@@ -100,6 +140,9 @@ struct Builder<'a> {
     empties: HashMap<&'a Path, (OwnedFd, u32, bool)>,
     /// An unreadable directory and an unreadable file.
     masks: Option<(OwnedFd, OwnedFd)>,
+    /// Where the files of `Source::Text` are made.
+    texts: Option<OwnedFd>,
+    mounted: usize,
 }
 
 fn open_beneath(dir: impl AsFd, path: &Path) -> Result<OwnedFd, Errno> {
@@ -118,9 +161,11 @@ fn attach(tree: impl AsFd, onto: impl AsFd) -> Result<(), Errno> {
 
 impl<'a> Builder<'a> {
     fn add(&mut self, mount: &'a Mount, tree: Option<OwnedFd>) -> Result<(), Errno> {
+        self.mounted += 1;
         match (&mount.source, tree) {
             (&Source::Host { writable }, None) => restrict(&self.root, host_flags(writable), true),
             (Source::Mask, _) => self.mask(&mount.path),
+            (Source::Text(text), _) => self.show_text(mount, text),
             (Source::Link(_) | Source::Directory, _) => self.make_place(mount, true),
             (_, None) => Ok(()),
             (source, Some(tree)) => {
@@ -141,6 +186,7 @@ impl<'a> Builder<'a> {
                         .into_iter()
                         .try_for_each(|dir| rustix::fs::mkdirat(&tree, dir, Mode::empty()))?;
                     rustix::fs::mknodat(&tree, "pts/file", FileType::RegularFile, Mode::empty(), 0)?;
+                    self.texts = Some(open_beneath(&tree, Path::new("pts"))?);
                     self.masks = Some((
                         open_beneath(&tree, Path::new("pts/dir"))?,
                         open_beneath(&tree, Path::new("pts/file"))?,
@@ -164,6 +210,17 @@ impl<'a> Builder<'a> {
         };
         let (dir, file) = self.masks.as_ref().ok_or(Errno::NOENT)?;
         attach(copy_tree(if is_dir(&target)? { dir } else { file }, READ_ONLY)?, target)
+    }
+
+    fn show_text(&self, mount: &Mount, text: &[u8]) -> Result<(), Errno> {
+        let (dir, name) = (self.texts.as_ref().ok_or(Errno::NOENT)?, format!("text{}", self.mounted));
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let file = rustix::fs::openat(dir, name, flags, Mode::from_raw_mode(0o444))?;
+        if rustix::io::write(&file, text)? != text.len() {
+            return Err(Errno::NOSPC);
+        }
+        self.make_place(mount, false)?;
+        attach(copy_tree(file, READ_ONLY)?, open_beneath(&self.root, &mount.path)?)
     }
 
     /// Makes the mount point, or the link, if it lies in a tmpfs of ours.

@@ -1,16 +1,20 @@
 //! The process that the user started. It stays outside the sandbox with all of the user's rights, so
-//! it touches nothing that the command can: it relays the terminal and signals, and waits for init.
+//! it touches nothing that the command can: it relays the terminal and signals, hosts the proxy, and
+//! waits for init.
 
 mod scratch;
+mod store;
+mod supervise;
 mod terminal;
+mod traffic;
 
 use std::ffi::OsString;
-use std::os::fd::AsFd;
+use std::path::Path;
 use std::sync::Arc;
 
 use ringfence_policy::{Error, Policy};
+use ringfence_proxy::Proxy;
 use ringfence_sys::signal::{self, Signals};
-use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::FileType;
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions};
@@ -18,7 +22,10 @@ use rustix::thread::UnshareFlags;
 
 use self::scratch::Scratch;
 pub(crate) use self::scratch::{random_name, remove_tree};
-use self::terminal::Relay;
+use self::store::Store;
+pub use self::store::clear_store;
+use self::supervise::supervise;
+use self::traffic::Traffic;
 use crate::channel::{Channel, Failure, Message, Step};
 use crate::command::Command;
 use crate::host::{Host, Part};
@@ -60,10 +67,21 @@ pub fn run(
     signal::use_default_action(Signal::CHILD);
     let mut host = Host::assume(&options.without)?;
     let budget = Budget::new(options.limits);
+    let proxy = if arguments.is_empty() { None } else { Proxy::prepare(policy)? };
+    let mut policy = policy.clone();
     loop {
-        let plan = Plan::new(policy, &host)?;
+        let plan = Plan::new(&policy, &host)?;
+        let store = match Store::open(&plan.policy) {
+            Ok(store) => store,
+            // The host's caches then stay read-only, and a denial says so.
+            Err(_) => {
+                Arc::make_mut(&mut policy).caches = None;
+                continue;
+            }
+        };
         announce(&plan, &budget.enforcers());
-        match attempt(&plan, &budget, arguments) {
+        let spare = store.as_ref().and_then(|store| store.spare.as_ref()).map(Scratch::path);
+        match attempt(&plan, &budget, arguments, proxy.as_ref(), spare) {
             Err(Failure { refused: Some(part), message }) if plan.uses(part) => host.lose(part, message),
             outcome => return Ok(outcome?),
         }
@@ -77,7 +95,13 @@ pub fn rehearse(policy: &Arc<Policy>, options: &Options) -> Result<(Plan, Vec<(L
     last.ok_or_else(|| Error::new("no plan was tried"))
 }
 
-fn attempt(plan: &Plan, budget: &Budget, arguments: &[OsString]) -> Result<Outcome, Failure> {
+fn attempt(
+    plan: &Plan,
+    budget: &Budget,
+    arguments: &[OsString],
+    proxy: Option<&Arc<Proxy>>,
+    spare: Option<&Path>,
+) -> Result<Outcome, Failure> {
     for stream in [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()] {
         if FileType::from_raw_mode(rustix::fs::fstat(stream).step("inspect a standard stream")?.st_mode)
             .is_dir()
@@ -88,26 +112,60 @@ fn attempt(plan: &Plan, budget: &Budget, arguments: &[OsString]) -> Result<Outco
     let scratch =
         plan.temp_parent.as_deref().filter(|_| plan.view.is_none()).map(Scratch::create).transpose()?;
     let scratch = scratch.as_ref().map(Scratch::path);
+    let temp_dir = scratch.or(plan.temp_parent.as_deref());
+
+    let (traffic, published) = (Traffic::new(plan, proxy)?, traffic::publish(plan)?);
+    let (mut variables, mut files) = (plan.policy.variables.clone(), Vec::new());
+    if let Some(proxy) = proxy {
+        let dir = temp_dir.ok_or("there is no private directory").step("set up the proxy")?;
+        proxy.set_variables(&mut variables, traffic.port, dir);
+        files.extend(proxy.files().into_iter().map(|(name, text)| (dir.join(name), text)));
+        if plan.view.is_none() {
+            // There is no UDP. glibc's resolver then uses TCP, which the gate leads to the proxy.
+            variables.extend(
+                [("RES_OPTIONS", "use-vc"), ("LOCALDOMAIN", ".")]
+                    .map(|(name, value)| (name.into(), value.into())),
+            );
+        }
+    }
 
     let watched = [&FORWARDED[..], &[Signal::WINCH]].concat();
     let mask = signal::block(&[&watched[..], &[Signal::TTIN, Signal::TTOU]].concat());
-    let temp_dir = scratch.or(plan.temp_parent.as_deref());
-    let result = Command::new(&plan.policy, arguments, temp_dir, mask).and_then(|command| {
+    let result = Command::new(
+        &plan.policy,
+        variables,
+        arguments,
+        temp_dir.filter(|_| plan.policy.private_tmpdir),
+        mask,
+    )
+    .and_then(|command| {
         let (channel, init_end) = Channel::pair()?;
         let layer = plan.is_confined().then(|| Layer::for_policy(plan)).transpose()?;
         let identity = Identity::current();
         let Some(init) = fork(plan)? else {
-            drop(channel);
-            let policy_layer = layer.as_ref();
+            let (policy_layer, diversion) = (layer.as_ref(), traffic.diversion);
+            drop((channel, traffic));
+            let (command, files, published) = (&command, &files, &published);
             init::main(
-                &Launch { plan, budget, command: &command, identity, scratch, policy_layer },
+                &Launch {
+                    plan,
+                    budget,
+                    command,
+                    identity,
+                    scratch,
+                    spare,
+                    diversion,
+                    files,
+                    published,
+                    policy_layer,
+                },
                 &init_end,
             )
         };
-        drop(init_end);
+        drop((init_end, published));
         let outcome = layer.map_or(Ok(()), |layer| layer.grant_entries(plan)).and_then(|()| {
             channel.tell(&Message::Granted);
-            supervise(&channel, &Signals::new(&watched).step("watch signals")?)
+            supervise(&channel, &Signals::new(&watched).step("watch signals")?, traffic)
         });
         if outcome.is_err() {
             abandon(init, plan);
@@ -148,56 +206,5 @@ fn abandon(init: Pid, plan: &Plan) {
         // A shell that executed us may have left us children of its own. They are in our session.
         let session = processes::Process::of(rustix::process::getpid()).map(|us| us.session);
         processes::end_children(|child| Some(child.session) == session);
-    }
-}
-
-fn supervise(channel: &Channel, signals: &Signals) -> Result<Outcome, Failure> {
-    let mut relay: Option<Relay> = None;
-    let mut denials = Vec::new();
-    let mut asked_to_stop = false;
-    loop {
-        let mut fds = vec![PollFd::new(channel, PollFlags::IN), PollFd::new(signals, PollFlags::IN)];
-        fds.extend(relay.iter().flat_map(Relay::interests));
-        let timeout = relay.as_ref().and_then(Relay::patience).and_then(|wait| Timespec::try_from(wait).ok());
-        rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, timeout.as_ref()))
-            .step("wait for the command")?;
-        let ready: Vec<PollFlags> = fds.iter().map(PollFd::revents).collect();
-        if let Some(relay) = &mut relay {
-            relay.carry(&ready[2..]);
-        }
-        while let Some(signal) = signals.pending() {
-            asked_to_stop |= signal == Signal::TSTP;
-            match &relay {
-                Some(relay) if signal == Signal::WINCH => relay.resize(),
-                _ if signal == Signal::WINCH => {}
-                _ => channel.tell(&Message::Signal(signal.as_raw())),
-            }
-        }
-        if ready[0].is_empty() {
-            continue;
-        }
-        match channel.receive().step("read from the sandbox")? {
-            Some((Message::Terminal, Some(master))) => {
-                relay = Some(Relay::new(master.as_fd()).step("relay the terminal")?)
-            }
-            Some((Message::Stopped, _)) if relay.is_some() || asked_to_stop => {
-                asked_to_stop = false;
-                if relay.as_mut().is_some_and(Relay::suspend) {
-                    // The user pressed Ctrl-Z, which is meant for the whole job that we are part of.
-                    let _ = rustix::process::kill_current_process_group(Signal::TSTP);
-                }
-                signal::suffer(Signal::TSTP);
-                relay.iter_mut().for_each(Relay::resume);
-                channel.tell(&Message::Signal(Signal::CONT.as_raw()));
-            }
-            Some((Message::Stopped, _)) => {}
-            Some((Message::Denied(denial), _)) => denials.push(denial),
-            Some((Message::Finished { end, limits_reached, denials_omitted }, _)) => {
-                relay.iter_mut().for_each(Relay::drain);
-                return Ok(Outcome { end, limits_reached, denials, denials_omitted });
-            }
-            Some((Message::Failed(failure), _)) => return Err(failure),
-            _ => return Err("the sandbox's init was killed, so the command was ended").step("go on"),
-        }
     }
 }

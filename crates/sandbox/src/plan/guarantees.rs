@@ -55,7 +55,7 @@ impl Plan {
             None if self.needs_gated_reads.is_some() => needs_gate(),
             None => by("Landlock"),
         };
-        let network = match policy.network.value {
+        let network = match policy.shares_network() {
             true => Status::Waived { by: policy.network.origin.to_string() },
             false => either("network namespace", "gate"),
         };
@@ -74,11 +74,15 @@ impl Plan {
             ("git-guard", "no repository in a writable tree gains code to run", unless_full(needs_gate())),
             ("secrets", "denied paths that exist are unreadable", either("mounts, Landlock", "gate")),
             ("late-secrets", "denied paths that the host creates or replaces are unreadable", late_secrets),
-            ("network", "only the command's own loopback is reachable", network),
+            ("network", "only the command's own loopback and the allowed hosts are reachable", network),
             (
                 "host-sockets",
                 "the host's sockets are unreachable",
-                if landlock >= abi::SOCKET_FILES { by("Landlock") } else { needs_gate() },
+                match &policy.all_sockets {
+                    Some(origin) => Status::Waived { by: origin.to_string() },
+                    None if landlock >= abi::SOCKET_FILES => by("Landlock"),
+                    None => needs_gate(),
+                },
             ),
             ("host-fifos", "the host's FIFOs cannot be written to", needs_gate()),
             (

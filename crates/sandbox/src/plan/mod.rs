@@ -1,6 +1,7 @@
 //! Decides how a policy is enforced on a host. One plan feeds the launch, `explain` and `doctor`.
 
 mod guarantees;
+mod network_files;
 mod rights;
 mod snapshot;
 mod verdict;
@@ -38,7 +39,7 @@ pub struct Plan {
     pub(crate) rights: Vec<Right>,
     /// Where the command may write without the gate.
     pub(crate) free_trees: Vec<PathBuf>,
-    /// The directory that `TMPDIR` names, or in which a directory for it is made.
+    /// The command's private directory, or without namespaces the one in which that is made.
     pub(crate) temp_parent: Option<PathBuf>,
     /// A deny rule that stays exact only if the gate performs every open.
     pub needs_gated_reads: Option<Rule>,
@@ -65,6 +66,9 @@ pub(crate) struct Duties {
 
 impl Plan {
     pub fn new(policy: &Arc<Policy>, host: &Host) -> Result<Self, Error> {
+        let overlays = host.overlays && host.no_namespaces.is_none();
+        let policy =
+            &policy.caches.as_ref().map_or_else(|| policy.clone(), |_| policy.with_caches(overlays).into());
         let mut plan = Self {
             policy: policy.clone(),
             host: host.clone(),
@@ -89,28 +93,31 @@ impl Plan {
         plan.gate = gate.then_some(Duties {
             reads,
             isolation: !namespaces,
-            loopback: !namespaces && !policy.network.value,
-            shared_network: !namespaces || policy.network.value,
+            loopback: !namespaces && !policy.shares_network(),
+            shared_network: !namespaces || policy.shares_network(),
             signals: !namespaces && host.landlock_abi < abi::SCOPES,
-            socket_files: host.landlock_abi < abi::SOCKET_FILES,
+            socket_files: host.landlock_abi < abi::SOCKET_FILES || policy.all_sockets.is_some(),
             socket_creation: !host.borrows_descriptors,
         });
 
         withheld.retain(|_| exact && !reads);
         plan.rights = rights::of(rules, &withheld);
+        plan.rights.extend(policy.all_sockets.as_ref().map(|_| Right::Connect("/".into())));
         let private =
             || rules.iter().filter(|rule| rule.kind == Kind::Private && rule.access == Access::Write);
         let temp_parent = private().filter(|rule| rule.path != *"/dev/pts").last();
-        plan.temp_parent = temp_parent.filter(|_| policy.private_tmpdir).map(|rule| rule.path.clone());
+        plan.temp_parent = temp_parent.map(|rule| rule.path.clone());
         if namespaces {
             // Landlock's rights pass down through mount points, so a tree that holds a host's is not free.
             let is_free = |rule: &&Rule| rules.beneath(&rule.path).all(|inner| inner.access == Access::Deny);
             plan.free_trees = private().filter(is_free).map(|rule| rule.path.clone()).collect();
             let mut masks = if exact { Vec::new() } else { snapshot::glob_matches(policy)? };
-            if !gate && host.landlock_abi < abi::SOCKET_FILES {
+            if !gate && host.landlock_abi < abi::SOCKET_FILES && policy.all_sockets.is_none() {
                 masks.extend(snapshot::host_sockets(rules));
             }
-            plan.view = Some(View::of(policy, masks, &withheld, !gate));
+            let texts = network_files::of(policy);
+            plan.rights.extend(texts.iter().map(|(path, _)| Right::Read(path.clone())));
+            plan.view = Some(View::of(policy, masks, texts, &withheld, !gate));
         }
         Ok(plan)
     }
@@ -123,6 +130,9 @@ impl Plan {
         match part {
             Part::Namespaces => self.view.is_some(),
             Part::Gate => self.gate.is_some(),
+            Part::Overlays => {
+                self.policy.caches.as_ref().is_some_and(|caches| caches.layers().next().is_some())
+            }
         }
     }
 

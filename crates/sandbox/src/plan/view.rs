@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use ringfence_policy::caches::Layer;
 use ringfence_policy::paths::{Found, Normalised};
 use ringfence_policy::{Access, Kind, Policy, Rule};
 
@@ -21,6 +22,10 @@ pub enum Source {
     },
     /// An unreadable file or directory, in place of the host's.
     Mask,
+    /// A read-only file with this text, in place of the host's.
+    Text(Vec<u8>),
+    /// The host's directory, with changes going elsewhere.
+    Layered(Layer),
     Proc,
     Terminals,
     /// No mount: a symlink with this target, in an `Empty`.
@@ -75,6 +80,7 @@ impl Layout {
     fn host_around(&self, path: &Path) -> Option<bool> {
         match self.holder(path)? {
             (_, &Source::Host { writable }) => Some(writable),
+            (_, Source::Layered(_)) => Some(true),
             _ => None,
         }
     }
@@ -89,7 +95,8 @@ impl Layout {
     /// A directory that is a mount point cannot be renamed, which keeps what is beneath it in place.
     fn pin_ancestors(&mut self, path: &Path) {
         for dir in path.ancestors().skip(1) {
-            if self.host_around(dir) == Some(true) {
+            // Beneath a layer, binding the host's directory would make the real one writable.
+            if matches!(self.holder(dir), Some((_, Source::Host { writable: true }))) {
                 self.0.entry(dir.into()).or_insert(Source::Host { writable: true });
             }
         }
@@ -117,7 +124,13 @@ impl Layout {
 
 impl View {
     /// With `pin`, no gate will keep the ancestors of restricted paths from being renamed.
-    pub fn of(policy: &Policy, masks: Vec<Masked>, withheld: &[&Rule], pin: bool) -> Self {
+    pub fn of(
+        policy: &Policy,
+        masks: Vec<Masked>,
+        texts: Vec<(PathBuf, Vec<u8>)>,
+        withheld: &[&Rule],
+        pin: bool,
+    ) -> Self {
         let mut layout = Layout::default();
         let mut pinned = Vec::new();
         for rule in policy.rules.iter().filter(|rule| rule.found != Found::Absent) {
@@ -128,6 +141,10 @@ impl View {
                 pinned.push(rule.path.clone());
             }
         }
+        for layer in policy.caches.iter().flat_map(|caches| caches.layers()) {
+            layout.0.insert(layer.host.clone().into(), Source::Layered(layer.clone()));
+        }
+        layout.0.extend(texts.into_iter().map(|(path, text)| (path.into(), Source::Text(text))));
         for mask in masks {
             if layout.host_around(&mask.path).is_some() || layout.0.contains_key(mask.path.as_os_str()) {
                 layout.0.retain(|path, _| !Path::new(path).is_within(&mask.path));
@@ -159,6 +176,6 @@ impl View {
                 layout.holder(path.as_ref()).filter(|(_, holder)| matches!(holder, Source::Empty { .. }));
             Mount { path: path.into(), source: source.clone(), made_in: holder.map(|(dir, _)| dir.into()) }
         });
-        Self { mounts: mounts.collect(), own_network: !policy.network.value }
+        Self { mounts: mounts.collect(), own_network: !policy.shares_network() }
     }
 }

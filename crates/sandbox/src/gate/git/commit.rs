@@ -116,7 +116,13 @@ impl Request<'_> {
             ));
         }
         let giving = Giving { close_on_exec: flags.contains(OFlags::CLOEXEC), number, as_answer: false };
-        let number = self.gate.listener.give(self.call.id, content.as_fd(), giving)?;
+        let number =
+            self.gate.listener.give(self.call.id, content.as_fd(), giving).map_err(|errno| match errno {
+                Errno::BADF => {
+                    self.refuse_git(Act::Write, &target.path, "judging it needs `ulimit -n 1024` or more")
+                }
+                other => other.into(),
+            })?;
         staged.push(Staged { inode: Found::of(&content)?.inode, content, target });
         Ok(Reply::Value(number.into()))
     }
@@ -193,6 +199,8 @@ impl Request<'_> {
             }
             Vetted::Config => git::vet_config(None, current, content, |path| self.is_work_tree(dir, path)),
             _ if !content.is_empty() && content == current => Ok(()),
+            // It leads nowhere. Tools make one to keep git out of their caches.
+            Vetted::Pointer if content.is_empty() && current.is_empty() => Ok(()),
             Vetted::Pointer => self.vet_pointer(dir, content),
             Vetted::CommonDir => {
                 let common =

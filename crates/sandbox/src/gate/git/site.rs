@@ -97,14 +97,32 @@ pub fn survey(policy: &Policy, dir: &OwnedFd, path: &Path, root: &Rule) -> Resul
         git_dir: path.into(),
         common_dir: path.into(),
     });
-    let repositories = bare.into_iter().chain(is_work_tree.then(|| Repository::at(path)).flatten());
+    let mut repositories: Vec<_> =
+        bare.into_iter().chain(is_work_tree.then(|| Repository::at(path)).flatten()).collect();
+    if path == root.path && root.kind == Kind::Repository {
+        // The guard looks no higher, but the hooks of the work trees above may lie in here.
+        repositories.extend(own_repository(policy).into_iter().chain(path.parent().and_then(Repository::at)));
+    }
+    if Found::at(dir, c".git")?.is_some_and(|found| !found.kind.is_dir()) {
+        repositories.extend(if_redirected(policy, path));
+    }
     Ok(Site {
         git_dirs: is_git_dir.then(|| path.into()).into_iter().collect(),
         trusted: repositories
+            .into_iter()
             .flat_map(|repository| trusted_files(policy, &repository))
             .filter(|file| file.starts_with(path))
             .collect(),
     })
+}
+
+fn own_repository(policy: &Policy) -> Option<Repository> {
+    policy.workspace.ancestors().find_map(Repository::at)
+}
+
+/// A `.git` file holds a path, which a later rename or link can lead to the workspace's own repository.
+fn if_redirected(policy: &Policy, work_tree: &Path) -> Option<Repository> {
+    Some(Repository { work_tree: work_tree.into(), ..own_repository(policy)? })
 }
 
 fn trusted_files(policy: &Policy, repository: &Repository) -> Vec<PathBuf> {
@@ -167,7 +185,14 @@ impl Request<'_> {
                 && rules.verdict(file).access == ringfence_policy::Access::Write
                 && file.symlink_metadata().is_ok()
         };
-        match trusted_files(&self.gate.policy, &repository).iter().find(awaits) {
+        let redirected =
+            if_redirected(&self.gate.policy, work_tree).filter(|_| git_dir != work_tree.join(".git"));
+        let files: Vec<_> = redirected
+            .iter()
+            .chain([&repository])
+            .flat_map(|repository| trusted_files(&self.gate.policy, repository))
+            .collect();
+        match files.iter().find(awaits) {
             Some(file) => Err(format!("git would then obey {}", ringfence_policy::text::escaped(file))),
             None => Ok(()),
         }

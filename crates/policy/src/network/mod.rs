@@ -1,0 +1,238 @@
+//! The rules of a filtered network, and their verdicts. The proxy, the gate and `explain` all ask here.
+
+mod address;
+mod host;
+mod requests;
+#[cfg(test)]
+mod tests;
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+
+pub use self::address::non_public;
+pub use self::host::{Destination, Host, Name, Pattern};
+pub use self::requests::{PathPattern, RequestRule, WEBSOCKET};
+use crate::denials::Reason;
+use crate::origin::{Origin, Sourced};
+use crate::text::{escaped, quoted};
+
+const LIMITED_METHODS: [&str; 3] = ["GET", "HEAD", "OPTIONS"];
+
+#[derive(Clone, Debug)]
+pub struct Filter {
+    /// What asked for a filter.
+    pub origin: Origin,
+    pub allow: Vec<Sourced<Pattern>>,
+    pub deny: Vec<Sourced<Pattern>>,
+    /// The project's own list, within which everything but a flag must stay.
+    pub cap: Option<Sourced<Vec<Pattern>>>,
+    /// Set if allowed hosts may have addresses that are not public.
+    pub local: Option<Origin>,
+    pub limited: Option<Origin>,
+    /// A request must match a rule in every entry that covers its host.
+    pub requests: Vec<(Sourced<Pattern>, Vec<RequestRule>)>,
+    pub credentials: Vec<Credential>,
+    pub upstream: bool,
+    pub socks: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Credential {
+    /// The variable that holds the stand-in.
+    pub variable: Sourced<String>,
+    pub to: Destination,
+    pub header: String,
+    /// Empty for all.
+    pub paths: Vec<PathPattern>,
+    pub source: Secret,
+}
+
+/// Where a secret is kept.
+#[derive(Clone, Debug)]
+pub enum Secret {
+    Variable(String),
+    File(PathBuf),
+    Command(Vec<String>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    /// For the `x-proxy-error` header.
+    pub code: &'static str,
+    pub reason: Reason,
+}
+
+type Verdict<T = ()> = Result<T, Box<Refusal>>;
+
+impl Refusal {
+    pub fn new(
+        code: &'static str,
+        rule: impl Into<String>,
+        origin: &Origin,
+        why: Option<String>,
+    ) -> Box<Self> {
+        Box::new(Self {
+            code,
+            reason: Reason { rule: rule.into(), origin: origin.to_string(), why, allow_with: None },
+        })
+    }
+
+    fn unless_allowing(mut self: Box<Self>, what: impl ToString) -> Box<Self> {
+        self.reason.allow_with = Some(format!("--allow-host {}", quoted(what.to_string())));
+        self
+    }
+
+    pub fn network_off(origin: &Origin, to: &Destination) -> Box<Self> {
+        Self::new("network-off", "network off", origin, None).unless_allowing(to)
+    }
+}
+
+impl Filter {
+    /// Judges a destination before anything is looked up, and returns the rule that allows it.
+    pub fn admit(&self, to: &Destination) -> Verdict<&Sourced<Pattern>> {
+        self.check_denials(to)?;
+        let local = match to.host {
+            Host::Address(address) => non_public(address),
+            _ => to.host.is_localhost().then_some("loopback"),
+        };
+        let listed = || self.allow.iter().filter(|rule| rule.value.covers(to));
+        let reaches =
+            |rule: &&Sourced<Pattern>| local.is_none() || rule.value.is_exact() || self.local.is_some();
+        let cap = self.cap.as_ref().filter(|cap| !cap.value.iter().any(|pattern| pattern.covers(to)));
+        let is_uncapped = |rule: &&Sourced<Pattern>| cap.is_none() || matches!(rule.origin, Origin::Flag(_));
+        if let Some(rule) = listed().filter(reaches).filter(is_uncapped).max_by_key(|rule| rule.value.port) {
+            return Ok(rule);
+        }
+        let refusal = match (listed().next(), local, cap) {
+            (Some(_), _, Some(cap)) => {
+                Refusal::new("blocked-by-allowlist", "only the project's hosts", &cap.origin, None)
+            }
+            (Some(_), Some(kind), _) => not_public(format!("{} is {kind}", to.host)),
+            _ => Refusal::new("blocked-by-allowlist", "only the allowed hosts", &self.origin, None),
+        };
+        Err(refusal.unless_allowing(to))
+    }
+
+    fn check_denials(&self, to: &Destination) -> Verdict {
+        let inner = match to.host {
+            Host::Address(IpAddr::V6(address)) => {
+                address::embedded(address).map(|inner| SocketAddr::from((inner, to.port)).into())
+            }
+            _ => None,
+        };
+        let denies = |rule: &&Sourced<Pattern>| {
+            [Some(to), inner.as_ref()].into_iter().flatten().any(|to| rule.value.covers(to))
+        };
+        self.deny.iter().find(denies).map_or(Ok(()), |rule| Err(denied(rule)))
+    }
+
+    /// Judges a name whose port is not known yet.
+    pub fn admit_name(&self, host: &Host) -> Verdict {
+        if let Some(rule) =
+            self.deny.iter().find(|rule| rule.value.port.is_none() && rule.value.covers_host(host))
+        {
+            return Err(denied(rule));
+        }
+        match self.allow.iter().any(|rule| rule.value.covers_host(host)) {
+            true => Ok(()),
+            false => Err(Refusal::new("blocked-by-allowlist", "only the allowed hosts", &self.origin, None)
+                .unless_allowing(host)),
+        }
+    }
+
+    /// Judges one of the addresses that the name in `to`, which was admitted, resolves to.
+    pub fn admit_address(&self, to: &Destination, address: IpAddr) -> Verdict {
+        let literal = Destination { host: Host::of(address), port: to.port };
+        self.check_denials(&literal)?;
+        let Some(kind) = non_public(address) else { return Ok(()) };
+        // If the address itself is open, then so is any way to it that skips none of its rules.
+        let is_named = self.admit(&literal).is_ok() && self.rules_for(&literal).next().is_none();
+        if self.local.is_some() || is_named || (to.host.is_localhost() && address.is_loopback()) {
+            return Ok(());
+        }
+        Err(not_public(format!("{} resolves to {}, which is {kind}", to.host, literal.host))
+            .unless_allowing(literal))
+    }
+
+    /// What a connection straight to `address` asks for. Its maker has resolved `localhost` already.
+    pub fn destination_of(&self, address: SocketAddr) -> Destination {
+        let literal = Destination::from(address);
+        let is_localhost = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()]
+            .contains(&address.ip().to_canonical());
+        match is_localhost
+            && !self
+                .allow
+                .iter()
+                .chain(&self.deny)
+                .any(|rule| rule.value.is_exact() && rule.value.covers(&literal))
+        {
+            true => Destination { host: Host::localhost(), ..literal },
+            false => literal,
+        }
+    }
+
+    /// Judges the name that a client gives the server at `to`, in TLS or in a `Host` header.
+    pub fn admit_server_name(&self, to: &Destination, name: &str) -> Verdict {
+        let named = Destination::parse(name, to.port).map(|named| Destination { port: to.port, ..named });
+        // An address says nothing of the names that it serves, but must be no way around their rules.
+        let is_address = matches!(to.host, Host::Address(_)) || to.host.is_localhost();
+        match named {
+            Ok(named) if named == *to => Ok(()),
+            Ok(named) if is_address && self.rules_for(&named).next().is_none() => self.check_denials(&named),
+            _ => {
+                let why = format!("the client asked that server for `{}`", escaped(name));
+                Err(Refusal::new(
+                    "blocked-by-name-mismatch",
+                    "the server name must be the host's",
+                    &Origin::BuiltIn("rule"),
+                    Some(why),
+                ))
+            }
+        }
+    }
+
+    fn rules_for(&self, to: &Destination) -> impl Iterator<Item = &(Sourced<Pattern>, Vec<RequestRule>)> {
+        self.requests.iter().filter(|(hosts, _)| hosts.value.covers(to))
+    }
+
+    /// The setting for whose sake the proxy must read the requests to `to`, if there is one.
+    pub fn inspects(&self, to: &Destination) -> Option<&Origin> {
+        let credential = self.credentials.iter().find(|credential| credential.to == *to);
+        let rules = self.rules_for(to).next().map(|(hosts, _)| &hosts.origin);
+        self.limited.as_ref().or(rules).or(credential.map(|credential| &credential.variable.origin))
+    }
+
+    pub fn inspects_any(&self) -> bool {
+        self.limited.is_some() || !self.requests.is_empty() || !self.credentials.is_empty()
+    }
+
+    pub fn admit_request(&self, to: &Destination, method: &str, path: &str) -> Verdict {
+        let refuse = |rule: String, origin, why: String| {
+            Err(Refusal::new("blocked-by-method-policy", rule, origin, Some(why)))
+        };
+        if let Some(origin) = self.limited.as_ref().filter(|_| !LIMITED_METHODS.contains(&method)) {
+            return refuse("mode = limited".to_owned(), origin, "only GET, HEAD and OPTIONS pass".to_owned());
+        }
+        let Some((hosts, rules)) =
+            self.rules_for(to).find(|(_, rules)| !rules.iter().any(|rule| rule.matches(method, path)))
+        else {
+            return Ok(());
+        };
+        let why = match requests::segments(path) {
+            Some(_) => format!(
+                "the list is [{}]",
+                rules.iter().take(8).map(ToString::to_string).collect::<Vec<_>>().join(", ")
+            ),
+            None => "servers disagree on what such a path means".to_owned(),
+        };
+        refuse(format!("only the listed requests to {}", hosts.value), &hosts.origin, why)
+    }
+}
+
+fn denied(rule: &Sourced<Pattern>) -> Box<Refusal> {
+    Refusal::new("blocked-by-denylist", format!("{} = deny", rule.value), &rule.origin, None)
+}
+
+fn not_public(why: String) -> Box<Refusal> {
+    Refusal::new("blocked-by-local-address", "only public addresses", &Origin::BuiltIn("rule"), Some(why))
+}

@@ -1,0 +1,101 @@
+//! Rules on the methods and paths of HTTP requests.
+
+use std::fmt;
+
+use crate::text::escaped;
+
+/// Stands for the method of a request that asks to become a WebSocket, which can then carry anything.
+pub const WEBSOCKET: &str = "WEBSOCKET";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PathPattern {
+    /// `*` stands for any one.
+    segments: Vec<String>,
+    /// It ended in `/**`.
+    open: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RequestRule {
+    /// `None` for any.
+    method: Option<String>,
+    path: PathPattern,
+}
+
+/// The decoded segments of `path`, unless servers disagree on what it means.
+pub(super) fn segments(path: &str) -> Option<Vec<Vec<u8>>> {
+    let decode = |segment: &str| {
+        let (mut bytes, mut decoded) = (segment.bytes(), Vec::new());
+        while let Some(byte) = bytes.next() {
+            let mut digit = || char::from(bytes.next()?).to_digit(16);
+            decoded.push(if byte == b'%' { (digit()? * 16 + digit()?) as u8 } else { byte });
+        }
+        let is_odd = |byte: &u8| byte.is_ascii_control() || b"/\\%;?#".contains(byte);
+        let climbs = !decoded.is_empty() && decoded.iter().all(|byte| b". ".contains(byte));
+        (!climbs && !decoded.iter().any(is_odd) && str::from_utf8(&decoded).is_ok()).then_some(decoded)
+    };
+    path.strip_prefix('/').filter(|_| !path.contains("//"))?.split('/').map(decode).collect()
+}
+
+impl PathPattern {
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        let stem = text.strip_suffix("/**");
+        let parts = if stem == Some("") { Some(Vec::new()) } else { segments(stem.unwrap_or(text)) };
+        let parts = parts.and_then(|parts| {
+            parts.into_iter().map(|part| String::from_utf8(part).ok()).collect::<Option<Vec<_>>>()
+        });
+        match parts {
+            Some(segments) if segments.iter().all(|part| part == "*" || !part.contains('*')) => {
+                Ok(Self { segments, open: stem.is_some() })
+            }
+            _ => Err(format!(
+                "`{}` is not a plain path, with `*` for a whole segment and `/**` at its end",
+                escaped(text)
+            )),
+        }
+    }
+
+    pub fn matches(&self, path: &str) -> bool {
+        if self.open && self.segments.is_empty() {
+            return true;
+        }
+        segments(path).is_some_and(|found| {
+            let agrees = |(wanted, found): (&String, &Vec<u8>)| {
+                if wanted == "*" { !found.is_empty() } else { wanted.as_bytes() == found }
+            };
+            (found.len() == self.segments.len() || (self.open && found.len() > self.segments.len()))
+                && self.segments.iter().zip(&found).all(agrees)
+        })
+    }
+}
+
+impl RequestRule {
+    /// Reads `METHOD /path`.
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        let is_method = |word: &str| word == "*" || word.bytes().all(|byte| byte.is_ascii_alphabetic());
+        match text.split_whitespace().collect::<Vec<_>>()[..] {
+            [method, path] if is_method(method) => Ok(Self {
+                method: (method != "*").then(|| method.to_ascii_uppercase()),
+                path: PathPattern::parse(path)?,
+            }),
+            _ => Err(format!("`{}` is not a method and a path, such as `GET /docs/**`", escaped(text))),
+        }
+    }
+
+    pub fn matches(&self, method: &str, path: &str) -> bool {
+        self.method.as_ref().is_none_or(|wanted| wanted == method) && self.path.matches(path)
+    }
+}
+
+impl fmt::Display for PathPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.segments.iter().try_for_each(|segment| write!(f, "/{}", escaped(segment)))?;
+        f.write_str(if self.open { "/**" } else { "" })
+    }
+}
+
+impl fmt::Display for RequestRule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.method.as_deref().unwrap_or("*"), self.path)
+    }
+}

@@ -1,0 +1,240 @@
+//! Decides whether the network is off, filtered or open, and gathers the filter from every layer.
+
+use std::path::Path;
+
+use super::grants::Builder;
+use super::project::ignore;
+use super::selection::Selection;
+use super::{Flags, flag};
+use crate::config::{Anchor, Entry, Layer, Mode, ProxySettings, Requirements, pattern};
+use crate::error::Error;
+use crate::network::{Credential, Filter, Pattern, Secret};
+use crate::origin::{Origin, Sourced};
+use crate::rules::Access;
+
+const MAX_RULES: usize = 4096;
+const MAX_CREDENTIALS: usize = 32;
+
+pub(super) struct Network<'a> {
+    pub enabled: Sourced<bool>,
+    pub filter: Option<Filter>,
+    /// Those of every layer but the project's, lowest first.
+    trusted: Vec<&'a ProxySettings>,
+    project: Vec<&'a ProxySettings>,
+}
+
+/// The highest setting of a switch.
+fn switch<'a>(
+    tables: &[&'a ProxySettings],
+    get: fn(&ProxySettings) -> &Option<Sourced<bool>>,
+) -> Option<&'a Sourced<bool>> {
+    tables.iter().rev().find_map(|table| get(table).as_ref())
+}
+
+fn if_on(switch: Option<&Sourced<bool>>) -> Option<Origin> {
+    switch.filter(|switch| switch.value).map(|switch| switch.origin.clone())
+}
+
+fn is_off(switch: Option<&Sourced<bool>>) -> bool {
+    switch.is_some_and(|switch| !switch.value)
+}
+
+fn patterns(name: &str, texts: &[String]) -> Result<Vec<Sourced<Pattern>>, Error> {
+    texts.iter().map(|text| pattern(text, flag(name, text), name == "--deny-host")).collect()
+}
+
+impl<'a> Network<'a> {
+    /// `cap` is the profile that the project chose.
+    pub fn of(
+        flags: &Flags,
+        (layers, selection): (&'a [Layer], &'a Selection),
+        (project, cap): (&'a Layer, Option<&'a Selection>),
+        requirements: &Requirements,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self, Error> {
+        let (allow, deny) =
+            (patterns("--allow-host", &flags.allow_hosts)?, patterns("--deny-host", &flags.deny_hosts)?);
+        let by_flag = flags
+            .network
+            .then(|| Origin::Flag("--net".into()))
+            .or(allow.first().map(|rule| rule.origin.clone()));
+        let closed_by_project =
+            cap.map(Selection::network).filter(|network| !network.value && selection.network().value);
+        let enabled = by_flag
+            .map(|origin| Sourced::new(true, origin))
+            .or(closed_by_project)
+            .unwrap_or_else(|| selection.network());
+        let only_read_only = requirements
+            .modes
+            .as_ref()
+            .filter(|modes| modes.value.iter().all(|&mode| mode == Mode::ReadOnly));
+        if let Some(modes) = only_read_only.filter(|_| enabled.value) {
+            let error = Error::new("the requirements allow only `read-only`, which has no network");
+            return Err(error
+                .labelled(&enabled.origin, "opened here")
+                .labelled(&modes.origin, "required here"));
+        }
+
+        // Under full access, as in Codex, files do not filter. A flag still does.
+        let applies = selection.mode != Some(Mode::FullAccess) || !(allow.is_empty() && deny.is_empty());
+        let feature = layers.iter().rev().find_map(|layer| layer.proxy.as_ref()).filter(|_| applies);
+        let features =
+            layers.iter().map(|layer| &layer.proxy_settings).filter(|_| applies && !is_off(feature));
+        let profiles = |selection: &'a Selection| selection.profiles.iter().map(|profile| &profile.proxy);
+        let project_feature =
+            Some(&project.proxy_settings).filter(|_| applies && !is_off(project.proxy.as_ref()));
+        let mut network = Self {
+            trusted: features.chain(profiles(selection)).collect(),
+            project: project_feature.into_iter().chain(cap.into_iter().flat_map(profiles)).collect(),
+            enabled,
+            filter: None,
+        };
+        if network.enabled.value {
+            network.filter = network.gather(allow, deny, if_on(feature))?;
+            network.warn(warnings);
+        }
+        Ok(network)
+    }
+
+    fn gather(
+        &self,
+        by_flag: Vec<Sourced<Pattern>>,
+        mut deny: Vec<Sourced<Pattern>>,
+        feature: Option<Origin>,
+    ) -> Result<Option<Filter>, Error> {
+        let (trusted, project) = (&self.trusted, &self.project);
+        let all = || trusted.iter().chain(project);
+        let asked = |tables: &[&ProxySettings]| tables.iter().rev().find_map(|table| table.filter.clone());
+        let listed = asked(trusted).or(feature).or(by_flag.first().map(|rule| rule.origin.clone()));
+        let Some(origin) =
+            listed.clone().or(deny.first().map(|rule| rule.origin.clone())).or_else(|| asked(project))
+        else {
+            return Ok(None);
+        };
+        let mut allow: Vec<_> = trusted.iter().flat_map(|table| table.allow.clone()).chain(by_flag).collect();
+        if listed.is_none() {
+            // The network would be open, and is only having something taken away.
+            allow.push(Sourced::new(Pattern::ANY, Origin::BuiltIn("open network")));
+        }
+        deny.extend(all().flat_map(|table| table.deny.clone()));
+        let project_hosts: Vec<_> =
+            project.iter().flat_map(|table| &table.allow).map(|rule| rule.value.clone()).collect();
+        // A table of nothing but denials takes away only those.
+        let is_list = |table: &&&ProxySettings| !table.allow.is_empty() || table.deny.is_empty();
+        let project_list = project.iter().filter(is_list).find_map(|table| table.list.clone());
+        let requests: Vec<_> = all().flat_map(|table| table.requests.clone()).collect();
+        let credentials = self.credentials();
+        let request_rules: usize = requests.iter().map(|(_, rules)| rules.len().max(1)).sum();
+        if allow.len() + deny.len() + project_hosts.len() + request_rules > MAX_RULES
+            || credentials.len() > MAX_CREDENTIALS
+        {
+            return Err(Error::new(format!(
+                "there are more than {MAX_RULES} network rules or {MAX_CREDENTIALS} credentials"
+            ))
+            .at(&origin));
+        }
+        Ok(Some(Filter {
+            origin,
+            allow,
+            deny,
+            cap: project_list.map(|origin| Sourced::new(project_hosts, origin)),
+            local: if_on(switch(trusted, |table| &table.local))
+                .filter(|_| !is_off(switch(project, |table| &table.local))),
+            limited: [trusted, project]
+                .into_iter()
+                .find_map(|tables| if_on(switch(tables, |table| &table.limited))),
+            requests,
+            credentials,
+            // A project must not steer traffic around the proxy that the user's machine prescribes.
+            upstream: !is_off(switch(trusted, |table| &table.upstream)),
+            socks: ![trusted, project].into_iter().any(|tables| is_off(switch(tables, |table| &table.socks))),
+        }))
+    }
+
+    /// A later table replaces a credential of the same name.
+    pub fn credentials(&self) -> Vec<Credential> {
+        let mut credentials: Vec<Credential> = Vec::new();
+        for credential in
+            self.trusted.iter().rev().flat_map(|table| &table.credentials).take(4 * MAX_CREDENTIALS)
+        {
+            if !credentials.iter().any(|later| later.variable.value == credential.variable.value) {
+                credentials.push(credential.clone());
+            }
+        }
+        credentials
+    }
+
+    fn warn(&self, warnings: &mut Vec<String>) {
+        for table in self.project.iter().filter(|table| {
+            !self.trusted.iter().any(|ours| ours.filter.is_some() && ours.filter == table.filter)
+        }) {
+            let switches =
+                [&table.local, &table.all_sockets].into_iter().filter_map(|switch| if_on(switch.as_ref()));
+            let sockets =
+                table.sockets.iter().find(|(_, allowed)| *allowed).map(|(path, _)| path.origin.clone());
+            let credential = table.credentials.first().map(|credential| credential.variable.origin.clone());
+            switches.chain(sockets).chain(credential).for_each(|origin| ignore(warnings, &origin));
+        }
+        let Some(filter) = &self.filter else { return };
+        if let Some(rule) =
+            filter.allow.iter().find(|rule| rule.value.is_any_host() && rule.origin.is_written())
+        {
+            let reach =
+                if filter.local.is_some() { "every host, local ones included" } else { "every public host" };
+            warnings.push(format!(
+                "{}: `{}` allows {reach}, so whatever is readable can be sent anywhere",
+                rule.origin, rule.value
+            ));
+        }
+        if let Some(origin) = self.trusted.iter().find_map(|table| table.exposed.first()) {
+            warnings
+                .push(format!("{origin}: ignored, because Ringfence's proxy serves only its own sandbox"));
+        }
+        for credential in filter.credentials.iter().filter(|credential| filter.admit(&credential.to).is_err())
+        {
+            warnings.push(format!(
+                "{}: the credential is of no use, because {} is not allowed",
+                credential.variable.origin, credential.to
+            ));
+        }
+    }
+
+    /// Set if the command may connect to every socket that it can see.
+    pub fn all_sockets(&self) -> Option<Origin> {
+        let is_withdrawn = is_off(switch(&self.project, |table| &table.all_sockets));
+        if_on(switch(&self.trusted, |table| &table.all_sockets))
+            .filter(|_| self.enabled.value && !is_withdrawn)
+    }
+
+    /// The files that these settings hide: denied sockets, and those that hold a secret.
+    pub fn hidden_files(&self) -> Vec<Entry> {
+        let hide =
+            |path: &Path, origin: &Origin| Entry::plain(Anchor::Root, path, Access::Deny, origin.clone());
+        let sockets = self.trusted.iter().chain(&self.project).flat_map(|table| &table.sockets);
+        let mut entries: Vec<_> = sockets
+            .filter(|(_, allowed)| !allowed)
+            .take(MAX_RULES)
+            .map(|(path, _)| hide(&path.value, &path.origin))
+            .collect();
+        for credential in self.credentials() {
+            if let Secret::File(path) = &credential.source {
+                entries.push(hide(path, &credential.variable.origin));
+            }
+        }
+        entries
+    }
+
+    /// Grants the allowed sockets, and pins down where the secrets' files are.
+    pub fn locate(&mut self, files: &mut Builder<'_>) -> Result<(), Error> {
+        let sockets = self.trusted.iter().flat_map(|table| &table.sockets);
+        for (path, _) in sockets.filter(|(_, allowed)| *allowed && self.enabled.value).take(MAX_RULES) {
+            files.add_socket_if_present(path)?;
+        }
+        for credential in self.filter.iter_mut().flat_map(|filter| &mut filter.credentials) {
+            if let Secret::File(path) = &mut credential.source {
+                *path = files.trusted_path(path, &credential.variable.origin)?.path;
+            }
+        }
+        Ok(())
+    }
+}

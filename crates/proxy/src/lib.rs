@@ -1,0 +1,96 @@
+//! Decides and carries the traffic of a filtered network. It runs outside the sandbox, with the user's
+//! rights and secrets, and distrusts both the clients inside and the servers outside.
+//!
+//! Every way in (`http`, `socks`, or straight to an address from `names`) ends at one `Destination`,
+//! which `route` judges and `dial` reaches.
+//!
+//! This crate is internal to Ringfence and has no stable interface.
+#![forbid(unsafe_code)]
+
+mod authority;
+mod client;
+mod credentials;
+mod dial;
+mod entrance;
+mod forward;
+mod http;
+mod names;
+mod pump;
+mod route;
+mod scrub;
+mod secrets;
+mod server;
+mod socks;
+mod trust;
+mod tunnel;
+mod variables;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use ringfence_policy::network::Filter;
+use ringfence_policy::{Error, Policy};
+
+use self::authority::Authority;
+use self::credentials::Credentials;
+pub use self::dial::resolve_and_judge;
+pub use self::entrance::{DNS_PORT, Entrance, Voucher};
+pub use self::names::{STAND_IN_MASK, STAND_IN_NETWORK, is_stand_in};
+pub use self::server::Running;
+
+/// How long a client may take over the head of a request or a handshake, and a server over accepting.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+/// What the proxy needs before the command starts. Making it starts no thread.
+pub struct Proxy {
+    filter: Filter,
+    credentials: Credentials,
+    /// Only if TLS is to be ended for some host.
+    authority: Option<Authority>,
+    voucher: Voucher,
+}
+
+impl Proxy {
+    /// Fetches the secrets. `None` if the policy has no filter.
+    pub fn prepare(policy: &Policy) -> Result<Option<Arc<Self>>, Error> {
+        let Some(filter) = policy.filter.clone() else { return Ok(None) };
+        Ok(Some(Arc::new(Self {
+            credentials: Credentials::fetch(&filter.credentials, policy)?,
+            authority: filter.inspects_any().then(Authority::new).transpose()?,
+            voucher: Voucher::new()?,
+            filter,
+        })))
+    }
+
+    pub fn voucher(&self) -> Voucher {
+        self.voucher
+    }
+
+    /// The files that the command needs in order to trust the proxy, by name. They hold nothing secret.
+    pub fn files(&self) -> Vec<(&'static str, Vec<u8>)> {
+        self.authority.iter().flat_map(|authority| authority.trust.files(&authority.certificate)).collect()
+    }
+}
+
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but needs no CMake and adds little to a launch"
+)]
+fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+fn random<const N: usize>() -> Result<[u8; N], Error> {
+    let mut bytes = [0; N];
+    let filled = provider().secure_random.fill(&mut bytes);
+    filled.map(|()| bytes).map_err(|_| Error::new("cannot get random bytes from the kernel"))
+}
+
+fn random_hex() -> Result<String, Error> {
+    Ok(format!("{:032x}", u128::from_ne_bytes(random()?)))
+}
+
+/// A panic ends the process, so no lock is ever seen poisoned.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

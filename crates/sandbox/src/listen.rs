@@ -1,0 +1,45 @@
+//! The listening sockets through which traffic crosses the boundary.
+
+use std::net::{SocketAddrV4, TcpListener};
+use std::os::fd::OwnedFd;
+
+use ringfence_proxy::Entrance;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use serde::{Deserialize, Serialize};
+
+use crate::channel::{Failure, Step};
+
+/// Inside a network namespace. They lie above the ports that the kernel hands out, where few servers are.
+pub const PROXY_PORT: u16 = 61080;
+pub const VOUCHED_PORT: u16 = 61081;
+
+/// Which sort of [`Entrance`] a socket is.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Door {
+    Private,
+    Vouched,
+    /// Init sends this one last.
+    Names,
+}
+
+impl Door {
+    pub fn with(self, socket: OwnedFd) -> Entrance {
+        match self {
+            Self::Private => Entrance::Private(socket.into()),
+            Self::Vouched => Entrance::Vouched(socket.into()),
+            Self::Names => Entrance::Names(socket.into()),
+        }
+    }
+}
+
+/// With the longest queue that the kernel allows, where the standard library's is 128.
+pub fn listen(address: SocketAddrV4) -> Result<TcpListener, Failure> {
+    let listener = || {
+        let socket =
+            rustix::net::socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+        rustix::net::sockopt::set_socket_reuseaddr(&socket, true)?;
+        rustix::net::bind(&socket, &address)?;
+        rustix::net::listen(&socket, i32::MAX).map(|()| socket.into())
+    };
+    listener().step_with(|| format!("listen on {address}"))
+}
