@@ -6,6 +6,7 @@ mod fixture;
 mod measure;
 mod report;
 mod settings;
+mod web;
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;

@@ -25,11 +25,19 @@ pub struct Contender<'a> {
     work: &'a Work<'a>,
     argv: Vec<String>,
     stride: usize,
+    self_timed: bool,
 }
 
 impl<'a> Contender<'a> {
     pub fn new(name: &'a str, wrapper: Vec<String>, work: &'a Work<'a>) -> Self {
-        Self { name, baselines: Vec::new(), work, argv: [wrapper, words(work.argv)].concat(), stride: 1 }
+        Self {
+            name,
+            baselines: Vec::new(),
+            work,
+            argv: [wrapper, words(work.argv)].concat(),
+            stride: 1,
+            self_timed: false,
+        }
     }
 
     pub fn against(mut self, baseline: &'a Self, target: impl Into<Option<f64>>) -> Self {
@@ -42,6 +50,11 @@ impl<'a> Contender<'a> {
         Self { stride: rounds, ..self }
     }
 
+    /// For work that prints seconds at the start of each line, whose sum leaves the sandbox's start-up out.
+    pub fn self_timed(self) -> Self {
+        Self { self_timed: true, ..self }
+    }
+
     fn sample(&self, fixture: &Fixture) -> Result<f64> {
         let mut command = fixture.command(self.work.dir, &self.argv)?;
         sleep(PAUSE);
@@ -51,7 +64,12 @@ impl<'a> Contender<'a> {
         let output = succeeded(output)?;
         (self.work.finish)(&output)
             .map_err(|error| format!("{error}\n{}", String::from_utf8_lossy(&output.stderr)))?;
-        Ok(seconds)
+        let printed = |line: &str| Ok(line.split(' ').next().unwrap_or(line).parse::<f64>()?);
+        if self.self_timed {
+            String::from_utf8(output.stdout)?.lines().map(printed).sum()
+        } else {
+            Ok(seconds)
+        }
     }
 }
 

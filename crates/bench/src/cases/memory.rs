@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
+use std::path::Path;
 use std::process::Stdio;
 
 use crate::Result;
@@ -28,15 +29,26 @@ pub fn run(fixture: &Fixture) -> Result {
 fn sample(fixture: &Fixture, round: usize) -> Result<[f64; 2]> {
     let dir = fixture.repository(&format!("round{round}"))?;
     let script = format!("mkdir out; for n in $(seq {FILES}); do echo $n > out/$n; done; echo ready; cat");
-    let argv = [fixture.ringfence(&[]), words(&["sh", "-ec", &script])].concat();
-    let mut command = fixture.command(&dir, &argv)?;
+    let (_, peaks) = while_waiting(fixture, &dir, &[], &script)?;
+    expect_count("files", count_files(&dir.join("out"))?, FILES).map(|()| peaks)
+}
+
+/// `script` prints one line and then reads its input. Returns that line, and the peaks at that moment.
+pub fn while_waiting(
+    fixture: &Fixture,
+    dir: &Path,
+    flags: &[&str],
+    script: &str,
+) -> Result<(String, [f64; 2])> {
+    let argv = [fixture.ringfence(flags), words(&["bash", "-ec", script])].concat();
+    let mut command = fixture.command(dir, &argv)?;
     let mut launcher = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-    BufReader::new(launcher.stdout.as_mut().expect("it is piped")).read_line(&mut String::new())?;
+    let mut line = String::new();
+    BufReader::new(launcher.stdout.as_mut().expect("it is piped")).read_line(&mut line)?;
     let peaks = peaks(&launcher.id().to_string());
-    // This closes stdin, which ends `cat`. If the run failed, its stderr says more than `peaks` can.
+    // This closes stdin, which ends the script. If the run failed, its stderr says more than `peaks` can.
     succeeded(launcher.wait_with_output()?)?;
-    expect_count("files", count_files(&dir.join("out"))?, FILES)?;
-    peaks
+    Ok((line, peaks?))
 }
 
 fn peaks(launcher: &str) -> Result<[f64; 2]> {

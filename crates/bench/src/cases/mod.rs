@@ -2,6 +2,7 @@
 
 mod build;
 mod memory;
+mod network;
 mod search;
 mod startup;
 mod suite;
@@ -15,7 +16,7 @@ use crate::{Result, report};
 
 pub type Case = (&'static str, fn(&Fixture) -> Result);
 
-pub const ALL: [Case; 7] = [
+pub const ALL: [Case; 8] = [
     ("startup", startup::against_peers),
     ("memory", memory::run),
     ("large-repository", startup::in_large_repository),
@@ -23,6 +24,7 @@ pub const ALL: [Case; 7] = [
     ("tests", suite::run),
     ("search", search::run),
     ("unpack", unpack::run),
+    ("network", network::run),
 ];
 
 /// Ordinary work under the default profile, as a multiple of the same work unconfined.

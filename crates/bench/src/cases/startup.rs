@@ -11,11 +11,6 @@ use crate::{Result, report};
 const ROUNDS: usize = 50;
 const OF_BUBBLEWRAP: f64 = 0.8;
 
-const SRT_SETTINGS: &str = r#"{
-    "network": {"allowedDomains": [], "deniedDomains": []},
-    "filesystem": {"denyRead": [], "allowWrite": ["."], "denyWrite": []}
-}"#;
-
 const GLOBS: [&str; 15] = [
     "**/.env",
     "**/.env.*",
@@ -40,7 +35,7 @@ pub fn against_peers(fixture: &Fixture) -> Result {
     let bubblewrap = peer(fixture, "bubblewrap", bubblewrap(&dir), &work)?;
     let codex = words(&[&fixture.settings.codex, "sandbox", "-P", ":workspace", "--"]);
     let codex = peer(fixture, "codex sandbox", codex, &work)?.against(&bubblewrap, None);
-    let srt = peer(fixture, "srt", srt(fixture)?, &work)?.against(&bubblewrap, None).once_in(10);
+    let srt = peer(fixture, "srt", srt(fixture, &[])?, &work)?.against(&bubblewrap, None).once_in(10);
     let bare = Contender::new("unconfined", vec![], &work).against(&bubblewrap, None);
     let default =
         ringfence(fixture, "ringfence", &[], &work).against(&bubblewrap, OF_BUBBLEWRAP).against(&codex, 0.1);
@@ -73,7 +68,7 @@ pub fn in_large_repository(fixture: &Fixture) -> Result {
     Ok(())
 }
 
-fn nothing(dir: &Path) -> Work<'_> {
+pub fn nothing(dir: &Path) -> Work<'_> {
     Work { dir, argv: &["true"], finish: &|_| Ok(()) }
 }
 
@@ -91,9 +86,13 @@ fn bubblewrap(dir: &Path) -> Vec<String> {
     fixed.split(' ').chain(["--bind", &dir, &dir, "--ro-bind", &git, &git]).map(String::from).collect()
 }
 
-fn srt(fixture: &Fixture) -> Result<Vec<String>> {
+pub fn srt(fixture: &Fixture, hosts: &[&str]) -> Result<Vec<String>> {
     let file = fixture.home.join("srt.json");
-    fs::write(&file, SRT_SETTINGS)?;
+    let files = r#""filesystem": {"denyRead": [], "allowWrite": ["."], "denyWrite": []}"#;
+    fs::write(
+        &file,
+        format!(r#"{{"network": {{"allowedDomains": {hosts:?}, "deniedDomains": []}}, {files}}}"#),
+    )?;
     // srt leaves sockets behind in its temporary directory.
     let tmpdir = format!("TMPDIR={}", fixture.settings.scratch);
     let (node, srt) = (&fixture.settings.node, &fixture.settings.srt);

@@ -34,7 +34,12 @@ fn curl_by_every_way_in() {
 #[test]
 fn git_over_https_and_ssh() {
     let world = World::with_servers();
-    obeys(&world, &MAIN_HOSTS, "git clone -q https://$HOST/repo.git made; cat made/file", "one\n");
+    obeys(
+        &world,
+        &MAIN_HOSTS,
+        "GIT_SSL_CAINFO=$OUT/ca.pem git clone -q https://$HOST/repo.git made; cat made/file",
+        "one\n",
+    );
     let ssh = "GIT_SSH_COMMAND='ssh -F none -q -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null'";
     obeys(
         &world,

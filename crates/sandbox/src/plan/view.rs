@@ -134,9 +134,10 @@ impl View {
         let mut layout = Layout::default();
         let mut pinned = Vec::new();
         for rule in policy.rules.iter().filter(|rule| rule.found != Found::Absent) {
-            if let Some(source) =
-                layout.source_for(rule, withheld.iter().any(|other| std::ptr::eq(*other, rule)))
-            {
+            if let Some(source) = layout.source_for(
+                rule,
+                policy.all_sockets.is_none() && withheld.iter().any(|other| std::ptr::eq(*other, rule)),
+            ) {
                 layout.0.insert(rule.path.clone().into(), source);
                 pinned.push(rule.path.clone());
             }
