@@ -1,5 +1,5 @@
-//! Links the binary statically where the host has a static C library: loading shared libraries would
-//! add about a third to the time of a launch.
+//! Links the binary statically where the host has a static C library: loading shared libraries is
+//! a large part of a short launch.
 //!
 //! `-C target-feature=+crt-static` would do, but only from a config file that `cargo install --git`
 //! ignores, and it fails outright on hosts without `libc.a`.
