@@ -22,8 +22,8 @@ pub fn lines(outcome: &Outcome) -> Vec<String> {
     // What stopped a command is most likely what it tried last.
     let skipped = groups.len().saturating_sub(MAX_GROUPS);
     let mut lines = Vec::new();
-    for (denial, others) in &groups[skipped..] {
-        let others = if *others == 0 { String::new() } else { format!(" (and {others} more)") };
+    for &(denial, alike) in &groups[skipped..] {
+        let others = if alike == 0 { String::new() } else { format!(" (and {alike} more)") };
         let why = denial.why.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
         lines.push(format!("ringfence: denied: {} {}{others}", denial.operation, denial.path));
         lines.push(format!("   rule: {} ({}){why}", denial.rule, denial.origin));
@@ -34,7 +34,7 @@ pub fn lines(outcome: &Outcome) -> Vec<String> {
                 .parent()
                 .is_some_and(|dir| *flag == format!("--write {}", dir.display()))
         };
-        if denial.operation == "create" && denial.allow_with.as_ref().is_some_and(is_parent) {
+        if alike == 0 && denial.operation == "create" && denial.allow_with.as_ref().is_some_and(is_parent) {
             lines.push(format!(
                 "     or: create it yourself, and grant just that: --write {}",
                 ringfence_policy::text::quoted(&denial.path)

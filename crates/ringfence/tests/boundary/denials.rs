@@ -92,7 +92,7 @@ fn routine_noise_does_not_bury_the_denial_that_matters() {
     assert_eq!(world.run(FULL, flags, imports).ok().stderr, "");
     assert_eq!(report(&world)["denials"][0]["routine"], true);
     let ran = world.run(FULL, flags, &format!("{imports}; mkdir $OUT/matters 2>&-")).fails().says("matters");
-    assert_eq!(ran.stderr.lines().count(), 3, "{ran:#?}");
+    assert_eq!(ran.stderr.matches("ringfence:").count(), 1, "{ran:#?}");
     world.run(FULL, flags, "mkdir ~/.cache").fails().says("denied: create");
 }
 

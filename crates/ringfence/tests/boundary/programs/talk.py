@@ -70,7 +70,9 @@ def websocket(host, port):
     stream = socket.create_connection((host, port), timeout=60)
     if port == "443":
         stream = ssl.create_default_context().wrap_socket(stream, server_hostname=host)
-    stream.sendall(f"GET /socket HTTP/1.1\r\nHost: {host}\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\r\n".encode())
+    stream.sendall(
+        f"GET /socket HTTP/1.1\r\nHost: {host}\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\r\n".encode()
+    )
     assert " 101 " in head(stream)
     stream.sendall(b"frame\n")
     print(stream.recv(9).decode(), end="")

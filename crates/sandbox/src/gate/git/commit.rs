@@ -28,6 +28,7 @@ use crate::gate::{Gate, Reply, Request, Result, Stop, lock};
 /// filter sends the `close` of just these to the gate, which is when it judges the content.
 pub const STAGING_DESCRIPTORS: Range<i32> = 1008..1016;
 const MAX_STAGED: usize = 64;
+const WRITE_FIRST: &str = "it must be written before it is closed; move a finished file into place";
 const READING: OFlags = OFlags::RDONLY.union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
 
 struct Staged {
@@ -138,6 +139,7 @@ impl Request<'_> {
         drop(staged);
         // A shell closes the descriptor before it writes through a copy. That write must fail, not vanish.
         let _ = rustix::fs::fcntl_add_seals(&content, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK);
+        let is_redirection = self.descriptor(1).and_then(Found::of).map(|found| found.inode) == closing;
         let mode = Found::of(&content)?.mode;
         let content =
             (&content).rewind().and_then(|()| read_limited(&content, MAX_FILE_BYTES)).map_err(io_errno)?;
@@ -146,11 +148,10 @@ impl Request<'_> {
             let target = self.entry_in(&target.fd, &target.entry())?;
             match self.decide(Act::Create(FileType::RegularFile), &target)? {
                 Permit::Vet(Vetted::Instructions(_)) if content.is_empty() && target.found.is_some() => {
-                    Err(self.refuse_git(
-                        Act::Write,
-                        &target.path,
-                        "it must be written before it is closed; move a finished file into place",
-                    ))
+                    Err(self.refuse_git(Act::Write, &target.path, WRITE_FIRST))
+                }
+                Permit::Vet(Vetted::Pointer) if content.is_empty() && is_redirection => {
+                    Err(self.refuse_git(Act::Write, &target.path, WRITE_FIRST))
                 }
                 Permit::Vet(vetted) => self.commit(&target, vetted, &content, mode),
                 _ => Err(Errno::STALE.into()),
