@@ -1,4 +1,4 @@
-//! A web server that answers `GET /N` with N bytes, and then closes the connection.
+//! A web server that answers `GET /N` with N bytes, once for each connection.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -59,11 +59,15 @@ fn answer(stream: &mut (impl Read + Write)) -> io::Result<()> {
         .collect();
     let size = head.first().and_then(|line| line.split(['/', '?', ' ']).nth(2)?.parse().ok());
     let mut left: usize = size.ok_or(io::ErrorKind::InvalidData)?;
-    stream.write_all(
-        format!("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {left}\r\n\r\n").as_bytes(),
-    )?;
+    stream.write_all(response_head(left).as_bytes())?;
     while left > 0 {
         left -= stream.write(&FILLING[..left.min(FILLING.len())])?;
     }
-    stream.flush()
+    stream.flush()?;
+    // srt drops the end of a download if the server closes first.
+    stream.read(&mut [0]).map(drop)
+}
+
+pub fn response_head(bytes: usize) -> String {
+    format!("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {bytes}\r\n\r\n")
 }

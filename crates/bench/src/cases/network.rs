@@ -88,10 +88,11 @@ pub fn run(fixture: &Fixture) -> Result {
 
 /// Every connection is open, and has more waiting than any buffer holds, before the first is read.
 fn crowd(fixture: &Fixture) -> Result {
+    let whole = web::response_head(CROWD_BYTES).len() + CROWD_BYTES;
     let script = format!(
         "ulimit -n hard; for n in $(seq {CROWD}); do exec {{fd}}<> /dev/tcp/{ADDRESS}/{HTTP}; all+=($fd); done
         for fd in ${{all[@]}}; do printf 'GET /{CROWD_BYTES} HTTP/1.1\\r\\n\\r\\n' >&$fd; done
-        for fd in ${{all[@]}}; do tr -cd x <&$fd | wc -c; done | grep -cx {CROWD_BYTES}; cat"
+        for fd in ${{all[@]}}; do head -c {whole} <&$fd | tr -cd x | wc -c; done | grep -cx {CROWD_BYTES}; cat"
     );
     let (served, [launcher, init]) =
         memory::while_waiting(fixture, &fixture.repository("crowd")?, ALLOW, &script)?;
