@@ -107,7 +107,11 @@ impl Caches {
             let at = resolve(&usual);
             let rule = rules.verdict(&at.path);
             let is_relative = variables.contains_key(OsStr::new(variable)) && path_in(variable).is_none();
-            if is_relative || (rule.access == Access::Write && rule.kind != Kind::Private) {
+            let is_named = rule.origin.is_written() && rule.path == at.path;
+            if is_relative
+                || (is_named && rule.access == Access::Read)
+                || (rule.access == Access::Write && rule.kind != Kind::Private)
+            {
                 continue;
             }
             let own = caches.store.join(name);

@@ -81,8 +81,11 @@ impl Shared {
 
     pub async fn route(&self, to: &Destination) -> Result<Route, Stop> {
         self.admit(to).await?;
-        let is_web = to.port == HTTP_PORT && matches!(to.host, Host::Name(_));
-        match is_web || self.proxy.filter.inspects(to).is_some() {
+        // An address may be asked for a name that is restricted.
+        let filter = &self.proxy.filter;
+        let is_web = to.port == HTTP_PORT
+            && (matches!(to.host, Host::Name(_)) || !(filter.deny.is_empty() && filter.requests.is_empty()));
+        match is_web || filter.inspects(to).is_some() {
             true => Ok(Route::Requests),
             false => self.dialler.connect(to).await.map(Route::Bytes),
         }

@@ -15,6 +15,10 @@ use crate::http::Response;
 use crate::route::Stop;
 
 const MASK: u8 = b'*';
+/// Encoders differ in which punctuation they escape.
+const KEPT_IN_URLS: [&str; 4] = ["-._~", "-._~/", "-._*", "-._~!*'()"];
+/// Those of Go, Gson and .NET.
+const ESCAPED_IN_JSON: [&str; 3] = ["<>&", "<>&='", "<>&'+`"];
 
 /// Every spelling of every secret.
 #[derive(Clone)]
@@ -22,21 +26,20 @@ pub struct Scrubber(Arc<[Vec<u8>]>);
 
 /// The secret as it is, in URLs, in JSON, in lower case (as in a header's name) and in Base64.
 fn spellings(secret: &str) -> Vec<String> {
-    let percent = |c: char| {
-        if c.is_ascii_alphanumeric() || "-._~".contains(c) {
-            c.to_string()
-        } else {
-            format!("%{:02X}", c as u32)
-        }
+    let escape = |text: &str, chosen: &dyn Fn(char) -> bool, start: &str, upper: bool| -> String {
+        let hex = |c: char| if upper { format!("{:02X}", c as u32) } else { format!("{:02x}", c as u32) };
+        text.chars().map(|c| if chosen(c) { format!("{start}{}", hex(c)) } else { c.into() }).collect()
     };
     let json = secret.replace('\\', "\\\\").replace('"', "\\\"");
-    let mut all = vec![
-        secret.to_owned(),
-        secret.chars().map(percent).collect(),
-        json.replace('/', "\\/"),
-        json,
-        secret.to_ascii_lowercase(),
-    ];
+    let mut all =
+        vec![secret.to_owned(), secret.to_ascii_lowercase(), json.replace('/', "\\/"), json.clone()];
+    for upper in [true, false] {
+        for kept in KEPT_IN_URLS {
+            let url = escape(secret, &|c| !c.is_ascii_alphanumeric() && !kept.contains(c), "%", upper);
+            all.extend([url.replace("%20", "+"), url]);
+        }
+        all.extend(ESCAPED_IN_JSON.map(|escaped| escape(&json, &|c| escaped.contains(c), "\\u00", upper)));
+    }
     // Base64 depends on where in a group of three bytes the secret starts. Only whole groups are its own.
     for skipped in 0..3 {
         let rest = secret.as_bytes().get(skipped..).unwrap_or_default();

@@ -155,7 +155,7 @@ impl Session {
             true => timeout(PATIENCE, self.proxy.voucher.check(&mut stream)).await??,
             false => stream.local_addr()?,
         };
-        if wanted.port() == DNS_PORT {
+        if wanted.port() == DNS_PORT && !is_stand_in(wanted.ip()) {
             return self.answer_stream(stream).await;
         }
         if !(wanted.port() == self.port && wanted.ip().is_loopback()) {

@@ -17,7 +17,7 @@ pub fn main(arguments: &Explain) -> Result<u8, Error> {
     let (plan, enforcers) =
         ringfence_sandbox::rehearse(&arguments.policy.resolve()?.into(), &arguments.policy.options())?;
     if let Some(target) =
-        arguments.path.as_ref().map(|word| Target::of(word, &plan.policy.start_dir)).transpose()?.flatten()
+        arguments.path.as_ref().map(|word| Target::of(word, &plan.policy)).transpose()?.flatten()
     {
         return target.explain(&plan.policy, arguments.json).map(|()| 0);
     }

@@ -18,11 +18,11 @@ pub struct Target {
 
 impl Target {
     /// `None` if `word` is meant as a path: it exists, or does not look like a host.
-    pub fn of(word: &Path, start_dir: &Path) -> Result<Option<Self>, Error> {
+    pub fn of(word: &Path, policy: &Policy) -> Result<Option<Self>, Error> {
         let Some(text) = word.to_str() else { return Ok(None) };
         if let Some((scheme, rest)) = text.split_once("://") {
             let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-            let port = [("http", 80), ("ws", 80), ("ssh", 22), ("git", 9418)]
+            let port = [("http", 80), ("ws", 80), ("ftp", 21), ("ssh", 22), ("git", 9418)]
                 .into_iter()
                 .find(|&(name, _)| name == scheme);
             let authority = authority.rsplit('@').next().unwrap_or(authority);
@@ -35,9 +35,24 @@ impl Target {
                 ),
             }));
         }
-        let is_host = (text.contains(['.', ':']) || text == "localhost")
-            && start_dir.join(word).symlink_metadata().is_err();
-        Ok(Destination::parse(text, 443).ok().filter(|_| is_host).map(|to| Self { to, path: None }))
+        if text.contains('/') || policy.start_dir.join(word).symlink_metadata().is_ok() {
+            return Ok(None);
+        }
+        let has_port = text.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u64>().is_ok());
+        let is_named = |to: &Destination| {
+            policy
+                .filter
+                .iter()
+                .flat_map(|filter| &filter.allow)
+                .any(|rule| rule.value.is_exact() && rule.value.covers_host(&to.host))
+        };
+        match Destination::parse(text, 443) {
+            Ok(to) if text.contains(['.', ':']) || to.host.is_localhost() || is_named(&to) => {
+                Ok(Some(Self { to, path: None }))
+            }
+            Err(problem) if has_port => Err(Error::new(format!("`{}` {problem}", escaped(text)))),
+            _ => Ok(None),
+        }
     }
 
     /// The rule that allows it, or the refusal that a command would get.
@@ -55,16 +70,22 @@ impl Target {
             }
             None => return Err(Refusal::network_off(&policy.network.origin, &self.to)),
         };
-        let rule = filter.admit(&self.to)?;
+        // Clients reach this machine without the proxy's variables, by address.
+        let to = &match self.to.host {
+            Host::Address(address) => filter.destination_of((address, self.to.port).into()),
+            ref name if name.is_localhost() => filter.destination_of(([127, 0, 0, 1], self.to.port).into()),
+            _ => self.to.clone(),
+        };
+        let rule = filter.admit(to)?;
         let mut notes = Vec::new();
-        match ringfence_sandbox::resolve_and_judge(filter, &self.to) {
+        match ringfence_sandbox::resolve_and_judge(filter, to) {
             Ok(addresses) => drop(addresses?),
             Err(why) => notes.push(format!("its addresses are not judged ({why})")),
         }
-        self.path.as_ref().map_or(Ok(()), |path| filter.admit_request(&self.to, "GET", path))?;
+        self.path.as_ref().map_or(Ok(()), |path| filter.admit_request(to, "GET", path))?;
         notes.extend(
             filter
-                .inspects(&self.to)
+                .inspects(to)
                 .map(|origin| format!("the proxy ends TLS and judges each request, because of {origin}")),
         );
         Ok(allowed(
@@ -86,7 +107,7 @@ impl Target {
             }));
         }
         let may_be_file =
-            self.path.is_none() && policy.filter.is_none() && matches!(self.to.host, Host::Name(_));
+            self.path.is_none() && !allowed && self.to.port == 443 && matches!(self.to.host, Host::Name(_));
         let rows = [
             ("connect", Some(if allowed { "allowed" } else { "denied" }.to_owned())),
             ("rule", Some(rule)),

@@ -16,6 +16,7 @@ use crate::denials::Reason;
 use crate::origin::{Origin, Sourced};
 use crate::text::{escaped, quoted};
 
+const LOCALHOST: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 const LIMITED_METHODS: [&str; 3] = ["GET", "HEAD", "OPTIONS"];
 
 #[derive(Clone, Debug)]
@@ -114,15 +115,7 @@ impl Filter {
     }
 
     fn check_denials(&self, to: &Destination) -> Verdict {
-        let inner = match to.host {
-            Host::Address(IpAddr::V6(address)) => {
-                address::embedded(address).map(|inner| SocketAddr::from((inner, to.port)).into())
-            }
-            _ => None,
-        };
-        let denies = |rule: &&Sourced<Pattern>| {
-            [Some(to), inner.as_ref()].into_iter().flatten().any(|to| rule.value.covers(to))
-        };
+        let denies = |rule: &&Sourced<Pattern>| spellings(to).any(|to| rule.value.covers(&to));
         self.deny.iter().find(denies).map_or(Ok(()), |rule| Err(denied(rule)))
     }
 
@@ -147,7 +140,8 @@ impl Filter {
         let Some(kind) = non_public(address) else { return Ok(()) };
         // If the address itself is open, then so is any way to it that skips none of its rules.
         let is_named = self.admit(&literal).is_ok() && self.rules_for(&literal).next().is_none();
-        if self.local.is_some() || is_named || (to.host.is_localhost() && address.is_loopback()) {
+        let is_evident = to.host == literal.host || (to.host.is_localhost() && address.is_loopback());
+        if self.local.is_some() || is_named || is_evident {
             return Ok(());
         }
         Err(not_public(format!("{} resolves to {}, which is {kind}", to.host, literal.host))
@@ -157,15 +151,8 @@ impl Filter {
     /// What a connection straight to `address` asks for. Its maker has resolved `localhost` already.
     pub fn destination_of(&self, address: SocketAddr) -> Destination {
         let literal = Destination::from(address);
-        let is_localhost = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()]
-            .contains(&address.ip().to_canonical());
-        match is_localhost
-            && !self
-                .allow
-                .iter()
-                .chain(&self.deny)
-                .any(|rule| rule.value.is_exact() && rule.value.covers(&literal))
-        {
+        let is_named = self.allow.iter().any(|rule| rule.value.is_exact() && rule.value.covers(&literal));
+        match is_localhost(&literal.host) && !is_named {
             true => Destination { host: Host::localhost(), ..literal },
             false => literal,
         }
@@ -177,7 +164,7 @@ impl Filter {
         // An address says nothing of the names that it serves, but must be no way around their rules.
         let is_address = matches!(to.host, Host::Address(_)) || to.host.is_localhost();
         match named {
-            Ok(named) if named == *to => Ok(()),
+            Ok(named) if spellings(to).any(|same| same == named) => Ok(()),
             Ok(named) if is_address && self.rules_for(&named).next().is_none() => self.check_denials(&named),
             _ => {
                 let why = format!("the client asked that server for `{}`", escaped(name));
@@ -192,7 +179,7 @@ impl Filter {
     }
 
     fn rules_for(&self, to: &Destination) -> impl Iterator<Item = &(Sourced<Pattern>, Vec<RequestRule>)> {
-        self.requests.iter().filter(|(hosts, _)| hosts.value.covers(to))
+        self.requests.iter().filter(|(hosts, _)| spellings(to).any(|to| hosts.value.covers(&to)))
     }
 
     /// The setting for whose sake the proxy must read the requests to `to`, if there is one.
@@ -227,6 +214,23 @@ impl Filter {
         };
         refuse(format!("only the listed requests to {}", hosts.value), &hosts.origin, why)
     }
+}
+
+/// Whether `host` is one of the usual ways to name this machine.
+fn is_localhost(host: &Host) -> bool {
+    host.is_localhost() || LOCALHOST.iter().any(|&address| *host == Host::Address(address))
+}
+
+/// `to`, and the other names of the same service. A restriction on any of them applies.
+fn spellings(to: &Destination) -> impl Iterator<Item = Destination> {
+    let inner = match to.host {
+        Host::Address(IpAddr::V6(address)) => address::embedded(address).map(|inner| Host::of(inner.into())),
+        _ => None,
+    };
+    let local =
+        is_localhost(&to.host).then(|| LOCALHOST.map(Host::of).into_iter().chain([Host::localhost()]));
+    let hosts = [to.host.clone()].into_iter().chain(inner).chain(local.into_iter().flatten());
+    hosts.map(|host| Destination { host, port: to.port })
 }
 
 fn denied(rule: &Sourced<Pattern>) -> Box<Refusal> {

@@ -135,7 +135,7 @@ impl Policy {
         let mut variables = variables(flags, &layers, &project, context, !full_access)?;
         for credential in network.credentials() {
             if let Secret::Variable(name) = credential.source {
-                variables.remove(std::ffi::OsStr::new(&name));
+                withhold(&mut variables, &name, context);
             }
         }
         let dropped =
@@ -266,6 +266,15 @@ impl Flags {
         }
         Ok(entries)
     }
+}
+
+/// Drops a variable that holds a secret, and its copies.
+fn withhold(variables: &mut Variables, name: &str, context: &Context) {
+    let secret =
+        context.variable(name.as_ref()).map(|value| value.to_string_lossy()).filter(|value| value.len() >= 8);
+    variables.retain(|other, value| {
+        other != name && secret.as_ref().is_none_or(|secret| !value.to_string_lossy().contains(&**secret))
+    });
 }
 
 fn variables(

@@ -91,6 +91,10 @@ impl<'a> Network<'a> {
         };
         if network.enabled.value {
             network.filter = network.gather(allow, deny, if_on(feature))?;
+            // A table that is switched off asks for no filter, but one that runs anyway obeys its denials.
+            if let Some(filter) = network.filter.as_mut().filter(|_| is_off(feature)) {
+                filter.deny.extend(layers.iter().flat_map(|layer| layer.proxy_settings.deny.clone()));
+            }
             network.warn(warnings);
         }
         Ok(network)

@@ -224,3 +224,23 @@ fn a_bad_pattern_is_an_error() {
     world.configure_network("domains.example.com = 'allow'");
     world.run(FULL, &[], "true").exits(125).says("config.toml:6").says("in quotes");
 }
+
+#[test]
+fn a_denied_name_is_not_served_through_its_address() {
+    let world = World::with_servers();
+    let ask = |name| format!("{DIRECT} -H 'Host: {name}' http://11.0.0.1/");
+    let flags = ["--net", "--deny-host", "sub.allowed.test"];
+    world.run(FULL, &flags, &ask("allowed.test")).ok();
+    world.run(FULL, &flags, &ask("sub.allowed.test")).fails().says("sub.allowed.test = deny");
+}
+
+#[test]
+fn a_table_that_is_switched_off_still_denies_under_a_filter() {
+    let world = World::with_servers();
+    world.configure("[features.network_proxy]\nenabled = false\ndomains.'other.test' = 'deny'");
+    world.run(FULL, &["--allow-host", "**.test"], &format!("{CURL} https://allowed.test")).ok();
+    world
+        .run(FULL, &["--allow-host", "**.test"], &format!("{CURL} https://other.test"))
+        .fails()
+        .says("= deny");
+}

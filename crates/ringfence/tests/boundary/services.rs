@@ -73,3 +73,37 @@ fn the_config_grants_sockets_only_with_the_network_on() {
         world.run(FULL, &[], &connect("a")).fails();
     }
 }
+
+#[test]
+fn a_restriction_on_loopback_holds_in_every_spelling() {
+    let world = World::with_servers();
+    for host in [FULL, NO_NAMESPACES] {
+        let flags = ["--allow-host", "127.0.0.1", "--deny-host", "localhost:5432"];
+        world.run(host, &flags, &format!("{TALK} echo localhost 5433")).ok();
+        world.run(host, &flags, &format!("{TALK} echo localhost 5432")).fails();
+    }
+    world.configure_network("requests.'localhost:80' = ['GET /**']");
+    world.run(FULL, &["--allow-host", "127.0.0.1:80"], &format!("{CURL} localhost")).ok();
+    world
+        .run(FULL, &["--allow-host", "127.0.0.1:80"], &format!("{CURL} -XDELETE localhost"))
+        .fails()
+        .says("DELETE");
+}
+
+#[test]
+fn the_proxy_cannot_be_published() {
+    let flags = ["--allow-host", "example.com", "--publish", "61080"];
+    World::new().run(FULL, &flags, "true").exits(125).says("the proxy uses it");
+}
+
+#[test]
+fn a_service_of_the_host_is_named_when_it_is_missed() {
+    let world = World::with_servers();
+    for host in [FULL, NO_NAMESPACES] {
+        world
+            .run(host, &[], &format!("{TALK} echo 127.0.0.1 5432"))
+            .fails()
+            .says("--allow-host 127.0.0.1:5432");
+        world.run(host, &[], &format!("{TALK} echo 127.0.0.1 5434")).fails().denied_nothing();
+    }
+}

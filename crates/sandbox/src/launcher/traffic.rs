@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
 use std::sync::Arc;
 
 use ringfence_policy::denials::Denial;
-use ringfence_proxy::{Entrance, Proxy, Running};
+use ringfence_proxy::{DNS_PORT, Entrance, Proxy, Running};
 use rustix::process::{Resource, Rlimit};
 
 use crate::channel::{Failure, Step};
@@ -26,7 +26,12 @@ pub struct Traffic<'a> {
 pub fn publish(plan: &Plan) -> Result<Vec<TcpListener>, Failure> {
     let ports =
         plan.policy.published.iter().filter(|_| plan.view.as_ref().is_some_and(|view| view.own_network));
-    ports.map(|&port| listen(SocketAddrV4::new(Ipv4Addr::LOCALHOST, port))).collect()
+    let publish =
+        |&port| match plan.policy.filter.is_some() && [PROXY_PORT, VOUCHED_PORT, DNS_PORT].contains(&port) {
+            true => Err("the proxy uses it").step(&format!("publish port {port}")),
+            false => listen(SocketAddrV4::new(Ipv4Addr::LOCALHOST, port)),
+        };
+    ports.map(publish).collect()
 }
 
 impl<'a> Traffic<'a> {
