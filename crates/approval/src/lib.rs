@@ -1,1 +1,36 @@
+//! Decides when to ask and who answers, and keeps what was decided: grants, trust and the audit log.
+//!
+//! A [`Setup`] is one launch's policy and rules. A [`Desk`] takes that launch's requests.
+//!
+//! This crate is internal to Ringfence and has no stable interface.
 #![forbid(unsafe_code)]
+
+pub mod audit;
+mod auto;
+mod desk;
+pub mod grants;
+pub mod inbox;
+mod ledger;
+pub mod prompt;
+mod question;
+mod screen;
+mod setup;
+mod state;
+pub mod trust;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use ringfence_reviewer::{Speaker, score};
+pub use ringfence_rules::Rules;
+
+pub use self::auto::{Checker, reviewer};
+pub use self::desk::{Desk, Person, Staff, Ticket};
+pub use self::question::{Answer, Kind, Question, Scope, command_line};
+pub use self::screen::Call;
+pub use self::setup::Setup;
+pub use self::state::{State, random_id, timestamp};
+
+/// A panic ends the process, so no lock is ever seen poisoned.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -59,7 +59,7 @@ pub struct Layer {
 
 /// The directory that holds every workspace's store.
 pub fn all_stores(context: &Context) -> Option<PathBuf> {
-    Some(resolve(&context.state_home()?.join("ringfence")).path.join("caches-v1"))
+    Some(resolve(&context.state_dir()?).path.join("caches-v1"))
 }
 
 /// The store of the workspace that `-C` or the current directory selects.

@@ -1,7 +1,7 @@
 //! A bounded record of what was refused, and why.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
@@ -41,35 +41,58 @@ impl Reason {
 #[derive(Default)]
 struct Entries {
     kept: Vec<Denial>,
-    index: HashMap<(&'static str, String), usize>,
+    index: HashMap<(String, String), usize>,
     routine: usize,
     omitted: u64,
 }
 
 #[derive(Default)]
-pub struct Record(Mutex<Entries>);
+pub struct Record {
+    entries: Mutex<Entries>,
+    /// If it is set, it gets each denial at once, and none is kept.
+    sink: Option<Sink>,
+}
+
+pub type Sink = Arc<dyn Fn(Denial) + Send + Sync>;
 
 impl Record {
-    pub fn add(&self, operation: &'static str, path: String, routine: bool, reason: impl FnOnce() -> Reason) {
-        let entries = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let key = (operation, path);
+    pub fn new(sink: Option<Sink>) -> Self {
+        Self { sink, ..Self::default() }
+    }
+
+    pub fn add(&self, operation: &str, path: String, routine: bool, reason: impl FnOnce() -> Reason) {
+        let denial = |path| {
+            let Reason { rule, origin, why, allow_with } = reason();
+            Denial { operation: operation.to_owned(), path, rule, origin, why, allow_with, routine, count: 1 }
+        };
+        match &self.sink {
+            Some(sink) => sink(denial(path)),
+            None => self.keep((operation.to_owned(), path), routine, denial),
+        }
+    }
+
+    /// Takes in what another record's sink was given.
+    pub fn merge(&self, denial: Denial) {
+        self.keep((denial.operation.clone(), denial.path.clone()), denial.routine, |_| denial);
+    }
+
+    fn keep(&self, key: (String, String), routine: bool, denial: impl FnOnce(String) -> Denial) {
+        let entries = &mut *self.entries.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(&at) = entries.index.get(&key) {
             entries.kept[at].count += 1;
             entries.kept[at].routine &= routine;
         } else if (if routine { entries.routine } else { entries.kept.len() - entries.routine }) >= MAX_KEPT {
             entries.omitted += 1;
         } else {
-            let Reason { rule, origin, why, allow_with } = reason();
-            let (operation, path) = (operation.to_owned(), key.1.clone());
-            entries.index.insert(key, entries.kept.len());
+            entries.index.insert(key.clone(), entries.kept.len());
             entries.routine += usize::from(routine);
-            entries.kept.push(Denial { operation, path, rule, origin, why, allow_with, routine, count: 1 });
+            entries.kept.push(denial(key.1));
         }
     }
 
     /// Returns the denials, and how many were not kept.
     pub fn take(&self) -> (Vec<Denial>, u64) {
-        let entries = std::mem::take(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        let entries = std::mem::take(&mut *self.entries.lock().unwrap_or_else(PoisonError::into_inner));
         (entries.kept, entries.omitted)
     }
 }

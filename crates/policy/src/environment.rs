@@ -43,7 +43,7 @@ fn listed(patterns: &[impl AsRef<str>], name: &OsStr) -> bool {
     patterns.iter().any(|pattern| wildcard_matches(pattern.as_ref(), &name.to_string_lossy()))
 }
 
-fn looks_secret(name: &OsStr, value: &OsStr) -> bool {
+pub(crate) fn looks_secret(name: &OsStr, value: &OsStr) -> bool {
     let upper = name.to_string_lossy().to_ascii_uppercase();
     let by_name = SECRET_PARTS.iter().any(|part| upper.contains(part))
         || upper.split('_').any(|word| SECRET_WORDS.contains(&word));

@@ -5,6 +5,7 @@
 //! program and changes no file.
 #![forbid(unsafe_code)]
 
+pub mod approvals;
 mod builtin;
 pub mod caches;
 mod config;
@@ -13,6 +14,7 @@ mod environment;
 mod error;
 pub mod git;
 mod glob;
+pub mod grants;
 pub mod network;
 mod origin;
 pub mod paths;
@@ -22,10 +24,10 @@ mod rules;
 pub mod text;
 mod workspace;
 
-pub use config::{GitAccess, Mode};
+pub use config::{GitAccess, Mode, RequiredRule};
 pub use error::Error;
 pub use glob::{Glob, Progress};
 pub use origin::{Origin, Source, Sourced};
-pub use resolve::{Flags, Policy};
+pub use resolve::{Flags, Policy, Shape, Sources};
 pub use rules::{Access, DenyGlob, Kind, Rule, Rules};
 pub use workspace::Context;

@@ -19,6 +19,8 @@ pub enum Origin {
     BuiltIn(&'static str),
     /// A flag with its value, ready to print.
     Flag(String),
+    /// The answer to a question.
+    Approval,
     File(Arc<Source>, Range<usize>),
 }
 
@@ -27,6 +29,11 @@ impl Origin {
     pub fn is_written(&self) -> bool {
         !matches!(self, Self::BuiltIn(_))
     }
+
+    /// Whether it ranks above every file.
+    pub(crate) fn is_direct(&self) -> bool {
+        matches!(self, Self::Flag(_) | Self::Approval)
+    }
 }
 
 impl fmt::Display for Origin {
@@ -34,6 +41,7 @@ impl fmt::Display for Origin {
         match self {
             Self::BuiltIn(name) => write!(f, "built-in {name}"),
             Self::Flag(flag) => f.write_str(flag),
+            Self::Approval => f.write_str("an approval"),
             Self::File(source, span) => {
                 let line = 1 + source.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
                 write!(f, "{}:{line}", escaped(&source.path))

@@ -1,7 +1,8 @@
 //! Shows untrusted text without letting it act on a terminal or a shell.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fmt::Write;
+use std::os::unix::ffi::OsStringExt;
 
 /// Control characters, and those that reorder or hide text.
 pub(crate) fn is_unsafe(c: char) -> bool {
@@ -29,6 +30,39 @@ pub fn escaped(text: impl AsRef<OsStr>) -> String {
         hex(&mut out, chunk.invalid());
     }
     out
+}
+
+/// The inverse of [`escaped`].
+pub fn unescaped(text: &str) -> Option<OsString> {
+    let (mut rest, mut bytes) = (text.bytes(), Vec::new());
+    while let Some(byte) = rest.next() {
+        bytes.push(match (byte, (byte == b'\\').then(|| rest.next()).flatten()) {
+            (b'\\', Some(b'x')) => {
+                let mut digit = || char::from(rest.next()?).to_digit(16);
+                (digit()? * 16 + digit()?) as u8
+            }
+            (b'\\', Some(b'\\')) => byte,
+            (b'\\', _) => return None,
+            _ => byte,
+        });
+    }
+    Some(OsString::from_vec(bytes))
+}
+
+/// For `#[serde(with)]`: a path as escaped text, so that it need not be UTF-8.
+pub mod lossless {
+    use std::path::{Path, PathBuf};
+
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    pub fn serialize<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(&super::escaped(path))
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<PathBuf, D::Error> {
+        let path = super::unescaped(&String::deserialize(from)?);
+        path.map(Into::into).ok_or_else(|| de::Error::custom("a path has a stray backslash"))
+    }
 }
 
 /// One shell word that means exactly `text`, for flags that a user may paste.
@@ -74,6 +108,7 @@ mod tests {
     fn escapes_what_a_terminal_would_obey() {
         let text = OsStr::from_bytes(b"a\x1b[2J\n\xff\\\xe2\x80\xae\xc3\xa9");
         assert_eq!(escaped(text), r"a\x1b[2J\x0a\xff\\\xe2\x80\xaeé");
+        assert_eq!(unescaped(&escaped(text)).as_deref(), Some(text));
     }
 
     #[test]

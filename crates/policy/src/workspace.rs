@@ -36,7 +36,7 @@ impl Context {
         Ok(Self { current_dir, variables, account_home: account_home(), system_dir: "/etc/ringfence".into() })
     }
 
-    pub(crate) fn variable(&self, name: &OsStr) -> Option<&OsStr> {
+    pub fn variable(&self, name: &OsStr) -> Option<&OsStr> {
         self.variables.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_os_str())
     }
 
@@ -62,6 +62,23 @@ impl Context {
         self.path_in("XDG_STATE_HOME").map(Into::into).or_else(|| Some(self.home()?.join(".local/state")))
     }
 
+    /// Where Ringfence keeps what it remembers. No command can read or write there.
+    pub fn state_dir(&self) -> Option<PathBuf> {
+        Some(self.state_home()?.join("ringfence"))
+    }
+
+    /// The workspace that `-C` or the current directory selects.
+    pub fn workspace_root(&self, chosen: Option<&Path>) -> Result<PathBuf, Error> {
+        Ok(self.workspace(chosen)?.root)
+    }
+
+    /// The values of the variables that look secret.
+    pub fn secrets(&self) -> impl Iterator<Item = String> {
+        let secrets =
+            self.variables.iter().filter(|(name, value)| crate::environment::looks_secret(name, value));
+        secrets.map(|(_, value)| value.to_string_lossy().into_owned())
+    }
+
     /// Expands a leading `~`; joins anything else that is relative to `base`.
     pub fn absolute(&self, path: &Path, base: &Path) -> Result<PathBuf, Error> {
         match path.strip_prefix("~") {
@@ -70,6 +87,14 @@ impl Context {
                 Ok(home.join(rest))
             }
             Err(_) => Ok(base.join(path)),
+        }
+    }
+
+    /// For the requirements, whose `~` no variable may move.
+    pub(crate) fn account_path(&self, path: &Path) -> Result<PathBuf, Error> {
+        match (path.strip_prefix("~"), &self.account_home) {
+            (Ok(rest), Some(home)) => Ok(home.join(rest)),
+            _ => self.absolute(path, Path::new("/")),
         }
     }
 

@@ -7,6 +7,7 @@
 //! This crate is internal to Ringfence and has no stable interface.
 #![forbid(unsafe_code)]
 
+mod asking;
 mod authority;
 mod client;
 mod credentials;
@@ -31,12 +32,14 @@ use std::time::Duration;
 use ringfence_policy::network::Filter;
 use ringfence_policy::{Error, Policy};
 
+pub use self::asking::Approver;
 use self::authority::Authority;
 use self::credentials::Credentials;
 pub use self::dial::resolve_and_judge;
 pub use self::entrance::{DNS_PORT, Entrance, Voucher};
 pub use self::names::{STAND_IN_MASK, STAND_IN_NETWORK, is_stand_in};
 pub use self::server::Running;
+pub use self::trust::trusted_certificates;
 
 /// How long a client may take over the head of a request or a handshake, and a server over accepting.
 const PATIENCE: Duration = Duration::from_secs(15);

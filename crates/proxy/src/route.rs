@@ -71,6 +71,7 @@ impl Shared {
     pub async fn admit(&self, to: &Destination) -> Result<(), Stop> {
         let judged = match self.proxy.filter.admit(to) {
             Ok(_) => self.dialler.check(to).await,
+            Err(refusal) if self.is_approved(to, &refusal).await => self.dialler.check(to).await,
             Err(refusal) => Err(Stop::Refused(refusal)),
         };
         judged.map_err(|stop| match stop {

@@ -16,7 +16,7 @@ use crate::client::Clients;
 use crate::dial::Dialler;
 use crate::names::Names;
 use crate::pump::Pipes;
-use crate::{DNS_PORT, Entrance, PATIENCE, Proxy, is_stand_in};
+use crate::{Approver, DNS_PORT, Entrance, PATIENCE, Proxy, is_stand_in};
 
 /// Further connections wait in the kernel's queue.
 const MAX_CONNECTIONS: u32 = 4096;
@@ -32,6 +32,7 @@ pub struct Shared {
     pub names: Names,
     pub pipes: Pipes,
     pub denials: Record,
+    pub approver: Option<Approver>,
     /// The port that the variables name.
     port: u16,
     room: Arc<Semaphore>,
@@ -58,7 +59,13 @@ pub struct Running {
 }
 
 impl Running {
-    pub fn start(proxy: &Arc<Proxy>, entrances: Vec<Entrance>, port: u16) -> io::Result<Self> {
+    pub fn start(
+        proxy: &Arc<Proxy>,
+        entrances: Vec<Entrance>,
+        port: u16,
+        approver: Option<Approver>,
+        denials: Record,
+    ) -> io::Result<Self> {
         let dialler = Arc::new(Dialler::new(proxy.clone()));
         let shared = Arc::new(Shared {
             proxy: proxy.clone(),
@@ -66,7 +73,8 @@ impl Running {
             dialler,
             names: Names::default(),
             pipes: Pipes::default(),
-            denials: Record::default(),
+            denials,
+            approver,
             port,
             room: Arc::new(Semaphore::new(MAX_CONNECTIONS as usize)),
             ending: watch::Sender::new(false),

@@ -40,6 +40,11 @@ const MAX_BUNDLE: u64 = 16 << 20;
 
 pub struct Trust(Vec<CertificateDer<'static>>);
 
+/// As DER.
+pub fn trusted_certificates() -> Vec<Vec<u8>> {
+    Trust::of_host().0.iter().map(|certificate| certificate.to_vec()).collect()
+}
+
 impl Trust {
     /// `SSL_CERT_FILE` replaces the system's bundle, and the other variables add to it.
     pub fn of_host() -> Self {

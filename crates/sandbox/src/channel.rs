@@ -3,14 +3,18 @@
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
 use ringfence_policy::Error;
 use ringfence_policy::denials::Denial;
+use ringfence_policy::grants::Need;
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
 };
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::host::Part;
@@ -20,6 +24,7 @@ use crate::outcome::End;
 
 /// Room for a denial whose three paths are of the greatest length and escaped throughout.
 const MAX_MESSAGE: usize = 96 << 10;
+const RECHECK: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Message {
@@ -36,6 +41,10 @@ pub enum Message {
     /// Init to launcher, once after each `Signal`, so that a stopped launcher cannot block init.
     Stopped,
     Denied(Denial),
+    /// Gate to launcher, with a socket for the `Passage`, which is closed if there is none.
+    Ask(Need),
+    /// Gate to launcher, with a socket for the list of ports on which the host listens.
+    HostPorts,
     /// Init to launcher: no process of the command is left.
     Finished {
         end: End,
@@ -92,7 +101,7 @@ impl Channel {
         pair.map(|(a, b)| (Self(a), Self(b))).step("make a socket pair")
     }
 
-    pub fn send(&self, message: &Message, fd: Option<BorrowedFd<'_>>) -> io::Result<()> {
+    pub fn send(&self, message: &impl Serialize, fd: Option<BorrowedFd<'_>>) -> io::Result<()> {
         let bytes = serde_json::to_vec(message)?;
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = SendAncillaryBuffer::new(&mut space);
@@ -106,12 +115,35 @@ impl Channel {
     }
 
     /// Sends to a peer whose disappearance is noticed elsewhere.
-    pub fn tell(&self, message: &Message) {
+    pub fn tell(&self, message: &impl Serialize) {
         let _ = self.send(message, None);
     }
 
+    /// Whether a message comes, or the peer goes, within `patience`.
+    pub fn is_ready(&self, patience: Duration) -> bool {
+        let patience = Timespec::try_from(patience).ok();
+        rustix::event::poll(&mut [PollFd::new(self, PollFlags::IN)], patience.as_ref()) == Ok(1)
+    }
+
+    /// Sends `message` with a channel of its own, and waits for the answer there for as long as `is_wanted`.
+    pub fn ask<M: DeserializeOwned>(
+        &self,
+        message: &impl Serialize,
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Option<(M, Self)> {
+        let (ours, theirs) = Self::pair().ok()?;
+        self.send(message, Some(theirs.as_fd())).ok()?;
+        drop(theirs);
+        while !ours.is_ready(RECHECK) {
+            if !is_wanted() {
+                return None;
+            }
+        }
+        Some((ours.receive().ok()??.0, ours))
+    }
+
     /// `None` once the peer has gone.
-    pub fn receive(&self) -> io::Result<Option<(Message, Option<OwnedFd>)>> {
+    pub fn receive<M: DeserializeOwned>(&self) -> io::Result<Option<(M, Option<OwnedFd>)>> {
         let peek = || rustix::net::recv(&self.0, &mut [0; 0], RecvFlags::PEEK | RecvFlags::TRUNC);
         // A peer that left with a message unread is reported once, ahead of what it did send.
         let length = match retry_on_intr(peek) {
@@ -150,5 +182,11 @@ impl Channel {
 impl AsFd for Channel {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+impl From<OwnedFd> for Channel {
+    fn from(socket: OwnedFd) -> Self {
+        Self(socket)
     }
 }

@@ -38,8 +38,8 @@ pub fn open_resolved(path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
 }
 
 impl Layer {
-    fn new(plan: &Plan, rights: BitFlags<AccessFs>, scopes: BitFlags<Scope>) -> Result<Self, Failure> {
-        let version = ABI::from(plan.host.landlock_abi.cast_signed());
+    fn new(landlock_abi: u32, rights: BitFlags<AccessFs>, scopes: BitFlags<Scope>) -> Result<Self, Failure> {
+        let version = ABI::from(landlock_abi.cast_signed());
         let (handled, scopes) = (rights & AccessFs::from_all(version), scopes & Scope::from_all(version));
         let ruleset =
             Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(handled);
@@ -52,10 +52,16 @@ impl Layer {
     /// can add those on the host's files while init builds the view.
     pub fn for_policy(plan: &Plan) -> Result<Self, Failure> {
         Self::new(
-            plan,
+            plan.host.landlock_abi,
             READ | WRITE | NEVER | AccessFs::ResolveUnix,
             Scope::AbstractUnixSocket | Scope::Signal,
         )
+    }
+
+    /// A layer that leaves nothing but `tree`.
+    pub fn for_tree(tree: OwnedFd, landlock_abi: u32) -> Result<Self, Failure> {
+        let mut layer = Self::new(landlock_abi, READ | WRITE | NEVER, BitFlags::empty())?;
+        layer.allow(tree, READ | WRITE).step("grant an approved path").map(|()| layer)
     }
 
     /// The launcher's share.
@@ -100,7 +106,7 @@ impl Layer {
 
     /// What the command may change by itself when the gate does the rest.
     fn of_command(plan: &Plan) -> Result<Self, Failure> {
-        let mut layer = Self::new(plan, WRITE, Scope::Signal.into())?;
+        let mut layer = Self::new(plan.host.landlock_abi, WRITE, Scope::Signal.into())?;
         for tree in &plan.free_trees {
             layer.allow_path(tree, WRITE)?;
         }

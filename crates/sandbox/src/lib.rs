@@ -24,17 +24,20 @@ use std::net::SocketAddr;
 
 use ringfence_policy::network::{Destination, Filter, Refusal};
 
+pub use channel::Channel;
 pub use host::{Host, Part};
-pub use launcher::{Options, clear_store, rehearse, run};
+pub use launcher::{Attendants, Floor, Options, clear_store, rehearse, run};
 pub use limits::{Enforcer, Limit, Limits};
 pub use outcome::{End, Outcome};
 pub use plan::{Guarantee, Plan, Status, Verdict};
+pub use ringfence_proxy::{Approver, trusted_certificates};
+pub use ringfence_sys::net::resolve_by_files_and_dns;
 
 /// What the proxy would make of the addresses of `to`, with the resolver that it would use.
 pub fn resolve_and_judge(
     filter: &Filter,
     to: &Destination,
 ) -> Result<Result<Vec<SocketAddr>, Box<Refusal>>, String> {
-    ringfence_sys::net::resolve_by_files_and_dns();
+    resolve_by_files_and_dns();
     ringfence_proxy::resolve_and_judge(filter, to)
 }

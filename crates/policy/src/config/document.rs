@@ -14,7 +14,7 @@ use crate::origin::{Origin, Source, Sourced};
 use crate::paths::{is_absent, read_limited, read_regular};
 use crate::text::{escaped, suggestion};
 
-const MAX_FILE_BYTES: u64 = 1 << 20;
+pub(crate) const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// One key and its value.
 #[derive(Clone, Copy)]
@@ -43,17 +43,20 @@ pub(crate) fn load<T: Default>(
     }
 }
 
+pub(crate) fn source(path: &Path, bytes: &[u8]) -> Result<Arc<Source>, Error> {
+    let text = str::from_utf8(bytes)
+        .ok()
+        .filter(|text| !text.contains('\0'))
+        .ok_or_else(|| Error::new(format!("{} is not UTF-8 text", escaped(path))).help("save it as UTF-8"))?;
+    Ok(Arc::new(Source { path: path.into(), text: text.trim_start_matches('\u{feff}').to_owned() }))
+}
+
 pub(super) fn parse<T>(
     path: &Path,
     bytes: &[u8],
     read: fn(Item<'_>) -> Result<T, Error>,
 ) -> Result<T, Error> {
-    let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0')).ok_or_else(|| {
-        Error::new(format!("{} is not UTF-8 text", escaped(path)))
-            .help("save it as UTF-8, which TOML requires")
-    })?;
-    let text = text.trim_start_matches('\u{feff}').to_owned();
-    let source = Arc::new(Source { path: path.into(), text });
+    let source = source(path, bytes)?;
     let table = DeTable::parse(&source.text).map_err(|error| {
         let span = error.span().unwrap_or_default();
         let span = source.text.floor_char_boundary(span.start)..source.text.ceil_char_boundary(span.end);
@@ -67,6 +70,10 @@ pub(super) fn parse<T>(
 impl<'a> Item<'a> {
     fn place(self, span: Range<usize>) -> Origin {
         Origin::File(self.source.clone(), span)
+    }
+
+    pub fn source(self) -> &'a Arc<Source> {
+        self.source
     }
 
     pub fn key_origin(self) -> Origin {

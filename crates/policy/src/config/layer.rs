@@ -2,7 +2,7 @@
 
 use super::document::Item;
 use super::profile::{Profile, host_path};
-use super::{EnvironmentPolicy, Layer, WorkspaceWrite};
+use super::{EnvironmentPolicy, Layer, WorkspaceWrite, approvals};
 use crate::error::Error;
 use crate::origin::Sourced;
 use crate::text::{escaped, nearest};
@@ -11,7 +11,9 @@ const FORMAT_VERSION: usize = 1;
 
 pub(super) const KEYS: &[&str] = &[
     "approval_policy",
+    "approval_timeout",
     "approvals_reviewer",
+    "auto_review",
     "default_permissions",
     "deny_snapshot",
     "features",
@@ -34,8 +36,6 @@ pub(super) const ENVIRONMENT_KEYS: &[&str] = &[
     "inherit",
     "set",
 ];
-pub(super) const GRANULAR_KEYS: &[&str] =
-    &["mcp_elicitations", "request_permissions", "rules", "sandbox_approval", "skill_approval"];
 
 /// Keys that are too far from ours to be a slip of the finger, but clearly meant for the sandbox.
 const STRAYS: &[(&str, &str)] = &[
@@ -58,7 +58,7 @@ const STRAYS: &[(&str, &str)] = &[
 
 impl Layer {
     pub fn read(document: Item<'_>) -> Result<Self, Error> {
-        let mut layer = Self::default();
+        let mut layer = Self { source: Some(document.source().clone()), ..Self::default() };
         for item in document.table()? {
             match item.key {
                 "ringfence_version" => check_version(item)?,
@@ -74,8 +74,10 @@ impl Layer {
                 "deny_snapshot" => layer.deny_snapshot = Some(item.boolean()?),
                 "package_caches" => layer.package_caches = Some(item.boolean()?),
                 "features" => layer.read_features(item)?,
-                "approval_policy" => check_approval_policy(item)?,
-                "approvals_reviewer" => drop(item.word(&["user", "auto_review", "guardian_subagent"])?),
+                "approval_policy" => layer.approvals.policy = Some(approvals::policy(item)?),
+                "approval_timeout" => layer.approvals.timeout = Some(approvals::seconds(item)?),
+                "approvals_reviewer" => layer.approvals.reviewer = Some(item.choice()?),
+                "auto_review" => layer.approvals.auto_review = Some(approvals::auto_review(item)?),
                 _ => check_unrelated(item)?,
             }
         }
@@ -136,29 +138,11 @@ fn check_unrelated(item: Item<'_>) -> Result<(), Error> {
 
 /// A line added at the end of a file lands in whichever table came last.
 fn check_misplaced(item: Item<'_>) -> Result<(), Error> {
-    if ["sandbox_mode", "default_permissions"].contains(&item.key) {
+    if ["sandbox_mode", "default_permissions", "approval_policy"].contains(&item.key) {
         let error = item.bad_key(format!("`{}` has no effect inside a table", item.key));
         return Err(error.help("move it above the first `[table]` of the file"));
     }
     item.table().or_else(|_| item.list(Ok)).unwrap_or_default().into_iter().try_for_each(check_misplaced)
-}
-
-fn check_approval_policy(item: Item<'_>) -> Result<(), Error> {
-    if !item.is_table() {
-        return item.word(&["untrusted", "on-request", "on-failure", "never"]).map(drop);
-    }
-    for granular in item.table()? {
-        if granular.key != "granular" {
-            return Err(granular.unknown(&["granular"]));
-        }
-        for switch in granular.table()? {
-            if !GRANULAR_KEYS.contains(&switch.key) {
-                return Err(switch.unknown(GRANULAR_KEYS));
-            }
-            switch.boolean()?;
-        }
-    }
-    Ok(())
 }
 
 fn read_workspace_write(table: Item<'_>) -> Result<WorkspaceWrite, Error> {

@@ -1,5 +1,6 @@
 //! What one configuration file says, before it is layered or checked against the file system.
 
+mod approvals;
 mod document;
 mod layer;
 mod network;
@@ -11,13 +12,16 @@ mod tests;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::Arc;
 
-pub(crate) use document::load;
+pub(crate) use approvals::ApprovalSettings;
+pub(crate) use document::{MAX_FILE_BYTES, load, source};
 pub(crate) use network::{ProxySettings, pattern};
 pub(crate) use profile::{Anchor, Entry, Profile};
-pub(crate) use requirements::Requirements;
+pub use requirements::RequiredRule;
+pub(crate) use requirements::{RequiredNetwork, Requirements};
 
-use crate::origin::{Origin, Sourced};
+use crate::origin::{Origin, Source, Sourced};
 use crate::text::suggestion;
 
 /// Ordered from least to most access.
@@ -103,6 +107,8 @@ impl FromStr for GitAccess {
 
 #[derive(Debug, Default)]
 pub(crate) struct Layer {
+    pub source: Option<Arc<Source>>,
+    pub approvals: ApprovalSettings,
     pub mode: Option<Sourced<Mode>>,
     pub profile: Option<Sourced<String>>,
     pub profiles: Vec<Profile>,

@@ -170,6 +170,22 @@ impl Pattern {
         self.port.is_none_or(|port| port == to.port) && self.covers_host(&to.host)
     }
 
+    /// Whether this covers all that `other` does.
+    pub(crate) fn includes(&self, other: &Self) -> bool {
+        let hosts = match (&self.hosts, &other.hosts) {
+            (Hosts::Any, Hosts::One(Host::Address(address))) => super::non_public(*address).is_none(),
+            (Hosts::Any, Hosts::One(name)) => !name.is_localhost(),
+            (Hosts::Any, _) => true,
+            (_, Hosts::One(host)) => self.covers_host(host),
+            (Hosts::Below(ours), Hosts::Below(theirs)) if ours == theirs => true,
+            (Hosts::Below(_) | Hosts::Tree(_), Hosts::Below(name) | Hosts::Tree(name)) => {
+                self.covers_host(&Host::Name(name.clone()))
+            }
+            _ => false,
+        };
+        hosts && self.port.is_none_or(|port| Some(port) == other.port)
+    }
+
     pub fn is_exact(&self) -> bool {
         matches!(self.hosts, Hosts::One(_))
     }

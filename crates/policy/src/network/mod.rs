@@ -35,6 +35,8 @@ pub struct Filter {
     pub credentials: Vec<Credential>,
     pub upstream: bool,
     pub socks: bool,
+    /// Whether an approval can open a host that is not listed.
+    pub asks: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -100,7 +102,7 @@ impl Filter {
         let reaches =
             |rule: &&Sourced<Pattern>| local.is_none() || rule.value.is_exact() || self.local.is_some();
         let cap = self.cap.as_ref().filter(|cap| !cap.value.iter().any(|pattern| pattern.covers(to)));
-        let is_uncapped = |rule: &&Sourced<Pattern>| cap.is_none() || matches!(rule.origin, Origin::Flag(_));
+        let is_uncapped = |rule: &&Sourced<Pattern>| cap.is_none() || rule.origin.is_direct();
         if let Some(rule) = listed().filter(reaches).filter(is_uncapped).max_by_key(|rule| rule.value.port) {
             return Ok(rule);
         }
@@ -112,6 +114,15 @@ impl Filter {
             _ => Refusal::new("blocked-by-allowlist", "only the allowed hosts", &self.origin, None),
         };
         Err(refusal.unless_allowing(to))
+    }
+
+    /// Whether an approval could let a connection to `to` through. Metadata services are never asked about.
+    pub fn is_askable(&self, to: &Destination) -> bool {
+        let is_ordinary = match to.host {
+            Host::Address(address) => matches!(non_public(address), None | Some("loopback" | "private")),
+            Host::Name(_) => true,
+        };
+        self.asks && is_ordinary && self.check_denials(to).is_ok()
     }
 
     fn check_denials(&self, to: &Destination) -> Verdict {
@@ -126,7 +137,9 @@ impl Filter {
         {
             return Err(denied(rule));
         }
-        match self.allow.iter().any(|rule| rule.value.covers_host(host)) {
+        // The question comes with the connection. A name without a dot is most likely this machine's own.
+        let is_askable = self.asks && host.to_string().contains('.');
+        match is_askable || self.allow.iter().any(|rule| rule.value.covers_host(host)) {
             true => Ok(()),
             false => Err(Refusal::new("blocked-by-allowlist", "only the allowed hosts", &self.origin, None)
                 .unless_allowing(host)),

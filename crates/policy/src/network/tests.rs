@@ -10,6 +10,7 @@ fn rules(texts: &[&str]) -> Vec<Sourced<Pattern>> {
 
 fn filter(allow: &[&str], deny: &[&str]) -> Filter {
     Filter {
+        asks: false,
         origin: Origin::BuiltIn("test"),
         allow: rules(allow),
         deny: rules(deny),

@@ -219,13 +219,16 @@ impl Builder<'_> {
         rule.origin.is_written() && rule.path.starts_with(&repository.common_dir)
     }
 
-    pub fn reserve(&mut self, user_file: Option<&Path>, project_file: &Path) {
+    pub fn reserve(&mut self, own_files: &[PathBuf]) {
         let context = self.context;
         let config_dirs =
             [Some(context.system_dir.clone()), context.config_home().map(|dir| dir.join("ringfence"))];
-        let files = [user_file, Some(project_file)].into_iter().flatten().map(Path::to_owned);
-        let config = config_dirs.into_iter().flatten().chain(files).map(|path| (path, Access::Read));
-        let state = context.state_home().map(|dir| (dir.join("ringfence"), Access::Deny));
+        let config = config_dirs
+            .into_iter()
+            .flatten()
+            .chain(own_files.iter().cloned())
+            .map(|path| (path, Access::Read));
+        let state = context.state_dir().map(|dir| (dir, Access::Deny));
         for (path, access) in config.chain(state) {
             let why = Some("it is Ringfence's own configuration or state");
             let at = self.resolver.resolve(&path);

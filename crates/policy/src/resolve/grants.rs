@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::selection::Selection;
 use crate::builtin::{DEVICES, MINIMAL};
-use crate::config::{Anchor, Entry, Mode, Requirements};
+use crate::config::{Anchor, Entry, Mode};
 use crate::error::Error;
 use crate::glob::Glob;
 use crate::origin::{Origin, Sourced};
@@ -282,7 +282,16 @@ impl<'a> Builder<'a> {
 
     /// Applies the administrator's denials, which nothing beneath them reopens.
     pub fn require(&mut self, denials: &[Entry]) -> Result<(), Error> {
-        for entry in denials {
+        // `HOME` may name another directory than the account's.
+        let of_account = |entry: &Entry| {
+            Some(Entry { path: self.context.account_path(&entry.path).ok()?, ..entry.clone() })
+        };
+        let moved: Vec<_> = denials
+            .iter()
+            .filter(|entry| entry.path.starts_with("~") && self.context.homes().count() > 1)
+            .filter_map(of_account)
+            .collect();
+        for entry in denials.iter().chain(&moved) {
             let at = self.locate(entry, Path::new("/"))?;
             self.pin_links(&at, &entry.origin, None);
             if entry.glob.is_some() {
@@ -301,23 +310,26 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// Holds profiles and flags to the modes that the requirements allow.
-    pub fn check_writes(&self, requirements: &Requirements, full_access: bool) -> Result<(), Error> {
-        let Some(modes) = requirements.modes.as_ref().filter(|_| !full_access) else { return Ok(()) };
-        let grants = self.rules.iter().filter(|rule| matches!(rule.kind, Kind::Entry | Kind::Repository));
-        for rule in grants.filter(|rule| rule.access == Access::Write) {
-            let needs = if rule.path.parent().is_none() { Mode::FullAccess } else { Mode::WorkspaceWrite };
-            if modes.value.iter().all(|&mode| mode < needs) {
-                return Err(Error::new(format!(
-                    "writing to {} needs `{}`, which the requirements do not allow",
-                    escaped(&rule.path),
-                    needs.name()
-                ))
-                .labelled(&rule.origin, "granted here")
-                .labelled(&modes.origin, "required here"));
-            }
+    /// For one command with full access: every file that could be read becomes writable.
+    pub fn open_up(&mut self) {
+        let opened = self.rules.iter().filter(|rule| (rule.kind, rule.access) == (Kind::Entry, Access::Read));
+        let opened: Vec<_> = opened
+            .map(|rule| Rule { access: Access::Write, origin: Origin::Approval, ..rule.clone() })
+            .collect();
+        opened.into_iter().for_each(|rule| self.rules.insert(rule));
+        if self.rules.at(Path::new("/tmp")).is_some_and(|rule| rule.kind == Kind::Private)
+            && self.rules.region(Path::new("/")).access == Access::Write
+        {
+            self.rules.remove(Path::new("/tmp"));
         }
-        Ok(())
+    }
+
+    /// For a reviewer's checks.
+    pub fn close_up(&mut self) {
+        let closed =
+            self.rules.iter().filter(|rule| (rule.kind, rule.access) == (Kind::Entry, Access::Write));
+        let closed: Vec<_> = closed.map(|rule| Rule { access: Access::Read, ..rule.clone() }).collect();
+        closed.into_iter().for_each(|rule| self.rules.insert(rule));
     }
 }
 

@@ -1,51 +1,66 @@
 //! Turns flags and configuration files into one [`Policy`].
 
+mod approvals;
 mod defaults;
+mod flags;
 mod grants;
 mod network;
 mod project;
+mod required;
 mod selection;
+mod sources;
 #[cfg(test)]
 mod tests;
+mod variables;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
+use serde::{Deserialize, Serialize};
+
+pub use self::flags::Flags;
+use self::flags::flag;
 use self::grants::Builder;
 use self::network::Network;
 use self::selection::Selection;
+pub use self::sources::Sources;
+use crate::approvals::{ApprovalPolicy, Approvals, Reviewer};
 use crate::caches::Caches;
-use crate::config::{Anchor, Entry, EnvironmentPolicy, GitAccess, Layer, Mode, Requirements, load};
-use crate::environment::Variables;
+use crate::config::{Anchor, Entry, GitAccess, Layer, Mode};
 use crate::error::Error;
 use crate::git::Surroundings;
+use crate::grants::Resource;
 use crate::network::{Filter, Secret};
 use crate::origin::{Origin, Sourced};
 use crate::rules::{Access, Kind, Rules};
-use crate::text::{escaped, quoted};
-use crate::workspace::Context;
 
-/// The highest layer.
-#[derive(Clone, Debug, Default)]
-pub struct Flags {
-    pub mode: Option<Mode>,
-    pub profile: Option<String>,
-    pub config: Option<PathBuf>,
-    pub workspace: Option<PathBuf>,
-    pub read: Vec<PathBuf>,
-    pub write: Vec<PathBuf>,
-    pub deny: Vec<PathBuf>,
-    pub deny_snapshot: bool,
-    pub git: Option<GitAccess>,
-    pub network: bool,
-    pub allow_hosts: Vec<String>,
-    pub deny_hosts: Vec<String>,
-    pub published: BTreeSet<u16>,
-    pub sockets: Vec<PathBuf>,
-    pub devices: Vec<PathBuf>,
-    /// A name, and the value to set if it is not to be passed on.
-    pub variables: Vec<(OsString, Option<OsString>)>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Shape {
+    Usual,
+    /// For one approved command: all is open but for the deny rules and Ringfence's own files.
+    FullAccess,
+    /// For a reviewer's checks: nothing is writable or reachable.
+    ReadOnly,
+}
+
+/// What a selected profile is combined with.
+#[derive(Clone, Copy)]
+struct Above<'a> {
+    flags: &'a Flags,
+    layers: &'a [Layer],
+    project: &'a Layer,
+    /// The profile that the project chose.
+    cap: Option<&'a Selection>,
+    grants: &'a [Resource],
+}
+
+impl Above<'_> {
+    fn nothing() -> Self {
+        static EMPTY: LazyLock<(Flags, Layer)> = LazyLock::new(Default::default);
+        Self { flags: &EMPTY.0, layers: &[], project: &EMPTY.1, cap: None, grants: &[] }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -77,101 +92,116 @@ pub struct Policy {
     pub scan_depth: Option<usize>,
     pub variables: BTreeMap<OsString, OsString>,
     pub dropped_variables: Vec<OsString>,
+    pub approvals: Approvals,
+    /// Whether a refusal at the boundary waits for an approval.
+    pub pauses: bool,
     /// Settings that have no effect, and why.
     pub warnings: Vec<String>,
 }
 
-impl Policy {
-    pub fn resolve(flags: &Flags, context: &Context) -> Result<Self, Error> {
-        let workspace = context.workspace(flags.workspace.as_deref())?;
-        let requirements = load(&context.system_dir.join("requirements.toml"), false, Requirements::read)?;
-        let user_file = match &flags.config {
-            Some(file) => Some(context.absolute(file, &context.current_dir)?),
-            None => context.config_home().map(|dir| dir.join("ringfence/config.toml")),
-        };
-        let user = user_file.as_ref().map(|file| load(file, flags.config.is_some(), Layer::read));
-        let system = load(&context.system_dir.join("config.toml"), false, Layer::read)?;
-        let layers = [system, user.transpose()?.unwrap_or_default(), flags.layer()];
-        let project_file = workspace.root.join(".ringfence/config.toml");
-        let project = project::load(&project_file, user_file.as_deref())?;
+impl Sources {
+    pub fn policy(&self, grants: &[Resource], shape: Shape) -> Result<Policy, Error> {
+        let (layers, project, mut warnings) = (&self.layers, &self.project, Vec::new());
+        let in_work_tree = self.workspace.work_tree.is_some();
+        let mut selection = Selection::of(layers, in_work_tree, &self.requirements, &mut warnings)?;
+        let cap = project::cap(project, layers, &mut selection, &mut warnings)?;
+        if shape == Shape::ReadOnly && selection.mode == Some(Mode::FullAccess) {
+            selection = Selection::of_mode(Mode::ReadOnly, selection.name.origin, &[]);
+        }
+        let above = Above { flags: &self.flags, layers, project, cap: cap.as_ref(), grants };
+        let mut policy = self.assemble(&selection, above, shape)?;
+        if shape != Shape::ReadOnly {
+            self.check(&policy, &selection)?;
+        }
+        policy.warnings.splice(..0, warnings);
+        Ok(policy)
+    }
 
+    fn assemble(&self, selection: &Selection, above: Above<'_>, shape: Shape) -> Result<Policy, Error> {
+        let Self { context, workspace, requirements, .. } = self;
+        let Above { flags, layers, project, cap, grants } = above;
         let mut warnings = Vec::new();
-        let mut selection =
-            Selection::of(&layers, workspace.work_tree.is_some(), &requirements, &mut warnings)?;
-        let cap = project::cap(&project, &layers, &mut selection, &mut warnings)?;
-        let full_access = selection.mode == Some(Mode::FullAccess);
-        let git = project::git_access(&project, &layers, &mut warnings);
-        let mut network = Network::of(
-            flags,
-            (&layers, &selection),
-            (&project, cap.as_ref()),
-            &requirements,
-            &mut warnings,
-        )?;
-        let mut flag_entries = flags.entries(context, &workspace.root)?;
-        flag_entries.extend(network.hidden_files());
+        let mut approvals = self.approvals(&mut warnings)?;
+        if shape != Shape::Usual {
+            approvals.policy.value = ApprovalPolicy::Never;
+        }
+        let unguarded = selection.mode == Some(Mode::FullAccess);
+        let pauses = approvals.policy.value.opens_boundary() && !unguarded;
+        let git = match shape {
+            Shape::Usual if grants.contains(&Resource::GitCommit) => {
+                Sourced::new(GitAccess::Commit, Origin::Approval)
+            }
+            Shape::Usual => project::git_access(project, layers, &mut warnings),
+            _ => Sourced::new(GitAccess::Read, Origin::BuiltIn("default")),
+        };
+        let mut network = Network::of(self, selection, above, (shape, pauses), &mut warnings)?;
+        let mut entries = flags.entries(context, &workspace.root)?;
+        entries.extend(grants.iter().filter_map(|grant| match grant {
+            Resource::Write(path) => Some(Entry::plain(Anchor::Root, path, Access::Write, Origin::Approval)),
+            _ => None,
+        }));
+        entries.extend(network.hidden_files());
 
-        let mut files = Builder::new(context, &workspace);
-        let private_tmpdir = files.add_profile(&selection, &flag_entries)?;
+        let mut files = Builder::new(context, workspace);
+        let private_tmpdir = files.add_profile(selection, &entries)? && shape != Shape::FullAccess;
+        match shape {
+            Shape::Usual => {}
+            Shape::FullAccess => files.open_up(),
+            Shape::ReadOnly => files.close_up(),
+        }
         let git_surroundings = Surroundings::of(context);
-        if !full_access {
+        if !unguarded {
             files.open_repository(&git)?;
             files.hide_credentials();
-            files.protect_names(&git_surroundings);
-            files.reserve(user_file.as_deref(), &project_file);
+            if shape != Shape::FullAccess {
+                files.protect_names(&git_surroundings);
+            }
+            files.reserve(&self.own_files);
         }
-        for (name, kind, paths) in
-            [("--allow-socket", Kind::Socket, &flags.sockets), ("--device", Kind::Device, &flags.devices)]
-        {
-            paths.iter().try_for_each(|path| files.add_endpoint(path, kind, flag(name, path)))?;
+        if shape != Shape::ReadOnly {
+            let endpoints = [
+                ("--allow-socket", Kind::Socket, &flags.sockets),
+                ("--device", Kind::Device, &flags.devices),
+            ];
+            for (name, kind, paths) in endpoints {
+                paths.iter().try_for_each(|path| files.add_endpoint(path, kind, flag(name, path)))?;
+            }
         }
         network.locate(&mut files)?;
-        if let Some(cap) = &cap {
-            project::tighten(&mut files, cap, &flag_entries, &mut warnings)?;
+        if let Some(cap) = cap {
+            project::tighten(&mut files, cap, &entries, shape, &mut warnings)?;
         }
         files.require(&requirements.deny_read)?;
-        files.check_writes(&requirements, full_access)?;
+        let (rules, links) = files.finish();
+        flags.warn(&entries, &rules, workspace, &mut warnings);
 
-        let mut variables = variables(flags, &layers, &project, context, !full_access)?;
+        let mut variables = variables::of(flags, layers, project, context, !unguarded)?;
         for credential in network.credentials() {
             if let Secret::Variable(name) = credential.source {
-                withhold(&mut variables, &name, context);
+                variables::withhold(&mut variables, &name, context);
             }
+        }
+        if let Some(name) =
+            approvals.auto_review.key_variable().filter(|_| approvals.reviewer.value == Reviewer::Auto)
+        {
+            variables::withhold(&mut variables, name, context);
         }
         let dropped =
             context.variables.iter().map(|(name, _)| name).filter(|name| !variables.contains_key(*name));
-        let deny_snapshot = layers.iter().rev().find_map(|layer| layer.deny_snapshot.clone());
-        let exact =
-            project.deny_snapshot.as_ref().is_some_and(|snapshot| !snapshot.value) && !flags.deny_snapshot;
-        let (rules, links) = files.finish();
-        for grant in flag_entries.iter().filter(|entry| entry.access != Access::Deny) {
-            let rule = rules.region(&grant.path);
-            if rule.kind == Kind::Reserved && rule.access < grant.access {
-                warnings.push(format!("{}: ignored, because {}", grant.origin, rule.why.unwrap_or_default()));
-            }
-        }
-        for path in flags
-            .deny
-            .iter()
-            .filter(|path| path.is_relative() && workspace.root.join(path).symlink_metadata().is_err())
-        {
-            if workspace.start_dir.join(path).symlink_metadata().is_ok()
-                || path.as_os_str().as_encoded_bytes().starts_with(b"$")
-            {
-                let meant = escaped(workspace.root.join(path));
-                warnings.push(format!("{}: this means {meant}, which does not exist", flag("--deny", path)));
-            }
-        }
         let is_off = |switch: Option<&Sourced<bool>>| switch.is_some_and(|switch| !switch.value);
+        let deny_snapshot = layers.iter().rev().find_map(|layer| layer.deny_snapshot.clone());
+        let exact = is_off(project.deny_snapshot.as_ref()) && !flags.deny_snapshot;
+        let full_access = unguarded || shape == Shape::FullAccess;
         let no_caches = full_access
             || rules.region(&workspace.root).access != Access::Write
             || is_off(layers.iter().rev().find_map(|layer| layer.package_caches.as_ref()))
             || is_off(project.package_caches.as_ref());
-        let caches = (!no_caches)
-            .then(|| Caches::of(context, &workspace.root, &rules, &variables, network.enabled.value));
-        Ok(Self {
-            caches: caches.flatten(),
-            published: flags.published.clone(),
+        let online = network.enabled.value || network.filter.is_some();
+        Ok(Policy {
+            caches: (!no_caches)
+                .then(|| Caches::of(context, &workspace.root, &rules, &variables, online))
+                .flatten(),
+            published: if shape == Shape::Usual { flags.published.clone() } else { BTreeSet::new() },
             all_sockets: network.all_sockets(),
             network: network.enabled,
             filter: network.filter,
@@ -188,15 +218,21 @@ impl Policy {
             scan_depth: selection.profiles.iter().rev().find_map(|profile| profile.scan_depth),
             dropped_variables: dropped.cloned().collect(),
             variables,
+            approvals,
+            pauses,
             warnings,
-            workspace: workspace.root,
-            start_dir: workspace.start_dir,
+            workspace: workspace.root.clone(),
+            start_dir: workspace.start_dir.clone(),
         })
     }
+}
 
+impl Policy {
     /// Whether there is nothing to enforce.
     pub fn is_unconfined(&self) -> bool {
-        let restricts = |rule: &crate::Rule| rule.access != Access::Write && rule.origin.is_written();
+        let restricts = |rule: &crate::Rule| {
+            rule.access != Access::Write && (rule.origin.is_written() || rule.kind == Kind::Reserved)
+        };
         self.full_access
             && self.filter.is_none()
             && self.rules.globs().is_empty()
@@ -225,83 +261,4 @@ impl Policy {
     pub fn reserve_output(&mut self, path: &Path) -> Result<PathBuf, Error> {
         defaults::reserve_output(&mut self.rules, &self.workspace, path)
     }
-}
-
-fn flag(name: &str, value: impl AsRef<std::ffi::OsStr>) -> Origin {
-    Origin::Flag(format!("{name} {}", quoted(value)))
-}
-
-impl Flags {
-    fn layer(&self) -> Layer {
-        Layer {
-            mode: self.mode.map(|mode| Sourced::new(mode, flag("--sandbox", mode.name()))),
-            profile: self.profile.as_ref().map(|name| Sourced::new(name.clone(), flag("--profile", name))),
-            git: self.git.map(|git| Sourced::new(git, flag("--git", git.name()))),
-            deny_snapshot: self
-                .deny_snapshot
-                .then(|| Sourced::new(true, Origin::Flag("--deny-snapshot".into()))),
-            ..Layer::default()
-        }
-    }
-
-    fn entries(&self, context: &Context, workspace: &Path) -> Result<Vec<Entry>, Error> {
-        let mut entries = Vec::new();
-        let lists = [("--read", &self.read, Access::Read), ("--write", &self.write, Access::Write)];
-        for (name, paths, access) in lists.into_iter().chain([("--deny", &self.deny, Access::Deny)]) {
-            for path in paths {
-                let origin = flag(name, path);
-                // A name that exists is meant as it stands, even if it looks like a glob: `app/[id]`.
-                let literal = context.absolute(path, workspace)?;
-                let exists = literal.symlink_metadata().is_ok();
-                if exists || path.to_str().is_none() {
-                    entries.push(Entry::plain(Anchor::Root, literal, access, origin.clone()));
-                }
-                // Yet a file named `*.env` must not disarm the glob.
-                if let Some(text) = path.to_str().filter(|_| !exists || access == Access::Deny) {
-                    let mut entry = Entry::parse(Anchor::Root, text, access, origin)?;
-                    entry.path = context.absolute(&entry.path, workspace)?;
-                    entries.push(entry);
-                }
-            }
-        }
-        Ok(entries)
-    }
-}
-
-/// Drops a variable that holds a secret, and its copies.
-fn withhold(variables: &mut Variables, name: &str, context: &Context) {
-    let secret =
-        context.variable(name.as_ref()).map(|value| value.to_string_lossy()).filter(|value| value.len() >= 8);
-    variables.retain(|other, value| {
-        other != name && secret.as_ref().is_none_or(|secret| !value.to_string_lossy().contains(&**secret))
-    });
-}
-
-fn variables(
-    flags: &Flags,
-    layers: &[Layer],
-    project: &Layer,
-    context: &Context,
-    confined: bool,
-) -> Result<Variables, Error> {
-    let mut merged = EnvironmentPolicy::default();
-    for policy in layers.iter().map(|layer| &layer.environment) {
-        merged.inherit = policy.inherit.or(merged.inherit);
-        merged.ignore_default_excludes = policy.ignore_default_excludes.or(merged.ignore_default_excludes);
-        merged.exclude.extend_from_slice(&policy.exclude);
-        merged.set.extend(policy.set.clone());
-        if !policy.include_only.is_empty() {
-            merged.include_only.clone_from(&policy.include_only);
-        }
-    }
-    let variables = merged.apply(context.variables.iter().cloned().collect(), confined);
-    let mut variables = project::filter_variables(project, variables);
-    for (name, value) in &flags.variables {
-        let value = value.as_deref().or_else(|| context.variable(name)).ok_or_else(|| {
-            Error::new(format!("`--env {}` names a variable that is not set", escaped(name)))
-                .help("set it first, or give it a value with `--env NAME=VALUE`")
-        })?;
-        variables.insert(name.clone(), value.into());
-    }
-    Ok(variables)
 }

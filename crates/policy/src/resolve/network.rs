@@ -4,10 +4,12 @@ use std::path::Path;
 
 use super::grants::Builder;
 use super::project::ignore;
+use super::required::{exceeded, forbids};
 use super::selection::Selection;
-use super::{Flags, flag};
-use crate::config::{Anchor, Entry, Layer, Mode, ProxySettings, Requirements, pattern};
+use super::{Above, Shape, Sources, flag};
+use crate::config::{Anchor, Entry, Mode, ProxySettings, RequiredNetwork, pattern};
 use crate::error::Error;
+use crate::grants::Resource;
 use crate::network::{Credential, Filter, Pattern, Secret};
 use crate::origin::{Origin, Sourced};
 use crate::rules::Access;
@@ -21,6 +23,8 @@ pub(super) struct Network<'a> {
     /// Those of every layer but the project's, lowest first.
     trusted: Vec<&'a ProxySettings>,
     project: Vec<&'a ProxySettings>,
+    required: &'a RequiredNetwork,
+    shape: Shape,
 }
 
 /// The highest setting of a switch.
@@ -44,15 +48,15 @@ fn patterns(name: &str, texts: &[String]) -> Result<Vec<Sourced<Pattern>>, Error
 }
 
 impl<'a> Network<'a> {
-    /// `cap` is the profile that the project chose.
     pub fn of(
-        flags: &Flags,
-        (layers, selection): (&'a [Layer], &'a Selection),
-        (project, cap): (&'a Layer, Option<&'a Selection>),
-        requirements: &Requirements,
+        sources: &'a Sources,
+        selection: &'a Selection,
+        Above { flags, layers, project, cap, grants }: Above<'a>,
+        (shape, pauses): (Shape, bool),
         warnings: &mut Vec<String>,
     ) -> Result<Self, Error> {
-        let (allow, deny) =
+        let requirements = &sources.requirements;
+        let (allow, mut deny) =
             (patterns("--allow-host", &flags.allow_hosts)?, patterns("--deny-host", &flags.deny_hosts)?);
         let by_flag = flags
             .network
@@ -64,15 +68,20 @@ impl<'a> Network<'a> {
             .map(|origin| Sourced::new(true, origin))
             .or(closed_by_project)
             .unwrap_or_else(|| selection.network());
+        let enabled = match shape {
+            Shape::Usual => enabled,
+            _ => Sourced::new(shape == Shape::FullAccess, Origin::Approval),
+        };
         let only_read_only = requirements
             .modes
             .as_ref()
             .filter(|modes| modes.value.iter().all(|&mode| mode == Mode::ReadOnly));
         if let Some(modes) = only_read_only.filter(|_| enabled.value) {
-            let error = Error::new("the requirements allow only `read-only`, which has no network");
-            return Err(error
-                .labelled(&enabled.origin, "opened here")
-                .labelled(&modes.origin, "required here"));
+            return Err(exceeded(
+                "a network, since they allow only `read-only`",
+                &enabled.origin,
+                &modes.origin,
+            ));
         }
 
         // Under full access, as in Codex, files do not filter. A flag still does.
@@ -88,16 +97,57 @@ impl<'a> Network<'a> {
             project: project_feature.into_iter().chain(cap.into_iter().flat_map(profiles)).collect(),
             enabled,
             filter: None,
+            required: &requirements.network,
+            shape,
         };
+        deny.extend(sources.ruled_out.iter().filter(|_| applies).cloned());
+        let asks = pauses && only_read_only.is_none();
         if network.enabled.value {
             network.filter = network.gather(allow, deny, if_on(feature))?;
+        } else if asks {
+            // The proxy runs so that it can ask, but the settings alone grant nothing.
+            network.filter = network
+                .gather(allow, deny, Some(network.enabled.origin.clone()))?
+                .map(|filter| Filter { allow: Vec::new(), credentials: Vec::new(), local: None, ..filter });
+        }
+        if let Some(filter) = &mut network.filter {
+            filter.asks = asks;
             // A table that is switched off asks for no filter, but one that runs anyway obeys its denials.
-            if let Some(filter) = network.filter.as_mut().filter(|_| is_off(feature)) {
-                filter.deny.extend(layers.iter().flat_map(|layer| layer.proxy_settings.deny.clone()));
+            let switched_off = layers.iter().filter(|_| is_off(feature));
+            filter.deny.extend(switched_off.flat_map(|layer| layer.proxy_settings.deny.clone()));
+            for grant in grants {
+                if let Resource::Host(host) = grant {
+                    filter.allow.push(pattern(host, Origin::Approval, false)?);
+                }
             }
+        }
+        if shape == Shape::FullAccess {
+            network.open_up();
+        } else if network.enabled.value {
             network.warn(warnings);
         }
         Ok(network)
+    }
+
+    /// Leaves only the denials, and what the requirements demand.
+    fn open_up(&mut self) {
+        let (required, Some(filter)) = (self.required, self.filter.take()) else { return };
+        let everything = Sourced::new(Pattern::ANY, Origin::Approval);
+        let is_needed =
+            !filter.deny.is_empty() || required.filtered.is_some() || required.exclusive.is_some();
+        self.filter = is_needed.then(|| Filter {
+            allow: if required.exclusive.is_some() {
+                required.settings.allow.clone()
+            } else {
+                vec![everything]
+            },
+            local: (forbids(&required.settings.local).is_none() && required.exclusive.is_none())
+                .then_some(Origin::Approval),
+            cap: None,
+            limited: None,
+            requests: Vec::new(),
+            ..filter
+        });
     }
 
     fn gather(
@@ -109,13 +159,22 @@ impl<'a> Network<'a> {
         let (trusted, project) = (&self.trusted, &self.project);
         let all = || trusted.iter().chain(project);
         let asked = |tables: &[&ProxySettings]| tables.iter().rev().find_map(|table| table.filter.clone());
-        let listed = asked(trusted).or(feature).or(by_flag.first().map(|rule| rule.origin.clone()));
+        let managed = &self.required.settings;
+        let demanded = self.required.filtered.as_ref().or(self.required.exclusive.as_ref()).cloned();
+        let listed =
+            asked(trusted).or(feature).or(by_flag.first().map(|rule| rule.origin.clone())).or(demanded);
+        deny.extend(managed.deny.clone());
         let Some(origin) =
             listed.clone().or(deny.first().map(|rule| rule.origin.clone())).or_else(|| asked(project))
         else {
             return Ok(None);
         };
-        let mut allow: Vec<_> = trusted.iter().flat_map(|table| table.allow.clone()).chain(by_flag).collect();
+        let mut allow: Vec<_> = trusted
+            .iter()
+            .flat_map(|table| table.allow.clone())
+            .chain(by_flag)
+            .chain(managed.allow.clone())
+            .collect();
         if listed.is_none() {
             // The network would be open, and is only having something taken away.
             allow.push(Sourced::new(Pattern::ANY, Origin::BuiltIn("open network")));
@@ -150,7 +209,8 @@ impl<'a> Network<'a> {
             requests,
             credentials,
             // A project must not steer traffic around the proxy that the user's machine prescribes.
-            upstream: !is_off(switch(trusted, |table| &table.upstream)),
+            upstream: !is_off(managed.upstream.as_ref().or(switch(trusted, |table| &table.upstream))),
+            asks: false,
             socks: ![trusted, project].into_iter().any(|tables| is_off(switch(tables, |table| &table.socks))),
         }))
     }
@@ -205,6 +265,11 @@ impl<'a> Network<'a> {
 
     /// Set if the command may connect to every socket that it can see.
     pub fn all_sockets(&self) -> Option<Origin> {
+        if self.shape == Shape::FullAccess {
+            let managed = &self.required.settings;
+            return (forbids(&managed.all_sockets).is_none() && managed.sockets.is_empty())
+                .then_some(Origin::Approval);
+        }
         let is_withdrawn = is_off(switch(&self.project, |table| &table.all_sockets));
         if_on(switch(&self.trusted, |table| &table.all_sockets))
             .filter(|_| self.enabled.value && !is_withdrawn)

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::Shape;
 use super::grants::Builder;
 use super::selection::Selection;
 use crate::config::{self, Entry, EnvironmentPolicy, GitAccess, Layer, Mode};
@@ -19,7 +20,9 @@ pub(super) fn ignore(warnings: &mut Vec<String>, origin: &Origin) {
     if !matches!(origin, Origin::File(..)) || warnings.len() >= MAX_WARNINGS {
         return;
     }
-    let warning = format!("{origin}: ignored, because a project's file can only tighten the policy");
+    let warning = format!(
+        "{origin}: ignored, because a project's file can only tighten the policy until `ringfence trust`"
+    );
     if !warnings.contains(&warning) {
         warnings.push(warning);
     }
@@ -45,7 +48,7 @@ pub(super) fn load(file: &Path, user_file: Option<&Path>) -> Result<Layer, Error
 /// The profile that the rules must stay within, if the project sets one.
 pub(super) fn cap(
     project: &Layer,
-    layers: &[Layer; 3],
+    layers: &[Layer],
     selection: &mut Selection,
     warnings: &mut Vec<String>,
 ) -> Result<Option<Selection>, Error> {
@@ -102,10 +105,14 @@ pub(super) fn tighten(
     files: &mut Builder<'_>,
     cap: &Selection,
     flags: &[Entry],
+    shape: Shape,
     warnings: &mut Vec<String>,
 ) -> Result<(), Error> {
     let mut project = Builder::new(files.context, files.workspace);
     project.add_unchecked(cap, flags)?;
+    if shape == Shape::FullAccess {
+        project.open_up();
+    }
     files.links.append(&mut project.links);
     let (ours, theirs) = (files.rules.clone(), project.rules);
     for at in ours.iter().chain(theirs.iter()) {

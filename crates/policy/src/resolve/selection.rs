@@ -1,5 +1,6 @@
 //! Chooses the mode or profile, and follows `extends`.
 
+use super::required::exceeded;
 use crate::config::{Anchor, Entry, Layer, Mode, Profile, Requirements, WorkspaceWrite};
 use crate::error::Error;
 use crate::origin::{Origin, Sourced};
@@ -29,22 +30,45 @@ impl Selection {
         warnings: &mut Vec<String>,
     ) -> Result<Self, Error> {
         let allowed = |mode| requirements.modes.as_ref().is_none_or(|modes| modes.value.contains(&mode));
-        let selection = match Self::written(layers, &layers.iter().collect::<Vec<_>>())? {
-            Some(selection) => selection,
-            None if in_work_tree && allowed(Mode::WorkspaceWrite) => {
-                Self::of_mode(Mode::WorkspaceWrite, Origin::BuiltIn("default in a work tree"), layers)
-            }
-            None if in_work_tree => {
-                Self::of_mode(Mode::ReadOnly, Origin::BuiltIn("default under the requirements"), layers)
-            }
-            None => Self::of_mode(Mode::ReadOnly, Origin::BuiltIn("default outside a work tree"), layers),
+        let managed = &requirements.managed;
+        let allowed_by_default = |mode| {
+            allowed(mode)
+                && requirements
+                    .profiles
+                    .as_ref()
+                    .is_none_or(|names| names.value.iter().any(|name| name == Self::name_of(mode)))
         };
+        let definitions: Vec<_> = layers.iter().chain([managed]).collect();
+        for (ours, theirs) in layers
+            .iter()
+            .flat_map(|layer| &layer.profiles)
+            .flat_map(|ours| managed.profiles.iter().map(move |theirs| (&ours.name, &theirs.name)))
+        {
+            if ours.value == theirs.value {
+                return Err(exceeded(
+                    format_args!("changes to the profile `{}`", escaped(&ours.value)),
+                    &ours.origin,
+                    &theirs.origin,
+                ));
+            }
+        }
+        let by_default =
+            || managed.profile.as_ref().map(|name| Self::of_profile(name, layers, &definitions)).transpose();
+        let selection =
+            match Self::written(layers, &definitions)?.map_or_else(by_default, |chosen| Ok(Some(chosen)))? {
+                Some(selection) => selection,
+                None if in_work_tree && allowed_by_default(Mode::WorkspaceWrite) => {
+                    Self::of_mode(Mode::WorkspaceWrite, Origin::BuiltIn("default in a work tree"), layers)
+                }
+                None if in_work_tree => {
+                    Self::of_mode(Mode::ReadOnly, Origin::BuiltIn("default under the requirements"), layers)
+                }
+                None => Self::of_mode(Mode::ReadOnly, Origin::BuiltIn("default outside a work tree"), layers),
+            };
         if let (Some(modes), Some(mode)) = (&requirements.modes, selection.mode)
             && !allowed(mode)
         {
-            return Err(Error::new(format!("the requirements do not allow `{}`", mode.name()))
-                .labelled(&selection.name.origin, "chosen here")
-                .labelled(&modes.origin, "required here"));
+            return Err(exceeded(format_args!("`{}`", mode.name()), &selection.name.origin, &modes.origin));
         }
         let unused = layers.iter().find_map(|layer| layer.workspace_write.origin.as_ref());
         if let Some(origin) = unused.filter(|_| selection.mode.is_none()) {
@@ -64,8 +88,7 @@ impl Selection {
         match (mode, profile) {
             (Some((mode_rank, mode)), Some((profile_rank, profile))) if mode_rank >= profile_rank => {
                 let (mode_name, name) = (mode.value.name(), escaped(&profile.value));
-                let built_in =
-                    BUILT_IN.iter().find(|(_, other)| *other == mode.value).map_or("", |(name, _)| name);
+                let built_in = Self::name_of(mode.value);
                 Err(Error::new(format!(
                     "the mode `{mode_name}` would replace the profile `{name}` and its rules"
                 ))
@@ -96,7 +119,20 @@ impl Selection {
         Self { name, mode: Some(mode), profiles }
     }
 
-    fn of_profile(chosen: &Sourced<String>, layers: &[Layer], definitions: &[&Layer]) -> Result<Self, Error> {
+    /// The built-in profile that stands for `mode`.
+    pub fn name_of(mode: Mode) -> &'static str {
+        BUILT_IN.iter().find(|(_, other)| *other == mode).map_or("", |(name, _)| name)
+    }
+
+    pub fn profile_name(&self) -> &str {
+        self.mode.map_or(&self.name.value, |mode| Self::name_of(mode))
+    }
+
+    pub fn of_profile(
+        chosen: &Sourced<String>,
+        layers: &[Layer],
+        definitions: &[&Layer],
+    ) -> Result<Self, Error> {
         let defined = || definitions.iter().flat_map(|layer| &layer.profiles);
         let mut profiles: Vec<Profile> = Vec::new();
         let mut next = Some(chosen);

@@ -8,6 +8,7 @@ use tempfile::TempDir;
 use super::*;
 use crate::rules::Access::{Deny, Read, Write};
 use crate::rules::Kind;
+use crate::workspace::Context;
 
 const SYSTEM: &str = "system/config.toml";
 const REQUIREMENTS: &str = "system/requirements.toml";
@@ -42,6 +43,10 @@ impl Machine {
     }
 
     fn resolve(&self) -> Result<Policy, Error> {
+        self.sources()?.policy(&[], Shape::Usual)
+    }
+
+    fn sources(&self) -> Result<Sources, Error> {
         let variables = [("HOME", self.root.join("home").into()), ("A", "1".into()), ("A_TOKEN", "2".into())];
         let context = Context {
             current_dir: self.root.join("work"),
@@ -49,7 +54,7 @@ impl Machine {
             account_home: None,
             system_dir: self.root.join("system"),
         };
-        Policy::resolve(&self.flags, &context)
+        Sources::load(&self.flags, &context)
     }
 
     fn policy(&self) -> Policy {

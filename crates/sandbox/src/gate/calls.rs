@@ -2,11 +2,12 @@
 
 use ringfence_sys::ipc::Family::{self, Memory, Messages, Semaphores};
 use ringfence_sys::libc;
-use rustix::fs::{AtFlags, OFlags, RenameFlags, Timespec};
+use rustix::fs::{AtFlags, OFlags, RenameFlags};
 use rustix::io::Errno;
 use syscalls::Sysno;
 
 use super::Request;
+use super::deeds::{Change, Node};
 use super::git::STAGING_DESCRIPTORS;
 use crate::filter::Verdict::{self, Allow, Fail, Gate};
 use crate::plan::Duties;
@@ -36,23 +37,6 @@ pub enum Subject {
         fd: i32,
         opened: bool,
     },
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum Node {
-    Directory(u32),
-    Special(u32),
-    Symlink(Vec<u8>),
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum Change {
-    Size(i64),
-    Mode(u32),
-    Owner(u32, u32),
-    Times([Timespec; 2]),
-    SetXattr { name: Vec<u8>, value: Vec<u8>, flags: u32 },
-    RemoveXattr(Vec<u8>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,6 +76,8 @@ enum When {
     Opens(u32),
     /// If no read-only mount or namespace stands in the way; with `Some`, only if that argument is not 0.
     Isolating(Option<u32>),
+    /// If no read-only mount stands in the way, or an approval may have to get past one.
+    Touching,
     /// If Landlock cannot scope signals.
     Signalling,
     SettingOwner,
@@ -104,7 +90,7 @@ enum When {
 type Decoded<T = Op> = Result<T, Errno>;
 type Row = (Sysno, When, fn(&Request<'_>, [u64; 6]) -> Decoded);
 
-use When::{Always, ByType, Isolating, Listening, Opens, SettingOwner, Signalling, Staged};
+use When::{Always, ByType, Isolating, Listening, Opens, SettingOwner, Signalling, Staged, Touching};
 
 #[rustfmt::skip]
 const CALLS: &[Row] = &[
@@ -127,9 +113,9 @@ const CALLS: &[Row] = &[
     (Sysno::removexattr, Always, |r, a| change(r.subject(CWD, a[0], 0)?, Change::RemoveXattr(r.string(a[1])?))),
     (Sysno::lremovexattr, Always, |r, a| change(r.subject(CWD, a[0], NOFOLLOW)?, Change::RemoveXattr(r.string(a[1])?))),
     (Sysno::fremovexattr, Always, |r, a| change(opened(a[0]), Change::RemoveXattr(r.string(a[1])?))),
-    (Sysno::fchown, Isolating(None), |_, a| change(opened(a[0]), Change::Owner(a[1] as u32, a[2] as u32))),
-    (Sysno::fchownat, Isolating(None), |r, a| change(r.subject(a[0], a[1], a[4])?, Change::Owner(a[2] as u32, a[3] as u32))),
-    (Sysno::utimensat, Isolating(None), |r, a| change(timed(r, a[0], a[1], a[3])?, times(r, a[2], Some(1))?)),
+    (Sysno::fchown, Touching, |_, a| change(opened(a[0]), Change::Owner(a[1] as u32, a[2] as u32))),
+    (Sysno::fchownat, Touching, |r, a| change(r.subject(a[0], a[1], a[4])?, Change::Owner(a[2] as u32, a[3] as u32))),
+    (Sysno::utimensat, Touching, |r, a| change(timed(r, a[0], a[1], a[3])?, times(r, a[2], Some(1))?)),
     (Sysno::umask, Always, |_, a| Ok(Op::Umask(a[0] as u32 & 0o777))),
     (Sysno::close, Staged, |_, a| Ok(Op::Close(a[0] as i32))),
 
@@ -180,11 +166,11 @@ const OLDER_CALLS: &[Row] = &[
     (Sysno::rename, Always, |r, a| rename(r.at(CWD, a[0])?, r.at(CWD, a[1])?, 0)),
     (Sysno::link, Always, |r, a| link(r, [CWD, a[0], CWD, a[1]], 0)),
     (Sysno::chmod, Always, |r, a| change(r.subject(CWD, a[0], 0)?, Change::Mode(a[1] as u32))),
-    (Sysno::chown, Isolating(None), |r, a| change(r.subject(CWD, a[0], 0)?, Change::Owner(a[1] as u32, a[2] as u32))),
-    (Sysno::lchown, Isolating(None), |r, a| change(r.subject(CWD, a[0], NOFOLLOW)?, Change::Owner(a[1] as u32, a[2] as u32))),
-    (Sysno::utime, Isolating(None), |r, a| change(r.subject(CWD, a[0], 0)?, times(r, a[1], None)?)),
-    (Sysno::utimes, Isolating(None), |r, a| change(r.subject(CWD, a[0], 0)?, times(r, a[1], Some(1000))?)),
-    (Sysno::futimesat, Isolating(None), |r, a| change(timed(r, a[0], a[1], 0)?, times(r, a[2], Some(1000))?)),
+    (Sysno::chown, Touching, |r, a| change(r.subject(CWD, a[0], 0)?, Change::Owner(a[1] as u32, a[2] as u32))),
+    (Sysno::lchown, Touching, |r, a| change(r.subject(CWD, a[0], NOFOLLOW)?, Change::Owner(a[1] as u32, a[2] as u32))),
+    (Sysno::utime, Touching, |r, a| change(r.subject(CWD, a[0], 0)?, times(r, a[1], None)?)),
+    (Sysno::utimes, Touching, |r, a| change(r.subject(CWD, a[0], 0)?, times(r, a[1], Some(1000))?)),
+    (Sysno::futimesat, Touching, |r, a| change(timed(r, a[0], a[1], 0)?, times(r, a[2], Some(1000))?)),
 ];
 
 #[cfg(not(target_arch = "x86_64"))]
@@ -203,6 +189,7 @@ pub fn gated_calls(duties: Duties) -> impl Iterator<Item = (Sysno, Verdict)> {
             }
             Isolating(None) if duties.isolation => Gate,
             Isolating(Some(pid)) if duties.isolation => Verdict::switch(pid, [(0, Allow)], Gate),
+            Touching if duties.isolation || duties.asks => Gate,
             Signalling if duties.signals => Gate,
             SettingOwner if duties.signals => {
                 const F_SETOWN_EX: u32 = 15;
@@ -213,7 +200,7 @@ pub fn gated_calls(duties: Duties) -> impl Iterator<Item = (Sysno, Verdict)> {
                 Verdict::masked(0, !(count - 1), [(first, Gate)], Allow)
             }
             Listening if duties.shared_network || duties.socket_creation => Gate,
-            Isolating(_) | Signalling | SettingOwner | Listening | ByType => return None,
+            Isolating(_) | Touching | Signalling | SettingOwner | Listening | ByType => return None,
         };
         Some((call, verdict))
     })
@@ -283,15 +270,13 @@ fn timed(request: &Request<'_>, dir: u64, path: u64, flags: u64) -> Decoded<Subj
 /// Two times, each of seconds and, if there is a `unit`, a fraction in that many nanoseconds.
 fn times(request: &Request<'_>, address: u64, unit: Option<i64>) -> Decoded<Change> {
     if address == 0 {
-        return Ok(Change::Times([Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_NOW }; 2]));
+        return Ok(Change::Times([(0, rustix::fs::UTIME_NOW); 2]));
     }
     let bytes = request.bytes(address, if unit.is_some() { 32 } else { 16 })?;
     let words: Vec<i64> = bytes.as_chunks().0.iter().map(|&word| i64::from_ne_bytes(word)).collect();
     Ok(Change::Times([0, 1].map(|index| match unit {
-        Some(unit) => {
-            Timespec { tv_sec: words[2 * index], tv_nsec: words[2 * index + 1].saturating_mul(unit) }
-        }
-        None => Timespec { tv_sec: words[index], tv_nsec: 0 },
+        Some(unit) => (words[2 * index], words[2 * index + 1].saturating_mul(unit)),
+        None => (words[index], 0),
     })))
 }
 

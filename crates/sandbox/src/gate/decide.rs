@@ -63,7 +63,8 @@ pub enum Permit {
 impl Request<'_> {
     pub(super) fn decide(&self, act: Act<'_>, target: &Target) -> Result<Permit> {
         let (gate, path) = (self.gate, target.path.as_path());
-        let rules = &gate.policy.rules;
+        let policy = self.policy();
+        let rules = &policy.rules;
         let refuse = |rule| Err(self.refuse(act, path, rule));
         if gate.anchors.is_anonymous(target) || gate.owned.is_stream(act, target) {
             return Ok(Permit::Plain);
@@ -81,9 +82,13 @@ impl Request<'_> {
             _ => {}
         }
         if rule.access < if act == Act::Read { Access::Read } else { Access::Write } {
-            return refuse(rule);
+            return Err(self.pause_or_refuse(act, target, rule));
         }
-        if act.changes_directory() && rule.path == path && rule.kind != Kind::Repository {
+        if act.changes_directory()
+            && rule.path == path
+            && rule.kind != Kind::Repository
+            && self.grant_for(target).is_none()
+        {
             let around = rules.around(path);
             if around.access != Access::Write || around.kind == Kind::Private {
                 return refuse(around);
@@ -131,7 +136,8 @@ impl Request<'_> {
     /// Whether a file may pass from one place to another without being copied. Where it may not, the
     /// answer is `EXDEV`, on which `mv` and git copy it, and each step of the copy is judged in turn.
     pub(super) fn check_passage(&self, from: &Target, to: &Target) -> Result<()> {
-        let rules = &self.gate.policy.rules;
+        let policy = self.policy();
+        let rules = &policy.rules;
         let private = |path: &Path| {
             Some(rules.region(path)).filter(|rule| rule.kind == Kind::Private).map(|rule| &rule.path)
         };

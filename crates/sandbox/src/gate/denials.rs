@@ -5,8 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use ringfence_policy::denials::{Reason, Record};
+use ringfence_policy::denials::{Reason, Record, Sink};
 use ringfence_policy::git::Repository;
+use ringfence_policy::grants::{Need, Resource};
 use ringfence_policy::text::{escaped, quoted};
 use ringfence_policy::{Access, GitAccess, Kind, Rule};
 use rustix::io::Errno;
@@ -35,7 +36,6 @@ const ROUTINE_NAMES: &[&str] = &[
 /// These only try to refresh the index, and give the same answer if they cannot.
 const READ_ONLY_GIT_COMMANDS: [&[u8]; 3] = [b"status", b"diff", b"describe"];
 
-#[derive(Default)]
 pub struct Log {
     pub record: Record,
     /// The directory that `--git commit` would open.
@@ -43,6 +43,10 @@ pub struct Log {
 }
 
 impl Log {
+    pub fn new(sink: Option<Sink>) -> Self {
+        Self { record: Record::new(sink), repository: OnceLock::new() }
+    }
+
     pub fn record_git(&self, act: Act<'_>, path: &Path, why: &str) {
         self.record.add(operation(act), shown(path), act == Act::Alias, || {
             // Only a grant that names a part of the git directory lifts the guard on that part.
@@ -155,8 +159,38 @@ impl Request<'_> {
             || (path.ends_with("index.lock") && only_looks())
     }
 
+    /// Whether `--git commit` is what `path` lacks.
+    pub(super) fn is_for_commits(&self, path: &Path) -> bool {
+        let policy = self.policy();
+        let repository = self.gate.denials.repository.get_or_init(|| {
+            let found =
+                Repository::at(&policy.workspace).map(|found| found.links_back().then_some(found.common_dir));
+            found.unwrap_or_else(|| Some(policy.workspace.join(".git")))
+        });
+        policy.git.value == GitAccess::Read
+            && policy.rules.region(&policy.workspace).access == Access::Write
+            && repository
+                .as_ref()
+                .is_some_and(|dir| path.starts_with(dir) && !path.starts_with(dir.join("hooks")))
+    }
+
+    pub(super) fn need(&self, resource: Resource, act: Act<'_>, path: &Path, rule: &Rule) -> Need {
+        let why = rule.why.map(|why| format!(": {why}")).unwrap_or_default();
+        Need {
+            resource,
+            detail: format!("{} {}", operation(act), shown(path)),
+            rule: format!(
+                "{} = {} ({}){why}",
+                shown(&rule.path),
+                rule.access,
+                self.gate.policy.describe_origin(rule)
+            ),
+            quiet: act == Act::Alias || self.is_routine(path),
+        }
+    }
+
     fn narrowest_flag(&self, act: Act<'_>, path: &Path, rule: &Rule) -> Option<String> {
-        let policy = &self.gate.policy;
+        let policy = self.policy();
         let is_meant =
             rule.access == Access::Deny && rule.origin.is_written() && rule.path.parent().is_some();
         match rule.kind {
@@ -168,17 +202,7 @@ impl Request<'_> {
             _ if act == Act::Read => return flag("--read", path),
             _ => {}
         }
-        let repository = self.gate.denials.repository.get_or_init(|| {
-            let may_commit = policy.git.value == GitAccess::Read
-                && policy.rules.region(&policy.workspace).access == Access::Write;
-            let found =
-                Repository::at(&policy.workspace).map(|found| found.links_back().then_some(found.common_dir));
-            found.unwrap_or_else(|| Some(policy.workspace.join(".git"))).filter(|_| may_commit)
-        });
-        if repository
-            .as_ref()
-            .is_some_and(|dir| path.starts_with(dir) && !path.starts_with(dir.join("hooks")))
-        {
+        if self.is_for_commits(path) {
             return Some("--git commit".to_owned());
         }
         let around = policy.rules.around(path);

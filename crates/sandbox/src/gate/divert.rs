@@ -2,6 +2,8 @@
 //! that a client need not know of one.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use ringfence_policy::network::{Destination, Filter, Refusal};
 use ringfence_proxy::{DNS_PORT, Voucher, is_stand_in};
@@ -11,7 +13,14 @@ use rustix::net::{AddressFamily, SendFlags, SocketType, sockopt};
 
 use super::listeners::tcp_listeners;
 use super::sockets::is_local;
-use super::{DONE, Reply, Request, Result, Stop};
+use super::{DONE, Reply, Request, Result, Stop, lock};
+use crate::channel::Message;
+
+const FRESH_FOR: Duration = Duration::from_secs(1);
+
+/// Where the host was last seen to listen.
+#[derive(Default)]
+pub struct HostPorts(Mutex<Option<(Instant, Vec<u16>)>>);
 
 #[derive(Clone, Copy)]
 pub struct Diversion {
@@ -24,20 +33,43 @@ impl Request<'_> {
     /// Returns `None` if the connection stays inside, and may be made as it is.
     pub(super) fn connect_internet(&self, fd: i32, to: SocketAddr) -> Result<Option<Reply>> {
         let gate = self.gate;
-        let proxy = gate.diversion.zip(gate.policy.filter.as_ref());
-        if let Some((diversion, filter)) =
-            proxy.filter(|&(diversion, filter)| self.is_for_proxy(to, diversion, filter))
-        {
-            return self.divert(fd, to, diversion, filter);
+        let proxy = gate.outside.diversion.zip(gate.policy.filter.as_ref());
+        let divert = |(diversion, filter)| self.divert(fd, to, diversion, filter);
+        if let Some(proxy) = proxy.filter(|&(diversion, filter)| self.is_for_proxy(to, diversion, filter)) {
+            return divert(proxy);
         }
-        if !is_local(to) {
-            Err(self.refuse_address(to, Errno::NETUNREACH))
-        } else if gate.duties.loopback {
-            self.check_listeners(&tcp_listeners(to.port()), || self.refuse_address(to, Errno::CONNREFUSED))
-                .map(|()| None)
-        } else {
-            Ok(None)
+        let is_hosts = match (is_local(to), gate.duties.loopback) {
+            (false, _) => true,
+            (true, true) => {
+                let listeners = tcp_listeners(to.port());
+                listeners.first().ok_or(Errno::CONNREFUSED)?;
+                !self.are_ours(&listeners)
+            }
+            (true, false) => self.misses_host_service(fd, to),
+        };
+        match proxy.filter(|(_, filter)| filter.is_askable(&filter.destination_of(to))) {
+            _ if !is_hosts => Ok(None),
+            Some(proxy) => divert(proxy),
+            None => {
+                Err(self
+                    .refuse_address(to, if is_local(to) { Errno::CONNREFUSED } else { Errno::NETUNREACH }))
+            }
         }
+    }
+
+    /// Whether the host listens on that port of loopback, and nothing inside does.
+    fn misses_host_service(&self, fd: i32, to: SocketAddr) -> bool {
+        let mut known = lock(&self.gate.host_ports.0);
+        if known.as_ref().is_none_or(|(since, _)| since.elapsed() > FRESH_FOR) {
+            let asked = Instant::now();
+            let answer = self.gate.outside.launcher.ask(&Message::HostPorts, &|| asked.elapsed() < 2 * FRESH_FOR);
+            *known = Some((Instant::now(), answer.map(|(ports, _)| ports).unwrap_or_default()));
+        }
+        let is_stream = |socket| sockopt::socket_type(socket) == Ok(SocketType::STREAM);
+        known.as_ref().is_some_and(|(_, ports)| ports.contains(&to.port()))
+            && !self.gate.policy.published.contains(&to.port())
+            && self.socket_of(fd, Errno::ISCONN).is_ok_and(is_stream)
+            && tcp_listeners(to.port()).is_empty()
     }
 
     fn is_for_proxy(&self, to: SocketAddr, diversion: Diversion, filter: &Filter) -> bool {

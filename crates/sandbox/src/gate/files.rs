@@ -6,13 +6,14 @@
 use std::os::fd::OwnedFd;
 
 use ringfence_policy::Access;
-use rustix::fs::{AtFlags, Dir, FileType, Gid, Mode, OFlags, RenameFlags, Timestamps, Uid, XattrFlags};
+use rustix::fs::{AtFlags, Dir, FileType, OFlags, RenameFlags};
 use rustix::io::Errno;
 
-use super::calls::{At, Change, Node, Subject};
+use super::calls::{At, Subject};
 use super::decide::{Act, Permit};
+use super::deeds::{Change, Node};
 use super::resolve::{Found, Last, Target, open_plain};
-use super::{DONE, Reply, Request, Result, descriptor_path};
+use super::{DONE, Reply, Request, Result};
 
 fn has_entries(target: &Target) -> bool {
     let dir = open_plain(&target.fd, target.entry(), OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, 0);
@@ -60,15 +61,7 @@ impl Request<'_> {
         let target = self.vacancy(at, matches!(node, Node::Directory(_)))?;
         let permit = self.decide_plain(act, &target)?;
         self.adopt_umask()?;
-        match (node, act) {
-            (&Node::Special(mode), Act::Create(kind)) => {
-                rustix::fs::mknodat(&target.fd, target.entry(), kind, Mode::from_raw_mode(mode), 0)
-            }
-            (&Node::Directory(mode) | &Node::Special(mode), _) => {
-                rustix::fs::mkdirat(&target.fd, target.entry(), Mode::from_raw_mode(mode))
-            }
-            (Node::Symlink(text), _) => rustix::fs::symlinkat(text.as_slice(), &target.fd, target.entry()),
-        }?;
+        self.make_node(&target, node)?;
         if act == Act::Create(FileType::Fifo) {
             self.gate.owned.add(target.pin()?);
         }
@@ -79,7 +72,8 @@ impl Request<'_> {
     pub(super) fn remove(&self, at: &At, flags: AtFlags) -> Result<Reply> {
         let target = self.resolve(at, Last::Entry)?;
         let found = target.existing()?;
-        let rule = self.gate.policy.rules.region(&target.path);
+        let policy = self.policy();
+        let rule = policy.rules.region(&target.path);
         // git, for one, prunes directories by trying to remove each parent in turn.
         if flags == AtFlags::REMOVEDIR
             && (rule.access != Access::Write || rule.path == target.path)
@@ -90,7 +84,7 @@ impl Request<'_> {
         if !target.is_dots() {
             self.decide(Act::Remove, &target)?;
         }
-        rustix::fs::unlinkat(&target.fd, target.entry(), flags)?;
+        self.unlink(&target, flags)?;
         self.note_removed(&target);
         self.gate.git.forget(found);
         Ok(DONE)
@@ -122,12 +116,12 @@ impl Request<'_> {
             _ if to.found.is_some_and(|found| found.inode == moved.inode) && from.path == to.path => {}
             Permit::Vet(vetted) => {
                 self.commit_copy(&from, &to, vetted)?;
-                return Ok(rustix::fs::unlinkat(&from.fd, from.entry(), AtFlags::empty()).map(|()| DONE)?);
+                return Ok(self.unlink(&from, AtFlags::empty()).map(|()| DONE)?);
             }
             Permit::Claim => flags |= RenameFlags::NOREPLACE,
             Permit::Plain => {}
         }
-        rustix::fs::renameat_with(&from.fd, from.entry(), &to.fd, to.entry(), flags)?;
+        self.move_entry(&from, &to, flags)?;
         if Found::at(&from.fd, from.entry()).is_ok_and(|left| left.is_none()) {
             self.note_removed(&from);
         }
@@ -148,11 +142,7 @@ impl Request<'_> {
         self.decide(Act::Alias, &from)?;
         match permit {
             Permit::Vet(vetted) => self.commit_copy(&from, &to, vetted)?,
-            _ => {
-                let source = from.pin()?;
-                let (dir, name) = self.gate.anchors.name_of(&source);
-                rustix::fs::linkat(dir, name, &to.fd, to.entry(), AtFlags::SYMLINK_FOLLOW)?;
-            }
+            _ => self.add_name(&from, &to)?,
         }
         self.note_created(permit, &to);
         Ok(DONE)
@@ -166,51 +156,21 @@ impl Request<'_> {
             Change::Owner(..) | Change::Times(_) => Act::Touch,
             Change::SetXattr { .. } | Change::RemoveXattr(_) => Act::SetXattr,
         };
-        let (handle, kind) = match self.open_for_writing(subject)? {
-            Some(file) => (file, FileType::RegularFile),
-            None => {
-                let target = self.locate(subject)?;
-                match (target.existing()?.kind, change) {
-                    (FileType::Directory, Change::Size(_)) => return Err(Errno::ISDIR.into()),
-                    (kind, Change::Size(_)) if !kind.is_file() => return Err(Errno::INVAL.into()),
-                    (kind, _) => self.decide_plain(act, &target).and_then(|_| Ok((target.pin()?, kind)))?,
-                }
-            }
-        };
-        let (dir, name) = self.gate.anchors.name_of(&handle);
-        match change {
-            &Change::Size(size) => rustix::fs::ftruncate(
-                self.gate.anchors.reopen(&handle, OFlags::WRONLY | OFlags::NONBLOCK)?,
-                size as u64,
-            ),
-            Change::Mode(_) if kind == FileType::Symlink => Err(Errno::OPNOTSUPP),
-            &Change::Mode(mode) => {
-                // The file may be executed next, which fails while anyone has it open for writing.
-                drop((mode & 0o111 != 0).then(|| self.gate.handover.write()));
-                rustix::fs::chmodat(dir, name, Mode::from_raw_mode(mode), AtFlags::empty())
-            }
-            &Change::Owner(user, group) => {
-                let (user, group) = (
-                    (user != u32::MAX).then(|| Uid::from_raw(user)),
-                    (group != u32::MAX).then(|| Gid::from_raw(group)),
-                );
-                rustix::fs::chownat(dir, name, user, group, AtFlags::empty())
-            }
-            &Change::Times([last_access, last_modification]) => rustix::fs::utimensat(
-                dir,
-                name,
-                &Timestamps { last_access, last_modification },
-                AtFlags::empty(),
-            ),
-            Change::SetXattr { name, value, flags } => rustix::fs::setxattr(
-                descriptor_path(&handle),
-                name.as_slice(),
-                value,
-                XattrFlags::from_bits_retain(*flags),
-            ),
-            Change::RemoveXattr(name) => rustix::fs::removexattr(descriptor_path(&handle), name.as_slice()),
-        }?;
-        Ok(DONE)
+        if matches!(change, Change::Mode(mode) if mode & 0o111 != 0) {
+            // The file may be executed next, which fails while anyone has it open for writing.
+            drop(self.gate.handover.write());
+        }
+        if let Some(file) = self.open_for_writing(subject)? {
+            return Ok(change.apply(&file, FileType::RegularFile).map(|()| DONE)?);
+        }
+        let target = self.locate(subject)?;
+        match (target.existing()?.kind, change) {
+            (FileType::Directory, Change::Size(_)) => Err(Errno::ISDIR.into()),
+            (kind, Change::Size(_)) if !kind.is_file() => Err(Errno::INVAL.into()),
+            _ => self
+                .decide_plain(act, &target)
+                .and_then(|_| Ok(self.alter(&target, change).map(|()| DONE)?)),
+        }
     }
 
     /// A file that the caller has open for writing was judged when it was opened, unless it was inherited.

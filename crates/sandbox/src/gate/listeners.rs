@@ -38,6 +38,11 @@ fn unix() -> impl Iterator<Item = (Vec<u8>, u64)> {
     })
 }
 
+/// Few enough to fit in a message.
+pub fn listening_ports() -> Vec<u16> {
+    tcp().map(|(port, _)| port).take(8192).collect()
+}
+
 pub fn tcp_listeners(port: u16) -> Vec<u64> {
     tcp().filter(|&(other, _)| other == port).map(|(_, inode)| inode).collect()
 }

@@ -8,6 +8,7 @@
 mod caller;
 mod calls;
 mod decide;
+mod deeds;
 mod denials;
 mod divert;
 mod files;
@@ -16,16 +17,18 @@ mod isolation;
 mod listeners;
 mod open;
 mod owned;
+mod pause;
 mod pool;
 mod resolve;
 mod sockets;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 
 use ringfence_policy::Policy;
+use ringfence_policy::denials::Sink;
 use ringfence_sys::seccomp::{Call, Listener};
 use rustix::fs::Mode;
 use rustix::io::Errno;
@@ -33,11 +36,16 @@ use rustix::io::Errno;
 use self::caller::{Callers, Umasks};
 use self::calls::Op;
 pub use self::calls::gated_calls;
+pub use self::deeds::{Deed, Spot};
 pub use self::divert::Diversion;
 pub use self::git::guard_on;
+pub use self::listeners::listening_ports;
 pub use self::owned::Inheritance;
+use self::pause::{Held, Questions};
 pub use self::pool::Pool;
 use self::resolve::Anchors;
+pub use self::resolve::open_plain;
+use crate::channel::Channel;
 use crate::plan::{Duties, Plan};
 
 /// A name for whatever `fd` refers to, which no rename can redirect.
@@ -50,12 +58,22 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// The gate's ways out of the sandbox.
+pub struct Outside {
+    pub launcher: Channel,
+    pub diversion: Option<Diversion>,
+    pub denials: Option<Sink>,
+}
+
 struct Gate {
+    /// As at launch.
     policy: Arc<Policy>,
+    held: Mutex<Arc<Held>>,
     duties: Duties,
     free_trees: Vec<std::path::PathBuf>,
     landlock_abi: u32,
-    diversion: Option<Diversion>,
+    outside: Outside,
+    host_ports: divert::HostPorts,
     listener: Listener,
     anchors: Anchors,
     /// Held from resolving a path to acting on it. Calls that change what other paths mean (renames,
@@ -80,6 +98,8 @@ struct Request<'a> {
     call: Call,
     callers: &'a Callers,
     exclusive: Cell<bool>,
+    held: RefCell<Arc<Held>>,
+    questions: RefCell<Questions>,
 }
 
 enum Reply {
@@ -100,6 +120,8 @@ enum Stop {
     Fail(Errno),
     /// Nothing was done; start again under the exclusive lock.
     Retry,
+    /// Nothing was done; ask for an approval, and start again.
+    Pause,
 }
 
 impl From<Errno> for Stop {
@@ -111,7 +133,7 @@ impl From<Errno> for Stop {
 type Result<T, E = Stop> = std::result::Result<T, E>;
 
 impl Gate {
-    fn new(plan: &Plan, listener: OwnedFd, inherited: Inheritance) -> Result<Self, Errno> {
+    fn new(plan: &Plan, listener: OwnedFd, mut inherited: Inheritance) -> Result<Self, Errno> {
         let umask = rustix::process::umask(Mode::empty());
         rustix::process::umask(umask);
         Ok(Self {
@@ -119,24 +141,31 @@ impl Gate {
             duties: plan.gate.unwrap_or_default(),
             free_trees: plan.free_trees.clone(),
             landlock_abi: plan.host.landlock_abi,
-            diversion: inherited.diversion,
+            held: Held::new(plan.policy.clone()).into(),
+            host_ports: divert::HostPorts::default(),
             listener: Listener::new(listener),
             anchors: Anchors::open()?,
             tree: RwLock::new(()),
             handover: RwLock::new(()),
             umask: AtomicU32::new(umask.bits()),
             umasks: Umasks::new(umask.bits()),
-            owned: owned::Owned::new(inherited),
+            owned: owned::Owned::new(&mut inherited),
             git: git::Guard::default(),
             sockets: sockets::Sockets::default(),
             ipc: isolation::IpcObjects::default(),
-            denials: denials::Log::default(),
+            denials: denials::Log::new(inherited.outside.denials.clone()),
+            outside: inherited.outside,
             waits: pool::Waits::default(),
         })
     }
 }
 
-impl Request<'_> {
+impl<'a> Request<'a> {
+    fn new(gate: &'a Gate, call: Call, callers: &'a Callers) -> Self {
+        let held = RefCell::new(lock(&gate.held).clone());
+        Self { gate, call, callers, exclusive: Cell::new(false), held, questions: RefCell::default() }
+    }
+
     fn serve(&self, op: &Op) -> Result<Reply> {
         match op {
             Op::Open { at, flags, mode } => self.open(at, *flags, *mode),
@@ -161,8 +190,17 @@ impl Request<'_> {
         }
     }
 
-    /// Runs `work` under the shared lock, and again under the exclusive one if it asks for that.
     fn on_tree<T>(&self, work: impl Fn() -> Result<T>) -> Result<T> {
+        loop {
+            match self.locked(&work) {
+                Err(Stop::Pause) => self.pause()?,
+                result => return result,
+            }
+        }
+    }
+
+    /// Runs `work` under the shared lock, and again under the exclusive one if it asks for that.
+    fn locked<T>(&self, work: impl Fn() -> Result<T>) -> Result<T> {
         let shared = self.gate.tree.read();
         let result = work();
         drop(shared);

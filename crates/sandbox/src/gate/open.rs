@@ -104,9 +104,10 @@ impl Request<'_> {
         if matches!(permit, Permit::Claim) && !unnamed {
             ours |= OFlags::EXCL;
         }
-        let fd = match &target.name {
-            Some(name) => open_plain(&target.fd, name, ours, if creates || unnamed { mode } else { 0 })?,
-            None => self.gate.anchors.reopen(&target.fd, ours.difference(OFlags::CREATE))?,
+        let mode = if creates || unnamed { mode } else { 0 };
+        let fd = match act {
+            Act::Read => self.open_directly(&target, ours, mode)?,
+            _ => self.open_to_change(&target, ours, mode)?,
         };
         if !unnamed {
             self.note_created(permit, &target);

@@ -10,7 +10,7 @@ use rustix::fs::{FileType, OFlags};
 
 use super::decide::{Act, Permit};
 use super::resolve::{Found, Inode, Target};
-use super::{Diversion, Request, Result, lock};
+use super::{Outside, Request, Result, lock};
 
 /// How many deleted temporary files can still be opened again through `/proc`, as here-documents are.
 const REMEMBERED_DELETIONS: usize = 1024;
@@ -20,17 +20,17 @@ pub struct Inheritance {
     streams: Vec<(Inode, OFlags)>,
     terminal: Option<OwnedFd>,
     scratch: Option<PathBuf>,
-    pub(super) diversion: Option<Diversion>,
+    pub(super) outside: Outside,
 }
 
 impl Inheritance {
     /// Call it while init's standard streams are still the command's.
-    pub fn note(terminal: Option<OwnedFd>, scratch: Option<&Path>, diversion: Option<Diversion>) -> Self {
+    pub fn note(terminal: Option<OwnedFd>, scratch: Option<&Path>, outside: Outside) -> Self {
         let streams = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()].into_iter();
         let streams = streams.filter_map(|fd| {
             Some((Found::of(fd).ok()?.inode, rustix::fs::fcntl_getfl(fd).ok()? & OFlags::ACCMODE))
         });
-        Self { streams: streams.collect(), terminal, scratch: scratch.map(Into::into), diversion }
+        Self { streams: streams.collect(), terminal, scratch: scratch.map(Into::into), outside }
     }
 }
 
@@ -56,10 +56,10 @@ pub struct Owned {
 }
 
 impl Owned {
-    pub fn new(inherited: Inheritance) -> Self {
-        let names = Mutex::new(Names { live: inherited.scratch.into_iter().collect(), ..Names::default() });
-        let owned = Self { streams: inherited.streams, endpoints: Mutex::default(), names };
-        inherited.terminal.into_iter().for_each(|terminal| owned.add(terminal));
+    pub fn new(inherited: &mut Inheritance) -> Self {
+        let names = Mutex::new(Names { live: inherited.scratch.take().into_iter().collect(), ..Names::default() });
+        let owned = Self { streams: inherited.streams.clone(), endpoints: Mutex::default(), names };
+        inherited.terminal.take().into_iter().for_each(|terminal| owned.add(terminal));
         owned
     }
 

@@ -4,7 +4,6 @@
 //! straight to a lone one. So init's main thread adds workers only when calls are kept waiting, and
 //! a worker that finds another one waiting goes back to sleep.
 
-use std::cell::Cell;
 use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::SeqCst;
@@ -209,12 +208,7 @@ impl Crew {
                 let _ = rustix::io::write(&self.bell, &1_u64.to_ne_bytes());
             }
             match call {
-                Ok(call) => self.serve(&Request {
-                    gate: &self.gate,
-                    call,
-                    callers: &callers,
-                    exclusive: Cell::new(false),
-                }),
+                Ok(call) => self.serve(&Request::new(&self.gate, call, &callers)),
                 // With no caller left, the kernel fails at once rather than wait.
                 Err(_) if self.is_deserted() => self.sleep(),
                 Err(_) => {}

@@ -98,8 +98,8 @@ impl Request<'_> {
             return Err(self.refuse_other(
                 "open",
                 "a UDP socket (for DNS, perhaps)".into(),
-                if self.gate.diversion.is_some() { "only TCP" } else { "network off" },
-                self.gate.diversion.is_none().then_some("--net"),
+                if self.gate.outside.diversion.is_some() { "only TCP" } else { "network off" },
+                self.gate.outside.diversion.is_none().then_some("--net"),
                 true,
                 Errno::ACCESS,
             ));

@@ -13,6 +13,7 @@ use std::net::TcpListener;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
+use ringfence_policy::denials::Sink;
 use ringfence_policy::text::escaped;
 use ringfence_sys::process::{exit, spawn};
 use rustix::process::{DumpableBehavior, Pid, Resource, Rlimit, Signal};
@@ -23,7 +24,7 @@ use self::streams::Streams;
 use self::watch::Watch;
 use crate::channel::{Channel, Failure, Message, Step};
 use crate::command::{Command, keep_capabilities};
-use crate::gate::Diversion;
+use crate::gate::{Diversion, Inheritance, Outside};
 use crate::landlock::Layer;
 use crate::limits::Budget;
 use crate::plan::Plan;
@@ -44,6 +45,7 @@ pub struct Launch<'a> {
     pub published: &'a [TcpListener],
     /// `None` if nothing is to be confined.
     pub policy_layer: Option<&'a Layer>,
+    pub denials: Option<&'a Sink>,
 }
 
 pub fn main(launch: &Launch<'_>, launcher: &Channel) -> ! {
@@ -86,7 +88,12 @@ fn run(launch: &Launch<'_>, launcher: &Channel) -> Result<Message, Failure> {
     let start = || command.main(plan, budget, &layers, terminal.as_ref().map(AsFd::as_fd), &command_end);
     let pid = spawn(&start).step("start the command")?;
     drop((command_end, layers));
-    let inherited = crate::gate::Inheritance::note(terminal, launch.scratch, launch.diversion);
+    let outside = Outside {
+        launcher: launcher.as_fd().try_clone_to_owned().step("copy a socket")?.into(),
+        diversion: launch.diversion,
+        denials: launch.denials.cloned(),
+    };
+    let inherited = Inheritance::note(terminal, launch.scratch, outside);
     launch.published.iter().try_for_each(publish::start).step("publish a port")?;
     streams.release();
     let finished = Watch::new(launch, launcher, pid, child, inherited).run();

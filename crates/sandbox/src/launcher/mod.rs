@@ -2,6 +2,8 @@
 //! it touches nothing that the command can: it relays the terminal and signals, hosts the proxy, and
 //! waits for init.
 
+mod deputy;
+mod floor;
 mod scratch;
 mod store;
 mod supervise;
@@ -12,14 +14,16 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
 
+use ringfence_policy::denials::Sink;
 use ringfence_policy::{Error, Policy};
-use ringfence_proxy::Proxy;
+use ringfence_proxy::{Approver, Proxy};
 use ringfence_sys::signal::{self, Signals};
 use rustix::fs::FileType;
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions};
 use rustix::thread::UnshareFlags;
 
+pub use self::floor::Floor;
 use self::scratch::Scratch;
 pub(crate) use self::scratch::{random_name, remove_tree};
 use self::store::Store;
@@ -55,12 +59,25 @@ pub struct Options {
     pub limits: Limits,
 }
 
+/// Those outside who take part while the command runs.
+#[derive(Clone, Default)]
+pub struct Attendants {
+    /// Without one, nothing is approved.
+    pub approver: Option<Approver>,
+    pub floor: Option<Arc<Floor>>,
+    /// Gets the denials as they happen, in place of the outcome. Init calls it too.
+    pub denials: Option<Sink>,
+    /// The command is ended when this becomes readable.
+    pub lifeline: Option<Arc<Channel>>,
+}
+
 /// Runs a command. `announce` sees each plan before it is tried, and what enforces the limits.
 /// The process must have no other thread.
 pub fn run(
     policy: &Arc<Policy>,
     options: &Options,
     arguments: &[OsString],
+    attendants: &Attendants,
     mut announce: impl FnMut(&Plan, &[(Limit, Enforcer)]),
 ) -> Result<Outcome, Error> {
     // An inherited SIG_IGN would make the kernel discard every exit status.
@@ -81,7 +98,7 @@ pub fn run(
         };
         announce(&plan, &budget.enforcers());
         let spare = store.as_ref().and_then(|store| store.spare.as_ref()).map(Scratch::path);
-        match attempt(&plan, &budget, arguments, proxy.as_ref(), spare) {
+        match attempt(&plan, &budget, arguments, proxy.as_ref(), spare, attendants) {
             Err(Failure { refused: Some(part), message }) if plan.uses(part) => host.lose(part, message),
             outcome => return Ok(outcome?),
         }
@@ -91,7 +108,9 @@ pub fn run(
 /// Builds the sandbox for no command, and returns the plan that a launch would use.
 pub fn rehearse(policy: &Arc<Policy>, options: &Options) -> Result<(Plan, Vec<(Limit, Enforcer)>), Error> {
     let mut last = None;
-    run(policy, options, &[], |plan, enforcers| last = Some((plan.clone(), enforcers.to_vec())))?;
+    run(policy, options, &[], &Attendants::default(), |plan, enforcers| {
+        last = Some((plan.clone(), enforcers.to_vec()))
+    })?;
     last.ok_or_else(|| Error::new("no plan was tried"))
 }
 
@@ -101,6 +120,7 @@ fn attempt(
     arguments: &[OsString],
     proxy: Option<&Arc<Proxy>>,
     spare: Option<&Path>,
+    attendants: &Attendants,
 ) -> Result<Outcome, Failure> {
     for stream in [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()] {
         if FileType::from_raw_mode(rustix::fs::fstat(stream).step("inspect a standard stream")?.st_mode)
@@ -158,6 +178,7 @@ fn attempt(
                     files,
                     published,
                     policy_layer,
+                    denials: attendants.denials.as_ref(),
                 },
                 &init_end,
             )
@@ -165,7 +186,7 @@ fn attempt(
         drop((init_end, published));
         let outcome = layer.map_or(Ok(()), |layer| layer.grant_entries(plan)).and_then(|()| {
             channel.tell(&Message::Granted);
-            supervise(&channel, &Signals::new(&watched).step("watch signals")?, traffic)
+            supervise(&channel, &Signals::new(&watched).step("watch signals")?, traffic, attendants, plan)
         });
         if outcome.is_err() {
             abandon(init, plan);

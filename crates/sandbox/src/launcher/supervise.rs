@@ -1,87 +1,161 @@
 //! The launcher's loop while the command runs.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use ringfence_policy::denials::{Denial, Record};
+use ringfence_proxy::Approver;
 use ringfence_sys::signal::{self, Signals};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::Signal;
 
 use super::terminal::Relay;
 use super::traffic::Traffic;
+use super::{Attendants, deputy};
 use crate::channel::{Channel, Failure, Message, Step};
 use crate::listen::Door;
 use crate::outcome::Outcome;
+use crate::plan::Plan;
 
-pub fn supervise(channel: &Channel, signals: &Signals, mut traffic: Traffic<'_>) -> Result<Outcome, Failure> {
-    let mut relay: Option<Relay> = None;
-    let mut denials = Vec::new();
-    let mut asked_to_stop = false;
-    let mut has_all_entrances = !traffic.entrances.is_empty();
-    loop {
-        let mut fds = vec![PollFd::new(channel, PollFlags::IN), PollFd::new(signals, PollFlags::IN)];
-        fds.extend(
-            traffic
-                .entrances
-                .iter()
-                .filter(|_| has_all_entrances)
-                .map(|entrance| PollFd::new(entrance, PollFlags::IN)),
-        );
-        let first_of_relay = fds.len();
-        fds.extend(relay.iter().flat_map(Relay::interests));
-        let timeout = relay.as_ref().and_then(Relay::patience).and_then(|wait| Timespec::try_from(wait).ok());
-        rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, timeout.as_ref()))
-            .step("wait for the command")?;
-        let ready: Vec<PollFlags> = fds.iter().map(PollFd::revents).collect();
-        if let Some(relay) = &mut relay {
-            relay.carry(&ready[first_of_relay..]);
-        }
-        if ready[2..first_of_relay].iter().any(|events| !events.is_empty()) {
-            traffic.start()?;
-        }
-        while let Some(signal) = signals.pending() {
-            asked_to_stop |= signal == Signal::TSTP;
-            match &relay {
-                Some(relay) if signal == Signal::WINCH => relay.resize(),
-                _ if signal == Signal::WINCH => {}
-                _ => channel.tell(&Message::Signal(signal.as_raw())),
+struct Supervisor<'a> {
+    init: &'a Channel,
+    plan: &'a Plan,
+    attendants: &'a Attendants,
+    approver: Option<Approver>,
+    traffic: Traffic<'a>,
+    has_all_entrances: bool,
+    relay: Option<Relay>,
+    /// False while a question has the terminal.
+    may_relay: bool,
+    asked_to_stop: bool,
+    denials: Vec<Denial>,
+}
+
+pub fn supervise<'a>(
+    init: &'a Channel,
+    signals: &Signals,
+    traffic: Traffic<'a>,
+    attendants: &'a Attendants,
+    plan: &'a Plan,
+) -> Result<Outcome, Failure> {
+    let over = Arc::new(AtomicBool::new(false));
+    let mut supervisor = Supervisor {
+        init,
+        plan,
+        attendants,
+        approver: attendants.approver.as_ref().map(|approver| deputy::until(&over, approver)),
+        has_all_entrances: !traffic.entrances.is_empty(),
+        traffic,
+        relay: None,
+        may_relay: true,
+        asked_to_stop: false,
+        denials: Vec::new(),
+    };
+    attendants.floor.iter().for_each(|floor| floor.attend());
+    let outcome = supervisor.run(signals);
+    over.store(true, Ordering::SeqCst);
+    attendants.floor.iter().for_each(|floor| floor.leave());
+    let mut outcome = outcome?;
+    supervisor.relay.iter_mut().for_each(Relay::drain);
+    let (refused, omitted) = supervisor.traffic.finish();
+    outcome.denials.extend(refused);
+    outcome.denials_omitted += omitted;
+    Ok(outcome)
+}
+
+impl Supervisor<'_> {
+    fn run(&mut self, signals: &Signals) -> Result<Outcome, Failure> {
+        let Attendants { floor, lifeline, denials, .. } = self.attendants;
+        loop {
+            let entrances = self.traffic.entrances.iter().filter(|_| self.has_all_entrances).map(AsFd::as_fd);
+            let mut sources = vec![self.init.as_fd(), signals.as_fd()];
+            sources.extend(floor.iter().map(|floor| floor.bell()));
+            let first_of_lifeline = sources.len();
+            sources.extend(lifeline.iter().map(AsFd::as_fd));
+            let first_of_entrances = sources.len();
+            sources.extend(entrances);
+            let first_of_relay = sources.len();
+            let relay = self.relay.as_ref().filter(|_| self.may_relay);
+            let fds = sources.into_iter().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+            let mut fds: Vec<_> = fds.chain(relay.into_iter().flat_map(Relay::interests)).collect();
+            let timeout = relay.and_then(Relay::patience).and_then(|wait| Timespec::try_from(wait).ok());
+            rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, timeout.as_ref()))
+                .step("wait for the command")?;
+            let ready: Vec<PollFlags> = fds.iter().map(PollFd::revents).collect();
+            let any = |range: std::ops::Range<usize>| ready[range].iter().any(|events| !events.is_empty());
+
+            if let Some(relay) = self.relay.as_mut().filter(|_| self.may_relay) {
+                relay.carry(&ready[first_of_relay..]);
+            }
+            if let Some(floor) = floor.as_ref().filter(|_| any(2..first_of_lifeline)) {
+                self.may_relay = floor.tend(self.relay.as_mut());
+            }
+            if any(first_of_lifeline..first_of_entrances) {
+                return Err("its owner has gone").step("keep the sandbox");
+            }
+            if any(first_of_entrances..first_of_relay) {
+                self.traffic.start(self.approver.clone(), Record::new(denials.clone()))?;
+            }
+            std::iter::from_fn(|| signals.pending()).for_each(|signal| self.pass_on(signal));
+            if any(0..1)
+                && let Some(outcome) = self.hear(self.init.receive().step("read from the sandbox")?)?
+            {
+                return Ok(outcome);
             }
         }
-        if ready[0].is_empty() {
-            continue;
+    }
+
+    fn pass_on(&mut self, signal: Signal) {
+        self.asked_to_stop |= signal == Signal::TSTP;
+        match signal {
+            Signal::WINCH => self.relay.iter().for_each(Relay::resize),
+            _ => self.init.tell(&Message::Signal(signal.as_raw())),
         }
-        match channel.receive().step("read from the sandbox")? {
+    }
+
+    fn hear(&mut self, message: Option<(Message, Option<OwnedFd>)>) -> Result<Option<Outcome>, Failure> {
+        match message {
             Some((Message::Terminal, Some(master))) => {
-                relay = Some(Relay::new(master.as_fd()).step("relay the terminal")?)
+                self.relay = Some(Relay::new(master.as_fd()).step("relay the terminal")?)
             }
             Some((Message::Entrance(door), Some(socket))) => {
-                has_all_entrances = matches!(door, Door::Names);
-                traffic.entrances.push(door.with(socket));
+                self.has_all_entrances = matches!(door, Door::Names);
+                self.traffic.entrances.push(door.with(socket));
             }
-            Some((Message::Stopped, _)) if relay.is_some() || asked_to_stop => {
-                asked_to_stop = false;
-                if relay.as_mut().is_some_and(Relay::suspend) {
-                    // The user pressed Ctrl-Z, which is meant for the whole job that we are part of.
-                    let _ = rustix::process::kill_current_process_group(Signal::TSTP);
-                }
-                signal::suffer(Signal::TSTP);
-                relay.iter_mut().for_each(Relay::resume);
-                channel.tell(&Message::Signal(Signal::CONT.as_raw()));
+            Some((Message::Stopped, _)) if !self.may_relay => {
+                self.init.tell(&Message::Signal(Signal::CONT.as_raw()))
             }
+            Some((Message::Stopped, _)) if self.relay.is_some() || self.asked_to_stop => self.stop(),
             Some((Message::Stopped, _)) => {}
-            Some((Message::Denied(denial), _)) => denials.push(denial),
+            Some((Message::Ask(need), gate)) => {
+                if let Some((approver, gate)) = self.approver.as_ref().zip(gate) {
+                    deputy::start(approver, need, gate.into(), self.plan.host.landlock_abi);
+                }
+            }
+            Some((Message::HostPorts, gate)) => {
+                gate.into_iter().for_each(|gate| Channel::from(gate).tell(&crate::gate::listening_ports()))
+            }
+            Some((Message::Denied(denial), _)) => self.denials.push(denial),
             Some((Message::Finished { end, limits_reached, denials_omitted }, _)) => {
-                relay.iter_mut().for_each(Relay::drain);
-                let (refused, more_omitted) = traffic.finish();
-                denials.extend(refused);
-                return Ok(Outcome {
-                    end,
-                    limits_reached,
-                    denials,
-                    denials_omitted: denials_omitted + more_omitted,
-                });
+                let denials = std::mem::take(&mut self.denials);
+                return Ok(Some(Outcome { end, limits_reached, denials, denials_omitted }));
             }
             Some((Message::Failed(failure), _)) => return Err(failure),
             _ => return Err("the sandbox's init was killed, so the command was ended").step("go on"),
         }
+        Ok(None)
+    }
+
+    /// The command has stopped, so the shell must see us stop too.
+    fn stop(&mut self) {
+        self.asked_to_stop = false;
+        if self.relay.as_mut().is_some_and(Relay::suspend) {
+            // The user pressed Ctrl-Z, which is meant for the whole job that we are part of.
+            let _ = rustix::process::kill_current_process_group(Signal::TSTP);
+        }
+        signal::suffer(Signal::TSTP);
+        self.relay.iter_mut().for_each(Relay::resume);
+        self.init.tell(&Message::Signal(Signal::CONT.as_raw()));
     }
 }

@@ -111,6 +111,23 @@ impl Relay {
         std::mem::take(&mut self.suspend_pressed)
     }
 
+    /// Shows what has been printed so far, and leaves the terminal to a question.
+    pub fn give_way(&mut self) {
+        // The command may print without end.
+        (0..8).all(|_| self.show());
+        self.restore();
+    }
+
+    /// Programs repaint their screen when its size changes.
+    pub fn redraw(&mut self) {
+        if let Ok(size) = rustix::termios::tcgetwinsize(self.screen) {
+            let narrower = rustix::termios::Winsize { ws_col: size.ws_col.saturating_sub(1), ..size };
+            let _ = rustix::termios::tcsetwinsize(&self.master, narrower);
+            std::thread::sleep(RECHECK);
+        }
+        self.resume();
+    }
+
     pub fn resume(&mut self) {
         self.resize();
         self.choose_mode();

@@ -3,8 +3,8 @@
 use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
 use std::sync::Arc;
 
-use ringfence_policy::denials::Denial;
-use ringfence_proxy::{DNS_PORT, Entrance, Proxy, Running};
+use ringfence_policy::denials::{Denial, Record};
+use ringfence_proxy::{Approver, DNS_PORT, Entrance, Proxy, Running};
 use rustix::process::{Resource, Rlimit};
 
 use crate::channel::{Failure, Step};
@@ -57,7 +57,7 @@ impl<'a> Traffic<'a> {
         })
     }
 
-    pub fn start(&mut self) -> Result<(), Failure> {
+    pub fn start(&mut self, approver: Option<Approver>, denials: Record) -> Result<(), Failure> {
         let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
         rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })
             .step("raise the limit on open files")?;
@@ -65,7 +65,7 @@ impl<'a> Traffic<'a> {
         let entrances = std::mem::take(&mut self.entrances);
         self.running = self
             .proxy
-            .map(|proxy| Running::start(proxy, entrances, self.port))
+            .map(|proxy| Running::start(proxy, entrances, self.port, approver, denials))
             .transpose()
             .step("start the proxy")?;
         Ok(())

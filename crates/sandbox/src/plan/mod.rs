@@ -60,6 +60,8 @@ pub(crate) struct Duties {
     pub signals: bool,
     /// Stand in for Landlock's rule on socket files.
     pub socket_files: bool,
+    /// Pause a refused call while the launcher asks about it.
+    pub asks: bool,
     /// Make every socket, since the caller's cannot be borrowed.
     pub socket_creation: bool,
 }
@@ -97,6 +99,7 @@ impl Plan {
             shared_network: !namespaces || policy.shares_network(),
             signals: !namespaces && host.landlock_abi < abi::SCOPES,
             socket_files: host.landlock_abi < abi::SOCKET_FILES || policy.all_sockets.is_some(),
+            asks: policy.pauses,
             socket_creation: !host.borrows_descriptors,
         });
 

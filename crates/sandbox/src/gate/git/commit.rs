@@ -15,7 +15,7 @@ use ringfence_policy::git::{self, MAX_FILE_BYTES};
 use ringfence_policy::paths::{read_limited, resolve};
 use ringfence_policy::{Access, Kind};
 use ringfence_sys::seccomp::Giving;
-use rustix::fs::{AtFlags, Dir, FileType, MemfdFlags, Mode, OFlags, SealFlags};
+use rustix::fs::{AtFlags, Dir, FileType, MemfdFlags, Mode, OFlags, RenameFlags, SealFlags};
 use rustix::io::Errno;
 
 use super::site::is_git_dir;
@@ -186,7 +186,7 @@ impl Request<'_> {
         if matches!(vetted, Vetted::CommonDir) && self.would_complete(&target.fd, "commondir")? {
             self.adopt(&target.fd, target.path.parent().ok_or(Errno::INVAL)?)?;
         }
-        Ok(replace(target, content, mode)?)
+        self.replace(target, content, mode)
     }
 
     fn vet(&self, target: &Target, vetted: Vetted, current: &[u8], content: &[u8]) -> Result<()> {
@@ -219,7 +219,8 @@ impl Request<'_> {
     }
 
     fn is_guarded(&self, path: &Path) -> bool {
-        let rule = self.gate.policy.rules.verdict(path);
+        let policy = self.policy();
+        let rule = policy.rules.verdict(path);
         rule.access == Access::Write && rule.kind != Kind::Private
     }
 
@@ -252,7 +253,7 @@ impl Request<'_> {
         git_dir.iter().any(|name| name == "modules")
             && tree.links.is_empty()
             && self.is_guarded(&tree.path)
-            && self.gate.policy.rules.anchored_in(&tree.path).is_none()
+            && self.policy().rules.anchored_in(&tree.path).is_none()
             && !tree.path.ancestors().any(|dir| self.is_guarded_git_dir(dir))
             && self.check_no_hooks_await(&tree.path, git_dir).is_ok()
     }
@@ -282,7 +283,7 @@ impl Request<'_> {
                     (Some(Role::File(vetted)), FileType::RegularFile) => {
                         let (target, content) = (self.entry_in(&inner, name)?, read(&inner, name)?);
                         self.vet(&target, vetted, b"", &content)?;
-                        replace(&target, &content, found.mode)?;
+                        self.replace(&target, &content, found.mode)?;
                     }
                     (Some(Role::File(_)), _) => refuse("git obeys this file, so it must be a plain one")?,
                     (_, FileType::Directory) => pending.push(relative),
@@ -292,15 +293,17 @@ impl Request<'_> {
         }
         Ok(())
     }
-}
 
-fn replace(target: &Target, content: &[u8], mode: u32) -> Result<(), Errno> {
-    let name = format!(".ringfence-{}", crate::launcher::random_name().map_err(io_errno)?);
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let mut file = File::from(open_plain(&target.fd, &name, flags, 0o600)?);
-    file.write_all(content)
-        .map_err(io_errno)
-        .and_then(|()| rustix::fs::fchmod(&file, Mode::from_raw_mode(mode & 0o777 | 0o400)))
-        .and_then(|()| rustix::fs::renameat(&target.fd, &name, &target.fd, target.entry()))
-        .inspect_err(|_| _ = rustix::fs::unlinkat(&target.fd, &name, AtFlags::empty()))
+    fn replace(&self, target: &Target, content: &[u8], mode: u32) -> Result<()> {
+        let name = format!(".ringfence-{}", crate::launcher::random_name().map_err(io_errno)?);
+        let fresh = self.entry_in(&target.fd, name.as_ref())?;
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let mut file = File::from(self.open_to_change(&fresh, flags, 0o600)?);
+        let replaced = file
+            .write_all(content)
+            .map_err(io_errno)
+            .and_then(|()| rustix::fs::fchmod(&file, Mode::from_raw_mode(mode & 0o777 | 0o400)))
+            .and_then(|()| self.move_entry(&fresh, target, RenameFlags::empty()));
+        Ok(replaced.inspect_err(|_| _ = self.unlink(&fresh, AtFlags::empty()))?)
+    }
 }

@@ -107,7 +107,8 @@ pub fn guard_on(policy: &Policy, path: &Path) -> Option<&'static str> {
 
 impl Request<'_> {
     pub(super) fn guard_git(&self, act: Act<'_>, target: &Target, rule: &Rule) -> Result<Permit> {
-        let (root, path) = (root_of(&self.gate.policy.rules, rule), target.path.as_path());
+        let policy = self.policy();
+        let (root, path) = (root_of(&policy.rules, rule), target.path.as_path());
         let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(Permit::Plain) };
         let is_gone = target.found.is_some_and(|found| found.deleted);
         if act == Act::Touch || is_gone || (root.path == path && root.kind != Kind::Repository) {

@@ -35,7 +35,8 @@ pub struct Site {
 
 #[derive(Default)]
 struct Known {
-    sites: HashMap<OsString, Arc<Site>>,
+    /// Each with the length of the path of its root, since approvals can give one directory several.
+    sites: HashMap<OsString, (usize, Arc<Site>)>,
     since: Option<Instant>,
 }
 
@@ -51,13 +52,13 @@ impl Sites {
         self.disturbed.store(true, Ordering::Relaxed);
     }
 
-    fn get(&self, dir: &Path) -> Option<Arc<Site>> {
+    fn get(&self, dir: &Path, root: usize) -> Option<Arc<Site>> {
         let Known { sites, since } = &mut *lock(&self.known);
         if since.is_none_or(|since| since.elapsed() > FRESH_FOR) || sites.len() > MAX_REMEMBERED {
             sites.clear();
             *since = Some(Instant::now());
         }
-        sites.get(dir.as_os_str()).cloned()
+        sites.get(dir.as_os_str()).filter(|(other, _)| *other == root).map(|(_, site)| site.clone())
     }
 }
 
@@ -145,11 +146,11 @@ impl Request<'_> {
 
     /// Climbs by descriptor, so that depth is no limit, and fails if a directory cannot be searched.
     pub(super) fn site(&self, dir: &OwnedFd, path: &Path, root: &Rule) -> Result<Arc<Site>> {
-        let sites = &self.gate.git.sites;
+        let (sites, root_length) = (&self.gate.git.sites, root.path.as_os_str().len());
         let (mut unknown, mut above) = (Vec::new(), None);
         let mut site = None;
         for path in path.ancestors().take_while(|path| path.starts_with(&root.path)) {
-            site = sites.get(path);
+            site = sites.get(path, root_length);
             if site.is_some() {
                 break;
             }
@@ -165,7 +166,7 @@ impl Request<'_> {
                 inherited.git_dirs.extend(own.git_dirs);
                 inherited.trusted.extend(own.trusted);
             }
-            lock(&sites.known).sites.insert(path.into(), site.clone());
+            lock(&sites.known).sites.insert(path.into(), (root_length, site.clone()));
         }
         Ok(site)
     }
@@ -179,7 +180,8 @@ impl Request<'_> {
             git_dir: git_dir.into(),
             common_dir: linked.unwrap_or(git_dir).into(),
         };
-        let rules = &self.gate.policy.rules;
+        let policy = self.policy();
+        let rules = &policy.rules;
         let awaits = |file: &&PathBuf| {
             file.starts_with(work_tree)
                 && rules.verdict(file).access == ringfence_policy::Access::Write

@@ -1,0 +1,116 @@
+//! Puts a question to the reviewing model, and keeps count of its denials.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use ringfence_policy::Error;
+use ringfence_policy::approvals;
+use ringfence_policy::text::escaped;
+use ringfence_reviewer::{Api, Breaker, Case, Reviewer, Settings, Speaker, Transcript, Verdict};
+use serde_json::json;
+
+use crate::inbox::{Inbox, Matter};
+use crate::question::Question;
+use crate::{Setup, lock, random_id};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(90);
+const NO_WORKAROUND: &str = "Do not try to reach the same end another way. Go on without it, or stop and tell the user, who can permit one retry with";
+
+/// Runs one shell command in a read-only sandbox, and returns its output.
+pub type Checker = Box<dyn Fn(&str) -> String + Send + Sync>;
+
+pub struct Auto {
+    reviewer: Reviewer,
+    checker: Checker,
+    transcript: Mutex<Transcript>,
+    /// With the id of its entry in the inbox, once it has tripped.
+    breaker: Mutex<(Breaker, Option<String>)>,
+}
+
+/// The configured reviewer. `roots` are the certificates to trust.
+pub fn reviewer(setup: &Setup, roots: Vec<Vec<u8>>) -> Result<Reviewer, Error> {
+    let (settings, origin) = (&setup.policy.approvals.auto_review, &setup.policy.approvals.reviewer.origin);
+    let model = settings.model.clone().ok_or_else(|| {
+        Error::new("auto-review needs a model").at(origin).help("set `model` in the table `[auto_review]`")
+    })?;
+    let key = |name: &str| {
+        let value = setup.sources.context.variable(name.as_ref()).map(|value| value.to_string_lossy().as_ref().into());
+        value.ok_or_else(|| Error::new(format!("auto-review needs the variable `{}`", escaped(name))).at(origin))
+    };
+    let settings = Settings {
+        api: match settings.api {
+            None | Some(approvals::Api::Responses) => Api::Responses,
+            Some(approvals::Api::Chat) => Api::Chat,
+            Some(approvals::Api::Messages) => Api::Messages,
+        },
+        base_url: settings.base_url().to_owned(),
+        model,
+        key: settings.key_variable().map(key).transpose()?,
+        timeout: settings.timeout.unwrap_or(DEFAULT_TIMEOUT),
+        policy: settings.policy.clone(),
+        extra_policy: settings.extra_policy.clone(),
+        roots,
+    };
+    Reviewer::new(settings, setup.audit.redactor.clone())
+}
+
+impl Auto {
+    pub fn new(reviewer: Reviewer, checker: Checker) -> Self {
+        Self { reviewer, checker, transcript: Mutex::default(), breaker: Mutex::default() }
+    }
+
+    pub fn note(&self, speaker: Speaker, text: &str) {
+        lock(&self.transcript).push(speaker, text);
+    }
+
+    /// Fails while the breaker is tripped and nobody has reset it.
+    pub fn check_breaker(&self, inbox: &Inbox) -> Result<(), String> {
+        let breaker = &mut *lock(&self.breaker);
+        let Some(id) = &breaker.1 else { return Ok(()) };
+        if !matches!(inbox.look_at(id), Some(Matter::Breaker { reset: true, .. })) {
+            return Err(format!(
+                "the reviewer has denied too many requests, so all are refused. Stop, and tell the user, who can resume with `ringfence approve {id}`"
+            ));
+        }
+        inbox.withdraw(id);
+        *breaker = Default::default();
+        Ok(())
+    }
+
+    /// `digest` stands for exactly this action.
+    pub fn review(&self, setup: &Setup, inbox: &Inbox, question: &Question, digest: &str) -> Result<Verdict, String> {
+        let action = json!({
+            "kind": question.kind, "subject": question.subject, "detail": question.detail,
+            "workspace": question.workspace, "cwd": question.cwd, "commands": question.commands,
+            "justification": question.justification, "rule": question.rule,
+        });
+        let transcript = lock(&self.transcript).clone();
+        let case = Case { transcript: &transcript, action: &action, overridden: inbox.take_retry(digest) };
+        let verdict = self.reviewer.review(&case, &self.checker).map_err(|why| format!("the review failed: {why}"))?;
+        let breaker = &mut *lock(&self.breaker);
+        breaker.0.note(!verdict.allow);
+        if verdict.allow {
+            return Ok(verdict);
+        }
+        let clean = |text: &String| setup.audit.redactor.text(text);
+        let stored = Question {
+            subject: clean(&question.subject),
+            detail: question.detail.as_ref().map(clean),
+            justification: question.justification.as_ref().map(clean),
+            commands: question.commands.iter().map(clean).collect(),
+            ..question.clone()
+        };
+        let denial = Matter::Denial { question: stored, rationale: verdict.rationale.clone(), action: digest.into(), retry: false };
+        let _ = inbox.post(&question.id, denial);
+        let mut refusal = format!(
+            "the reviewer denied it: {} {NO_WORKAROUND} `ringfence approve {}`",
+            verdict.rationale, question.id
+        );
+        if breaker.0.is_tripped() {
+            let id = breaker.1.insert(random_id());
+            let _ = inbox.post(id, Matter::Breaker { workspace: question.workspace.clone(), reset: false });
+            refusal.push_str(". That was one denial too many: every further request is refused, so stop now");
+        }
+        Err(refusal)
+    }
+}

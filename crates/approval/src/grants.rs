@@ -1,0 +1,41 @@
+//! What has been approved for a project.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use ringfence_policy::Error;
+use ringfence_policy::grants::Resource;
+use ringfence_policy::text::lossless;
+use serde::{Deserialize, Serialize};
+
+use crate::state::{State, random_id, timestamp};
+
+const FILE: &str = "grants.json";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Grant {
+    pub id: String,
+    pub time: String,
+    #[serde(with = "lossless")]
+    pub workspace: PathBuf,
+    #[serde(flatten)]
+    pub resource: Resource,
+}
+
+pub fn list(state: &State) -> Result<Vec<Grant>, Error> {
+    state.read(FILE)
+}
+
+pub(crate) fn add(state: &State, workspace: &Path, resource: &Resource) -> Result<(), Error> {
+    state.update(FILE, |grants: &mut Vec<Grant>| {
+        grants.retain(|grant| grant.workspace != workspace || grant.resource != *resource);
+        let (id, time) = (random_id(), timestamp(SystemTime::now()));
+        grants.push(Grant { id, time, workspace: workspace.into(), resource: resource.clone() });
+        Ok(())
+    })
+}
+
+/// Returns the grants that were revoked.
+pub fn revoke(state: &State, chosen: impl Fn(&Grant) -> bool) -> Result<Vec<Grant>, Error> {
+    state.update(FILE, |grants| Ok(grants.extract_if(.., |grant| chosen(grant)).collect()))
+}

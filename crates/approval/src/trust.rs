@@ -1,0 +1,36 @@
+//! The projects whose own files may widen the policy, each as long as those files stay as they were.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use ringfence_policy::Error;
+use ringfence_policy::text::lossless;
+use serde::{Deserialize, Serialize};
+
+use crate::state::{State, timestamp};
+
+const FILE: &str = "trust.json";
+
+#[derive(Serialize, Deserialize)]
+struct Trusted {
+    #[serde(with = "lossless")]
+    workspace: PathBuf,
+    sha256: String,
+    time: String,
+}
+
+/// The digest of the files that were trusted in `workspace`.
+pub fn digest(state: &State, workspace: &Path) -> Result<Option<String>, Error> {
+    let all = state.read::<Trusted>(FILE)?;
+    Ok(all.into_iter().find(|trusted| trusted.workspace == workspace).map(|trusted| trusted.sha256))
+}
+
+/// `None` withdraws the trust.
+pub fn set(state: &State, workspace: &Path, digest: Option<String>) -> Result<(), Error> {
+    state.update(FILE, |all: &mut Vec<Trusted>| {
+        all.retain(|trusted| trusted.workspace != workspace);
+        let time = timestamp(SystemTime::now());
+        all.extend(digest.map(|sha256| Trusted { workspace: workspace.into(), sha256, time }));
+        Ok(())
+    })
+}

@@ -1,0 +1,179 @@
+//! What an approval can open, and what the sandbox has to be told when it does.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use serde::{Deserialize, Serialize};
+
+use crate::network::{Destination, Host, Pattern};
+use crate::origin::Origin;
+use crate::paths::Found;
+use crate::resolve::Policy;
+use crate::rules::{Access, Kind, Rule};
+use crate::text::{escaped, lossless, quoted};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", tag = "kind", content = "subject")]
+pub enum Resource {
+    /// Absolute and free of symlinks.
+    Write(#[serde(with = "lossless")] PathBuf),
+    GitCommit,
+    /// One host, with or without a port.
+    Host(String),
+}
+
+/// What a paused command lacks.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Need {
+    pub resource: Resource,
+    /// The call that is paused, escaped.
+    pub detail: String,
+    /// The rule in the way, escaped.
+    pub rule: String,
+    /// Only an earlier approval counts: this is not worth a question.
+    pub quiet: bool,
+}
+
+/// The answer to a [`Need`], if it is yes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Passage {
+    /// Whether it holds for the rest of the run, and so need not be asked for again.
+    pub lasting: bool,
+    /// For files, the rule on the granted path, and then those beneath it.
+    rules: Vec<PassageRule>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct PassageRule {
+    #[serde(with = "lossless")]
+    path: PathBuf,
+    access: Access,
+    kind: Kind,
+    /// The name of a built-in origin, or else how any other is shown.
+    origin: Result<String, String>,
+    why: Option<String>,
+}
+
+impl Resource {
+    /// A public name is approved whole. Each port of an address is a service of its own.
+    pub fn host(to: &Destination) -> Self {
+        let is_name = matches!(to.host, Host::Name(_)) && !to.host.is_localhost();
+        Self::Host(if is_name { to.host.to_string() } else { to.to_string() })
+    }
+
+    /// Whether both are hosts, and this one takes `other` in.
+    pub fn includes_host(&self, other: &Self) -> bool {
+        let (Self::Host(ours), Self::Host(theirs)) = (self, other) else { return false };
+        Pattern::parse(ours)
+            .ok()
+            .zip(Pattern::parse(theirs).ok())
+            .is_some_and(|(ours, theirs)| ours.includes(&theirs))
+    }
+
+    /// The flag that grants the same.
+    pub fn flag(&self) -> String {
+        match self {
+            Self::Write(path) => format!("--write {}", quoted(path)),
+            Self::GitCommit => "--git commit".to_owned(),
+            Self::Host(host) => format!("--allow-host {}", quoted(host)),
+        }
+    }
+}
+
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Write(path) => write!(f, "write to {}", escaped(path)),
+            Self::GitCommit => {
+                f.write_str("commit to this repository, with hooks and config guarded (--git commit)")
+            }
+            Self::Host(host) => write!(f, "connect to {}", escaped(host)),
+        }
+    }
+}
+
+impl Passage {
+    pub(crate) fn of_host() -> Self {
+        Self { lasting: false, rules: Vec::new() }
+    }
+
+    pub(crate) fn of_tree(policy: &Policy, root: &Rule) -> Self {
+        let rules = [root].into_iter().chain(policy.rules.beneath(&root.path)).map(|rule| PassageRule {
+            path: rule.path.clone(),
+            access: rule.access,
+            kind: rule.kind,
+            origin: match rule.origin {
+                Origin::BuiltIn(name) => Ok(name.to_owned()),
+                _ => Err(rule.origin.to_string()),
+            },
+            why: rule.why.map(Into::into),
+        });
+        Self { lasting: false, rules: rules.collect() }
+    }
+
+    pub fn root(&self) -> Option<&Path> {
+        Some(&self.rules.first()?.path)
+    }
+
+    pub fn opens(&self, path: &Path) -> bool {
+        self.rules
+            .iter()
+            .rfind(|rule| path.starts_with(&rule.path))
+            .is_some_and(|rule| rule.access == Access::Write)
+    }
+}
+
+/// The texts are those of the built-in tables, so there is a bound on how many are kept.
+fn interned(text: &str) -> &'static str {
+    static TEXTS: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
+    let mut texts = TEXTS.lock().unwrap_or_else(PoisonError::into_inner);
+    let kept = texts.get(text).copied().unwrap_or_else(|| text.to_owned().leak());
+    texts.insert(kept);
+    kept
+}
+
+impl Policy {
+    /// For the gate, which decides by it but mounts nothing.
+    #[must_use]
+    pub fn with_passage(&self, passage: &Passage) -> Self {
+        let mut policy = self.clone();
+        for rule in &passage.rules {
+            // The package caches are not in a passage's rules, and have credentials hidden already.
+            if self.rules.region(&rule.path).kind != Kind::Cache {
+                policy.rules.insert(Rule {
+                    path: rule.path.clone(),
+                    access: rule.access,
+                    kind: rule.kind,
+                    origin: rule.origin.as_ref().map_or_else(
+                        |shown| Origin::Flag(shown.clone()),
+                        |name| Origin::BuiltIn(interned(name)),
+                    ),
+                    why: rule.why.as_deref().map(interned),
+                    found: Found::Opaque,
+                });
+            }
+        }
+        policy
+    }
+
+    /// What to ask for when `rule` keeps `path` from being changed: as little as spares further questions.
+    pub fn resource_for(&self, path: &Path, rule: &Rule, is_directory: bool) -> Option<Resource> {
+        if rule.access != Access::Read
+            || !matches!(rule.kind, Kind::Entry | Kind::Protected | Kind::Remainder)
+        {
+            return None;
+        }
+        let hides = |dir: &Path| self.rules.beneath(dir).any(|inner| inner.kind == Kind::Credential);
+        let is_broad = |dir: &Path| dir.components().count() < 3 || self.rules.beneath(dir).next().is_some();
+        let root = match path.parent()? {
+            _ if rule.kind == Kind::Protected && rule.path.ends_with(".git") => return None,
+            _ if rule.kind == Kind::Protected || path == rule.path => &rule.path,
+            _ if rule.path == self.workspace && !hides(&self.workspace) => &self.workspace,
+            parent if is_directory || is_broad(parent) => path,
+            parent => parent,
+        };
+        Some(Resource::Write(root.into()))
+    }
+}

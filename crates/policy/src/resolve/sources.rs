@@ -1,0 +1,183 @@
+//! Everything that a policy is made from, read once, so that a later approval builds on the same.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+
+use super::{Flags, Policy, Shape, project};
+use crate::config::{self, Layer, MAX_FILE_BYTES, RequiredRule, Requirements, load};
+use crate::environment::looks_secret;
+use crate::error::Error;
+use crate::grants::{Passage, Resource};
+use crate::network::{Destination, Pattern};
+use crate::origin::{Origin, Source, Sourced};
+use crate::paths::{is_absent, read_regular, resolve};
+use crate::rules::{Access, Kind};
+use crate::text::escaped;
+use crate::workspace::{Context, Workspace};
+
+const MAX_RULE_FILES: usize = 256;
+
+pub struct Sources {
+    pub context: Context,
+    pub(super) flags: Flags,
+    pub(super) workspace: Workspace,
+    pub(super) requirements: Requirements,
+    /// Lowest first: the system's, the user's, the project's if it is trusted, and the flags.
+    pub(super) layers: Vec<Layer>,
+    /// The project's, if it is not trusted.
+    pub(super) project: Layer,
+    /// The files and directories that were read, which no command may change.
+    pub(super) own_files: Vec<PathBuf>,
+    /// Hosts that rules files deny.
+    pub(super) ruled_out: Vec<Sourced<Pattern>>,
+    rule_files: Vec<Arc<Source>>,
+    project_rule_files: Vec<Arc<Source>>,
+    is_trusted: bool,
+}
+
+/// The `*.rules` in `dir`, by name.
+fn rule_files(dir: &Path, follow_links: bool) -> Result<Vec<Arc<Source>>, Error> {
+    let unreadable = |path: &Path, why: &dyn std::fmt::Display| {
+        Error::new(format!("cannot read {}: {why}", escaped(path)))
+    };
+    let entries = match dir.read_dir() {
+        Err(error) if is_absent(&error) && !dir.is_symlink() => return Ok(Vec::new()),
+        entries => entries.map_err(|error| unreadable(dir, &error))?,
+    };
+    let mut paths = Vec::new();
+    for entry in entries {
+        let path = entry.map_err(|error| unreadable(dir, &error))?.path();
+        paths.extend(path.extension().is_some_and(|extension| extension == "rules").then_some(path));
+        if paths.len() > MAX_RULE_FILES {
+            return Err(unreadable(dir, &format_args!("it has more than {MAX_RULE_FILES} rules files")));
+        }
+    }
+    paths.sort();
+    let read = |path: &PathBuf| match follow_links || resolve(path).links.is_empty() {
+        true => config::source(
+            path,
+            &read_regular(path, MAX_FILE_BYTES).map_err(|error| unreadable(path, &error))?,
+        ),
+        false => Err(unreadable(path, &"a project's rules may not be reached through a symlink")),
+    };
+    paths.iter().map(read).collect()
+}
+
+impl Sources {
+    /// The project is not trusted until [`Self::trust_project`].
+    pub fn load(flags: &Flags, context: &Context) -> Result<Self, Error> {
+        let workspace = context.workspace(flags.workspace.as_deref())?;
+        let requirements = load(&context.system_dir.join("requirements.toml"), false, Requirements::read)?;
+        let user_file = match &flags.config {
+            Some(file) => Some(context.absolute(file, &context.current_dir)?),
+            None => context.config_home().map(|dir| dir.join("ringfence/config.toml")),
+        };
+        let user = user_file.as_ref().map(|file| load(file, flags.config.is_some(), Layer::read));
+        let system = load(&context.system_dir.join("config.toml"), false, Layer::read)?;
+        let layers = vec![system, user.transpose()?.unwrap_or_default(), flags.layer()];
+        let project_file = workspace.root.join(".ringfence/config.toml");
+        let project = project::load(&project_file, user_file.as_deref())?;
+
+        let user_rules = user_file.as_ref().filter(|file| file.ends_with("config.toml"));
+        let user_rules = user_rules.map(|file| file.with_file_name("rules"));
+        let project_rules = project_file.with_file_name("rules");
+        let mut trusted_rules = rule_files(&context.system_dir.join("rules"), true)?;
+        trusted_rules.extend(
+            user_rules.iter().map(|dir| rule_files(dir, true)).next().transpose()?.into_iter().flatten(),
+        );
+        Ok(Self {
+            context: context.clone(),
+            flags: flags.clone(),
+            requirements,
+            layers,
+            project,
+            rule_files: trusted_rules,
+            project_rule_files: rule_files(&project_rules, false)?,
+            own_files: user_file.into_iter().chain(user_rules).chain([project_file]).collect(),
+            ruled_out: Vec::new(),
+            is_trusted: false,
+            workspace,
+        })
+    }
+
+    pub fn workspace(&self) -> &Path {
+        &self.workspace.root
+    }
+
+    /// What trust binds to. `None` if the project has no files.
+    pub fn project_digest(&self) -> Option<String> {
+        let mut files = self.project.source.iter().chain(&self.project_rule_files).peekable();
+        files.peek()?;
+        let mut digest = Sha256::new();
+        for part in files.flat_map(|file| [file.path.as_os_str().as_encoded_bytes(), file.text.as_bytes()]) {
+            digest.update((part.len() as u64).to_be_bytes());
+            digest.update(part);
+        }
+        Some(digest.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+    }
+
+    /// Makes the project's file a layer like the user's. It still cannot choose the reviewer's model.
+    pub fn trust_project(&mut self) {
+        let mut layer = std::mem::take(&mut self.project);
+        self.project.approvals.auto_review = layer.approvals.auto_review.take();
+        self.layers.insert(2, layer);
+        self.is_trusted = true;
+    }
+
+    /// Each with whether its `allow` rules count.
+    pub fn rule_files(&self) -> impl Iterator<Item = (&Arc<Source>, bool)> {
+        let project = self.project_rule_files.iter().map(|file| (file, self.is_trusted));
+        self.rule_files.iter().map(|file| (file, true)).chain(project)
+    }
+
+    /// The values of `--env NAME=VALUE` that look secret.
+    pub fn given_secrets(&self) -> impl Iterator<Item = String> {
+        let given = self.flags.variables.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
+        given.filter(|(name, value)| looks_secret(name, value)).map(|(_, value)| value.to_string_lossy().into_owned())
+    }
+
+    pub fn required_rules(&self) -> &[RequiredRule] {
+        &self.requirements.rules
+    }
+
+    /// Denies a host for the sake of a rules file.
+    pub fn rule_out(&mut self, host: &str, origin: &Origin) -> Result<(), Error> {
+        self.ruled_out.push(config::pattern(host, origin.clone(), true)?);
+        Ok(())
+    }
+
+    /// What approving `resource` after `granted` would open, or why it cannot be approved.
+    pub fn passage(&self, granted: &[Resource], resource: &Resource) -> Result<Passage, Error> {
+        let policy = self.policy(&[granted, std::slice::from_ref(resource)].concat(), Shape::Usual)?;
+        let root = match resource {
+            Resource::Host(host) => return check_host(&policy, host).map(|()| Passage::of_host()),
+            Resource::GitCommit => policy.rules.iter().find(|rule| rule.kind == Kind::Repository),
+            Resource::Write(path) => {
+                let before = self.policy(&[], Shape::Usual)?;
+                let rule = before.rules.verdict(path);
+                if rule.access == Access::Deny
+                    || !matches!(rule.kind, Kind::Entry | Kind::Protected | Kind::Remainder)
+                {
+                    return Err(Error::new(format!("no approval opens {}", escaped(path)))
+                        .labelled(&rule.origin, "closed here"));
+                }
+                Some(policy.rules.verdict(path))
+                    .filter(|rule| rule.access == Access::Write && rule.path == *path)
+            }
+        };
+        let root = root.ok_or_else(|| Error::new(format!("no approval lets a command {resource}")))?;
+        Ok(Passage::of_tree(&policy, root))
+    }
+}
+
+fn check_host(policy: &Policy, host: &str) -> Result<(), Error> {
+    let refuse = |why: &str| Error::new(format!("no approval opens {}: {why}", escaped(host)));
+    let to = Destination::parse(host, 443).map_err(refuse)?;
+    match &policy.filter {
+        Some(filter) if filter.is_askable(&to) => Ok(()),
+        None if policy.network.value => Ok(()),
+        _ => Err(refuse("it is denied, or is an address that only a flag can open")),
+    }
+}

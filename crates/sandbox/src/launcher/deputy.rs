@@ -1,0 +1,106 @@
+//! Makes the changes that an approval allows. Landlock cannot be widened and the sandbox's mounts are
+//! read-only, so a thread outside does it, confined to the approved path. It distrusts the gate, and never
+//! hands back a directory.
+
+use std::ffi::OsStr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Component, Path};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use ringfence_policy::grants::Need;
+use ringfence_proxy::Approver;
+use rustix::fs::{AtFlags, FileType, OFlags, RenameFlags};
+use rustix::io::Errno;
+use rustix::thread::CapabilitySet;
+
+use crate::channel::{Channel, Failure, Step};
+use crate::command::keep_capabilities;
+use crate::gate::{Deed, Spot, open_plain};
+use crate::landlock::{Layer, open_resolved};
+
+/// Asks about `need`, and then serves the gate on `gate` until it hangs up.
+pub fn start(approver: &Approver, need: Need, gate: Channel, landlock_abi: u32) {
+    let approver = approver.clone();
+    let _ = std::thread::Builder::new().spawn(move || {
+        let passage = approver(&need, &|| !gate.is_ready(Duration::ZERO))?;
+        let deputy = Deputy::confined_to(passage.root()?, landlock_abi).ok()?;
+        gate.send(&passage, None).ok()?;
+        while let Ok(Some((deed, _))) = gate.receive() {
+            let done = deputy.perform(&deed);
+            let errno = done.as_ref().err().map(|errno| errno.raw_os_error());
+            gate.send(&errno, done.as_ref().ok().and_then(|file| Some(file.as_ref()?.as_fd()))).ok()?;
+        }
+        Some(())
+    });
+}
+
+/// Makes every open question see that nothing waits for it, once `over` is set.
+pub fn until(over: &Arc<AtomicBool>, approver: &Approver) -> Approver {
+    let (over, approver) = (over.clone(), approver.clone());
+    Arc::new(move |need, is_waiting| approver(need, &|| !over.load(Ordering::SeqCst) && is_waiting()))
+}
+
+struct Deputy<'a> {
+    root: &'a Path,
+}
+
+fn kind_of(file: &OwnedFd) -> Result<FileType, Errno> {
+    Ok(FileType::from_raw_mode(rustix::fs::fstat(file)?.st_mode))
+}
+
+impl<'a> Deputy<'a> {
+    fn confined_to(root: &'a Path, landlock_abi: u32) -> Result<Self, Failure> {
+        let directory = |path| open_resolved(path, OFlags::PATH | OFlags::DIRECTORY);
+        // What is not a directory yet can be made or replaced only with a right on the one above.
+        let tree = directory(root)
+            .or_else(|_| directory(root.parent().unwrap_or(root)))
+            .step("open an approved path")?;
+        keep_capabilities(CapabilitySet::empty())?;
+        Layer::for_tree(tree, landlock_abi)?.enforce()?;
+        Ok(Self { root })
+    }
+
+    fn enter<'s>(&self, Spot { dir, name }: &'s Spot) -> Result<(OwnedFd, &'s OsStr), Errno> {
+        let path = dir.join(name);
+        let is_plain = path.components().skip(1).all(|part| matches!(part, Component::Normal(_)));
+        if !(is_plain && name.components().count() == 1 && path.starts_with(self.root)) {
+            return Err(Errno::ACCESS);
+        }
+        Ok((open_resolved(dir, OFlags::PATH | OFlags::DIRECTORY)?, name.as_os_str()))
+    }
+
+    fn perform(&self, deed: &Deed) -> Result<Option<OwnedFd>, Errno> {
+        let pin = |(dir, name): &(OwnedFd, &OsStr)| {
+            open_plain(dir, *name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, 0)
+        };
+        match deed {
+            &Deed::Open { ref at, flags, mode } => {
+                let ((dir, name), flags) = (self.enter(at)?, OFlags::from_bits_retain(flags));
+                let file =
+                    open_plain(dir, name, flags | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC, mode)?;
+                rustix::fs::fcntl_setfl(&file, flags)?;
+                return if kind_of(&file)?.is_file() { Ok(Some(file)) } else { Err(Errno::ACCESS) };
+            }
+            Deed::Make { at, node } => self.enter(at).and_then(|(dir, name)| node.make(&dir, name)),
+            Deed::Remove { at, flags } => {
+                let (dir, name) = self.enter(at)?;
+                rustix::fs::unlinkat(dir, name, AtFlags::from_bits_retain(*flags))
+            }
+            Deed::Rename { from, to, flags } => {
+                let (from, to) = (self.enter(from)?, self.enter(to)?);
+                rustix::fs::renameat_with(from.0, from.1, to.0, to.1, RenameFlags::from_bits_retain(*flags))
+            }
+            Deed::Link { from, to } => {
+                let (from, to) = (self.enter(from)?, self.enter(to)?);
+                rustix::fs::linkat(from.0, from.1, to.0, to.1, AtFlags::empty())
+            }
+            Deed::Change { at, change } => {
+                let handle = pin(&self.enter(at)?)?;
+                change.apply(&handle, kind_of(&handle)?)
+            }
+        }
+        .map(|()| None)
+    }
+}
