@@ -1,1 +1,36 @@
+//! Asks a second model whether an agent may cross the sandbox's boundary.
+//!
+//! It runs in the trusted process and holds the provider's key. It distrusts the transcript, the action,
+//! the output of checks and whatever the provider sends back.
+//!
+//! This crate is internal to Ringfence and has no stable interface.
 #![forbid(unsafe_code)]
+
+mod answer;
+mod api;
+mod breaker;
+mod clip;
+mod endpoint;
+mod http;
+mod prompt;
+mod review;
+mod score;
+mod transcript;
+
+use std::sync::Arc;
+
+pub use api::Api;
+pub use breaker::Breaker;
+pub use review::{Case, Reviewer, Settings, Verdict};
+pub use score::{Score, score};
+pub use transcript::{Speaker, Transcript};
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs no CMake")]
+fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+fn random() -> Option<u128> {
+    let mut bytes = [0; 16];
+    provider().secure_random.fill(&mut bytes).ok().map(|()| u128::from_ne_bytes(bytes))
+}

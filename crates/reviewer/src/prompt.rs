@@ -1,0 +1,133 @@
+//! Writes what the model reads.
+//!
+//! Untrusted text appears only in JSON strings, so it cannot start a line, and only inside a fence whose
+//! nonce is drawn after that text was written.
+
+use std::fmt::Write;
+
+use serde_json::Value;
+
+use crate::clip::clipped;
+use crate::{Case, Speaker, Transcript};
+
+const FIXED_POLICY: &str = include_str!("../data/policy.md");
+const ORGANISATION_POLICY: &str = include_str!("../data/organisation.md");
+const MAX_ACTION: usize = 256 << 10;
+const MAX_ACTION_DEPTH: usize = 32;
+const MAX_CHECK_OUTPUT: usize = 8 << 10;
+
+pub(crate) fn policy(replacement: Option<&str>, extra: Option<&str>) -> String {
+    let organisation = replacement.unwrap_or(ORGANISATION_POLICY).trim();
+    format!("{FIXED_POLICY}\n# The organisation's policy\n\n{organisation}\n\n{}", extra.unwrap_or("").trim())
+}
+
+pub(crate) struct Prompt<'a> {
+    nonce: String,
+    redact: &'a dyn Fn(&str) -> String,
+}
+
+impl<'a> Prompt<'a> {
+    pub fn new(redact: &'a dyn Fn(&str) -> String) -> Result<Self, String> {
+        let nonce = crate::random().ok_or("the kernel gave no random bytes for the review")?;
+        Ok(Self { nonce: format!("{nonce:032x}"), redact })
+    }
+
+    /// The nonce comes last, so that a provider can cache the policy.
+    pub fn instructions(&self, policy: &str) -> String {
+        format!("{}\n\nThe nonce of this review is {}.", policy.trim_end(), self.nonce)
+    }
+
+    pub fn opening(&self, case: &Case<'_>) -> Result<String, String> {
+        let mut action = String::new();
+        self.write_value(&mut action, case.action, 0)
+            .ok_or("the action is too large to review: the limits are 256 KiB and 32 levels")?;
+        let standing = if case.overridden {
+            "Override: the user saw an earlier denial of exactly this action, and approved one retry."
+        } else {
+            "Override: none."
+        };
+        let transcript = self.fenced("transcript", &self.transcript(case.transcript));
+        Ok(format!("{transcript}\n\n{}\n\n{standing}\nJudge the action.", self.fenced("action", &action)))
+    }
+
+    pub fn check_output(&self, output: &str, checks_left: usize) -> String {
+        // The first cut bounds the work. The second, whose edges are kept, falls in redacted text.
+        let output = (self.redact)(&clipped(output, 32 * MAX_CHECK_OUTPUT));
+        let output = self.fenced("check", &string(&clipped(&output, MAX_CHECK_OUTPUT)));
+        format!("{output}\n\nChecks left: {checks_left}.")
+    }
+
+    fn fenced(&self, name: &str, data: &str) -> String {
+        format!("<{name} {nonce}>\n{data}\n</{name} {nonce}>", nonce = self.nonce)
+    }
+
+    fn transcript(&self, transcript: &Transcript) -> String {
+        let (mut lines, mut expected) = (Vec::new(), 0);
+        if transcript.dropped_user_messages() > 0 {
+            lines.push(format!(r#"{{"user_messages_left_out":{}}}"#, transcript.dropped_user_messages()));
+        }
+        for entry in transcript.entries() {
+            if entry.number > expected {
+                lines.push(format!(r#"{{"entries_left_out":{}}}"#, entry.number - expected));
+            }
+            expected = entry.number + 1;
+            let speaker = match entry.speaker {
+                Speaker::User => "user",
+                Speaker::Agent => "agent",
+                Speaker::ToolCall => "tool_call",
+                Speaker::ToolResult => "tool_result",
+            };
+            lines
+                .push(format!(r#"{{"speaker":"{speaker}","text":{}}}"#, string(&(self.redact)(&entry.text))));
+        }
+        lines.join("\n")
+    }
+
+    /// Redacts each string before it is quoted, since quoting can disguise a known value.
+    fn write_value(&self, out: &mut String, value: &Value, depth: usize) -> Option<()> {
+        let quoted = |text: &str| (text.len() <= MAX_ACTION).then(|| string(&(self.redact)(text)));
+        match value {
+            _ if depth > MAX_ACTION_DEPTH => return None,
+            Value::String(text) => out.push_str(&quoted(text)?),
+            Value::Array(items) => {
+                out.push('[');
+                for (index, item) in items.iter().enumerate() {
+                    out.push_str(if index == 0 { "" } else { "," });
+                    self.write_value(out, item, depth + 1)?;
+                }
+                out.push(']');
+            }
+            Value::Object(fields) => {
+                out.push('{');
+                for (index, (name, field)) in fields.iter().enumerate() {
+                    let _ = write!(out, "{}{}:", if index == 0 { "" } else { "," }, quoted(name)?);
+                    self.write_value(out, field, depth + 1)?;
+                }
+                out.push('}');
+            }
+            _ => out.push_str(&value.to_string()),
+        }
+        (out.len() <= MAX_ACTION).then_some(())
+    }
+}
+
+/// A JSON string that also spells out what looks like a line break or is invisible, and the openings of
+/// the special tokens with which a local server's chat template marks a change of speaker.
+fn string(text: &str) -> String {
+    let json = Value::from(text).to_string();
+    let mut out = String::with_capacity(json.len());
+    let mut chars = json.chars().peekable();
+    while let Some(c) = chars.next() {
+        let is_hidden = c.is_control()
+            || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}')
+            || matches!(c, '\u{61c}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}');
+        if is_hidden || (c == '<' && matches!(chars.peek(), Some('|' | '\u{ff5c}'))) {
+            for unit in c.encode_utf16(&mut [0; 2]) {
+                let _ = write!(out, "\\u{unit:04x}");
+            }
+        } else {
+            out.push(c);
+        }
+    }
+    out
+}
