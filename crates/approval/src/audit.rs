@@ -89,7 +89,8 @@ impl Audit {
     pub fn record_end(&self, denials: &[Denial], omitted: u64, mut fields: Value) -> Result<(), Error> {
         let mut denials: Vec<_> = denials.iter().collect();
         denials.sort_by_key(|denial| denial.routine);
-        let lines: String = denials.iter().take(MAX_DENIALS).map(|denial| self.line("denial", json!(denial))).collect();
+        let lines: String =
+            denials.iter().take(MAX_DENIALS).map(|denial| self.line("denial", json!(denial))).collect();
         fields["denials_omitted"] = json!(omitted + denials.len().saturating_sub(MAX_DENIALS) as u64);
         self.write(&(lines + &self.line("end", fields)))
     }

@@ -34,8 +34,14 @@ pub fn reviewer(setup: &Setup, roots: Vec<Vec<u8>>) -> Result<Reviewer, Error> {
         Error::new("auto-review needs a model").at(origin).help("set `model` in the table `[auto_review]`")
     })?;
     let key = |name: &str| {
-        let value = setup.sources.context.variable(name.as_ref()).map(|value| value.to_string_lossy().as_ref().into());
-        value.ok_or_else(|| Error::new(format!("auto-review needs the variable `{}`", escaped(name))).at(origin))
+        let value = setup
+            .sources
+            .context
+            .variable(name.as_ref())
+            .map(|value| value.to_string_lossy().as_ref().into());
+        value.ok_or_else(|| {
+            Error::new(format!("auto-review needs the variable `{}`", escaped(name))).at(origin)
+        })
     };
     let settings = Settings {
         api: match settings.api {
@@ -78,7 +84,13 @@ impl Auto {
     }
 
     /// `digest` stands for exactly this action.
-    pub fn review(&self, setup: &Setup, inbox: &Inbox, question: &Question, digest: &str) -> Result<Verdict, String> {
+    pub fn review(
+        &self,
+        setup: &Setup,
+        inbox: &Inbox,
+        question: &Question,
+        digest: &str,
+    ) -> Result<Verdict, String> {
         let action = json!({
             "kind": question.kind, "subject": question.subject, "detail": question.detail,
             "workspace": question.workspace, "cwd": question.cwd, "commands": question.commands,
@@ -86,7 +98,8 @@ impl Auto {
         });
         let transcript = lock(&self.transcript).clone();
         let case = Case { transcript: &transcript, action: &action, overridden: inbox.take_retry(digest) };
-        let verdict = self.reviewer.review(&case, &self.checker).map_err(|why| format!("the review failed: {why}"))?;
+        let verdict =
+            self.reviewer.review(&case, &self.checker).map_err(|why| format!("the review failed: {why}"))?;
         let breaker = &mut *lock(&self.breaker);
         breaker.0.note(!verdict.allow);
         if verdict.allow {
@@ -100,7 +113,12 @@ impl Auto {
             commands: question.commands.iter().map(clean).collect(),
             ..question.clone()
         };
-        let denial = Matter::Denial { question: stored, rationale: verdict.rationale.clone(), action: digest.into(), retry: false };
+        let denial = Matter::Denial {
+            question: stored,
+            rationale: verdict.rationale.clone(),
+            action: digest.into(),
+            retry: false,
+        };
         let _ = inbox.post(&question.id, denial);
         let mut refusal = format!(
             "the reviewer denied it: {} {NO_WORKAROUND} `ringfence approve {}`",

@@ -71,7 +71,8 @@ impl From<String> for Refusal {
 
 /// Stands for exactly this action, of exactly this command.
 fn digest(question: &Question) -> String {
-    let command = question.commands.last().filter(|_| !matches!(question.kind, Kind::Command | Kind::FullAccess));
+    let command =
+        question.commands.last().filter(|_| !matches!(question.kind, Kind::Command | Kind::FullAccess));
     let change = question.detail.as_ref().filter(|_| question.kind == Kind::FileChange);
     let action = json!([question.workspace, question.cwd, question.kind, question.subject, command, change]);
     Sha256::digest(action.to_string()).iter().map(|byte| format!("{byte:02x}")).collect()
@@ -79,7 +80,9 @@ fn digest(question: &Question) -> String {
 
 impl Desk {
     pub fn new(setup: Arc<Setup>, staff: Staff) -> Result<Arc<Self>, Error> {
-        let auto = staff.checker.map(|(checker, roots)| Ok::<_, Error>(Auto::new(reviewer(&setup, roots)?, checker)));
+        let auto = staff
+            .checker
+            .map(|(checker, roots)| Ok::<_, Error>(Auto::new(reviewer(&setup, roots)?, checker)));
         Ok(Arc::new(Self {
             auto: auto.transpose()?,
             person: staff.person,
@@ -138,7 +141,11 @@ impl Desk {
         let policy = &self.approvals().policy;
         match policy.value.may_ask(category) {
             true => Ok(()),
-            false => Err(format!("the approval policy `{}` ({}) does not ask about this", policy.value.name(), policy.origin)),
+            false => Err(format!(
+                "the approval policy `{}` ({}) does not ask about this",
+                policy.value.name(),
+                policy.origin
+            )),
         }
     }
 
@@ -170,7 +177,9 @@ impl Desk {
             Resource::Write(path) => self.question(Kind::Write, escaped(path), &all),
             Resource::Host(host) => self.question(Kind::Host, escaped(host), &all),
             // One call is never enough for a commit.
-            Resource::GitCommit => self.question(Kind::GitCommit, ".git".into(), &all[usize::from(!self.serves_calls)..]),
+            Resource::GitCommit => {
+                self.question(Kind::GitCommit, ".git".into(), &all[usize::from(!self.serves_calls)..])
+            }
         }
     }
 
@@ -186,7 +195,8 @@ impl Desk {
         }
         self.check_asking(Category::Sandbox).ok().filter(|()| !need.quiet)?;
         let question = self.question_about(resource);
-        let question = Question { detail: Some(need.detail.clone()), rule: Some(need.rule.clone()), ..question };
+        let question =
+            Question { detail: Some(need.detail.clone()), rule: Some(need.rule.clone()), ..question };
         let is_refused = || {
             let has_retry = || self.auto.is_some() && self.inbox.has_retry(&digest(&question));
             let is_listed = lock(&self.ledger).is_refused(resource);
@@ -203,34 +213,51 @@ impl Desk {
         }
         let notice = |why| {
             let notices = &mut *lock(&self.notices);
-            notices.extend((notices.len() < MAX_NOTICES).then(|| format!("not allowed to {resource}: {why}")));
+            notices
+                .extend((notices.len() < MAX_NOTICES).then(|| format!("not allowed to {resource}: {why}")));
         };
         self.obtain(resource, &question, command, &is_waiting).map_err(notice).ok()
     }
 
     /// For an agent that asks beforehand. "Once" then means its next command.
-    pub fn request(&self, resource: &Resource, justification: &str, is_waiting: &dyn Fn() -> bool) -> Result<(), String> {
+    pub fn request(
+        &self,
+        resource: &Resource,
+        justification: &str,
+        is_waiting: &dyn Fn() -> bool,
+    ) -> Result<(), String> {
         if self.earlier_passage(resource).is_some() {
             return Ok(());
         }
         self.check_asking(Category::Permission)?;
-        let question = Question { justification: Some(escaped(justification)), commands: Vec::new(), ..self.question_about(resource) };
+        let question = Question {
+            justification: Some(escaped(justification)),
+            commands: Vec::new(),
+            ..self.question_about(resource)
+        };
         let _turn = lock(&self.turn);
         let next = lock(&self.ledger).next_command;
         self.obtain(resource, &question, next, is_waiting).map(drop)
     }
 
-    fn obtain(&self, resource: &Resource, question: &Question, command: u64, is_waiting: &dyn Fn() -> bool) -> Result<Passage, String> {
+    fn obtain(
+        &self,
+        resource: &Resource,
+        question: &Question,
+        command: u64,
+        is_waiting: &dyn Fn() -> bool,
+    ) -> Result<Passage, String> {
         let while_it_runs = self.serves_calls.then_some(command);
         let granted = lock(&self.ledger).resources(false);
         let passage = self.setup.sources.passage(&granted, resource);
         let answer = passage.map_err(|error| Refusal { why: error.message().to_owned(), is_final: true });
-        let (passage, scope) = answer.and_then(|passage| Ok((passage, self.ask(question, is_waiting)?))).map_err(|refusal| {
-            if is_waiting() {
-                lock(&self.ledger).refuse(resource, while_it_runs.filter(|_| !refusal.is_final));
-            }
-            refusal.why
-        })?;
+        let (passage, scope) =
+            answer.and_then(|passage| Ok((passage, self.ask(question, is_waiting)?))).map_err(|refusal| {
+                if is_waiting() {
+                    lock(&self.ledger).refuse(resource, while_it_runs.filter(|_| !refusal.is_final));
+                }
+                refusal.why
+            })?;
         if scope == Scope::Project
             && let Err(error) = grants::add(&self.setup.state, &self.setup.policy.workspace, resource)
         {
@@ -242,14 +269,18 @@ impl Desk {
             Scope::Once => ledger.grant(resource, while_it_runs),
             Scope::Run | Scope::Project => ledger.grant(resource, None),
         }
-        ledger.passage(&self.setup.sources, resource).ok_or_else(|| "it depends on an approval that does not last".to_owned())
+        ledger
+            .passage(&self.setup.sources, resource)
+            .ok_or_else(|| "it depends on an approval that does not last".to_owned())
     }
 
     /// For a question from [`Self::screen`].
     pub fn decide(&self, question: &Question, is_waiting: &dyn Fn() -> bool) -> Result<(), String> {
         let call = digest(&Question { detail: None, commands: Vec::new(), ..question.clone() });
         let _turn = lock(&self.turn);
-        if !lock(&self.ledger).approved_calls.contains(&call) && self.ask(question, is_waiting).map_err(|refusal| refusal.why)? == Scope::Run {
+        if !lock(&self.ledger).approved_calls.contains(&call)
+            && self.ask(question, is_waiting).map_err(|refusal| refusal.why)? == Scope::Run
+        {
             lock(&self.ledger).approved_calls.push(call);
         }
         Ok(())
@@ -257,32 +288,52 @@ impl Desk {
 
     /// The caller has the turn. What cannot be logged is not approved.
     fn ask(&self, question: &Question, is_waiting: &dyn Fn() -> bool) -> Result<Scope, Refusal> {
-        let record = |event, fields| self.setup.audit.record(event, fields).map_err(|error| error.message().to_owned());
+        let record = |event, fields| {
+            self.setup.audit.record(event, fields).map_err(|error| error.message().to_owned())
+        };
         let Question { id, kind, subject, detail, rule, justification, .. } = question;
         let detail = detail.as_ref().filter(|_| *kind != Kind::FileChange);
-        record("question", json!({ "id": id, "kind": kind, "subject": subject, "detail": detail, "rule": rule, "justification": justification }))?;
+        record(
+            "question",
+            json!({ "id": id, "kind": kind, "subject": subject, "detail": detail, "rule": rule, "justification": justification }),
+        )?;
         let for_person = question.for_person || self.approvals().reviewer.value == Reviewer::User;
         *lock(&self.open) = Some((Question { for_person, ..question.clone() }, None));
         let mut rationale = None;
-        let (by, answer) = match (self.auto.iter().try_for_each(|auto| auto.check_breaker(&self.inbox)), &self.auto) {
-            (Err(why), _) => ("breaker", Err(why.into())),
-            _ if for_person => self.ask_person(question, is_waiting),
-            (_, Some(auto)) => {
-                let verdict = auto.review(&self.setup, &self.inbox, question, &digest(question));
-                // Under `run` there is only the one command.
-                let is_brief = self.serves_calls || !question.scopes.contains(&Scope::Project);
-                let scope = if is_brief { Scope::Once } else { Scope::Run };
-                ("auto-review", verdict.map(|verdict| rationale = Some(verdict.rationale)).map(|()| scope).map_err(Into::into))
-            }
-            (_, None) => ("nobody", Err("there is no reviewer".to_owned().into())),
-        };
+        let (by, answer) =
+            match (self.auto.iter().try_for_each(|auto| auto.check_breaker(&self.inbox)), &self.auto) {
+                (Err(why), _) => ("breaker", Err(why.into())),
+                _ if for_person => self.ask_person(question, is_waiting),
+                (_, Some(auto)) => {
+                    let verdict = auto.review(&self.setup, &self.inbox, question, &digest(question));
+                    // Under `run` there is only the one command.
+                    let is_brief = self.serves_calls || !question.scopes.contains(&Scope::Project);
+                    let scope = if is_brief { Scope::Once } else { Scope::Run };
+                    (
+                        "auto-review",
+                        verdict
+                            .map(|verdict| rationale = Some(verdict.rationale))
+                            .map(|()| scope)
+                            .map_err(Into::into),
+                    )
+                }
+                (_, None) => ("nobody", Err("there is no reviewer".to_owned().into())),
+            };
         *lock(&self.open) = None;
-        let (scope, why) = (answer.as_ref().ok(), answer.as_ref().err().map(|refusal| &refusal.why).or(rationale.as_ref()));
-        record("answer", json!({ "id": id, "kind": kind, "subject": subject, "allowed": scope.is_some(), "scope": scope, "by": by, "why": why }))?;
+        let (scope, why) =
+            (answer.as_ref().ok(), answer.as_ref().err().map(|refusal| &refusal.why).or(rationale.as_ref()));
+        record(
+            "answer",
+            json!({ "id": id, "kind": kind, "subject": subject, "allowed": scope.is_some(), "scope": scope, "by": by, "why": why }),
+        )?;
         answer
     }
 
-    fn ask_person(&self, question: &Question, is_waiting: &dyn Fn() -> bool) -> (&'static str, Result<Scope, Refusal>) {
+    fn ask_person(
+        &self,
+        question: &Question,
+        is_waiting: &dyn Fn() -> bool,
+    ) -> (&'static str, Result<Scope, Refusal>) {
         let declined = |why: &str| Err(Refusal { why: why.to_owned(), is_final: true });
         if self.silenced.load(Ordering::SeqCst) {
             return ("nobody", declined("the user wants no more questions in this run"));
@@ -297,7 +348,8 @@ impl Desk {
             })
         };
         let is_settled = || elsewhere().is_some() || start.elapsed() >= timeout || !is_waiting();
-        let typed = self.person.as_ref().and_then(|person| Some(("terminal", person(question, &is_settled)?)));
+        let typed =
+            self.person.as_ref().and_then(|person| Some(("terminal", person(question, &is_settled)?)));
         while typed.is_none() && !is_settled() {
             std::thread::sleep(RECHECK);
         }
@@ -309,7 +361,9 @@ impl Desk {
                 self.silenced.store(answer == Answer::DenyAll, Ordering::SeqCst);
                 (by, declined("the user said no. Do not try to reach the same end another way"))
             }
-            None if is_waiting() => ("nobody", Err(format!("nobody answered within {} s", timeout.as_secs()).into())),
+            None if is_waiting() => {
+                ("nobody", Err(format!("nobody answered within {} s", timeout.as_secs()).into()))
+            }
             None => ("nobody", Err("the command ended before anyone answered".to_owned().into())),
         }
     }

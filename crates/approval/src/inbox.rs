@@ -26,10 +26,21 @@ pub struct Item {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", tag = "type")]
 pub enum Matter {
-    Question { question: Question, answer: Option<Answer> },
-    Breaker { workspace: String, reset: bool },
+    Question {
+        question: Question,
+        answer: Option<Answer>,
+    },
+    Breaker {
+        workspace: String,
+        reset: bool,
+    },
     /// `action` is a digest of exactly what was denied.
-    Denial { question: Question, rationale: String, action: String, retry: bool },
+    Denial {
+        question: Question,
+        rationale: String,
+        action: String,
+        retry: bool,
+    },
 }
 
 /// One run's share of the inbox.
@@ -42,7 +53,8 @@ pub(crate) struct Inbox {
 
 fn is_alive(state: &State, item: &Item) -> bool {
     let presence = || File::open(state.path(&format!("runs/{}", item.run)).ok()?).ok();
-    matches!(item.matter, Matter::Denial { .. }) || presence().is_some_and(|file| file.try_lock_shared().is_err())
+    matches!(item.matter, Matter::Denial { .. })
+        || presence().is_some_and(|file| file.try_lock_shared().is_err())
 }
 
 fn update<R>(state: &State, change: impl FnOnce(&mut Vec<Item>) -> Result<R, Error>) -> Result<R, Error> {
@@ -51,7 +63,8 @@ fn update<R>(state: &State, change: impl FnOnce(&mut Vec<Item>) -> Result<R, Err
         let result = change(items)?;
         let is_denial = |item: &Item| matches!(item.matter, Matter::Denial { .. });
         let mut surplus = items.iter().filter(|item| is_denial(item)).count().saturating_sub(KEPT_DENIALS);
-        items.retain(|item| !(is_denial(item) && surplus.checked_sub(1).map(|rest| surplus = rest).is_some()));
+        items
+            .retain(|item| !(is_denial(item) && surplus.checked_sub(1).map(|rest| surplus = rest).is_some()));
         for file in state.path("runs")?.read_dir().into_iter().flatten().flatten() {
             if File::open(file.path()).is_ok_and(|presence| presence.try_lock_shared().is_ok()) {
                 let _ = std::fs::remove_file(file.path());
@@ -73,22 +86,30 @@ pub fn list(state: &State) -> Result<Vec<Item>, Error> {
 pub fn answer(state: &State, id: &str, given: Answer) -> Result<Item, Error> {
     update(state, |items| {
         let item = items.iter_mut().find(|item| item.id == id).ok_or_else(|| {
-            Error::new(format!("nothing waits under the id `{}`", escaped(id))).help("`ringfence approve` lists what does")
+            Error::new(format!("nothing waits under the id `{}`", escaped(id)))
+                .help("`ringfence approve` lists what does")
         })?;
         let allows = matches!(given, Answer::Allow(_));
         match (&mut item.matter, given) {
-            (Matter::Question { answer: Some(_), .. }, _) => return Err(Error::new("it has been answered already")),
-            (Matter::Question { question, .. }, Answer::Allow(scope)) if !question.scopes.contains(&scope) => {
+            (Matter::Question { answer: Some(_), .. }, _) => {
+                return Err(Error::new("it has been answered already"));
+            }
+            (Matter::Question { question, .. }, Answer::Allow(scope))
+                if !question.scopes.contains(&scope) =>
+            {
                 let offered: Vec<_> = question.scopes.iter().map(|scope| scope.name()).collect();
                 return Err(Error::new(format!("this cannot be approved {}", scope.phrase()))
                     .help(format!("use `--scope {}`", offered.join("` or `--scope "))));
             }
             (Matter::Question { answer, .. }, _) => *answer = Some(given),
-            (Matter::Breaker { reset: switch, .. } | Matter::Denial { retry: switch, .. }, _) => *switch = allows,
+            (Matter::Breaker { reset: switch, .. } | Matter::Denial { retry: switch, .. }, _) => {
+                *switch = allows
+            }
         }
         let item = item.clone();
         for other in items.iter_mut().filter(|other| allows && other.run == item.run) {
-            if let (Matter::Breaker { reset, .. }, Matter::Denial { .. }) = (&mut other.matter, &item.matter) {
+            if let (Matter::Breaker { reset, .. }, Matter::Denial { .. }) = (&mut other.matter, &item.matter)
+            {
                 *reset = true;
             }
         }
@@ -108,7 +129,12 @@ impl Inbox {
                 let file = open_private(&path).and_then(|file| file.lock().map(|()| file));
                 let _ = self.presence.set(file.map_err(|error| failure("write", &path, error))?);
             }
-            items.push(Item { id: id.to_owned(), run: self.run.clone(), time: timestamp(SystemTime::now()), matter });
+            items.push(Item {
+                id: id.to_owned(),
+                run: self.run.clone(),
+                time: timestamp(SystemTime::now()),
+                matter,
+            });
             Ok(())
         })
     }
@@ -128,7 +154,9 @@ impl Inbox {
 
     /// Uses up a permitted retry of that action, if there is one.
     pub fn take_retry(&self, digest: &str) -> bool {
-        let take = |items: &mut Vec<Item>| Ok(items.iter().position(|item| permits(item, digest)).map(|at| items.remove(at)));
+        let take = |items: &mut Vec<Item>| {
+            Ok(items.iter().position(|item| permits(item, digest)).map(|at| items.remove(at)))
+        };
         self.has_retry(digest) && update(&self.state, take).is_ok_and(|taken| taken.is_some())
     }
 }

@@ -30,7 +30,11 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(remembered: &[Resource]) -> Self {
-        let granted = remembered.iter().map(|resource| Granted { resource: resource.clone(), passage: None, until: None });
+        let granted = remembered.iter().map(|resource| Granted {
+            resource: resource.clone(),
+            passage: None,
+            until: None,
+        });
         Self { granted: granted.collect(), ..Self::default() }
     }
 
@@ -55,7 +59,8 @@ impl Ledger {
                 continue;
             }
             // A lasting passage must not carry a passing one along.
-            let found = passage.clone().or_else(|| sources.passage(&self.resources(until.is_none()), resource).ok());
+            let found =
+                passage.clone().or_else(|| sources.passage(&self.resources(until.is_none()), resource).ok());
             let Some(mut passage) = found else { continue };
             passage.lasting = until.is_none();
             if passage.lasting {

@@ -86,7 +86,8 @@ impl Terminal {
 
     pub fn ask(&self, question: &Question, is_settled: &dyn Fn() -> bool) -> Option<Answer> {
         let letter = |scope: &Scope| &scope.name()[..1];
-        let choices: Vec<_> = question.scopes.iter().map(|scope| format!("[{}] {}", letter(scope), scope.phrase())).collect();
+        let choices: Vec<_> =
+            question.scopes.iter().map(|scope| format!("[{}] {}", letter(scope), scope.phrase())).collect();
         self.show(&format!("{RESET}{question}{}, [n] no, [q] no to all\n", choices.join(", ")));
         let answer = loop {
             match self.line("Type a letter and Enter: ", is_settled).as_deref() {
@@ -94,7 +95,9 @@ impl Terminal {
                 Some("n" | "no") => break Some(Answer::Deny),
                 Some("q") => break Some(Answer::DenyAll),
                 Some(typed) => {
-                    if let Some(&scope) = question.scopes.iter().find(|scope| [letter(scope), scope.name()].contains(&typed)) {
+                    if let Some(&scope) =
+                        question.scopes.iter().find(|scope| [letter(scope), scope.name()].contains(&typed))
+                    {
                         break Some(Answer::Allow(scope));
                     }
                 }

@@ -91,7 +91,9 @@ impl Question {
     pub fn headline(&self) -> String {
         match self.kind {
             Kind::Write => format!("write to {}", self.subject),
-            Kind::GitCommit => "commit to this repository, with hooks and config still guarded (--git commit)".to_owned(),
+            Kind::GitCommit => {
+                "commit to this repository, with hooks and config still guarded (--git commit)".to_owned()
+            }
             Kind::Host => format!("connect to {}", self.subject),
             Kind::Command => "run this command in the sandbox".to_owned(),
             Kind::FileChange => format!("change {}", self.subject),
@@ -110,7 +112,9 @@ impl fmt::Display for Question {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const MAX_CONTEXT: usize = 300;
         let context = |text: &String| match text.replace('\n', " ") {
-            text if text.len() > MAX_CONTEXT => format!("{}...", &text[..text.floor_char_boundary(MAX_CONTEXT)]),
+            text if text.len() > MAX_CONTEXT => {
+                format!("{}...", &text[..text.floor_char_boundary(MAX_CONTEXT)])
+            }
             text => text,
         };
         let is_paused = matches!(self.kind, Kind::Write | Kind::GitCommit | Kind::Host);
@@ -131,6 +135,10 @@ impl fmt::Display for Question {
             }
         }
         // Its start may have scrolled out of sight.
-        if lines > 15 { writeln!(f, "Read all {lines} lines above. Allow it to {}?", self.headline()) } else { Ok(()) }
+        if lines > 15 {
+            writeln!(f, "Read all {lines} lines above. Allow it to {}?", self.headline())
+        } else {
+            Ok(())
+        }
     }
 }

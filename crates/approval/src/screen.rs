@@ -23,30 +23,44 @@ pub enum Call<'a> {
 
 impl Desk {
     /// The question that must be answered first, if any; or why the call is refused.
-    pub fn screen(&self, call: Call<'_>, cwd: &str, justification: Option<&str>) -> Result<Option<Question>, String> {
+    pub fn screen(
+        &self,
+        call: Call<'_>,
+        cwd: &str,
+        justification: Option<&str>,
+    ) -> Result<Option<Question>, String> {
         let untrusted = self.approvals().policy.value == ApprovalPolicy::Untrusted;
         let question = match call {
             Call::Command(argv) => self.screen_command(argv, Kind::Command, cwd),
-            Call::FullAccess(argv) if self.setup.policy.full_access => self.screen_command(argv, Kind::Command, cwd),
+            Call::FullAccess(argv) if self.setup.policy.full_access => {
+                self.screen_command(argv, Kind::Command, cwd)
+            }
             Call::FullAccess(argv) => self.screen_command(argv, Kind::FullAccess, cwd),
-            Call::Input(text) => Ok(untrusted.then(|| self.question(Kind::Input, by_line(text), &[Scope::Once]))),
+            Call::Input(text) => {
+                Ok(untrusted.then(|| self.question(Kind::Input, by_line(text), &[Scope::Once])))
+            }
             Call::FileChange { path, change } => Ok(untrusted.then(|| {
                 let shown = &change[..change.floor_char_boundary(MAX_CHANGE_SHOWN)];
                 let rest = change.len() - shown.len();
-                let detail = by_line(shown) + &if rest > 0 { format!("\n[and {rest} more bytes]") } else { String::new() };
-                Question { detail: Some(detail), ..self.question(Kind::FileChange, escaped(path), &[Scope::Once, Scope::Run]) }
+                let detail = by_line(shown)
+                    + &if rest > 0 { format!("\n[and {rest} more bytes]") } else { String::new() };
+                Question {
+                    detail: Some(detail),
+                    ..self.question(Kind::FileChange, escaped(path), &[Scope::Once, Scope::Run])
+                }
             })),
         };
         let question = question.and_then(|question| match question {
-            Some(question) if question.subject.len() > MAX_COMMAND_SHOWN => {
-                Err(format!("it needs an approval, but is longer than the {MAX_COMMAND_SHOWN} bytes that can be shown"))
-            }
+            Some(question) if question.subject.len() > MAX_COMMAND_SHOWN => Err(format!(
+                "it needs an approval, but is longer than the {MAX_COMMAND_SHOWN} bytes that can be shown"
+            )),
             question => Ok(question),
         });
         if let (Err(why), Call::Command(argv) | Call::FullAccess(argv)) = (&question, call) {
             self.record_refusal(&command_line(argv), why);
         }
-        let complete = |question| Question { cwd: escaped(cwd), justification: justification.map(escaped), ..question };
+        let complete =
+            |question| Question { cwd: escaped(cwd), justification: justification.map(escaped), ..question };
         Ok(question?.map(complete))
     }
 
@@ -61,10 +75,13 @@ impl Desk {
             }
             Judgement::Restricted { required: false, .. } if approvals.bypassed => (None, false),
             Judgement::Restricted { decision, why, origin, .. } => {
-                self.check_asking(Category::Rule).map_err(|refusal| format!("{}, but {refusal}", by_rule(&why, &origin)))?;
+                self.check_asking(Category::Rule)
+                    .map_err(|refusal| format!("{}, but {refusal}", by_rule(&why, &origin)))?;
                 (Some(by_rule(&why, &origin)), decision == Decision::PromptUser)
             }
-            Judgement::Unmatched if untrusted => (Some("approval policy untrusted: it is not known to be harmless".to_owned()), false),
+            Judgement::Unmatched if untrusted => {
+                (Some("approval policy untrusted: it is not known to be harmless".to_owned()), false)
+            }
             Judgement::Unmatched | Judgement::Harmless => (None, false),
         };
         if kind == Kind::FullAccess {
@@ -74,7 +91,8 @@ impl Desk {
             return Ok(None);
         }
         let directory = format!("{cwd}/");
-        if argv.iter().chain([&directory]).any(|word| SKILL_DIRECTORIES.iter().any(|dir| word.contains(dir))) {
+        if argv.iter().chain([&directory]).any(|word| SKILL_DIRECTORIES.iter().any(|dir| word.contains(dir)))
+        {
             self.check_asking(Category::Skill)?;
         }
         let scopes: &[_] = if kind == Kind::FullAccess { &[Scope::Once] } else { &[Scope::Once, Scope::Run] };

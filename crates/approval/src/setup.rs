@@ -35,7 +35,8 @@ fn load_rules(sources: &mut Sources) -> Result<(Rules, Vec<Resource>), Error> {
     let mut allowed = Vec::new();
     for rule in rules.network() {
         let host = if rule.host.contains(':') { format!("[{}]", rule.host) } else { rule.host.clone() };
-        let is_doubted = rules.network().iter().any(|other| other.host == rule.host && other.decision != Decision::Allow);
+        let is_doubted =
+            rules.network().iter().any(|other| other.host == rule.host && other.decision != Decision::Allow);
         match (rule.decision, rule.protocol.as_str()) {
             (Decision::Forbidden, _) => sources.rule_out(&host, &rule.origin)?,
             _ if is_doubted => {}
@@ -54,7 +55,10 @@ impl Setup {
         if let Some(digest) = sources.project_digest() {
             match trust::digest(&State::of(context), sources.workspace())? {
                 Some(trusted) if trusted == digest => sources.trust_project(),
-                Some(_) => warnings.push("the project's files have changed, so they are no longer trusted; see `ringfence trust`".to_owned()),
+                Some(_) => warnings.push(
+                    "the project's files have changed, so they are no longer trusted; see `ringfence trust`"
+                        .to_owned(),
+                ),
                 None => {}
             }
         }
@@ -66,7 +70,8 @@ impl Setup {
         let (rules, mut remembered) = load_rules(&mut sources)?;
         let mut policy = sources.policy(&[], Shape::Usual)?;
         if policy.pauses {
-            let stored = grants::list(&state)?.into_iter().filter(|grant| grant.workspace == policy.workspace);
+            let stored =
+                grants::list(&state)?.into_iter().filter(|grant| grant.workspace == policy.workspace);
             remembered.extend(stored.map(|grant| grant.resource));
             remembered = still_valid(&sources, remembered, &mut warnings);
         }
@@ -74,9 +79,17 @@ impl Setup {
             policy = sources.policy(&at_launch(&remembered), Shape::Usual)?;
         }
         policy.warnings.splice(..0, warnings);
-        let key = policy.approvals.auto_review.key_variable().and_then(|name| sources.context.variable(name.as_ref()));
+        let key = policy
+            .approvals
+            .auto_review
+            .key_variable()
+            .and_then(|name| sources.context.variable(name.as_ref()));
         let secrets = sources.context.secrets().chain(key.map(|key| key.to_string_lossy().into_owned()));
-        let audit = Audit::new(&sources.context, &policy.workspace, Redactor::new(secrets.chain(sources.given_secrets())));
+        let audit = Audit::new(
+            &sources.context,
+            &policy.workspace,
+            Redactor::new(secrets.chain(sources.given_secrets())),
+        );
         Ok(Self { policy: policy.into(), audit, rules, state, remembered, sources })
     }
 
@@ -100,7 +113,9 @@ fn still_valid(sources: &Sources, mut granted: Vec<Resource>, warnings: &mut Vec
     for resource in granted {
         match sources.passage(if resource == Resource::GitCommit { &valid } else { &[] }, &resource) {
             Ok(_) => valid.push(resource),
-            Err(error) => warnings.push(format!("the grant `{}` is not used: {}", resource.flag(), error.message())),
+            Err(error) => {
+                warnings.push(format!("the grant `{}` is not used: {}", resource.flag(), error.message()))
+            }
         }
     }
     valid

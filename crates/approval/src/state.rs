@@ -33,7 +33,8 @@ pub fn random_id() -> String {
 /// RFC 3339 in UTC, so that text order is time order.
 pub fn timestamp(at: SystemTime) -> String {
     let nanoseconds = at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos();
-    let at = time::UtcDateTime::from_unix_timestamp_nanos(nanoseconds as i128).unwrap_or(time::UtcDateTime::MAX);
+    let at =
+        time::UtcDateTime::from_unix_timestamp_nanos(nanoseconds as i128).unwrap_or(time::UtcDateTime::MAX);
     let ((year, month, day), (hour, minute, second, milli)) = (at.to_calendar_date(), at.as_hms_milli());
     format!("{year:04}-{:02}-{day:02}T{hour:02}:{minute:02}:{second:02}.{milli:03}Z", u8::from(month))
 }
@@ -57,7 +58,10 @@ impl State {
     }
 
     pub(crate) fn path(&self, name: &str) -> Result<PathBuf, Error> {
-        let dir = self.0.as_ref().ok_or_else(|| Error::new("there is no state directory, since HOME is not set"))?;
+        let dir = self
+            .0
+            .as_ref()
+            .ok_or_else(|| Error::new("there is no state directory, since HOME is not set"))?;
         Ok(dir.join(name))
     }
 
@@ -65,14 +69,18 @@ impl State {
         let Ok(path) = self.path(name) else { return Ok(Vec::new()) };
         let bytes = match read_regular(&path, MAX_BYTES) {
             // Inside another sandbox the state is out of reach, and grants nothing.
-            Err(error) if is_absent(&error) || error.kind() == io::ErrorKind::PermissionDenied => return Ok(Vec::new()),
+            Err(error) if is_absent(&error) || error.kind() == io::ErrorKind::PermissionDenied => {
+                return Ok(Vec::new());
+            }
             bytes => bytes.map_err(|error| failure("read", &path, error))?,
         };
-        let damaged = |error| failure("read", &path, error).help("repair the file, or remove it to start afresh");
+        let damaged =
+            |error| failure("read", &path, error).help("repair the file, or remove it to start afresh");
         match serde_json::from_slice::<Document<serde_json::Value>>(&bytes).map_err(damaged)? {
             Document { version: VERSION, entries } => serde_json::from_value(entries).map_err(damaged),
             Document { version, .. } => {
-                Err(failure("read", &path, format_args!("it has format version {version}")).help("upgrade Ringfence"))
+                Err(failure("read", &path, format_args!("it has format version {version}"))
+                    .help("upgrade Ringfence"))
             }
         }
     }

@@ -135,7 +135,9 @@ impl Sources {
     /// The values of `--env NAME=VALUE` that look secret.
     pub fn given_secrets(&self) -> impl Iterator<Item = String> {
         let given = self.flags.variables.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
-        given.filter(|(name, value)| looks_secret(name, value)).map(|(_, value)| value.to_string_lossy().into_owned())
+        given
+            .filter(|(name, value)| looks_secret(name, value))
+            .map(|(_, value)| value.to_string_lossy().into_owned())
     }
 
     pub fn required_rules(&self) -> &[RequiredRule] {

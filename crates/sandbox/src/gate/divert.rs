@@ -62,7 +62,8 @@ impl Request<'_> {
         let mut known = lock(&self.gate.host_ports.0);
         if known.as_ref().is_none_or(|(since, _)| since.elapsed() > FRESH_FOR) {
             let asked = Instant::now();
-            let answer = self.gate.outside.launcher.ask(&Message::HostPorts, &|| asked.elapsed() < 2 * FRESH_FOR);
+            let answer =
+                self.gate.outside.launcher.ask(&Message::HostPorts, &|| asked.elapsed() < 2 * FRESH_FOR);
             *known = Some((Instant::now(), answer.map(|(ports, _)| ports).unwrap_or_default()));
         }
         let is_stream = |socket| sockopt::socket_type(socket) == Ok(SocketType::STREAM);

@@ -57,7 +57,8 @@ pub struct Owned {
 
 impl Owned {
     pub fn new(inherited: &mut Inheritance) -> Self {
-        let names = Mutex::new(Names { live: inherited.scratch.take().into_iter().collect(), ..Names::default() });
+        let names =
+            Mutex::new(Names { live: inherited.scratch.take().into_iter().collect(), ..Names::default() });
         let owned = Self { streams: inherited.streams.clone(), endpoints: Mutex::default(), names };
         inherited.terminal.take().into_iter().for_each(|terminal| owned.add(terminal));
         owned
