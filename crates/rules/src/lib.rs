@@ -1,1 +1,52 @@
+//! Command rules: reads Codex's `.rules` files, and decides which of them a command line meets.
+
 #![forbid(unsafe_code)]
+
+mod check;
+mod judge;
+mod load;
+mod read_only;
+mod rule;
+mod shell;
+mod split;
+mod starlark;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use ringfence_policy::Origin;
+
+pub use judge::Judgement;
+use rule::PrefixRule;
+pub use rule::{Decision, NetworkRule};
+
+#[derive(Clone, Debug, Default)]
+pub struct Rules {
+    prefixes: Vec<PrefixRule>,
+    network: Vec<NetworkRule>,
+    /// For a program's name, the only paths that count as that program.
+    executables: BTreeMap<String, Vec<PathBuf>>,
+}
+
+impl Rules {
+    /// A rule of the administrator's requirements. Each position lists its alternatives.
+    /// Nothing in a file can weaken it.
+    pub fn require(
+        &mut self,
+        pattern: Vec<Vec<String>>,
+        decision: Decision,
+        justification: Option<String>,
+        origin: Origin,
+    ) {
+        self.prefixes.push(PrefixRule { pattern, decision, justification, origin, required: true });
+    }
+
+    /// Whether any prefix rule is `Prompt` or stricter.
+    pub fn restricts(&self) -> bool {
+        self.prefixes.iter().any(|rule| rule.decision > Decision::Allow)
+    }
+
+    pub fn network(&self) -> &[NetworkRule] {
+        &self.network
+    }
+}
