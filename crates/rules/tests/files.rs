@@ -1,0 +1,85 @@
+//! Loading rules files, hostile ones too.
+
+mod common;
+
+use common::{argv, load, source};
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
+use ringfence_rules::{Decision, Rules};
+
+#[test]
+fn an_untrusted_file_only_restricts() {
+    let text = "prefix_rule(['a'])\nprefix_rule(['b'], 'prompt')\nhost_executable('b', [])\n\
+        network_rule('a.test', 'http', 'allow')\nnetwork_rule('B.test.:80', 'https', 'deny')";
+    let mut rules = Rules::default();
+    rules.load(&source(text), false).unwrap();
+    assert!(rules.check(&argv(&["a"]), true).get("decision").is_none());
+    assert_eq!(rules.check(&argv(&["/x/b"]), true)["decision"], "prompt");
+    let [rule] = rules.network() else { panic!("{:?}", rules.network()) };
+    assert_eq!((&*rule.host, rule.decision), ("b.test", Decision::Forbidden));
+    assert_eq!(rule.origin.to_string(), "test.rules:5");
+    assert!(rules.load(&source("prefix_rule(['a'], match = ['b'])"), false).is_err());
+}
+
+#[test]
+fn a_file_that_fails_adds_nothing_and_the_error_names_the_place() {
+    let mut rules = Rules::default();
+    let error = rules.load(&source("prefix_rule(['a'], 'prompt')\nx = [nope]\n"), true).unwrap_err();
+    assert!(error.to_string().contains("test.rules:2:6"), "{error}");
+    assert!(!rules.restricts());
+}
+
+#[test]
+fn reads_a_file_written_on_windows() {
+    assert!(
+        load("\u{feff}# c\r\nif True:\r\n\r\n  prefix_rule(['a'], \\\r\n 'prompt')\r\n").unwrap().restricts()
+    );
+}
+
+#[test]
+fn reads_ten_thousand_rules() {
+    load(&"prefix_rule(pattern = ['git', 'push', 'origin'], decision = 'allow')\n".repeat(10_000)).unwrap();
+}
+
+#[test]
+fn time_memory_and_depth_are_bounded() {
+    for (text, expected) in [
+        ("[".repeat(10_000), "nested"),
+        ("-".repeat(10_000), "nested"),
+        ("not ".repeat(10_000), "nested"),
+        (format!("x{}", "[0]".repeat(10_000)), "nested"),
+        ("1 if 1 else ".repeat(10_000), "nested"),
+        ("#".repeat(5 << 20), "larger"),
+        ("def f(): f()\nf()".into(), "deep"),
+        ("a = []\na.append(a)\na == a".into(), "deep"),
+        ("range(9000000000000000000)".into(), "steps"),
+        ("a = 'a'\nfor i in range(99): a += a".into(), "steps"),
+        ("a = [1]\nfor i in range(99): a += a".into(), "steps"),
+        ("a = 'aa'\nfor i in range(99): a = a.replace('a', a)".into(), "steps"),
+        ("a = range(9999)\nfor i in a:\n for j in a: pass".into(), "steps"),
+    ] {
+        let error = load(&text).unwrap_err();
+        assert!(error.message().contains(expected), "{text:.60}: {}", error.message());
+    }
+}
+
+#[rustfmt::skip]
+const PIECES: &[&str] = &[
+    "prefix_rule(", "['a']", "x", "x = ", "def f(x):", "f(", "for x in ", " if ", " else ", "\n", "\n  ",
+    "(", ")", "[", "]", "{", "}", ":", ",", "'", "\"\"\"", "f'{x}'", "r'", "\\", "\\u", "é", "\x1b", "\r",
+    "#", "+", "-", "%", "1", ".split(", "\u{feff}",
+];
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1), cases: 5000, failure_persistence: None, ..Default::default()
+    })]
+
+    #[test]
+    fn any_text_is_read_or_refused_in_printable_words(pieces in prop::collection::vec(select(PIECES), 0..12)) {
+        if let Err(error) = load(&pieces.concat()) {
+            prop_assert!(!error.to_string().contains('\x1b'));
+        }
+    }
+}
