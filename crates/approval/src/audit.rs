@@ -85,14 +85,15 @@ impl Audit {
         self.write(&self.line(event, fields))
     }
 
-    /// Records a command's denials, the routine ones last, and then how it ended.
-    pub fn record_end(&self, denials: &[Denial], omitted: u64, mut fields: Value) -> Result<(), Error> {
+    /// Routine ones come last, and so are the first to be left out.
+    pub fn record_denials(&self, denials: &[Denial], omitted: u64) -> Result<(), Error> {
         let mut denials: Vec<_> = denials.iter().collect();
         denials.sort_by_key(|denial| denial.routine);
-        let lines: String =
+        let mut lines: String =
             denials.iter().take(MAX_DENIALS).map(|denial| self.line("denial", json!(denial))).collect();
-        fields["denials_omitted"] = json!(omitted + denials.len().saturating_sub(MAX_DENIALS) as u64);
-        self.write(&(lines + &self.line("end", fields)))
+        let omitted = omitted + denials.len().saturating_sub(MAX_DENIALS) as u64;
+        lines.extend((omitted > 0).then(|| self.line("denials-omitted", json!({ "count": omitted }))));
+        if lines.is_empty() { Ok(()) } else { self.write(&lines) }
     }
 }
 

@@ -132,6 +132,11 @@ impl Desk {
         }
     }
 
+    /// Gives a question that nothing waits for any more the time to be logged and withdrawn.
+    pub fn settle(&self) {
+        (0..20).take_while(|_| self.turn.try_lock().is_err()).for_each(|_| std::thread::sleep(RECHECK));
+    }
+
     /// Why the requests at the boundary since the last call were refused.
     pub fn take_notices(&self) -> Vec<String> {
         std::mem::take(&mut lock(&self.notices))

@@ -1,5 +1,6 @@
 //! One launch's policy and rules, with what the user has trusted and granted before.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ringfence_policy::grants::Resource;
@@ -91,6 +92,13 @@ impl Setup {
             Redactor::new(secrets.chain(sources.given_secrets())),
         );
         Ok(Self { policy: policy.into(), audit, rules, state, remembered, sources })
+    }
+
+    /// Makes a file that Ringfence itself will write read-only to the command, and returns its real path.
+    pub fn reserve_output(&mut self, path: &Path) -> Result<PathBuf, Error> {
+        let path = Arc::make_mut(&mut self.policy).reserve_output(path)?;
+        self.sources.reserve(path.clone());
+        Ok(path)
     }
 
     /// The policy of a new sandbox, after `granted`.

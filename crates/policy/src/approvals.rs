@@ -73,6 +73,10 @@ impl ApprovalPolicy {
         }
     }
 
+    pub fn asks_anything(self) -> bool {
+        self.opens_boundary() || self.may_ask(Category::Rule)
+    }
+
     /// Whether a refusal at the boundary may be overturned while the command waits.
     pub fn opens_boundary(self) -> bool {
         self.may_ask(Category::Sandbox) || self.may_ask(Category::Permission)

@@ -96,3 +96,20 @@ impl Record {
         (entries.kept, entries.omitted)
     }
 }
+
+/// Denials with one cause and one remedy, each as the first and the number of others. Routine ones count only
+/// if the command failed and nothing else could explain that.
+pub fn grouped(denials: &[Denial], failed: bool) -> Vec<(&Denial, usize)> {
+    let show_routine = failed && denials.iter().all(|denial| denial.routine);
+    let mut groups: Vec<(&Denial, usize)> = Vec::new();
+    for denial in denials.iter().filter(|denial| show_routine || !denial.routine) {
+        let is_alike = |first: &Denial| {
+            (&first.rule, &first.why, &first.allow_with) == (&denial.rule, &denial.why, &denial.allow_with)
+        };
+        match groups.iter_mut().find(|(first, _)| is_alike(first)) {
+            Some((_, others)) => *others += 1,
+            None => groups.push((denial, 0)),
+        }
+    }
+    groups
+}

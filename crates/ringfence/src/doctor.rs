@@ -1,11 +1,12 @@
 //! `ringfence doctor`.
 
-use ringfence_policy::{Context, Error, Flags, Mode, Policy};
+use ringfence_policy::{Context, Error, Flags, Mode, Shape, Sources};
 use ringfence_sandbox::{Enforcer, Limit, Limits, Options, Plan, Status};
 use serde_json::json;
 
-use crate::arguments::{Doctor, parts};
+use crate::arguments::Doctor;
 use crate::output::{JSON_VERSION, print, print_json, table};
+use crate::policy_flags::parts;
 use crate::report::enforcement;
 
 /// Builds a real sandbox, with limits, to see what the host allows. No file of the user's has a say.
@@ -13,7 +14,8 @@ pub fn main(arguments: &Doctor) -> Result<u8, Error> {
     let nowhere = || std::path::PathBuf::from("/dev/null/none");
     let context =
         Context { current_dir: "/".into(), variables: Vec::new(), account_home: None, system_dir: nowhere() };
-    let policy = Policy::resolve(&Flags { mode: Some(Mode::ReadOnly), ..Flags::default() }, &context)?;
+    let policy = Sources::load(&Flags { mode: Some(Mode::ReadOnly), ..Flags::default() }, &context)?
+        .policy(&[], Shape::Usual)?;
     let limits = Limits { timeout: None, memory: Some(1 << 30), pids: Some(1024) };
     let rehearsal =
         ringfence_sandbox::rehearse(&policy.into(), &Options { without: parts(&arguments.without), limits });

@@ -15,7 +15,7 @@ use crate::report::enforcement;
 
 pub fn main(arguments: &Explain) -> Result<u8, Error> {
     let (plan, enforcers) =
-        ringfence_sandbox::rehearse(&arguments.policy.resolve()?.into(), &arguments.policy.options())?;
+        ringfence_sandbox::rehearse(&arguments.policy.resolve(false)?.policy, &arguments.policy.options())?;
     if let Some(target) =
         arguments.path.as_ref().map(|word| Target::of(word, &plan.policy)).transpose()?.flatten()
     {
@@ -78,6 +78,10 @@ fn policy_json(plan: &Plan, enforcers: &[(Limit, Enforcer)]) -> Value {
         "policy": { "name": escaped(&policy.name.value), "origin": policy.name.origin.to_string() },
         "network": explain_network::json(policy),
         "git": { "access": policy.git.value.name(), "origin": policy.git.origin.to_string() },
+        "approvals": {
+            "policy": policy.approvals.policy.value.name(), "origin": policy.approvals.policy.origin.to_string(),
+            "reviewer": policy.approvals.reviewer.value.name(),
+        },
         "deny_snapshot": policy.deny_snapshot.is_some() && !plan.gates_reads(),
         "dropped_variables": policy.dropped_variables.iter().map(escaped).collect::<Vec<_>>(),
         "rules": all_rules(plan).map(rule_json).collect::<Vec<_>>(),
@@ -94,7 +98,8 @@ fn settings(plan: &Plan, enforcers: &[(Limit, Enforcer)]) -> String {
     ];
     let layers: Vec<_> = layers.into_iter().filter_map(|(used, name)| used.then_some(name)).collect();
     let network = match (policy.network.value, &policy.filter) {
-        (_, Some(_)) => "only the hosts below, through the proxy",
+        (false, Some(_)) => "off, but for its own loopback and the hosts that are approved",
+        (true, Some(_)) => "only the hosts below, through the proxy",
         (true, None) => "open, unfiltered",
         (false, None) => "off, but for its own loopback",
     };
@@ -107,6 +112,11 @@ fn settings(plan: &Plan, enforcers: &[(Limit, Enforcer)]) -> String {
             if layers.is_empty() { "nothing: there is no sandbox".to_owned() } else { layers.join(", ") },
         ),
     ];
+    let approvals = &policy.approvals;
+    if approvals.policy.origin.is_written() {
+        let (when, who) = (approvals.policy.value.describe(), approvals.reviewer.value.name());
+        rows.push(("approvals", format!("{when} ({}), answered by {who}", approvals.policy.origin)));
+    }
     rows.extend(policy.published.iter().map(|port| ("published", format!("127.0.0.1:{port}"))));
     rows.extend(
         policy.all_sockets.iter().map(|origin| ("sockets", format!("all that are visible ({origin})"))),

@@ -1,32 +1,57 @@
 //! The `ringfence` command.
 #![forbid(unsafe_code)]
 
+mod approve;
 mod arguments;
 mod cache;
 mod doctor;
 mod explain;
 mod explain_network;
+mod grants;
+mod log;
+mod mcp;
 mod output;
+mod policy_flags;
 mod report;
+mod rules;
 mod run;
+mod score;
 mod summary;
+mod trust;
 mod units;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+use ringfence_policy::Error;
 
 use crate::arguments::{Arguments, Subcommand};
 
 /// The exit status when Ringfence itself fails or refuses.
 const REFUSED: u8 = 125;
 
+fn dispatch(subcommand: &Subcommand) -> Result<u8, Error> {
+    match subcommand {
+        Subcommand::Run(arguments) => run::main(arguments),
+        Subcommand::Mcp(arguments) => mcp::main(arguments),
+        Subcommand::Explain(arguments) => explain::main(arguments),
+        Subcommand::Doctor(arguments) => doctor::main(arguments),
+        Subcommand::Approve(arguments) => approve::main(arguments),
+        Subcommand::Grants(arguments) => grants::main(arguments),
+        Subcommand::Trust(arguments) => trust::main(arguments),
+        Subcommand::Log(arguments) => log::main(arguments),
+        Subcommand::Rules(arguments) => rules::main(arguments),
+        Subcommand::ScoreReviewer(arguments) => score::main(arguments),
+        Subcommand::Cache(arguments) => cache::main(arguments),
+        Subcommand::Executor => {
+            ringfence_broker::executor::main().map(|()| 0).map_err(|error| Error::new(error.to_string()))
+        }
+    }
+}
+
 fn main() -> ExitCode {
     let result = match Arguments::try_parse() {
-        Ok(Arguments { subcommand: Subcommand::Run(arguments) }) => run::main(&arguments),
-        Ok(Arguments { subcommand: Subcommand::Explain(arguments) }) => explain::main(&arguments),
-        Ok(Arguments { subcommand: Subcommand::Doctor(arguments) }) => doctor::main(&arguments),
-        Ok(Arguments { subcommand: Subcommand::Cache(arguments) }) => cache::main(&arguments),
+        Ok(Arguments { subcommand }) => dispatch(&subcommand),
         Err(error) if error.use_stderr() => {
             // clap quotes the bad argument as it was typed.
             error.to_string().lines().for_each(|line| output::say(ringfence_policy::text::escaped(line)));

@@ -6,8 +6,9 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use ringfence_approval::Setup;
 use ringfence_policy::text::escaped;
-use ringfence_policy::{Error, Policy, paths};
+use ringfence_policy::{Error, paths};
 use ringfence_sandbox::{End, Enforcer, Limit, Outcome, Part, Plan};
 use serde_json::{Value, json};
 
@@ -32,20 +33,31 @@ pub fn enforcement(plan: &Plan, enforcers: &[(Limit, Enforcer)]) -> Value {
     })
 }
 
+pub fn kind(outcome: &Result<Outcome, Error>) -> &'static str {
+    match outcome.as_ref().map(|outcome| &outcome.end) {
+        Ok(End::Exited(_)) => "exited",
+        Ok(End::Signalled(_)) => "signalled",
+        Ok(End::TimedOut) => "timed-out",
+        Ok(End::NotFound) => "not-found",
+        Ok(End::NotExecutable(_)) => "not-executable",
+        Err(_) => "error",
+    }
+}
+
 fn unwritable(path: &Path, error: impl std::fmt::Display) -> Error {
     Error::new(format!("cannot write the report to {}: {error}", escaped(path)))
 }
 
 impl Report {
     /// Opens the file before anything runs, so that the command can neither redirect nor forge it.
-    pub fn create(path: &Path, policy: Option<&mut Policy>, command: &[OsString]) -> Result<Self, Error> {
+    pub fn create(path: &Path, setup: Option<&mut Setup>, command: &[OsString]) -> Result<Self, Error> {
         let absolute = std::path::absolute(path).map_err(|error| unwritable(path, error))?;
         let file =
             if ["/dev/stdout", "/dev/stderr", "/dev/fd"].iter().any(|stream| absolute.starts_with(stream)) {
                 File::options().append(true).open(&absolute)
             } else {
-                paths::create_plain(&match policy {
-                    Some(policy) => policy.reserve_output(&absolute)?,
+                paths::create_plain(&match setup {
+                    Some(setup) => setup.reserve_output(&absolute)?,
                     None => absolute,
                 })
             };
@@ -67,20 +79,11 @@ impl Report {
 
     pub fn write(mut self, outcome: &Result<Outcome, Error>, elapsed: Duration) -> Result<(), Error> {
         let ran = outcome.as_ref().ok();
-        let (kind, signal) = match ran.map(|outcome| &outcome.end) {
-            Some(End::Exited(_)) => ("exited", None),
-            Some(End::Signalled(signal)) => ("signalled", Some(signal)),
-            Some(End::TimedOut) => ("timed-out", None),
-            Some(End::NotFound) => ("not-found", None),
-            Some(End::NotExecutable(_)) => ("not-executable", None),
-            None => ("error", None),
-        };
+        let signal = ran
+            .and_then(|outcome| if let End::Signalled(signal) = outcome.end { Some(signal) } else { None });
         for (name, value) in [
-            ("outcome", json!(kind)),
-            (
-                "exit_status",
-                json!(ran.map_or(crate::REFUSED, |outcome| crate::run::exit_status(&outcome.end))),
-            ),
+            ("outcome", json!(kind(outcome))),
+            ("exit_status", json!(ran.map_or(crate::REFUSED, |outcome| outcome.end.exit_status()))),
             ("signal", json!(signal)),
             ("error", json!(outcome.as_ref().err().map(Error::message))),
             ("duration_ms", json!(elapsed.as_millis() as u64)),

@@ -1,77 +1,109 @@
 //! `ringfence run`.
 
 use std::mem::ManuallyDrop;
+use std::sync::Arc;
 use std::time::Instant;
 
+use ringfence_approval::prompt::Terminal;
+use ringfence_approval::{Call, Person, Setup, Speaker, Staff, command_line};
 use ringfence_policy::Error;
 use ringfence_policy::text::escaped;
-use ringfence_sandbox::{End, Enforcer, Limit, Outcome, Plan, Status};
+use ringfence_sandbox::{Attendants, End, Floor, Outcome};
+use serde_json::json;
 
 use crate::arguments::Run;
-use crate::output::say;
-use crate::report::Report;
+use crate::output::{say, warn};
+use crate::report::{self, Report};
 use crate::summary;
 
 pub fn main(arguments: &Run) -> Result<u8, Error> {
-    let mut policy = arguments.policy.resolve();
-    let report = arguments
-        .report
-        .as_deref()
-        .map(|path| Report::create(path, policy.as_mut().ok(), &arguments.command));
-    let mut report = match (report.transpose(), &policy) {
+    let mut setup = arguments.policy.resolve(false);
+    let report =
+        arguments.report.as_deref().map(|path| Report::create(path, setup.as_mut().ok(), &arguments.command));
+    let mut report = match (report.transpose(), &setup) {
         (Err(_), Err(error)) => return Err(error.clone()),
         (report, _) => report?,
     };
     let start = Instant::now();
-    let mut said = Vec::new();
     // The process is about to end, and freeing each rule would only delay that.
-    let outcome = policy.map(|policy| ManuallyDrop::new(policy.into())).and_then(|policy| {
-        ringfence_sandbox::run(&policy, &arguments.policy.options(), &arguments.command, |plan, enforcers| {
-            report.iter_mut().for_each(|report| report.note_plan(plan, enforcers));
-            for notice in shortfall(plan).into_iter().chain(sampled(enforcers)) {
-                if !said.contains(&notice) {
-                    say(&notice);
-                    said.push(notice);
-                }
-            }
-        })
-    });
-    if let Ok(outcome) = &outcome {
-        describe(outcome, arguments);
-    }
+    let outcome = setup.and_then(|setup| logged(&ManuallyDrop::new(setup.into()), arguments, &mut report));
     let written = report.map(|report| report.write(&outcome, start.elapsed()));
-    let status = exit_status(&outcome?.end);
+    let status = outcome?.end.exit_status();
     written.transpose().map(|_| status)
 }
 
-pub fn exit_status(end: &End) -> u8 {
-    match *end {
-        End::Exited(code) => code,
-        End::Signalled(signal) => signal.saturating_add(128),
-        End::TimedOut => 124,
-        End::NotExecutable(_) => 126,
-        End::NotFound => 127,
-    }
+fn logged(setup: &Arc<Setup>, arguments: &Run, report: &mut Option<Report>) -> Result<Outcome, Error> {
+    let argv: Vec<String> =
+        arguments.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    let (audit, policy) = (&setup.audit, &setup.policy);
+    let launch = json!({
+        "command": command_line(&audit.redactor.words(&argv)), "policy": escaped(&policy.name.value),
+        "approval_policy": policy.approvals.policy.value.name(), "full_access": policy.full_access,
+    });
+    let is_logged = audit.record("launch", launch).inspect_err(|error| warn(error.message())).is_ok();
+    let outcome = confine(setup, arguments, &argv, report);
+    let end = json!({
+        "outcome": report::kind(&outcome), "error": outcome.as_ref().err().map(Error::message),
+        "exit_status": outcome.as_ref().map_or(crate::REFUSED, |outcome| outcome.end.exit_status()),
+    });
+    let denials = outcome
+        .iter()
+        .try_for_each(|outcome| audit.record_denials(&outcome.denials, outcome.denials_omitted));
+    denials.and(audit.record("end", end)).err().filter(|_| is_logged).inspect(|error| warn(error.message()));
+    outcome
 }
 
-/// One line on what this host cannot enforce.
-fn shortfall(plan: &Plan) -> Option<String> {
-    let (mut names, mut reason) = (Vec::new(), None);
-    for guarantee in plan.guarantees() {
-        if let Status::Missing { why, .. } = guarantee.status {
-            names.push(guarantee.name);
-            reason = Some(why);
-        }
-    }
-    Some(format!("ringfence: {}; missing: {} (see `ringfence doctor`)", reason?, names.join(", ")))
-}
-
-fn sampled(enforcers: &[(Limit, Enforcer)]) -> Option<String> {
-    let sampled = enforcers.iter().filter(|(_, enforcer)| *enforcer == Enforcer::Sampling);
-    let flags: Vec<_> = sampled.map(|(limit, _)| format!("--{}", limit.name())).collect();
-    (!flags.is_empty()).then(|| {
-        format!("ringfence: no cgroup is delegated here, so sampling enforces {}", flags.join(" and "))
+fn person(floor: Arc<Floor>) -> Person {
+    Box::new(move |question, is_settled| {
+        floor.hold(|| match Terminal::take(ringfence_sys::process::own_group()) {
+            Some(terminal) => terminal.ask(question, is_settled),
+            None => {
+                warn(&format!("waiting for `ringfence approve {}`, to {}", question.id, question.headline()));
+                None
+            }
+        })
     })
+}
+
+fn confine(
+    setup: &Arc<Setup>,
+    arguments: &Run,
+    argv: &[String],
+    report: &mut Option<Report>,
+) -> Result<Outcome, Error> {
+    let (policy, options) = (&setup.policy, arguments.policy.options());
+    let floor = policy.approvals.policy.value.asks_anything().then(Floor::new).transpose();
+    let floor =
+        floor.map_err(|error| Error::new(format!("cannot prepare for questions: {error}")))?.map(Arc::new);
+    let desk = ringfence_broker::desk(
+        setup,
+        &options,
+        Staff { person: floor.clone().map(person), ..Staff::default() },
+    )?;
+    desk.note(Speaker::ToolCall, || argv.join(" "));
+    let question = desk.screen(Call::Command(argv), &policy.start_dir.to_string_lossy(), None);
+    let allowed =
+        question.and_then(|question| question.map_or(Ok(()), |question| desk.decide(&question, &|| true)));
+    allowed.map_err(|why| Error::new(format!("the command is refused: {why}")))?;
+
+    let (_ticket, approver) = (desk.begin(command_line(argv)), desk.clone());
+    let mut attendants = Attendants { floor, ..Attendants::default() };
+    attendants.approver = Some(Arc::new(move |need, is_waiting| approver.cross(need, is_waiting)));
+    let mut said = Vec::new();
+    let outcome =
+        ringfence_sandbox::run(policy, &options, &arguments.command, &attendants, |plan, enforcers| {
+            report.iter_mut().for_each(|report| report.note_plan(plan, enforcers));
+            for notice in plan.notices(enforcers) {
+                if !said.contains(&notice) {
+                    warn(&notice);
+                    said.push(notice);
+                }
+            }
+        })?;
+    desk.settle();
+    desk.take_notices().iter().for_each(|notice| warn(notice));
+    describe(&outcome, arguments);
+    Ok(outcome)
 }
 
 fn describe(outcome: &Outcome, arguments: &Run) {

@@ -1,24 +1,12 @@
 //! The few lines on denials that follow a command.
 
-use ringfence_policy::denials::Denial;
+use ringfence_policy::denials::grouped;
 use ringfence_sandbox::{End, Outcome};
 
 const MAX_GROUPS: usize = 5;
 
-/// Denials with one cause and one remedy are shown as one. Routine ones are shown only if the command
-/// failed and nothing else could explain that.
 pub fn lines(outcome: &Outcome) -> Vec<String> {
-    let show_routine = outcome.end != End::Exited(0) && outcome.denials.iter().all(|denial| denial.routine);
-    let mut groups: Vec<(&Denial, usize)> = Vec::new();
-    for denial in outcome.denials.iter().filter(|denial| show_routine || !denial.routine) {
-        let is_alike = |first: &Denial| {
-            (&first.rule, &first.why, &first.allow_with) == (&denial.rule, &denial.why, &denial.allow_with)
-        };
-        match groups.iter_mut().find(|(first, _)| is_alike(first)) {
-            Some((_, others)) => *others += 1,
-            None => groups.push((denial, 0)),
-        }
-    }
+    let groups = grouped(&outcome.denials, outcome.end != End::Exited(0));
     // What stopped a command is most likely what it tried last.
     let skipped = groups.len().saturating_sub(MAX_GROUPS);
     let mut lines = Vec::new();

@@ -134,6 +134,8 @@ fn fit<'a>(rule: &PrefixRule, words: &'a [Word]) -> Option<Fit<'a>> {
 
 fn decision(rule: &PrefixRule, fit: &Fit) -> Decision {
     match (fit, rule.decision) {
+        // No model may wave through what the administrator has perhaps forbidden.
+        (Fit::Possible(_), Decision::Forbidden) if rule.required => Decision::PromptUser,
         (Fit::Possible(_), Decision::Forbidden) => Decision::Prompt,
         (_, decision) => decision,
     }

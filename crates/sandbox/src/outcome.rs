@@ -14,6 +14,18 @@ pub enum End {
     NotExecutable(String),
 }
 
+impl End {
+    pub fn exit_status(&self) -> u8 {
+        match *self {
+            Self::Exited(code) => code,
+            Self::Signalled(signal) => signal.saturating_add(128),
+            Self::TimedOut => 124,
+            Self::NotExecutable(_) => 126,
+            Self::NotFound => 127,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Outcome {
     pub end: End,

@@ -73,6 +73,15 @@ pub fn spawn(child: &dyn Fn()) -> Result<Pid> {
     Pid::from_raw(check(pid)? as i32).ok_or(Errno::INVAL)
 }
 
+/// Makes the child lead a new session, whose terminal is its standard input.
+pub fn lead_terminal_session(command: &mut std::process::Command) {
+    use std::os::unix::process::CommandExt;
+    let lead =
+        || rustix::process::setsid().and_then(|_| rustix::process::ioctl_tiocsctty(rustix::stdio::stdin()));
+    // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
+    unsafe { command.pre_exec(move || Ok(lead()?)) };
+}
+
 /// Marks every descriptor above standard error to be closed by `exec`.
 pub fn close_others_on_exec() -> Result<()> {
     // SAFETY: with this flag nothing is closed now, so no owner loses its descriptor.

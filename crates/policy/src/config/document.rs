@@ -43,6 +43,14 @@ pub(crate) fn load<T: Default>(
     }
 }
 
+impl Source {
+    /// Reads a text file that the user named, which may be a pipe.
+    pub fn read(path: &Path) -> Result<Arc<Self>, Error> {
+        let bytes = File::open(path).and_then(|file| read_limited(file, MAX_FILE_BYTES));
+        source(path, &bytes.map_err(|error| Error::new(format!("cannot read {}: {error}", escaped(path))))?)
+    }
+}
+
 pub(crate) fn source(path: &Path, bytes: &[u8]) -> Result<Arc<Source>, Error> {
     let text = str::from_utf8(bytes)
         .ok()

@@ -118,6 +118,10 @@ impl Sources {
         Some(digest.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
     }
 
+    pub fn project_profiles(&self) -> Vec<String> {
+        self.project.profiles.iter().map(|profile| profile.name.value.clone()).collect()
+    }
+
     /// Makes the project's file a layer like the user's. It still cannot choose the reviewer's model.
     pub fn trust_project(&mut self) {
         let mut layer = std::mem::take(&mut self.project);
@@ -142,6 +146,11 @@ impl Sources {
 
     pub fn required_rules(&self) -> &[RequiredRule] {
         &self.requirements.rules
+    }
+
+    /// Keeps every approval from opening `path`.
+    pub fn reserve(&mut self, path: PathBuf) {
+        self.own_files.push(path);
     }
 
     /// Denies a host for the sake of a rules file.

@@ -143,30 +143,6 @@ fn a_projects_file_cannot_show_another_file_or_hang_the_launch() {
 }
 
 #[test]
-fn nothing_exceeds_the_requirements() {
-    let world = World::prepared("mkdir $OUT/vault; echo $CANARY > $OUT/vault/f");
-    // `/etc` is replaced in a mount namespace of the test's own.
-    let under = |requirements: &str, arguments: &str| {
-        let script = format!(
-            "mount -t tmpfs none /etc; mkdir /etc/ringfence; echo \"{requirements}\" > /etc/ringfence/requirements.toml; $RINGFENCE run {arguments}"
-        );
-        Ran::of(world.program("unshare").args(["-Urm", "bash", "-ec", &script]))
-    };
-    let deny = "permissions.filesystem.deny_read = ['$OUT/vault']";
-    under("", "-- cat $OUT/vault/f").ok();
-    under(deny, "-- cat $OUT/vault/f").fails();
-    under(deny, "-s danger-full-access -- touch $OUT/new").ok();
-    under(deny, "-s danger-full-access -- cat $OUT/vault/f").fails();
-    under(deny, "--read $OUT/vault/f -- true").exits(125).says("requirements.toml:1");
-    let modes = "allowed_sandbox_modes = ['read-only']";
-    under(modes, "-- touch new").fails();
-    for flags in ["-s workspace-write", "-P :danger-full-access", "--write .", "--net"] {
-        under(modes, &format!("{flags} -- true")).exits(125).says("requirements.toml:1");
-    }
-    under("allowed_approval_policies = ['never']", "-- true").exits(125).says("unknown key");
-}
-
-#[test]
 fn an_empty_device_is_an_empty_config() {
     works(&MAIN_HOSTS, "", &["--config", "/dev/null"], "echo gone > /dev/null");
 }

@@ -2,6 +2,9 @@
 //!
 //! No test skips: a missing tool or kernel feature is a failure. `scripts/test` installs the tools.
 
+mod approvals;
+mod audit;
+mod broker;
 mod caches;
 mod clients;
 mod configuration;
@@ -16,14 +19,19 @@ mod hosts;
 mod limits;
 mod names;
 mod processes;
+mod prompt;
 mod proxy_limits;
 mod races;
 mod requests;
+mod requirements;
+mod rules;
+mod screen;
 mod secrets;
 mod services;
 mod sockets;
 mod streams;
 mod terminal;
+mod trust;
 mod work;
 mod world;
 mod writes;

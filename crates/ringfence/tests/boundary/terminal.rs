@@ -1,88 +1,9 @@
 //! The sandbox's own terminal, as a person meets it.
 
+use crate::screen::Screen;
 use crate::world::*;
 
 const FLAGS: [&str; 3] = ["", "--without gate", "--without namespaces"];
-
-/// A tmux server of the test's own, with bash in its one window.
-struct Screen(World);
-
-impl Screen {
-    fn new() -> Self {
-        let screen = Self(World::prepared("echo 'PS1=\"${NAME:-outer}> \"; HISTFILE=' > ~/.bashrc"));
-        screen.tmux(&[
-            "-f",
-            "/dev/null",
-            "new-session",
-            "-d",
-            "-x",
-            "150",
-            "-y",
-            "60",
-            "bash --rcfile ~/.bashrc",
-        ]);
-        screen.prompt("outer>");
-        screen
-    }
-
-    fn tmux(&self, arguments: &[&str]) -> String {
-        Ran::of(
-            self.0
-                .program("tmux")
-                .arg("-S")
-                .arg(self.0.outside.join("tmux"))
-                .args(arguments)
-                .env("SHELL", "/bin/sh"),
-        )
-        .ok()
-        .stdout
-    }
-
-    fn press(&self, keys: &str) {
-        self.tmux(&["send-keys", keys]);
-    }
-
-    fn enter(&self, line: &str) {
-        self.tmux(&["send-keys", "-l", line]);
-        self.press("Enter");
-    }
-
-    fn text(&self) -> String {
-        self.tmux(&["capture-pane", "-p"])
-    }
-
-    #[track_caller]
-    fn until(&self, wanted: &str, test: impl Fn(&str) -> bool) {
-        let start = std::time::Instant::now();
-        while !test(&self.text()) {
-            assert!(start.elapsed().as_secs() < 30, "no {wanted:?} on this screen:\n{}", self.text());
-            std::thread::sleep(std::time::Duration::from_millis(20));
-        }
-    }
-
-    #[track_caller]
-    fn shows(&self, line: &str) {
-        self.until(line, |text| text.lines().any(|shown| shown.trim_end() == line));
-    }
-
-    #[track_caller]
-    fn prompt(&self, prompt: &str) {
-        self.until(prompt, |text| text.trim_end().ends_with(prompt));
-    }
-
-    fn inner_shell(flag: &str) -> Self {
-        let screen = Self::new();
-        screen.enter(&format!("$RINGFENCE run {flag} --env NAME=inner -- bash --rcfile ~/.bashrc -i"));
-        screen.prompt("inner>");
-        screen
-    }
-}
-
-impl Drop for Screen {
-    fn drop(&mut self) {
-        let _ = self.0.program("tmux").arg("-S").arg(self.0.outside.join("tmux")).arg("kill-server").output();
-    }
-}
 
 #[test]
 fn an_interactive_shell_has_job_control() {

@@ -79,7 +79,7 @@ impl Ran {
         Self::from(command.output().unwrap(), format!("{:?}", command.get_args().collect::<Vec<_>>()))
     }
 
-    fn from(output: Output, what: String) -> Self {
+    pub fn from(output: Output, what: String) -> Self {
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let status = output.status.code().unwrap_or_else(|| -output.status.signal().unwrap());
         Self { status, stdout: text(&output.stdout), stderr: text(&output.stderr), what }
@@ -142,7 +142,11 @@ pub struct Running {
 
 impl Running {
     pub fn start(command: &mut Command) -> Self {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        // The harness then shows it only if the test fails.
+        let errors = BufReader::new(child.stderr.take().unwrap());
+        std::thread::spawn(|| errors.lines().map_while(Result::ok).for_each(|line| eprintln!("{line}")));
         Self { stdout: BufReader::new(child.stdout.take().unwrap()), child }
     }
 
@@ -376,7 +380,7 @@ pub fn rust_toolchain() -> String {
     format!("PATH={}/bin:$PATH", std::env::var("RINGFENCE_SYSROOT").unwrap_or_else(|_| sysroot()))
 }
 
-fn programs() -> PathBuf {
+pub fn programs() -> PathBuf {
     source_tree().join("crates/ringfence/tests/boundary/programs")
 }
 

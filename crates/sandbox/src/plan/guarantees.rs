@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::{Plan, abi};
 use crate::host::Part;
+use crate::limits::{Enforcer, Limit};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Guarantee {
@@ -30,6 +31,23 @@ pub enum Status {
 }
 
 impl Plan {
+    /// A line each on what this host cannot enforce, and on limits that are only sampled.
+    pub fn notices(&self, enforcers: &[(Limit, Enforcer)]) -> Vec<String> {
+        let (mut names, mut reason) = (Vec::new(), None);
+        for guarantee in self.guarantees() {
+            if let Status::Missing { why, .. } = guarantee.status {
+                names.push(guarantee.name);
+                reason = Some(why);
+            }
+        }
+        let missing =
+            reason.map(|why| format!("{why}; missing: {} (see `ringfence doctor`)", names.join(", ")));
+        let sampled = enforcers.iter().filter(|(_, enforcer)| *enforcer == Enforcer::Sampling);
+        let flags: Vec<_> = sampled.map(|(limit, _)| format!("--{}", limit.name())).collect();
+        let sampled = format!("no cgroup is delegated here, so sampling enforces {}", flags.join(" and "));
+        missing.into_iter().chain((!flags.is_empty()).then_some(sampled)).collect()
+    }
+
     pub fn guarantees(&self) -> Vec<Guarantee> {
         let (namespaces, gate, landlock) = (self.view.is_some(), self.gate.is_some(), self.host.landlock_abi);
         let policy = &self.policy;

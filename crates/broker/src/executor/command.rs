@@ -1,0 +1,138 @@
+//! Runs one command, and carries its input and output.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, Stdio};
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, Signal};
+use rustix::pty::OpenptFlags;
+use rustix::termios::Winsize;
+
+use super::Broker;
+use crate::frames;
+
+const SIZE: Winsize = Winsize { ws_row: 40, ws_col: 120, ws_xpixel: 0, ws_ypixel: 0 };
+const MAX_WAITING_INPUT: usize = 16 << 20;
+/// What a pipe can hold at most, in reads. Whatever comes after that is a background process's.
+const LAST_READS: usize = 16;
+const END_OF_FILE_KEY: u8 = 4;
+
+struct Running {
+    child: Child,
+    /// Standard output and error together, in the order in which they were written.
+    output: OwnedFd,
+    input: Option<OwnedFd>,
+}
+
+fn start(argv: &[String], cwd: Option<&str>, terminal: bool, takes_input: bool) -> io::Result<Running> {
+    let (program, arguments) = argv.split_first().ok_or(ErrorKind::InvalidInput)?;
+    let mut command = Command::new(program);
+    command.args(arguments);
+    if let Some(dir) = cwd {
+        let found = std::fs::metadata(std::path::Path::new(dir).join(""));
+        found.map_err(|error| io::Error::other(format!("cannot enter {dir}: {error}")))?;
+        command.current_dir(dir);
+    }
+    let (output, theirs, input) = if terminal {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let master = rustix::pty::openpt(flags)?;
+        rustix::pty::unlockpt(&master).and_then(|()| rustix::termios::tcsetwinsize(&master, SIZE))?;
+        let theirs = rustix::pty::ioctl_tiocgptpeer(&master, flags)?;
+        // Nothing draws the screen, so programs should not paint one.
+        ringfence_sys::process::lead_terminal_session(command.stdin(theirs.try_clone()?).env("TERM", "dumb"));
+        (master.try_clone()?, theirs, Some(master))
+    } else {
+        command.process_group(0).stdin(if takes_input { Stdio::piped() } else { Stdio::null() });
+        io::pipe().map(|(output, theirs)| (output.into(), theirs.into(), None))?
+    };
+    let mut child = command.stdout(theirs.try_clone()?).stderr(theirs).spawn()?;
+    let input = input.or(child.stdin.take().map(Into::into));
+    input.iter().chain([&output]).try_for_each(|fd| rustix::io::ioctl_fionbio(fd, true))?;
+    Ok(Running { child, output, input })
+}
+
+pub fn run(
+    broker: &Broker,
+    argv: &[String],
+    cwd: Option<&str>,
+    terminal: bool,
+    takes_input: bool,
+) -> io::Result<()> {
+    let mut running = match start(argv, cwd, terminal, takes_input) {
+        Ok(running) => running,
+        Err(error) => {
+            let program = argv.first().map_or("", String::as_str);
+            return broker.send(frames::FAILED, format!("cannot start {program}: {error}").as_bytes());
+        }
+    };
+    if running.attend(broker, terminal).is_err() {
+        // It has not been reaped, so the id is still its own.
+        let _ = rustix::process::kill_process_group(Pid::from_child(&running.child), Signal::KILL);
+        let _ = running.child.kill();
+    }
+    let status = running.child.wait()?;
+    (0..LAST_READS).all(|_| running.pass_output(broker) == Some(true));
+    let _ = broker.send(
+        frames::EXITED,
+        &[status.code().or(status.signal().map(|signal| signal + 128)).unwrap_or(1) as u8],
+    );
+    let _ = broker.0.shutdown(std::net::Shutdown::Both);
+    // A server that it left behind must not die of a closed pipe.
+    drop(running.input);
+    rustix::io::ioctl_fionbio(&running.output, false)?;
+    io::copy(&mut std::fs::File::from(running.output), &mut io::sink()).map(drop)
+}
+
+impl Running {
+    /// Whether there was any, or `None` if no more can come.
+    fn pass_output(&self, broker: &Broker) -> Option<bool> {
+        let mut buffer = [std::mem::MaybeUninit::uninit(); frames::MAX_TO_BROKER];
+        match rustix::io::read(&self.output, &mut buffer) {
+            Ok((bytes @ [_, ..], _)) => broker.send(frames::OUTPUT, bytes).ok().map(|()| true),
+            Err(Errno::AGAIN | Errno::INTR) => Some(false),
+            _ => None,
+        }
+    }
+
+    /// Returns when it has exited, or with an error when the broker has hung up.
+    fn attend(&mut self, broker: &Broker, terminal: bool) -> io::Result<()> {
+        let exit = rustix::process::pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty())?;
+        let (mut waiting, mut closing, mut has_output) = (Vec::new(), false, true);
+        loop {
+            let mut fds = vec![PollFd::new(&exit, PollFlags::IN), PollFd::new(&broker.0, PollFlags::IN)];
+            fds.extend(has_output.then(|| PollFd::new(&self.output, PollFlags::IN)));
+            fds.extend(
+                self.input
+                    .iter()
+                    .filter(|_| !waiting.is_empty())
+                    .map(|input| PollFd::new(input, PollFlags::OUT)),
+            );
+            rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, None))?;
+            let [exited, addressed] = [0, 1].map(|at| !fds[at].revents().is_empty());
+            if exited {
+                return Ok(());
+            }
+            match addressed.then(|| broker.receive()).transpose()? {
+                Some((frames::INPUT, bytes)) if waiting.len() < MAX_WAITING_INPUT => waiting.extend(bytes),
+                Some((frames::END_OF_INPUT, _)) if terminal => waiting.push(END_OF_FILE_KEY),
+                Some((frames::END_OF_INPUT, _)) => closing = true,
+                _ => {}
+            }
+            has_output = has_output && self.pass_output(broker).is_some();
+            match self
+                .input
+                .as_ref()
+                .filter(|_| !waiting.is_empty())
+                .map(|input| rustix::io::write(input, &waiting))
+            {
+                Some(Ok(count)) => drop(waiting.drain(..count)),
+                Some(Err(Errno::AGAIN | Errno::INTR)) => {}
+                _ => waiting.clear(),
+            }
+            self.input.take_if(|_| closing && waiting.is_empty());
+        }
+    }
+}

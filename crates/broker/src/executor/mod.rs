@@ -1,0 +1,62 @@
+//! The command of the broker's sandbox. It has no right that the agent's commands lack, and they may well take
+//! it over, so nothing depends on its honesty.
+
+mod command;
+mod files;
+
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+
+use ringfence_sandbox::Channel;
+
+use crate::frames::{self, Head, Task};
+
+pub const SUBCOMMAND: &str = "__executor";
+
+struct Broker(UnixStream);
+
+impl Broker {
+    fn receive(&self) -> io::Result<(u8, Vec<u8>)> {
+        let mut head = Head::default();
+        (&self.0).read_exact(&mut head)?;
+        let (tag, mut bytes) = frames::open(head, frames::MAX_TO_EXECUTOR)?;
+        (&self.0).read_exact(&mut bytes).map(|()| (tag, bytes))
+    }
+
+    fn send(&self, tag: u8, bytes: &[u8]) -> io::Result<()> {
+        bytes
+            .chunks(frames::MAX_TO_BROKER)
+            .try_for_each(|chunk| (&self.0).write_all(&frames::frame(tag, chunk)))
+    }
+
+    fn serve(self) -> io::Result<()> {
+        let done = match serde_json::from_slice(&self.receive()?.1)? {
+            Task::Command { argv, cwd, terminal, takes_input } => {
+                return command::run(&self, &argv, cwd.as_deref(), terminal, takes_input);
+            }
+            Task::Read { path, first_line, lines } => files::read(&path, first_line, lines),
+            Task::Write { path, content } => files::write(&path, &content),
+            Task::Edit { path, old, new, all } => files::edit(&path, &old, &new, all),
+            Task::List { path, depth } => files::list(&path, depth),
+        };
+        match done {
+            Ok(text) => {
+                self.send(frames::OUTPUT, text.as_bytes()).and_then(|()| self.send(frames::EXITED, &[0]))
+            }
+            Err(error) => self.send(frames::FAILED, error.to_string().as_bytes()),
+        }
+    }
+}
+
+/// Its standard input is a socket, on which the broker sends a connection for each job.
+pub fn main() -> io::Result<()> {
+    let channel = Channel::from(io::stdin().as_fd().try_clone_to_owned()?);
+    channel.send(&(), None)?;
+    while let Some(((), connection)) = channel.receive()? {
+        // At `--pids`, the connection closes and the job fails.
+        let _ = connection
+            .map(|connection| std::thread::Builder::new().spawn(|| Broker(connection.into()).serve()));
+    }
+    Ok(())
+}

@@ -1,0 +1,326 @@
+//! One piece of work, from its screening to its end. It goes on whether or not a tool call waits for it.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use ringfence_approval::{Call, Desk, command_line, lock};
+use ringfence_policy::denials::Record;
+use ringfence_policy::grants::Resource;
+use ringfence_policy::text::escaped;
+use serde_json::json;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::frames::{self, Head, Task};
+use crate::output::Output;
+use crate::sandbox::Sandbox;
+use crate::session::Session;
+
+pub const TICK: Duration = Duration::from_millis(50);
+/// How long the executor has to kill a command, before the whole sandbox is ended.
+const KILL_TIME: Duration = Duration::from_secs(5);
+const MAX_QUEUED_INPUTS: usize = 8;
+const MAX_MESSAGE: usize = 8192;
+
+pub enum Work {
+    Command {
+        argv: Vec<String>,
+        cwd: Option<String>,
+        terminal: bool,
+        takes_input: bool,
+        full_access: bool,
+        justification: Option<String>,
+        timeout: Option<Duration>,
+    },
+    File {
+        task: Task,
+        timeout: Duration,
+    },
+    Permission {
+        resource: Resource,
+        justification: String,
+    },
+    Input {
+        to: Arc<Job>,
+        text: String,
+        close: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum End {
+    Exited(u8),
+    /// Anything but a command has succeeded.
+    Done,
+    TimedOut,
+    Stopped,
+    Refused(String),
+    Failed(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Screening,
+    Running,
+    Over(End),
+}
+
+pub struct Job {
+    pub number: u64,
+    pub stage: watch::Sender<Stage>,
+    pub output: Mutex<Output>,
+    /// Those that the agent has not been told of.
+    pub denials: Record,
+    pub takes_input: bool,
+    pub has_terminal: bool,
+    sandbox: Mutex<Option<Arc<Sandbox>>>,
+    input: mpsc::Sender<Vec<u8>>,
+    stopping: AtomicBool,
+}
+
+impl Work {
+    /// Escaped.
+    pub fn title(&self) -> String {
+        match self {
+            Self::Command { argv, .. } | Self::File { task: Task::Command { argv, .. }, .. } => {
+                command_line(argv)
+            }
+            Self::File { task: Task::Read { path, .. }, .. } => format!("read_file {}", escaped(path)),
+            Self::File { task: Task::Write { path, .. }, .. } => format!("write_file {}", escaped(path)),
+            Self::File { task: Task::Edit { path, .. }, .. } => format!("edit_file {}", escaped(path)),
+            Self::File { task: Task::List { path, .. }, .. } => format!("list_files {}", escaped(path)),
+            Self::Permission { resource, .. } => format!("request_permission to {resource}"),
+            Self::Input { to, .. } => format!("send_input to job {}", to.number),
+        }
+    }
+}
+
+impl End {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Exited(_) => "exited",
+            Self::Done => "done",
+            Self::TimedOut => "timed-out",
+            Self::Stopped => "stopped",
+            Self::Refused(_) => "refused",
+            Self::Failed(_) => "failed",
+        }
+    }
+}
+
+impl Job {
+    pub fn start(session: &Arc<Session>, number: u64, work: Work) -> Arc<Self> {
+        let (input, inputs) = mpsc::channel(MAX_QUEUED_INPUTS);
+        let job = Arc::new(Self {
+            number,
+            stage: watch::Sender::new(Stage::Screening),
+            output: Mutex::default(),
+            denials: Record::default(),
+            takes_input: matches!(work, Work::Command { takes_input: true, .. }),
+            has_terminal: matches!(work, Work::Command { terminal: true, .. }),
+            sandbox: Mutex::default(),
+            input,
+            stopping: AtomicBool::new(false),
+        });
+        let (session, running) = (session.clone(), job.clone());
+        tokio::spawn(async move {
+            let end = running.run(&session, work, inputs).await.unwrap_or_else(|end| end);
+            running.collect_denials(&session.desk);
+            lock(&running.sandbox).take();
+            running.stage.send_replace(Stage::Over(end));
+        });
+        job
+    }
+
+    pub fn is_over(&self) -> bool {
+        matches!(*self.stage.borrow(), Stage::Over(_))
+    }
+
+    pub fn stop(&self) {
+        self.stopping.store(true, Ordering::SeqCst);
+    }
+
+    fn is_wanted(&self) -> bool {
+        !self.stopping.load(Ordering::SeqCst)
+    }
+
+    /// The sandbox cannot tell whose they are, so they go to whichever job looks next.
+    pub fn collect_denials(&self, desk: &Desk) {
+        let Some(sandbox) = lock(&self.sandbox).clone() else { return };
+        let (denials, omitted) = sandbox.take_denials();
+        let _ = desk.setup.audit.record_denials(&denials, omitted);
+        denials.into_iter().for_each(|denial| self.denials.merge(denial));
+    }
+
+    /// Runs `ask` where it may block.
+    async fn asking(
+        self: &Arc<Self>,
+        desk: &Arc<Desk>,
+        ask: impl FnOnce(&Desk, &dyn Fn() -> bool) -> Result<(), String> + Send + 'static,
+    ) -> Result<(), End> {
+        let (job, desk) = (self.clone(), desk.clone());
+        let answer = tokio::task::spawn_blocking(move || ask(&desk, &|| job.is_wanted())).await;
+        match answer.map_err(|error| End::Failed(error.to_string()))? {
+            _ if !self.is_wanted() => Err(End::Stopped),
+            answer => answer.map_err(End::Refused),
+        }
+    }
+
+    async fn screen(
+        self: &Arc<Self>,
+        desk: &Arc<Desk>,
+        call: Call<'_>,
+        cwd: Option<&str>,
+        justification: Option<&str>,
+    ) -> Result<(), End> {
+        let start_dir = &desk.setup.policy.start_dir;
+        let cwd = cwd.map_or_else(|| start_dir.clone(), |cwd| start_dir.join(cwd));
+        match desk.screen(call, &cwd.to_string_lossy(), justification).map_err(End::Refused)? {
+            Some(question) => {
+                self.asking(desk, move |desk, is_wanted| desk.decide(&question, is_wanted)).await
+            }
+            None => Ok(()),
+        }
+    }
+
+    async fn run(
+        self: &Arc<Self>,
+        session: &Arc<Session>,
+        work: Work,
+        inputs: mpsc::Receiver<Vec<u8>>,
+    ) -> Result<End, End> {
+        let (desk, title) = (&session.desk, work.title());
+        let (task, limit, full_access) = match work {
+            Work::Permission { resource, justification } => {
+                let is_file = !matches!(resource, Resource::Host(_));
+                self.asking(desk, move |desk, is_wanted| desk.request(&resource, &justification, is_wanted))
+                    .await?;
+                let restarted = is_file && session.restart_if_gateless().await;
+                let note = if restarted {
+                    ". The sandbox was restarted to apply it, which ended its processes and emptied /tmp"
+                } else {
+                    ""
+                };
+                lock(&self.output).push(format!("granted{note}").as_bytes());
+                return Ok(End::Done);
+            }
+            Work::Input { to, text, close } => {
+                if !text.is_empty() {
+                    self.screen(desk, Call::Input(&text), None, None).await?;
+                }
+                let end = if close { frames::frame(frames::END_OF_INPUT, &[]) } else { Vec::new() };
+                let sent = to.input.try_send([frames::frame(frames::INPUT, text.as_bytes()), end].concat());
+                return sent
+                    .map(|()| End::Done)
+                    .map_err(|_| End::Failed("the job has ended, or is not reading".to_owned()));
+            }
+            Work::File { task, timeout } => {
+                let change = match &task {
+                    Task::Write { path, content } => Some((path, content.clone())),
+                    Task::Edit { path, old, new, .. } => Some((path, format!("{old}\n[becomes]\n{new}"))),
+                    _ => None,
+                };
+                if let Some((path, change)) = change {
+                    self.screen(desk, Call::FileChange { path, change: &change }, None, None).await?;
+                }
+                (task, Some(timeout), false)
+            }
+            Work::Command { argv, cwd, terminal, takes_input, full_access, justification, timeout } => {
+                let call = if full_access { Call::FullAccess(&argv) } else { Call::Command(&argv) };
+                self.screen(desk, call, cwd.as_deref(), justification.as_deref()).await?;
+                (
+                    Task::Command { argv, cwd, terminal, takes_input },
+                    timeout,
+                    full_access && !desk.setup.policy.full_access,
+                )
+            }
+        };
+        session.record("launch", json!({ "job": self.number, "command": title, "full_access": full_access }));
+        let _ticket = desk.begin(title);
+        let sandbox =
+            session.sandbox(full_access).await.map_err(|error| End::Failed(error.message().to_owned()))?;
+        *lock(&self.sandbox) = Some(sandbox.clone());
+        self.stage.send_replace(Stage::Running);
+        let end = match self.execute(desk, &sandbox, &task, limit, inputs).await {
+            Ok(End::Exited(_)) if !matches!(task, Task::Command { .. }) => End::Done,
+            Ok(end) => end,
+            Err(_) => {
+                let why = tokio::task::spawn_blocking(move || sandbox.await_end()).await.unwrap_or_default();
+                End::Failed(format!(
+                    "the sandbox has ended ({why}), and with it every process and /tmp. The next call starts a new one"
+                ))
+            }
+        };
+        let status = if let End::Exited(status) = end { Some(status) } else { None };
+        self.collect_denials(desk);
+        session.record("end", json!({ "job": self.number, "outcome": end.name(), "exit_status": status }));
+        Ok(end)
+    }
+
+    /// An error means that the executor is gone, or cannot be relied on.
+    async fn execute(
+        &self,
+        desk: &Desk,
+        sandbox: &Sandbox,
+        task: &Task,
+        limit: Option<Duration>,
+        mut inputs: mpsc::Receiver<Vec<u8>>,
+    ) -> std::io::Result<End> {
+        let (reader, mut writer) = UnixStream::from_std(sandbox.connect()?)?.into_split();
+        let mut finished = std::pin::pin!(self.listen(BufReader::new(reader)));
+        let start = frames::frame(frames::TASK, &serde_json::to_vec(task)?);
+        let feed = async {
+            let mut next = Some(start);
+            while let Some(bytes) = next {
+                if writer.write_all(&bytes).await.is_err() {
+                    break;
+                }
+                next = inputs.recv().await;
+            }
+            std::future::pending().await
+        };
+        // Time that is spent waiting for an answer does not count.
+        let watch = async {
+            let mut used = Duration::ZERO;
+            while self.is_wanted() && limit.is_none_or(|limit| used < limit) {
+                let since = Instant::now();
+                sleep(TICK).await;
+                used += if desk.pending().is_some() { Duration::ZERO } else { since.elapsed() };
+            }
+            if self.is_wanted() { End::TimedOut } else { End::Stopped }
+        };
+        let end = tokio::select! {
+            end = &mut finished => return end,
+            end = watch => end,
+            end = feed => end,
+        };
+        // A file tool that is paused cannot hear this, and ends by itself once its question is withdrawn.
+        writer.shutdown().await?;
+        if matches!(task, Task::Command { .. }) {
+            timeout(KILL_TIME, finished).await??;
+        }
+        Ok(end)
+    }
+
+    async fn listen(&self, mut executor: impl AsyncRead + Unpin) -> std::io::Result<End> {
+        loop {
+            let mut head = Head::default();
+            executor.read_exact(&mut head).await?;
+            let (tag, mut bytes) = frames::open(head, frames::MAX_TO_BROKER)?;
+            executor.read_exact(&mut bytes).await?;
+            match (tag, &bytes[..]) {
+                (frames::OUTPUT, _) => lock(&self.output).push(&bytes),
+                (frames::EXITED, &[status]) => return Ok(End::Exited(status)),
+                (frames::FAILED, _) => {
+                    return Ok(End::Failed(
+                        String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_MESSAGE)]).into(),
+                    ));
+                }
+                _ => return Err(std::io::ErrorKind::InvalidData.into()),
+            }
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! Serves the tools over MCP, on standard input and output.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use ringfence_approval::{Question, Setup, Speaker, lock};
+use ringfence_policy::Error;
+use ringfence_policy::approvals::Category;
+use ringfence_policy::text::escaped;
+use ringfence_sandbox::Options;
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ElicitRequest, Implementation,
+    InputRequest, InputRequiredResult, ListToolsResult, PaginatedRequestParams, ProtocolVersion,
+    ServerCapabilities, ServerConfig,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use crate::elicit;
+use crate::job::{End, Job, Stage, TICK, Work};
+use crate::nursery::failed;
+use crate::outcome::Outcome;
+use crate::session::Session;
+use crate::tools::{self, Call};
+
+/// How long a background command, or one that was typed into, has to show what comes of it.
+const GLIMPSE: Duration = Duration::from_millis(400);
+
+type Context = RequestContext<RoleServer>;
+
+struct Server {
+    session: Arc<Session>,
+    /// Every call returns within this.
+    patience: Duration,
+    longest: Option<Duration>,
+    /// The last question that was sent to the client.
+    elicited: Mutex<String>,
+}
+
+/// When a call returns before its job has ended.
+#[derive(Clone, Copy)]
+struct Manner {
+    patience: Duration,
+    background: bool,
+    /// Whether it waits for an answer that only `ringfence approve` can give. The agent has to hear of it first.
+    waits_for_approve: bool,
+}
+
+/// Serves until the client hangs up. `patience` must be shorter than the client's time-out for a call.
+/// The process must have no other thread.
+pub fn serve(setup: &Arc<Setup>, options: &Options, patience: Duration, warn: fn(&str)) -> Result<(), Error> {
+    let session = Session::start(setup, options, warn)?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(failed("start the server"))?;
+    let server = Server {
+        session: session.clone(),
+        patience,
+        longest: options.limits.timeout,
+        elicited: Mutex::default(),
+    };
+    let served = runtime.block_on(async {
+        let served = match server.serve(rmcp::transport::io::stdio_pipes()).await {
+            Ok(service) => service.waiting().await.map(drop).map_err(|error| error.to_string()),
+            Err(rmcp::service::ServerInitializeError::ConnectionClosed(_)) => Ok(()),
+            Err(error) => Err(error.to_string()),
+        };
+        session.end().await;
+        served
+    });
+    runtime.shutdown_background();
+    served.map_err(|why| Error::new(format!("the MCP session failed: {}", escaped(why))))
+}
+
+/// One line for each argument, with texts as they are, so that secrets in them can be recognised.
+fn transcribe(name: &str, arguments: &Value) -> String {
+    let fields = arguments.as_object().into_iter().flatten();
+    let lines = fields.map(|(key, value)| {
+        format!("\n{key}: {}", value.as_str().map_or_else(|| value.to_string(), Into::into))
+    });
+    format!("{name}{}", lines.collect::<String>())
+}
+
+impl Server {
+    async fn call(
+        &self,
+        request: CallToolRequestParams,
+        context: &Context,
+    ) -> Result<CallToolResponse, String> {
+        let (session, arguments) = (&self.session, Value::from(request.arguments.unwrap_or_default()));
+        let usual = Manner { patience: self.patience, background: false, waits_for_approve: false };
+        if let Some(state) = request.request_state {
+            // The same call again, with the user's answer.
+            request
+                .input_responses
+                .iter()
+                .flatten()
+                .for_each(|(id, result)| session.desk.answer(id, elicit::answer(result)));
+            let job = session.job(state.parse().map_err(|_| "the request's state is not one of ours")?)?;
+            let manner =
+                Manner { background: arguments["background"] == true, waits_for_approve: true, ..usual };
+            return Ok(self.attend(&job, manner, context).await);
+        }
+        session.desk.note(Speaker::ToolCall, || transcribe(&request.name, &arguments));
+        let (job, manner) = match tools::parse(&session.desk.setup, self.longest, &request.name, arguments)? {
+            Call::Start { work, background } => (session.start_job(work)?, Manner { background, ..usual }),
+            Call::Wait { job, patience } => {
+                let patience = patience.map_or(self.patience, |wanted| wanted.min(self.patience));
+                (session.job(job)?, Manner { patience, waits_for_approve: true, ..usual })
+            }
+            Call::Stop { job } => {
+                (session.job(job).inspect(|job| job.stop())?, Manner { waits_for_approve: true, ..usual })
+            }
+            Call::Input { job, text, close } => {
+                let to = Some(session.job(job)?).filter(|job| job.takes_input);
+                let to = to.ok_or("that job takes no input; start it with `background`")?;
+                let typing = session.start_job(Work::Input { to: to.clone(), text, close })?;
+                let interruption = self.wait(&typing, usual, context).await;
+                if *typing.stage.borrow() != Stage::Over(End::Done) {
+                    return Ok(interruption.unwrap_or_else(|| self.report(&typing)));
+                }
+                session.forget(&typing);
+                (to, Manner { background: true, ..usual })
+            }
+        };
+        Ok(self.attend(&job, manner, context).await)
+    }
+
+    async fn attend(&self, job: &Job, manner: Manner, context: &Context) -> CallToolResponse {
+        self.wait(job, manner, context).await.unwrap_or_else(|| self.report(job))
+    }
+
+    /// Returns something only if the client must ask its user first.
+    async fn wait(&self, job: &Job, manner: Manner, context: &Context) -> Option<CallToolResponse> {
+        let (desk, mut stage, start) = (&self.session.desk, job.stage.subscribe(), Instant::now());
+        let mut quiet_since = start;
+        loop {
+            tokio::select! {
+                _ = stage.wait_for(|stage| matches!(stage, Stage::Over(_))) => return None,
+                () = sleep(TICK) => {}
+                () = context.ct.cancelled() => {
+                    // Whoever merely stops waiting leaves the job alone.
+                    (!manner.waits_for_approve && !manner.background).then(|| job.stop());
+                    return None;
+                }
+            }
+            let question = desk.pending();
+            if question.is_some() || *job.stage.borrow() == Stage::Screening {
+                quiet_since = Instant::now();
+            }
+            match question.filter(|question| question.for_person) {
+                Some(question) if self.may_elicit(context) => {
+                    if let response @ Some(_) = self.elicit(job, question, context) {
+                        return response;
+                    }
+                }
+                Some(_) if !manner.waits_for_approve && start.elapsed() > GLIMPSE => return None,
+                _ => {}
+            }
+            if start.elapsed() >= manner.patience || (manner.background && quiet_since.elapsed() > GLIMPSE) {
+                return None;
+            }
+        }
+    }
+
+    fn may_elicit(&self, context: &Context) -> bool {
+        let capability = context.client_capabilities().and_then(|capabilities| capabilities.elicitation);
+        capability.is_some_and(|capability| capability.supports_form())
+            && self.session.desk.setup.policy.approvals.policy.value.may_ask(Category::Elicitation)
+    }
+
+    fn elicit(&self, job: &Job, question: Question, context: &Context) -> Option<CallToolResponse> {
+        if std::mem::replace(&mut *lock(&self.elicited), question.id.clone()) == question.id {
+            return None;
+        }
+        let request = elicit::request(&question)?;
+        if context.protocol_version().is_some_and(|version| version >= ProtocolVersion::V_2026_07_28) {
+            let requests = [(question.id, InputRequest::Elicitation(ElicitRequest::new(request)))];
+            return Some(
+                InputRequiredResult::new(Some(requests.into()), Some(job.number.to_string())).into(),
+            );
+        }
+        let (peer, desk) = (context.peer.clone(), self.session.desk.clone());
+        tokio::spawn(async move {
+            let patience = desk.setup.policy.approvals.timeout;
+            if let Ok(result) = peer.create_elicitation_with_timeout(request, Some(patience)).await {
+                desk.answer(&question.id, elicit::answer(&json!(result)));
+            }
+        });
+        None
+    }
+
+    fn report(&self, job: &Job) -> CallToolResponse {
+        let outcome = Outcome::of(&self.session.desk, job);
+        if outcome.is_over() {
+            self.session.forget(job);
+        }
+        self.respond(&outcome)
+    }
+
+    fn respond(&self, outcome: &Outcome) -> CallToolResponse {
+        let text = outcome.text();
+        self.session.desk.note(Speaker::ToolResult, || text.clone());
+        let mut result = CallToolResult::success(vec![ContentBlock::text(text)]);
+        (result.structured_content, result.is_error) = (Some(json!(outcome)), Some(outcome.is_error()));
+        result.into()
+    }
+}
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        let policy = &self.session.desk.setup.policy;
+        let boundary = match policy.approvals.policy.value.may_ask(Category::Sandbox) {
+            true => {
+                "A command that writes elsewhere, commits or connects to a new host is paused while someone is asked, and then goes on."
+            }
+            false => "What the policy does not allow is denied.",
+        };
+        let instructions = format!(
+            "These tools work in a sandbox, under the policy `{}`. They start in {}. {boundary} A result says what was denied and what you may do about it. Never work around a denial.",
+            escaped(&policy.name.value),
+            escaped(&policy.start_dir)
+        );
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("ringfence", env!("CARGO_PKG_VERSION")))
+            .with_instructions(instructions)
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: Context,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let tools = serde_json::from_str(tools::DEFINITIONS);
+        tools
+            .map(ListToolsResult::with_all_items)
+            .map_err(|error| ErrorData::internal_error(error.to_string(), None))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: Context,
+    ) -> Result<CallToolResponse, ErrorData> {
+        Ok(self.call(request, &context).await.unwrap_or_else(|why| self.respond(&Outcome::invalid(why))))
+    }
+}

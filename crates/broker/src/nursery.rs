@@ -1,0 +1,170 @@
+//! A process that is forked before any thread exists, and forks a launcher for each sandbox. It holds the
+//! configuration as it was read at launch, so nothing that a command changes can widen a later sandbox.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ringfence_approval::Setup;
+use ringfence_policy::denials::Denial;
+use ringfence_policy::grants::{Need, Resource};
+use ringfence_policy::{Error, Shape};
+use ringfence_sandbox::{Attendants, Channel, Limits, Options, Part};
+use ringfence_sys::process::{exit, fork};
+use rustix::fs::MemfdFlags;
+use rustix::process::WaitOptions;
+use rustix::thread::UnshareFlags;
+use serde::{Deserialize, Serialize};
+
+const CHECK_TIME: Duration = Duration::from_secs(10);
+const MAX_CHECK_OUTPUT: u64 = 64 << 10;
+
+#[derive(Serialize, Deserialize)]
+pub struct Order {
+    pub granted: Vec<Resource>,
+    pub shape: Shape,
+    /// A script, whose output goes to the stream; or else the executor, which reads from it.
+    pub check: Option<String>,
+}
+
+/// What a launcher, or the gate in its sandbox, tells the broker.
+#[derive(Serialize, Deserialize)]
+pub enum Report {
+    Plan {
+        has_gate: bool,
+        notices: Vec<String>,
+    },
+    Denied(Denial),
+    /// With a socket for the passage.
+    Ask(Need),
+    Ended(String),
+}
+
+pub struct Nursery(Channel);
+
+pub fn pair() -> Result<(Channel, Channel), Error> {
+    Ok(Channel::pair()?)
+}
+
+pub fn failed(action: &str) -> impl Fn(io::Error) -> Error {
+    move |error| Error::new(format!("cannot {action}: {error}"))
+}
+
+impl Nursery {
+    pub fn start(setup: &Setup, options: &Options) -> Result<Arc<Self>, Error> {
+        let (ours, theirs) = pair()?;
+        if fork(UnshareFlags::empty()).map_err(|errno| failed("start a process")(errno.into()))?.is_some() {
+            return Ok(Arc::new(Self(ours)));
+        }
+        drop(ours);
+        let Ok(null) = File::options().read(true).write(true).open("/dev/null") else { exit(1) };
+        if rustix::process::setsid().and(use_as_streams([null.as_fd(); 3])).is_err() {
+            exit(1);
+        }
+        while let Ok(Some((order, Some(broker)))) = theirs.receive::<Order>() {
+            while let Ok(Some(_)) = rustix::process::wait(WaitOptions::NOHANG) {}
+            if fork(UnshareFlags::empty()) == Ok(None) {
+                drop(theirs);
+                let broker = Arc::new(Channel::from(broker));
+                let why = launch(setup, options, &order, &broker)
+                    .unwrap_or_else(|error| error.message().to_owned());
+                broker.tell(&Report::Ended(why));
+                exit(0);
+            }
+        }
+        exit(0)
+    }
+
+    /// The sandbox lives until the returned channel is closed.
+    pub fn order(&self, order: &Order, stream: BorrowedFd<'_>) -> Result<Channel, Error> {
+        let (ours, theirs) = pair()?;
+        let sent = ours.send(&(), Some(stream)).and_then(|()| self.0.send(order, Some(theirs.as_fd())));
+        sent.map(|()| ours).map_err(failed("start a sandbox"))
+    }
+
+    /// Runs a reviewer's check, and returns its output.
+    pub fn check(&self, script: &str) -> String {
+        let run = || {
+            let (output, input) = io::pipe().map_err(failed("make a pipe"))?;
+            let order = Order { granted: Vec::new(), shape: Shape::ReadOnly, check: Some(script.to_owned()) };
+            let launcher = self.order(&order, input.as_fd())?;
+            drop(input);
+            let mut bytes = Vec::new();
+            output.take(MAX_CHECK_OUTPUT).read_to_end(&mut bytes).map_err(failed("read the output"))?;
+            let mut reports = std::iter::from_fn(|| launcher.receive().ok().flatten());
+            let end = reports
+                .find_map(|(report, _)| if let Report::Ended(why) = report { Some(why) } else { None });
+            Ok(format!("{}\n[{}]", String::from_utf8_lossy(&bytes), end.unwrap_or_default()))
+        };
+        run().unwrap_or_else(|error: Error| format!("[{}]", error.message()))
+    }
+}
+
+fn use_as_streams([input, output, errors]: [BorrowedFd<'_>; 3]) -> rustix::io::Result<()> {
+    rustix::stdio::dup2_stdin(input)
+        .and(rustix::stdio::dup2_stdout(output))
+        .and(rustix::stdio::dup2_stderr(errors))
+}
+
+/// A copy of this program that the sandbox can execute whatever its rules, and through which it cannot reach
+/// the original.
+fn own_program() -> io::Result<OwnedFd> {
+    let make = |flags| rustix::fs::memfd_create(c"ringfence", MemfdFlags::CLOEXEC | flags);
+    let mut copy = File::from(make(MemfdFlags::EXEC).or_else(|_| make(MemfdFlags::empty()))?);
+    io::copy(&mut File::open("/proc/self/exe")?, &mut copy)?;
+    // A file that is open for writing cannot be executed.
+    Ok(File::open(format!("/proc/self/fd/{}", copy.as_raw_fd()))?.into())
+}
+
+/// Returns how the sandbox ended.
+fn launch(setup: &Setup, options: &Options, order: &Order, broker: &Arc<Channel>) -> Result<String, Error> {
+    let Ok(Some(((), Some(stream)))) = broker.receive() else {
+        return Err(Error::new("the broker has gone"));
+    };
+    let policy = Arc::new(setup.policy_with(&order.granted, order.shape)?);
+    let (null, limits) = (
+        rustix::stdio::stdout(),
+        Limits { timeout: order.check.as_ref().map(|_| CHECK_TIME), ..options.limits },
+    );
+    let mut attendants = Attendants { lifeline: Some(broker.clone()), ..Attendants::default() };
+    let mut program = None;
+    let (streams, arguments) = match &order.check {
+        Some(script) => (
+            [rustix::stdio::stdin(), stream.as_fd(), stream.as_fd()],
+            vec!["bash".into(), "-c".into(), script.clone()],
+        ),
+        None => {
+            let (asker, teller) = (broker.clone(), broker.clone());
+            attendants.approver = Some(Arc::new(move |need, is_waiting| {
+                Some(asker.ask(&Report::Ask(need.clone()), is_waiting)?.0)
+            }));
+            attendants.denials = Some(Arc::new(move |denial| teller.tell(&Report::Denied(denial))));
+            let program =
+                program.insert(own_program().map_err(failed("copy this program into the sandbox"))?);
+            (
+                [stream.as_fd(), null, null],
+                vec![format!("/proc/self/fd/{}", program.as_raw_fd()), crate::executor::SUBCOMMAND.into()],
+            )
+        }
+    };
+    use_as_streams(streams).map_err(|errno| failed("set up the streams")(errno.into()))?;
+    drop(stream);
+    let arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
+    let outcome = ringfence_sandbox::run(
+        &policy,
+        &Options { limits, ..options.clone() },
+        &arguments,
+        &attendants,
+        |plan, enforcers| {
+            broker.tell(&Report::Plan { has_gate: plan.uses(Part::Gate), notices: plan.notices(enforcers) })
+        },
+    );
+    // Whoever reads the output waits for its end.
+    let _ = use_as_streams([rustix::stdio::stdin(); 3]);
+    let outcome = outcome?;
+    let limits = outcome.limits_reached.iter().map(|limit| format!(", at its --{} limit", limit.name()));
+    Ok(format!("exit status {}{}", outcome.end.exit_status(), limits.collect::<String>()))
+}

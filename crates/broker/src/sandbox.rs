@@ -1,0 +1,146 @@
+//! The broker's side of one running sandbox.
+
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use ringfence_approval::{Desk, lock};
+use ringfence_policy::denials::{Denial, Record};
+use ringfence_policy::{Error, Shape};
+use ringfence_sandbox::Channel;
+use rustix::net::Shutdown;
+
+use crate::nursery::{Nursery, Order, Report, failed, pair};
+
+const START_TIME: Duration = Duration::from_secs(90);
+/// Under a flood of denials, taking all that have come would never end.
+const MAX_BATCH: usize = 1024;
+
+/// It ends when this is dropped.
+pub struct Sandbox {
+    executor: Channel,
+    listener: Arc<Listener>,
+}
+
+#[derive(Default)]
+struct Heard {
+    has_gate: bool,
+    notices: Vec<String>,
+    ended: Option<String>,
+}
+
+struct Listener {
+    launcher: Channel,
+    desk: Arc<Desk>,
+    denials: Record,
+    /// Held while reports are taken in, so that whoever holds it has missed none.
+    heard: Mutex<Heard>,
+}
+
+impl Listener {
+    /// Returns whether the launcher is still there.
+    fn hear(&self) -> bool {
+        let heard = &mut *lock(&self.heard);
+        for _ in (0..MAX_BATCH).take_while(|_| self.launcher.is_ready(Duration::ZERO)) {
+            match self.launcher.receive() {
+                Ok(Some((Report::Plan { has_gate, notices }, _))) => {
+                    (heard.has_gate, heard.notices) = (has_gate, notices)
+                }
+                Ok(Some((Report::Denied(denial), _))) => self.denials.merge(denial),
+                Ok(Some((Report::Ask(need), Some(reply)))) => {
+                    let (desk, reply) = (self.desk.clone(), Channel::from(reply));
+                    let _ = std::thread::Builder::new().spawn(move || {
+                        desk.cross(&need, &|| !reply.is_ready(Duration::ZERO))
+                            .map(|passage| reply.tell(&passage))
+                    });
+                }
+                Ok(Some((Report::Ended(why), _))) => heard.ended = Some(why),
+                Ok(Some(_)) | Err(_) => {}
+                Ok(None) => {
+                    heard.ended.get_or_insert_with(|| "its launcher was killed".to_owned());
+                    return false;
+                }
+            }
+        }
+        true
+    }
+}
+
+impl Sandbox {
+    pub fn start(nursery: &Nursery, desk: &Arc<Desk>, shape: Shape) -> Result<Self, Error> {
+        let (executor, theirs) = pair()?;
+        let granted = if shape == Shape::Usual { desk.granted() } else { Vec::new() };
+        let launcher = nursery.order(&Order { granted, shape, check: None }, theirs.as_fd())?;
+        drop(theirs);
+        let listener = Arc::new(Listener {
+            launcher,
+            desk: desk.clone(),
+            denials: Record::default(),
+            heard: Mutex::default(),
+        });
+        let sandbox = Self { executor, listener: listener.clone() };
+        let listen = move || {
+            while listener.hear() {
+                listener.launcher.is_ready(START_TIME);
+            }
+        };
+        std::thread::Builder::new().spawn(listen).map_err(failed("start a thread"))?;
+        // Should it fail, the launcher keeps the executor's socket open until it has said why.
+        if sandbox.executor.is_ready(START_TIME) && matches!(sandbox.executor.receive(), Ok(Some(((), _)))) {
+            sandbox.listener.hear();
+            return Ok(sandbox);
+        }
+        Err(Error::new(format!("the sandbox did not start: {}", sandbox.await_end())))
+    }
+
+    pub fn has_gate(&self) -> bool {
+        lock(&self.listener.heard).has_gate
+    }
+
+    pub fn notices(&self) -> Vec<String> {
+        lock(&self.listener.heard).notices.clone()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        lock(&self.listener.heard).ended.is_some()
+    }
+
+    /// Ends it, if it has not ended, and says how it did.
+    pub fn await_end(&self) -> String {
+        for moment in 0..500 {
+            if let Some(why) = lock(&self.listener.heard).ended.clone() {
+                return why;
+            }
+            if moment == 20 {
+                self.end();
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        "it does not answer".to_owned()
+    }
+
+    pub fn end(&self) {
+        let _ = rustix::net::shutdown(&self.listener.launcher, Shutdown::Write);
+    }
+
+    /// A connection for one job. It never waits, since a command may have stopped the executor.
+    pub fn connect(&self) -> std::io::Result<UnixStream> {
+        let (ours, theirs) = UnixStream::pair()?;
+        rustix::io::ioctl_fionbio(&self.executor, true)?;
+        self.executor.send(&(), Some(theirs.as_fd()))?;
+        ours.set_nonblocking(true).map(|()| ours)
+    }
+
+    /// The denials since the last call, and how many were not kept.
+    pub fn take_denials(&self) -> (Vec<Denial>, u64) {
+        self.listener.hear();
+        self.listener.denials.take()
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        self.end();
+    }
+}

@@ -1,0 +1,95 @@
+//! The administrator's requirements, in an `/etc` of the test's own.
+
+use crate::world::*;
+
+fn under(world: &World, requirements: &str, script: &str) -> Ran {
+    let script = format!(
+        "mount -t tmpfs none /etc; mkdir /etc/ringfence; echo \"{requirements}\" > /etc/ringfence/requirements.toml; {script}"
+    );
+    Ran::of(world.program("unshare").args(["-Urm", "bash", "-ec", &script]))
+}
+
+#[test]
+fn a_denied_path_stays_denied_in_every_mode() {
+    let world = World::prepared("mkdir $OUT/vault; echo $CANARY > $OUT/vault/f");
+    let run = |requirements, arguments| under(&world, requirements, &format!("$RINGFENCE run {arguments}"));
+    let deny = "permissions.filesystem.deny_read = ['$OUT/vault']";
+    run("", "-- cat $OUT/vault/f").ok();
+    run(deny, "-- cat $OUT/vault/f").fails();
+    run(deny, "-s danger-full-access -- touch $OUT/new").ok();
+    run(deny, "-s danger-full-access -- cat $OUT/vault/f").fails();
+    run(deny, "--yolo -- cat $OUT/vault/f").fails();
+    run(deny, "--read $OUT/vault/f -- true").exits(125).says("requirements.toml:1");
+    run("allowed_sandbox_modes = ['read-only']", "-- touch new").fails();
+}
+
+#[test]
+fn asking_for_more_is_an_error_that_names_the_requirement() {
+    let world = World::new();
+    let only = "experimental_network = { managed_allowed_domains_only = true, allowed_domains = ['**.example.com'] }";
+    for (requirements, within, beyond) in [
+        (
+            "allowed_sandbox_modes = ['read-only']",
+            "",
+            &["-s workspace-write", "--yolo", "--write .", "--net"][..],
+        ),
+        ("allowed_approval_policies = ['on-request']", "", &["-a never", "--yolo"]),
+        ("allowed_writable_roots = ['$PWD']", "--write .git", &["--write $OUT", "--yolo"]),
+        (
+            "allowed_permission_profiles = { ':workspace' = true }",
+            "--git commit",
+            &["-s read-only", "--write $OUT", "--net"],
+        ),
+        (only, "--allow-host a.example.com", &["--allow-host example.org", "--allow-host '*'"]),
+    ] {
+        under(&world, requirements, &format!("$RINGFENCE run {within} -- true")).ok();
+        for flags in beyond {
+            under(&world, "", &format!("$RINGFENCE run {flags} -- true")).ok();
+            for subcommand in
+                [format!("run {flags} -- true"), format!("mcp {flags}"), format!("explain {flags}")]
+            {
+                under(&world, requirements, &format!("$RINGFENCE {subcommand}"))
+                    .exits(125)
+                    .says("requirements.toml:1");
+            }
+        }
+    }
+}
+
+#[test]
+fn no_question_is_asked_about_what_the_requirements_forbid() {
+    let world = World::new();
+    world.configure("approval_policy = 'on-request'\napproval_timeout = 1");
+    let script = "$RINGFENCE run -- touch $OUT/new";
+    under(&world, "", script).fails().says("waiting for");
+    let ran = under(&world, "allowed_writable_roots = ['$PWD']", script)
+        .fails()
+        .says("the requirements do not allow");
+    assert!(!ran.stderr.contains("waiting for"), "{ran:#?}");
+}
+
+#[test]
+fn a_required_rule_outlasts_every_switch() {
+    let world = World::prepared(
+        "mkdir -p ~/.config/ringfence/rules; echo 'prefix_rule([\"touch\"])' > ~/.config/ringfence/rules/a.rules",
+    );
+    let rule = "rules.prefix_rules = [{ pattern = [{ any_of = ['touch', 'rm'] }], decision = 'forbidden', justification = 'not here' }]";
+    under(&world, "", "$RINGFENCE run -- touch new").ok();
+    for flags in ["", "--yolo"] {
+        under(&world, rule, &format!("$RINGFENCE run {flags} -- sh -c 'env touch new'"))
+            .exits(125)
+            .says("not here");
+    }
+}
+
+#[test]
+fn requirements_that_cannot_be_read_stop_every_launch() {
+    let world = World::new();
+    for subcommand in ["run -- true", "run --yolo -- true", "mcp"] {
+        under(&world, "allowed_sandbox_mode = []", &format!("$RINGFENCE {subcommand}"))
+            .exits(125)
+            .says("unknown key");
+        let script = format!("ln -sf absent /etc/ringfence/requirements.toml; $RINGFENCE {subcommand}");
+        under(&world, "", &script).exits(125).says("cannot read");
+    }
+}

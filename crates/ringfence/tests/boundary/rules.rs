@@ -1,0 +1,75 @@
+//! Rules files and the `untrusted` policy, through `run`.
+
+use serde_json::json;
+
+use crate::approvals::answering;
+use crate::world::*;
+
+fn with_rules(dir: &str, rules: &str) -> World {
+    World::prepared(&format!("mkdir -p {dir}; cat > {dir}/test.rules <<'END'\n{rules}\nEND"))
+}
+
+const USER: &str = "~/.config/ringfence/rules";
+
+#[test]
+fn a_forbidden_command_does_not_start() {
+    for dir in [USER, ".ringfence/rules"] {
+        let world = with_rules(dir, "prefix_rule(['mkdir', 'bad'], 'forbidden', 'use another name')");
+        world.run(FULL, &[], "mkdir good").ok();
+        world
+            .run(FULL, &[], "touch ran; (env A=1 sh -c 'mkdir bad' > /dev/null)")
+            .exits(125)
+            .says("use another name");
+        world.run(FULL, &[], "mkdir $NAME").exits(125).says("does not ask");
+        world.host("test ! -e ran").ok();
+    }
+}
+
+#[test]
+fn a_prompt_rule_asks_and_leaves_the_sandbox_in_place() {
+    let world = with_rules(USER, "prefix_rule(['touch'], 'prompt')");
+    answering(&world, FULL, &[], "touch a", &["--deny"]).0.exits(125).says("the user said no");
+    answering(&world, FULL, &[], "touch a $OUT/b", &["", "--deny"]).0.fails();
+    world.host("test -e a; test ! -e $OUT/b").ok();
+    world.run(FULL, &[], "touch c").exits(125).says("`never`");
+}
+
+#[test]
+fn untrusted_asks_about_all_but_what_is_harmless_or_allowed() {
+    let world = with_rules(USER, "prefix_rule(['touch'])");
+    let ask = |script, answers| answering(&world, FULL, &["-a", "untrusted"], script, answers).0;
+    ask("git status -s && cat file | wc -l", &[]).ok();
+    ask("find . -name file -delete", &["--deny"]).exits(125);
+    ask("touch new", &[]).ok();
+    // The rule skips one question, but neither the sandbox nor the question at its boundary.
+    ask("touch ../out/new", &["--deny"]).fails();
+}
+
+#[test]
+fn rules_that_do_not_load_stop_the_launch() {
+    let world = with_rules(USER, "prefix_rule(['a'], 'deny')");
+    world.run(FULL, &[], "true").exits(125).says("test.rules:1");
+    world.host(&format!("$RINGFENCE rules check -r {USER}/test.rules -- a")).exits(1).says("test.rules:1");
+}
+
+#[test]
+fn check_prints_the_matches() {
+    let world = with_rules(".", "prefix_rule(['git', ['push', 'pull']], 'prompt', 'j')");
+    let rule = json!({ "prefixRuleMatch": { "matchedPrefix": ["git", "push"], "decision": "prompt", "justification": "j" } });
+    let check =
+        |command| world.host(&format!("$RINGFENCE rules check -r test.rules -- {command}")).ok().json();
+    assert_eq!(check("git push -f"), json!({ "matchedRules": [rule], "decision": "prompt" }));
+    assert_eq!(check("git log"), json!({ "matchedRules": [] }));
+}
+
+#[test]
+fn network_rules_answer_and_deny() {
+    let world = World::with_servers();
+    let rules = "network_rule('allowed.test', 'https', 'allow')\nnetwork_rule('other.test', 'https', 'deny')";
+    world.host(&format!("mkdir -p {USER}; echo \"{rules}\" > {USER}/a.rules")).ok();
+    answering(&world, FULL, &[], &format!("{CURL} https://allowed.test"), &[]).0.ok();
+    answering(&world, FULL, &["--net"], &format!("{CURL} https://other.test"), &[])
+        .0
+        .fails()
+        .says("a.rules:2");
+}
