@@ -40,7 +40,11 @@ fn ratios(seconds: &[Option<f64>], baseline: &[Option<f64>]) -> Vec<f64> {
 }
 
 fn time(seconds: f64) -> String {
-    if seconds < 1.0 { format!("{:.1} ms", seconds * 1000.0) } else { format!("{seconds:.2} s") }
+    match seconds {
+        ..0.005 => format!("{:.2} ms", seconds * 1000.0),
+        ..1.0 => format!("{:.1} ms", seconds * 1000.0),
+        _ => format!("{seconds:.2} s"),
+    }
 }
 
 #[cfg(test)]

@@ -166,7 +166,12 @@ impl Policy {
             return None;
         }
         let hides = |dir: &Path| self.rules.beneath(dir).any(|inner| inner.kind == Kind::Credential);
-        let is_broad = |dir: &Path| dir.components().count() < 3 || self.rules.beneath(dir).next().is_some();
+        // Such as `/etc`, the home directory, `~/.config`, and whatever holds the workspace.
+        let is_broad = |dir: &Path| {
+            dir.components().count() < 3
+                || self.workspace.starts_with(dir)
+                || self.rules.beneath(dir).any(|inner| !inner.origin.is_written())
+        };
         let root = match path.parent()? {
             _ if rule.kind == Kind::Protected && rule.path.ends_with(".git") => return None,
             _ if rule.kind == Kind::Protected || path == rule.path => &rule.path,

@@ -1,5 +1,6 @@
 //! What is measured, and the targets.
 
+mod broker;
 mod build;
 mod memory;
 mod network;
@@ -16,7 +17,7 @@ use crate::{Result, report};
 
 pub type Case = (&'static str, fn(&Fixture) -> Result);
 
-pub const ALL: [Case; 8] = [
+pub const ALL: [Case; 9] = [
     ("startup", startup::against_peers),
     ("memory", memory::run),
     ("large-repository", startup::in_large_repository),
@@ -25,6 +26,7 @@ pub const ALL: [Case; 8] = [
     ("search", search::run),
     ("unpack", unpack::run),
     ("network", network::run),
+    ("broker", broker::run),
 ];
 
 /// Ordinary work under the default profile, as a multiple of the same work unconfined.

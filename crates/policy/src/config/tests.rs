@@ -258,7 +258,9 @@ fn a_security_setting_in_the_wrong_place_is_refused() {
 fn requirements_refuse_what_they_cannot_meet() {
     for (toml, cause) in [
         ("allowed_sandbox_modes = ['workspace-write']", "must contain `read-only`"),
-        ("permissions.network.enabled = false", "unknown key `network`"),
+        ("allowed_approval_policies = []", "is empty"),
+        ("rules.prefix_rules = [{ pattern = [{ token = 'a' }], decision = 'allow' }]", "not a valid value"),
+        ("experimental_network.review_domains = []", "unknown key `review_domains`"),
         ("permissions.filesystem.deny_write = []", "unknown key `deny_write`"),
         ("permissions.filesystem.deny_read = ['a']", "is not an absolute path"),
     ] {

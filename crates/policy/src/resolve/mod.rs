@@ -26,7 +26,7 @@ use self::grants::Builder;
 use self::network::Network;
 use self::selection::Selection;
 pub use self::sources::Sources;
-use crate::approvals::{ApprovalPolicy, Approvals, Reviewer};
+use crate::approvals::{Approvals, Reviewer};
 use crate::caches::Caches;
 use crate::config::{Anchor, Entry, GitAccess, Layer, Mode};
 use crate::error::Error;
@@ -121,12 +121,9 @@ impl Sources {
         let Self { context, workspace, requirements, .. } = self;
         let Above { flags, layers, project, cap, grants } = above;
         let mut warnings = Vec::new();
-        let mut approvals = self.approvals(&mut warnings)?;
-        if shape != Shape::Usual {
-            approvals.policy.value = ApprovalPolicy::Never;
-        }
+        let approvals = self.approvals(&mut warnings)?;
         let unguarded = selection.mode == Some(Mode::FullAccess);
-        let pauses = approvals.policy.value.opens_boundary() && !unguarded;
+        let pauses = approvals.policy.value.opens_boundary() && !unguarded && shape == Shape::Usual;
         let git = match shape {
             Shape::Usual if grants.contains(&Resource::GitCommit) => {
                 Sourced::new(GitAccess::Commit, Origin::Approval)

@@ -146,6 +146,7 @@ impl<'a> Network<'a> {
             cap: None,
             limited: None,
             requests: Vec::new(),
+            credentials: Vec::new(),
             ..filter
         });
     }

@@ -60,12 +60,11 @@ impl Sources {
 
     fn check_modes(&self, policy: &Policy) -> Result<(), Error> {
         let Some(modes) = &self.requirements.modes else { return Ok(()) };
+        if policy.full_access && !modes.value.contains(&Mode::FullAccess) {
+            return Err(exceeded("full access", &policy.name.origin, &modes.origin));
+        }
         for rule in write_grants(policy) {
-            let needs = if rule.path.parent().is_none() || policy.full_access {
-                Mode::FullAccess
-            } else {
-                Mode::WorkspaceWrite
-            };
+            let needs = if rule.path.parent().is_none() { Mode::FullAccess } else { Mode::WorkspaceWrite };
             if modes.value.iter().all(|&mode| mode < needs) {
                 return Err(exceeded(
                     format_args!("{}, which needs `{}`", writing(rule), needs.name()),

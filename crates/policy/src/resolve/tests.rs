@@ -1,3 +1,5 @@
+mod requirements;
+
 use std::fs;
 
 use proptest::prelude::*;

@@ -180,14 +180,14 @@ fn a_host_is_asked_about_once_for_a_project() {
             &world,
             host,
             &[],
-            &format!("{CURL} https://allowed.test/a; {DIRECT} http://allowed.test/b"),
+            &format!("{CURL} https://allowed.test/?a; {DIRECT} http://allowed.test/?b"),
             &[PROJECT],
         );
         ran.ok();
         assert_eq!(subjects, ["allowed.test"]);
-        answering(&world, host, &[], &format!("{DIRECT} https://allowed.test/c"), &[]).0.ok();
-        answering(&world, host, &["-a", "never"], &format!("{CURL} https://allowed.test/c"), &[]).0.fails();
-        answering(&world, host, &["-C", "$OUT"], &format!("{CURL} https://allowed.test/c"), &[NO]).0.fails();
+        answering(&world, host, &[], &format!("{DIRECT} https://allowed.test/?c"), &[]).0.ok();
+        answering(&world, host, &["-a", "never"], &format!("{CURL} https://allowed.test/?c"), &[]).0.fails();
+        answering(&world, host, &["-C", "$OUT"], &format!("{CURL} https://allowed.test/?c"), &[NO]).0.fails();
         let id = world.host("$RINGFENCE grants").ok().stdout[..8].to_owned();
         world.host(&format!("$RINGFENCE grants --revoke {id}")).ok().says("--allow-host allowed.test");
     }
@@ -219,9 +219,9 @@ fn a_service_of_the_host_is_asked_about_by_its_port() {
 #[test]
 fn a_stored_grant_follows_no_link_and_needs_no_gate() {
     let world = World::prepared("mkdir $OUT/$'odd\\xff' $OUT/victim");
-    answering(&world, FULL, &[], "touch $OUT/odd*/a", &[PROJECT]).0.ok();
+    answering(&world, FULL, &[], "cd $OUT/odd*; touch a", &[PROJECT]).0.ok();
     for host in MAIN_HOSTS {
-        answering(&world, host, &[], "touch $OUT/odd*/a", &[]).0.ok();
+        answering(&world, host, &[], "cd $OUT/odd*; touch a", &[]).0.ok();
     }
     world.host("rm -r $OUT/odd*; ln -s victim $OUT/$'odd\\xff'").ok();
     answering(&world, FULL, &[], "touch $OUT/victim/a", &[NO]).0.fails().says("is not used");

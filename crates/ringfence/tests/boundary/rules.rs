@@ -14,7 +14,8 @@ const USER: &str = "~/.config/ringfence/rules";
 #[test]
 fn a_forbidden_command_does_not_start() {
     for dir in [USER, ".ringfence/rules"] {
-        let world = with_rules(dir, "prefix_rule(['mkdir', 'bad'], 'forbidden', 'use another name')");
+        let world =
+            with_rules(dir, "prefix_rule(['mkdir', 'bad'], 'forbidden', justification='use another name')");
         world.run(FULL, &[], "mkdir good").ok();
         world
             .run(FULL, &[], "touch ran; (env A=1 sh -c 'mkdir bad' > /dev/null)")
@@ -54,7 +55,7 @@ fn rules_that_do_not_load_stop_the_launch() {
 
 #[test]
 fn check_prints_the_matches() {
-    let world = with_rules(".", "prefix_rule(['git', ['push', 'pull']], 'prompt', 'j')");
+    let world = with_rules(".", "prefix_rule(['git', ['push', 'pull']], 'prompt', justification='j')");
     let rule = json!({ "prefixRuleMatch": { "matchedPrefix": ["git", "push"], "decision": "prompt", "justification": "j" } });
     let check =
         |command| world.host(&format!("$RINGFENCE rules check -r test.rules -- {command}")).ok().json();

@@ -200,7 +200,7 @@ async def the_reviewer_trips_the_breaker_and_is_overridden():
         Reviewer.script += [DENY, ALLOW, DENY, DENY, DENY]
         for name, status in [("d", 1), ("c", 0), ("c", 1), ("d", 1), ("e", 1), ("f", 1)]:
             await agent.run(f"touch $OUT/{name}", status)
-        assert ["retry" in seen.split('"role": "user"')[-1] for seen in Reviewer.seen[4:7]] == [False, True, False]
+        assert ["Override: none." in seen for seen in Reviewer.seen[4:7]] == [True, False, True]
 
         ringfence("approve", waiting("breaker")[0]["id"])
         Reviewer.script += [ALLOW]
