@@ -16,30 +16,33 @@ const TARGET_MB: f64 = 10.0;
 pub fn run(fixture: &Fixture) -> Result {
     let rounds = rounds(fixture, 5);
     let samples = (0..rounds).map(|round| sample(fixture, round)).collect::<Result<Vec<_>>>()?;
-    let column = |pick: fn(&[f64; 2]) -> f64| median(&samples.iter().map(pick).collect::<Vec<_>>());
+    let column = |pick: fn(&[f64; 3]) -> f64| median(&samples.iter().map(pick).collect::<Vec<_>>());
     let (launcher, init, sum) = (column(|mb| mb[0]), column(|mb| mb[1]), column(|mb| mb[0] + mb[1]));
-    let verdict = verdict(sum < TARGET_MB);
-    println!("| Runs | Launcher | Init | Together | Target |\n|--:|--:|--:|--:|---|");
+    let (anonymous, verdict) = (column(|mb| mb[2]), verdict(sum < TARGET_MB));
     println!(
-        "| {rounds} | {launcher:.1} MB | {init:.1} MB | {sum:.1} MB | under {TARGET_MB} MB: {verdict} |"
+        "| Runs | Launcher | Init | Together | Of that, not the program's file | Target |\n|--:|--:|--:|--:|--:|---|"
+    );
+    println!(
+        "| {rounds} | {launcher:.1} MB | {init:.1} MB | {sum:.1} MB | {anonymous:.1} MB | under {TARGET_MB} MB: {verdict} |"
     );
     Ok(())
 }
 
-fn sample(fixture: &Fixture, round: usize) -> Result<[f64; 2]> {
+fn sample(fixture: &Fixture, round: usize) -> Result<[f64; 3]> {
     let dir = fixture.repository(&format!("round{round}"))?;
     let script = format!("mkdir out; for n in $(seq {FILES}); do echo $n > out/$n; done; echo ready; cat");
     let (_, peaks) = while_waiting(fixture, &dir, &[], &script)?;
     expect_count("files", count_files(&dir.join("out"))?, FILES).map(|()| peaks)
 }
 
-/// `script` prints one line and then reads its input. Returns that line, and the peaks at that moment.
+/// `script` prints one line and then reads its input. Returns that line, the two peaks at that moment, and
+/// the anonymous memory of both.
 pub fn while_waiting(
     fixture: &Fixture,
     dir: &Path,
     flags: &[&str],
     script: &str,
-) -> Result<(String, [f64; 2])> {
+) -> Result<(String, [f64; 3])> {
     let argv = [fixture.ringfence(flags), words(&["bash", "-ec", script])].concat();
     let mut command = fixture.command(dir, &argv)?;
     let mut launcher = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
@@ -51,17 +54,19 @@ pub fn while_waiting(
     Ok((line, peaks?))
 }
 
-fn peaks(launcher: &str) -> Result<[f64; 2]> {
+fn peaks(launcher: &str) -> Result<[f64; 3]> {
     let children: Vec<String> = fs::read_dir("/proc")?
         .filter_map(|entry| fs::read_to_string(entry.ok()?.path().join("status")).ok())
         .filter(|status| field(status, "PPid:") == Some(launcher))
         .collect();
     expect_count("child of the launcher", children.len(), 1)?;
-    Ok([peak_mb(&fs::read_to_string(format!("/proc/{launcher}/status"))?)?, peak_mb(&children[0])?])
+    let both = [&fs::read_to_string(format!("/proc/{launcher}/status"))?, &children[0]];
+    let anonymous = both.iter().map(|status| megabytes(status, "RssAnon:")).sum::<Result<f64>>()?;
+    Ok([megabytes(both[0], "VmHWM:")?, megabytes(both[1], "VmHWM:")?, anonymous])
 }
 
-fn peak_mb(status: &str) -> Result<f64> {
-    let kib: f64 = field(status, "VmHWM:").ok_or("the process has ended")?.parse()?;
+fn megabytes(status: &str, name: &str) -> Result<f64> {
+    let kib: f64 = field(status, name).ok_or("the process has ended")?.parse()?;
     Ok(kib * 1024.0 / 1e6)
 }
 

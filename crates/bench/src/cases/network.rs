@@ -94,7 +94,7 @@ fn crowd(fixture: &Fixture) -> Result {
         for fd in ${{all[@]}}; do printf 'GET /{CROWD_BYTES} HTTP/1.1\\r\\n\\r\\n' >&$fd; done
         for fd in ${{all[@]}}; do head -c {whole} <&$fd | tr -cd x | wc -c; done | grep -cx {CROWD_BYTES}; cat"
     );
-    let (served, [launcher, init]) =
+    let (served, [launcher, init, _]) =
         memory::while_waiting(fixture, &fixture.repository("crowd")?, ALLOW, &script)?;
     expect_count("whole answers", served.trim().parse()?, CROWD)?;
     let (sum, verdict) = (launcher + init, report::verdict(launcher + init < CROWD_TARGET_MB));

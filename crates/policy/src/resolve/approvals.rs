@@ -27,7 +27,8 @@ fn choose<T: Copy>(
     written: Option<Sourced<T>>,
     default: T,
     allowed: Option<&Sourced<Vec<T>>>,
-    (matches, name): (fn(T, T) -> bool, fn(T) -> &'static str),
+    matches: fn(T, T) -> bool,
+    name: fn(T) -> &'static str,
 ) -> Result<Sourced<T>, Error> {
     let chosen = written.unwrap_or(Sourced::new(default, Origin::BuiltIn("default")));
     let Some(allowed) =
@@ -58,10 +59,10 @@ impl Sources {
         let default =
             if self.flags.asks_by_default { ApprovalPolicy::OnRequest } else { ApprovalPolicy::Never };
         let choose_policy = |written| {
-            choose(written, default, required.approval_policies.as_ref(), (is_listed, ApprovalPolicy::name))
+            choose(written, default, required.approval_policies.as_ref(), is_listed, ApprovalPolicy::name)
         };
         let choose_reviewer = |written| {
-            choose(written, Reviewer::User, required.reviewers.as_ref(), (|a, b| a == b, Reviewer::name))
+            choose(written, Reviewer::User, required.reviewers.as_ref(), |a, b| a == b, Reviewer::name)
         };
         let mut policy = choose_policy(layers().find_map(|layer| layer.policy.clone()))?;
         let mut reviewer = choose_reviewer(layers().find_map(|layer| layer.reviewer.clone()))?;

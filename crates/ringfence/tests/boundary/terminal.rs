@@ -1,7 +1,6 @@
 //! The sandbox's own terminal, as a person meets it.
 
 use crate::screen::Screen;
-use crate::world::*;
 
 const FLAGS: [&str; 3] = ["", "--without gate", "--without namespaces"];
 
