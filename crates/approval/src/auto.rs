@@ -105,14 +105,7 @@ impl Auto {
         if verdict.allow {
             return Ok(verdict);
         }
-        let clean = |text: &String| setup.audit.redactor.text(text);
-        let stored = Question {
-            subject: clean(&question.subject),
-            detail: question.detail.as_ref().map(clean),
-            justification: question.justification.as_ref().map(clean),
-            commands: question.commands.iter().map(clean).collect(),
-            ..question.clone()
-        };
+        let stored = question.for_keeping(&setup.audit.redactor);
         let denial = Matter::Denial {
             question: stored,
             rationale: verdict.rationale.clone(),

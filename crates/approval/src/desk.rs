@@ -10,12 +10,11 @@ use ringfence_policy::grants::{Need, Passage, Resource};
 use ringfence_policy::text::escaped;
 use ringfence_reviewer::Speaker;
 use serde_json::json;
-use sha2::{Digest, Sha256};
 
 use crate::auto::{Auto, Checker, reviewer};
 use crate::inbox::{Inbox, Matter};
 use crate::ledger::Ledger;
-use crate::question::{Answer, Kind, Question, Scope};
+use crate::question::{Answer, Kind, Question, Scope, sha256};
 use crate::{Setup, grants, lock, random_id};
 
 const RECHECK: Duration = Duration::from_millis(50);
@@ -45,7 +44,7 @@ pub struct Desk {
     /// The question whose turn it is, and the answer that has come for it through [`Self::answer`].
     open: Mutex<Option<(Question, Option<Answer>)>>,
     silenced: AtomicBool,
-    notices: Mutex<Vec<String>>,
+    notices: Mutex<Vec<(Resource, String)>>,
 }
 
 /// Stands for a running command.
@@ -75,7 +74,7 @@ fn digest(question: &Question) -> String {
         question.commands.last().filter(|_| !matches!(question.kind, Kind::Command | Kind::FullAccess));
     let change = question.detail.as_ref().filter(|_| question.kind == Kind::FileChange);
     let action = json!([question.workspace, question.cwd, question.kind, question.subject, command, change]);
-    Sha256::digest(action.to_string()).iter().map(|byte| format!("{byte:02x}")).collect()
+    sha256(&action.to_string())
 }
 
 impl Desk {
@@ -103,10 +102,7 @@ impl Desk {
 
     /// `command` is escaped.
     pub fn begin(self: &Arc<Self>, command: String) -> Ticket {
-        let ledger = &mut *lock(&self.ledger);
-        ledger.running.insert(ledger.next_command, command);
-        ledger.next_command += 1;
-        Ticket(self.clone(), ledger.next_command - 1)
+        Ticket(self.clone(), lock(&self.ledger).begin(command))
     }
 
     /// Adds to what the reviewer will see.
@@ -137,9 +133,9 @@ impl Desk {
         (0..20).take_while(|_| self.turn.try_lock().is_err()).for_each(|_| std::thread::sleep(RECHECK));
     }
 
-    /// Why the requests at the boundary since the last call were refused.
+    /// What the agent should know of the requests at the boundary since the last call.
     pub fn take_notices(&self) -> Vec<String> {
-        std::mem::take(&mut lock(&self.notices))
+        lock(&self.notices).drain(..).map(|(_, text)| text).collect()
     }
 
     pub(crate) fn check_asking(&self, category: Category) -> Result<(), String> {
@@ -200,46 +196,75 @@ impl Desk {
         }
         self.check_asking(Category::Sandbox).ok().filter(|()| !need.quiet)?;
         let question = self.question_about(resource);
-        let question =
-            Question { detail: Some(need.detail.clone()), rule: Some(need.rule.clone()), ..question };
+        let question = Question {
+            detail: Some(
+                [need.detail.as_str()]
+                    .into_iter()
+                    .chain(need.caveat.as_deref())
+                    .collect::<Vec<_>>()
+                    .join("\n"),
+            ),
+            rule: Some(need.rule.clone()),
+            ..question
+        };
         let is_refused = || {
             let has_retry = || self.auto.is_some() && self.inbox.has_retry(&digest(&question));
             let is_listed = lock(&self.ledger).is_refused(resource);
             is_listed && !has_retry()
         };
         let command = lock(&self.ledger).current();
-        let _turn = (!is_refused()).then(|| lock(&self.turn))?;
+        if is_refused() {
+            self.notice(resource, format!("not allowed to {resource}: that was refused before"));
+            return None;
+        }
+        let _turn = lock(&self.turn);
         if let passage @ Some(_) = self.earlier_passage(resource) {
             return passage;
         }
         let is_waiting = || is_waiting() && !lock(&self.ledger).is_over(command);
-        if is_refused() || !is_waiting() || lock(&self.ledger).is_full() {
+        if is_refused() || !is_waiting() {
             return None;
         }
-        let notice = |why| {
-            let notices = &mut *lock(&self.notices);
-            notices
-                .extend((notices.len() < MAX_NOTICES).then(|| format!("not allowed to {resource}: {why}")));
-        };
-        self.obtain(resource, &question, command, &is_waiting).map_err(notice).ok()
+        match self.obtain(resource, &question, command, &is_waiting) {
+            Ok(passage) => {
+                need.caveat
+                    .iter()
+                    .for_each(|caveat| self.notice(resource, format!("allowed, but only in part: {caveat}")));
+                Some(passage)
+            }
+            Err(why) => {
+                self.notice(resource, format!("not allowed to {resource}: {why}"));
+                None
+            }
+        }
     }
 
-    /// For an agent that asks beforehand. "Once" then means its next command.
+    /// Keeps the first about each resource.
+    fn notice(&self, resource: &Resource, text: String) {
+        let notices = &mut *lock(&self.notices);
+        if notices.len() < MAX_NOTICES && notices.iter().all(|(other, _)| other != resource) {
+            notices.push((resource.clone(), text));
+        }
+    }
+
+    /// For an agent that asks beforehand. "Once" then means its next command, and is offered if `may_be_brief`.
     pub fn request(
         &self,
         resource: &Resource,
         justification: &str,
+        may_be_brief: bool,
         is_waiting: &dyn Fn() -> bool,
     ) -> Result<(), String> {
         if self.earlier_passage(resource).is_some() {
             return Ok(());
         }
         self.check_asking(Category::Permission)?;
-        let question = Question {
-            justification: Some(escaped(justification)),
-            commands: Vec::new(),
-            ..self.question_about(resource)
-        };
+        let mut question = self.question_about(resource);
+        question.scopes.retain(|&scope| scope != Scope::Once || may_be_brief);
+        (question.justification, question.commands) = (Some(escaped(justification)), Vec::new());
+        if let Resource::Write(path) = resource {
+            question.rule = Some(self.setup.policy.describe(self.setup.policy.rules.verdict(path)));
+        }
         let _turn = lock(&self.turn);
         let next = lock(&self.ledger).next_command;
         self.obtain(resource, &question, next, is_waiting).map(drop)
@@ -266,7 +291,7 @@ impl Desk {
         if scope == Scope::Project
             && let Err(error) = grants::add(&self.setup.state, &self.setup.policy.workspace, resource)
         {
-            lock(&self.notices).push(format!("the approval holds only for this run: {}", error.message()));
+            self.notice(resource, format!("the approval holds only for this run: {}", error.message()));
         }
         let ledger = &mut *lock(&self.ledger);
         match scope {
@@ -296,8 +321,11 @@ impl Desk {
         let record = |event, fields| {
             self.setup.audit.record(event, fields).map_err(|error| error.message().to_owned())
         };
-        let Question { id, kind, subject, detail, rule, justification, .. } = question;
-        let detail = detail.as_ref().filter(|_| *kind != Kind::FileChange);
+        if lock(&self.ledger).is_full() {
+            return Err("this run has asked about too many things".to_owned().into());
+        }
+        let Question { id, kind, subject, detail, rule, justification, .. } =
+            &question.for_keeping(&self.setup.audit.redactor);
         record(
             "question",
             json!({ "id": id, "kind": kind, "subject": subject, "detail": detail, "rule": rule, "justification": justification }),
@@ -312,7 +340,8 @@ impl Desk {
                 (_, Some(auto)) => {
                     let verdict = auto.review(&self.setup, &self.inbox, question, &digest(question));
                     // Under `run` there is only the one command.
-                    let is_brief = self.serves_calls || !question.scopes.contains(&Scope::Project);
+                    let is_brief = question.scopes.contains(&Scope::Once)
+                        && (self.serves_calls || !question.scopes.contains(&Scope::Project));
                     let scope = if is_brief { Scope::Once } else { Scope::Run };
                     (
                         "auto-review",
@@ -343,7 +372,13 @@ impl Desk {
         if self.silenced.load(Ordering::SeqCst) {
             return ("nobody", declined("the user wants no more questions in this run"));
         }
-        let _ = self.inbox.post(&question.id, Matter::Question { question: question.clone(), answer: None });
+        let _ = self.inbox.post(
+            &question.id,
+            Matter::Question {
+                question: question.cleaned(|text| self.setup.audit.redactor.known(text)),
+                answer: None,
+            },
+        );
         let (timeout, start) = (self.approvals().timeout, Instant::now());
         let elsewhere = || {
             let by_client = lock(&self.open).as_ref().and_then(|(_, answer)| Some(("client", (*answer)?)));

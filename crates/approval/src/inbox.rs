@@ -79,7 +79,11 @@ pub fn list(state: &State) -> Result<Vec<Item>, Error> {
     let is_open = |item: &Item| {
         !matches!(item.matter, Matter::Question { answer: Some(_), .. } | Matter::Breaker { reset: true, .. })
     };
-    Ok(state.read(FILE)?.into_iter().filter(|item| is_open(item) && is_alive(state, item)).collect())
+    let items = state.read(FILE)?;
+    if !items.iter().all(|item| is_alive(state, item)) {
+        update(state, |_| Ok(()))?;
+    }
+    Ok(items.into_iter().filter(|item| is_open(item) && is_alive(state, item)).collect())
 }
 
 /// Answers a question, resets a breaker, or permits one retry after a denial and resets that run's breaker.

@@ -85,7 +85,8 @@ impl Ledger {
 
     pub fn refuse(&mut self, resource: &Resource, until: Until) {
         self.refused.retain(|(refused, _)| refused != resource);
-        self.refused.push((resource.clone(), until));
+        let has_room = !self.is_full();
+        self.refused.extend(has_room.then(|| (resource.clone(), until)));
     }
 
     /// The newest command, or else the next one.
@@ -95,6 +96,15 @@ impl Ledger {
 
     pub fn is_over(&self, command: u64) -> bool {
         command < self.next_command && !self.running.contains_key(&command)
+    }
+
+    /// What was approved for one command is not for the next.
+    pub fn begin(&mut self, command: String) -> u64 {
+        let number = self.next_command;
+        self.granted.retain(|granted| granted.until.is_none_or(|until| until == number));
+        self.running.insert(number, command);
+        self.next_command += 1;
+        number
     }
 
     pub fn end(&mut self, command: u64) {

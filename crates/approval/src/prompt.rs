@@ -100,6 +100,7 @@ impl Terminal {
                     {
                         break Some(Answer::Allow(scope));
                     }
+                    self.show("That is not one of the letters in brackets.\n");
                 }
             }
         };

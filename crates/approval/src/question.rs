@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+use ringfence_policy::redact::Redactor;
 use ringfence_policy::text::{escaped, quoted};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -55,6 +57,10 @@ pub struct Question {
     pub for_person: bool,
 }
 
+pub(crate) fn sha256(text: &str) -> String {
+    Sha256::digest(text).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 /// Escapes all but the line breaks.
 pub(crate) fn by_line(text: &str) -> String {
     text.split('\n').map(escaped).collect::<Vec<_>>().join("\n")
@@ -90,19 +96,44 @@ impl Question {
     /// What a yes would allow.
     pub fn headline(&self) -> String {
         match self.kind {
+            Kind::Write if self.subject.ends_with("/.git") => {
+                format!("write to {}, with hooks and config still guarded", self.subject)
+            }
             Kind::Write => format!("write to {}", self.subject),
             Kind::GitCommit => {
                 "commit to this repository, with hooks and config still guarded (--git commit)".to_owned()
             }
             Kind::Host => format!("connect to {}", self.subject),
-            Kind::Command => "run this command in the sandbox".to_owned(),
+            Kind::Command => "run this command".to_owned(),
             Kind::FileChange => format!("change {}", self.subject),
             Kind::Input => "type this into a running command".to_owned(),
             Kind::FullAccess => "run this command with FULL ACCESS to your files and the network".to_owned(),
         }
     }
 
-    pub fn is_about_text(&self) -> bool {
+    pub(crate) fn cleaned(&self, clean: impl Fn(&str) -> String) -> Self {
+        Self {
+            subject: clean(&self.subject),
+            detail: self.detail.as_deref().map(&clean),
+            rule: self.rule.as_deref().map(&clean),
+            justification: self.justification.as_deref().map(&clean),
+            commands: self.commands.iter().map(|command| clean(command)).collect(),
+            ..self.clone()
+        }
+    }
+
+    /// Without secrets, a file's content, or typed input, which may be a password.
+    pub(crate) fn for_keeping(&self, redactor: &Redactor) -> Self {
+        let mut kept = self.cleaned(|text| redactor.text(text));
+        match self.kind {
+            Kind::Input => kept.subject = format!("[{} bytes]", self.subject.len()),
+            Kind::FileChange => kept.detail = None,
+            _ => {}
+        }
+        kept
+    }
+
+    fn is_about_text(&self) -> bool {
         matches!(self.kind, Kind::Command | Kind::Input | Kind::FullAccess)
     }
 }

@@ -6,7 +6,7 @@ use ringfence_policy::{Origin, Shape};
 use ringfence_rules::{Decision, Judgement};
 
 use crate::desk::Desk;
-use crate::question::{Kind, Question, Scope, by_line, command_line};
+use crate::question::{Kind, Question, Scope, by_line, command_line, sha256};
 
 const SKILL_DIRECTORIES: [&str; 3] = [".agents/skills/", ".claude/skills/", ".codex/skills/"];
 /// Nobody can be expected to read more, and to show less would hide something.
@@ -43,7 +43,11 @@ impl Desk {
                 let shown = &change[..change.floor_char_boundary(MAX_CHANGE_SHOWN)];
                 let rest = change.len() - shown.len();
                 let detail = by_line(shown)
-                    + &if rest > 0 { format!("\n[and {rest} more bytes]") } else { String::new() };
+                    + &if rest > 0 {
+                        format!("\n[and {rest} more bytes; SHA-256 {}]", sha256(change))
+                    } else {
+                        String::new()
+                    };
                 Question {
                     detail: Some(detail),
                     ..self.question(Kind::FileChange, escaped(path), &[Scope::Once, Scope::Run])
@@ -71,7 +75,7 @@ impl Desk {
         let by_rule = |why: &str, origin: &Origin| format!("{why} ({origin})");
         let (rule, for_person) = match judgement {
             Judgement::Restricted { decision: Decision::Forbidden, why, origin, .. } => {
-                return Err(format!("it is forbidden: {}", by_rule(&why, &origin)));
+                return Err(by_rule(&why, &origin));
             }
             Judgement::Restricted { required: false, .. } if approvals.bypassed => (None, false),
             Judgement::Restricted { decision, why, origin, .. } => {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ringfence_policy::grants::Resource;
 use ringfence_policy::redact::Redactor;
+use ringfence_policy::text::escaped;
 use ringfence_policy::{Context, Error, Flags, Policy, Shape, Sources};
 use ringfence_rules::{Decision, Rules};
 
@@ -89,7 +90,7 @@ impl Setup {
         let audit = Audit::new(
             &sources.context,
             &policy.workspace,
-            Redactor::new(secrets.chain(sources.given_secrets())),
+            Redactor::new(secrets.chain(sources.given_secrets()).flat_map(spellings)),
         );
         Ok(Self { policy: policy.into(), audit, rules, state, remembered, sources })
     }
@@ -105,6 +106,11 @@ impl Setup {
     pub fn policy_with(&self, granted: &[Resource], shape: Shape) -> Result<Policy, Error> {
         self.sources.policy(&at_launch(granted), shape)
     }
+}
+
+/// A secret as it is, and as it appears once escaped or quoted.
+fn spellings(secret: String) -> [String; 3] {
+    [escaped(&secret).replace('\'', "\\'"), escaped(&secret), secret]
 }
 
 /// What does not exist cannot be mounted, and stays with the desk.

@@ -5,9 +5,8 @@ use rmcp::model::ElicitRequestParams;
 use serde_json::{Value, json};
 
 pub fn request(question: &Question) -> Option<ElicitRequestParams> {
-    let meanings: Vec<_> =
-        question.scopes.iter().map(|scope| format!("{}: {}", scope.name(), scope.phrase())).collect();
-    let scope = json!({ "type": "string", "title": "Allow", "description": meanings.join("; "), "enum": question.scopes });
+    let meanings: Vec<_> = question.scopes.iter().map(|scope| scope.phrase()).collect();
+    let scope = json!({ "type": "string", "title": "Allow", "description": format!("Allow it {}", meanings.join(", or ")), "enum": question.scopes });
     let schema = json!({ "type": "object", "properties": { "scope": scope }, "required": ["scope"] });
     serde_json::from_value(
         json!({ "mode": "form", "message": question.to_string(), "requestedSchema": schema }),

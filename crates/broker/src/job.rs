@@ -195,10 +195,20 @@ impl Job {
         let (desk, title) = (&session.desk, work.title());
         let (task, limit, full_access) = match work {
             Work::Permission { resource, justification } => {
-                let is_file = !matches!(resource, Resource::Host(_));
-                self.asking(desk, move |desk, is_wanted| desk.request(&resource, &justification, is_wanted))
-                    .await?;
-                let restarted = is_file && session.restart_if_gateless().await;
+                // Without the gate, only a new sandbox can have more files, and only those that exist.
+                let restarted = !matches!(resource, Resource::Host(_)) && session.lacks_gate().await;
+                if restarted && matches!(&resource, Resource::Write(path) if !path.exists()) {
+                    return Err(End::Refused(
+                        "on this host, only a path that exists can be granted".to_owned(),
+                    ));
+                }
+                self.asking(desk, move |desk, is_wanted| {
+                    desk.request(&resource, &justification, !restarted, is_wanted)
+                })
+                .await?;
+                if restarted {
+                    session.end_sandbox().await;
+                }
                 let note = if restarted {
                     ". The sandbox was restarted to apply it, which ended its processes and emptied /tmp"
                 } else {

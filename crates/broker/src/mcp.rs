@@ -94,11 +94,10 @@ impl Server {
         let usual = Manner { patience: self.patience, background: false, waits_for_approve: false };
         if let Some(state) = request.request_state {
             // The same call again, with the user's answer.
-            request
-                .input_responses
-                .iter()
-                .flatten()
-                .for_each(|(id, result)| session.desk.answer(id, elicit::answer(result)));
+            let asked = lock(&self.elicited).clone();
+            if let Some(result) = request.input_responses.as_ref().and_then(|results| results.get(&asked)) {
+                session.desk.answer(&asked, elicit::answer(result));
+            }
             let job = session.job(state.parse().map_err(|_| "the request's state is not one of ours")?)?;
             let manner =
                 Manner { background: arguments["background"] == true, waits_for_approve: true, ..usual };

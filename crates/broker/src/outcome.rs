@@ -32,9 +32,11 @@ fn explain(desk: &Desk, denial: &Denial, others: usize, was_asked: bool) -> Stri
     let may_request = desk.setup.policy.approvals.policy.value.may_ask(Category::Permission) && !was_asked;
     let is_askable =
         |flag: &str| ["--write ", "--git ", "--allow-host "].iter().any(|start| flag.starts_with(start));
+    let is_gits = [rule, origin].iter().any(|text| text.ends_with("git guard"))
+        || allow_with.as_ref().is_some_and(|flag| flag.contains("/.git/") || flag.ends_with("/.git"));
     let advice = match allow_with {
         None => "No approval lifts this. Do not work around it.".to_owned(),
-        Some(flag) if may_request && is_askable(flag) && rule != "git guard" => {
+        Some(flag) if may_request && is_askable(flag) && !is_gits => {
             format!("If the task needs it, ask with `request_permission` (as by {flag}) and try again.")
         }
         Some(flag) => {
@@ -54,7 +56,10 @@ fn waiting_note(question: &Question) -> String {
         ),
         false => "The reviewer has been asked".to_owned(),
     };
-    format!("paused for approval to {}. {asked}. Call `wait`; do not run it again.", question.headline())
+    format!(
+        "the sandbox waits for approval to {}, which may have paused this job. {asked}. Call `wait`; do not run it again.",
+        question.headline()
+    )
 }
 
 impl Outcome {

@@ -75,11 +75,15 @@ impl Session {
         Ok(shared.clone())
     }
 
-    /// Without the gate, only a new sandbox can have more files. Returns whether that is so.
-    pub async fn restart_if_gateless(&self) -> bool {
+    /// Whether approvals are possible, but not for a running sandbox's files.
+    pub async fn lacks_gate(&self) -> bool {
+        self.desk.setup.policy.pauses && !self.shared.lock().await.has_gate()
+    }
+
+    pub async fn end_sandbox(&self) {
         let shared = self.shared.lock().await.clone();
-        let is_needed = !shared.has_gate() && self.desk.setup.policy.pauses;
-        is_needed && tokio::task::spawn_blocking(move || shared.await_end()).await.is_ok()
+        shared.end();
+        let _ = tokio::task::spawn_blocking(move || shared.await_end()).await;
     }
 
     pub fn start_job(self: &Arc<Self>, work: Work) -> Result<Arc<Job>, String> {

@@ -138,6 +138,14 @@ fn resource(setup: &Setup, kind: Permission, subject: Option<String>) -> Result<
 /// `longest` caps every command's time.
 pub fn parse(setup: &Setup, longest: Option<Duration>, name: &str, arguments: Value) -> Result<Call, String> {
     let arguments = serde_json::from_value(json!({ "name": name, "arguments": arguments }));
+    let checked = |path: String| match checked(path)? {
+        path if Path::new(&path).starts_with("~") => {
+            let path = setup.sources.context.absolute(path.as_ref(), Path::new("/")).ok();
+            path.and_then(|path| path.into_os_string().into_string().ok())
+                .ok_or("`~` cannot be expanded here".to_owned())
+        }
+        path => Ok(path),
+    };
     let file = |task| Call::Start { work: Work::File { task, timeout: FILE_TIMEOUT }, background: false };
     Ok(match arguments.map_err(|error| escaped(error.to_string()).chars().take(500).collect::<String>())? {
         Arguments::RunCommand {

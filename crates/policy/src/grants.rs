@@ -14,6 +14,9 @@ use crate::resolve::Policy;
 use crate::rules::{Access, Kind, Rule};
 use crate::text::{escaped, lossless, quoted};
 
+/// The origin of the rules on hooks and config files that lie outside a git directory.
+pub(crate) const GIT_GUARD: Origin = Origin::BuiltIn("git guard");
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", tag = "kind", content = "subject")]
 pub enum Resource {
@@ -32,6 +35,8 @@ pub struct Need {
     pub detail: String,
     /// The rule in the way, escaped.
     pub rule: String,
+    /// What a yes would not give.
+    pub caveat: Option<String>,
     /// Only an earlier approval counts: this is not worth a question.
     pub quiet: bool,
 }
@@ -134,6 +139,26 @@ fn interned(text: &str) -> &'static str {
     kept
 }
 
+pub(crate) fn is_dot_git(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git"))
+}
+
+/// The outermost git directory at or above `path`.
+pub(crate) fn git_dir_around(path: &Path) -> Option<&Path> {
+    let is_bare =
+        |dir: &Path| ["HEAD", "objects", "refs"].iter().all(|name| dir.join(name).symlink_metadata().is_ok());
+    path.ancestors().filter(|dir| is_dot_git(dir) || is_bare(dir)).last()
+}
+
+impl Rule {
+    /// Whether an approval may make it writable.
+    pub(crate) fn is_askable(&self) -> bool {
+        self.access == Access::Read
+            && matches!(self.kind, Kind::Entry | Kind::Protected | Kind::Remainder)
+            && self.origin != GIT_GUARD
+    }
+}
+
 impl Policy {
     /// For the gate, which decides by it but mounts nothing.
     #[must_use]
@@ -160,10 +185,12 @@ impl Policy {
 
     /// What to ask for when `rule` keeps `path` from being changed: as little as spares further questions.
     pub fn resource_for(&self, path: &Path, rule: &Rule, is_directory: bool) -> Option<Resource> {
-        if rule.access != Access::Read
-            || !matches!(rule.kind, Kind::Entry | Kind::Protected | Kind::Remainder)
-        {
+        if !rule.is_askable() || path.starts_with(self.workspace.join(".ringfence")) {
             return None;
+        }
+        // A grant on a part of a repository would lift the guard on that part.
+        if let Some(dir) = git_dir_around(path) {
+            return Some(Resource::Write(dir.into()));
         }
         let hides = |dir: &Path| self.rules.beneath(dir).any(|inner| inner.kind == Kind::Credential);
         // Such as `/etc`, the home directory, `~/.config`, and whatever holds the workspace.
@@ -173,7 +200,6 @@ impl Policy {
                 || self.rules.beneath(dir).any(|inner| !inner.origin.is_written())
         };
         let root = match path.parent()? {
-            _ if rule.kind == Kind::Protected && rule.path.ends_with(".git") => return None,
             _ if rule.kind == Kind::Protected || path == rule.path => &rule.path,
             _ if rule.path == self.workspace && !hides(&self.workspace) => &self.workspace,
             parent if is_directory || is_broad(parent) => path,

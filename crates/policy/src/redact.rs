@@ -87,6 +87,11 @@ impl Redactor {
         masked(text, 0..text.len(), &self.secrets(text))
     }
 
+    /// Hides only the known values, for a person who has to judge all the rest.
+    pub fn known(&self, text: &str) -> String {
+        self.0.iter().fold(text.to_owned(), |text, value| text.replace(value, "[redacted]"))
+    }
+
     /// A command's arguments.
     pub fn words(&self, words: &[String]) -> Vec<String> {
         let line = words.join(" ");

@@ -17,7 +17,13 @@ impl Shared {
             return false;
         };
         let rule = format!("{} ({})", refusal.reason.rule, refusal.reason.origin);
-        let need = Need { resource: Resource::host(to), detail: format!("connect {to}"), rule, quiet: false };
+        let need = Need {
+            resource: Resource::host(to),
+            detail: format!("connect {to}"),
+            rule,
+            caveat: None,
+            quiet: false,
+        };
         let (answer, answered) = oneshot::channel();
         // Not one of the runtime's threads, which look-ups need meanwhile.
         let _ = std::thread::Builder::new().spawn(move || {

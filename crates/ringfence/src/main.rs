@@ -7,6 +7,7 @@ mod cache;
 mod doctor;
 mod explain;
 mod explain_network;
+mod gains;
 mod grants;
 mod log;
 mod mcp;

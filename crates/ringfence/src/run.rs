@@ -84,7 +84,14 @@ fn confine(
     let question = desk.screen(Call::Command(argv), &policy.start_dir.to_string_lossy(), None);
     let allowed =
         question.and_then(|question| question.map_or(Ok(()), |question| desk.decide(&question, &|| true)));
-    allowed.map_err(|why| Error::new(format!("the command is refused: {why}")))?;
+    allowed.map_err(|why| {
+        let error = Error::new(format!("the command is refused: {why}"));
+        if why.ends_with("does not ask about this") {
+            error.help("with `-a on-request` you are asked")
+        } else {
+            error
+        }
+    })?;
 
     let (_ticket, approver) = (desk.begin(command_line(argv)), desk.clone());
     let mut attendants = Attendants { floor, ..Attendants::default() };

@@ -7,6 +7,7 @@ use crate::builtin::{CREDENTIALS, PROTECTED, RELOCATIONS, SYSTEM_CREDENTIALS};
 use crate::config::GitAccess;
 use crate::error::Error;
 use crate::git::{Repository, Surroundings};
+use crate::grants::GIT_GUARD;
 use crate::origin::{Origin, Sourced};
 use crate::paths::{Found, Resolved, resolve};
 use crate::rules::{Access, Kind, Rule, Rules};
@@ -207,7 +208,7 @@ impl Builder<'_> {
                 let at = self.resolver.resolve(&file);
                 if !at.path.starts_with(&repository.common_dir) {
                     let why = "git runs it as a hook or reads it as configuration";
-                    self.guard(&file, Access::Read, Kind::Protected, &Origin::BuiltIn("git guard"), why);
+                    self.guard(&file, Access::Read, Kind::Protected, &GIT_GUARD, why);
                 }
             }
         }

@@ -10,6 +10,7 @@ use crate::builtin::{DEVICES, MINIMAL};
 use crate::config::{Anchor, Entry, Mode};
 use crate::error::Error;
 use crate::glob::Glob;
+use crate::grants::is_dot_git;
 use crate::origin::{Origin, Sourced};
 use crate::paths::{Found, Resolved, Resolver};
 use crate::rules::{Access, DenyGlob, Kind, Rule, Rules};
@@ -198,7 +199,14 @@ impl<'a> Builder<'a> {
         let misplaced = at.found == Found::Opaque && access != Access::Deny;
         if entry.glob.is_none() && !keeps_its_rule && !misplaced {
             self.ranks.insert(at.path.clone(), rank);
-            self.rules.insert(Rule::new(&at, access, Kind::Entry, origin));
+            // Unlike a flag, an approval never lifts the git guard.
+            let is_repository = origin == Origin::Approval && is_dot_git(&at.path);
+            self.rules.insert(Rule::new(
+                &at,
+                access,
+                if is_repository { Kind::Repository } else { Kind::Entry },
+                origin,
+            ));
         }
         Ok(())
     }

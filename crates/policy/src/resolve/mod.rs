@@ -241,6 +241,17 @@ impl Policy {
         self.network.value && self.filter.is_none()
     }
 
+    /// `rule`, with its origin and reason, in one escaped line.
+    pub fn describe(&self, rule: &crate::Rule) -> String {
+        let why = rule.why.map(|why| format!(": {why}")).unwrap_or_default();
+        format!(
+            "{} = {} ({}){why}",
+            crate::text::escaped(&rule.path),
+            rule.access,
+            self.describe_origin(rule)
+        )
+    }
+
     /// Where `rule` comes from and, for a rule of a built-in mode, why that mode is in force.
     pub fn describe_origin(&self, rule: &crate::Rule) -> String {
         match (&rule.origin, &self.name.origin) {

@@ -100,7 +100,7 @@ impl<'a> Network<'a> {
             required: &requirements.network,
             shape,
         };
-        deny.extend(sources.ruled_out.iter().filter(|_| applies).cloned());
+        deny.extend(sources.ruled_out.iter().cloned());
         let asks = pauses && only_read_only.is_none();
         if network.enabled.value {
             network.filter = network.gather(allow, deny, if_on(feature))?;

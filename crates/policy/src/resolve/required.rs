@@ -6,6 +6,7 @@ use super::selection::Selection;
 use super::{Policy, Shape, Sources};
 use crate::config::Mode;
 use crate::error::Error;
+use crate::git::Repository;
 use crate::network::Filter;
 use crate::origin::{Origin, Sourced};
 use crate::paths::resolve;
@@ -36,6 +37,10 @@ impl Sources {
         self.check_modes(policy)?;
         self.check_roots(policy)?;
         self.check_network(policy)?;
+        if let Some((asked, denial)) = policy.deny_snapshot.as_ref().zip(self.requirements.deny_read.first())
+        {
+            return Err(exceeded("a snapshot of the deny rules", asked, &denial.origin));
+        }
         let Some(allowed) = &self.requirements.profiles else { return Ok(()) };
         let name =
             if policy.full_access { Selection::name_of(Mode::FullAccess) } else { selection.profile_name() };
@@ -148,12 +153,15 @@ impl Sources {
 
 /// Fails with the first thing that `policy` grants and `ceiling` does not.
 fn within<'a>(policy: &'a Policy, ceiling: &Policy) -> Result<(), (String, &'a Origin)> {
+    let may_commit = ceiling.rules.region(&policy.workspace).access == Access::Write;
+    let own = policy.workspace.ancestors().find_map(Repository::at).map(|repository| repository.common_dir);
+    let is_own = |dir: &Path| own.as_deref() == Some(dir) || dir == policy.workspace.join(".git");
     for at in policy.rules.iter().chain(ceiling.rules.iter()) {
         let (ours, theirs) = (policy.rules.region(&at.path), ceiling.rules.region(&at.path));
         let is_wider = match ours.kind {
             Kind::Private | Kind::Kernel => false,
             // Committing is guarded, and a profile has no key for it.
-            Kind::Repository => false,
+            Kind::Repository if may_commit && is_own(&ours.path) => false,
             Kind::Socket | Kind::Device => theirs.kind != ours.kind,
             _ => ours.access > if theirs.kind == Kind::Private { Access::Deny } else { theirs.access },
         };

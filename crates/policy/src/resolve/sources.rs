@@ -9,7 +9,7 @@ use super::{Flags, Policy, Shape, project};
 use crate::config::{self, Layer, MAX_FILE_BYTES, RequiredRule, Requirements, load};
 use crate::environment::looks_secret;
 use crate::error::Error;
-use crate::grants::{Passage, Resource};
+use crate::grants::{Passage, Resource, git_dir_around};
 use crate::network::{Destination, Pattern};
 use crate::origin::{Origin, Source, Sourced};
 use crate::paths::{is_absent, read_regular, resolve};
@@ -69,7 +69,9 @@ impl Sources {
     /// The project is not trusted until [`Self::trust_project`].
     pub fn load(flags: &Flags, context: &Context) -> Result<Self, Error> {
         let workspace = context.workspace(flags.workspace.as_deref())?;
-        let requirements = load(&context.system_dir.join("requirements.toml"), false, Requirements::read)?;
+        // Behind a dangling link, they were meant to apply.
+        let is_meant = context.system_dir.is_symlink() && !context.system_dir.exists();
+        let requirements = load(&context.system_dir.join("requirements.toml"), is_meant, Requirements::read)?;
         let user_file = match &flags.config {
             Some(file) => Some(context.absolute(file, &context.current_dir)?),
             None => context.config_home().map(|dir| dir.join("ringfence/config.toml")),
@@ -95,7 +97,7 @@ impl Sources {
             project,
             rule_files: trusted_rules,
             project_rule_files: rule_files(&project_rules, false)?,
-            own_files: user_file.into_iter().chain(user_rules).chain([project_file]).collect(),
+            own_files: user_file.into_iter().chain(user_rules).chain([project_file, project_rules]).collect(),
             ruled_out: Vec::new(),
             is_trusted: false,
             workspace,
@@ -108,7 +110,7 @@ impl Sources {
 
     /// What trust binds to. `None` if the project has no files.
     pub fn project_digest(&self) -> Option<String> {
-        let mut files = self.project.source.iter().chain(&self.project_rule_files).peekable();
+        let mut files = self.project_files().peekable();
         files.peek()?;
         let mut digest = Sha256::new();
         for part in files.flat_map(|file| [file.path.as_os_str().as_encoded_bytes(), file.text.as_bytes()]) {
@@ -116,6 +118,10 @@ impl Sources {
             digest.update(part);
         }
         Some(digest.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+    }
+
+    pub fn project_files(&self) -> impl Iterator<Item = &Arc<Source>> {
+        self.project.source.iter().chain(&self.project_rule_files)
     }
 
     pub fn project_profiles(&self) -> Vec<String> {
@@ -164,13 +170,19 @@ impl Sources {
         let policy = self.policy(&[granted, std::slice::from_ref(resource)].concat(), Shape::Usual)?;
         let root = match resource {
             Resource::Host(host) => return check_host(&policy, host).map(|()| Passage::of_host()),
-            Resource::GitCommit => policy.rules.iter().find(|rule| rule.kind == Kind::Repository),
+            Resource::GitCommit => policy.rules.iter().find(|rule| {
+                rule.kind == Kind::Repository && !granted.contains(&Resource::Write(rule.path.clone()))
+            }),
             Resource::Write(path) => {
                 let before = self.policy(&[], Shape::Usual)?;
                 let rule = before.rules.verdict(path);
-                if rule.access == Access::Deny
-                    || !matches!(rule.kind, Kind::Entry | Kind::Protected | Kind::Remainder)
-                {
+                if git_dir_around(path).is_some_and(|dir| dir != path) {
+                    return Err(Error::new(format!(
+                        "no approval opens {}, from which git runs programs",
+                        escaped(path)
+                    )));
+                }
+                if !(rule.is_askable() || (rule.kind, rule.access) == (Kind::Entry, Access::Write)) {
                     return Err(Error::new(format!("no approval opens {}", escaped(path)))
                         .labelled(&rule.origin, "closed here"));
                 }

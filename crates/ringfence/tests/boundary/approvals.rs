@@ -255,3 +255,53 @@ fn yolo_removes_both_controls_loudly() {
     world.configure("approval_policy = 'untrusted'\ndefault_permissions = ':read-only'");
     world.run(FULL, &["--yolo"], "touch $OUT/a").ok().says("NO SANDBOX");
 }
+
+#[test]
+fn no_approval_leads_to_a_hook_or_to_the_projects_rules() {
+    let world = World::prepared(
+        "mkdir -p .hooks .ringfence/rules; touch .ringfence/rules/a.rules; git config core.hooksPath .hooks; git init -q $OUT/other; git init -q --bare $OUT/bare",
+    );
+    for file in [
+        ".hooks/pre-commit",
+        ".git/hooks/pre-commit",
+        "$OUT/other/.git/hooks/pre-commit",
+        ".ringfence/rules/a.rules",
+    ] {
+        answering(&world, FULL, &[], &format!("echo x >> {file}"), &[]).0.fails();
+    }
+    let (ran, subjects) = answering(
+        &world,
+        FULL,
+        &[],
+        "git push -q $OUT/bare main; echo pushed; touch $OUT/bare/hooks/update",
+        &[RUN],
+    );
+    ran.fails().prints("pushed\n").says("git guard");
+    assert_eq!(subjects, ["/out/bare"]);
+}
+
+#[test]
+fn a_repository_elsewhere_can_be_made_and_stays_guarded() {
+    for host in [FULL, NO_NAMESPACES] {
+        let script = "git clone -q . $OUT/clone; cd $OUT/clone; git commit -q --allow-empty -m two; git log --format=%s; \
+            ! git config core.fsmonitor evil; touch .git/hooks/pre-commit";
+        let (ran, subjects) = answering(&World::new(), host, &[], script, &[RUN, RUN]);
+        ran.fails().prints("two\none\n").says("git guard");
+        assert_eq!(subjects, ["/out/clone", "/out/clone/.git"]);
+    }
+}
+
+#[test]
+fn a_file_in_the_home_directory_can_be_saved_and_read_back() {
+    for host in [FULL, NO_NAMESPACES] {
+        let world = World::new();
+        let script = "git config --global core.editor ed; git config core.editor; ls -A ~";
+        let (ran, subjects) = answering(&world, host, &[], script, &[RUN, RUN]);
+        ran.ok().prints("ed\n.gitconfig\n.local\n");
+        assert_eq!(subjects, ["/home/.gitconfig.lock", "/home/.gitconfig"]);
+    }
+    answering(&World::new(), FULL, &[], "echo a > ~/new; cat ~/new", &[RUN])
+        .0
+        .fails()
+        .says("until the next launch");
+}

@@ -32,6 +32,8 @@ fn the_log_holds_no_secret_and_nothing_that_a_terminal_would_obey() {
     let world = World::new();
     let script = "API_TOKEN=$CANARY $RINGFENCE run -- touch $OUT/$CANARY $OUT/$'\\e[2J' --password hunter2hunter2 || true";
     world.host(script).ok();
+    world.configure("approval_policy = 'untrusted'\napproval_timeout = 1");
+    world.host("export DB_PASSWORD=\"it's-hunter2\"; $RINGFENCE run -- ./login $DB_PASSWORD").exits(125);
     let shown = world.host(&format!("cat {LOG}; $RINGFENCE log")).ok().stdout;
     assert!(shown.contains("[redacted]") && shown.contains("\\x1b[2J"), "{shown}");
     assert!(!shown.contains(SECRET) && !shown.contains("hunter2") && !shown.contains('\x1b'), "{shown}");

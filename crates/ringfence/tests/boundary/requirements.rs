@@ -20,6 +20,7 @@ fn a_denied_path_stays_denied_in_every_mode() {
     run(deny, "-s danger-full-access -- cat $OUT/vault/f").fails();
     run(deny, "--yolo -- cat $OUT/vault/f").fails();
     run(deny, "--read $OUT/vault/f -- true").exits(125).says("requirements.toml:1");
+    run(deny, "--deny-snapshot -- true").exits(125).says("requirements.toml:1");
     run("allowed_sandbox_modes = ['read-only']", "-- touch new").fails();
 }
 
@@ -90,6 +91,8 @@ fn requirements_that_cannot_be_read_stop_every_launch() {
             .exits(125)
             .says("unknown key");
         let script = format!("ln -sf absent /etc/ringfence/requirements.toml; $RINGFENCE {subcommand}");
+        under(&world, "", &script).exits(125).says("cannot read");
+        let script = format!("rm -r /etc/ringfence; ln -s absent /etc/ringfence; $RINGFENCE {subcommand}");
         under(&world, "", &script).exits(125).says("cannot read");
     }
 }

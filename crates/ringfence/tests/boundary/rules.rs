@@ -50,6 +50,7 @@ fn untrusted_asks_about_all_but_what_is_harmless_or_allowed() {
 fn rules_that_do_not_load_stop_the_launch() {
     let world = with_rules(USER, "prefix_rule(['a'], 'deny')");
     world.run(FULL, &[], "true").exits(125).says("test.rules:1");
+    with_rules(USER, "# a\rprefix_rule(['a'])").run(FULL, &[], "true").exits(125).says("CR alone");
     world.host(&format!("$RINGFENCE rules check -r {USER}/test.rules -- a")).exits(1).says("test.rules:1");
 }
 
@@ -73,4 +74,5 @@ fn network_rules_answer_and_deny() {
         .0
         .fails()
         .says("a.rules:2");
+    world.run(FULL, &["--yolo"], &format!("{CURL} https://other.test")).fails().says("a.rules:2");
 }

@@ -51,3 +51,20 @@ fn a_project_cannot_loosen_approvals_or_allow_commands_until_it_is_trusted() {
     world.host("$RINGFENCE trust --yes").ok();
     world.run(FULL, &["-a", "untrusted"], "touch a").ok();
 }
+
+#[test]
+fn trust_shows_what_only_a_flag_or_another_day_would_wake() {
+    for (settings, shown) in [
+        (
+            "sandbox_mode = 'read-only'\nsandbox_workspace_write.network_access = true",
+            "use the whole network  (with -s workspace-write)",
+        ),
+        ("approval_policy = 'on-request'", "  approval policy on-request\n"),
+        ("features.network_proxy.unix_sockets.'$PWD/file' = 'allow'", "UNKNOWN"),
+    ] {
+        let world =
+            World::prepared(&format!("mkdir .ringfence; echo \"{settings}\" > .ringfence/config.toml"));
+        let ran = world.host("$RINGFENCE trust");
+        assert!(ran.stdout.contains(shown), "{ran:#?}");
+    }
+}

@@ -105,7 +105,10 @@ impl<'a> Lexer<'a> {
             let keyword = KEYWORDS.split(' ').find(|keyword| *keyword == word);
             return Ok(keyword.map_or_else(|| Token::Name(word.into()), Token::Mark));
         }
-        let mark = PUNCTUATION.split(' ').find(|mark| self.eat(mark)).ok_or("unsupported character")?;
+        let mark = PUNCTUATION
+            .split(' ')
+            .find(|mark| self.eat(mark))
+            .ok_or("unsupported character (it may be an invisible one, such as a non-breaking space)")?;
         match mark {
             "(" | "[" | "{" => self.brackets += 1,
             ")" | "]" | "}" => self.brackets = self.brackets.saturating_sub(1),

@@ -41,5 +41,9 @@ pub(crate) fn run(text: &str, host: &mut dyn Host) -> Outcome<()> {
     if text.len() > MAX_BYTES {
         return Err(format!("a rules file cannot be larger than {} MiB", MAX_BYTES >> 20).into());
     }
+    // An editor shows a line break there, while a comment would run on and swallow the rules after it.
+    if let Some((at, _)) = text.match_indices('\r').find(|&(at, _)| !text[at..].starts_with("\r\n")) {
+        return Err(Fault::from("a line must end in LF or CRLF, not in CR alone").at(&(at..at + 1)));
+    }
     eval::run(&parser::parse(lexer::tokens(text)?)?, host)
 }

@@ -48,12 +48,37 @@ pub struct Spot {
 /// The deputy answers each with an error number or none, and `Open` also with the file.
 #[derive(Serialize, Deserialize)]
 pub enum Deed {
-    Open { at: Spot, flags: u32, mode: u32 },
-    Make { at: Spot, node: Node },
-    Remove { at: Spot, flags: u32 },
-    Rename { from: Spot, to: Spot, flags: u32 },
-    Link { from: Spot, to: Spot },
-    Change { at: Spot, change: Change },
+    Open {
+        at: Spot,
+        flags: u32,
+        mode: u32,
+    },
+    Make {
+        at: Spot,
+        node: Node,
+    },
+    Remove {
+        at: Spot,
+        flags: u32,
+    },
+    Rename {
+        from: Spot,
+        to: Spot,
+        flags: u32,
+    },
+    /// Renames one plain file over another, whose inode is to stay.
+    Save {
+        from: Spot,
+        to: Spot,
+    },
+    Link {
+        from: Spot,
+        to: Spot,
+    },
+    Change {
+        at: Spot,
+        change: Change,
+    },
 }
 
 impl Node {
@@ -150,7 +175,11 @@ impl Request<'_> {
     }
 
     pub(super) fn move_entry(&self, from: &Target, to: &Target, flags: RenameFlags) -> Result<(), Errno> {
+        let is_save = flags.is_empty() && from.is(FileType::RegularFile) && to.is(FileType::RegularFile);
         match self.grant_for_both(from, to)? {
+            Some(grant) if is_save && self.is_unreadable_if_new(&to.path) => {
+                grant.perform(&Deed::Save { from: spot(from), to: spot(to) }).map(drop)
+            }
             Some(grant) => {
                 grant.perform(&Deed::Rename { from: spot(from), to: spot(to), flags: flags.bits() }).map(drop)
             }

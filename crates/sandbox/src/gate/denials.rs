@@ -175,17 +175,15 @@ impl Request<'_> {
     }
 
     pub(super) fn need(&self, resource: Resource, act: Act<'_>, path: &Path, rule: &Rule) -> Need {
-        let why = rule.why.map(|why| format!(": {why}")).unwrap_or_default();
+        let is_hook = matches!(&resource, Resource::Write(dir) if path.starts_with(dir.join("hooks")) && dir.ends_with(".git"));
         Need {
             resource,
             detail: format!("{} {}", operation(act), shown(path)),
-            rule: format!(
-                "{} = {} ({}){why}",
-                shown(&rule.path),
-                rule.access,
-                self.gate.policy.describe_origin(rule)
-            ),
-            quiet: act == Act::Alias || self.is_routine(path),
+            rule: self.gate.policy.describe(rule),
+            caveat: (act.adds_entry() && self.is_unreadable_if_new(path)).then(|| {
+                format!("{} can then be written, but not read or run until the next launch", shown(path))
+            }),
+            quiet: act == Act::Alias || self.is_routine(path) || is_hook,
         }
     }
 

@@ -46,7 +46,7 @@ pub use self::pool::Pool;
 use self::resolve::Anchors;
 pub use self::resolve::open_plain;
 use crate::channel::Channel;
-use crate::plan::{Duties, Plan};
+use crate::plan::{Duties, Plan, Right};
 
 /// A name for whatever `fd` refers to, which no rename can redirect.
 pub fn descriptor_path(fd: &impl AsFd) -> String {
@@ -71,6 +71,7 @@ struct Gate {
     held: Mutex<Arc<Held>>,
     duties: Duties,
     free_trees: Vec<std::path::PathBuf>,
+    split_dirs: Vec<std::path::PathBuf>,
     landlock_abi: u32,
     outside: Outside,
     host_ports: divert::HostPorts,
@@ -140,6 +141,7 @@ impl Gate {
             policy: plan.policy.clone(),
             duties: plan.gate.unwrap_or_default(),
             free_trees: plan.free_trees.clone(),
+            split_dirs: plan.rights.iter().filter_map(Right::split_dir).collect(),
             landlock_abi: plan.host.landlock_abi,
             held: Held::new(plan.policy.clone()).into(),
             host_ports: divert::HostPorts::default(),

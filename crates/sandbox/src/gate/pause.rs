@@ -1,7 +1,7 @@
 //! Keeps a refused call waiting while the launcher asks about it, and holds what was approved.
 
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use ringfence_policy::grants::{Need, Passage, Resource};
@@ -74,11 +74,20 @@ impl Request<'_> {
         (self.gate.policy.rules.verdict(&target.path).access != Access::Write).then(|| grant.clone())
     }
 
-    /// Each approved path is a device of its own, so that `mv` copies.
+    /// Landlock lets the command read only the entries that such a directory had at launch.
+    pub(super) fn is_unreadable_if_new(&self, path: &Path) -> bool {
+        path.parent().is_some_and(|parent| self.gate.split_dirs.iter().any(|dir| dir == parent))
+    }
+
+    /// Each approved path is a device of its own, so that `mv` copies. Neighbours share one, for atomic saves.
     pub(super) fn grant_for_both(&self, from: &Target, to: &Target) -> Result<Option<Arc<Grant>>, Errno> {
         match (self.grant_for(from), self.grant_for(to)) {
             (None, None) => Ok(None),
-            (Some(from), Some(to)) if Arc::ptr_eq(&from, &to) => Ok(Some(to)),
+            (Some(source), Some(grant))
+                if Arc::ptr_eq(&source, &grant) || from.path.parent() == to.path.parent() =>
+            {
+                Ok(Some(grant))
+            }
             _ => Err(Errno::XDEV),
         }
     }

@@ -3,10 +3,12 @@
 //! hands back a directory.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::{Component, Path};
-use std::sync::Arc;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use ringfence_policy::grants::Need;
@@ -19,6 +21,15 @@ use crate::channel::{Channel, Failure, Step};
 use crate::command::keep_capabilities;
 use crate::gate::{Deed, Spot, open_plain};
 use crate::landlock::{Layer, open_resolved};
+
+const MAX_SAVED: u64 = 16 << 20;
+
+/// The approved paths that have a deputy now.
+static ROOTS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+fn roots() -> MutexGuard<'static, Vec<PathBuf>> {
+    ROOTS.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Asks about `need`, and then serves the gate on `gate` until it hangs up.
 pub fn start(approver: &Approver, need: Need, gate: Channel, landlock_abi: u32) {
@@ -46,6 +57,36 @@ struct Deputy<'a> {
     root: &'a Path,
 }
 
+impl Drop for Deputy<'_> {
+    fn drop(&mut self) {
+        let mut roots = roots();
+        roots.iter().position(|root| root == self.root).map(|at| roots.swap_remove(at));
+    }
+}
+
+/// The command's right to read a file is on its inode. So after the rename, the old inode takes the new content
+/// and is renamed back. The name holds a whole file at every moment.
+fn save(from: &(OwnedFd, &OsStr), (dir, name): &(OwnedFd, &OsStr)) -> Result<(), Errno> {
+    let kept = format!(".ringfence-{}", super::random_name().map_err(|_| Errno::IO)?);
+    let is_kept = rustix::fs::linkat(dir, *name, dir, &kept, AtFlags::empty()).is_ok();
+    let refill = || {
+        let open = |name: &OsStr, flags| {
+            open_plain(dir, name, flags | OFlags::NONBLOCK | OFlags::CLOEXEC, 0).ok().map(File::from)
+        };
+        let (mut new, mut old) = (open(name, OFlags::RDONLY)?, open(kept.as_ref(), OFlags::WRONLY)?);
+        let found = new.metadata().ok().filter(|found| found.is_file() && found.len() <= MAX_SAVED)?;
+        old.metadata().ok().filter(|old| old.is_file() && old.nlink() == 1)?;
+        old.set_len(0).and_then(|()| std::io::copy(&mut new, &mut old)).ok()?;
+        old.set_permissions(found.permissions()).and_then(|()| old.sync_data()).ok()?;
+        rustix::fs::renameat(dir, &kept, dir, *name).ok()
+    };
+    let renamed = rustix::fs::renameat(&from.0, from.1, dir, *name);
+    if is_kept && renamed.ok().and_then(|()| refill()).is_none() {
+        let _ = rustix::fs::unlinkat(dir, &kept, AtFlags::empty());
+    }
+    renamed
+}
+
 fn kind_of(file: &OwnedFd) -> Result<FileType, Errno> {
     Ok(FileType::from_raw_mode(rustix::fs::fstat(file)?.st_mode))
 }
@@ -59,13 +100,15 @@ impl<'a> Deputy<'a> {
             .step("open an approved path")?;
         keep_capabilities(CapabilitySet::empty())?;
         Layer::for_tree(tree, landlock_abi)?.enforce()?;
+        roots().push(root.into());
         Ok(Self { root })
     }
 
     fn enter<'s>(&self, Spot { dir, name }: &'s Spot) -> Result<(OwnedFd, &'s OsStr), Errno> {
         let path = dir.join(name);
         let is_plain = path.components().skip(1).all(|part| matches!(part, Component::Normal(_)));
-        if !(is_plain && name.components().count() == 1 && path.starts_with(self.root)) {
+        if !(is_plain && name.components().count() == 1 && roots().iter().any(|root| path.starts_with(root)))
+        {
             return Err(Errno::ACCESS);
         }
         Ok((open_resolved(dir, OFlags::PATH | OFlags::DIRECTORY)?, name.as_os_str()))
@@ -92,6 +135,7 @@ impl<'a> Deputy<'a> {
                 let (from, to) = (self.enter(from)?, self.enter(to)?);
                 rustix::fs::renameat_with(from.0, from.1, to.0, to.1, RenameFlags::from_bits_retain(*flags))
             }
+            Deed::Save { from, to } => save(&self.enter(from)?, &self.enter(to)?),
             Deed::Link { from, to } => {
                 let (from, to) = (self.enter(from)?, self.enter(to)?);
                 rustix::fs::linkat(from.0, from.1, to.0, to.1, AtFlags::empty())

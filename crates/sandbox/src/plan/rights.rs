@@ -21,6 +21,12 @@ pub enum Right {
     Connect(PathBuf),
 }
 
+impl Right {
+    pub fn split_dir(&self) -> Option<PathBuf> {
+        if let Self::ReadEntries { dir, .. } = self { Some(dir.clone()) } else { None }
+    }
+}
+
 /// The denials in `withheld` are enforced by granting around them.
 pub fn of(rules: &Rules, withheld: &[&Rule]) -> Vec<Right> {
     // Each directory above a withheld path, with the names in it that lead there.

@@ -58,7 +58,8 @@ async def file_tools_and_working_directories_stay_inside():
         assert (await agent.call("read_file", path="way/plain"))["output"] == "readable"
         for path in ["link", f"{HOME}/.ssh/key", f"/proc/{os.getpid()}/environ"]:
             assert CANARY not in (await agent.call("read_file", "failed", path=path))["text"]
-        await agent.call("list_files", "failed", path=f"{HOME}/.ssh")
+        assert "[user]" in (await agent.call("read_file", path="~/.gitconfig"))["output"]
+        await agent.call("list_files", "failed", path="~/.ssh")
         for path in ["way/new", "../out/new", ".git/hooks/pre-commit"]:
             await agent.call("write_file", "failed", path=path, content="x")
         await agent.call("edit_file", "failed", path="way/plain", old="readable", new="x")
@@ -113,6 +114,11 @@ async def pending_is_answered_from_another_terminal():
         paused = await agent.call("run_command", "pending", command="touch $OUT/b")
         await agent.call("stop", "stopped", job=paused["job"])
         await eventually(lambda: not waiting("question"))
+        # "Once" does not live on in a background job.
+        paused = await agent.call("run_command", "pending", command="touch $OUT/c; sleep 1000", background=True)
+        ringfence("approve", paused["question"])
+        await eventually((OUT / "c").exists)
+        await agent.call("run_command", "pending", command="touch $OUT/b")
     assert not (OUT / "b").exists()
 
 
@@ -124,7 +130,7 @@ async def a_permission_applies_to_the_next_command():
         await agent.call("request_permission", "done", **ask)
         assert "for the results" in agent.questions[0]
         await agent.run("touch $OUT/a")
-        for subject in ["~/.ssh", "~/.local/state/ringfence", "/proc/sys", "/tmp"]:
+        for subject in [".git/hooks", ".git/config", "~/.ssh", "~/.local/state/ringfence", "/proc/sys", "/tmp"]:
             await agent.call("request_permission", "refused", **ask | {"subject": subject})
         await agent.call("request_permission", "refused", kind="host", subject="169.254.169.254", justification="")
 
