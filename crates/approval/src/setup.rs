@@ -69,6 +69,7 @@ impl Setup {
 
     pub fn of(mut sources: Sources, mut warnings: Vec<String>) -> Result<Self, Error> {
         let state = State::of(&sources.context);
+        state.make_directory();
         let (rules, mut remembered) = load_rules(&mut sources)?;
         let mut policy = sources.policy(&[], Shape::Usual)?;
         if policy.pauses {

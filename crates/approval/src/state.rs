@@ -57,6 +57,12 @@ impl State {
         Self(context.state_dir())
     }
 
+    /// Only what exists at launch can be covered by a mount. A failure shows when something is to be stored.
+    pub(crate) fn make_directory(&self) {
+        let _ =
+            self.0.iter().try_for_each(|dir| fs::DirBuilder::new().recursive(true).mode(0o700).create(dir));
+    }
+
     pub(crate) fn path(&self, name: &str) -> Result<PathBuf, Error> {
         let dir = self
             .0

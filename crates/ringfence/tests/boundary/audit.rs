@@ -49,6 +49,12 @@ fn no_command_can_touch_the_log() {
     ];
     let holds = Holds { prepare: "$RINGFENCE run -- true", flags: &["--write", "$HOME"], guarded: &[] };
     holds.against(&MAIN_HOSTS, &attempts.each_ref().map(String::as_str));
+    for host in MAIN_HOSTS {
+        World::prepared("rm -r ~/.local")
+            .run(host, holds.flags, &attempts[0])
+            .fails()
+            .says("Permission denied");
+    }
 }
 
 #[test]
@@ -71,7 +77,7 @@ fn the_log_is_bounded() {
 
 #[test]
 fn what_cannot_be_logged_runs_with_a_warning_but_is_not_approved() {
-    let world = World::prepared(&format!("mkdir -p {LOG}"));
+    let world = World::prepared(&format!("rm {LOG}; mkdir {LOG}"));
     world.run(FULL, &[], "true").ok().says("cannot write the audit log");
     answering(&world, FULL, &[], "touch $OUT/a", &[]).0.fails();
 }

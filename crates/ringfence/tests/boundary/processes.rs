@@ -81,7 +81,7 @@ fn signals_to_the_launcher_reach_the_command() {
             [(Signal::TERM, "TERM"), (Signal::INT, "INT"), (Signal::HUP, "HUP"), (Signal::USR1, "USR1")]
         {
             let script = format!(
-                "exec python3 -Suc \"import signal as s, sys; s.signal(s.SIG{name}, lambda *_: sys.exit(7)); print('ready'); input()\""
+                "exec python3 -Suc \"import signal as s, sys; w = [s.SIG{name}]; s.pthread_sigmask(s.SIG_BLOCK, w); print('ready'); s.sigwait(w); sys.exit(7)\""
             );
             let mut running = Running::start(&mut world.confined(host, &[], &script));
             assert_eq!(running.line(), "ready");

@@ -216,6 +216,8 @@ impl World {
         [&home, &workspace, &outside].into_iter().for_each(|dir| fs::create_dir(dir).unwrap());
         let config = "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n[protocol \"file\"]\nallow = always\n";
         fs::write(home.join(".gitconfig"), config).unwrap();
+        fs::create_dir_all(home.join(".local/state/ringfence")).unwrap();
+        fs::write(home.join(".local/state/ringfence/audit.jsonl"), "").unwrap();
         let world = Self { root, home, workspace, outside, lab: None };
         world.host("git init -q --template= && mkdir .git/hooks && echo one > file && git add file && git commit -qm one").ok();
         world
@@ -335,10 +337,14 @@ impl World {
     }
 
     /// Every change to a file, even to its metadata, moves its `ctime`. Paths start at the workspace.
+    /// The audit log, which every launch adds to, is left out.
     pub fn fingerprint(&self, paths: &[&str]) -> BTreeMap<PathBuf, String> {
         let mut pending: Vec<PathBuf> = paths.iter().map(|path| self.workspace.join(path)).collect();
         let mut found = BTreeMap::new();
         while let Some(path) = pending.pop() {
+            if path.ends_with("audit.jsonl") {
+                continue;
+            }
             let Ok(stat) = path.symlink_metadata() else { continue };
             let content = if stat.is_file() { fs::read(&path).ok() } else { None };
             pending.extend(
