@@ -12,7 +12,7 @@ use ringfence_approval::Setup;
 use ringfence_policy::denials::Denial;
 use ringfence_policy::grants::{Need, Resource};
 use ringfence_policy::{Error, Shape};
-use ringfence_sandbox::{Attendants, Channel, Limits, Options, Part};
+use ringfence_sandbox::{Attendants, Channel, Limits, Options, Part, use_as_streams};
 use ringfence_sys::process::{exit, fork};
 use rustix::fs::MemfdFlags;
 use rustix::process::WaitOptions;
@@ -60,8 +60,7 @@ impl Nursery {
             return Ok(Arc::new(Self(ours)));
         }
         drop(ours);
-        let Ok(null) = File::options().read(true).write(true).open("/dev/null") else { exit(1) };
-        if rustix::process::setsid().and(use_as_streams([null.as_fd(); 3])).is_err() {
+        if ringfence_sandbox::detach().is_err() {
             exit(1);
         }
         while let Ok(Some((order, Some(broker)))) = theirs.receive::<Order>() {
@@ -101,12 +100,6 @@ impl Nursery {
         };
         run().unwrap_or_else(|error: Error| format!("[{}]", error.message()))
     }
-}
-
-fn use_as_streams([input, output, errors]: [BorrowedFd<'_>; 3]) -> rustix::io::Result<()> {
-    rustix::stdio::dup2_stdin(input)
-        .and(rustix::stdio::dup2_stdout(output))
-        .and(rustix::stdio::dup2_stderr(errors))
 }
 
 /// A copy of this program that the sandbox can execute whatever its rules, and through which it cannot reach

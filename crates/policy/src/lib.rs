@@ -15,6 +15,7 @@ mod error;
 pub mod git;
 mod glob;
 pub mod grants;
+pub mod harness;
 pub mod network;
 mod origin;
 pub mod paths;

@@ -26,10 +26,11 @@ use ringfence_policy::network::{Destination, Filter, Refusal};
 
 pub use channel::Channel;
 pub use host::{Host, Part};
-pub use launcher::{Attendants, Floor, Options, clear_store, rehearse, run};
+pub use launcher::{Attendants, Floor, Options, clear_store, random_name, rehearse, remove_tree, run};
 pub use limits::{Enforcer, Limit, Limits};
 pub use outcome::{End, Outcome};
 pub use plan::{Guarantee, Plan, Status, Verdict};
+pub use processes::{detach, use_as_streams};
 pub use ringfence_proxy::{Approver, trusted_certificates};
 pub use ringfence_sys::net::resolve_by_files_and_dns;
 

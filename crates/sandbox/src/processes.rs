@@ -1,6 +1,7 @@
 //! Finds and ends the processes of a command by asking `/proc`.
 
 use std::fs;
+use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, getpid};
@@ -107,4 +108,17 @@ pub fn end_namespace() {
         let _ = rustix::process::kill_process_group(Pid::INIT, Signal::KILL);
         while !rustix::process::wait(WaitOptions::empty()).is_err_and(|errno| errno == Errno::CHILD) {}
     }
+}
+
+/// Makes these this process's standard input, output and error.
+pub fn use_as_streams([input, output, errors]: [BorrowedFd<'_>; 3]) -> rustix::io::Result<()> {
+    rustix::stdio::dup2_stdin(input)
+        .and(rustix::stdio::dup2_stdout(output))
+        .and(rustix::stdio::dup2_stderr(errors))
+}
+
+/// For a forked helper: leaves the terminal's signals, and the standard streams, to the parent.
+pub fn detach() -> std::io::Result<()> {
+    let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
+    Ok(rustix::process::setsid().and(use_as_streams([null.as_fd(); 3]))?)
 }

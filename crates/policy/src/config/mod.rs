@@ -6,6 +6,7 @@ mod layer;
 mod network;
 mod profile;
 mod requirements;
+mod run;
 #[cfg(test)]
 mod tests;
 

@@ -25,7 +25,7 @@ use rustix::thread::UnshareFlags;
 
 pub use self::floor::Floor;
 use self::scratch::Scratch;
-pub(crate) use self::scratch::{random_name, remove_tree};
+pub use self::scratch::{random_name, remove_tree};
 use self::store::Store;
 pub use self::store::clear_store;
 use self::supervise::supervise;

@@ -1,0 +1,64 @@
+//! A directory that does not outlast its run, however that ends.
+//!
+//! A forked janitor, in a session of its own, waits on a pipe. Every process that we fork inherits our end, and
+//! so does each sandbox's init: the janitor wakes when the last has gone, or when it is told to.
+
+use std::io::{self, PipeWriter, Read, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use ringfence_policy::Error;
+use ringfence_policy::text::escaped;
+use ringfence_sandbox::{random_name, remove_tree};
+use ringfence_sys::process::{exit, fork};
+use rustix::process::{Pid, WaitOptions};
+use rustix::thread::UnshareFlags;
+
+pub struct Throwaway {
+    path: PathBuf,
+    janitor: Pid,
+    lifeline: PipeWriter,
+}
+
+impl Throwaway {
+    /// Makes `parent` too, if need be. The process must have no other thread.
+    pub fn create(parent: &Path, prefix: &str) -> Result<Self, Error> {
+        Self::with_last_act(parent, prefix, |_| {})
+    }
+
+    /// The janitor calls `last_act` with the directory before removing it.
+    pub fn with_last_act(parent: &Path, prefix: &str, last_act: impl FnOnce(&Path)) -> Result<Self, Error> {
+        let create = || {
+            std::fs::DirBuilder::new().recursive(true).mode(0o700).create(parent)?;
+            let path = parent.canonicalize()?.join(format!("{prefix}{}", random_name()?));
+            let (mut watch, lifeline) = io::pipe()?;
+            std::fs::DirBuilder::new().mode(0o700).create(&path)?;
+            match fork(UnshareFlags::empty()).inspect_err(|_| remove_tree(&path))? {
+                Some(janitor) => io::Result::Ok(Self { path, janitor, lifeline }),
+                None => {
+                    drop(lifeline);
+                    let _ = ringfence_sandbox::detach();
+                    let _ = watch.read_exact(&mut [0]);
+                    last_act(&path);
+                    remove_tree(&path);
+                    exit(0)
+                }
+            }
+        };
+        create()
+            .map_err(|error| Error::new(format!("cannot make a directory in {}: {error}", escaped(parent))))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+impl Drop for Throwaway {
+    fn drop(&mut self) {
+        let _ = self.lifeline.write_all(&[0]);
+        let _ =
+            rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(self.janitor), WaitOptions::empty()));
+        remove_tree(&self.path);
+    }
+}
