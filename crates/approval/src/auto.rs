@@ -30,9 +30,11 @@ pub struct Auto {
 /// The configured reviewer. `roots` are the certificates to trust.
 pub fn reviewer(setup: &Setup, roots: Vec<Vec<u8>>) -> Result<Reviewer, Error> {
     let (settings, origin) = (&setup.policy.approvals.auto_review, &setup.policy.approvals.reviewer.origin);
-    let model = settings.model.clone().ok_or_else(|| {
-        Error::new("auto-review needs a model").at(origin).help("set `model` in the table `[auto_review]`")
+    let model = settings.model.clone().or(settings.harness.map(|_| String::new())).ok_or_else(|| {
+        let help = "set `model` or `harness` in the table `[auto_review]`";
+        Error::new("auto-review needs a model").at(origin).help(help)
     })?;
+    let harness = settings.harness;
     let key = |name: &str| {
         let value = setup
             .sources
@@ -51,13 +53,17 @@ pub fn reviewer(setup: &Setup, roots: Vec<Vec<u8>>) -> Result<Reviewer, Error> {
         },
         base_url: settings.base_url().to_owned(),
         model,
-        key: settings.key_variable().map(key).transpose()?,
+        key: settings.key_variable().filter(|_| harness.is_none()).map(key).transpose()?,
         timeout: settings.timeout.unwrap_or(DEFAULT_TIMEOUT),
         policy: settings.policy.clone(),
         extra_policy: settings.extra_policy.clone(),
         roots,
     };
-    Reviewer::new(settings, setup.audit.redactor.clone())
+    let redactor = setup.audit.redactor.clone();
+    match harness {
+        Some(_) => Reviewer::through(crate::consult::through_harness(setup), settings, redactor),
+        None => Reviewer::new(settings, redactor),
+    }
 }
 
 impl Auto {
@@ -67,6 +73,14 @@ impl Auto {
 
     pub fn note(&self, speaker: Speaker, text: &str) {
         lock(&self.transcript).push(speaker, text);
+    }
+
+    pub fn is_tripped(&self) -> bool {
+        lock(&self.breaker).1.is_some()
+    }
+
+    pub fn reset_breaker(&self, inbox: &Inbox) {
+        std::mem::take(&mut *lock(&self.breaker)).1.iter().for_each(|id| inbox.withdraw(id));
     }
 
     /// Fails while the breaker is tripped and nobody has reset it.

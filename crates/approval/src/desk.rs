@@ -112,6 +112,29 @@ impl Desk {
         }
     }
 
+    pub fn has_reviewer(&self) -> bool {
+        self.auto.is_some()
+    }
+
+    /// The user has spoken, so the reviewer's denials are counted afresh.
+    pub fn begin_turn(&self, prompt: &str) {
+        self.note(Speaker::User, || prompt.to_owned());
+        self.auto.iter().for_each(|auto| auto.reset_breaker(&self.inbox));
+    }
+
+    /// Whether the reviewer has denied so much that the turn should end.
+    pub fn is_tripped(&self) -> bool {
+        self.auto.as_ref().is_some_and(|auto| auto.is_tripped() && auto.check_breaker(&self.inbox).is_err())
+    }
+
+    /// Asks a person whether a port of the sandbox should be reachable from the host.
+    pub fn offer(&self, port: u16) -> bool {
+        let question =
+            Question { for_person: true, ..self.question(Kind::Publish, port.to_string(), &[Scope::Run]) };
+        let _turn = lock(&self.turn);
+        self.check_asking(Category::Sandbox).is_ok() && self.ask(&question, &|| true).is_ok()
+    }
+
     /// What holds for the rest of the run.
     pub fn granted(&self) -> Vec<Resource> {
         lock(&self.ledger).resources(true)

@@ -7,6 +7,7 @@
 
 pub mod audit;
 mod auto;
+pub mod consult;
 mod desk;
 pub mod grants;
 pub mod inbox;

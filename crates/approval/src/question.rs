@@ -17,6 +17,7 @@ pub enum Kind {
     FileChange,
     Input,
     FullAccess,
+    Publish,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -104,6 +105,7 @@ impl Question {
                 "commit to this repository, with hooks and config still guarded (--git commit)".to_owned()
             }
             Kind::Host => format!("connect to {}", self.subject),
+            Kind::Publish => format!("serve its port {0} on this machine's localhost:{0}", self.subject),
             Kind::Command => "run this command".to_owned(),
             Kind::FileChange => format!("change {}", self.subject),
             Kind::Input => "type this into a running command".to_owned(),

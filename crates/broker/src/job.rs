@@ -9,12 +9,13 @@ use ringfence_policy::denials::Record;
 use ringfence_policy::grants::Resource;
 use ringfence_policy::text::escaped;
 use serde_json::json;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncRead, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::frames::{self, Head, Task};
+use crate::executor::fs;
+use crate::frames::{self, Command, Frame, Task};
 use crate::output::Output;
 use crate::sandbox::Sandbox;
 use crate::session::Session;
@@ -27,10 +28,9 @@ const MAX_MESSAGE: usize = 8192;
 
 pub enum Work {
     Command {
-        argv: Vec<String>,
-        cwd: Option<String>,
-        terminal: bool,
-        takes_input: bool,
+        command: Command,
+        /// What is screened and shown, if `command` only wraps it.
+        meant: Option<Vec<String>>,
         full_access: bool,
         justification: Option<String>,
         timeout: Option<Duration>,
@@ -79,19 +79,23 @@ pub struct Job {
     sandbox: Mutex<Option<Arc<Sandbox>>>,
     input: mpsc::Sender<Vec<u8>>,
     stopping: AtomicBool,
+    /// Gets the output as it comes, in place of `output`.
+    tap: Option<mpsc::Sender<Frame>>,
 }
 
 impl Work {
     /// Escaped.
     pub fn title(&self) -> String {
         match self {
-            Self::Command { argv, .. } | Self::File { task: Task::Command { argv, .. }, .. } => {
-                command_line(argv)
+            Self::Command { command, meant, .. } => command_line(meant.as_ref().unwrap_or(&command.argv)),
+            Self::File { task: Task::Fs { method, params }, .. } => {
+                escaped(format!("{method} {}", fs::path_of(&params["path"]).unwrap_or_default()))
             }
             Self::File { task: Task::Read { path, .. }, .. } => format!("read_file {}", escaped(path)),
             Self::File { task: Task::Write { path, .. }, .. } => format!("write_file {}", escaped(path)),
             Self::File { task: Task::Edit { path, .. }, .. } => format!("edit_file {}", escaped(path)),
             Self::File { task: Task::List { path, .. }, .. } => format!("list_files {}", escaped(path)),
+            Self::File { .. } => "an errand".to_owned(),
             Self::Permission { resource, .. } => format!("request_permission to {resource}"),
             Self::Input { to, .. } => format!("send_input to job {}", to.number),
         }
@@ -112,18 +116,24 @@ impl End {
 }
 
 impl Job {
-    pub fn start(session: &Arc<Session>, number: u64, work: Work) -> Arc<Self> {
+    pub fn start(
+        session: &Arc<Session>,
+        number: u64,
+        work: Work,
+        tap: Option<mpsc::Sender<Frame>>,
+    ) -> Arc<Self> {
         let (input, inputs) = mpsc::channel(MAX_QUEUED_INPUTS);
         let job = Arc::new(Self {
             number,
             stage: watch::Sender::new(Stage::Screening),
             output: Mutex::default(),
             denials: Record::default(),
-            takes_input: matches!(work, Work::Command { takes_input: true, .. }),
-            has_terminal: matches!(work, Work::Command { terminal: true, .. }),
+            takes_input: matches!(work, Work::Command { command: Command { takes_input: true, .. }, .. }),
+            has_terminal: matches!(work, Work::Command { command: Command { terminal: true, .. }, .. }),
             sandbox: Mutex::default(),
             input,
             stopping: AtomicBool::new(false),
+            tap,
         });
         let (session, running) = (session.clone(), job.clone());
         tokio::spawn(async move {
@@ -141,6 +151,18 @@ impl Job {
 
     pub fn stop(&self) {
         self.stopping.store(true, Ordering::SeqCst);
+    }
+
+    /// Sends a frame to the running command, unscreened.
+    pub async fn feed(&self, tag: u8, bytes: &[u8]) {
+        let _ = self.input.send(frames::frame(tag, bytes)).await;
+    }
+
+    pub async fn ended(&self) -> End {
+        match self.stage.subscribe().wait_for(|stage| matches!(stage, Stage::Over(_))).await.as_deref() {
+            Ok(Stage::Over(end)) => end.clone(),
+            _ => End::Stopped,
+        }
     }
 
     fn is_wanted(&self) -> bool {
@@ -229,23 +251,28 @@ impl Job {
             }
             Work::File { task, timeout } => {
                 let change = match &task {
-                    Task::Write { path, content } => Some((path, content.clone())),
-                    Task::Edit { path, old, new, .. } => Some((path, format!("{old}\n[becomes]\n{new}"))),
+                    Task::Write { path, content } => Some((path.clone(), content.clone())),
+                    Task::Edit { path, old, new, .. } => {
+                        Some((path.clone(), format!("{old}\n[becomes]\n{new}")))
+                    }
+                    Task::Fs { method, params } => {
+                        let content =
+                            fs::content_of(params).map(|bytes| String::from_utf8_lossy(&bytes).into());
+                        let path = fs::path_of(&params["path"]).unwrap_or_default();
+                        Some((path, content.unwrap_or_else(|_| format!("[{method}]"))))
+                    }
                     _ => None,
                 };
-                if let Some((path, change)) = change {
-                    self.screen(desk, Call::FileChange { path, change: &change }, None, None).await?;
+                if let Some((path, change)) = &change {
+                    self.screen(desk, Call::FileChange { path, change }, None, None).await?;
                 }
                 (task, Some(timeout), false)
             }
-            Work::Command { argv, cwd, terminal, takes_input, full_access, justification, timeout } => {
-                let call = if full_access { Call::FullAccess(&argv) } else { Call::Command(&argv) };
-                self.screen(desk, call, cwd.as_deref(), justification.as_deref()).await?;
-                (
-                    Task::Command { argv, cwd, terminal, takes_input },
-                    timeout,
-                    full_access && !desk.setup.policy.full_access,
-                )
+            Work::Command { command, meant, full_access, justification, timeout } => {
+                let argv = meant.as_ref().unwrap_or(&command.argv);
+                let call = if full_access { Call::FullAccess(argv) } else { Call::Command(argv) };
+                self.screen(desk, call, command.cwd.as_deref(), justification.as_deref()).await?;
+                (Task::Command(command), timeout, full_access && !desk.setup.policy.full_access)
             }
         };
         session.record("launch", json!({ "job": self.number, "command": title, "full_access": full_access }));
@@ -255,7 +282,7 @@ impl Job {
         *lock(&self.sandbox) = Some(sandbox.clone());
         self.stage.send_replace(Stage::Running);
         let end = match self.execute(desk, &sandbox, &task, limit, inputs).await {
-            Ok(End::Exited(_)) if !matches!(task, Task::Command { .. }) => End::Done,
+            Ok(End::Exited(_)) if !matches!(task, Task::Command(_)) => End::Done,
             Ok(end) => end,
             Err(_) => {
                 let why = tokio::task::spawn_blocking(move || sandbox.await_end()).await.unwrap_or_default();
@@ -309,7 +336,7 @@ impl Job {
         };
         // A file tool that is paused cannot hear this, and ends by itself once its question is withdrawn.
         writer.shutdown().await?;
-        if matches!(task, Task::Command { .. }) {
+        if matches!(task, Task::Command(_)) {
             timeout(KILL_TIME, finished).await??;
         }
         Ok(end)
@@ -317,12 +344,12 @@ impl Job {
 
     async fn listen(&self, mut executor: impl AsyncRead + Unpin) -> std::io::Result<End> {
         loop {
-            let mut head = Head::default();
-            executor.read_exact(&mut head).await?;
-            let (tag, mut bytes) = frames::open(head, frames::MAX_TO_BROKER)?;
-            executor.read_exact(&mut bytes).await?;
+            let (tag, bytes) = frames::receive(&mut executor, frames::MAX_TO_BROKER).await?;
             match (tag, &bytes[..]) {
-                (frames::OUTPUT, _) => lock(&self.output).push(&bytes),
+                (frames::OUTPUT | frames::ERRORS, _) => match &self.tap {
+                    Some(tap) => drop(tap.send((tag, bytes)).await),
+                    None => lock(&self.output).push(&bytes),
+                },
                 (frames::EXITED, &[status]) => return Ok(End::Exited(status)),
                 (frames::FAILED, _) => {
                     return Ok(End::Failed(

@@ -2,31 +2,57 @@
 //!
 //! The broker is trusted, and touches nothing that the agent names. The `nursery` starts each `sandbox`, whose
 //! command is the `executor`. A tool call becomes a `job`, which the desk screens and the executor carries out.
+//! A `harness` that Ringfence launched comes through the `door`, by way of the `relay` in its own sandbox.
 //!
 //! This crate is internal to Ringfence and has no stable interface.
 #![forbid(unsafe_code)]
 
+mod codex;
+mod door;
 mod elicit;
 pub mod executor;
 mod frames;
+mod harness;
 mod job;
 mod mcp;
 mod nursery;
 mod outcome;
 mod output;
+mod prefix;
+mod publish;
+pub mod relay;
 mod sandbox;
 mod session;
+mod stream;
 mod tools;
 
 use std::sync::Arc;
 
 use ringfence_approval::{Desk, Setup, Staff};
-use ringfence_policy::Error;
-use ringfence_policy::approvals::Reviewer;
+use ringfence_policy::approvals::{Category, Reviewer};
+use ringfence_policy::text::escaped;
+use ringfence_policy::{Error, Policy};
 use ringfence_sandbox::Options;
 
+pub use self::harness::{Broker, Company, Server};
 pub use self::mcp::serve;
 use self::nursery::Nursery;
+pub use self::tools::{FILE_TOOLS, definitions};
+
+/// What a model should know of the boundary.
+pub fn briefing(policy: &Policy) -> String {
+    let boundary = match policy.approvals.policy.value.may_ask(Category::Sandbox) {
+        true => {
+            "A command that writes elsewhere, commits or connects to a new host is paused while someone is asked, and then goes on."
+        }
+        false => "What the policy does not allow is denied.",
+    };
+    format!(
+        "Commands and file tools work in Ringfence's sandbox, under the policy `{}`. They start in {}. {boundary} A result says what was denied and what you may do about it. Never work around a denial.",
+        escaped(&policy.name.value),
+        escaped(&policy.start_dir)
+    )
+}
 
 fn desk_with(
     setup: &Arc<Setup>,
@@ -45,5 +71,5 @@ fn desk_with(
 
 /// A desk whose reviewer, if it has one, can make its checks. The process must have no other thread.
 pub fn desk(setup: &Arc<Setup>, options: &Options, staff: Staff) -> Result<Arc<Desk>, Error> {
-    desk_with(setup, staff, || Nursery::start(setup, options))
+    desk_with(setup, staff, || Nursery::start(setup, options, &Company::default()))
 }

@@ -18,23 +18,28 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use crate::elicit;
 use crate::job::{End, Job, Stage, TICK, Work};
 use crate::nursery::failed;
 use crate::outcome::Outcome;
 use crate::session::Session;
 use crate::tools::{self, Call};
+use crate::{Company, elicit};
 
 /// How long a background command, or one that was typed into, has to show what comes of it.
 const GLIMPSE: Duration = Duration::from_millis(400);
 
+/// Below the time after which a harness gives up on a call.
+const HARNESS_PATIENCE: Duration = Duration::from_secs(600);
+
 type Context = RequestContext<RoleServer>;
 
-struct Server {
+pub struct Server {
     session: Arc<Session>,
     /// Every call returns within this.
     patience: Duration,
-    longest: Option<Duration>,
+    /// Whether Ringfence launched the client, and so puts questions to the user itself.
+    is_ours: bool,
+    files_only: bool,
     /// The last question that was sent to the client.
     elicited: Mutex<String>,
 }
@@ -51,17 +56,12 @@ struct Manner {
 /// Serves until the client hangs up. `patience` must be shorter than the client's time-out for a call.
 /// The process must have no other thread.
 pub fn serve(setup: &Arc<Setup>, options: &Options, patience: Duration, warn: fn(&str)) -> Result<(), Error> {
-    let session = Session::start(setup, options, warn)?;
+    let session = Session::start(setup, options, Company::default(), warn)?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
         .map_err(failed("start the server"))?;
-    let server = Server {
-        session: session.clone(),
-        patience,
-        longest: options.limits.timeout,
-        elicited: Mutex::default(),
-    };
+    let server = Server { patience, is_ours: false, ..Server::for_harness(&session, false) };
     let served = runtime.block_on(async {
         let served = match server.serve(rmcp::transport::io::stdio_pipes()).await {
             Ok(service) => service.waiting().await.map(drop).map_err(|error| error.to_string()),
@@ -85,11 +85,34 @@ fn transcribe(name: &str, arguments: &Value) -> String {
 }
 
 impl Server {
+    pub fn for_harness(session: &Arc<Session>, files_only: bool) -> Self {
+        let (session, elicited) = (session.clone(), Mutex::default());
+        Self { session, patience: HARNESS_PATIENCE, is_ours: true, files_only, elicited }
+    }
+
+    fn offers(&self, tool: &str) -> bool {
+        !self.files_only || tools::FILE_TOOLS.contains(&tool)
+    }
+
+    pub async fn answer(
+        &self,
+        request: CallToolRequestParams,
+        context: Option<&Context>,
+    ) -> CallToolResponse {
+        let response =
+            self.call(request, context).await.unwrap_or_else(|why| self.respond(&Outcome::invalid(why)));
+        self.session.heed_breaker().await;
+        response
+    }
+
     async fn call(
         &self,
         request: CallToolRequestParams,
-        context: &Context,
+        context: Option<&Context>,
     ) -> Result<CallToolResponse, String> {
+        if !self.offers(&request.name) {
+            return Err("there is no such tool".to_owned());
+        }
         let (session, arguments) = (&self.session, Value::from(request.arguments.unwrap_or_default()));
         let usual = Manner { patience: self.patience, background: false, waits_for_approve: false };
         if let Some(state) = request.request_state {
@@ -104,43 +127,46 @@ impl Server {
             return Ok(self.attend(&job, manner, context).await);
         }
         session.desk.note(Speaker::ToolCall, || transcribe(&request.name, &arguments));
-        let (job, manner) = match tools::parse(&session.desk.setup, self.longest, &request.name, arguments)? {
-            Call::Start { work, background } => (session.start_job(work)?, Manner { background, ..usual }),
-            Call::Wait { job, patience } => {
-                let patience = patience.map_or(self.patience, |wanted| wanted.min(self.patience));
-                (session.job(job)?, Manner { patience, waits_for_approve: true, ..usual })
-            }
-            Call::Stop { job } => {
-                (session.job(job).inspect(|job| job.stop())?, Manner { waits_for_approve: true, ..usual })
-            }
-            Call::Input { job, text, close } => {
-                let to = Some(session.job(job)?).filter(|job| job.takes_input);
-                let to = to.ok_or("that job takes no input; start it with `background`")?;
-                let typing = session.start_job(Work::Input { to: to.clone(), text, close })?;
-                let interruption = self.wait(&typing, usual, context).await;
-                if *typing.stage.borrow() != Stage::Over(End::Done) {
-                    return Ok(interruption.unwrap_or_else(|| self.report(&typing)));
+        let (job, manner) =
+            match tools::parse(&session.desk.setup, session.longest, &request.name, arguments)? {
+                Call::Start { work, background } => {
+                    (session.start_job(work, None)?, Manner { background, ..usual })
                 }
-                session.forget(&typing);
-                (to, Manner { background: true, ..usual })
-            }
-        };
+                Call::Wait { job, patience } => {
+                    let patience = patience.map_or(self.patience, |wanted| wanted.min(self.patience));
+                    (session.job(job)?, Manner { patience, waits_for_approve: true, ..usual })
+                }
+                Call::Stop { job } => {
+                    (session.job(job).inspect(|job| job.stop())?, Manner { waits_for_approve: true, ..usual })
+                }
+                Call::Input { job, text, close } => {
+                    let to = Some(session.job(job)?).filter(|job| job.takes_input);
+                    let to = to.ok_or("that job takes no input; start it with `background`")?;
+                    let typing = session.start_job(Work::Input { to: to.clone(), text, close }, None)?;
+                    let interruption = self.wait(&typing, usual, context).await;
+                    if *typing.stage.borrow() != Stage::Over(End::Done) {
+                        return Ok(interruption.unwrap_or_else(|| self.report(&typing)));
+                    }
+                    session.forget(&typing);
+                    (to, Manner { background: true, ..usual })
+                }
+            };
         Ok(self.attend(&job, manner, context).await)
     }
 
-    async fn attend(&self, job: &Job, manner: Manner, context: &Context) -> CallToolResponse {
+    async fn attend(&self, job: &Job, manner: Manner, context: Option<&Context>) -> CallToolResponse {
         self.wait(job, manner, context).await.unwrap_or_else(|| self.report(job))
     }
 
     /// Returns something only if the client must ask its user first.
-    async fn wait(&self, job: &Job, manner: Manner, context: &Context) -> Option<CallToolResponse> {
+    async fn wait(&self, job: &Job, manner: Manner, context: Option<&Context>) -> Option<CallToolResponse> {
         let (desk, mut stage, start) = (&self.session.desk, job.stage.subscribe(), Instant::now());
         let mut quiet_since = start;
         loop {
             tokio::select! {
                 _ = stage.wait_for(|stage| matches!(stage, Stage::Over(_))) => return None,
                 () = sleep(TICK) => {}
-                () = context.ct.cancelled() => {
+                Some(()) = async { Some(context?.ct.cancelled().await) } => {
                     // Whoever merely stops waiting leaves the job alone.
                     (!manner.waits_for_approve && !manner.background).then(|| job.stop());
                     return None;
@@ -150,13 +176,13 @@ impl Server {
             if question.is_some() || *job.stage.borrow() == Stage::Screening {
                 quiet_since = Instant::now();
             }
-            match question.filter(|question| question.for_person) {
-                Some(question) if self.may_elicit(context) => {
+            match (question.filter(|question| question.for_person && !self.is_ours), context) {
+                (Some(question), Some(context)) if self.may_elicit(context) => {
                     if let response @ Some(_) = self.elicit(job, question, context) {
                         return response;
                     }
                 }
-                Some(_) if !manner.waits_for_approve && start.elapsed() > GLIMPSE => return None,
+                (Some(_), _) if !manner.waits_for_approve && start.elapsed() > GLIMPSE => return None,
                 _ => {}
             }
             if start.elapsed() >= manner.patience || (manner.background && quiet_since.elapsed() > GLIMPSE) {
@@ -193,7 +219,7 @@ impl Server {
     }
 
     fn report(&self, job: &Job) -> CallToolResponse {
-        let outcome = Outcome::of(&self.session.desk, job);
+        let outcome = Outcome::of(&self.session, job);
         if outcome.is_over() {
             self.session.forget(job);
         }
@@ -204,25 +230,16 @@ impl Server {
         let text = outcome.text();
         self.session.desk.note(Speaker::ToolResult, || text.clone());
         let mut result = CallToolResult::success(vec![ContentBlock::text(text)]);
-        (result.structured_content, result.is_error) = (Some(json!(outcome)), Some(outcome.is_error()));
+        // Claude Code would show the model this in place of the text.
+        result.structured_content = (!self.is_ours).then(|| json!(outcome));
+        result.is_error = Some(outcome.is_error());
         result.into()
     }
 }
 
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
-        let policy = &self.session.desk.setup.policy;
-        let boundary = match policy.approvals.policy.value.may_ask(Category::Sandbox) {
-            true => {
-                "A command that writes elsewhere, commits or connects to a new host is paused while someone is asked, and then goes on."
-            }
-            false => "What the policy does not allow is denied.",
-        };
-        let instructions = format!(
-            "These tools work in a sandbox, under the policy `{}`. They start in {}. {boundary} A result says what was denied and what you may do about it. Never work around a denial.",
-            escaped(&policy.name.value),
-            escaped(&policy.start_dir)
-        );
+        let instructions = crate::briefing(&self.session.desk.setup.policy);
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("ringfence", env!("CARGO_PKG_VERSION")))
             .with_instructions(instructions)
@@ -233,8 +250,8 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: Context,
     ) -> Result<ListToolsResult, ErrorData> {
-        let tools = serde_json::from_str(tools::DEFINITIONS);
-        tools
+        let is_offered = |tool: &Value| tool["name"].as_str().is_some_and(|name| self.offers(name));
+        serde_json::from_value(tools::definitions().into_iter().filter(is_offered).collect())
             .map(ListToolsResult::with_all_items)
             .map_err(|error| ErrorData::internal_error(error.to_string(), None))
     }
@@ -244,6 +261,6 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: Context,
     ) -> Result<CallToolResponse, ErrorData> {
-        Ok(self.call(request, &context).await.unwrap_or_else(|why| self.respond(&Outcome::invalid(why))))
+        Ok(self.answer(request, Some(&context)).await)
     }
 }

@@ -19,6 +19,8 @@ use rustix::process::WaitOptions;
 use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};
 
+use crate::Company;
+
 const CHECK_TIME: Duration = Duration::from_secs(10);
 const MAX_CHECK_OUTPUT: u64 = 64 << 10;
 
@@ -26,8 +28,17 @@ const MAX_CHECK_OUTPUT: u64 = 64 << 10;
 pub struct Order {
     pub granted: Vec<Resource>,
     pub shape: Shape,
-    /// A script, whose output goes to the stream; or else the executor, which reads from it.
-    pub check: Option<String>,
+    pub program: Program,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Program {
+    /// It reads from the stream.
+    Executor,
+    /// A script, whose output goes to the stream.
+    Check(String),
+    /// One of the company's servers, which talks over the stream.
+    Server(usize),
 }
 
 /// What a launcher, or the gate in its sandbox, tells the broker.
@@ -35,6 +46,7 @@ pub struct Order {
 pub enum Report {
     Plan {
         has_gate: bool,
+        has_namespaces: bool,
         notices: Vec<String>,
     },
     Denied(Denial),
@@ -54,7 +66,7 @@ pub fn failed(action: &str) -> impl Fn(io::Error) -> Error {
 }
 
 impl Nursery {
-    pub fn start(setup: &Setup, options: &Options) -> Result<Arc<Self>, Error> {
+    pub fn start(setup: &Setup, options: &Options, company: &Company) -> Result<Arc<Self>, Error> {
         let (ours, theirs) = pair()?;
         if fork(UnshareFlags::empty()).map_err(|errno| failed("start a process")(errno.into()))?.is_some() {
             return Ok(Arc::new(Self(ours)));
@@ -68,7 +80,7 @@ impl Nursery {
             if fork(UnshareFlags::empty()) == Ok(None) {
                 drop(theirs);
                 let broker = Arc::new(Channel::from(broker));
-                let why = launch(setup, options, &order, &broker)
+                let why = launch(setup, options, company, &order, &broker)
                     .unwrap_or_else(|error| error.message().to_owned());
                 broker.tell(&Report::Ended(why));
                 exit(0);
@@ -88,7 +100,11 @@ impl Nursery {
     pub fn check(&self, script: &str) -> String {
         let run = || {
             let (output, input) = io::pipe().map_err(failed("make a pipe"))?;
-            let order = Order { granted: Vec::new(), shape: Shape::ReadOnly, check: Some(script.to_owned()) };
+            let order = Order {
+                granted: Vec::new(),
+                shape: Shape::ReadOnly,
+                program: Program::Check(script.to_owned()),
+            };
             let launcher = self.order(&order, input.as_fd())?;
             drop(input);
             let mut bytes = Vec::new();
@@ -113,28 +129,51 @@ fn own_program() -> io::Result<OwnedFd> {
 }
 
 /// Returns how the sandbox ended.
-fn launch(setup: &Setup, options: &Options, order: &Order, broker: &Arc<Channel>) -> Result<String, Error> {
+fn launch(
+    setup: &Setup,
+    options: &Options,
+    company: &Company,
+    order: &Order,
+    broker: &Arc<Channel>,
+) -> Result<String, Error> {
     let Ok(Some(((), Some(stream)))) = broker.receive() else {
         return Err(Error::new("the broker has gone"));
     };
-    let policy = Arc::new(setup.policy_with(&order.granted, order.shape)?);
-    let (null, limits) = (
-        rustix::stdio::stdout(),
-        Limits { timeout: order.check.as_ref().map(|_| CHECK_TIME), ..options.limits },
-    );
+    let server = match order.program {
+        Program::Server(index) => {
+            Some(company.servers.get(index).ok_or_else(|| Error::new("there is no such server"))?)
+        }
+        _ => None,
+    };
+    let policy = match server {
+        Some(server) => server.policy.clone(),
+        None => {
+            let mut policy = setup.policy_with(&order.granted, order.shape)?;
+            policy.draw(&company.veil, &setup.sources.context).map(|()| policy)?
+        }
+    };
+    let timeout = matches!(order.program, Program::Check(_)).then_some(CHECK_TIME);
+    let (null, limits, teller) =
+        (rustix::stdio::stdout(), Limits { timeout, ..options.limits }, broker.clone());
     let mut attendants = Attendants { lifeline: Some(broker.clone()), ..Attendants::default() };
     let mut program = None;
-    let (streams, arguments) = match &order.check {
-        Some(script) => (
+    if timeout.is_none() {
+        attendants.denials = Some(Arc::new(move |denial| teller.tell(&Report::Denied(denial))));
+    }
+    let (streams, arguments) = match &order.program {
+        Program::Server(_) => (
+            [stream.as_fd(), stream.as_fd(), null],
+            server.map(|server| server.argv.clone()).unwrap_or_default(),
+        ),
+        Program::Check(script) => (
             [rustix::stdio::stdin(), stream.as_fd(), stream.as_fd()],
             vec!["bash".into(), "-c".into(), script.clone()],
         ),
-        None => {
-            let (asker, teller) = (broker.clone(), broker.clone());
+        Program::Executor => {
+            let asker = broker.clone();
             attendants.approver = Some(Arc::new(move |need, is_waiting| {
                 Some(asker.ask(&Report::Ask(need.clone()), is_waiting)?.0)
             }));
-            attendants.denials = Some(Arc::new(move |denial| teller.tell(&Report::Denied(denial))));
             let program =
                 program.insert(own_program().map_err(failed("copy this program into the sandbox"))?);
             (
@@ -147,12 +186,16 @@ fn launch(setup: &Setup, options: &Options, order: &Order, broker: &Arc<Channel>
     drop(stream);
     let arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
     let outcome = ringfence_sandbox::run(
-        &policy,
+        &policy.into(),
         &Options { limits, ..options.clone() },
         &arguments,
         &attendants,
         |plan, enforcers| {
-            broker.tell(&Report::Plan { has_gate: plan.uses(Part::Gate), notices: plan.notices(enforcers) })
+            broker.tell(&Report::Plan {
+                has_gate: plan.uses(Part::Gate),
+                has_namespaces: plan.uses(Part::Namespaces),
+                notices: plan.notices(enforcers),
+            })
         },
     );
     // Whoever reads the output waits for its end.

@@ -6,6 +6,7 @@ use ringfence_policy::denials::{Denial, grouped};
 use serde::Serialize;
 
 use crate::job::{End, Job, Stage};
+use crate::session::Session;
 
 const MAX_DENIALS: usize = 5;
 const MAX_NOTE: usize = 2000;
@@ -27,9 +28,9 @@ pub struct Outcome {
     notes: Vec<String>,
 }
 
-fn explain(desk: &Desk, denial: &Denial, others: usize, was_asked: bool) -> String {
+fn explain(desk: &Desk, denial: &Denial, others: usize, may_request: bool) -> String {
     let Denial { operation, path, rule, origin, why, allow_with, .. } = denial;
-    let may_request = desk.setup.policy.approvals.policy.value.may_ask(Category::Permission) && !was_asked;
+    let may_request = may_request && desk.setup.policy.approvals.policy.value.may_ask(Category::Permission);
     let is_askable =
         |flag: &str| ["--write ", "--git ", "--allow-host "].iter().any(|start| flag.starts_with(start));
     let is_gits = [rule, origin].iter().any(|text| text.ends_with("git guard"))
@@ -76,7 +77,8 @@ impl Outcome {
     }
 
     /// Takes what has not been told yet.
-    pub fn of(desk: &Desk, job: &Job) -> Self {
+    pub fn of(session: &Session, job: &Job) -> Self {
+        let desk = &session.desk;
         job.collect_denials(desk);
         let stage = job.stage.borrow().clone();
         let end = if let Stage::Over(end) = stage { Some(end) } else { None };
@@ -85,7 +87,10 @@ impl Outcome {
         let (was_asked, (denials, _)) = (!notes.is_empty(), job.denials.take());
         let groups = grouped(&denials, !matches!(end, None | Some(End::Exited(0) | End::Done)));
         let last = &groups[groups.len().saturating_sub(MAX_DENIALS)..];
-        notes.extend(last.iter().map(|&(denial, others)| explain(desk, denial, others, was_asked)));
+        notes
+            .extend(last.iter().map(|&(denial, others)| {
+                explain(desk, denial, others, session.takes_requests && !was_asked)
+            }));
         notes.extend(match (&end, &question) {
             (Some(End::Refused(why)), _) => Some(format!("refused: {why}")),
             (Some(End::Failed(why)), _) => Some(why.clone()),
@@ -115,6 +120,10 @@ impl Outcome {
         matches!(self.status, "invalid" | "refused" | "failed" | "timed-out")
     }
 
+    pub fn notes(&self) -> String {
+        self.notes.iter().map(|note| format!("ringfence: {note}\n")).collect()
+    }
+
     /// Ringfence's words come first, so that no output can pass for them.
     pub fn text(&self) -> String {
         let detail = match (self.job, self.exit_status) {
@@ -122,8 +131,7 @@ impl Outcome {
             (_, Some(status)) => format!(" with status {status}"),
             _ => String::new(),
         };
-        let notes: String = self.notes.iter().map(|note| format!("ringfence: {note}\n")).collect();
         let output = if self.output.is_empty() { String::new() } else { format!("output:\n{}", self.output) };
-        format!("{}{detail}\n{notes}{output}", self.status)
+        format!("{}{detail}\n{}{output}", self.status, self.notes())
     }
 }

@@ -11,7 +11,7 @@ use ringfence_policy::{Error, Shape};
 use ringfence_sandbox::Channel;
 use rustix::net::Shutdown;
 
-use crate::nursery::{Nursery, Order, Report, failed, pair};
+use crate::nursery::{Nursery, Order, Program, Report, failed, pair};
 
 const START_TIME: Duration = Duration::from_secs(90);
 /// Under a flood of denials, taking all that have come would never end.
@@ -26,6 +26,7 @@ pub struct Sandbox {
 #[derive(Default)]
 struct Heard {
     has_gate: bool,
+    has_namespaces: bool,
     notices: Vec<String>,
     ended: Option<String>,
 }
@@ -44,8 +45,9 @@ impl Listener {
         let heard = &mut *lock(&self.heard);
         for _ in (0..MAX_BATCH).take_while(|_| self.launcher.is_ready(Duration::ZERO)) {
             match self.launcher.receive() {
-                Ok(Some((Report::Plan { has_gate, notices }, _))) => {
-                    (heard.has_gate, heard.notices) = (has_gate, notices)
+                Ok(Some((Report::Plan { has_gate, has_namespaces, notices }, _))) => {
+                    (heard.has_gate, heard.has_namespaces, heard.notices) =
+                        (has_gate, has_namespaces, notices)
                 }
                 Ok(Some((Report::Denied(denial), _))) => self.denials.merge(denial),
                 Ok(Some((Report::Ask(need), Some(reply)))) => {
@@ -71,7 +73,8 @@ impl Sandbox {
     pub fn start(nursery: &Nursery, desk: &Arc<Desk>, shape: Shape) -> Result<Self, Error> {
         let (executor, theirs) = pair()?;
         let granted = if shape == Shape::Usual { desk.granted() } else { Vec::new() };
-        let launcher = nursery.order(&Order { granted, shape, check: None }, theirs.as_fd())?;
+        let launcher =
+            nursery.order(&Order { granted, shape, program: Program::Executor }, theirs.as_fd())?;
         drop(theirs);
         let listener = Arc::new(Listener {
             launcher,
@@ -96,6 +99,10 @@ impl Sandbox {
 
     pub fn has_gate(&self) -> bool {
         lock(&self.listener.heard).has_gate
+    }
+
+    pub fn has_namespaces(&self) -> bool {
+        lock(&self.listener.heard).has_namespaces
     }
 
     pub fn notices(&self) -> Vec<String> {

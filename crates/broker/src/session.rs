@@ -3,38 +3,53 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use ringfence_approval::{Desk, Setup, Staff, lock};
 use ringfence_policy::{Error, Shape};
 use ringfence_sandbox::Options;
 use serde_json::Value;
+use tokio::io::{AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+use tokio::sync::mpsc;
 
+use crate::Company;
+use crate::frames::{self, Frame, Task};
 use crate::job::{Job, Work};
 use crate::nursery::Nursery;
 use crate::sandbox::Sandbox;
 
 const MAX_JOBS: usize = 128;
+const ERRAND_TIME: Duration = Duration::from_secs(60);
+/// How long the harness has to act on an interruption, before it gets the result.
+const INTERRUPTION_TIME: Duration = Duration::from_secs(1);
 
 pub struct Session {
     pub desk: Arc<Desk>,
-    nursery: Arc<Nursery>,
+    pub nursery: Arc<Nursery>,
     shared: tokio::sync::Mutex<Arc<Sandbox>>,
     /// The last number, and the jobs whose end the agent has not been told of.
     jobs: Mutex<(u64, BTreeMap<u64, Arc<Job>>)>,
-    warn: fn(&str),
+    pub warn: fn(&str),
+    /// Caps every command's time.
+    pub longest: Option<Duration>,
+    /// Whether the agent has the tool `request_permission`.
+    pub takes_requests: bool,
+    interrupt: Option<Box<dyn Fn() + Send + Sync>>,
     has_warned: AtomicBool,
 }
 
 impl Session {
     /// The process must have no other thread.
-    pub fn start(setup: &Arc<Setup>, options: &Options, warn: fn(&str)) -> Result<Arc<Self>, Error> {
-        let nursery = Nursery::start(setup, options)?;
-        let desk =
-            crate::desk_with(
-                setup,
-                Staff { serves_calls: true, ..Staff::default() },
-                || Ok(nursery.clone()),
-            )?;
+    pub fn start(
+        setup: &Arc<Setup>,
+        options: &Options,
+        company: Company,
+        warn: fn(&str),
+    ) -> Result<Arc<Self>, Error> {
+        let nursery = Nursery::start(setup, options, &company)?;
+        let staff = Staff { serves_calls: true, person: company.person, ..Staff::default() };
+        let desk = crate::desk_with(setup, staff, || Ok(nursery.clone()))?;
         let sandbox = Sandbox::start(&nursery, &desk, Shape::Usual)?;
         sandbox.notices().iter().for_each(|notice| warn(notice));
         let shared = Arc::new(sandbox).into();
@@ -44,6 +59,9 @@ impl Session {
             shared,
             jobs: Mutex::default(),
             warn,
+            longest: options.limits.timeout,
+            takes_requests: !company.lacks_our_tools,
+            interrupt: company.interrupt,
             has_warned: AtomicBool::new(false),
         }))
     }
@@ -86,14 +104,50 @@ impl Session {
         let _ = tokio::task::spawn_blocking(move || shared.await_end()).await;
     }
 
-    pub fn start_job(self: &Arc<Self>, work: Work) -> Result<Arc<Job>, String> {
+    pub fn start_job(
+        self: &Arc<Self>,
+        work: Work,
+        tap: Option<mpsc::Sender<Frame>>,
+    ) -> Result<Arc<Job>, String> {
         let (last, jobs) = &mut *lock(&self.jobs);
         if jobs.len() >= MAX_JOBS {
             let oldest = jobs.values().find(|job| job.is_over()).map(|job| job.number);
             jobs.remove(&oldest.ok_or_else(|| format!("{MAX_JOBS} jobs are running; `stop` one first"))?);
         }
         *last += 1;
-        Ok(jobs.entry(*last).or_insert(Job::start(self, *last, work)).clone())
+        Ok(jobs.entry(*last).or_insert(Job::start(self, *last, work, tap)).clone())
+    }
+
+    /// Hands the executor a task that is not the model's doing, and so is neither screened nor logged.
+    pub async fn dispatch(self: &Arc<Self>, task: &Task) -> std::io::Result<UnixStream> {
+        let sandbox =
+            self.sandbox(false).await.map_err(|error| std::io::Error::other(error.message().to_owned()))?;
+        let mut executor = UnixStream::from_std(sandbox.connect()?)?;
+        executor.write_all(&frames::frame(frames::TASK, &serde_json::to_vec(task)?)).await?;
+        Ok(executor)
+    }
+
+    /// The output of a dispatched task.
+    pub async fn errand(self: &Arc<Self>, task: &Task) -> std::io::Result<Vec<u8>> {
+        let run = async {
+            let (mut executor, mut output) = (BufReader::new(self.dispatch(task).await?), Vec::new());
+            loop {
+                match frames::receive(&mut executor, frames::MAX_TO_BROKER).await? {
+                    (frames::OUTPUT, bytes) if output.len() < frames::MAX_TO_EXECUTOR => output.extend(bytes),
+                    (frames::EXITED, _) => return Ok(output),
+                    _ => return Err(std::io::ErrorKind::InvalidData.into()),
+                }
+            }
+        };
+        tokio::time::timeout(ERRAND_TIME, run).await?
+    }
+
+    /// To be called before the model gets a result.
+    pub async fn heed_breaker(&self) {
+        if let Some(interrupt) = self.interrupt.as_ref().filter(|_| self.desk.is_tripped()) {
+            interrupt();
+            tokio::time::sleep(INTERRUPTION_TIME).await;
+        }
     }
 
     pub fn job(&self, number: u64) -> Result<Arc<Job>, String> {

@@ -11,11 +11,11 @@ use ringfence_policy::text::escaped;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::frames::Task;
+use crate::frames::{Command, Task};
 use crate::job::Work;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
-const FILE_TIMEOUT: Duration = Duration::from_secs(60);
+pub const FILE_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_SECONDS: f64 = 30.0 * 24.0 * 3600.0;
 /// The kernel's limit on one argument.
 const MAX_COMMAND: usize = (128 << 10) - 1;
@@ -180,15 +180,9 @@ pub fn parse(setup: &Setup, longest: Option<Duration>, name: &str, arguments: Va
             let wanted = seconds(timeout_seconds)?.or((!background).then_some(DEFAULT_TIMEOUT));
             let timeout = wanted.into_iter().chain(longest).min();
             let cwd = cwd.map(checked).transpose()?;
-            let work = Work::Command {
-                argv,
-                cwd,
-                terminal,
-                takes_input: terminal || background,
-                full_access,
-                justification,
-                timeout,
-            };
+            let command =
+                Command { argv, cwd, terminal, takes_input: terminal || background, ..Command::default() };
+            let work = Work::Command { command, meant: None, full_access, justification, timeout };
             Call::Start { work, background }
         }
         Arguments::Wait { job, seconds: patience } => Call::Wait { job, patience: seconds(patience)? },
@@ -217,5 +211,11 @@ pub fn parse(setup: &Setup, longest: Option<Duration>, name: &str, arguments: Va
     })
 }
 
+/// For a harness that keeps its own way to run commands.
+pub const FILE_TOOLS: [&str; 5] =
+    ["read_file", "write_file", "edit_file", "list_files", "request_permission"];
+
 /// As MCP lists them.
-pub const DEFINITIONS: &str = include_str!("tools.json");
+pub fn definitions() -> Vec<Value> {
+    serde_json::from_str(include_str!("tools.json")).unwrap_or_default()
+}

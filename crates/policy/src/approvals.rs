@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::harness::Harness;
 use crate::origin::Sourced;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +44,8 @@ pub enum Api {
 
 #[derive(Clone, Debug, Default)]
 pub struct AutoReview {
+    /// Asks through an installed harness and its sign-in, instead of an API.
+    pub harness: Option<Harness>,
     pub api: Option<Api>,
     pub base_url: Option<String>,
     pub model: Option<String>,

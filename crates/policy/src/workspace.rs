@@ -41,11 +41,11 @@ impl Context {
     }
 
     /// A variable that holds an absolute path. Anything else counts as unset, as XDG says.
-    pub(crate) fn path_in(&self, name: &str) -> Option<&Path> {
+    pub fn path_in(&self, name: &str) -> Option<&Path> {
         self.variable(name.as_ref()).map(Path::new).filter(|path| path.is_absolute())
     }
 
-    pub(crate) fn home(&self) -> Option<&Path> {
+    pub fn home(&self) -> Option<&Path> {
         self.path_in("HOME").or(self.account_home.as_deref())
     }
 

@@ -24,6 +24,14 @@ pub(crate) struct Conversation {
     pub with_schema: bool,
 }
 
+impl Conversation {
+    /// As one prompt. The model's own turns are left out, since they may repeat untrusted text outside a fence.
+    pub fn flattened(&self) -> String {
+        let ours: Vec<_> = self.turns.iter().step_by(2).map(String::as_str).collect();
+        ours.join("\n\nYou have answered once since. What follows came of that.\n\n")
+    }
+}
+
 impl Api {
     pub(crate) fn path(self) -> &'static str {
         match self {

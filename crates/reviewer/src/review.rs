@@ -24,6 +24,14 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 const MAX_RATIONALE: usize = 2000;
 const MAX_PROVIDER_MESSAGE: usize = 400;
 
+/// Puts instructions, a prompt and the answer's schema to a model through a harness, within a time.
+pub type Consult = Box<dyn Fn(&str, &str, &Value, Duration) -> Result<String, String> + Send + Sync>;
+
+enum Route {
+    Api(Client),
+    Harness(Consult),
+}
+
 pub struct Settings {
     pub api: Api,
     /// Such as `https://example.com/v1`.
@@ -62,17 +70,26 @@ pub struct Reviewer {
     key: Option<SecretString>,
     timeout: Duration,
     policy: String,
-    client: Client,
+    route: Route,
     redactor: Redactor,
 }
 
 impl Reviewer {
     pub fn new(settings: Settings, redactor: Redactor) -> Result<Self, Error> {
-        let endpoint = Endpoint::new(&settings)?;
-        let Settings { api, model, key, timeout, policy, extra_policy, roots, .. } = settings;
-        if model.trim().is_empty() || model.len() > 1024 {
+        if settings.model.trim().is_empty() || settings.model.len() > 1024 {
             return Err(Error::new("the reviewer's `model` is empty or over 1 KiB"));
         }
+        let client = Client::new(Endpoint::new(&settings)?, &settings.roots);
+        Self::with(Route::Api(client), settings, redactor)
+    }
+
+    /// Of `settings`, only the time-out and the policy count.
+    pub fn through(consult: Consult, settings: Settings, redactor: Redactor) -> Result<Self, Error> {
+        Self::with(Route::Harness(consult), settings, redactor)
+    }
+
+    fn with(route: Route, settings: Settings, redactor: Redactor) -> Result<Self, Error> {
+        let Settings { api, model, key, timeout, policy, extra_policy, .. } = settings;
         if timeout.is_zero() || timeout > MAX_TIMEOUT {
             return Err(Error::new("the reviewer's `timeout` must be more than zero and at most a day"));
         }
@@ -80,7 +97,7 @@ impl Reviewer {
         if policy.len() > MAX_POLICY {
             return Err(Error::new("the reviewer's policy is over 256 KiB"));
         }
-        Ok(Self { api, model, key, timeout, policy, client: Client::new(endpoint, &roots), redactor })
+        Ok(Self { api, model, key, timeout, policy, route, redactor })
     }
 
     /// `check` runs one shell command in a read-only sandbox and returns its output. It is not
@@ -96,8 +113,23 @@ impl Reviewer {
             Conversation { instructions, turns: vec![prompt.opening(case)?], with_schema: true };
         let (mut checks_left, mut invalid) = (MAX_CHECKS, 0);
         loop {
-            let reply = self.ask(&mut conversation, deadline).map_err(|failure| self.explain(failure))?;
-            let problem = match self.api.text(&reply).and_then(|text| answer::parse(&text)) {
+            let reply = match &self.route {
+                Route::Api(client) => {
+                    let reply = self.ask(client, &mut conversation, deadline);
+                    self.api.text(&reply.map_err(|failure| self.explain(failure))?)
+                }
+                Route::Harness(consult) => {
+                    let left = deadline.saturating_duration_since(Instant::now());
+                    let reply = consult(
+                        &conversation.instructions,
+                        &conversation.flattened(),
+                        &answer::schema(),
+                        left,
+                    );
+                    Ok(reply.map_err(|why| self.shown(&why, MAX_PROVIDER_MESSAGE))?)
+                }
+            };
+            let problem = match reply.and_then(|text| answer::parse(&text)) {
                 Ok(Answer::Decision { allow, risk, authorization, rationale }) => {
                     return Ok(Verdict {
                         allow,
@@ -126,13 +158,18 @@ impl Reviewer {
         }
     }
 
-    fn ask(&self, conversation: &mut Conversation, deadline: Instant) -> Result<Value, Failure> {
-        match self.client.post(&self.api.request(&self.model, conversation), deadline) {
+    fn ask(
+        &self,
+        client: &Client,
+        conversation: &mut Conversation,
+        deadline: Instant,
+    ) -> Result<Value, Failure> {
+        match client.post(&self.api.request(&self.model, conversation), deadline) {
             Err(Failure::Status(status, message))
                 if conversation.with_schema && self.api.rejects_schema(status, &message) =>
             {
                 conversation.with_schema = false;
-                self.ask(conversation, deadline)
+                self.ask(client, conversation, deadline)
             }
             _ if Instant::now() >= deadline => Err(Failure::TimedOut),
             result => result,

@@ -24,13 +24,16 @@ struct Running {
     child: Child,
     /// Standard output and error together, in the order in which they were written.
     output: OwnedFd,
+    /// Set if standard error is kept apart after all.
+    errors: Option<OwnedFd>,
     input: Option<OwnedFd>,
 }
 
-fn start(argv: &[String], cwd: Option<&str>, terminal: bool, takes_input: bool) -> io::Result<Running> {
+fn start(task: &frames::Command) -> io::Result<Running> {
+    let &frames::Command { ref argv, ref cwd, ref variables, terminal, takes_input, splits_errors } = task;
     let (program, arguments) = argv.split_first().ok_or(ErrorKind::InvalidInput)?;
     let mut command = Command::new(program);
-    command.args(arguments);
+    command.args(arguments).envs(variables);
     if let Some(dir) = cwd {
         let found = std::fs::metadata(std::path::Path::new(dir).join(""));
         found.map_err(|error| io::Error::other(format!("cannot enter {dir}: {error}")))?;
@@ -48,33 +51,31 @@ fn start(argv: &[String], cwd: Option<&str>, terminal: bool, takes_input: bool) 
         command.process_group(0).stdin(if takes_input { Stdio::piped() } else { Stdio::null() });
         io::pipe().map(|(output, theirs)| (output.into(), theirs.into(), None))?
     };
-    let mut child = command.stdout(theirs.try_clone()?).stderr(theirs).spawn()?;
+    let theirs_too = if splits_errors { Stdio::piped() } else { Stdio::from(theirs.try_clone()?) };
+    let mut child = command.stdout(theirs).stderr(theirs_too).spawn()?;
+    let errors = child.stderr.take().map(OwnedFd::from);
     let input = input.or(child.stdin.take().map(Into::into));
-    input.iter().chain([&output]).try_for_each(|fd| rustix::io::ioctl_fionbio(fd, true))?;
-    Ok(Running { child, output, input })
+    input.iter().chain(&errors).chain([&output]).try_for_each(|fd| rustix::io::ioctl_fionbio(fd, true))?;
+    Ok(Running { child, output, errors, input })
 }
 
-pub fn run(
-    broker: &Broker,
-    argv: &[String],
-    cwd: Option<&str>,
-    terminal: bool,
-    takes_input: bool,
-) -> io::Result<()> {
-    let mut running = match start(argv, cwd, terminal, takes_input) {
+pub fn run(broker: &Broker, task: &frames::Command) -> io::Result<()> {
+    let mut running = match start(task) {
         Ok(running) => running,
         Err(error) => {
-            let program = argv.first().map_or("", String::as_str);
+            let program = task.argv.first().map_or("", String::as_str);
             return broker.send(frames::FAILED, format!("cannot start {program}: {error}").as_bytes());
         }
     };
-    if running.attend(broker, terminal).is_err() {
+    if running.attend(broker, task.terminal).is_err() {
         // It has not been reaped, so the id is still its own.
         let _ = rustix::process::kill_process_group(Pid::from_child(&running.child), Signal::KILL);
         let _ = running.child.kill();
     }
     let status = running.child.wait()?;
-    (0..LAST_READS).all(|_| running.pass_output(broker) == Some(true));
+    for (tag, stream) in running.streams() {
+        (0..LAST_READS).all(|_| pass(tag, stream, broker) == Some(true));
+    }
     let _ = broker.send(
         frames::EXITED,
         &[status.code().or(status.signal().map(|signal| signal + 128)).unwrap_or(1) as u8],
@@ -86,24 +87,31 @@ pub fn run(
     io::copy(&mut std::fs::File::from(running.output), &mut io::sink()).map(drop)
 }
 
+/// Whether there was any output, or `None` if no more can come.
+fn pass(tag: u8, stream: &OwnedFd, broker: &Broker) -> Option<bool> {
+    let mut buffer = [std::mem::MaybeUninit::uninit(); frames::MAX_TO_BROKER];
+    match rustix::io::read(stream, &mut buffer) {
+        Ok((bytes @ [_, ..], _)) => broker.send(tag, bytes).ok().map(|()| true),
+        Err(Errno::AGAIN | Errno::INTR) => Some(false),
+        _ => None,
+    }
+}
+
 impl Running {
-    /// Whether there was any, or `None` if no more can come.
-    fn pass_output(&self, broker: &Broker) -> Option<bool> {
-        let mut buffer = [std::mem::MaybeUninit::uninit(); frames::MAX_TO_BROKER];
-        match rustix::io::read(&self.output, &mut buffer) {
-            Ok((bytes @ [_, ..], _)) => broker.send(frames::OUTPUT, bytes).ok().map(|()| true),
-            Err(Errno::AGAIN | Errno::INTR) => Some(false),
-            _ => None,
-        }
+    fn streams(&self) -> impl Iterator<Item = (u8, &OwnedFd)> {
+        [(frames::OUTPUT, &self.output)]
+            .into_iter()
+            .chain(self.errors.iter().map(|errors| (frames::ERRORS, errors)))
     }
 
     /// Returns when it has exited, or with an error when the broker has hung up.
     fn attend(&mut self, broker: &Broker, terminal: bool) -> io::Result<()> {
         let exit = rustix::process::pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty())?;
-        let (mut waiting, mut closing, mut has_output) = (Vec::new(), false, true);
+        let (mut waiting, mut closing, mut closed) = (Vec::new(), false, Vec::new());
         loop {
             let mut fds = vec![PollFd::new(&exit, PollFlags::IN), PollFd::new(&broker.0, PollFlags::IN)];
-            fds.extend(has_output.then(|| PollFd::new(&self.output, PollFlags::IN)));
+            let open: Vec<_> = self.streams().filter(|(tag, _)| !closed.contains(tag)).collect();
+            fds.extend(open.iter().map(|&(_, stream)| PollFd::new(stream, PollFlags::IN)));
             fds.extend(
                 self.input
                     .iter()
@@ -119,9 +127,16 @@ impl Running {
                 Some((frames::INPUT, bytes)) if waiting.len() < MAX_WAITING_INPUT => waiting.extend(bytes),
                 Some((frames::END_OF_INPUT, _)) if terminal => waiting.push(END_OF_FILE_KEY),
                 Some((frames::END_OF_INPUT, _)) => closing = true,
+                Some((frames::INTERRUPT, _)) => {
+                    let _ = rustix::process::kill_process_group(Pid::from_child(&self.child), Signal::INT);
+                }
                 _ => {}
             }
-            has_output = has_output && self.pass_output(broker).is_some();
+            closed.extend(
+                open.into_iter()
+                    .filter(|&(tag, stream)| pass(tag, stream, broker).is_none())
+                    .map(|(tag, _)| tag),
+            );
             match self
                 .input
                 .as_ref()

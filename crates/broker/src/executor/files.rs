@@ -11,7 +11,7 @@ use ringfence_policy::text::escaped;
 /// Less than a result holds, so that nothing is cut from the middle.
 const MAX_RESULT: usize = 30 << 10;
 const MAX_LINE: u64 = 16 << 10;
-const MAX_EDITED: u64 = 16 << 20;
+pub const MAX_EDITED: u64 = 16 << 20;
 
 fn naming(verb: &str, path: &str) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::other(format!("cannot {verb} {}: {error}", escaped(path)))
@@ -56,7 +56,7 @@ pub fn read(path: &str, first_line: usize, lines: usize) -> io::Result<String> {
 }
 
 /// In place, so that links, the owner and the mode stay. The old content is put back if the new does not fit.
-fn overwrite(path: &str, content: &[u8]) -> io::Result<()> {
+pub fn overwrite(path: &str, content: &[u8]) -> io::Result<()> {
     check_regular(path)?;
     let old = read_regular(path.as_ref(), MAX_EDITED);
     let file = File::options().write(true).create(true).truncate(false).open(path)?;

@@ -3,14 +3,16 @@
 
 mod command;
 mod files;
+pub(crate) mod fs;
+mod ports;
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
 use ringfence_sandbox::Channel;
 
-use crate::frames::{self, Head, Task};
+use crate::frames::{self, Task};
 
 pub const SUBCOMMAND: &str = "__executor";
 
@@ -18,10 +20,7 @@ struct Broker(UnixStream);
 
 impl Broker {
     fn receive(&self) -> io::Result<(u8, Vec<u8>)> {
-        let mut head = Head::default();
-        (&self.0).read_exact(&mut head)?;
-        let (tag, mut bytes) = frames::open(head, frames::MAX_TO_EXECUTOR)?;
-        (&self.0).read_exact(&mut bytes).map(|()| (tag, bytes))
+        frames::read(&self.0, frames::MAX_TO_EXECUTOR)
     }
 
     fn send(&self, tag: u8, bytes: &[u8]) -> io::Result<()> {
@@ -32,9 +31,10 @@ impl Broker {
 
     fn serve(self) -> io::Result<()> {
         let done = match serde_json::from_slice(&self.receive()?.1)? {
-            Task::Command { argv, cwd, terminal, takes_input } => {
-                return command::run(&self, &argv, cwd.as_deref(), terminal, takes_input);
-            }
+            Task::Command(command) => return command::run(&self, &command),
+            Task::Connect(port) => return ports::carry(self.0, port),
+            Task::Ports => Ok(ports::listening()),
+            Task::Fs { method, params } => Ok(fs::serve(&method, &params).to_string()),
             Task::Read { path, first_line, lines } => files::read(&path, first_line, lines),
             Task::Write { path, content } => files::write(&path, &content),
             Task::Edit { path, old, new, all } => files::edit(&path, &old, &new, all),

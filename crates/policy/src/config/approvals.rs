@@ -13,7 +13,7 @@ use crate::origin::Sourced;
 pub(super) const GRANULAR_KEYS: &[&str] =
     &["mcp_elicitations", "request_permissions", "rules", "sandbox_approval", "skill_approval"];
 pub(super) const AUTO_REVIEW_KEYS: &[&str] =
-    &["api", "api_key_env", "base_url", "model", "policy", "timeout"];
+    &["api", "api_key_env", "base_url", "harness", "model", "policy", "timeout"];
 const MAX_SECONDS: usize = 7 * 24 * 3600;
 
 #[derive(Debug, Default)]
@@ -102,6 +102,7 @@ pub(super) fn auto_review(table: Item<'_>) -> Result<Sourced<AutoReview>, Error>
             "api" => settings.api = Some(item.choice()?.value),
             "api_key_env" => settings.key_variable = Some(item.text()?.value),
             "base_url" => settings.base_url = Some(item.text()?.value),
+            "harness" => settings.harness = Some(item.choice()?.value),
             "model" => settings.model = Some(item.text()?.value),
             "policy" => settings.policy = Some(item.text()?.value),
             "timeout" => settings.timeout = Some(seconds(item)?.value),

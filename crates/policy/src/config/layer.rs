@@ -18,9 +18,12 @@ pub(super) const KEYS: &[&str] = &[
     "deny_snapshot",
     "features",
     "git_access",
+    "harness",
     "package_caches",
     "permissions",
+    "pinned",
     "ringfence_version",
+    "run",
     "sandbox_mode",
     "sandbox_workspace_write",
     "shell_environment_policy",
@@ -78,6 +81,15 @@ impl Layer {
                 "approval_timeout" => layer.approvals.timeout = Some(approvals::seconds(item)?),
                 "approvals_reviewer" => layer.approvals.reviewer = Some(item.choice()?),
                 "auto_review" => layer.approvals.auto_review = Some(approvals::auto_review(item)?),
+                "run" => {
+                    layer.run_origin = Some(item.key_origin());
+                    layer.harnesses.read_run(item)?;
+                }
+                "harness" => {
+                    layer.harness_origin = Some(item.key_origin());
+                    layer.harnesses.read_harness(item)?;
+                }
+                "pinned" => layer.harnesses.read_pinned(item)?,
                 _ => check_unrelated(item)?,
             }
         }

@@ -22,6 +22,7 @@ pub(crate) use profile::{Anchor, Entry, Profile};
 pub use requirements::RequiredRule;
 pub(crate) use requirements::{RequiredNetwork, Requirements};
 
+use crate::harness::Harnesses;
 use crate::origin::{Origin, Source, Sourced};
 use crate::text::suggestion;
 
@@ -121,6 +122,10 @@ pub(crate) struct Layer {
     pub package_caches: Option<Sourced<bool>>,
     pub git: Option<Sourced<GitAccess>>,
     pub deny_snapshot: Option<Sourced<bool>>,
+    pub harnesses: Harnesses,
+    /// Of the tables `run` and `harness`.
+    pub run_origin: Option<Origin>,
+    pub harness_origin: Option<Origin>,
 }
 
 #[derive(Debug, Default)]

@@ -24,6 +24,8 @@ const KEYS: &[&str] = &[
     "guardian_extra_policy",
     "guardian_policy_config",
     "permissions",
+    "pinned",
+    "require_live_probe",
     "ringfence_version",
     "rules",
 ];
@@ -57,7 +59,7 @@ pub(crate) struct Requirements {
     pub approval_policies: Option<Sourced<Vec<ApprovalPolicy>>>,
     pub reviewers: Option<Sourced<Vec<Reviewer>>>,
     pub profiles: Option<Sourced<Vec<String>>>,
-    /// Holds only `profile` and `profiles`.
+    /// Holds only `profile`, `profiles`, and what is demanded of harnesses.
     pub managed: Layer,
     pub deny_read: Vec<Entry>,
     pub writable_roots: Option<Sourced<Vec<PathBuf>>>,
@@ -134,6 +136,10 @@ impl Requirements {
                 }
                 "guardian_policy_config" => required.review_policy = Some(item.text()?.value),
                 "guardian_extra_policy" => required.extra_review_policy = Some(item.text()?.value),
+                "pinned" => required.managed.harnesses.read_pinned(item)?,
+                "require_live_probe" => {
+                    required.managed.harnesses.demands_live = item.boolean()?.value.then(|| item.key_origin())
+                }
                 key if OF_CODEX.contains(&key) => {}
                 _ => return Err(item.unknown(KEYS)),
             }

@@ -95,6 +95,7 @@ impl Sources {
                 .find_map(|layer| layer.timeout.as_ref())
                 .map_or(DEFAULT_TIMEOUT, |timeout| timeout.value),
             auto_review: AutoReview {
+                harness: tables().find_map(|table| table.harness),
                 api: tables().find_map(|table| table.api),
                 base_url: text(|table| &table.base_url),
                 model: text(|table| &table.model),

@@ -4,6 +4,7 @@ mod approvals;
 mod defaults;
 mod flags;
 mod grants;
+mod harness;
 mod network;
 mod project;
 mod required;

@@ -104,6 +104,11 @@ impl Sources {
         })
     }
 
+    /// The file that `--config` named.
+    pub fn named_config(&self) -> Option<PathBuf> {
+        self.context.absolute(self.flags.config.as_ref()?, &self.context.current_dir).ok()
+    }
+
     pub fn workspace(&self) -> &Path {
         &self.workspace.root
     }
@@ -128,10 +133,14 @@ impl Sources {
         self.project.profiles.iter().map(|profile| profile.name.value.clone()).collect()
     }
 
-    /// Makes the project's file a layer like the user's. It still cannot choose the reviewer's model.
+    /// Makes the project's file a layer like the user's. It still cannot choose the reviewer's model, or say
+    /// which program is a harness and what that may reach.
     pub fn trust_project(&mut self) {
         let mut layer = std::mem::take(&mut self.project);
         self.project.approvals.auto_review = layer.approvals.auto_review.take();
+        self.project.harness_origin = layer.harness_origin.take();
+        layer.harnesses.extras = Default::default();
+        layer.harnesses.server_profiles.clear();
         self.layers.insert(2, layer);
         self.is_trusted = true;
     }

@@ -67,8 +67,19 @@ pub struct Attendants {
     pub floor: Option<Arc<Floor>>,
     /// Gets the denials as they happen, in place of the outcome. Init calls it too.
     pub denials: Option<Sink>,
-    /// The command is ended when this becomes readable.
+    /// The command is ended when this becomes readable, unless `cue` says otherwise.
     pub lifeline: Option<Arc<Channel>>,
+    /// Reads from the lifeline.
+    pub cue: Option<Arc<dyn Fn() -> Cue + Send + Sync>>,
+}
+
+pub enum Cue {
+    End,
+    GoOn,
+    /// As if the user had pressed Ctrl-C.
+    Interrupt,
+    /// As if the user had pressed Escape.
+    Escape,
 }
 
 /// Runs a command. `announce` sees each plan before it is tried, and what enforces the limits.

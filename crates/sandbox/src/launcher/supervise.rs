@@ -12,7 +12,7 @@ use rustix::process::Signal;
 
 use super::terminal::Relay;
 use super::traffic::Traffic;
-use super::{Attendants, deputy};
+use super::{Attendants, Cue, deputy};
 use crate::channel::{Channel, Failure, Message, Step};
 use crate::listen::Door;
 use crate::outcome::Outcome;
@@ -66,7 +66,7 @@ pub fn supervise<'a>(
 
 impl Supervisor<'_> {
     fn run(&mut self, signals: &Signals) -> Result<Outcome, Failure> {
-        let Attendants { floor, lifeline, denials, .. } = self.attendants;
+        let Attendants { floor, lifeline, cue, denials, .. } = self.attendants;
         loop {
             let entrances = self.traffic.entrances.iter().filter(|_| self.has_all_entrances).map(AsFd::as_fd);
             let mut sources = vec![self.init.as_fd(), signals.as_fd()];
@@ -92,7 +92,12 @@ impl Supervisor<'_> {
                 self.may_relay = floor.tend(self.relay.as_mut());
             }
             if any(first_of_lifeline..first_of_entrances) {
-                return Err("its owner has gone").step("keep the sandbox");
+                match cue.as_ref().map_or(Cue::End, |cue| cue()) {
+                    Cue::End => return Err("its owner has gone").step("keep the sandbox"),
+                    Cue::GoOn => {}
+                    Cue::Interrupt => self.pass_on(Signal::INT),
+                    Cue::Escape => self.relay.iter_mut().for_each(Relay::press_escape),
+                }
             }
             if any(first_of_entrances..first_of_relay) {
                 self.traffic.start(self.approver.clone(), Record::new(denials.clone()))?;

@@ -94,6 +94,10 @@ impl Relay {
         }
     }
 
+    pub fn press_escape(&mut self) {
+        self.typed.push(0x1b);
+    }
+
     pub fn drain(&mut self) {
         while self.show() {}
     }

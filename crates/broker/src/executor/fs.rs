@@ -1,0 +1,106 @@
+//! Codex's file requests. Like the file tools, they make ordinary calls.
+
+use std::collections::VecDeque;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use ringfence_policy::paths::read_regular;
+use serde_json::{Value, json};
+
+use super::files::{MAX_EDITED, overwrite};
+
+pub const UNKNOWN_METHOD: i64 = -32601;
+pub const FAILURE: i64 = -32603;
+const NOT_FOUND: i64 = -32004;
+const MAX_ENTRIES: usize = 20_000;
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
+
+pub fn path_of(uri: &Value) -> io::Result<String> {
+    let path = uri.as_str().and_then(|uri| uri.strip_prefix("file://")).filter(|path| path.starts_with('/'));
+    let path = path.and_then(|path| percent_decode_str(path).decode_utf8().ok());
+    path.map(Into::into).ok_or_else(|| io::Error::other("that is not a file URI in UTF-8"))
+}
+
+pub fn uri_of(path: &Path) -> String {
+    format!("file://{}", percent_encode(path.as_os_str().as_bytes(), ESCAPED))
+}
+
+pub fn content_of(params: &Value) -> io::Result<Vec<u8>> {
+    let text = params["dataBase64"].as_str().ok_or(ErrorKind::InvalidInput)?;
+    BASE64_STANDARD.decode(text).map_err(io::Error::other)
+}
+
+pub fn failure(code: i64, message: impl ToString) -> Value {
+    json!({ "error": { "code": code, "message": message.to_string() } })
+}
+
+/// The response, without its id.
+pub fn serve(method: &str, params: &Value) -> Value {
+    match path_of(&params["path"]).and_then(|path| perform(method, &path, params)) {
+        Ok(Some(result)) => json!({ "result": result }),
+        Ok(None) => failure(UNKNOWN_METHOD, "Ringfence does not serve that"),
+        Err(error) => failure(if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { FAILURE }, error),
+    }
+}
+
+fn perform(method: &str, path: &str, params: &Value) -> io::Result<Option<Value>> {
+    let (recursive, done) = (params["recursive"] != false, |()| json!({}));
+    Ok(Some(match method {
+        "fs/getMetadata" => {
+            let found = fs::metadata(path)?;
+            let since = |time: io::Result<SystemTime>| time.ok()?.duration_since(UNIX_EPOCH).ok();
+            let milliseconds = |time| since(time).map_or(0, |age| age.as_millis() as u64);
+            json!({
+                "isDirectory": found.is_dir(), "isFile": found.is_file(), "isSymlink": Path::new(path).is_symlink(),
+                "size": found.len(), "createdAtMs": milliseconds(found.created()),
+                "modifiedAtMs": milliseconds(found.modified()),
+            })
+        }
+        "fs/readFile" => {
+            json!({ "dataBase64": BASE64_STANDARD.encode(read_regular(path.as_ref(), MAX_EDITED)?) })
+        }
+        "fs/canonicalize" => json!({ "path": uri_of(&fs::canonicalize(path)?) }),
+        "fs/readDirectory" => {
+            let entries = fs::read_dir(path)?.flatten().take(MAX_ENTRIES).map(|entry| {
+                let (name, path) = (entry.file_name(), entry.path());
+                json!({ "fileName": name.to_string_lossy(), "isDirectory": path.is_dir(), "isFile": path.is_file() })
+            });
+            json!({ "entries": entries.collect::<Vec<_>>() })
+        }
+        "fs/walk" => walk(path.as_ref(), &params["options"]),
+        "fs/writeFile" => overwrite(path, &content_of(params)?).map(done)?,
+        "fs/createDirectory" if recursive => fs::create_dir_all(path).map(done)?,
+        "fs/createDirectory" => fs::create_dir(path).map(done)?,
+        "fs/remove" => match fs::symlink_metadata(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound && params["force"] != false => Ok(()),
+            Ok(found) if found.is_dir() && recursive => fs::remove_dir_all(path),
+            Ok(found) if found.is_dir() => fs::remove_dir(path),
+            _ => fs::remove_file(path),
+        }
+        .map(done)?,
+        _ => return Ok(None),
+    }))
+}
+
+/// It is how Codex finds skills. The limits also end a loop of links.
+fn walk(top: &Path, options: &Value) -> Value {
+    let (mut entries, mut pending) = (Vec::new(), VecDeque::from([(top.to_owned(), 0)]));
+    let depth = options["maxDepth"].as_u64().unwrap_or(0).min(16);
+    while let Some((dir, level)) = pending.pop_front() {
+        for entry in dir.read_dir().into_iter().flatten().flatten().take(MAX_ENTRIES - entries.len()) {
+            let (path, is_hidden) = (entry.path(), entry.file_name().as_bytes().starts_with(b"."));
+            let is_dir = path.is_dir();
+            entries.push(json!({ "path": uri_of(&path), "kind": if is_dir { "directory" } else { "file" } }));
+            let is_pruned = (is_hidden && options["pruneHiddenDirectories"] == true)
+                || (path.is_symlink() && options["followDirectorySymlinks"] != true);
+            pending.extend((is_dir && level < depth && !is_pruned).then_some((path, level + 1)));
+        }
+    }
+    json!({ "truncated": entries.len() == MAX_ENTRIES, "entries": entries, "errors": [] })
+}

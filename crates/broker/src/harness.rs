@@ -1,0 +1,100 @@
+//! The broker as the supervisor runs it, for a harness that Ringfence launched.
+
+use std::ffi::OsString;
+use std::os::unix::net::UnixListener;
+use std::sync::Arc;
+
+use ringfence_approval::{Desk, Person, Setup};
+use ringfence_policy::harness::Veil;
+use ringfence_policy::{Error, Policy};
+use ringfence_sandbox::Options;
+use rmcp::model::{CallToolRequestParams, CallToolResponse};
+use serde_json::{Value, json};
+use tokio::runtime::Handle;
+
+use crate::nursery::failed;
+use crate::session::Session;
+
+/// One of the user's MCP servers.
+pub struct Server {
+    pub name: String,
+    pub argv: Vec<String>,
+    pub policy: Policy,
+}
+
+/// What comes with a harness.
+#[derive(Default)]
+pub struct Company {
+    pub veil: Veil,
+    pub servers: Vec<Server>,
+    pub person: Option<Person>,
+    pub lacks_our_tools: bool,
+    /// Ends the turn, when the circuit breaker has tripped.
+    pub interrupt: Option<Box<dyn Fn() + Send + Sync>>,
+}
+
+pub struct Broker {
+    session: Arc<Session>,
+    servers: Arc<[String]>,
+    runtime: Handle,
+}
+
+impl Server {
+    pub fn new(
+        name: &str,
+        argv: Vec<String>,
+        mut policy: Policy,
+        variables: Vec<(OsString, OsString)>,
+    ) -> Self {
+        policy.variables.extend(variables);
+        Self { name: name.to_owned(), argv, policy }
+    }
+}
+
+impl Broker {
+    /// The process must have no other thread.
+    pub fn start(
+        setup: &Arc<Setup>,
+        options: &Options,
+        company: Company,
+        warn: fn(&str),
+    ) -> Result<Self, Error> {
+        let servers = company.servers.iter().map(|server| server.name.clone()).collect();
+        let session = Session::start(setup, options, company, warn)?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(failed("start the broker"))?;
+        let broker = Self { session, servers, runtime: runtime.handle().clone() };
+        let drive = move || runtime.block_on(std::future::pending::<()>());
+        std::thread::Builder::new().spawn(drive).map(|_| broker).map_err(failed("start a thread"))
+    }
+
+    pub fn desk(&self) -> &Desk {
+        &self.session.desk
+    }
+
+    /// Serves whatever the harness's relays bring to `door`.
+    pub fn open(&self, door: UnixListener) {
+        self.runtime.spawn(crate::door::attend(self.session.clone(), self.servers.clone(), door));
+    }
+
+    pub fn offer_ports(&self) {
+        self.runtime.spawn(crate::publish::watch(self.session.clone()));
+    }
+
+    /// Calls one of the tools, and waits. Returns the text for the model, and whether the call succeeded.
+    pub fn call(&self, tool: &str, arguments: &Value) -> (String, bool) {
+        let request =
+            serde_json::from_value::<CallToolRequestParams>(json!({ "name": tool, "arguments": arguments }));
+        let Ok(request) = request else { return ("the arguments must be an object".to_owned(), false) };
+        let server = crate::mcp::Server::for_harness(&self.session, false);
+        let result = match self.runtime.block_on(server.answer(request, None)) {
+            CallToolResponse::Complete(result) => json!(result),
+            _ => Value::Null,
+        };
+        (result["content"][0]["text"].as_str().unwrap_or_default().to_owned(), result["isError"] == false)
+    }
+
+    pub fn end(&self) {
+        self.runtime.block_on(self.session.end());
+    }
+}

@@ -1,0 +1,210 @@
+//! The settings on harnesses, and the sandboxes beside the commands': the harness's own, and its MCP servers'.
+
+use std::path::{Path, PathBuf};
+
+use super::grants::Builder;
+use super::project::ignore;
+use super::selection::Selection;
+use super::{Above, Policy, Shape, Sources, variables};
+use crate::config::{Anchor, Entry, GitAccess, Mode, Profile, pattern};
+use crate::environment::looks_secret;
+use crate::error::Error;
+use crate::git::Surroundings;
+use crate::harness::{Enclosure, Harnesses, Veil};
+use crate::network::Filter;
+use crate::origin::{Origin, Sourced};
+use crate::paths::{Found, resolve};
+use crate::rules::{Access, Kind, Rule};
+use crate::text::escaped;
+use crate::workspace::{Context, Workspace};
+
+const ORIGIN: Origin = Origin::BuiltIn("harness");
+
+impl Sources {
+    pub fn harnesses(&self, warnings: &mut Vec<String>) -> Harnesses {
+        self.project.run_origin.iter().for_each(|origin| ignore(warnings, origin));
+        if let Some(origin) = &self.project.harness_origin {
+            warnings.push(format!("{origin}: ignored, because a project cannot set up a harness"));
+        }
+        let mut all = self.requirements.managed.harnesses.clone();
+        for layer in self.layers.iter().map(|layer| layer.harnesses.clone()) {
+            all.implementer = layer.implementer.over(&all.implementer);
+            all.reviewer = layer.reviewer.over(&all.reviewer);
+            all.server_profiles.extend(layer.server_profiles);
+            all.pinned.extend(layer.pinned);
+            for (ours, theirs) in all.extras.iter_mut().zip(layer.extras) {
+                let absolute = |path: PathBuf| self.context.absolute(&path, Path::new("/")).unwrap_or(path);
+                ours.program = theirs.program.map(absolute).or(ours.program.take());
+                ours.read.extend(theirs.read.into_iter().map(absolute));
+                ours.allow_hosts.extend(theirs.allow_hosts);
+                ours.env.extend(theirs.env);
+            }
+        }
+        all
+    }
+
+    /// For an MCP server: `profile` alone, or else the commands' policy. It has no approvals, and no port.
+    pub fn server_policy(&self, profile: Option<&Sourced<String>>) -> Result<Policy, Error> {
+        let mut policy = match profile {
+            None => self.policy(&[], Shape::Usual)?,
+            Some(name) => {
+                let definitions: Vec<_> = self.layers.iter().chain([&self.requirements.managed]).collect();
+                let selection = Selection::of_profile(name, &self.layers, &definitions)?;
+                let above = Above { layers: &self.layers, ..Above::nothing() };
+                let policy = self.assemble(&selection, above, Shape::Usual)?;
+                self.check(&policy, &selection).map(|()| policy)?
+            }
+        };
+        policy.pauses = false;
+        policy.published.clear();
+        policy.filter.iter_mut().for_each(|filter| filter.asks = false);
+        Ok(policy)
+    }
+
+    /// For a harness. Of the configuration, only the required denials apply, and not to its own files.
+    pub fn enclose(&self, enclosure: &Enclosure) -> Result<Policy, Error> {
+        let dir = &enclosure.start_dir;
+        let workspace = Workspace { root: dir.clone(), start_dir: dir.clone(), work_tree: None };
+        let mut profile = Profile::named(Sourced::new("harness".to_owned(), ORIGIN));
+        let base = if enclosure.reads_widely { Anchor::Root } else { Anchor::Minimal };
+        profile.entries.push(Entry::plain(base, "", Access::Read, ORIGIN));
+        let selection = Selection { name: profile.name.clone(), mode: None, profiles: vec![profile] };
+        let mut files = Builder::new(&self.context, &workspace);
+        files.add_profile(&selection, &[])?;
+        files.hide_credentials();
+        files.reserve(&[]);
+        files.require(&self.requirements.deny_read)?;
+        for (path, access) in &enclosure.paths {
+            let at = files.resolver.resolve(path);
+            let is_guard = *access == Access::Read && files.rules.around(&at.path).access == Access::Write;
+            if at.found != Found::Opaque && (at.found != Found::Absent || is_guard) {
+                let beneath: Vec<_> = files.rules.beneath(&at.path).map(|rule| rule.path.clone()).collect();
+                beneath.iter().filter(|_| *access == Access::Write).for_each(|path| files.rules.remove(path));
+                let kind = if is_guard { Kind::Protected } else { Kind::Entry };
+                files.rules.insert(Rule::new(&at, *access, kind, ORIGIN));
+                files.pin_links(&at, &ORIGIN, None);
+                files.links.extend(at.links);
+            }
+        }
+        enclosure.socket.iter().try_for_each(|socket| files.add_endpoint(socket, Kind::Socket, ORIGIN))?;
+        let mut deny = self.requirements.network.settings.deny.clone();
+        deny.retain(|rule| !rule.value.is_any_host());
+        let filter = Filter {
+            origin: ORIGIN,
+            allow: enclosure
+                .hosts
+                .iter()
+                .map(|host| pattern(host, ORIGIN, false))
+                .collect::<Result<_, _>>()?,
+            deny,
+            cap: None,
+            // Only the user names these hosts, and a company's gateway often has a private address.
+            local: Some(ORIGIN),
+            limited: None,
+            requests: Vec::new(),
+            credentials: Vec::new(),
+            upstream: true,
+            socks: false,
+            asks: false,
+        };
+        self.of_harness(files, enclosure, Some(filter))
+    }
+
+    /// For a harness that confines its commands itself, and cannot do so from within a sandbox.
+    pub fn leave_open(&self, enclosure: &Enclosure) -> Result<Policy, Error> {
+        let dir = &enclosure.start_dir;
+        let workspace = Workspace { root: dir.clone(), start_dir: dir.clone(), work_tree: None };
+        let mut files = Builder::new(&self.context, &workspace);
+        files.add_profile(&Selection::of_mode(Mode::FullAccess, ORIGIN, &[]), &[])?;
+        self.of_harness(files, enclosure, None)
+    }
+
+    fn of_harness(
+        &self,
+        files: Builder<'_>,
+        enclosure: &Enclosure,
+        filter: Option<Filter>,
+    ) -> Result<Policy, Error> {
+        let (rules, links) = files.finish();
+        Ok(Policy {
+            workspace: enclosure.start_dir.clone(),
+            start_dir: enclosure.start_dir.clone(),
+            name: Sourced::new("harness".to_owned(), ORIGIN),
+            full_access: filter.is_none(),
+            rules,
+            links,
+            private_tmpdir: filter.is_some(),
+            network: Sourced::new(true, ORIGIN),
+            filter,
+            published: Default::default(),
+            all_sockets: None,
+            caches: None,
+            git: Sourced::new(GitAccess::Read, ORIGIN),
+            git_surroundings: Surroundings::of(&self.context),
+            deny_snapshot: None,
+            scan_depth: None,
+            variables: enclosure.variables.clone(),
+            dropped_variables: Vec::new(),
+            approvals: self.approvals(&mut Vec::new())?,
+            pauses: false,
+            warnings: Vec::new(),
+        })
+    }
+}
+
+impl Policy {
+    /// No grant or approval lifts it.
+    pub fn draw(&mut self, veil: &Veil, context: &Context) -> Result<(), Error> {
+        let added = veil.variables.iter().filter(|(name, value)| !looks_secret(name, value));
+        self.variables.extend(added.cloned());
+        for name in &veil.withheld {
+            variables::withhold(&mut self.variables, &name.to_string_lossy(), context);
+        }
+        let why = Some("it holds the harness's sign-in and conversations");
+        for at in veil.hidden.iter().map(|path| resolve(path)) {
+            if self.workspace.starts_with(&at.path) {
+                let dir = escaped(&at.path);
+                return Err(Error::new(format!("the workspace lies in {dir}, which commands must not see")));
+            }
+            let beneath: Vec<_> = self.rules.beneath(&at.path).map(|rule| rule.path.clone()).collect();
+            let shown = veil.shown.iter().map(|path| resolve(path)).filter(|inner| {
+                inner.path.starts_with(&at.path)
+                    && matches!(inner.found, Found::Directory | Found::File)
+                    && self.rules.verdict(&inner.path).access != Access::Deny
+            });
+            let shown: Vec<_> = shown.collect();
+            let around = self.rules.region(&at.path);
+            if around.kind == Kind::Private || at.found == Found::Opaque {
+                continue;
+            }
+            let is_visible = around.access != Access::Deny;
+            let is_kept = |path: &PathBuf| {
+                self.rules.region(path).access == Access::Deny
+                    && shown.iter().any(|inner| path.starts_with(&inner.path))
+            };
+            let dropped: Vec<_> = beneath.into_iter().filter(|path| !is_kept(path)).collect();
+            dropped.iter().for_each(|path| self.rules.remove(path));
+            if is_visible {
+                self.rules.insert(Rule { why, ..Rule::new(&at, Access::Deny, Kind::Reserved, ORIGIN) });
+            }
+            for inner in shown {
+                self.rules.insert(Rule { why, ..Rule::new(&inner, Access::Read, Kind::Reserved, ORIGIN) });
+                self.links.extend(inner.links);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether commands can change what `path` names.
+    pub fn is_tainted(&self, path: &Path) -> bool {
+        let at = resolve(path);
+        let is_open = |path: &PathBuf| {
+            let rule = self.rules.verdict(path);
+            !self.full_access && rule.access == Access::Write && rule.kind != Kind::Private
+        };
+        let is_shipped = |path: &PathBuf| {
+            self.workspace.join(".git").symlink_metadata().is_ok() && path.starts_with(&self.workspace)
+        };
+        at.links.iter().chain([&at.path]).any(|path| is_open(path) || is_shipped(path))
+    }
+}

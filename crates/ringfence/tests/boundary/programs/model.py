@@ -1,0 +1,129 @@
+"""A scripted model for Codex and Claude Code, and a sign-in server. It is written apart from the probe's own.
+
+Prints its port. `$OUT/script.json` is read for each request: a list of steps, one for each reply of a turn.
+  {"run": COMMAND}  {"tool": NAME, "input": ARGUMENTS}  {"say": TEXT}  {"answer": OBJECT}  {"stall": SECONDS}
+Requests are appended to `$OUT/requests.jsonl`. As the auto-reviewer, it answers with `$OUT/verdict`.
+"""
+
+import itertools
+import json
+import os
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+OUT = Path(os.environ["OUT"])
+CALLS = itertools.count()
+
+
+def step_for(results):
+    steps = json.loads((OUT / "script.json").read_text())
+    step = steps[results] if results < len(steps) else {"say": "all done"}
+    time.sleep(step.get("stall", 0))
+    return step
+
+
+def since_prompt(items, is_prompt, is_result):
+    start = max((at for at, item in enumerate(items) if is_prompt(item)), default=0)
+    return sum(map(is_result, items[start:]))
+
+
+def verdict(text):
+    return {"answer": json.loads((OUT / "verdict").read_text())} if "user_authorization" in text else None
+
+
+def responses(request, text):
+    step = verdict(text) or step_for(
+        since_prompt(
+            request["input"],
+            lambda item: item.get("role") == "user",
+            lambda item: item.get("type", "").endswith("_call_output"),
+        )
+    )
+    if "run" in step:
+        tool, key = ("run_command", "command") if '"name":"run_command"' in text else ("exec_command", "cmd")
+        step = {"tool": tool, "input": {key: step["run"]}}
+    call = {"call_id": f"call_{next(CALLS)}", "name": step.get("tool"), "namespace": step.get("namespace")}
+    if isinstance(step.get("input"), str):
+        item = {"type": "custom_tool_call", "input": step["input"], **call}
+    elif "tool" in step:
+        item = {"type": "function_call", "arguments": json.dumps(step["input"]), **call}
+    else:
+        said = json.dumps(step["answer"]) if "answer" in step else step.get("say", "")
+        item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": said}]}
+    if not request.get("stream"):
+        return {"status": "completed", "output": [item]}
+    return [{"type": "response.output_item.done", "item": item}, {"type": "response.completed", "response": {"id": "r"}}]
+
+
+def messages(request, text):
+    tools = [tool["name"] for tool in request.get("tools", [])]
+
+    def is_result(message):
+        return message["role"] == "user" and '"tool_result"' in json.dumps(message)
+
+    def is_prompt(message):
+        return message["role"] == "user" and not is_result(message) and "StructuredOutput" not in json.dumps(message)
+
+    step = verdict(text) or (
+        step_for(since_prompt(request["messages"], is_prompt, is_result)) if tools else {"say": "{}"}
+    )
+    if "run" in step:
+        step = {"tool": "Bash" if "Bash" in tools else "mcp__ringfence__run_command", "input": {"command": step["run"]}}
+    if "answer" in step and "StructuredOutput" in tools:
+        step = {"tool": "StructuredOutput", "input": step["answer"]}
+    if "tool" in step:
+        block = {"type": "tool_use", "id": f"toolu_{next(CALLS)}", "name": step["tool"], "input": {}}
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(step["input"])}
+    else:
+        block = {"type": "text", "text": ""}
+        delta = {"type": "text_delta", "text": json.dumps(step["answer"]) if "answer" in step else step.get("say", "")}
+    usage = {"input_tokens": 1, "output_tokens": 1}
+    start = {"id": f"msg_{next(CALLS)}", "type": "message", "role": "assistant", "model": request["model"]}
+    stop = {"stop_reason": "tool_use" if "tool" in step else "end_turn"}
+    return [
+        {"type": "message_start", "message": {**start, "content": [], "stop_reason": None, "usage": usage}},
+        {"type": "content_block_start", "index": 0, "content_block": block},
+        {"type": "content_block_delta", "index": 0, "delta": delta},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": stop, "usage": usage},
+        {"type": "message_stop"},
+    ]
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_POST(self):
+        text = self.rfile.read(int(self.headers.get("content-length", 0))).decode(errors="replace")
+        key = self.headers.get("authorization") or self.headers.get("x-api-key")
+        with open(OUT / "requests.jsonl", "a") as log:
+            log.write(json.dumps({"time": time.time(), "path": self.path, "key": key, "body": text}) + "\n")
+        route = self.path.split("?")[0].rsplit("/", 1)[-1]
+        if route == "token":
+            reply = {"access_token": "renewed-access", "refresh_token": "renewed-refresh", "expires_in": 86400}
+        elif route in ("responses", "messages"):
+            reply = (responses if route == "responses" else messages)(json.loads(text), text)
+        else:
+            return self.send_error(404)
+        if isinstance(reply, dict):
+            kind, body = "application/json", json.dumps(reply)
+        else:
+            kind, body = "text/event-stream", "".join(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in reply)
+        self.send_response(200)
+        self.send_header("content-type", kind)
+        self.send_header("content-length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body.encode())
+
+    def do_GET(self):
+        self.send_error(426 if self.headers.get("upgrade") else 404)
+
+    def log_message(self, *_):
+        pass
+
+
+if __name__ == "__main__":
+    server = ThreadingHTTPServer(("127.0.0.1", int(os.environ.get("PORT", 0))), Handler)
+    print(server.server_port, flush=True)
+    server.serve_forever()
