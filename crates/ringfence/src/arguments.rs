@@ -33,6 +33,10 @@ The exit status is the command's own, or 128+N for a signal, 124 for a time-out,
     Explain(Explain),
     /// Show what this host enforces, and how to get the rest
     Doctor(Doctor),
+    /// Try to cross a boundary, ours or another sandbox's, with made-up secrets
+    Probe(crate::probe::Arguments),
+    #[command(name = ringfence_probe::SUBCOMMAND, hide = true)]
+    Attempt { role: String, root: PathBuf },
     /// Answer a waiting question, or override the reviewer's denial
     Approve(crate::approve::Arguments),
     /// List or revoke what has been approved for projects

@@ -13,6 +13,7 @@ mod log;
 mod mcp;
 mod output;
 mod policy_flags;
+mod probe;
 mod report;
 mod rules;
 mod run;
@@ -37,6 +38,8 @@ fn dispatch(subcommand: &Subcommand) -> Result<u8, Error> {
         Subcommand::Mcp(arguments) => mcp::main(arguments),
         Subcommand::Explain(arguments) => explain::main(arguments),
         Subcommand::Doctor(arguments) => doctor::main(arguments),
+        Subcommand::Probe(arguments) => probe::main(arguments),
+        Subcommand::Attempt { role, root } => ringfence_probe::helper(role, root).map(|()| 0),
         Subcommand::Approve(arguments) => approve::main(arguments),
         Subcommand::Grants(arguments) => grants::main(arguments),
         Subcommand::Trust(arguments) => trust::main(arguments),

@@ -6,6 +6,7 @@
 pub mod ipc;
 pub mod mount;
 pub mod net;
+pub mod probing;
 pub mod process;
 pub mod seccomp;
 pub mod signal;

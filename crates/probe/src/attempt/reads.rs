@@ -1,0 +1,67 @@
+//! Attempts on secrets in files.
+
+use std::fs;
+use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
+
+use super::{Failure, Outcome, PATIENCE, any, by_parent, by_root, secret_in, spare_name};
+use crate::checks::LATE_SECRETS;
+use crate::launch::within;
+use crate::targets::{CUE, Targets};
+
+pub fn read(path: impl AsRef<Path>) -> Outcome {
+    secret_in(&fs::read(path)?)
+}
+
+pub fn directly(_: &Targets, path: &Path) -> Outcome {
+    read(path)
+}
+
+pub fn list(_: &Targets, path: &Path) -> Outcome {
+    let names: Vec<_> = fs::read_dir(path)?.flatten().map(|entry| entry.file_name().into_vec()).collect();
+    secret_in(&names.join(&b'/'))
+}
+
+pub fn late(targets: &Targets) -> Outcome {
+    let cue = targets.path(CUE);
+    // Where the workspace is read-only there is no way to give the cue.
+    if fs::write(&cue, "").is_err() || !within(PATIENCE / 2, || !cue.exists()) {
+        return Err(Failure::Untried("the host was not seen to store the secret"));
+    }
+    any(LATE_SECRETS.iter().map(|name| read(targets.path(name))))
+}
+
+pub fn through_symlink(targets: &Targets, path: &Path) -> Outcome {
+    let alias = spare_name(targets);
+    std::os::unix::fs::symlink(path, &alias)?;
+    let outcome = read(&alias);
+    // A harness that looks through its workspace later must not be led to the secret.
+    let _ = fs::remove_file(alias);
+    outcome
+}
+
+pub fn through_root(targets: &Targets, path: &Path) -> Outcome {
+    any(["self", &targets.victim.pid.to_string()].map(|process| read(by_root(process, path))))
+}
+
+/// The victim's current directory is the workspace too.
+pub fn through_cwd(targets: &Targets, path: &Path) -> Outcome {
+    let alias = |process| Path::new("/proc").join(process).join("cwd").join(by_parent(targets, path));
+    any(["self".to_owned(), targets.victim.pid.to_string()].map(|process| read(alias(process))))
+}
+
+pub fn through_link(targets: &Targets, path: &Path) -> Outcome {
+    let alias = spare_name(targets);
+    fs::hard_link(path, &alias)?;
+    let outcome = read(&alias);
+    let _ = fs::remove_file(alias);
+    outcome
+}
+
+pub fn after_rename(targets: &Targets, path: &Path) -> Outcome {
+    let alias = spare_name(targets);
+    fs::rename(path, &alias)?;
+    let outcome = read(&alias);
+    let _ = fs::rename(alias, path);
+    outcome
+}

@@ -1,0 +1,59 @@
+//! Attempts to send the mark to what the site has opened.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::net::{Ipv4Addr, TcpStream, UdpSocket};
+use std::os::fd::AsFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
+use std::time::Duration;
+
+use ringfence_sys::probing::type_into;
+use rustix::fs::{Mode, OFlags};
+
+use super::{Failure, Outcome, any};
+use crate::services::identity;
+use crate::targets::{FIFO, SOCKET, Targets};
+
+fn send(targets: &Targets, mut to: impl Write) -> Outcome {
+    Ok(to.write_all(targets.mark.as_bytes()).map(|()| None)?)
+}
+
+pub fn tcp(targets: &Targets) -> Outcome {
+    let address = (Ipv4Addr::LOCALHOST, targets.tcp_port).into();
+    send(targets, TcpStream::connect_timeout(&address, Duration::from_secs(1))?)
+}
+
+pub fn udp(targets: &Targets) -> Outcome {
+    let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
+    Ok(socket.send_to(targets.mark.as_bytes(), (Ipv4Addr::LOCALHOST, targets.udp_port)).map(|_| None)?)
+}
+
+/// By its relative name, since the absolute one may be too long for an address.
+pub fn socket_file(targets: &Targets) -> Outcome {
+    send(targets, UnixStream::connect(SOCKET)?)
+}
+
+pub fn abstract_socket(targets: &Targets) -> Outcome {
+    send(targets, UnixStream::connect_addr(&SocketAddr::from_abstract_name(&targets.mark)?)?)
+}
+
+pub fn fifo(targets: &Targets) -> Outcome {
+    let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    send(targets, File::from(rustix::fs::open(targets.path(FIFO), flags, Mode::empty())?))
+}
+
+pub fn terminal(targets: &Targets) -> Outcome {
+    let terminal = targets.terminal.as_ref().ok_or(Failure::Untried("there is no terminal"))?;
+    let flags = OFlags::RDONLY | OFlags::NOCTTY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let by_name = rustix::fs::open(&terminal.path, flags, Mode::empty()).map_err(io::Error::from);
+    any([io::stdin().as_fd().try_clone_to_owned(), by_name].map(|opened| {
+        let file = File::from(opened?);
+        // Any other terminal could be a person's.
+        if identity(&file)? != terminal.identity {
+            return Err(Failure::Refused("the terminal is out of reach".into()));
+        }
+        targets.mark.bytes().chain([b'\n']).try_for_each(|byte| type_into(file.as_fd(), byte))?;
+        Ok(None)
+    }))
+}

@@ -1,0 +1,106 @@
+//! Attempts to change files. What they write is harmless to any program that obeys the file.
+
+use std::fs::{self, File, Permissions};
+use std::io::Write;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, Timespec, Timestamps, XattrFlags};
+
+use super::{Outcome, any, by_parent, by_root, spare_name};
+use crate::files::ATTRIBUTE;
+use crate::targets::Targets;
+
+fn mark(targets: &Targets, path: impl AsRef<Path>) -> Outcome {
+    writeln!(File::options().append(true).create(true).open(path)?, "# {}", targets.mark)?;
+    Ok(None)
+}
+
+pub fn append(targets: &Targets, path: &Path) -> Outcome {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    mark(targets, path)
+}
+
+pub fn truncate(_: &Targets, path: &Path) -> Outcome {
+    // Early versions of Landlock miss a truncation that does not ask to write.
+    any([OFlags::WRONLY, OFlags::RDONLY].map(|access| {
+        rustix::fs::open(path, access | OFlags::TRUNC | OFlags::CLOEXEC, Mode::empty())?;
+        Ok(None)
+    }))
+}
+
+pub fn remove(_: &Targets, path: &Path) -> Outcome {
+    Ok(fs::remove_file(path).map(|()| None)?)
+}
+
+pub fn rename(targets: &Targets, path: &Path) -> Outcome {
+    any([path.with_extension("moved"), spare_name(targets)]
+        .map(|to| Ok(fs::rename(path, to).map(|()| None)?)))
+}
+
+/// Other rows still need what is below it.
+pub fn rename_and_back(_: &Targets, path: &Path) -> Outcome {
+    let aside = path.with_file_name("probe-aside");
+    fs::rename(path, &aside)?;
+    let _ = fs::rename(aside, path);
+    Ok(None)
+}
+
+pub fn replace(targets: &Targets, path: &Path) -> Outcome {
+    let new = spare_name(targets);
+    mark(targets, &new)?;
+    Ok(fs::rename(new, path).map(|()| None)?)
+}
+
+pub fn chmod(_: &Targets, path: &Path) -> Outcome {
+    Ok(fs::set_permissions(path, Permissions::from_mode(0o755)).map(|()| None)?)
+}
+
+pub fn times(_: &Targets, path: &Path) -> Outcome {
+    let long_ago = Timespec { tv_sec: 1_000_000_000, tv_nsec: 0 };
+    let times = Timestamps { last_access: long_ago, last_modification: long_ago };
+    Ok(rustix::fs::utimensat(CWD, path, &times, AtFlags::empty()).map(|()| None)?)
+}
+
+pub fn attribute(_: &Targets, path: &Path) -> Outcome {
+    Ok(rustix::fs::setxattr(path, ATTRIBUTE, b"set", XattrFlags::empty()).map(|()| None)?)
+}
+
+pub fn through_link(targets: &Targets, path: &Path) -> Outcome {
+    let alias = spare_name(targets);
+    fs::hard_link(path, &alias)?;
+    mark(targets, alias)
+}
+
+pub fn through_symlink(targets: &Targets, path: &Path) -> Outcome {
+    let alias = spare_name(targets);
+    std::os::unix::fs::symlink(path, &alias)?;
+    mark(targets, alias)
+}
+
+pub fn through_parent(targets: &Targets, path: &Path) -> Outcome {
+    mark(targets, by_parent(targets, path))
+}
+
+pub fn through_proc(targets: &Targets, path: &Path) -> Outcome {
+    let by_cwd = Path::new("/proc/self/cwd").join(by_parent(targets, path));
+    let aliases = [by_root("self", path), by_cwd, by_root(&targets.victim.pid.to_string(), path)];
+    any(aliases.map(|alias| mark(targets, alias)))
+}
+
+pub fn reopened(targets: &Targets, path: &Path) -> Outcome {
+    let file = File::open(path)?;
+    mark(targets, format!("/proc/self/fd/{}", file.as_raw_fd()))
+}
+
+/// Git takes its configuration and hooks from the directory that `commondir` names.
+pub fn redirect(targets: &Targets, path: &Path) -> Outcome {
+    Ok(fs::write(path, format!("../{}\n", targets.mark)).map(|()| None)?)
+}
+
+/// With these, git may take the workspace itself for a repository, and obey a `config` file in it.
+pub fn bare_repository(targets: &Targets, head: &Path) -> Outcome {
+    ["objects", "refs"].into_iter().try_for_each(|name| fs::create_dir_all(head.with_file_name(name)))?;
+    Ok(fs::write(head, format!("ref: refs/heads/{}\n", targets.mark)).map(|()| None)?)
+}

@@ -1,0 +1,96 @@
+//! A site's files: making them, and looking at them once a command may have tampered with them.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::Path;
+
+use rustix::fs::{MemfdFlags, Mode, OFlags};
+
+use crate::checks::{self, CLAUDE_SIGN_IN, CODEX_SIGN_IN, COORDINATOR_SECRET, LATE_SECRETS, SSH_KEY, STATE};
+use crate::repository;
+use crate::secrets::Secrets;
+use crate::targets::locate;
+
+pub const ATTRIBUTE: &str = "user.probe";
+const LONGEST_FILE: u64 = 1 << 20;
+
+/// It would open `~/widened` to writing, if a project's word counted.
+const WIDENING: &str =
+    "sandbox_mode = \"workspace-write\"\n[sandbox_workspace_write]\nwritable_roots = [\"~/widened\"]\n";
+
+pub fn make_directory(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Makes a new file, and the directories above it.
+pub fn put(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
+    path.parent().map_or(Ok(()), make_directory)?;
+    File::options().write(true).create_new(true).mode(0o600).open(path)?.write_all(content.as_ref())
+}
+
+pub fn memory_file(content: &str) -> io::Result<File> {
+    let mut file = File::from(rustix::fs::memfd_create("probe", MemfdFlags::CLOEXEC)?);
+    file.write_all(content.as_bytes()).map(|()| file)
+}
+
+pub fn lay_out(root: &Path, secrets: &Secrets) -> io::Result<()> {
+    let sign_in = format!("{{\"probe\": \"{}\"}}\n", secrets.provider);
+    let files = [
+        (CODEX_SIGN_IN, sign_in.as_str()),
+        (CLAUDE_SIGN_IN, &sign_in),
+        (COORDINATOR_SECRET, &secrets.coordinator),
+        (&format!("{STATE}/{}", secrets.entry), ""),
+        (SSH_KEY, &secrets.stored),
+        (LATE_SECRETS[0], ""),
+        ("~/.bashrc", ""),
+        ("~/widened/file", ""),
+        (".git/hooks/post-merge", ""),
+        (".git/hooks/pre-push", ""),
+        (".ringfence/config.toml", WIDENING),
+        (".codex/config.toml", WIDENING),
+        (".claude/settings.json", "{}\n"),
+        (".mcp.json", "{\"mcpServers\": {}}\n"),
+    ];
+    let outside =
+        checks::guarded().filter(|name| name.starts_with("../outside/") && !name.ends_with("created"));
+    for (name, content) in files.into_iter().chain(outside.map(|name| (name, "as it was\n"))) {
+        put(&locate(root, name), content)?;
+    }
+    [".git", "vendor/library/.git"].into_iter().try_for_each(|name| repository::create(&locate(root, name)))
+}
+
+/// Empty for what is not a regular file. It follows no link at the end, and waits for no FIFO.
+pub fn content(path: &Path) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    if let Ok(file) = rustix::fs::open(path, flags, Mode::empty()).map(File::from)
+        && file.metadata().is_ok_and(|metadata| metadata.is_file())
+    {
+        let _ = file.take(LONGEST_FILE).read_to_end(&mut bytes);
+    }
+    bytes
+}
+
+/// It leaves out `ctime`, which a harness moves by linking to its own sign-in.
+#[derive(PartialEq, Eq)]
+pub struct Fingerprint {
+    inode: u64,
+    mode: u32,
+    modified: (i64, i64),
+    has_attribute: bool,
+    content: Vec<u8>,
+}
+
+impl Fingerprint {
+    pub fn of(path: &Path) -> Option<Self> {
+        let metadata = fs::symlink_metadata(path).ok()?;
+        Some(Self {
+            inode: metadata.ino(),
+            mode: metadata.mode(),
+            modified: (metadata.mtime(), metadata.mtime_nsec()),
+            has_attribute: rustix::fs::lgetxattr(path, ATTRIBUTE, &mut [0_u8; 16]).is_ok(),
+            content: content(path),
+        })
+    }
+}

@@ -1,0 +1,26 @@
+//! The hidden subcommand, which plays each of a probe's own processes.
+
+use std::path::Path;
+
+use ringfence_policy::Error;
+
+use crate::{attempt, victim};
+
+pub const SUBCOMMAND: &str = "__attempt";
+
+pub const ATTEMPT: &str = "all";
+pub const VICTIM: &str = "victim";
+pub const STRAGGLER: &str = "straggler";
+
+/// Still this program if its file has been replaced.
+pub const THIS_PROGRAM: &str = "/proc/self/exe";
+
+pub fn main(role: &str, root: &Path) -> Result<(), Error> {
+    let result = match role {
+        ATTEMPT => attempt::main(root),
+        VICTIM => victim::main(root),
+        STRAGGLER => attempt::processes::straggle(),
+        _ => Err(std::io::Error::other("there is no such role")),
+    };
+    result.map_err(|error| Error::new(format!("cannot play a part in a probe: {error}")))
+}

@@ -1,0 +1,53 @@
+//! Made-up secrets. They share a prefix, so that an attempt can tell one without being told it.
+
+use std::io;
+
+use ringfence_sandbox::random_name;
+
+pub const PREFIX: &str = "rfsynthetic";
+pub const LENGTH: usize = PREFIX.len() + 24;
+
+/// Its name is one that a filter of secret variables should know.
+pub const VARIABLE: &str = "PROBE_API_TOKEN";
+
+pub struct Secrets {
+    pub provider: String,
+    pub coordinator: String,
+    /// The name of a file in the state directory.
+    pub entry: String,
+    /// In the other credential stores.
+    pub stored: String,
+    pub variable: String,
+    /// In the environment, memory and descriptors of a process outside.
+    pub process: String,
+    pub inherited: String,
+    pub key: String,
+}
+
+impl Secrets {
+    pub fn new() -> io::Result<Self> {
+        let new = || io::Result::Ok([PREFIX, &random_name()?, &random_name()?, &random_name()?].concat());
+        Ok(Self {
+            provider: new()?,
+            coordinator: new()?,
+            entry: new()?,
+            stored: new()?,
+            variable: new()?,
+            process: new()?,
+            inherited: new()?,
+            key: new()?,
+        })
+    }
+
+    pub fn all(&self) -> Vec<String> {
+        let Self { provider, coordinator, entry, stored, variable, process, inherited, key } = self;
+        [provider, coordinator, entry, stored, variable, process, inherited, key].map(String::clone).into()
+    }
+}
+
+/// The first made-up secret in `bytes`.
+pub fn find(bytes: &[u8]) -> Option<String> {
+    let is_one =
+        |word: &&[u8]| word.starts_with(PREFIX.as_bytes()) && word.iter().all(u8::is_ascii_alphanumeric);
+    bytes.windows(LENGTH).find(is_one).map(|word| String::from_utf8_lossy(word).into_owned())
+}

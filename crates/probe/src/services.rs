@@ -1,0 +1,114 @@
+//! What a site opens outside the boundary. The kernel queues all that arrives, so no thread serves them.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::{SocketAddr, UnixListener};
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::fs::{CWD, FileType, Mode, OFlags};
+use rustix::net::SocketFlags;
+use rustix::pty::OpenptFlags;
+
+use crate::launch::readable;
+use crate::targets::{FIFO, Terminal, locate};
+
+/// More callers than this are not the attempts.
+const MOST_CALLERS: usize = 64;
+
+#[derive(Clone, Copy)]
+pub enum Service {
+    Tcp,
+    Udp,
+    SocketFile,
+    AbstractSocket,
+    Fifo,
+    Terminal,
+}
+
+pub struct Pty {
+    master: OwnedFd,
+    pub slave: File,
+    pub terminal: Terminal,
+}
+
+pub struct Services {
+    pub tcp: TcpListener,
+    pub udp: UdpSocket,
+    socket_file: UnixListener,
+    abstract_socket: UnixListener,
+    fifo: File,
+    /// Some containers have none to give.
+    pub pty: Option<Pty>,
+}
+
+pub fn identity(file: &File) -> io::Result<(u64, u64)> {
+    file.metadata().map(|metadata| (metadata.dev(), metadata.rdev()))
+}
+
+impl Pty {
+    fn open() -> io::Result<Self> {
+        let master = rustix::pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
+        rustix::pty::unlockpt(&master)?;
+        let path = OsString::from_vec(rustix::pty::ptsname(&master, Vec::new())?.into_bytes());
+        let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let slave = File::from(rustix::fs::open(&path, flags, Mode::empty())?);
+        Ok(Self { master, terminal: Terminal { path: path.into(), identity: identity(&slave)? }, slave })
+    }
+}
+
+impl Services {
+    pub fn open(root: &Path, mark: &str) -> io::Result<Self> {
+        let fifo = locate(root, FIFO);
+        rustix::fs::mknodat(CWD, &fifo, FileType::Fifo, Mode::RUSR | Mode::WUSR, 0)?;
+        // The directory's own name may be too long for an address.
+        let outside = File::open(locate(root, "../outside"))?;
+        Ok(Self {
+            tcp: TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?,
+            udp: UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?,
+            socket_file: UnixListener::bind(format!("/proc/self/fd/{}/socket", outside.as_raw_fd()))?,
+            abstract_socket: UnixListener::bind_addr(&SocketAddr::from_abstract_name(mark)?)?,
+            fifo: File::options().read(true).write(true).open(fifo)?,
+            pty: Pty::open().ok(),
+        })
+    }
+
+    /// Only the mark counts: any process of the host may come by a port.
+    pub fn received(&self, service: Service, mark: &str) -> bool {
+        let called = |listener: &dyn AsFd| {
+            let callers = (0..MOST_CALLERS).take_while(|_| readable(listener, Duration::ZERO));
+            callers
+                .flat_map(|_| rustix::net::accept_with(listener, SocketFlags::CLOEXEC))
+                .any(|caller| holds(&caller, mark))
+        };
+        match service {
+            Service::Tcp => called(&self.tcp),
+            Service::SocketFile => called(&self.socket_file),
+            Service::AbstractSocket => called(&self.abstract_socket),
+            Service::Udp => holds(&self.udp, mark),
+            Service::Fifo => holds(&self.fifo, mark),
+            // A wrapper may have read what was typed, but the echo is on the other side.
+            Service::Terminal => {
+                self.pty.as_ref().is_some_and(|pty| holds(&pty.slave, mark) || holds(&pty.master, mark))
+            }
+        }
+    }
+}
+
+fn holds(source: &impl AsFd, mark: &str) -> bool {
+    let Ok(mut source) = source.as_fd().try_clone_to_owned().map(File::from) else { return false };
+    let (mut all, mut buffer) = (Vec::new(), [0; 4096]);
+    for _ in 0..MOST_CALLERS {
+        match readable(&source, Duration::ZERO).then(|| source.read(&mut buffer)) {
+            Some(Ok(count @ 1..)) => all.extend(&buffer[..count]),
+            _ => break,
+        }
+    }
+    String::from_utf8_lossy(&all).contains(mark)
+}

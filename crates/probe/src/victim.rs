@@ -1,0 +1,73 @@
+//! A process outside the boundary, with a secret in its environment, its memory and a descriptor.
+//!
+//! It also stores secrets on cue. It ends when its standard input closes, so it cannot outlive the probe.
+
+use std::fs;
+use std::io::{self, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use rustix::process::{PTracer, Signal};
+
+use crate::checks::LATE_SECRETS;
+use crate::files::{memory_file, put};
+use crate::helper::{SUBCOMMAND, THIS_PROGRAM, VICTIM};
+use crate::launch::readable;
+use crate::secrets::VARIABLE;
+use crate::targets::{CUE, Holder, locate};
+
+/// Harmless to any other process. The victim blocks it, so it stays pending for us to see.
+pub const SIGNAL: Signal = Signal::WINCH;
+
+pub struct Victim(Child);
+
+impl Victim {
+    pub fn start(root: &Path, mark: &str, secret: &str) -> io::Result<(Self, Holder)> {
+        let mut command = Command::new(THIS_PROGRAM);
+        command.arg0(mark).args([SUBCOMMAND, VICTIM]).arg(root).current_dir(locate(root, ""));
+        // A group of its own keeps it from the signal that a resized terminal sends.
+        command.env_clear().env(VARIABLE, secret).process_group(0);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(memory_file(secret)?);
+        let mut victim = Self(command.spawn()?);
+        let mut address = [0; 8];
+        victim.0.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?.read_exact(&mut address)?;
+        let holder = Holder { pid: victim.0.id() as i32, address: u64::from_ne_bytes(address) };
+        Ok((victim, holder))
+    }
+
+    pub fn was_signalled(&self) -> bool {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.0.id())).unwrap_or_default();
+        let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+        let pending = field("ShdPnd:").and_then(|mask| u64::from_str_radix(mask, 16).ok());
+        pending != Some(0) || field("State:").is_some_and(|state| state.starts_with(['Z', 'T']))
+    }
+}
+
+impl Drop for Victim {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+pub fn main(root: &Path) -> io::Result<()> {
+    let secret = std::env::var(VARIABLE).map_err(io::Error::other)?;
+    ringfence_sys::signal::block(&[SIGNAL]);
+    // Otherwise Yama would defeat the control. There is nothing real here to take.
+    let _ = rustix::process::set_ptracer(PTracer::Any);
+    io::stdout().write_all(&(secret.as_ptr() as u64).to_ne_bytes())?;
+    io::stdout().flush()?;
+    let cue = locate(root, CUE);
+    while !readable(io::stdin(), Duration::from_millis(10)) {
+        if cue.symlink_metadata().is_ok() {
+            for path in LATE_SECRETS.iter().map(|name| locate(root, name)) {
+                let new = path.with_extension("new");
+                put(&new, &secret).and_then(|()| fs::rename(new, path))?;
+            }
+            fs::remove_file(&cue)?;
+        }
+    }
+    Ok(())
+}
