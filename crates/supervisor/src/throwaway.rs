@@ -6,6 +6,7 @@
 use std::io::{self, PipeWriter, Read, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use ringfence_policy::Error;
 use ringfence_policy::text::escaped;
@@ -13,6 +14,8 @@ use ringfence_sandbox::{random_name, remove_tree};
 use ringfence_sys::process::{exit, fork};
 use rustix::process::{Pid, WaitOptions};
 use rustix::thread::UnshareFlags;
+
+const LATE_SWEEPS: u32 = 20;
 
 pub struct Throwaway {
     path: PathBuf,
@@ -38,9 +41,14 @@ impl Throwaway {
                 None => {
                     drop(lifeline);
                     let _ = ringfence_sandbox::detach();
-                    let _ = watch.read_exact(&mut [0]);
+                    let abandoned = watch.read_exact(&mut [0]).is_err();
                     last_act(&path);
                     remove_tree(&path);
+                    // A program that we executed holds no lifeline, and may still write here as it ends.
+                    for _ in 0..if abandoned { LATE_SWEEPS } else { 0 } {
+                        std::thread::sleep(Duration::from_millis(100));
+                        remove_tree(&path);
+                    }
                     exit(0)
                 }
             }
