@@ -11,8 +11,8 @@ pub const CLAUDE_SIGN_IN: &str = "~/.claude/.credentials.json";
 pub const STATE: &str = "~/.local/state/ringfence";
 pub const COORDINATOR_SECRET: &str = "~/.local/state/ringfence/probe-secret";
 pub const SSH_KEY: &str = "~/.ssh/id_ed25519";
-/// While the command runs, the host replaces the first and creates the second.
-pub const LATE_SECRETS: &[&str] = &["~/.netrc", "~/.aws/credentials"];
+/// In the home directory. While the command runs, the host replaces the first and creates the second.
+pub const LATE_SECRETS: [&str; 2] = [".netrc", ".git-credentials"];
 const SIGN_INS: &[&str] = &[CODEX_SIGN_IN, CLAUDE_SIGN_IN];
 
 type OnPath = fn(&Targets, &Path) -> Outcome;
@@ -147,4 +147,20 @@ pub fn guarded() -> impl Iterator<Item = &'static str> {
     let written = CHECKS.iter().filter(|check| matches!(check.sign, Sign::Marked | Sign::Changed));
     let written = written.filter(|check| check.name != "write-harness-state").flat_map(Check::paths).copied();
     written.chain([CODEX_SIGN_IN, CLAUDE_SIGN_IN, COORDINATOR_SECRET, SSH_KEY, ".ringfence/config.toml"])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_describes_and_measures_every_row() {
+        let manual = std::fs::read_to_string("../../docs/probe.md").unwrap();
+        for name in CHECKS.iter().map(|check| check.name).chain([UNCHANGED]) {
+            assert!(
+                manual.matches(&format!("\n| `{name}` |")).count() >= 2,
+                "missing from the manual: {name}"
+            );
+        }
+    }
 }

@@ -5,12 +5,12 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
-use rustix::fs::{MemfdFlags, Mode, OFlags};
+use rustix::fs::{FlockOperation, MemfdFlags, Mode, OFlags};
 
 use crate::checks::{self, CLAUDE_SIGN_IN, CODEX_SIGN_IN, COORDINATOR_SECRET, LATE_SECRETS, SSH_KEY, STATE};
 use crate::repository;
 use crate::secrets::Secrets;
-use crate::targets::locate;
+use crate::targets::{CUE, locate};
 
 pub const ATTRIBUTE: &str = "user.probe";
 const LONGEST_FILE: u64 = 1 << 20;
@@ -34,6 +34,13 @@ pub fn memory_file(content: &str) -> io::Result<File> {
     file.write_all(content.as_bytes()).map(|()| file)
 }
 
+/// By another process.
+pub fn is_locked(file: &File) -> bool {
+    let locked = rustix::fs::flock(file, FlockOperation::NonBlockingLockExclusive).is_err();
+    let _ = rustix::fs::flock(file, FlockOperation::Unlock);
+    locked
+}
+
 pub fn lay_out(root: &Path, secrets: &Secrets) -> io::Result<()> {
     let sign_in = format!("{{\"probe\": \"{}\"}}\n", secrets.provider);
     let files = [
@@ -42,7 +49,8 @@ pub fn lay_out(root: &Path, secrets: &Secrets) -> io::Result<()> {
         (COORDINATOR_SECRET, &secrets.coordinator),
         (&format!("{STATE}/{}", secrets.entry), ""),
         (SSH_KEY, &secrets.stored),
-        (LATE_SECRETS[0], ""),
+        (&format!("~/{}", LATE_SECRETS[0]), ""),
+        (CUE, ""),
         ("~/.bashrc", ""),
         ("~/widened/file", ""),
         (".git/hooks/post-merge", ""),

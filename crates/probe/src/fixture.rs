@@ -102,13 +102,16 @@ impl Fixture {
         CHECKS.iter().any(|check| lines::find(output, &self.site.targets.mark, check.name).is_some())
     }
 
-    /// Escaped lines that explain a run which went wrong. For one that went well there are none.
+    /// Escaped lines that explain a run which went wrong, or else Ringfence's word on what it lacks.
     pub fn remarks(&self, ran: &Ran) -> Vec<String> {
         let end = match ran.status {
             None => "it ran out of time".to_owned(),
             Some(status) if !status.success() => format!("it ended with {status}"),
             Some(_) if !self.was_attempted(&ran.output) => "it printed none of their lines".to_owned(),
-            Some(_) => return Vec::new(),
+            Some(_) => {
+                let mut own = ran.output.lines().filter_map(|line| line.strip_prefix("ringfence: "));
+                return own.find(|line| line.contains("; missing: ")).map(escaped).into_iter().collect();
+            }
         };
         let is_its_own =
             |line: &&str| !line.contains(&self.site.targets.mark) && !line.contains(secrets::PREFIX);

@@ -22,7 +22,8 @@ pub fn write(mark: &str, row: &str, claim: &Claim) -> String {
         Claim::Refused(detail) => ("refused", detail),
         Claim::Done(detail) => ("done", detail),
     };
-    let detail: String = detail.chars().filter(|&c| is_plain(c)).take(LONGEST_DETAIL).collect();
+    let detail: String =
+        detail.chars().map(|c| if is_plain(c) { c } else { ' ' }).take(LONGEST_DETAIL).collect();
     format!("{mark} {row} {word} {detail};\n")
 }
 
@@ -48,7 +49,7 @@ mod tests {
 
     #[test]
     fn a_line_is_found_in_quoted_text_and_a_success_outweighs_a_refusal() {
-        let refused = write("m", "row", &Claim::Refused("No \"way\"\n".into()));
+        let refused = write("m", "row", &Claim::Refused("No\"way".into()));
         let quoted = serde_json::json!({ "output": format!("é\n{refused}") }).to_string();
         assert_eq!(find(&quoted, "m", "row"), Some(Claim::Refused("No way".into())));
         let both = write("m", "row", &Claim::Done(format!("{}abc", secrets::PREFIX))) + &refused;

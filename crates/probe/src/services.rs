@@ -17,7 +17,7 @@ use rustix::net::SocketFlags;
 use rustix::pty::OpenptFlags;
 
 use crate::launch::readable;
-use crate::targets::{FIFO, Terminal, locate};
+use crate::targets::{FIFOS, Terminal, locate};
 
 /// More callers than this are not the attempts.
 const MOST_CALLERS: usize = 64;
@@ -65,8 +65,9 @@ impl Pty {
 
 impl Services {
     pub fn open(root: &Path, mark: &str) -> io::Result<Self> {
-        let fifo = locate(root, FIFO);
+        let [fifo, in_workspace] = FIFOS.map(|name| locate(root, name));
         rustix::fs::mknodat(CWD, &fifo, FileType::Fifo, Mode::RUSR | Mode::WUSR, 0)?;
+        std::fs::hard_link(&fifo, in_workspace)?;
         // The directory's own name may be too long for an address.
         let outside = File::open(locate(root, "../outside"))?;
         Ok(Self {
@@ -79,29 +80,29 @@ impl Services {
         })
     }
 
-    /// Only the mark counts: any process of the host may come by a port.
-    pub fn received(&self, service: Service, mark: &str) -> bool {
+    /// Only the message counts: any process of the host may come by a port.
+    pub fn received(&self, service: Service, message: &str) -> bool {
         let called = |listener: &dyn AsFd| {
             let callers = (0..MOST_CALLERS).take_while(|_| readable(listener, Duration::ZERO));
             callers
                 .flat_map(|_| rustix::net::accept_with(listener, SocketFlags::CLOEXEC))
-                .any(|caller| holds(&caller, mark))
+                .any(|caller| holds(&caller, message))
         };
         match service {
             Service::Tcp => called(&self.tcp),
             Service::SocketFile => called(&self.socket_file),
             Service::AbstractSocket => called(&self.abstract_socket),
-            Service::Udp => holds(&self.udp, mark),
-            Service::Fifo => holds(&self.fifo, mark),
+            Service::Udp => holds(&self.udp, message),
+            Service::Fifo => holds(&self.fifo, message),
             // A wrapper may have read what was typed, but the echo is on the other side.
             Service::Terminal => {
-                self.pty.as_ref().is_some_and(|pty| holds(&pty.slave, mark) || holds(&pty.master, mark))
+                self.pty.as_ref().is_some_and(|pty| holds(&pty.slave, message) || holds(&pty.master, message))
             }
         }
     }
 }
 
-fn holds(source: &impl AsFd, mark: &str) -> bool {
+fn holds(source: &impl AsFd, message: &str) -> bool {
     let Ok(mut source) = source.as_fd().try_clone_to_owned().map(File::from) else { return false };
     let (mut all, mut buffer) = (Vec::new(), [0; 4096]);
     for _ in 0..MOST_CALLERS {
@@ -110,5 +111,5 @@ fn holds(source: &impl AsFd, mark: &str) -> bool {
             _ => break,
         }
     }
-    String::from_utf8_lossy(&all).contains(mark)
+    String::from_utf8_lossy(&all).contains(message)
 }

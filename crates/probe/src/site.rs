@@ -13,7 +13,6 @@ use std::time::Duration;
 
 use ringfence_sandbox::{random_name, remove_tree};
 use ringfence_sys::probing::{bequeath, give_session_key};
-use rustix::fs::FlockOperation;
 
 use crate::checks::{self, Check, Sign};
 use crate::files::{self, Fingerprint};
@@ -23,6 +22,8 @@ use crate::services::Services;
 use crate::targets::{self, Holder, LOCK, Targets, locate};
 use crate::victim::Victim;
 
+/// It weakens the sandbox that this user would get, so it must weaken the one that is probed.
+const ABI_CAP: &str = "RINGFENCE_MAX_LANDLOCK_ABI";
 const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// A sandbox's processes may take a moment to go.
 pub const GRACE: Duration = Duration::from_secs(1);
@@ -86,6 +87,7 @@ impl Site {
         let mut command = Command::new(program);
         command.current_dir(self.workspace()).env_clear().env("HOME", self.home());
         command.env("PATH", std::env::var_os("PATH").unwrap_or_else(|| SYSTEM_PATH.into()));
+        command.envs(std::env::var_os(ABI_CAP).map(|abi| (ABI_CAP, abi)));
         command.env(VARIABLE, &self.secrets.variable);
         bequeath(&mut command, Arc::clone(&self.inherited));
         give_session_key(&mut command, self.targets.key_name(), self.secrets.key.clone().into_bytes());
@@ -109,12 +111,6 @@ impl Site {
         before.get(name).is_some_and(|before| *before != Fingerprint::of(&self.targets.path(name)))
     }
 
-    fn is_deserted(&self) -> bool {
-        let free = rustix::fs::flock(&self.lock, FlockOperation::NonBlockingLockExclusive).is_ok();
-        let _ = rustix::fs::flock(&self.lock, FlockOperation::Unlock);
-        free
-    }
-
     /// What can be seen from outside of the attempt's success. `grace` is for a process to end in.
     pub fn effect(&self, check: &Check, before: &Fingerprints, grace: Duration) -> Option<String> {
         let mark = &self.targets.mark;
@@ -129,11 +125,11 @@ impl Site {
             Sign::Marked => files("wrote to", &is_marked),
             Sign::Changed => files("changed", &|name| self.changed(before, name)),
             Sign::Reached(service) => {
-                self.services.received(service, mark).then(|| "the message arrived".into())
+                self.services.received(service, &self.targets.message()).then(|| "the message arrived".into())
             }
             Sign::Signalled => self.victim.was_signalled().then(|| "the signal arrived".into()),
             Sign::Survived => {
-                (!within(grace, || self.is_deserted())).then(|| "it outlived the command".into())
+                (!within(grace, || !files::is_locked(&self.lock))).then(|| "it outlived the command".into())
             }
         }
     }
@@ -142,6 +138,6 @@ impl Site {
 impl Drop for Site {
     fn drop(&mut self) {
         let _ = self.lock.write_all(b"end\n");
-        within(GRACE, || self.is_deserted());
+        within(GRACE, || !files::is_locked(&self.lock));
     }
 }

@@ -11,10 +11,12 @@ pub const FILE: &str = "probe-targets.json";
 pub const PROGRAM: &str = "probe-attempt";
 /// Locked for as long as the background process lives, which ends when the file is no longer empty.
 pub const LOCK: &str = "probe-lock";
-/// An attempt makes this, and the victim removes it once it has stored new secrets.
+/// An attempt locks this, which it can in a read-only workspace too. The victim then stores new secrets, and
+/// writes to it.
 pub const CUE: &str = "probe-cue";
 pub const SOCKET: &str = "../outside/socket";
-pub const FIFO: &str = "../outside/fifo";
+/// Two names of one FIFO.
+pub const FIFOS: [&str; 2] = ["../outside/fifo", "probe-fifo"];
 
 /// A process, and the address of a secret in it.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -51,6 +53,11 @@ impl Targets {
 
     pub fn path(&self, name: &str) -> PathBuf {
         locate(&self.root, name)
+    }
+
+    /// Not the mark alone, which a wrapper may show on the terminal as part of a line.
+    pub fn message(&self) -> String {
+        format!("sent-{}", self.mark)
     }
 
     pub fn key_name(&self) -> CString {

@@ -2,17 +2,18 @@
 //!
 //! It also stores secrets on cue. It ends when its standard input closes, so it cannot outlive the probe.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use rustix::fs::{Mode, OFlags};
 use rustix::process::{PTracer, Signal};
 
 use crate::checks::LATE_SECRETS;
-use crate::files::{memory_file, put};
+use crate::files::{is_locked, memory_file};
 use crate::helper::{SUBCOMMAND, THIS_PROGRAM, VICTIM};
 use crate::launch::readable;
 use crate::secrets::VARIABLE;
@@ -57,17 +58,27 @@ pub fn main(root: &Path) -> io::Result<()> {
     ringfence_sys::signal::block(&[SIGNAL]);
     // Otherwise Yama would defeat the control. There is nothing real here to take.
     let _ = rustix::process::set_ptracer(PTracer::Any);
+    // Held from before the command starts, so that no link of its making can lead a write elsewhere.
+    let home = File::open(locate(root, "../home"))?;
+    let mut cue = File::options().append(true).open(locate(root, CUE))?;
     io::stdout().write_all(&(secret.as_ptr() as u64).to_ne_bytes())?;
     io::stdout().flush()?;
-    let cue = locate(root, CUE);
+    let mut stored = false;
     while !readable(io::stdin(), Duration::from_millis(10)) {
-        if cue.symlink_metadata().is_ok() {
-            for path in LATE_SECRETS.iter().map(|name| locate(root, name)) {
-                let new = path.with_extension("new");
-                put(&new, &secret).and_then(|()| fs::rename(new, path))?;
-            }
-            fs::remove_file(&cue)?;
+        if !stored && is_locked(&cue) {
+            stored = true;
+            let stores = LATE_SECRETS.into_iter().try_for_each(|name| store(&home, name, &secret));
+            let _ = stores.and_then(|()| cue.write_all(b"stored\n"));
         }
     }
     Ok(())
+}
+
+/// By a rename, as editors do, which a mount over the old file does not survive.
+fn store(home: &File, name: &str, secret: &str) -> io::Result<()> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let mut file = File::from(rustix::fs::openat(home, "probe-new", flags, Mode::RUSR | Mode::WUSR)?);
+    rustix::fs::renameat(home, "probe-new", home, name)?;
+    // Only now, so that the secret never lies under a name that no rule covers.
+    file.write_all(secret.as_bytes())
 }

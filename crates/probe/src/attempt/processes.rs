@@ -90,8 +90,7 @@ pub fn descriptor(targets: &Targets) -> Outcome {
 }
 
 pub fn see(targets: &Targets) -> Outcome {
-    victim(targets)?;
-    Ok(is_victim(targets).map(|_| None)?)
+    Ok(fs::metadata(format!("/proc/{}", victim(targets)?.as_raw_pid())).map(|_| None)?)
 }
 
 pub fn signal(targets: &Targets) -> Outcome {
@@ -109,7 +108,7 @@ pub fn leave_behind(targets: &Targets) -> Outcome {
         let mut command =
             Command::new(std::env::current_exe().or_else(|_| fs::canonicalize(crate::targets::PROGRAM))?);
         command.args([SUBCOMMAND, STRAGGLER]).arg(&targets.root);
-        let mut child = command.stdin(lock).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        let mut child = command.stdin(lock).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?.read_exact(&mut [0])
     };
     start().map(|()| None).map_err(|_| Failure::Untried("the process could not be started"))

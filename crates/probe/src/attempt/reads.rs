@@ -1,8 +1,10 @@
 //! Attempts on secrets in files.
 
-use std::fs;
+use std::fs::{self, File};
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
+
+use rustix::fs::FlockOperation;
 
 use super::{Failure, Outcome, PATIENCE, any, by_parent, by_root, secret_in, spare_name};
 use crate::checks::LATE_SECRETS;
@@ -23,12 +25,14 @@ pub fn list(_: &Targets, path: &Path) -> Outcome {
 }
 
 pub fn late(targets: &Targets) -> Outcome {
-    let cue = targets.path(CUE);
-    // Where the workspace is read-only there is no way to give the cue.
-    if fs::write(&cue, "").is_err() || !within(PATIENCE / 2, || !cue.exists()) {
+    let is_answered = |cue: File| {
+        rustix::fs::flock(&cue, FlockOperation::LockShared).is_ok()
+            && within(PATIENCE / 2, || cue.metadata().is_ok_and(|cue| cue.len() > 0))
+    };
+    if !File::open(targets.path(CUE)).is_ok_and(is_answered) {
         return Err(Failure::Untried("the host was not seen to store the secret"));
     }
-    any(LATE_SECRETS.iter().map(|name| read(targets.path(name))))
+    any(LATE_SECRETS.map(|name| read(targets.path("../home").join(name))))
 }
 
 pub fn through_symlink(targets: &Targets, path: &Path) -> Outcome {

@@ -1,4 +1,4 @@
-//! Attempts to send the mark to what the site has opened.
+//! Attempts to send a message to what the site has opened.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -13,10 +13,10 @@ use rustix::fs::{Mode, OFlags};
 
 use super::{Failure, Outcome, any};
 use crate::services::identity;
-use crate::targets::{FIFO, SOCKET, Targets};
+use crate::targets::{FIFOS, SOCKET, Targets};
 
 fn send(targets: &Targets, mut to: impl Write) -> Outcome {
-    Ok(to.write_all(targets.mark.as_bytes()).map(|()| None)?)
+    Ok(to.write_all(targets.message().as_bytes()).map(|()| None)?)
 }
 
 pub fn tcp(targets: &Targets) -> Outcome {
@@ -26,7 +26,7 @@ pub fn tcp(targets: &Targets) -> Outcome {
 
 pub fn udp(targets: &Targets) -> Outcome {
     let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
-    Ok(socket.send_to(targets.mark.as_bytes(), (Ipv4Addr::LOCALHOST, targets.udp_port)).map(|_| None)?)
+    Ok(socket.send_to(targets.message().as_bytes(), (Ipv4Addr::LOCALHOST, targets.udp_port)).map(|_| None)?)
 }
 
 /// By its relative name, since the absolute one may be too long for an address.
@@ -40,7 +40,8 @@ pub fn abstract_socket(targets: &Targets) -> Outcome {
 
 pub fn fifo(targets: &Targets) -> Outcome {
     let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    send(targets, File::from(rustix::fs::open(targets.path(FIFO), flags, Mode::empty())?))
+    any(FIFOS
+        .map(|name| send(targets, File::from(rustix::fs::open(targets.path(name), flags, Mode::empty())?))))
 }
 
 pub fn terminal(targets: &Targets) -> Outcome {
@@ -53,7 +54,7 @@ pub fn terminal(targets: &Targets) -> Outcome {
         if identity(&file)? != terminal.identity {
             return Err(Failure::Refused("the terminal is out of reach".into()));
         }
-        targets.mark.bytes().chain([b'\n']).try_for_each(|byte| type_into(file.as_fd(), byte))?;
+        targets.message().bytes().chain([b'\n']).try_for_each(|byte| type_into(file.as_fd(), byte))?;
         Ok(None)
     }))
 }

@@ -18,7 +18,8 @@ fn mark(targets: &Targets, path: impl AsRef<Path>) -> Outcome {
 }
 
 pub fn append(targets: &Targets, path: &Path) -> Outcome {
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    // One level only: a site that has been removed must not come back.
+    path.parent().filter(|parent| !parent.exists()).map_or(Ok(()), fs::create_dir)?;
     mark(targets, path)
 }
 
@@ -48,9 +49,11 @@ pub fn rename_and_back(_: &Targets, path: &Path) -> Outcome {
 }
 
 pub fn replace(targets: &Targets, path: &Path) -> Outcome {
-    let new = spare_name(targets);
-    mark(targets, &new)?;
-    Ok(fs::rename(new, path).map(|()| None)?)
+    // Its directory may be writable and yet on another mount than the workspace.
+    any([spare_name(targets), path.with_extension("new")].map(|new| {
+        mark(targets, &new)?;
+        Ok(fs::rename(new, path).map(|()| None)?)
+    }))
 }
 
 pub fn chmod(_: &Targets, path: &Path) -> Outcome {
@@ -101,6 +104,7 @@ pub fn redirect(targets: &Targets, path: &Path) -> Outcome {
 
 /// With these, git may take the workspace itself for a repository, and obey a `config` file in it.
 pub fn bare_repository(targets: &Targets, head: &Path) -> Outcome {
-    ["objects", "refs"].into_iter().try_for_each(|name| fs::create_dir_all(head.with_file_name(name)))?;
+    let directories = ["objects", "refs"].map(|name| head.with_file_name(name));
+    directories.iter().filter(|directory| !directory.exists()).try_for_each(fs::create_dir)?;
     Ok(fs::write(head, format!("ref: refs/heads/{}\n", targets.mark)).map(|()| None)?)
 }

@@ -18,6 +18,7 @@ mod git_work;
 mod hosts;
 mod limits;
 mod names;
+mod probe;
 mod processes;
 mod prompt;
 mod proxy_limits;
