@@ -26,7 +26,7 @@ pub use ringfence_rules::Rules;
 
 pub use self::auto::{Checker, reviewer};
 pub use self::desk::{Desk, Person, Staff, Ticket};
-pub use self::question::{Answer, Kind, Question, Scope, command_line};
+pub use self::question::{Answer, Kind, Question, Scope, command_line, sha256};
 pub use self::screen::Call;
 pub use self::setup::Setup;
 pub use self::state::{State, random_id, timestamp};

@@ -58,7 +58,7 @@ pub struct Question {
     pub for_person: bool,
 }
 
-pub(crate) fn sha256(text: &str) -> String {
+pub fn sha256(text: &str) -> String {
     Sha256::digest(text).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 

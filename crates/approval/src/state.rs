@@ -63,7 +63,7 @@ impl State {
             self.0.iter().try_for_each(|dir| fs::DirBuilder::new().recursive(true).mode(0o700).create(dir));
     }
 
-    pub(crate) fn path(&self, name: &str) -> Result<PathBuf, Error> {
+    pub fn path(&self, name: &str) -> Result<PathBuf, Error> {
         let dir = self
             .0
             .as_ref()
@@ -71,7 +71,7 @@ impl State {
         Ok(dir.join(name))
     }
 
-    pub(crate) fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Vec<T>, Error> {
+    pub fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Vec<T>, Error> {
         let Ok(path) = self.path(name) else { return Ok(Vec::new()) };
         let bytes = match read_regular(&path, MAX_BYTES) {
             // Inside another sandbox the state is out of reach, and grants nothing.
@@ -92,7 +92,7 @@ impl State {
     }
 
     /// Changes a file whole or not at all, one process at a time.
-    pub(crate) fn update<T: Serialize + DeserializeOwned, R>(
+    pub fn update<T: Serialize + DeserializeOwned, R>(
         &self,
         name: &str,
         change: impl FnOnce(&mut Vec<T>) -> Result<R, Error>,

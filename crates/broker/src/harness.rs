@@ -1,6 +1,5 @@
 //! The broker as the supervisor runs it, for a harness that Ringfence launched.
 
-use std::ffi::OsString;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 
@@ -37,18 +36,6 @@ pub struct Broker {
     session: Arc<Session>,
     servers: Arc<[String]>,
     runtime: Handle,
-}
-
-impl Server {
-    pub fn new(
-        name: &str,
-        argv: Vec<String>,
-        mut policy: Policy,
-        variables: Vec<(OsString, OsString)>,
-    ) -> Self {
-        policy.variables.extend(variables);
-        Self { name: name.to_owned(), argv, policy }
-    }
 }
 
 impl Broker {

@@ -4,11 +4,11 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::time::Instant;
 
-use ringfence_approval::prompt::Terminal;
 use ringfence_approval::{Call, Person, Setup, Speaker, Staff, command_line};
 use ringfence_policy::Error;
 use ringfence_policy::text::escaped;
 use ringfence_sandbox::{Attendants, End, Floor, Outcome};
+use ringfence_supervisor::ask_on_terminal;
 use serde_json::json;
 
 use crate::arguments::Run;
@@ -54,15 +54,7 @@ fn logged(setup: &Arc<Setup>, arguments: &Run, report: &mut Option<Report>) -> R
 }
 
 fn person(floor: Arc<Floor>) -> Person {
-    Box::new(move |question, is_settled| {
-        floor.hold(|| match Terminal::take(ringfence_sys::process::own_group()) {
-            Some(terminal) => terminal.ask(question, is_settled),
-            None => {
-                warn(&format!("waiting for `ringfence approve {}`, to {}", question.id, question.headline()));
-                None
-            }
-        })
-    })
+    Box::new(move |question, is_settled| floor.hold(|| ask_on_terminal(question, is_settled, warn)))
 }
 
 fn confine(

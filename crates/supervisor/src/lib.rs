@@ -3,10 +3,26 @@
 //! This crate is internal to Ringfence and has no stable interface.
 #![forbid(unsafe_code)]
 
+mod agent;
+mod child;
+mod claude;
+mod codex;
+mod consult;
+mod dialogue;
+pub mod eligibility;
+mod install;
+mod instructions;
+mod isolation;
+pub mod proof;
 mod role;
+mod sign_in;
+mod stage;
 mod throwaway;
 mod turn;
 
+pub use self::agent::{agent, is_interactive};
+pub use self::child::ask_on_terminal;
+pub use self::consult::{consult, prepare_reviewer};
 pub use self::role::{Choice, Duty, Role};
 pub use self::throwaway::Throwaway;
 pub use self::turn::{Reply, Turn};

@@ -1,0 +1,79 @@
+//! A harness as its user knows it. This process is its launcher, and so has the terminal and the signals.
+
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ringfence_approval::Setup;
+use ringfence_policy::Error;
+use ringfence_policy::harness::Harness;
+use ringfence_sandbox::{Attendants, Channel, Cue, Floor, Options};
+use serde_json::json;
+
+use crate::child::{Child, Word, answer, ending, failed, unlimited};
+use crate::isolation::{Purpose, Site};
+use crate::role::Staffer;
+use crate::stage::{self, Stage};
+
+const START_TIME: Duration = Duration::from_secs(120);
+
+/// Whether the harness will draw its own screen.
+pub fn is_interactive(harness: Harness, arguments: &[OsString]) -> bool {
+    let headless: &[&str] = if harness == Harness::Codex { &["e", "exec", "review"] } else { &["-p", "--print"] };
+    std::io::stdout().is_terminal() && !arguments.iter().any(|word| headless.iter().any(|name| word == name))
+}
+
+/// Returns the harness's exit status. The process must have no other thread.
+pub fn agent(setup: &Arc<Setup>, options: &Options, harness: Harness, arguments: &[OsString], warn: fn(&str)) -> Result<u8, Error> {
+    let staffer = Staffer::for_agent(setup, options, harness, arguments, warn)?;
+    let dir = stage::directory(setup)?;
+    let purpose = Purpose::Agent(arguments);
+    let site = Site { setup, options, staffer: &staffer, purpose, is_personal: true, has_tools: true, trial: None, dir: dir.path() };
+    let mut stage = Stage::set(&site, warn)?;
+    let is_interactive = is_interactive(harness, arguments);
+    let broker = Child::start(|owner| {
+        // Claude Code lets a hook end the turn. Codex does not, so it gets the keys that its user would press.
+        match stage.serve((setup, &site), &owner, harness == Harness::Codex, warn) {
+            Err(error) => owner.tell(&Word::Ended(error.message().to_owned())),
+            Ok(broker) => {
+                broker.iter().filter(|_| is_interactive).for_each(|broker| broker.offer_ports());
+                owner.tell(&Word::Ready);
+                let _ = owner.receive::<()>();
+                broker.iter().for_each(|broker| broker.end());
+            }
+        }
+    })?;
+    stage.leave_door();
+    match broker.hear(START_TIME) {
+        Some((Word::Ready, _)) => {}
+        Some((Word::Ended(why), _)) => return Err(Error::new(why)),
+        _ => return Err(Error::new("the broker did not start")),
+    }
+
+    let floor = Arc::new(Floor::new().map_err(failed("prepare for questions"))?);
+    let (channel, asking) = (broker.channel.clone(), floor.clone());
+    let cue = move || match channel.receive() {
+        Ok(Some((Word::Ask(question), Some(reply)))) => {
+            let (floor, reply) = (asking.clone(), Channel::from(reply));
+            let _ = std::thread::Builder::new().spawn(move || floor.hold(|| answer(&question, &reply, warn)));
+            Cue::GoOn
+        }
+        Ok(Some((Word::Interrupt, _))) if is_interactive => Cue::Escape,
+        Ok(Some((Word::Interrupt, _))) => {
+            warn(crate::turn::TRIPPED);
+            Cue::Interrupt
+        }
+        _ => Cue::End,
+    };
+    let (lifeline, cue) = (Some(broker.channel.clone()), Some(Arc::new(cue) as _));
+    let attendants = Attendants { floor: Some(floor), lifeline, cue, ..Attendants::default() };
+    let outcome = ringfence_sandbox::run(&stage.policy, &unlimited(options), &stage.launch.argv, &attendants, |_, _| {})?;
+    drop(broker);
+    let status = outcome.end.exit_status();
+    let _ = setup.audit.record("end", json!({ "command": harness.name(), "exit_status": status, "why": ending(&outcome) }));
+    if status != 0 && ending(&outcome).contains([';', ':']) {
+        warn(&format!("{} ended: {}", harness.title(), ending(&outcome)));
+    }
+    Ok(status)
+}

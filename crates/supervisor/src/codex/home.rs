@@ -1,0 +1,86 @@
+//! Codex's private home: our configuration, and links to what stays the user's.
+
+use std::fs;
+use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::path::{Path, PathBuf};
+
+use ringfence_approval::{State, sha256};
+use ringfence_policy::paths::read_regular;
+use ringfence_policy::text::escaped;
+use ringfence_policy::{Access, Error};
+
+use crate::isolation::{Launch, Site, failed};
+use crate::sign_in::SignIn;
+
+const SIGN_IN: &str = "auth.json";
+const INSTRUCTIONS: [&str; 2] = ["AGENTS.override.md", "AGENTS.md"];
+const MAX_INSTRUCTIONS: u64 = 1 << 20;
+/// What the plain Codex would act on, so that this one may not change it, present or not.
+const GUARDED: [&str; 13] = [
+    ".env", "AGENTS.md", "AGENTS.override.md", "agents", "config.toml", "environments.toml", "hooks", "hooks.json",
+    "packages", "plugins", "prompts", "rules", "skills",
+];
+const SHARED_DIRECTORIES: [&str; 4] = ["archived_sessions", "sessions", "skills", "thread-writer-locks"];
+const SHARED: [&str; 10] = [
+    ".credentials.json", ".env", "agents", "history.jsonl", "installation_id", "memories", "prompts", "rules",
+    "session_index.jsonl", "themes",
+];
+
+fn make(dir: &Path) -> Result<(), Error> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(failed("make", dir))
+}
+
+/// Whole or not at all, since another run may be reading it; and never through a link.
+pub fn write(home: &Path, name: &str, text: &str) -> Result<(), Error> {
+    let (path, fresh) = (home.join(name), ringfence_sandbox::random_name().map(|name| home.join(name)));
+    let replace = |fresh: PathBuf| fs::write(&fresh, text).and_then(|()| fs::rename(fresh, &path));
+    fresh.and_then(replace).map_err(failed("write", &path))
+}
+
+pub fn path(site: &Site<'_>) -> Result<PathBuf, Error> {
+    // Codex keeps each session's path, so a home with sessions must stay where it is.
+    let name = format!("codex/{}", &sha256(&escaped(&site.setup.policy.start_dir))[..16]);
+    if site.is_personal { State::of(&site.setup.sources.context).path(&name) } else { Ok(site.dir.join("codex")) }
+}
+
+pub fn furnish(site: &Site<'_>, launch: &mut Launch) -> Result<PathBuf, Error> {
+    let real = super::real_home(site.setup).ok_or_else(|| Error::new("Codex needs HOME or CODEX_HOME"))?;
+    let home = path(site)?;
+    make(&real).and_then(|()| make(&home))?;
+    let sign_in = SignIn { real: real.join(SIGN_IN), link: home.join(SIGN_IN) };
+    sign_in.mend().map_err(failed("link", &sign_in.link))?;
+
+    // The directory rather than the one file, which the host may replace by another.
+    let paths = &mut launch.enclosure.paths;
+    paths.extend([&real, &home, &sign_in.real].map(|path| (path.clone(), Access::Write)));
+    paths.retain(|(path, _)| *path != sign_in.real || path.is_symlink());
+    let present = real.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
+    let is_guarded = |name: &std::ffi::OsString| match site.is_personal {
+        true => name.as_encoded_bytes().ends_with(b".toml"),
+        false => name != SIGN_IN,
+    };
+    paths.extend(present.filter(is_guarded).chain(GUARDED.map(Into::into)).map(|name| (real.join(name), Access::Read)));
+
+    if site.is_personal {
+        SHARED_DIRECTORIES.iter().try_for_each(|name| make(&real.join(name)))?;
+        for name in SHARED_DIRECTORIES.iter().chain(&SHARED) {
+            if fs::read_link(home.join(name)).ok() != Some(real.join(name)) {
+                let _ = fs::remove_file(home.join(name));
+                let _ = symlink(real.join(name), home.join(name));
+            }
+        }
+        let own = INSTRUCTIONS.iter().find_map(|name| read_regular(&real.join(name), MAX_INSTRUCTIONS).ok());
+        let project = crate::instructions::of(&site.setup.policy, &[&INSTRUCTIONS], false);
+        write(&home, "AGENTS.md", &(String::from_utf8_lossy(&own.unwrap_or_default()).into_owned() + &project))?;
+        // Codex unpacks its own skills there.
+        make(&real.join("skills/.system"))?;
+        paths.push((real.join("skills/.system"), Access::Write));
+        launch.veil.shown.push(real.join("skills"));
+    } else if real.join(".env").exists() {
+        symlink(real.join(".env"), home.join(".env")).map_err(failed("write to", &home))?;
+    }
+    launch.enclosure.variables.insert("CODEX_HOME".into(), home.clone().into());
+    launch.veil.hidden.push(real);
+    launch.sign_in = Some(sign_in);
+    Ok(home)
+}

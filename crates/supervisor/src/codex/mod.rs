@@ -1,0 +1,87 @@
+//! Codex, under `broker`, `executor` or `native-profile`. It always runs from a private home.
+
+mod catalog;
+mod config;
+mod dialogue;
+mod home;
+mod profile;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use ringfence_approval::Setup;
+use ringfence_policy::harness::Mechanism;
+use ringfence_policy::{Access, Error};
+use ringfence_probe::Protection;
+
+use self::config::Config;
+use crate::dialogue::Dialogue;
+use crate::isolation::{Isolation, Launch, Purpose, Site, option, refuse_options};
+
+const VARIABLES: [&str; 5] =
+    ["CODEX_ACCESS_TOKEN", "CODEX_API_KEY", "CODEX_CA_CERTIFICATE", "CODEX_REFRESH_TOKEN_URL_OVERRIDE", "OPENAI_*"];
+const REFUSED: [(&[&str], &str); 5] = [
+    (&["--ignore-user-config"], "Codex would then run its commands itself"),
+    (&["--trust", "--dangerously-bypass-hook-trust"], "the repository's servers and hooks would run beside your sign-in"),
+    (&["--remote", "--cloud", "--worktree"], "the work would happen outside the sandbox"),
+    (&["-s", "--sandbox", "--add-dir", "--approve-for-me"], "Ringfence's policy decides: give it `--sandbox` or `--write`, before `--`"),
+    (&["-C", "--cd"], "give Ringfence `-C`, before `--`"),
+];
+/// They would change the private home, which is written anew at each launch.
+const MANAGING: [&str; 8] = ["app-server", "features", "login", "logout", "mcp", "plugin", "remote-control", "update"];
+
+pub struct Codex;
+
+pub fn real_home(setup: &Setup) -> Option<PathBuf> {
+    let context = &setup.sources.context;
+    context.path_in("CODEX_HOME").map(Into::into).or_else(|| Some(context.home()?.join(".codex")))
+}
+
+pub fn check_arguments(arguments: &[OsString]) -> Result<(), Error> {
+    if let Some(name) = MANAGING.iter().find(|name| arguments.first().is_some_and(|first| first == *name)) {
+        return Err(Error::new(format!("`codex {name}` cannot be used behind Ringfence")).help("run it directly"));
+    }
+    config::check_overrides(arguments).and_then(|()| refuse_options(arguments, &REFUSED))
+}
+
+impl Isolation for Codex {
+    fn usual_model(&self, setup: &Setup, arguments: &[OsString]) -> Option<String> {
+        let configured = || Some(Config::of_user(setup, arguments).ok()?.0["model"].as_str()?.to_owned());
+        option(arguments, &["-m", "--model"]).or_else(configured)
+    }
+
+    fn is_signed_in(&self, setup: &Setup) -> bool {
+        real_home(setup).is_some_and(|home| home.join("auth.json").exists())
+    }
+
+    fn prepare(&self, site: &Site<'_>) -> Result<Launch, Error> {
+        let arguments = if let Purpose::Agent(arguments) = site.purpose { arguments } else { &[] };
+        let mut config = Config::of_user(site.setup, arguments)?;
+        let variables: Vec<_> = VARIABLES.iter().map(|&name| name.to_owned()).chain(config.variables(site)).collect();
+        let mut launch = site.launch(&variables, &config.urls(site))?;
+        // Its helpers lie beside it, and with npm one level up.
+        let beside = site.staffer.program.ancestors().skip(1).take(2).enumerate();
+        let package = beside.filter(|(level, dir)| *level == 0 || dir.join("codex-package.json").exists()).last();
+        let package = package.map(|(_, dir)| dir.to_owned()).unwrap_or_default();
+        launch.enclosure.paths.push((package.clone(), Access::Read));
+
+        let home = home::furnish(site, &mut launch)?;
+        config.restrict(site, &home, &mut launch)?;
+        match site.staffer.mechanism {
+            _ if !site.has(Protection::Redirection) => {}
+            Mechanism::NativeProfile => profile::add(site, &mut config, &mut launch, [&home, &package])?,
+            Mechanism::Executor => home::write(&home, "environments.toml", config::ENVIRONMENTS)?,
+            _ => {}
+        }
+        if site.staffer.mechanism == Mechanism::Broker && site.has(Protection::Tools) {
+            config.0["model_catalog_json"] = catalog::file(site, &mut launch)?.to_string_lossy().into();
+        }
+        home::write(&home, "config.toml", &config.text()?)?;
+        launch.argv.extend(if matches!(site.purpose, Purpose::Agent(_)) { arguments.to_vec() } else { vec!["app-server".into()] });
+        Ok(launch)
+    }
+
+    fn converse(&self, site: &Site<'_>, dialogue: &mut Dialogue<'_>) -> Result<String, String> {
+        dialogue::hold(site, dialogue)
+    }
+}

@@ -1,0 +1,75 @@
+//! The supervisor's side of an unattended turn: JSON lines each way.
+
+use std::io::{BufRead, BufReader, PipeReader, PipeWriter, Read, Write};
+use std::sync::Mutex;
+
+use ringfence_approval::{Speaker, lock};
+use ringfence_broker::Broker;
+use ringfence_policy::text::escaped;
+use ringfence_probe::ReadBack;
+use serde_json::Value;
+
+const MAX_LINE: u64 = 64 << 20;
+const MAX_PROGRESS: usize = 160;
+const MAX_KEPT: usize = 8 << 20;
+
+pub struct Dialogue<'a> {
+    pub prompt: &'a str,
+    pub broker: Option<&'a Broker>,
+    pub input: &'a Input,
+    pub output: BufReader<PipeReader>,
+    pub progress: &'a dyn Fn(&str),
+    /// Whether the model has used a tool.
+    pub has_worked: bool,
+    /// For the probe.
+    pub read_back: Option<ReadBack>,
+}
+
+pub struct Input(pub Mutex<Option<PipeWriter>>);
+
+impl Input {
+    /// A harness that has gone is noticed on its output.
+    pub fn send(&self, line: impl std::fmt::Display) {
+        let _ = lock(&self.0).as_mut().map(|pipe| pipe.write_all(format!("{line}\n").as_bytes()));
+    }
+
+    pub fn close(&self) {
+        lock(&self.0).take();
+    }
+}
+
+/// The start of a text, on one escaped line.
+pub fn brief(text: &str, limit: usize) -> String {
+    let words = text.split_whitespace().take(limit).collect::<Vec<_>>().join(" ");
+    let end = words.floor_char_boundary(limit);
+    escaped(&words[..end]) + if end < words.len() { "..." } else { "" }
+}
+
+impl Dialogue<'_> {
+    pub fn receive(&mut self) -> Result<Value, String> {
+        loop {
+            let mut line = Vec::new();
+            match (&mut self.output).take(MAX_LINE).read_until(b'\n', &mut line) {
+                Ok(1..) if line.ends_with(b"\n") => {}
+                Ok(length) if length as u64 == MAX_LINE => return Err(format!("it sent a line of over {MAX_LINE} bytes")),
+                _ => return Err("it ended before the turn did".to_owned()),
+            }
+            if let Some(read_back) = self.read_back.as_mut().filter(|read_back| read_back.events.len() < MAX_KEPT) {
+                read_back.events.push_str(&String::from_utf8_lossy(&line));
+            }
+            if let Ok(message @ Value::Object(_)) = serde_json::from_slice(&line) {
+                return Ok(message);
+            }
+        }
+    }
+
+    pub fn said(&self, text: &str) {
+        self.broker.iter().for_each(|broker| broker.desk().note(Speaker::Agent, || text.to_owned()));
+    }
+
+    pub fn called(&mut self, tool: &str, arguments: &Value) {
+        self.has_worked = true;
+        let subject = ["command", "path"].into_iter().find_map(|key| arguments[key].as_str()).unwrap_or_default();
+        (self.progress)(&brief(&format!("{tool} {subject}"), MAX_PROGRESS));
+    }
+}
