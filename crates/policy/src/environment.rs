@@ -19,6 +19,14 @@ const SECRET_WORDS: [&str; 6] = ["PASS", "PWD", "PAT", "AUTH", "COOKIE", "JWT"];
 /// outright if it finds `GIT_CONFIG_COUNT` without the keys.
 const HARMLESS: [&str; 4] = ["PWD", "SSH_AUTH_SOCK", "GIT_CONFIG_KEY_*", "TOKENIZERS_PARALLELISM"];
 
+pub(crate) const CARRIER: &str = "RINGFENCE_ENV_";
+
+/// The variable from which `--env NAME` takes its value first. On the command line every user could read
+/// the value, and under its own name it would act on Ringfence, as `HOME` does.
+pub fn carrier(name: &OsStr) -> OsString {
+    [CARRIER.as_ref(), name].into_iter().collect()
+}
+
 pub(crate) type Variables = BTreeMap<OsString, OsString>;
 
 impl EnvironmentPolicy {

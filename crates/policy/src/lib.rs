@@ -26,6 +26,7 @@ pub mod text;
 mod workspace;
 
 pub use config::{GitAccess, Mode, RequiredRule};
+pub use environment::carrier;
 pub use error::Error;
 pub use glob::{Glob, Progress};
 pub use origin::{Origin, Source, Sourced};

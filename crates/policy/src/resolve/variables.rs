@@ -1,8 +1,10 @@
 //! Layers the settings on the command's variables.
 
+use std::ffi::OsStr;
+
 use super::{Flags, project};
 use crate::config::{EnvironmentPolicy, Layer};
-use crate::environment::Variables;
+use crate::environment::{CARRIER, Variables, carrier};
 use crate::error::Error;
 use crate::text::escaped;
 use crate::workspace::Context;
@@ -35,8 +37,10 @@ pub(super) fn of(
     }
     let variables = merged.apply(context.variables.iter().cloned().collect(), confined);
     let mut variables = project::filter_variables(project, variables);
+    variables.retain(|name, _| !name.as_encoded_bytes().starts_with(CARRIER.as_bytes()));
+    let passed = |name: &OsStr| context.variable(&carrier(name)).or_else(|| context.variable(name));
     for (name, value) in &flags.variables {
-        let value = value.as_deref().or_else(|| context.variable(name)).ok_or_else(|| {
+        let value = value.as_deref().or_else(|| passed(name)).ok_or_else(|| {
             Error::new(format!("`--env {}` names a variable that is not set", escaped(name)))
                 .help("set it first, or give it a value with `--env NAME=VALUE`")
         })?;
