@@ -14,7 +14,6 @@ use serde_json::json;
 use crate::output::{JSON_VERSION, print, print_json, warn};
 
 #[derive(clap::Args)]
-#[command(after_help = "Without an ID it lists what waits. On a terminal it then asks each open question.")]
 pub struct Arguments {
     /// Say yes to this question, permit one retry after this denial, or reset this breaker
     id: Option<String>,

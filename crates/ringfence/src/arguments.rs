@@ -10,6 +10,10 @@ use crate::policy_flags::{PolicyFlags, Without};
 /// The boundary around a coding agent
 #[derive(Parser)]
 #[command(name = "ringfence", version)]
+#[command(after_help = "\
+Examples:
+  ringfence run -- cargo test
+  ringfence doctor")]
 pub struct Arguments {
     #[command(subcommand)]
     pub subcommand: Subcommand,
@@ -28,34 +32,87 @@ The exit status is the command's own, or 128+N for a signal, 124 for a time-out,
 125 if Ringfence fails or refuses, 126 and 127 as in a shell.")]
     Run(Run),
     /// Serve sandboxed commands and file tools to an MCP client, on standard input and output
+    #[command(after_help = "\
+Examples:
+  ringfence mcp -C ~/project
+  ringfence mcp --git commit --allow-host '**.example.com'")]
     Mcp(crate::mcp::Arguments),
     /// Show the effective policy, or the verdict for one path or host, with each rule's origin
+    #[command(after_help = "\
+Examples:
+  ringfence explain
+  ringfence explain --git commit .git/config
+  ringfence explain --allow-host '*.example.com' example.org:443")]
     Explain(Explain),
     /// Show what this host enforces, and how to get the rest
+    #[command(after_help = "\
+Examples:
+  ringfence doctor
+  ringfence doctor --without namespaces --json")]
     Doctor(Doctor),
     /// Answer a waiting question, or override the reviewer's denial
+    #[command(after_help = "\
+Examples:
+  ringfence approve
+  ringfence approve ID --scope project
+  ringfence approve ID --deny
+
+Without an ID it lists what waits. On a terminal it then asks each open question.")]
     Approve(crate::approve::Arguments),
     /// List or revoke what has been approved for projects
+    #[command(after_help = "\
+Examples:
+  ringfence grants --all
+  ringfence grants --revoke ID")]
     Grants(crate::grants::Arguments),
     /// Let the project's own files widen the policy, as long as they stay as they are
+    #[command(after_help = "\
+Examples:
+  ringfence trust
+  ringfence trust --revoke -C ~/project")]
     Trust(crate::trust::Arguments),
     /// Show the audit log
+    #[command(after_help = "\
+Examples:
+  ringfence log --since 2h --event denial
+  ringfence log -C . -n 0 --json")]
     Log(crate::log::Arguments),
     /// Try out rules files
-    #[command(subcommand)]
+    #[command(subcommand, after_help = crate::rules::EXAMPLES)]
     Rules(crate::rules::Arguments),
     /// Score the configured reviewer on labelled requests
+    #[command(after_help = "\
+Examples:
+  ringfence score-reviewer
+  ringfence score-reviewer --config other.toml --json requests.jsonl")]
     ScoreReviewer(crate::score::Arguments),
     #[command(name = ringfence_broker::executor::SUBCOMMAND, hide = true)]
     Executor,
     /// Manage the package caches that each workspace has to itself
-    #[command(subcommand)]
+    #[command(subcommand, after_help = CACHE_EXAMPLES)]
     Cache(Cache),
+    /// Print a shell's completions
+    #[command(after_help = "\
+Examples:
+  ringfence completions bash > ~/.local/share/bash-completion/completions/ringfence
+  ringfence completions fish > ~/.config/fish/completions/ringfence.fish")]
+    Completions(crate::manual::Completions),
+    /// Write the man pages
+    #[command(after_help = "\
+Examples:
+  ringfence man ~/.local/share/man/man1")]
+    Man(crate::manual::Pages),
 }
+
+const CACHE_EXAMPLES: &str = "\
+Examples:
+  ringfence cache clear
+  ringfence cache clear --all";
 
 #[derive(clap::Subcommand)]
 pub enum Cache {
     /// Remove this workspace's caches; the host's own are never touched
+    #[command(after_help = CACHE_EXAMPLES)]
     Clear {
         /// Those of every workspace
         #[arg(long, conflicts_with = "workspace")]

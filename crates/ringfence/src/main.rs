@@ -10,6 +10,7 @@ mod explain_network;
 mod gains;
 mod grants;
 mod log;
+mod manual;
 mod mcp;
 mod output;
 mod policy_flags;
@@ -44,6 +45,8 @@ fn dispatch(subcommand: &Subcommand) -> Result<u8, Error> {
         Subcommand::Rules(arguments) => rules::main(arguments),
         Subcommand::ScoreReviewer(arguments) => score::main(arguments),
         Subcommand::Cache(arguments) => cache::main(arguments),
+        Subcommand::Completions(arguments) => manual::completions(arguments),
+        Subcommand::Man(arguments) => manual::pages(arguments),
         Subcommand::Executor => {
             ringfence_broker::executor::main().map(|()| 0).map_err(|error| Error::new(error.to_string()))
         }

@@ -10,9 +10,14 @@ use crate::output::{print, say};
 /// As in Codex.
 const BAD_RULES: u8 = 1;
 
+pub const EXAMPLES: &str = "\
+Examples:
+  ringfence rules check -r default.rules -- git push --force";
+
 #[derive(clap::Subcommand)]
 pub enum Arguments {
     /// Print which rules match a command, as `codex execpolicy check` does
+    #[command(after_help = EXAMPLES)]
     Check {
         /// A rules file; can be repeated
         #[arg(short, long, required = true, value_name = "FILE")]

@@ -2,9 +2,11 @@
 
 use std::ffi::{CStr, CString};
 use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
 use std::time::{Duration, Instant};
 
-use rustix::io::{Errno, Result};
+use rustix::io::{Errno, FdFlags, Result};
 use rustix::process::Pid;
 use rustix::thread::UnshareFlags;
 
@@ -42,6 +44,12 @@ fn only_namespaces(flags: UnshareFlags) -> Result<UnshareFlags> {
     } else {
         Err(Errno::INVAL)
     }
+}
+
+/// Leaves `descriptor` open in what `command` starts, and in no process that another thread starts.
+pub fn pass_on(command: &mut std::process::Command, descriptor: OwnedFd) {
+    // SAFETY: the closure makes one `fcntl`, on a descriptor that it owns. It neither locks nor allocates.
+    unsafe { command.pre_exec(move || Ok(rustix::io::fcntl_setfd(&descriptor, FdFlags::empty())?)) };
 }
 
 /// Moves the calling thread into new namespaces.

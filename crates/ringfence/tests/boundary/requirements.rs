@@ -25,6 +25,25 @@ fn a_denied_path_stays_denied_in_every_mode() {
 }
 
 #[test]
+fn the_example_does_what_its_recipe_says() {
+    let world = World::prepared(
+        "mkdir ~/customer-data; echo $CANARY > ~/customer-data/f; git init -q --bare .remote",
+    );
+    let install = format!("cp '{}/examples/requirements.toml' /etc/ringfence;", source_tree().display());
+    let run = |install: &str, arguments| under(&world, "", &format!("{install} $RINGFENCE run {arguments}"));
+    run(&install, "--allow-host a.example.com -- touch new").ok();
+    for (beyond, status, reason) in [
+        ("--yolo -- true", 125, "requirements.toml:2"),
+        ("--allow-host example.org -- true", 125, "requirements.toml:8"),
+        ("-- git push -n .remote main", 125, "people push"),
+        ("-- cat ~/customer-data/f", 1, ""),
+    ] {
+        run("", beyond).ok();
+        run(&install, beyond).exits(status).says(reason);
+    }
+}
+
+#[test]
 fn asking_for_more_is_an_error_that_names_the_requirement() {
     let world = World::new();
     let only = "experimental_network = { managed_allowed_domains_only = true, allowed_domains = ['**.example.com'] }";
