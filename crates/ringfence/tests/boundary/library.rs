@@ -69,12 +69,15 @@ fn the_report_has_the_denials_and_what_the_host_lacks() {
 #[test]
 fn the_command_cannot_write_the_report() {
     let world = World::new();
-    let script = "for fd in /proc/[0-9]*/fd/*; do [[ $(readlink $fd) != *ringfence-report* ]] || echo junk >> $fd || :; done";
-    for flag in ["--git=read", "--without=namespaces", "--without=gate"] {
-        // Without namespaces `/proc` shows other tests' processes too.
-        let script = script.replace("[0-9]*", &format!("{{$$,$PPID,{}}}", std::process::id()));
-        assert!(run(&world, command(&world, &script).flag(flag)).0.unwrap().success(), "{flag}");
-    }
+    let script = "for pid in $$ $PPID $OWNER; do ! test -f /proc/$pid/fd/$FD || echo junk >> /proc/$pid/fd/$FD || :; done";
+    let is_intact = |flag| {
+        let (mut launcher, report) = launcher(&world, command(&world, script).flag(flag));
+        let number = launcher.get_args().find_map(|word| word.to_str()?.strip_prefix("--report=/dev/fd/"));
+        let variables = [("FD", number.unwrap().to_owned()), ("OWNER", std::process::id().to_string())];
+        report.finish(launcher.envs(variables).output().unwrap().status).is_ok()
+    };
+    assert!(!is_intact("--yolo"));
+    assert!(["--git=read", "--without=namespaces", "--without=gate"].into_iter().all(is_intact));
 }
 
 #[test]
