@@ -45,8 +45,7 @@ jobs:
 
       - name: Review
         run: |
-          start=$(git merge-base "$BASE" "$HEAD")
-          ringfence review --base "$start" "$HEAD" --harness codex --format sarif > "$RUNNER_TEMP/review.sarif"
+          ringfence review --base "$BASE" "$HEAD" --harness codex --format sarif > "$RUNNER_TEMP/review.sarif"
 
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
