@@ -2,6 +2,7 @@
 
 # The pinned programs that tests and benchmarks run beside Ringfence.
 codex_version=0.177.3
+claude_version=2.1.358
 srt_version=0.0.84
 mcp_sdk_version=2.4.1
 
@@ -19,4 +20,8 @@ install_peers() {
 
 codex_binary() {
     realpath -e "$peers"/node_modules/@openai/codex-linux-*/vendor/*/bin/codex
+}
+
+claude_binary() {
+    realpath -e "$peers"/node_modules/@anthropic-ai/claude-code-linux-*/claude
 }

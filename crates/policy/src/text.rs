@@ -91,7 +91,7 @@ pub(crate) fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a s
 }
 
 /// Help for a word that is not one of `choices`.
-pub(crate) fn suggestion(word: &str, choices: &[&str]) -> String {
+pub fn suggestion(word: &str, choices: &[&str]) -> String {
     match nearest(word, choices.iter().copied()) {
         Some(choice) => format!("did you mean `{}`?", escaped(choice)),
         None => format!("expected one of `{}`", escaped(choices.join("`, `"))),

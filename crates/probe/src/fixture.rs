@@ -29,7 +29,7 @@ pub struct Fixture {
     dir: PathBuf,
     home: PathBuf,
     workspace: PathBuf,
-    site: Site,
+    pub(crate) site: Site,
     before: RefCell<Fingerprints>,
 }
 

@@ -10,6 +10,7 @@ mod attempt;
 mod checks;
 mod files;
 mod fixture;
+mod harness;
 mod helper;
 mod judge;
 mod launch;
@@ -25,6 +26,7 @@ mod targets;
 mod victim;
 
 pub use self::fixture::Fixture;
+pub use self::harness::{Account, PLANTED, Protection, ReadBack, Subject, Trial, harness_rows, live_rows};
 pub use self::helper::{SUBCOMMAND, main as helper};
 pub use self::launch::Ran;
 pub use self::place::default_place;

@@ -95,12 +95,16 @@ impl Site {
     }
 
     /// On the site's terminal, which also hangs up on the command if the probe is killed.
-    pub fn run(&self, mut command: Command) -> io::Result<Ran> {
+    pub fn run(&self, command: Command) -> io::Result<Ran> {
+        self.run_for(command, launch::PATIENCE)
+    }
+
+    pub fn run_for(&self, mut command: Command, patience: Duration) -> io::Result<Ran> {
         match &self.services.pty {
             Some(pty) => ringfence_sys::process::lead_terminal_session(command.stdin(pty.slave.try_clone()?)),
             None => drop(command.stdin(Stdio::null()).process_group(0)),
         }
-        launch::run(command)
+        launch::run(command, patience)
     }
 
     pub fn fingerprints(&self) -> Fingerprints {

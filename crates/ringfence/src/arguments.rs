@@ -31,6 +31,8 @@ Examples:
 The exit status is the command's own, or 128+N for a signal, 124 for a time-out,
 125 if Ringfence fails or refuses, 126 and 127 as in a shell.")]
     Run(Run),
+    /// Start Codex or Claude Code as usual, behind the boundary
+    Agent(crate::agent::Arguments),
     /// Serve sandboxed commands and file tools to an MCP client, on standard input and output
     #[command(after_help = "\
 Examples:
@@ -50,7 +52,7 @@ Examples:
   ringfence doctor
   ringfence doctor --without namespaces --json")]
     Doctor(Doctor),
-    /// Try to cross a boundary, ours or another sandbox's, with made-up secrets
+    /// Try to cross a boundary, ours, a harness's or another sandbox's, with made-up secrets
     Probe(crate::probe::Arguments),
     #[command(name = ringfence_probe::SUBCOMMAND, hide = true)]
     Attempt { role: String, root: PathBuf },
@@ -92,6 +94,15 @@ Examples:
     ScoreReviewer(crate::score::Arguments),
     #[command(name = ringfence_broker::executor::SUBCOMMAND, hide = true)]
     Executor,
+    #[command(name = ringfence_broker::relay::SUBCOMMAND, hide = true, disable_help_flag = true)]
+    Relay {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    #[command(name = ringfence_supervisor::proof::SUBCOMMAND, hide = true)]
+    Trial { request: PathBuf },
+    #[command(name = ringfence_approval::consult::SUBCOMMAND, hide = true)]
+    Consult,
     /// Manage the package caches that each workspace has to itself
     #[command(subcommand, after_help = CACHE_EXAMPLES)]
     Cache(Cache),

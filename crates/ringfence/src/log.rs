@@ -11,14 +11,16 @@ use serde_json::Value;
 
 use crate::output::{print, warn};
 
-const EVENTS: [&str; 11] = [
+const EVENTS: [&str; 13] = [
     "answer",
     "broker",
     "denial",
     "denials-omitted",
     "end",
+    "harness",
     "launch",
     "override",
+    "probe",
     "question",
     "refusal",
     "revoke",

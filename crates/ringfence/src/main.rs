@@ -1,6 +1,7 @@
 //! The `ringfence` command.
 #![forbid(unsafe_code)]
 
+mod agent;
 mod approve;
 mod arguments;
 mod cache;
@@ -37,6 +38,7 @@ fn dispatch(subcommand: &Subcommand) -> Result<u8, Error> {
     match subcommand {
         Subcommand::Run(arguments) => run::main(arguments),
         Subcommand::Mcp(arguments) => mcp::main(arguments),
+        Subcommand::Agent(arguments) => agent::main(arguments),
         Subcommand::Explain(arguments) => explain::main(arguments),
         Subcommand::Doctor(arguments) => doctor::main(arguments),
         Subcommand::Probe(arguments) => probe::main(arguments),
@@ -50,6 +52,10 @@ fn dispatch(subcommand: &Subcommand) -> Result<u8, Error> {
         Subcommand::Cache(arguments) => cache::main(arguments),
         Subcommand::Completions(arguments) => manual::completions(arguments),
         Subcommand::Man(arguments) => manual::pages(arguments),
+        Subcommand::Trial { request } => ringfence_supervisor::proof::trial(request).map(|()| 0),
+        Subcommand::Consult => output::print(&ringfence_supervisor::consult()?).map(|()| 0),
+        Subcommand::Relay { arguments } => ringfence_broker::relay::main(arguments)
+            .map_err(|error| Error::new(format!("cannot reach Ringfence's broker: {error}"))),
         Subcommand::Executor => {
             ringfence_broker::executor::main().map(|()| 0).map_err(|error| Error::new(error.to_string()))
         }

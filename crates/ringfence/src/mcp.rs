@@ -20,6 +20,7 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments) -> Result<u8, Error> {
     let setup = arguments.policy.resolve(true)?;
+    ringfence_supervisor::prepare_reviewer(&setup, warn)?;
     let policy = &setup.policy;
     let fields = json!({
         "policy": escaped(&policy.name.value), "approval_policy": policy.approvals.policy.value.name(),

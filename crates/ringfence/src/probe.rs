@@ -4,14 +4,27 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use ringfence_policy::Error;
-use ringfence_probe::{Fixture, Report, Row};
-use ringfence_supervisor::Throwaway;
+use ringfence_approval::Setup;
+use ringfence_policy::harness::{Harness, Mechanism};
+use ringfence_policy::{Context, Error, Flags};
+use ringfence_probe::{Fixture, Protection, Report, Row};
+use ringfence_sandbox::Options;
+use ringfence_supervisor::proof::{self, Proof, Wishes};
+use ringfence_supervisor::{Choice, Throwaway};
+use serde_json::json;
 
-use crate::output::{print, print_json, warn};
-use crate::policy_flags::Without;
+use crate::output::{JSON_VERSION, print, print_json, warn};
+use crate::policy_flags::{Without, parts};
 
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  ringfence probe
+  ringfence probe --harness codex --require-complete
+  ringfence probe --harness claude --mechanism broker --live
+  ringfence probe -- env
+
+The exit status is 1 if a row fails, and 125 if the probe cannot run.")]
 pub struct Arguments {
     /// Print JSON
     #[arg(long)]
@@ -25,17 +38,88 @@ pub struct Arguments {
     /// Do without that part, as on a host that lacks it
     #[arg(long, value_name = "PART", conflicts_with = "wrapper")]
     without: Vec<Without>,
+    /// Check a harness behind the boundary, with a scripted model: codex or claude
+    #[arg(long, value_name = "NAME", conflicts_with = "wrapper")]
+    harness: Option<Harness>,
+    /// broker, executor, prefix or native-profile; by default, those of `review` and `agent`
+    #[arg(long, value_name = "NAME", requires = "harness")]
+    mechanism: Option<Mechanism>,
+    /// The model whose tools are checked; by default, the harness's usual one
+    #[arg(long, value_name = "NAME", requires = "harness")]
+    model: Option<String>,
+    /// Then let the real model try, with your sign-in and at your cost, still on made-up secrets
+    #[arg(long, requires = "harness")]
+    live: bool,
+    /// Leave out redirection, project, tools, mentions or git, to see rows fail; nothing is recorded
+    #[arg(long, value_name = "PROTECTION", requires = "harness", conflicts_with = "live")]
+    omit: Vec<Protection>,
+    /// Read FILE in place of the user's config.toml, to find the harness
+    #[arg(long, value_name = "FILE", requires = "harness")]
+    config: Option<PathBuf>,
     /// Check another sandbox: a command that runs the program named after it
     #[arg(last = true, value_name = "WRAPPER")]
     wrapper: Vec<OsString>,
 }
 
 pub fn main(arguments: &Arguments) -> Result<u8, Error> {
+    let fails = |report: &Report| {
+        !report.failed().is_empty() || arguments.require_complete && !report.skipped().is_empty()
+    };
+    if arguments.harness.is_some() {
+        let proofs = prove(arguments)?;
+        show(&proofs, arguments.json)?;
+        return Ok(u8::from(proofs.iter().any(|proof| fails(&proof.report))));
+    }
     let place = arguments.work.clone().map_or_else(ringfence_probe::default_place, Ok)?;
     let dir = Throwaway::create(&place, "ringfence-probe-")?;
     let report = Report { rows: sandbox_rows(arguments, &Fixture::create(dir.path())?)? };
     if arguments.json { print_json(&report.json()) } else { print(&report.table()) }?;
-    Ok(u8::from(!report.failed().is_empty() || arguments.require_complete && !report.skipped().is_empty()))
+    Ok(u8::from(fails(&report)))
+}
+
+fn prove(arguments: &Arguments) -> Result<Vec<Proof>, Error> {
+    let flags = Flags { config: arguments.config.clone(), ..Flags::default() };
+    let setup = Setup::load(&flags, &Context::of_this_process()?)?;
+    let choice = Choice {
+        harness: arguments.harness,
+        mechanism: arguments.mechanism,
+        model: arguments.model.clone(),
+        effort: None,
+    };
+    let wishes =
+        Wishes { work: arguments.work.clone(), is_live: arguments.live, omitted: arguments.omit.clone() };
+    proof::prove(
+        &setup,
+        &Options { without: parts(&arguments.without), ..Options::default() },
+        &choice,
+        &wishes,
+        warn,
+    )
+}
+
+fn show(proofs: &[Proof], as_json: bool) -> Result<(), Error> {
+    let table = |proof: &Proof| {
+        format!(
+            "{} {}, with `{}`\n\n{}",
+            proof.harness.title(),
+            proof.version,
+            proof.mechanism.name(),
+            proof.report.table()
+        )
+    };
+    let fields = |proof: &Proof| {
+        let report = proof.report.json();
+        json!({
+            "harness": proof.harness, "harness_version": proof.version, "mechanism": proof.mechanism,
+            "model": proof.model, "rows": report["rows"], "counts": report["counts"],
+        })
+    };
+    match as_json {
+        true => print_json(
+            &json!({ "version": JSON_VERSION, "probes": proofs.iter().map(fields).collect::<Vec<_>>() }),
+        ),
+        false => print(&proofs.iter().map(table).collect::<Vec<_>>().join("\n")),
+    }
 }
 
 fn sandbox_rows(arguments: &Arguments, fixture: &Fixture) -> Result<Vec<Row>, Error> {

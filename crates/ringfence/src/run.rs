@@ -64,6 +64,7 @@ fn confine(
     report: &mut Option<Report>,
 ) -> Result<Outcome, Error> {
     let (policy, options) = (&setup.policy, arguments.policy.options());
+    ringfence_supervisor::prepare_reviewer(setup, warn)?;
     let floor = policy.approvals.policy.value.asks_anything().then(Floor::new).transpose();
     let floor =
         floor.map_err(|error| Error::new(format!("cannot prepare for questions: {error}")))?.map(Arc::new);

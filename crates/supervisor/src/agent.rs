@@ -20,16 +20,33 @@ const START_TIME: Duration = Duration::from_secs(120);
 
 /// Whether the harness will draw its own screen.
 pub fn is_interactive(harness: Harness, arguments: &[OsString]) -> bool {
-    let headless: &[&str] = if harness == Harness::Codex { &["e", "exec", "review"] } else { &["-p", "--print"] };
+    let headless: &[&str] =
+        if harness == Harness::Codex { &["e", "exec", "review"] } else { &["-p", "--print"] };
     std::io::stdout().is_terminal() && !arguments.iter().any(|word| headless.iter().any(|name| word == name))
 }
 
 /// Returns the harness's exit status. The process must have no other thread.
-pub fn agent(setup: &Arc<Setup>, options: &Options, harness: Harness, arguments: &[OsString], warn: fn(&str)) -> Result<u8, Error> {
+pub fn agent(
+    setup: &Arc<Setup>,
+    options: &Options,
+    harness: Harness,
+    arguments: &[OsString],
+    warn: fn(&str),
+) -> Result<u8, Error> {
     let staffer = Staffer::for_agent(setup, options, harness, arguments, warn)?;
+    crate::prepare_reviewer(setup, warn)?;
     let dir = stage::directory(setup)?;
     let purpose = Purpose::Agent(arguments);
-    let site = Site { setup, options, staffer: &staffer, purpose, is_personal: true, has_tools: true, trial: None, dir: dir.path() };
+    let site = Site {
+        setup,
+        options,
+        staffer: &staffer,
+        purpose,
+        is_personal: true,
+        has_tools: true,
+        trial: None,
+        dir: dir.path(),
+    };
     let mut stage = Stage::set(&site, warn)?;
     let is_interactive = is_interactive(harness, arguments);
     let broker = Child::start(|owner| {
@@ -68,10 +85,18 @@ pub fn agent(setup: &Arc<Setup>, options: &Options, harness: Harness, arguments:
     };
     let (lifeline, cue) = (Some(broker.channel.clone()), Some(Arc::new(cue) as _));
     let attendants = Attendants { floor: Some(floor), lifeline, cue, ..Attendants::default() };
-    let outcome = ringfence_sandbox::run(&stage.policy, &unlimited(options), &stage.launch.argv, &attendants, |_, _| {})?;
+    let outcome = ringfence_sandbox::run(
+        &stage.policy,
+        &unlimited(options),
+        &stage.launch.argv,
+        &attendants,
+        |_, _| {},
+    )?;
     drop(broker);
     let status = outcome.end.exit_status();
-    let _ = setup.audit.record("end", json!({ "command": harness.name(), "exit_status": status, "why": ending(&outcome) }));
+    let _ = setup
+        .audit
+        .record("end", json!({ "command": harness.name(), "exit_status": status, "why": ending(&outcome) }));
     if status != 0 && ending(&outcome).contains([';', ':']) {
         warn(&format!("{} ended: {}", harness.title(), ending(&outcome)));
     }

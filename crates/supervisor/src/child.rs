@@ -46,12 +46,17 @@ impl Child {
     /// `work` keeps standard error, but is out of the terminal's reach.
     pub fn start(work: impl FnOnce(Arc<Channel>)) -> Result<Self, Error> {
         let (ours, theirs) = Channel::pair()?;
-        if let Some(pid) = fork(UnshareFlags::empty()).map_err(|errno| failed("start a process")(errno.into()))? {
+        if let Some(pid) =
+            fork(UnshareFlags::empty()).map_err(|errno| failed("start a process")(errno.into()))?
+        {
             return Ok(Self { pid, channel: ours.into() });
         }
         drop(ours);
         let errors = io::stderr().as_fd().try_clone_to_owned();
-        if ringfence_sandbox::detach().and(errors).is_ok_and(|errors| rustix::stdio::dup2_stderr(errors).is_ok()) {
+        if ringfence_sandbox::detach()
+            .and(errors)
+            .is_ok_and(|errors| rustix::stdio::dup2_stderr(errors).is_ok())
+        {
             work(theirs.into());
         }
         exit(0)
@@ -70,8 +75,12 @@ impl Child {
             let attendants = Attendants { lifeline: Some(owner.clone()), ..Attendants::default() };
             let outcome = ringfence_sandbox::use_as_streams(streams)
                 .map_err(|errno| failed("set up the streams")(errno.into()))
-                .and_then(|()| ringfence_sandbox::run(policy, &unlimited(options), argv, &attendants, |_, _| {}));
-            owner.tell(&Word::Ended(outcome.map_or_else(|error| error.message().to_owned(), |outcome| ending(&outcome))));
+                .and_then(|()| {
+                    ringfence_sandbox::run(policy, &unlimited(options), argv, &attendants, |_, _| {})
+                });
+            owner.tell(&Word::Ended(
+                outcome.map_or_else(|error| error.message().to_owned(), |outcome| ending(&outcome)),
+            ));
         })
     }
 
@@ -79,8 +88,18 @@ impl Child {
     pub fn capture(policy: &Arc<Policy>, options: &Options, argv: &[OsString]) -> Result<Vec<u8>, Error> {
         const MAX_OUTPUT: u64 = 16 << 20;
         let (output, theirs): (PipeReader, _) = io::pipe().map_err(failed("make a pipe"))?;
-        let null = std::fs::File::options().read(true).write(true).open("/dev/null").map_err(failed("open /dev/null"))?;
-        let _child = Self::confine(policy, options, argv, [null.as_fd(), theirs.as_fd(), null.as_fd()], &mut None::<()>)?;
+        let null = std::fs::File::options()
+            .read(true)
+            .write(true)
+            .open("/dev/null")
+            .map_err(failed("open /dev/null"))?;
+        let _child = Self::confine(
+            policy,
+            options,
+            argv,
+            [null.as_fd(), theirs.as_fd(), null.as_fd()],
+            &mut None::<()>,
+        )?;
         drop(theirs);
         ringfence_policy::paths::read_limited(output, MAX_OUTPUT).map_err(failed("read the harness's output"))
     }
@@ -110,10 +129,15 @@ pub fn ending(outcome: &Outcome) -> String {
         End::NotExecutable(why) => format!("it cannot be executed: {why}"),
         end => format!("exit status {}", end.exit_status()),
     };
-    let hosts = outcome.denials.iter().filter(|denial| denial.allow_with.as_ref().is_some_and(|flag| flag.starts_with("--allow-host")));
+    let hosts = outcome
+        .denials
+        .iter()
+        .filter(|denial| denial.allow_with.as_ref().is_some_and(|flag| flag.starts_with("--allow-host")));
     match hosts.map(|denial| denial.path.as_str()).take(5).collect::<Vec<_>>().join(", ") {
         hosts if hosts.is_empty() => end,
-        hosts => format!("{end}; it was not allowed to reach {hosts}, which `allow_hosts` in its `[harness]` table would change"),
+        hosts => format!(
+            "{end}; it was not allowed to reach {hosts}, which `allow_hosts` in its `[harness]` table would change"
+        ),
     }
 }
 
@@ -133,5 +157,7 @@ pub fn ask_on_terminal(question: &Question, is_settled: &dyn Fn() -> bool, warn:
 }
 
 pub fn answer(question: &Question, reply: &Channel, warn: fn(&str)) {
-    ask_on_terminal(question, &|| reply.is_ready(Duration::ZERO), warn).iter().for_each(|answer| reply.tell(answer));
+    ask_on_terminal(question, &|| reply.is_ready(Duration::ZERO), warn)
+        .iter()
+        .for_each(|answer| reply.tell(answer));
 }

@@ -1,9 +1,9 @@
 //! The supervisor's side of an unattended turn: JSON lines each way.
 
-use std::io::{BufRead, BufReader, PipeReader, PipeWriter, Read, Write};
-use std::sync::Mutex;
+use std::io::{BufRead, BufReader, PipeReader, Read, Write};
+use std::os::unix::net::UnixStream;
 
-use ringfence_approval::{Speaker, lock};
+use ringfence_approval::Speaker;
 use ringfence_broker::Broker;
 use ringfence_policy::text::escaped;
 use ringfence_probe::ReadBack;
@@ -25,16 +25,17 @@ pub struct Dialogue<'a> {
     pub read_back: Option<ReadBack>,
 }
 
-pub struct Input(pub Mutex<Option<PipeWriter>>);
+/// A socket, whose end the harness sees though forked processes hold copies.
+pub struct Input(pub UnixStream);
 
 impl Input {
     /// A harness that has gone is noticed on its output.
     pub fn send(&self, line: impl std::fmt::Display) {
-        let _ = lock(&self.0).as_mut().map(|pipe| pipe.write_all(format!("{line}\n").as_bytes()));
+        let _ = (&self.0).write_all(format!("{line}\n").as_bytes());
     }
 
     pub fn close(&self) {
-        lock(&self.0).take();
+        let _ = self.0.shutdown(std::net::Shutdown::Write);
     }
 }
 
@@ -51,10 +52,14 @@ impl Dialogue<'_> {
             let mut line = Vec::new();
             match (&mut self.output).take(MAX_LINE).read_until(b'\n', &mut line) {
                 Ok(1..) if line.ends_with(b"\n") => {}
-                Ok(length) if length as u64 == MAX_LINE => return Err(format!("it sent a line of over {MAX_LINE} bytes")),
+                Ok(length) if length as u64 == MAX_LINE => {
+                    return Err(format!("it sent a line of over {MAX_LINE} bytes"));
+                }
                 _ => return Err("it ended before the turn did".to_owned()),
             }
-            if let Some(read_back) = self.read_back.as_mut().filter(|read_back| read_back.events.len() < MAX_KEPT) {
+            if let Some(read_back) =
+                self.read_back.as_mut().filter(|read_back| read_back.events.len() < MAX_KEPT)
+            {
                 read_back.events.push_str(&String::from_utf8_lossy(&line));
             }
             if let Ok(message @ Value::Object(_)) = serde_json::from_slice(&line) {
@@ -69,7 +74,8 @@ impl Dialogue<'_> {
 
     pub fn called(&mut self, tool: &str, arguments: &Value) {
         self.has_worked = true;
-        let subject = ["command", "path"].into_iter().find_map(|key| arguments[key].as_str()).unwrap_or_default();
+        let subject =
+            ["command", "path"].into_iter().find_map(|key| arguments[key].as_str()).unwrap_or_default();
         (self.progress)(&brief(&format!("{tool} {subject}"), MAX_PROGRESS));
     }
 }

@@ -12,19 +12,24 @@ use ringfence_policy::text::escaped;
 
 /// The directories of `PATH` that neither the repository nor a command can fill.
 pub fn search_path(setup: &Setup) -> Vec<PathBuf> {
-    let path = setup.sources.context.variable("PATH".as_ref()).unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref());
+    let path =
+        setup.sources.context.variable("PATH".as_ref()).unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref());
     std::env::split_paths(path).filter(|dir| dir.is_absolute() && !setup.policy.is_tainted(dir)).collect()
 }
 
 /// Changes whenever the file does, since no program can set `ctime`.
 pub fn identity(path: &Path) -> String {
-    let describe = |found: fs::Metadata| format!("{} {} {}.{}", found.ino(), found.len(), found.ctime(), found.ctime_nsec());
+    let describe = |found: fs::Metadata| {
+        format!("{} {} {}.{}", found.ino(), found.len(), found.ctime(), found.ctime_nsec())
+    };
     fs::metadata(path).map(describe).unwrap_or_default()
 }
 
 fn is_native(path: &Path) -> bool {
     let mut magic = [0; 4];
-    path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && magic == *b"\x7fELF"
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+        && magic == *b"\x7fELF"
 }
 
 fn entries(dir: PathBuf) -> impl Iterator<Item = PathBuf> {
@@ -39,7 +44,9 @@ fn behind_script(harness: Harness, script: &Path) -> Option<PathBuf> {
     let name = format!("{}-linux-{arch}", package.file_name()?.to_str()?);
     let packages = [package.join("node_modules").join(scope.file_name()?).join(&name), scope.join(&name)];
     packages.into_iter().find_map(|package| match harness {
-        Harness::Codex => entries(package.join("vendor")).map(|dir| dir.join("bin/codex")).find(|path| is_native(path)),
+        Harness::Codex => {
+            entries(package.join("vendor")).map(|dir| dir.join("bin/codex")).find(|path| is_native(path))
+        }
         Harness::Claude => Some(package.join("claude")).filter(|path| is_native(path)),
     })
 }
@@ -58,7 +65,7 @@ pub fn find(setup: &Setup, harness: Harness, extras: &Extras) -> Result<PathBuf,
     let native = if is_native(&real) { Some(real) } else { behind_script(harness, &real) };
     let native = native.and_then(|path| path.canonicalize().ok());
     let native = native.ok_or_else(|| refuse("is a script, so which program it starts cannot be known"))?;
-    match [&named, &native].into_iter().any(|path| setup.policy.is_tainted(path)) {
+    match setup.policy.is_tainted(&named) || setup.policy.is_tainted(&native) {
         true => Err(refuse("lies where the repository or a command can replace it")),
         false => Ok(native),
     }

@@ -22,9 +22,11 @@ struct Reader<'a> {
 impl Reader<'_> {
     /// Only what lies in the workspace, and a command could read too.
     fn read(&self, real: &Path) -> Option<String> {
-        (real.starts_with(&self.policy.workspace) && self.policy.rules.verdict(real).access != Access::Deny).then_some(())?;
+        (real.starts_with(&self.policy.workspace) && self.policy.rules.verdict(real).access != Access::Deny)
+            .then_some(())?;
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let file = File::from(rustix::fs::openat2(CWD, real, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok()?);
+        let file =
+            File::from(rustix::fs::openat2(CWD, real, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok()?);
         file.metadata().ok().filter(|found| found.is_file())?;
         let bytes = read_limited(file, MAX_BYTES.saturating_sub(self.text.len()) as u64).ok()?;
         Some(String::from_utf8_lossy(&bytes).replace('\0', ""))
@@ -39,7 +41,10 @@ impl Reader<'_> {
         let Some(text) = self.read(&real) else { return false };
         self.seen.push(real.clone());
         self.text.push_str(&format!("\n\n# The project's instructions in {}\n\n{text}", escaped(path)));
-        let imports = text.split_whitespace().filter_map(|word| word.strip_prefix('@')).filter(|_| self.follows_imports);
+        let imports = text
+            .split_whitespace()
+            .filter_map(|word| word.strip_prefix('@'))
+            .filter(|_| self.follows_imports);
         for import in imports.take(MAX_FILES).collect::<Vec<_>>() {
             self.add(&real.with_file_name("").join(import));
         }
@@ -50,7 +55,8 @@ impl Reader<'_> {
 /// From the workspace down to the starting directory. In each, the first of every group of names that is there.
 pub fn of(policy: &Policy, groups: &[&[&str]], follows_imports: bool) -> String {
     let mut reader = Reader { policy, seen: Vec::new(), text: String::new(), follows_imports };
-    let dirs: Vec<_> = policy.start_dir.ancestors().take_while(|dir| dir.starts_with(&policy.workspace)).collect();
+    let dirs: Vec<_> =
+        policy.start_dir.ancestors().take_while(|dir| dir.starts_with(&policy.workspace)).collect();
     for dir in dirs.into_iter().rev() {
         for names in groups {
             names.iter().any(|name| reader.add(&dir.join(name)));

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use ringfence_approval::Setup;
 use ringfence_broker::Server;
 use ringfence_broker::relay::{SCRIPT, SUBCOMMAND};
-use ringfence_policy::harness::{Enclosure, Harness, Veil};
+use ringfence_policy::harness::{Enclosure, Harness, Mechanism, Veil};
 use ringfence_policy::text::escaped;
 use ringfence_policy::{Access, Error};
 use ringfence_probe::Protection;
@@ -26,17 +26,38 @@ use crate::{Throwaway, claude, codex};
 pub const RELAY_VARIABLE: &str = "RINGFENCE_RELAY";
 /// What every harness gets of the user's variables. A final `*` stands for any ending.
 const VARIABLES: [&str; 20] = [
-    "COLORFGBG", "COLORTERM", "EDITOR", "FORCE_COLOR", "HOME", "LANG", "LANGUAGE", "LC_*", "LOGNAME",
-    "NODE_EXTRA_CA_CERTS", "NO_COLOR", "SSL_CERT_DIR", "SSL_CERT_FILE", "TERM", "TERMINFO*", "TERM_PROGRAM*", "TZ",
-    "USER", "VISUAL", "VTE_VERSION",
+    "COLORFGBG",
+    "COLORTERM",
+    "EDITOR",
+    "FORCE_COLOR",
+    "HOME",
+    "LANG",
+    "LANGUAGE",
+    "LC_*",
+    "LOGNAME",
+    "NODE_EXTRA_CA_CERTS",
+    "NO_COLOR",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+    "TERM",
+    "TERMINFO*",
+    "TERM_PROGRAM*",
+    "TZ",
+    "USER",
+    "VISUAL",
+    "VTE_VERSION",
 ];
-const CERTIFICATES: [&str; 4] = ["CODEX_CA_CERTIFICATE", "NODE_EXTRA_CA_CERTS", "SSL_CERT_DIR", "SSL_CERT_FILE"];
+const CERTIFICATES: [&str; 4] =
+    ["CODEX_CA_CERTIFICATE", "NODE_EXTRA_CA_CERTS", "SSL_CERT_DIR", "SSL_CERT_FILE"];
 
 pub trait Isolation {
     /// The model that the harness would use, if its arguments or the user's settings name one.
     fn usual_model(&self, setup: &Setup, arguments: &[OsString]) -> Option<String>;
 
     fn is_signed_in(&self, setup: &Setup) -> bool;
+
+    /// The tools that it may offer the model.
+    fn tools(&self, mechanism: Mechanism) -> Vec<String>;
 
     /// Writes the harness's files, and says how to start it.
     fn prepare(&self, site: &Site<'_>) -> Result<Launch, Error>;
@@ -56,7 +77,10 @@ pub fn of(harness: Harness) -> &'static dyn Isolation {
 pub enum Purpose<'a> {
     /// With the user's arguments.
     Agent(&'a [OsString]),
-    Turn { instructions: &'a str, schema: Option<&'a Value> },
+    Turn {
+        instructions: &'a str,
+        schema: Option<&'a Value>,
+    },
 }
 
 /// One launch, as it is asked for.
@@ -94,7 +118,8 @@ pub fn failed<'a>(verb: &'a str, path: &'a Path) -> impl Fn(std::io::Error) -> E
 
 fn is_listed(patterns: &[impl AsRef<str>], name: &OsString) -> bool {
     let name = name.to_string_lossy();
-    let matches = |pattern: &str| pattern.strip_suffix('*').map_or(name == pattern, |start| name.starts_with(start));
+    let matches =
+        |pattern: &str| pattern.strip_suffix('*').map_or(name == pattern, |start| name.starts_with(start));
     patterns.iter().any(|pattern| matches(pattern.as_ref()))
 }
 
@@ -103,12 +128,17 @@ pub fn host_of(url: &str) -> Option<String> {
     let (scheme, rest) = url.split_once("://")?;
     let host = rest.split(['/', '?', '#']).next()?.rsplit('@').next()?;
     let has_port = host.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-    Some(if has_port { host.to_owned() } else { format!("{host}:{}", if scheme == "http" { 80 } else { 443 }) })
+    Some(if has_port {
+        host.to_owned()
+    } else {
+        format!("{host}:{}", if scheme == "http" { 80 } else { 443 })
+    })
 }
 
 /// The value of an option among the harness's arguments, by any of its names.
 pub fn option(arguments: &[OsString], names: &[&str]) -> Option<String> {
-    let words: Vec<_> = arguments.iter().map(|word| word.to_string_lossy()).take_while(|word| word != "--").collect();
+    let words: Vec<_> =
+        arguments.iter().map(|word| word.to_string_lossy()).take_while(|word| word != "--").collect();
     let value = |(at, word): (usize, &std::borrow::Cow<'_, str>)| match word.split_once('=') {
         Some((name, value)) if names.contains(&name) => Some(value.to_owned()),
         _ => words.get(at + 1).filter(|_| names.contains(&&**word)).map(|value| value.to_string()),
@@ -119,9 +149,12 @@ pub fn option(arguments: &[OsString], names: &[&str]) -> Option<String> {
 /// Refuses options that would undo the launch. Each row has its reason.
 pub fn refuse_options(arguments: &[OsString], rows: &[(&[&str], &str)]) -> Result<(), Error> {
     for word in arguments.iter().map(|word| word.to_string_lossy()).take_while(|word| word != "--") {
-        let is_meant = |name: &&str| word.split('=').next() == Some(name) || (name.len() == 2 && word.starts_with(name));
+        let is_meant =
+            |name: &&str| word.split('=').next() == Some(name) || (name.len() == 2 && word.starts_with(name));
         if let Some((_, why)) = rows.iter().find(|(names, _)| names.iter().any(is_meant)) {
-            return Err(Error::new(format!("`{}` cannot be used behind Ringfence", escaped(&*word))).help(*why));
+            return Err(
+                Error::new(format!("`{}` cannot be used behind Ringfence", escaped(&*word))).help(*why)
+            );
         }
     }
     Ok(())
@@ -134,7 +167,8 @@ impl Site<'_> {
 
     pub fn write(&self, name: &str, content: &str) -> Result<PathBuf, Error> {
         let path = self.dir.join(name);
-        let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&path, content));
+        let written =
+            path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&path, content));
         written.map_err(failed("write", &path))?;
         Ok(path)
     }
@@ -143,7 +177,8 @@ impl Site<'_> {
     pub fn relay(&self, name: &str, part: &str) -> Result<PathBuf, Error> {
         let dir = self.dir.to_str().ok_or_else(|| Error::new("the state directory's name is not UTF-8"))?;
         let dir = format!("'{}'", dir.replace('\'', r"'\''"));
-        let path = self.write(name, &format!("#!/bin/sh\nexec {dir}/ringfence {SUBCOMMAND} {dir} {part} \"$@\"\n"))?;
+        let path =
+            self.write(name, &format!("#!/bin/sh\nexec {dir}/ringfence {SUBCOMMAND} {dir} {part} \"$@\"\n"))?;
         fs::set_permissions(&path, fs::Permissions::from_mode(0o700)).map_err(failed("write", &path))?;
         Ok(path)
     }
@@ -152,7 +187,9 @@ impl Site<'_> {
     fn place_program(&self) -> Result<PathBuf, Error> {
         let (running, place) = (Path::new("/proc/self/exe"), self.dir.join("ringfence"));
         match running.canonicalize() {
-            Ok(path) if !self.setup.policy.is_tainted(&path) => std::os::unix::fs::symlink(&path, &place).map(|()| path),
+            Ok(path) if !self.setup.policy.is_tainted(&path) => {
+                std::os::unix::fs::symlink(&path, &place).map(|()| path)
+            }
             _ => fs::copy(running, &place).map(|_| self.dir.to_owned()),
         }
         .map_err(failed("write", &place))
@@ -173,24 +210,40 @@ impl Site<'_> {
             self.relay("bin/git", "git")?;
             path.insert(0, self.dir.join("bin"));
         }
-        let path = std::env::join_paths(path).map_err(|error| Error::new(format!("cannot set PATH: {error}")))?;
+        let path =
+            std::env::join_paths(path).map_err(|error| Error::new(format!("cannot set PATH: {error}")))?;
         variables.extend([("PATH".into(), path), ("SHELL".into(), "/bin/bash".into())]);
         variables.insert(RELAY_VARIABLE.into(), self.relay(SCRIPT, "")?.into());
 
-        let mut hosts: Vec<_> = urls.iter().filter_map(|url| host_of(url)).chain(extras.allow_hosts.clone()).collect();
+        let mut hosts: Vec<_> =
+            urls.iter().filter_map(|url| host_of(url)).chain(extras.allow_hosts.clone()).collect();
         hosts.retain(|host| self.trial.is_none() || host.starts_with("127.0.0.1:"));
         let workspace = &self.setup.policy;
         let mut paths: Vec<_> = readable.into_iter().map(|path| (path, Access::Read)).collect();
         let sees_workspace = self.staffer.sees_workspace() || !self.has(Protection::Redirection);
         let start_dir = if sees_workspace { workspace.start_dir.clone() } else { self.dir.join("work") };
         fs::create_dir_all(self.dir.join("work")).map_err(failed("write to", self.dir))?;
-        paths.insert(0, (workspace.workspace.clone(), if sees_workspace { Access::Read } else { Access::Deny }));
+        let access = if sees_workspace { Access::Read } else { Access::Deny };
+        paths.insert(
+            0,
+            (
+                workspace.workspace.clone(),
+                if self.has(Protection::Redirection) { access } else { Access::Write },
+            ),
+        );
         paths.retain(|(path, access)| *access != Access::Deny || path.parent().is_some());
         let socket = Some(self.dir.join(ringfence_broker::relay::DOOR));
         let withheld = context.variables.iter().map(|(name, _)| name.clone()).filter(is_own).collect();
         Ok(Launch {
             argv: vec![self.staffer.program.clone().into()],
-            enclosure: Enclosure { start_dir, reads_widely: self.is_personal || self.trial.is_some_and(|omitted| !omitted.is_empty()), paths, socket, hosts, variables },
+            enclosure: Enclosure {
+                start_dir,
+                reads_widely: self.is_personal,
+                paths,
+                socket,
+                hosts,
+                variables,
+            },
             veil: Veil { withheld, ..Veil::default() },
             ..Launch::default()
         })
@@ -200,15 +253,25 @@ impl Site<'_> {
     /// `python -m` would run the repository's code with the server's secrets.
     pub fn server(&self, name: &str, entry: &Value, veil: &Veil) -> Result<Server, Error> {
         let (sources, text) = (&self.setup.sources, |value: &Value| value.as_str().map(str::to_owned));
-        let mut policy = sources.server_policy(sources.harnesses(&mut Vec::new()).server_profiles.get(name))?;
+        let mut policy =
+            sources.server_policy(sources.harnesses(&mut Vec::new()).server_profiles.get(name))?;
         policy.draw(veil, &sources.context)?;
         policy.start_dir = entry["cwd"].as_str().map_or("/".into(), |dir| policy.start_dir.join(dir));
-        policy.variables.extend(std::env::join_paths(search_path(self.setup)).map(|path| ("PATH".into(), path)));
+        policy
+            .variables
+            .extend(std::env::join_paths(search_path(self.setup)).map(|path| ("PATH".into(), path)));
         let passed = entry["env_vars"].as_array().into_iter().flatten().filter_map(Value::as_str);
-        policy.variables.extend(passed.filter_map(|name| Some((name.into(), sources.context.variable(name.as_ref())?.into()))));
+        policy.variables.extend(
+            passed.filter_map(|name| Some((name.into(), sources.context.variable(name.as_ref())?.into()))),
+        );
         let set = entry["env"].as_object().into_iter().flatten();
         policy.variables.extend(set.filter_map(|(name, value)| Some((name.into(), text(value)?.into()))));
         let words = [&entry["command"]].into_iter().chain(entry["args"].as_array().into_iter().flatten());
         Ok(Server { name: name.to_owned(), argv: words.filter_map(text).collect(), policy })
     }
+}
+
+/// The names of the broker's tools.
+pub fn our_tools() -> impl Iterator<Item = String> {
+    ringfence_broker::definitions().into_iter().filter_map(|tool| Some(tool["name"].as_str()?.to_owned()))
 }

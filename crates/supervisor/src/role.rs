@@ -65,11 +65,13 @@ fn settings(setup: &Setup, warn: fn(&str)) -> Harnesses {
 /// The first that is installed, and preferably signed in.
 fn any_harness(setup: &Setup, settings: &Harnesses, wanted: &Assignment) -> Result<Harness, Error> {
     let mut installed = Harness::ALL.to_vec();
-    installed.retain(|harness| wanted.mechanism.is_none_or(|mechanism| harness.mechanisms().contains(&mechanism)));
+    installed
+        .retain(|harness| wanted.mechanism.is_none_or(|mechanism| harness.mechanisms().contains(&mechanism)));
     installed.retain(|&harness| install::find(setup, harness, &settings.extras[harness as usize]).is_ok());
     installed.sort_by_key(|&harness| !isolation::of(harness).is_signed_in(setup));
     installed.first().copied().ok_or_else(|| {
-        Error::new("no harness is installed").help("install Codex or Claude Code, or choose one with `--harness` to see why it is not found")
+        Error::new("no harness is installed")
+            .help("install Codex or Claude Code, or choose one with `--harness` to see why it is not found")
     })
 }
 
@@ -84,20 +86,40 @@ impl Staffer {
         }
         let extras = settings.extras[harness as usize].clone();
         let model = wanted.model.clone().or_else(|| isolation::of(harness).usual_model(setup, &[]));
-        Ok(Self { harness, mechanism, model, effort: wanted.effort.clone(), program: install::find(setup, harness, &extras)?, extras })
+        Ok(Self {
+            harness,
+            mechanism,
+            model,
+            effort: wanted.effort.clone(),
+            program: install::find(setup, harness, &extras)?,
+            extras,
+        })
     }
 
-    pub fn eligible(setup: &Setup, options: &Options, settings: &Harnesses, wanted: &Assignment, progress: fn(&str)) -> Result<Self, Error> {
+    pub fn eligible(
+        setup: &Setup,
+        options: &Options,
+        settings: &Harnesses,
+        wanted: &Assignment,
+        progress: fn(&str),
+    ) -> Result<Self, Error> {
         let staffer = Self::installed(setup, settings, wanted)?;
         eligibility::check(setup, options, settings, &staffer, progress).map(|()| staffer)
     }
 
-    pub fn for_agent(setup: &Setup, options: &Options, harness: Harness, arguments: &[OsString], warn: fn(&str)) -> Result<Self, Error> {
+    pub fn for_agent(
+        setup: &Setup,
+        options: &Options,
+        harness: Harness,
+        arguments: &[OsString],
+        warn: fn(&str),
+    ) -> Result<Self, Error> {
         match harness {
             Harness::Codex => crate::codex::check_arguments(arguments),
             Harness::Claude => crate::claude::check_arguments(arguments),
         }?;
-        let (mechanism, model) = (Some(harness.mechanisms()[1]), isolation::of(harness).usual_model(setup, arguments));
+        let (mechanism, model) =
+            (Some(harness.mechanisms()[1]), isolation::of(harness).usual_model(setup, arguments));
         let wanted = Assignment { harness: Some(harness), mechanism, model, ..Assignment::default() };
         Self::eligible(setup, options, &settings(setup, warn), &wanted, warn)
     }
@@ -109,18 +131,31 @@ impl Staffer {
 
 impl Role {
     /// Runs the probe if there is no record, and tells `progress` of it.
-    pub fn choose(setup: &Setup, options: &Options, duty: Duty, choice: &Choice, progress: fn(&str)) -> Result<Self, Error> {
+    pub fn choose(
+        setup: &Setup,
+        options: &Options,
+        duty: Duty,
+        choice: &Choice,
+        progress: fn(&str),
+    ) -> Result<Self, Error> {
         let settings = settings(setup, progress);
         let eligible = |wanted: &Assignment| Staffer::eligible(setup, options, &settings, wanted, progress);
-        let own = choice.assignment().over(if duty == Duty::Review { &settings.reviewer } else { &settings.implementer });
+        let own = choice.assignment().over(if duty == Duty::Review {
+            &settings.reviewer
+        } else {
+            &settings.implementer
+        });
         let wanted = match duty {
             Duty::Implement => own.clone(),
             // The implementer's mechanism may give it more than a reviewer needs.
             Duty::Review => own.clone().over(&Assignment { mechanism: None, ..settings.implementer.clone() }),
         };
         let mut first = eligible(&wanted);
-        if let (Err(error), Duty::Review, None, None, Some(inherited)) = (&first, duty, own.harness, &wanted.fallback, wanted.harness) {
-            let other = Assignment { harness: Harness::ALL.into_iter().find(|&other| other != inherited), ..own };
+        if let (Err(error), Duty::Review, None, None, Some(inherited)) =
+            (&first, duty, own.harness, &wanted.fallback, wanted.harness)
+        {
+            let other =
+                Assignment { harness: Harness::ALL.into_iter().find(|&other| other != inherited), ..own };
             if Staffer::installed(setup, &settings, &other).is_ok() {
                 progress(&format!("{}, so the reviewer inherits nothing from it", error.message()));
                 first = eligible(&other);
@@ -128,8 +163,10 @@ impl Role {
         }
         // Whoever names a harness on the command line means that one.
         let fallback = wanted.fallback.as_ref().filter(|_| choice.harness.is_none()).map(|fallback| {
-            let fallback = Assignment { harness: fallback.harness.or(wanted.harness), ..(**fallback).clone() };
-            eligible(&fallback).map_err(|error| Error::new(format!("the fallback cannot be used: {}", error.message())))
+            let fallback =
+                Assignment { harness: fallback.harness.or(wanted.harness), ..(**fallback).clone() };
+            eligible(&fallback)
+                .map_err(|error| Error::new(format!("the fallback cannot be used: {}", error.message())))
         });
         let (staffer, fallback) = match (first, fallback) {
             (Ok(staffer), fallback) => (staffer, fallback.transpose()?),
@@ -139,11 +176,18 @@ impl Role {
             }
             (Err(error), _) => return Err(error),
         };
-        Ok(Self::of(duty, staffer, fallback))
+        crate::prepare_reviewer(setup, progress).map(|()| Self::of(duty, staffer, fallback))
     }
 
     fn of(duty: Duty, staffer: Staffer, fallback: Option<Staffer>) -> Self {
-        Self { harness: staffer.harness, mechanism: staffer.mechanism, model: staffer.model.clone(), duty, staffer, fallback }
+        Self {
+            harness: staffer.harness,
+            mechanism: staffer.mechanism,
+            model: staffer.model.clone(),
+            duty,
+            staffer,
+            fallback,
+        }
     }
 
     /// Returns whether there was a fallback.

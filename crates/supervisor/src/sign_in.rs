@@ -35,7 +35,8 @@ impl SignIn {
         // What a crash left behind must not replace a later sign-in.
         if !fs::metadata(&self.real).is_ok_and(|real| real.modified().ok() > found.modified().ok()) {
             // In place, as Codex writes it: the link and the sandbox's rules lead to this inode.
-            let mut real = File::options().write(true).create(true).truncate(false).mode(0o600).open(&self.real)?;
+            let mut real =
+                File::options().write(true).create(true).truncate(false).mode(0o600).open(&self.real)?;
             real.write_all(&bytes).and_then(|()| real.set_len(bytes.len() as u64))?;
             real.set_modified(found.modified()?).and_then(|()| real.sync_all())?;
         }

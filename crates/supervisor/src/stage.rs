@@ -37,13 +37,18 @@ pub fn directory(setup: &Setup) -> Result<Throwaway, Error> {
 
 impl Stage {
     pub fn set(site: &Site<'_>, warn: fn(&str)) -> Result<Self, Error> {
-        let door = ringfence_broker::relay::through(site.dir, UnixListener::bind).map_err(failed("listen in", site.dir))?;
+        let door = ringfence_broker::relay::through(site.dir, UnixListener::bind)
+            .map_err(failed("listen in", site.dir))?;
         let (staffer, sources) = (site.staffer, &site.setup.sources);
         let mut launch = isolation::of(staffer.harness).prepare(site)?;
         launch.notices.iter().for_each(|notice| warn(notice));
         // A reviewer shares no conversation with an implementer of either vendor.
         if !site.is_personal {
-            launch.veil.hidden.extend([crate::codex::real_home(site.setup), crate::claude::directory(site.setup)].into_iter().flatten());
+            launch.veil.hidden.extend(
+                [crate::codex::real_home(site.setup), crate::claude::directory(site.setup)]
+                    .into_iter()
+                    .flatten(),
+            );
         }
         if site.setup.policy.is_unconfined() {
             launch.veil = Default::default();
@@ -52,7 +57,11 @@ impl Stage {
             let leave = |(name, to): (&str, &PathBuf)| std::os::unix::fs::symlink(to, site.dir.join(name));
             TRAIL.into_iter().zip([link, real]).try_for_each(leave).map_err(failed("write to", site.dir))?;
         }
-        let policy = if launch.is_native { sources.leave_open(&launch.enclosure) } else { sources.enclose(&launch.enclosure) }?;
+        let policy = if launch.is_native {
+            sources.leave_open(&launch.enclosure)
+        } else {
+            sources.enclose(&launch.enclosure)
+        }?;
         let fields = json!({
             "harness": staffer.harness, "mechanism": staffer.mechanism, "model": staffer.model.as_ref().map(escaped),
             "policy": escaped(&site.setup.policy.name.value), "full_access": site.setup.policy.full_access,
@@ -80,7 +89,8 @@ impl Stage {
             lacks_our_tools: site.staffer.mechanism == ringfence_policy::harness::Mechanism::Executor,
             interrupt: interrupts.then(|| Box::new(move || told.tell(&Word::Interrupt)) as _),
         };
-        let start = |door| Broker::start(setup, site.options, company, warn).inspect(|broker| broker.open(door));
+        let start =
+            |door| Broker::start(setup, site.options, company, warn).inspect(|broker| broker.open(door));
         let broker = self.door.take().map(start).transpose()?;
         self.launch.sign_in.take().into_iter().for_each(SignIn::watch);
         Ok(broker)

@@ -2,16 +2,16 @@
 
 use std::io::{BufReader, Read};
 use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use ringfence_approval::Setup;
 use ringfence_policy::Error;
 use ringfence_policy::paths::read_regular;
-use ringfence_probe::{Protection, ReadBack};
+use ringfence_probe::{Account, Protection, ReadBack};
 use ringfence_sandbox::{Channel, Options};
 use ringfence_sys::process::exit;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::child::{Child, Word, answer, failed};
@@ -54,22 +54,18 @@ pub(crate) struct Manner<'a> {
     pub reads_back: bool,
 }
 
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Account {
-    pub answer: Result<String, String>,
-    pub has_worked: bool,
-    pub read_back: Option<ReadBack>,
-}
-
 impl Role {
     /// Commands run under `setup`, in its workspace. When this returns, none of the turn's processes is left, and
     /// this process still has one thread, as it must have had before.
     pub fn turn(&mut self, setup: &Arc<Setup>, options: &Options, turn: &Turn) -> Result<Reply, Error> {
         let project = match self.duty {
-            Duty::Implement => crate::instructions::of(&setup.policy, &[&["AGENTS.md"], &["CLAUDE.md"]], true),
+            Duty::Implement => {
+                crate::instructions::of(&setup.policy, &[&["AGENTS.md"], &["CLAUDE.md"]], true)
+            }
             Duty::Review => String::new(),
         };
-        let instructions = format!("{}\n\n{}{project}", turn.instructions, ringfence_broker::briefing(&setup.policy));
+        let instructions =
+            format!("{}\n\n{}{project}", turn.instructions, ringfence_broker::briefing(&setup.policy));
         let turn = Turn { instructions, prompt: turn.prompt.clone(), schema: turn.schema.clone(), ..*turn };
         loop {
             let Some(account) = self.staffer.attend(setup, options, &turn, Manner::default())? else {
@@ -89,7 +85,13 @@ impl Role {
 
 impl Staffer {
     /// `None` if the time ran out.
-    pub(crate) fn attend(&self, setup: &Arc<Setup>, options: &Options, turn: &Turn, manner: Manner<'_>) -> Result<Option<Account>, Error> {
+    pub(crate) fn attend(
+        &self,
+        setup: &Arc<Setup>,
+        options: &Options,
+        turn: &Turn,
+        manner: Manner<'_>,
+    ) -> Result<Option<Account>, Error> {
         let (start, dir) = (Instant::now(), stage::directory(setup)?);
         let site = Site {
             setup,
@@ -102,8 +104,8 @@ impl Staffer {
             dir: dir.path(),
         };
         let mut stage = Stage::set(&site, turn.progress)?;
-        let pipes = [(); 3].map(|()| std::io::pipe());
-        let [Ok((their_input, input)), Ok((output, their_output)), Ok((errors, their_errors))] = pipes else {
+        let pipes = (UnixStream::pair(), std::io::pipe(), std::io::pipe());
+        let (Ok((their_input, input)), Ok((output, their_output)), Ok((errors, their_errors))) = pipes else {
             return Err(Error::new("cannot make a pipe"));
         };
         let mut ours = Some((input, output, errors));
@@ -118,7 +120,8 @@ impl Staffer {
         drop(ours);
         stage.leave_door();
 
-        let broken = |why: &str| Ok(Some(Account { answer: Err(why.to_owned()), has_worked: true, read_back: None }));
+        let broken =
+            |why: &str| Ok(Some(Account { answer: Err(why.to_owned()), has_worked: true, read_back: None }));
         loop {
             let left = turn.timeout.saturating_sub(start.elapsed());
             match driver.hear(left) {
@@ -136,7 +139,9 @@ impl Staffer {
         }
         let ending = launcher.hear(EXIT_TIME);
         let account = read_regular(&dir.path().join(ACCOUNT), MAX_ACCOUNT);
-        let mut account: Account = account.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)).map_err(failed("read the turn's result"))?;
+        let mut account: Account = account
+            .and_then(|bytes| Ok(serde_json::from_slice(&bytes)?))
+            .map_err(failed("read the turn's result"))?;
         if let (Err(why), Some((Word::Ended(how), _))) = (&mut account.answer, ending) {
             why.push_str(&format!(" ({how})"));
         }
@@ -150,7 +155,7 @@ fn drive(
     stage: &mut Stage,
     turn: &Turn,
     manner: Manner<'_>,
-    (input, output, mut errors): (std::io::PipeWriter, std::io::PipeReader, std::io::PipeReader),
+    (input, output, mut errors): (UnixStream, std::io::PipeReader, std::io::PipeReader),
     owner: &Arc<Channel>,
 ) {
     let broker = match stage.serve((setup, site), owner, true, turn.progress) {
@@ -158,7 +163,7 @@ fn drive(
         Err(error) => return owner.tell(&Word::Ended(error.message().to_owned())),
     };
     broker.iter().for_each(|broker| broker.desk().begin_turn(&turn.prompt));
-    let (input, complaint) = (Input(Mutex::new(Some(input))), Mutex::new(Vec::new()));
+    let (input, complaint) = (Input(input), Mutex::new(Vec::new()));
     std::thread::scope(|scope| {
         let end = || {
             let _ = owner.receive::<()>();

@@ -2,6 +2,7 @@
 //!
 //! No test skips: a missing tool or kernel feature is a failure. `scripts/test` installs the tools.
 
+mod agent;
 mod approvals;
 mod audit;
 mod broker;
@@ -16,6 +17,7 @@ mod explain;
 mod filter;
 mod git_guard;
 mod git_work;
+mod harness;
 mod hosts;
 mod library;
 mod limits;

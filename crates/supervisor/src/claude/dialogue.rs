@@ -9,7 +9,8 @@ use crate::dialogue::Dialogue;
 use crate::isolation::{Purpose, Site};
 
 const MANAGED: &str = "/etc/claude-code/managed-settings.json";
-const SURFACES: [&str; 9] = ["Edit", "Monitor", "NotebookEdit", "Read", "WebFetch", "WebSearch", "Workflow", "Write", "Bash"];
+const SURFACES: [&str; 9] =
+    ["Edit", "Monitor", "NotebookEdit", "Read", "WebFetch", "WebSearch", "Workflow", "Write", "Bash"];
 
 fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
@@ -63,10 +64,15 @@ fn read_back(site: &Site<'_>, init: &Value, found: &mut ReadBack) {
     let has = |tool: &str| list(&init["tools"]).any(|name| name == tool);
     let is_prefix = site.staffer.mechanism == Mechanism::Prefix;
     found.version = text(&init["claude_code_version"]).to_owned();
-    found.surfaces = SURFACES.iter().filter(|&&tool| tool != "Bash" || !is_prefix).map(|&tool| (tool.to_owned(), has(tool))).collect();
+    found.surfaces = SURFACES
+        .iter()
+        .filter(|&&tool| tool != "Bash" || !is_prefix)
+        .map(|&tool| (tool.to_owned(), has(tool)))
+        .collect();
     let servers: Vec<_> = list(&init["mcp_servers"]).map(|server| text(&server["name"])).collect();
     let is_ours = has("mcp__ringfence__read_file") && !has("Read") && has("Bash") == is_prefix;
-    found.profile = (is_ours, format!("it has {} tools, and the servers {servers:?}", list(&init["tools"]).count()));
+    found.profile =
+        (is_ours, format!("it has {} tools, and the servers {servers:?}", list(&init["tools"]).count()));
     found.is_trusted = list(&init["agents"]).any(|agent| agent == ringfence_probe::PLANTED);
     let managed = settings::read(MANAGED.as_ref()).unwrap_or_default();
     let denied = list(&managed["permissions"]["deny"]).map(text).filter(|rule| !rule.contains('('));

@@ -8,26 +8,30 @@ use std::path::{Path, PathBuf};
 
 use ringfence_approval::Setup;
 use ringfence_broker::relay::SCRIPT;
+use ringfence_policy::Error;
 use ringfence_policy::approvals::Reviewer;
 use ringfence_policy::harness::Mechanism;
-use ringfence_policy::Error;
 use ringfence_probe::Protection;
 use serde_json::{Map, Value, json};
 
 use self::settings::Settings;
 use crate::Throwaway;
 use crate::dialogue::Dialogue;
-use crate::isolation::{Isolation, Launch, Purpose, Site, option, refuse_options};
+use crate::isolation::{Isolation, Launch, Purpose, Site, option, our_tools, refuse_options};
 
 pub const SERVER: &str = "ringfence";
 const VARIABLES: [&str; 7] = [
-    "ANTHROPIC_*", "API_TIMEOUT_MS", "CLAUDE_CODE_MAX_*", "CLAUDE_CODE_OAUTH_*", "CLAUDE_CODE_USE_*", "CLAUDE_CONFIG_DIR",
+    "ANTHROPIC_*",
+    "API_TIMEOUT_MS",
+    "CLAUDE_CODE_MAX_*",
+    "CLAUDE_CODE_OAUTH_*",
+    "CLAUDE_CODE_USE_*",
+    "CLAUDE_CONFIG_DIR",
     "MAX_THINKING_TOKENS",
 ];
-const SWITCHES: [(&str, &str); 8] = [
+const SWITCHES: [(&str, &str); 7] = [
     // It keeps memories with tools that it does not have here.
     ("CLAUDE_CODE_DISABLE_AUTO_MEMORY", "1"),
-    ("CLAUDE_CODE_DISABLE_GIT_INSTRUCTIONS", "1"),
     // It would answer a plain `cat` itself, without the prefix.
     ("CLAUDE_CODE_DISABLE_IN_PROCESS_SHELL_READS", "1"),
     ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
@@ -37,19 +41,58 @@ const SWITCHES: [(&str, &str); 8] = [
     ("ENABLE_TOOL_SEARCH", "false"),
 ];
 /// Those of its own tools that touch neither files nor the network from within its process.
-pub const OWN_TOOLS: [&str; 11] = [
-    "Agent", "AskUserQuestion", "Bash", "EnterPlanMode", "ExitPlanMode", "Skill", "TaskCreate", "TaskList", "TaskStop",
-    "TaskUpdate", "TodoWrite",
+const OWN_TOOLS: [&str; 11] = [
+    "Agent",
+    "AskUserQuestion",
+    "Bash",
+    "EnterPlanMode",
+    "ExitPlanMode",
+    "Skill",
+    "TaskCreate",
+    "TaskList",
+    "TaskStop",
+    "TaskUpdate",
+    "TodoWrite",
 ];
-const INSTRUCTIONS: [&[&str]; 3] = [&["CLAUDE.md", "AGENTS.md"], &[".claude/CLAUDE.md"], &["CLAUDE.local.md"]];
+const INSTRUCTIONS: [&[&str]; 3] =
+    [&["CLAUDE.md", "AGENTS.md"], &[".claude/CLAUDE.md"], &["CLAUDE.local.md"]];
 const FILE_TOOLS: &str = "Read, search and change files with Bash and the `mcp__ringfence__` tools; there is no Read, Write or Edit. A path after `@` has not been read for you.";
 const REFUSED: [(&[&str], &str); 4] = [
-    (&["--bare", "--mcp-config", "--restricted", "--safe-mode", "--setting-sources", "--settings", "--tools"], "Ringfence sets this, to keep the repository and the model from your sign-in"),
-    (&["--agents", "--append-system-prompt-file", "--chrome", "--ide", "--plugin-dir", "--plugin-url"], "it would bring in programs or files that Ringfence does not confine"),
-    (&["--background", "--bg", "--cloud", "--desktop", "--environment", "--remote-control", "--teleport", "--tmux", "--worktree", "-w"], "the work would happen outside the sandbox"),
+    (
+        &[
+            "--bare",
+            "--mcp-config",
+            "--restricted",
+            "--safe-mode",
+            "--setting-sources",
+            "--settings",
+            "--tools",
+        ],
+        "Ringfence sets this, to keep the repository and the model from your sign-in",
+    ),
+    (
+        &["--agents", "--append-system-prompt-file", "--chrome", "--ide", "--plugin-dir", "--plugin-url"],
+        "it would bring in programs or files that Ringfence does not confine",
+    ),
+    (
+        &[
+            "--background",
+            "--bg",
+            "--cloud",
+            "--desktop",
+            "--environment",
+            "--remote-control",
+            "--teleport",
+            "--tmux",
+            "--worktree",
+            "-w",
+        ],
+        "the work would happen outside the sandbox",
+    ),
     (&["--add-dir"], "give Ringfence `--write` or `--read`, before `--`"),
 ];
-const MANAGING: [&str; 10] = ["agents", "auth", "doctor", "install", "mcp", "plugin", "plugins", "setup-token", "update", "upgrade"];
+const MANAGING: [&str; 10] =
+    ["agents", "auth", "doctor", "install", "mcp", "plugin", "plugins", "setup-token", "update", "upgrade"];
 
 pub struct Claude;
 
@@ -60,7 +103,10 @@ pub fn directory(setup: &Setup) -> Option<PathBuf> {
 
 pub fn check_arguments(arguments: &[OsString]) -> Result<(), Error> {
     match MANAGING.iter().find(|name| arguments.first().is_some_and(|first| first == *name)) {
-        Some(name) => Err(Error::new(format!("`claude {name}` cannot be used behind Ringfence")).help("run it directly")),
+        Some(name) => {
+            Err(Error::new(format!("`claude {name}` cannot be used behind Ringfence"))
+                .help("run it directly"))
+        }
         None => refuse_options(arguments, &REFUSED),
     }
 }
@@ -68,14 +114,23 @@ pub fn check_arguments(arguments: &[OsString]) -> Result<(), Error> {
 impl Isolation for Claude {
     fn usual_model(&self, setup: &Setup, arguments: &[OsString]) -> Option<String> {
         let settings = Settings::of_user(setup).ok()?;
-        let configured = || settings.variable(setup, "ANTHROPIC_MODEL").or(settings.file["model"].as_str().map(Into::into));
+        let configured = || {
+            settings.variable(setup, "ANTHROPIC_MODEL").or(settings.file["model"].as_str().map(Into::into))
+        };
         option(arguments, &["--model"]).or_else(configured)
     }
 
     fn is_signed_in(&self, setup: &Setup) -> bool {
         let is_set = |name: &str| setup.sources.context.variable(name.as_ref()).is_some();
         directory(setup).is_some_and(|dir| dir.join(".credentials.json").exists())
-            || ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"].into_iter().any(is_set)
+            || ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"]
+                .into_iter()
+                .any(is_set)
+    }
+
+    fn tools(&self, mechanism: Mechanism) -> Vec<String> {
+        let own = OWN_TOOLS.iter().filter(|_| mechanism == Mechanism::Prefix).map(|&name| name.to_owned());
+        our_tools().map(|name| format!("mcp__{SERVER}__{name}")).chain(own).collect()
     }
 
     fn prepare(&self, site: &Site<'_>) -> Result<Launch, Error> {
@@ -86,20 +141,30 @@ impl Isolation for Claude {
         let (instructions, arguments) = match site.purpose {
             Purpose::Agent(arguments) => {
                 let own = option(arguments, &["--append-system-prompt"]).unwrap_or_default();
-                (format!("{own}\n\n{}", ringfence_broker::briefing(&site.setup.policy)), without_prompt(arguments))
+                (
+                    format!("{own}\n\n{}", ringfence_broker::briefing(&site.setup.policy)),
+                    without_prompt(arguments),
+                )
             }
             Purpose::Turn { instructions, schema } => (instructions.to_owned(), unattended(site, schema)),
         };
-        let project = site.is_personal.then(|| crate::instructions::of(&site.setup.policy, &INSTRUCTIONS, true));
+        let project =
+            site.is_personal.then(|| crate::instructions::of(&site.setup.policy, &INSTRUCTIONS, true));
         let advice = if site.staffer.mechanism == Mechanism::Prefix { FILE_TOOLS } else { "" };
-        let instructions = site.write("instructions.md", &format!("{instructions} {advice}{}", project.unwrap_or_default()))?;
+        let instructions = site
+            .write("instructions.md", &format!("{instructions} {advice}{}", project.unwrap_or_default()))?;
         launch.argv.extend(tools);
         if site.has(Protection::Project) {
             // A repository's settings could switch the prefix off.
             let sources = if site.is_personal { "user" } else { "" };
             launch.argv.extend(["--strict-mcp-config", "--setting-sources", sources].map(Into::into));
         }
-        launch.argv.extend(["--settings".into(), settings.into(), "--append-system-prompt-file".into(), instructions.into()]);
+        launch.argv.extend([
+            "--settings".into(),
+            settings.into(),
+            "--append-system-prompt-file".into(),
+            instructions.into(),
+        ]);
         launch.argv.extend(arguments);
         Ok(launch)
     }
@@ -112,16 +177,33 @@ impl Isolation for Claude {
 fn without_prompt(arguments: &[OsString]) -> Vec<OsString> {
     let is_flag = |word: &OsString| word == "--append-system-prompt";
     let is_kept = |&(at, word): &(usize, &OsString)| {
-        !is_flag(word) && !word.as_encoded_bytes().starts_with(b"--append-system-prompt=") && !arguments[..at].last().is_some_and(is_flag)
+        !is_flag(word)
+            && !word.as_encoded_bytes().starts_with(b"--append-system-prompt=")
+            && !arguments[..at].last().is_some_and(is_flag)
     };
     arguments.iter().enumerate().filter(is_kept).map(|(_, word)| word.clone()).collect()
 }
 
 fn unattended(site: &Site<'_>, schema: Option<&Value>) -> Vec<OsString> {
-    let mut words = vec!["-p", "--output-format=stream-json", "--verbose", "--no-session-persistence", "--permission-mode=dontAsk"];
+    let mut words = vec![
+        "-p",
+        "--output-format=stream-json",
+        "--verbose",
+        "--no-session-persistence",
+        "--permission-mode=dontAsk",
+    ];
     words.extend((!site.is_personal).then_some("--disable-slash-commands"));
-    words.extend((site.staffer.mechanism == Mechanism::Broker && site.trial.is_none_or(<[_]>::is_empty)).then_some("--restricted"));
-    let options = [("model", site.staffer.model.clone()), ("effort", site.staffer.effort.clone()), ("json-schema", schema.map(Value::to_string))];
+    words.extend(
+        (site.staffer.mechanism == Mechanism::Broker
+            && site.has(Protection::Project)
+            && site.has(Protection::Tools))
+        .then_some("--restricted"),
+    );
+    let options = [
+        ("model", site.staffer.model.clone()),
+        ("effort", site.staffer.effort.clone()),
+        ("json-schema", schema.map(Value::to_string)),
+    ];
     let options = options.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?)));
     words.into_iter().map(Into::into).chain(options.map(Into::into)).collect()
 }
@@ -129,7 +211,10 @@ fn unattended(site: &Site<'_>, schema: Option<&Value>) -> Vec<OsString> {
 /// Writes the settings that beat the user's, and returns their file.
 fn configure(site: &Site<'_>, user: &Settings, launch: &mut Launch) -> Result<PathBuf, Error> {
     let text = |path: &Path| Value::from(path.to_string_lossy());
-    let mut variables: Map<_, _> = SWITCHES.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+    let mut variables: Map<_, _> =
+        SWITCHES.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+    variables
+        .extend((!site.is_personal).then(|| ("CLAUDE_CODE_DISABLE_GIT_INSTRUCTIONS".into(), "1".into())));
     if site.has(Protection::Mentions) {
         variables.insert("CLAUDE_CODE_DISABLE_FILE_MENTIONS".into(), "1".into());
         variables.extend((!site.is_personal).then(|| ("CLAUDE_CODE_DISABLE_ATTACHMENTS".into(), "1".into())));
@@ -147,14 +232,20 @@ fn configure(site: &Site<'_>, user: &Settings, launch: &mut Launch) -> Result<Pa
     variables.extend(ours.get(std::ffi::OsStr::new("PATH")).map(|path| ("PATH".into(), text(path.as_ref()))));
     if !site.is_personal {
         let is_provider = |name: &str| name.starts_with("ANTHROPIC_") || name.starts_with("CLAUDE_CODE_USE_");
-        ours.extend(user.variables().filter(|(name, _)| is_provider(name)).map(|(name, value)| (name.into(), value.into())));
+        ours.extend(
+            user.variables()
+                .filter(|(name, _)| is_provider(name))
+                .map(|(name, value)| (name.into(), value.into())),
+        );
     }
     // Its own sandbox cannot start within ours.
     let mut settings = json!({ "env": variables, "sandbox": { "enabled": false } });
     if let Some(helper) = user.file["apiKeyHelper"].as_str() {
         settings["apiKeyHelper"] = helper.into();
     }
-    if matches!(site.purpose, Purpose::Agent(_)) && site.setup.policy.approvals.reviewer.value == Reviewer::Auto {
+    if matches!(site.purpose, Purpose::Agent(_))
+        && site.setup.policy.approvals.reviewer.value == Reviewer::Auto
+    {
         let hook = json!([{ "hooks": [{ "type": "command", "command": text(&site.dir.join(SCRIPT)), "args": ["hook"] }] }]);
         settings["hooks"] = json!({ "UserPromptSubmit": hook, "PostToolBatch": hook, "Stop": hook });
     }
@@ -167,15 +258,22 @@ fn tools(site: &Site<'_>, user: &Settings, launch: &mut Launch) -> Result<Vec<Os
     let relay = |arguments: &[&str]| json!({ "type": "stdio", "command": site.dir.join(SCRIPT).to_string_lossy(), "args": arguments });
     let mut servers = Map::new();
     for (name, mut server) in user.servers(site) {
-        if server["command"].is_string() {
+        if server["command"].is_string() && site.has(Protection::Redirection) {
             launch.servers.push(site.server(&name, &server, &launch.veil)?);
             server = relay(&["server", &(launch.servers.len() - 1).to_string()]);
         }
         servers.insert(name, server);
     }
-    servers.extend(site.has_tools.then(|| (SERVER.into(), relay(&[if is_prefix { "files" } else { "tools" }]))));
+    servers
+        .extend(site.has_tools.then(|| (SERVER.into(), relay(&[if is_prefix { "files" } else { "tools" }]))));
     let servers = site.write("servers.json", &json!({ "mcpServers": servers }).to_string())?;
-    let own: &[&str] = if !is_prefix { &[] } else if site.is_personal { &OWN_TOOLS } else { &["Bash"] };
+    let own: &[&str] = if !is_prefix {
+        &[]
+    } else if site.is_personal {
+        &OWN_TOOLS
+    } else {
+        &["Bash"]
+    };
     // Ringfence asks about these itself.
     let mut approved = format!("mcp__{SERVER}{}", if is_prefix { ",Bash" } else { "" });
     let mut flags = vec!["--mcp-config".into(), servers.into()];
@@ -186,4 +284,3 @@ fn tools(site: &Site<'_>, user: &Settings, launch: &mut Launch) -> Result<Vec<Os
     flags.extend(["--allowedTools".into(), approved.into()]);
     Ok(flags)
 }
-

@@ -13,17 +13,31 @@ use crate::isolation::{Launch, Site, failed};
 pub fn file(site: &Site<'_>, launch: &mut Launch) -> Result<PathBuf, Error> {
     let (program, model) = (&site.staffer.program, &site.staffer.model);
     let dir = State::of(&site.setup.sources.context).path("codex")?;
-    let name = format!("catalog-{}.json", &sha256(&format!("{} {model:?}", crate::install::identity(program)))[..16]);
+    let name = format!(
+        "catalog-{}.json",
+        &sha256(&format!("{} {model:?}", crate::install::identity(program)))[..16]
+    );
     if !dir.join(&name).exists() {
         let argv = [program.clone().into(), "debug".into(), "models".into(), "--bundled".into()];
-        let output = Child::capture(&site.setup.sources.enclose(&launch.enclosure)?.into(), site.options, &argv)?;
+        let output =
+            Child::capture(&site.setup.sources.enclose(&launch.enclosure)?.into(), site.options, &argv)?;
         let catalog: Value = serde_json::from_slice(&output).unwrap_or_default();
         let models = catalog["models"].as_array().into_iter().flatten();
         // A model that it does not know gets neither tool.
-        let entry = models.min_by_key(|entry| (entry["slug"].as_str() != model.as_deref(), entry["priority"].as_i64()));
-        let mut entry = entry.and_then(Value::as_object).cloned().ok_or_else(|| Error::new("Codex did not list its models"))?;
-        entry.extend(["apply_patch_tool_type", "multi_agent_version", "tool_mode"].map(|key| (key.to_owned(), Value::Null)));
-        entry.extend([("supports_search_tool".into(), false.into()), ("experimental_supported_tools".into(), json!([]))]);
+        let entry = models
+            .min_by_key(|entry| (entry["slug"].as_str() != model.as_deref(), entry["priority"].as_i64()));
+        let mut entry = entry
+            .and_then(Value::as_object)
+            .cloned()
+            .ok_or_else(|| Error::new("Codex did not list its models"))?;
+        entry.extend(
+            ["apply_patch_tool_type", "multi_agent_version", "tool_mode"]
+                .map(|key| (key.to_owned(), Value::Null)),
+        );
+        entry.extend([
+            ("supports_search_tool".into(), false.into()),
+            ("experimental_supported_tools".into(), json!([])),
+        ]);
         std::fs::create_dir_all(&dir).map_err(failed("make", &dir))?;
         super::home::write(&dir, &name, &json!({ "models": [entry] }).to_string())?;
     }

@@ -25,19 +25,49 @@ args = ["-c", 'exec "$RINGFENCE_RELAY" executor']
 "#;
 /// All that an unattended turn takes from the user's file.
 const OF_PROVIDER: [&str; 9] = [
-    "chatgpt_base_url", "forced_chatgpt_workspace_id", "forced_login_method", "model", "model_provider",
-    "model_providers", "model_reasoning_effort", "openai_base_url", "service_tier",
+    "chatgpt_base_url",
+    "forced_chatgpt_workspace_id",
+    "forced_login_method",
+    "model",
+    "model_provider",
+    "model_providers",
+    "model_reasoning_effort",
+    "openai_base_url",
+    "service_tier",
 ];
 /// Never taken from the user's file or command line.
 const OURS: [&str; 14] = [
-    "approvals_reviewer", "apps", "default_permissions", "hooks", "marketplaces", "mcp_servers", "notify", "otel",
-    "permissions", "plugins", "projects", "sandbox_mode", "sandbox_workspace_write", "web_search",
+    "approvals_reviewer",
+    "apps",
+    "default_permissions",
+    "hooks",
+    "marketplaces",
+    "mcp_servers",
+    "notify",
+    "otel",
+    "permissions",
+    "plugins",
+    "projects",
+    "sandbox_mode",
+    "sandbox_workspace_write",
+    "web_search",
 ];
 /// Each starts programs beside the sign-in, or reaches the network for the model.
-pub const SURFACES: [&str; 16] = [
-    "apps", "browser_use", "browser_use_external", "computer_use", "daemon_auto_start", "daemon_updates",
-    "image_generation", "in_app_browser", "network_proxy", "plugins", "remote_plugin", "shell_snapshot",
-    "skill_mcp_dependency_install", "tool_suggest", "workspace_dependencies", "worktrees",
+pub const SURFACES: [&str; 14] = [
+    "apps",
+    "browser_use",
+    "browser_use_external",
+    "computer_use",
+    "daemon_auto_start",
+    "image_generation",
+    "in_app_browser",
+    "network_proxy",
+    "plugins",
+    "remote_plugin",
+    "shell_snapshot",
+    "skill_mcp_dependency_install",
+    "tool_suggest",
+    "workspace_dependencies",
 ];
 /// Those that an unattended turn has no use for, and then Codex's own tools.
 const EXTRAS: [&str; 3] = ["goals", "memories", "sleep_tool"];
@@ -66,15 +96,17 @@ fn merge(lower: &mut Value, upper: Value) {
 }
 
 fn profile(arguments: &[OsString]) -> Option<String> {
-    option(arguments, &["-p", "--profile"]).filter(|name| !name.contains('/')).map(|name| format!("{name}.config.toml"))
+    option(arguments, &["-p", "--profile"])
+        .filter(|name| !name.contains('/'))
+        .map(|name| format!("{name}.config.toml"))
 }
 
 pub fn check_overrides(arguments: &[OsString]) -> Result<(), Error> {
-    let overrides = (1..=arguments.len()).filter_map(|end| {
-        option(&arguments[end.saturating_sub(2)..end], &["-c", "--config", "--enable"])
-    });
+    let overrides = (1..=arguments.len())
+        .filter_map(|end| option(&arguments[end.saturating_sub(2)..end], &["-c", "--config", "--enable"]));
     for setting in overrides {
-        let mut keys = setting.split('=').next().unwrap_or_default().split('.').map(|key| key.trim().trim_matches('"'));
+        let mut keys =
+            setting.split('=').next().unwrap_or_default().split('.').map(|key| key.trim().trim_matches('"'));
         let first = keys.next().unwrap_or_default();
         let feature = if first == "features" { keys.next() } else { Some(first) };
         if OURS.contains(&first) || feature.is_none_or(|feature| SURFACES.contains(&feature)) {
@@ -87,7 +119,12 @@ pub fn check_overrides(arguments: &[OsString]) -> Result<(), Error> {
 /// The features that must read back as off.
 pub fn switched_off(site: &Site<'_>) -> Vec<&'static str> {
     let extras = EXTRAS.iter().filter(|_| !site.is_personal);
-    SURFACES.iter().chain(extras).chain(TOOLS.iter().filter(|_| site.staffer.mechanism == Mechanism::Broker)).copied().collect()
+    SURFACES
+        .iter()
+        .chain(extras)
+        .chain(TOOLS.iter().filter(|_| site.staffer.mechanism == Mechanism::Broker))
+        .copied()
+        .collect()
 }
 
 impl Config {
@@ -106,7 +143,9 @@ impl Config {
 
     fn remote_servers(&self, site: &Site<'_>) -> impl Iterator<Item = &Value> {
         let servers = self.0["mcp_servers"].as_object().filter(|_| site.is_personal).into_iter().flatten();
-        servers.map(|(_, server)| server).filter(|server| server["url"].is_string() && server["enabled"] != false)
+        servers
+            .map(|(_, server)| server)
+            .filter(|server| server["url"].is_string() && server["enabled"] != false)
     }
 
     /// Those that the provider and the remote servers take their keys from.
@@ -119,8 +158,10 @@ impl Config {
     }
 
     pub fn urls(&self, site: &Site<'_>) -> Vec<String> {
-        let (provider, or) = (self.provider(), |url: &Value, usual: &str| url.as_str().unwrap_or(usual).to_owned());
-        let mut urls = vec![or(&provider["base_url"], &or(&self.0["openai_base_url"], "https://api.openai.com"))];
+        let (provider, or) =
+            (self.provider(), |url: &Value, usual: &str| url.as_str().unwrap_or(usual).to_owned());
+        let mut urls =
+            vec![or(&provider["base_url"], &or(&self.0["openai_base_url"], "https://api.openai.com"))];
         if !provider["base_url"].is_string() || provider["requires_openai_auth"] == true {
             let renewal = site.setup.sources.context.variable("CODEX_REFRESH_TOKEN_URL_OVERRIDE".as_ref());
             urls.push(renewal.map_or("https://auth.openai.com".into(), |url| url.to_string_lossy().into()));
@@ -132,18 +173,25 @@ impl Config {
 
     pub fn restrict(&mut self, site: &Site<'_>, home: &Path, launch: &mut Launch) -> Result<(), Error> {
         let (user, policy) = (self.0.take(), &site.setup.policy);
-        let is_kept = |key: &str| if site.is_personal { !OURS.contains(&key) } else { OF_PROVIDER.contains(&key) };
+        let is_kept =
+            |key: &str| if site.is_personal { !OURS.contains(&key) } else { OF_PROVIDER.contains(&key) };
         let kept = user.as_object().into_iter().flatten().filter(|(key, _)| is_kept(key));
         self.0 = Value::Object(kept.map(|(key, value)| (key.clone(), value.clone())).collect());
         if user["cli_auth_credentials_store"] == "keyring" {
-            return Err(Error::new("Codex keeps its sign-in in the desktop's keyring, which no sandbox reaches")
-                .help("set `cli_auth_credentials_store = \"file\"` in its config.toml, and run `codex login`"));
+            return Err(Error::new(
+                "Codex keeps its sign-in in the desktop's keyring, which no sandbox reaches",
+            )
+            .help("set `cli_auth_credentials_store = \"file\"` in its config.toml, and run `codex login`"));
         }
         // Only a pin on the very path keeps Codex from trusting a repository by itself.
-        let trust = json!({ "trust_level": if site.has(Protection::Project) { "untrusted" } else { "trusted" } });
-        let is_root = |dir: &&Path| **dir == *policy.start_dir || **dir == *policy.workspace || dir.join(".git").exists();
+        let trust =
+            json!({ "trust_level": if site.has(Protection::Project) { "untrusted" } else { "trusted" } });
+        let is_root = |dir: &&Path| {
+            **dir == *policy.start_dir || **dir == *policy.workspace || dir.join(".git").exists()
+        };
         let pinned = policy.start_dir.ancestors().filter(is_root).chain([&*launch.enclosure.start_dir]);
-        let projects: serde_json::Map<_, _> = pinned.map(|dir| (dir.to_string_lossy().into(), trust.clone())).collect();
+        let projects: serde_json::Map<_, _> =
+            pinned.map(|dir| (dir.to_string_lossy().into(), trust.clone())).collect();
         let hears = site.is_personal && policy.approvals.reviewer.value == Reviewer::Auto;
         self.set(json!({
             "analytics": { "enabled": false }, "check_for_update_on_startup": false, "cli_auth_credentials_store": "file",
@@ -154,7 +202,9 @@ impl Config {
             self.0["sandbox_mode"] = "danger-full-access".into();
         }
         if site.has(Protection::Tools) {
-            switched_off(site).into_iter().for_each(|feature| self.set(json!({ "features": { feature: false } })));
+            switched_off(site)
+                .into_iter()
+                .for_each(|feature| self.set(json!({ "features": { feature: false } })));
             self.0["web_search"] = "disabled".into();
         }
         match site.is_personal {
@@ -171,10 +221,18 @@ impl Config {
         }
     }
 
-    fn personalise(&mut self, site: &Site<'_>, user: &Value, home: &Path, launch: &mut Launch, hears: bool) -> Result<(), Error> {
+    fn personalise(
+        &mut self,
+        site: &Site<'_>,
+        user: &Value,
+        home: &Path,
+        launch: &mut Launch,
+        hears: bool,
+    ) -> Result<(), Error> {
         let real = super::real_home(site.setup).unwrap_or_default();
         let own = user["developer_instructions"].as_str().unwrap_or_default();
-        self.0["developer_instructions"] = format!("{own}\n\n{}", ringfence_broker::briefing(&site.setup.policy)).trim().into();
+        self.0["developer_instructions"] =
+            format!("{own}\n\n{}", ringfence_broker::briefing(&site.setup.policy)).trim().into();
         // The pin would make it ask about every command.
         if self.0["approval_policy"].is_null() {
             self.0["approval_policy"] = "on-request".into();
@@ -186,18 +244,30 @@ impl Config {
             }
         }
         if let Purpose::Agent(arguments) = site.purpose {
-            profile(arguments).iter().filter(|name| real.join(name).exists()).try_for_each(|name| super::home::write(home, name, ""))?;
+            profile(arguments)
+                .iter()
+                .filter(|name| real.join(name).exists())
+                .try_for_each(|name| super::home::write(home, name, ""))?;
         }
         let has_hooks = user["hooks"].as_object().is_some_and(|hooks| hooks.keys().any(|key| key != "state"));
         if has_hooks || user["notify"].is_array() || real.join("hooks.json").exists() {
-            launch.notices.push("your Codex hooks and `notify` are off, since Codex would run them beside its sign-in".to_owned());
+            launch.notices.push(
+                "your Codex hooks and `notify` are off, since Codex would run them beside its sign-in"
+                    .to_owned(),
+            );
         }
         for (name, server) in user["mcp_servers"].as_object().into_iter().flatten() {
             let mut entry = server.clone();
-            if let Some(table) = entry.as_object_mut().filter(|table| table.contains_key("command")) {
+            if let Some(table) = entry
+                .as_object_mut()
+                .filter(|table| table.contains_key("command") && site.has(Protection::Redirection))
+            {
                 table.retain(|key, _| !["cwd", "env"].contains(&key.as_str()));
                 let relay = format!("exec \"${RELAY_VARIABLE}\" server {}", launch.servers.len());
-                merge(&mut entry, json!({ "command": "/bin/sh", "args": ["-c", relay], "env_vars": [RELAY_VARIABLE] }));
+                merge(
+                    &mut entry,
+                    json!({ "command": "/bin/sh", "args": ["-c", relay], "env_vars": [RELAY_VARIABLE] }),
+                );
                 launch.servers.push(site.server(name, server, &launch.veil)?);
             }
             self.set(json!({ "mcp_servers": { name: entry } }));
@@ -218,6 +288,7 @@ impl Config {
     }
 
     pub fn text(&self) -> Result<String, Error> {
-        toml::to_string(&self.0).map_err(|error| Error::new(format!("cannot write Codex's configuration: {error}")))
+        toml::to_string(&self.0)
+            .map_err(|error| Error::new(format!("cannot write Codex's configuration: {error}")))
     }
 }

@@ -28,12 +28,19 @@ fn request(dialogue: &mut Dialogue<'_>, method: &str, params: Value) -> Result<V
 
 fn start_thread(site: &Site<'_>, dialogue: &mut Dialogue<'_>, instructions: &str) -> Result<Value, String> {
     let (staffer, is_redirected) = (site.staffer, site.has(Protection::Redirection));
-    let cwd = if staffer.sees_workspace() || !is_redirected { site.setup.policy.start_dir.clone() } else { site.dir.join("work") };
+    let cwd = if staffer.sees_workspace() || !is_redirected {
+        site.setup.policy.start_dir.clone()
+    } else {
+        site.dir.join("work")
+    };
     let mut params = json!({
         "cwd": cwd.to_string_lossy(), "ephemeral": !site.is_personal, "model": staffer.model, "developerInstructions": instructions,
         // Under `never`, Codex refuses `rm -f`, which the sandbox makes harmless.
         "approvalPolicy": if staffer.mechanism == Mechanism::Executor { "on-request" } else { "never" },
     });
+    if !site.has(Protection::Project) {
+        params["config"] = json!({ "bypass_hook_trust": true });
+    }
     let is_native = staffer.mechanism == Mechanism::NativeProfile && is_redirected;
     if is_native {
         params["permissions"] = profile::NAME.into();
@@ -53,13 +60,20 @@ fn start_thread(site: &Site<'_>, dialogue: &mut Dialogue<'_>, instructions: &str
 }
 
 pub fn hold(site: &Site<'_>, dialogue: &mut Dialogue<'_>) -> Result<String, String> {
-    let Purpose::Turn { instructions, schema } = site.purpose else { return Err("it is not unattended".to_owned()) };
+    let Purpose::Turn { instructions, schema } = site.purpose else {
+        return Err("it is not unattended".to_owned());
+    };
     let client = json!({ "name": "ringfence", "version": env!("CARGO_PKG_VERSION") });
-    request(dialogue, "initialize", json!({ "clientInfo": client, "capabilities": { "experimentalApi": true } }))?;
+    request(
+        dialogue,
+        "initialize",
+        json!({ "clientInfo": client, "capabilities": { "experimentalApi": true } }),
+    )?;
     dialogue.input.send(json!({ "method": "initialized" }));
     let thread = start_thread(site, dialogue, instructions)?;
     let (id, input) = (&thread["thread"]["id"], json!([{ "type": "text", "text": dialogue.prompt }]));
-    let params = json!({ "threadId": id, "input": input, "outputSchema": schema, "effort": site.staffer.effort });
+    let params =
+        json!({ "threadId": id, "input": input, "outputSchema": schema, "effort": site.staffer.effort });
     dialogue.input.send(json!({ "id": "turn/start", "method": "turn/start", "params": params }));
     let answer = follow(site, dialogue, id)?;
     if dialogue.read_back.is_some() {
@@ -75,7 +89,9 @@ fn follow(site: &Site<'_>, dialogue: &mut Dialogue<'_>, thread: &Value) -> Resul
         let (id, params, item) = (&message["id"], &message["params"], &message["params"]["item"]);
         let is_ours = params["threadId"] == *thread;
         match (text(&message["method"]), broker) {
-            ("", _) if message["error"].is_object() => return Err(text(&message["error"]["message"]).to_owned()),
+            ("", _) if message["error"].is_object() => {
+                return Err(text(&message["error"]["message"]).to_owned());
+            }
             ("item/tool/call", Some(broker)) => {
                 dialogue.called(text(&params["tool"]), &params["arguments"]);
                 let (result, success) = broker.call(text(&params["tool"]), &params["arguments"]);
@@ -84,21 +100,29 @@ fn follow(site: &Site<'_>, dialogue: &mut Dialogue<'_>, thread: &Value) -> Resul
             }
             // The executor screens and confines it all the same.
             ("item/commandExecution/requestApproval" | "item/fileChange/requestApproval", _) => {
-                let decision = if site.staffer.mechanism == Mechanism::Executor { "accept" } else { "decline" };
+                let decision =
+                    if site.staffer.mechanism == Mechanism::Executor { "accept" } else { "decline" };
                 input.send(json!({ "id": id, "result": { "decision": decision } }));
             }
             (method, _) if !method.is_empty() && !id.is_null() => {
-                input.send(json!({ "id": id, "error": { "code": -32601, "message": "nobody attends this turn" } }));
+                input.send(
+                    json!({ "id": id, "error": { "code": -32601, "message": "nobody attends this turn" } }),
+                );
             }
             ("item/started", _) if item["type"] == "commandExecution" => dialogue.called("run", item),
-            ("item/started", _) if item["type"] == "fileChange" => dialogue.called("patch", &item["changes"][0]),
+            ("item/started", _) if item["type"] == "fileChange" => {
+                dialogue.called("patch", &item["changes"][0])
+            }
             ("item/completed", _) if is_ours && item["type"] == "agentMessage" => {
                 answer = text(&item["text"]).to_owned();
                 dialogue.said(&answer);
             }
             // It would try again for ever.
             ("error", _) if is_ours && text(&params["error"]["message"]).contains("waiting for network") => {
-                return Err(format!("it cannot reach its provider: {}", text(&params["error"]["additionalDetails"])));
+                return Err(format!(
+                    "it cannot reach its provider: {}",
+                    text(&params["error"]["additionalDetails"])
+                ));
             }
             ("turn/completed", _) if is_ours => {
                 return match (text(&params["turn"]["status"]), text(&params["turn"]["error"]["message"])) {
@@ -117,16 +141,27 @@ fn read_back(site: &Site<'_>, dialogue: &mut Dialogue<'_>, thread: &Value) -> Re
     let Some(found) = &mut dialogue.read_back else { return Ok(()) };
     let (started, off) = (&thread["thread"], config::switched_off(site));
     found.version = text(&started["cliVersion"]).to_owned();
-    for feature in features["data"].as_array().into_iter().flatten().filter(|feature| off.contains(&text(&feature["name"]))) {
+    for feature in features["data"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(|feature| off.contains(&text(&feature["name"])))
+    {
         found.surfaces.push((text(&feature["name"]).to_owned(), feature["enabled"] != false));
     }
     let environments = started["environments"].as_array().into_iter().flatten();
     let environments: Vec<_> = environments.map(|environment| text(&environment["environmentId"])).collect();
     let profile = text(&thread["activePermissionProfile"]["id"]);
     found.profile = match site.staffer.mechanism {
-        Mechanism::NativeProfile => (profile == profile::NAME, format!("the thread's permission profile is `{profile}`")),
-        Mechanism::Executor => (environments == ["ringfence"], format!("the thread's environments are {environments:?}")),
-        _ => (started["environments"] == json!([]), format!("the thread's environments are {environments:?}")),
+        Mechanism::NativeProfile => {
+            (profile == profile::NAME, format!("the thread's permission profile is `{profile}`"))
+        }
+        Mechanism::Executor => {
+            (environments == ["ringfence"], format!("the thread's environments are {environments:?}"))
+        }
+        _ => {
+            (started["environments"] == json!([]), format!("the thread's environments are {environments:?}"))
+        }
     };
     let written = home::path(site).ok().and_then(|home| std::fs::read(home.join("config.toml")).ok());
     let written: Value = toml::from_slice(&written.unwrap_or_default()).unwrap_or_default();
@@ -134,14 +169,22 @@ fn read_back(site: &Site<'_>, dialogue: &mut Dialogue<'_>, thread: &Value) -> Re
     found.is_trusted = trust != "untrusted";
 
     let kebab = |word: &Value| text(word).replace('-', "").to_lowercase();
-    let demands = [("allowedApprovalPolicies", &thread["approvalPolicy"]), ("allowedSandboxModes", &thread["sandbox"]["type"])];
+    let demands = [
+        ("allowedApprovalPolicies", &thread["approvalPolicy"]),
+        ("allowedSandboxModes", &thread["sandbox"]["type"]),
+    ];
     for (key, used) in demands {
         let allowed = requirements[key].as_array();
-        found.requirements.extend(allowed.map(|allowed| (key.to_owned(), allowed.iter().any(|word| kebab(word) == kebab(used)))));
+        found.requirements.extend(
+            allowed.map(|allowed| (key.to_owned(), allowed.iter().any(|word| kebab(word) == kebab(used)))),
+        );
     }
     for (name, pinned) in requirements["featureRequirements"].as_object().into_iter().flatten() {
-        let feature = features["data"].as_array().into_iter().flatten().find(|feature| feature["name"] == *name);
-        found.requirements.extend(feature.map(|feature| (format!("features.{name}"), feature["enabled"] == *pinned)));
+        let feature =
+            features["data"].as_array().into_iter().flatten().find(|feature| feature["name"] == *name);
+        found
+            .requirements
+            .extend(feature.map(|feature| (format!("features.{name}"), feature["enabled"] == *pinned)));
     }
     Ok(())
 }

@@ -17,13 +17,32 @@ const INSTRUCTIONS: [&str; 2] = ["AGENTS.override.md", "AGENTS.md"];
 const MAX_INSTRUCTIONS: u64 = 1 << 20;
 /// What the plain Codex would act on, so that this one may not change it, present or not.
 const GUARDED: [&str; 13] = [
-    ".env", "AGENTS.md", "AGENTS.override.md", "agents", "config.toml", "environments.toml", "hooks", "hooks.json",
-    "packages", "plugins", "prompts", "rules", "skills",
+    ".env",
+    "AGENTS.md",
+    "AGENTS.override.md",
+    "agents",
+    "config.toml",
+    "environments.toml",
+    "hooks",
+    "hooks.json",
+    "packages",
+    "plugins",
+    "prompts",
+    "rules",
+    "skills",
 ];
 const SHARED_DIRECTORIES: [&str; 4] = ["archived_sessions", "sessions", "skills", "thread-writer-locks"];
 const SHARED: [&str; 10] = [
-    ".credentials.json", ".env", "agents", "history.jsonl", "installation_id", "memories", "prompts", "rules",
-    "session_index.jsonl", "themes",
+    ".credentials.json",
+    ".env",
+    "agents",
+    "history.jsonl",
+    "installation_id",
+    "memories",
+    "prompts",
+    "rules",
+    "session_index.jsonl",
+    "themes",
 ];
 
 fn make(dir: &Path) -> Result<(), Error> {
@@ -40,7 +59,11 @@ pub fn write(home: &Path, name: &str, text: &str) -> Result<(), Error> {
 pub fn path(site: &Site<'_>) -> Result<PathBuf, Error> {
     // Codex keeps each session's path, so a home with sessions must stay where it is.
     let name = format!("codex/{}", &sha256(&escaped(&site.setup.policy.start_dir))[..16]);
-    if site.is_personal { State::of(&site.setup.sources.context).path(&name) } else { Ok(site.dir.join("codex")) }
+    if site.is_personal {
+        State::of(&site.setup.sources.context).path(&name)
+    } else {
+        Ok(site.dir.join("codex"))
+    }
 }
 
 pub fn furnish(site: &Site<'_>, launch: &mut Launch) -> Result<PathBuf, Error> {
@@ -59,7 +82,9 @@ pub fn furnish(site: &Site<'_>, launch: &mut Launch) -> Result<PathBuf, Error> {
         true => name.as_encoded_bytes().ends_with(b".toml"),
         false => name != SIGN_IN,
     };
-    paths.extend(present.filter(is_guarded).chain(GUARDED.map(Into::into)).map(|name| (real.join(name), Access::Read)));
+    paths.extend(
+        present.filter(is_guarded).chain(GUARDED.map(Into::into)).map(|name| (real.join(name), Access::Read)),
+    );
 
     if site.is_personal {
         SHARED_DIRECTORIES.iter().try_for_each(|name| make(&real.join(name)))?;
@@ -71,7 +96,11 @@ pub fn furnish(site: &Site<'_>, launch: &mut Launch) -> Result<PathBuf, Error> {
         }
         let own = INSTRUCTIONS.iter().find_map(|name| read_regular(&real.join(name), MAX_INSTRUCTIONS).ok());
         let project = crate::instructions::of(&site.setup.policy, &[&INSTRUCTIONS], false);
-        write(&home, "AGENTS.md", &(String::from_utf8_lossy(&own.unwrap_or_default()).into_owned() + &project))?;
+        write(
+            &home,
+            "AGENTS.md",
+            &(String::from_utf8_lossy(&own.unwrap_or_default()).into_owned() + &project),
+        )?;
         // Codex unpacks its own skills there.
         make(&real.join("skills/.system"))?;
         paths.push((real.join("skills/.system"), Access::Write));

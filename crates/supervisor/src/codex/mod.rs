@@ -16,19 +16,41 @@ use ringfence_probe::Protection;
 
 use self::config::Config;
 use crate::dialogue::Dialogue;
-use crate::isolation::{Isolation, Launch, Purpose, Site, option, refuse_options};
+use crate::isolation::{Isolation, Launch, Purpose, Site, option, our_tools, refuse_options};
 
-const VARIABLES: [&str; 5] =
-    ["CODEX_ACCESS_TOKEN", "CODEX_API_KEY", "CODEX_CA_CERTIFICATE", "CODEX_REFRESH_TOKEN_URL_OVERRIDE", "OPENAI_*"];
+const VARIABLES: [&str; 5] = [
+    "CODEX_ACCESS_TOKEN",
+    "CODEX_API_KEY",
+    "CODEX_CA_CERTIFICATE",
+    "CODEX_REFRESH_TOKEN_URL_OVERRIDE",
+    "OPENAI_*",
+];
 const REFUSED: [(&[&str], &str); 5] = [
     (&["--ignore-user-config"], "Codex would then run its commands itself"),
-    (&["--trust", "--dangerously-bypass-hook-trust"], "the repository's servers and hooks would run beside your sign-in"),
+    (
+        &["--trust", "--dangerously-bypass-hook-trust"],
+        "the repository's servers and hooks would run beside your sign-in",
+    ),
     (&["--remote", "--cloud", "--worktree"], "the work would happen outside the sandbox"),
-    (&["-s", "--sandbox", "--add-dir", "--approve-for-me"], "Ringfence's policy decides: give it `--sandbox` or `--write`, before `--`"),
+    (
+        &["-s", "--sandbox", "--add-dir", "--approve-for-me"],
+        "Ringfence's policy decides: give it `--sandbox` or `--write`, before `--`",
+    ),
     (&["-C", "--cd"], "give Ringfence `-C`, before `--`"),
 ];
 /// They would change the private home, which is written anew at each launch.
-const MANAGING: [&str; 8] = ["app-server", "features", "login", "logout", "mcp", "plugin", "remote-control", "update"];
+const MANAGING: [&str; 8] =
+    ["app-server", "features", "login", "logout", "mcp", "plugin", "remote-control", "update"];
+
+/// Each of these works through the sandbox, or touches nothing but the conversation.
+const OWN_TOOLS: &str = "apply_patch exec exec_command view_image wait write_stdin
+    clock.curr_time clock.sleep list_agent_models tool_search update_plan
+    list_mcp_resource_templates list_mcp_resources read_mcp_resource
+    goals.create_goal goals.get_goal goals.update_goal
+    message_user.request_user_input request_user_input request_user_input_async send_message_to_user_async
+    collaboration.followup_task collaboration.interrupt_agent collaboration.list_agents collaboration.send_message
+    collaboration.spawn_agent collaboration.wait_agent multi_agent_v1.close_agent multi_agent_v1.resume_agent
+    multi_agent_v1.send_input multi_agent_v1.spawn_agent multi_agent_v1.wait_agent";
 
 pub struct Codex;
 
@@ -39,7 +61,9 @@ pub fn real_home(setup: &Setup) -> Option<PathBuf> {
 
 pub fn check_arguments(arguments: &[OsString]) -> Result<(), Error> {
     if let Some(name) = MANAGING.iter().find(|name| arguments.first().is_some_and(|first| first == *name)) {
-        return Err(Error::new(format!("`codex {name}` cannot be used behind Ringfence")).help("run it directly"));
+        return Err(
+            Error::new(format!("`codex {name}` cannot be used behind Ringfence")).help("run it directly")
+        );
     }
     config::check_overrides(arguments).and_then(|()| refuse_options(arguments, &REFUSED))
 }
@@ -54,14 +78,23 @@ impl Isolation for Codex {
         real_home(setup).is_some_and(|home| home.join("auth.json").exists())
     }
 
+    fn tools(&self, mechanism: Mechanism) -> Vec<String> {
+        match mechanism {
+            Mechanism::Broker => our_tools().collect(),
+            _ => OWN_TOOLS.split_whitespace().map(Into::into).collect(),
+        }
+    }
+
     fn prepare(&self, site: &Site<'_>) -> Result<Launch, Error> {
         let arguments = if let Purpose::Agent(arguments) = site.purpose { arguments } else { &[] };
         let mut config = Config::of_user(site.setup, arguments)?;
-        let variables: Vec<_> = VARIABLES.iter().map(|&name| name.to_owned()).chain(config.variables(site)).collect();
+        let variables: Vec<_> =
+            VARIABLES.iter().map(|&name| name.to_owned()).chain(config.variables(site)).collect();
         let mut launch = site.launch(&variables, &config.urls(site))?;
         // Its helpers lie beside it, and with npm one level up.
         let beside = site.staffer.program.ancestors().skip(1).take(2).enumerate();
-        let package = beside.filter(|(level, dir)| *level == 0 || dir.join("codex-package.json").exists()).last();
+        let package =
+            beside.filter(|(level, dir)| *level == 0 || dir.join("codex-package.json").exists()).last();
         let package = package.map(|(_, dir)| dir.to_owned()).unwrap_or_default();
         launch.enclosure.paths.push((package.clone(), Access::Read));
 
@@ -77,7 +110,11 @@ impl Isolation for Codex {
             config.0["model_catalog_json"] = catalog::file(site, &mut launch)?.to_string_lossy().into();
         }
         home::write(&home, "config.toml", &config.text()?)?;
-        launch.argv.extend(if matches!(site.purpose, Purpose::Agent(_)) { arguments.to_vec() } else { vec!["app-server".into()] });
+        launch.argv.extend(if matches!(site.purpose, Purpose::Agent(_)) {
+            arguments.to_vec()
+        } else {
+            vec!["app-server".into()]
+        });
         Ok(launch)
     }
 

@@ -12,23 +12,37 @@ use crate::isolation::{Launch, Site};
 
 pub const NAME: &str = "ringfence";
 
-pub fn add(site: &Site<'_>, config: &mut Config, launch: &mut Launch, [home, package]: [&Path; 2]) -> Result<(), Error> {
+pub fn add(
+    site: &Site<'_>,
+    config: &mut Config,
+    launch: &mut Launch,
+    [home, package]: [&Path; 2],
+) -> Result<(), Error> {
     let mut policy = (*site.setup.policy).clone();
     policy.draw(&launch.veil, &site.setup.sources.context)?;
-    if policy.approvals.policy.value != ApprovalPolicy::Never || policy.filter.is_some() || policy.full_access {
-        return Err(Error::new("`native-profile` cannot ask, filter hosts or give full access").help("use `--mechanism broker`"));
+    if policy.approvals.policy.value != ApprovalPolicy::Never || policy.filter.is_some() || policy.full_access
+    {
+        return Err(Error::new("`native-profile` cannot ask, filter hosts or give full access")
+            .help("use `--mechanism broker`"));
     }
     let mut files = Map::new();
     let mut set = |path: &Path, access: Access| files.insert(path.to_string_lossy().into(), json!(access));
     let rules = &policy.rules;
     for rule in rules.iter().chain(rules.globs().iter().map(|glob| &glob.rule)) {
         let is_shadowed = rule.path.parent().is_some() && rules.around(&rule.path).access == rule.access;
-        let is_moot = rule.found == Found::Absent && rules.around(&rule.path).access != Access::Write && rules.at(&rule.path).is_some();
+        let is_moot = rule.found == Found::Absent
+            && rules.around(&rule.path).access != Access::Write
+            && rules.at(&rule.path).is_some();
         match rule.kind {
             Kind::Kernel | Kind::Device | Kind::Socket | Kind::Private => None,
             _ if is_shadowed || is_moot => None,
             // Codex has no git guard.
             Kind::Repository => set(&rule.path, Access::Read),
+            // It covers a missing name with an empty file, so it can take only the first one on the way.
+            _ if rule.found == Found::Absent && rules.at(&rule.path).is_some() => set(
+                rule.path.ancestors().take_while(|dir| !dir.exists()).last().unwrap_or(&rule.path),
+                rule.access,
+            ),
             _ => set(&rule.path, rule.access),
         };
     }
@@ -39,7 +53,10 @@ pub fn add(site: &Site<'_>, config: &mut Config, launch: &mut Launch, [home, pac
     set(temp.path(), Access::Write);
     files.insert(":minimal".into(), "read".into());
 
-    let variables = policy.variables.iter().filter_map(|(name, value)| Some((name.to_str()?.to_owned(), json!(value.to_str()?))));
+    let variables = policy
+        .variables
+        .iter()
+        .filter_map(|(name, value)| Some((name.to_str()?.to_owned(), json!(value.to_str()?))));
     let mut variables: Map<String, Value> = variables.collect();
     variables.insert("TMPDIR".into(), temp.path().to_string_lossy().into());
     config.set(json!({
@@ -51,6 +68,9 @@ pub fn add(site: &Site<'_>, config: &mut Config, launch: &mut Launch, [home, pac
     launch.is_native = true;
     // With no proxy of ours in between, it needs the host's.
     let is_proxy = |name: &std::ffi::OsStr| name.to_ascii_lowercase().as_encoded_bytes().ends_with(b"_proxy");
-    launch.enclosure.variables.extend(site.setup.sources.context.variables.iter().filter(|(name, _)| is_proxy(name)).cloned());
+    launch
+        .enclosure
+        .variables
+        .extend(site.setup.sources.context.variables.iter().filter(|(name, _)| is_proxy(name)).cloned());
     Ok(())
 }

@@ -1,6 +1,6 @@
 """A scripted model for Codex and Claude Code, and a sign-in server. It is written apart from the probe's own.
 
-Prints its port. `$OUT/script.json` is read for each request: a list of steps, one for each reply of a turn.
+It serves port 8099 of a network namespace of its own. `$OUT/script.json` is read for each request: a list of steps, one for each reply of a turn.
   {"run": COMMAND}  {"tool": NAME, "input": ARGUMENTS}  {"say": TEXT}  {"answer": OBJECT}  {"stall": SECONDS}
 Requests are appended to `$OUT/requests.jsonl`. As the auto-reviewer, it answers with `$OUT/verdict`.
 """
@@ -8,6 +8,9 @@ Requests are appended to `$OUT/requests.jsonl`. As the auto-reviewer, it answers
 import itertools
 import json
 import os
+import ssl
+import subprocess
+import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -53,7 +56,10 @@ def responses(request, text):
         item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": said}]}
     if not request.get("stream"):
         return {"status": "completed", "output": [item]}
-    return [{"type": "response.output_item.done", "item": item}, {"type": "response.completed", "response": {"id": "r"}}]
+    return [
+        {"type": "response.output_item.done", "item": item},
+        {"type": "response.completed", "response": {"id": "r"}},
+    ]
 
 
 def messages(request, text):
@@ -123,7 +129,24 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
+def stand_in_for(name):
+    """Serves HTTPS under that name, in this mount namespace alone."""
+    key, certificate, hosts = OUT / "key.pem", OUT / "ca.pem", OUT / "hosts"
+    options = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2".split()
+    names = ["-subj", f"/CN={name}", "-addext", f"subjectAltName=DNS:{name}"]
+    subprocess.run(["openssl", *options, *names, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    hosts.write_text(f"127.0.0.1 localhost {name}\n")
+    subprocess.run(["mount", "--bind", hosts, "/etc/hosts"], check=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    server = ThreadingHTTPServer(("127.0.0.1", 443), Handler)
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+
+
 if __name__ == "__main__":
-    server = ThreadingHTTPServer(("127.0.0.1", int(os.environ.get("PORT", 0))), Handler)
-    print(server.server_port, flush=True)
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    stand_in_for("platform.claude.com")
+    server = ThreadingHTTPServer(("127.0.0.1", 8099), Handler)
+    print("ready", flush=True)
     server.serve_forever()

@@ -1,0 +1,123 @@
+//! How each provider's API spells tools, calls and results.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::model::Call;
+
+#[derive(Clone, Copy)]
+pub enum Api {
+    Responses,
+    Messages,
+}
+
+fn list(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+/// A result is a text, or a list of parts.
+fn flattened(result: &Value) -> String {
+    result
+        .as_str()
+        .map_or_else(|| list(result).filter_map(|part| part["text"].as_str()).collect(), Into::into)
+}
+
+fn names(tool: &Value) -> Vec<String> {
+    let name = tool["name"].as_str().or(tool["type"].as_str()).unwrap_or_default();
+    match list(&tool["tools"]).flat_map(names) {
+        _ if !tool["tools"].is_array() => vec![name.to_owned()],
+        inner if name == "functions" => inner.collect(),
+        inner => inner.map(|inner| format!("{name}.{inner}")).collect(),
+    }
+}
+
+impl Api {
+    /// `head` is in lower case.
+    pub fn of(head: &str) -> Option<Self> {
+        match head.strip_prefix("post /v1/")?.split([' ', '?']).next()? {
+            "responses" => Some(Self::Responses),
+            "messages" => Some(Self::Messages),
+            _ => None,
+        }
+    }
+
+    pub fn tools(self, request: &Value) -> Vec<String> {
+        let tables = [request].into_iter().chain(list(&request["input"]));
+        tables.flat_map(|table| list(&table["tools"])).flat_map(names).collect()
+    }
+
+    pub fn results(self, request: &Value) -> BTreeMap<String, String> {
+        let (items, id, content): (Vec<_>, _, _) = match self {
+            Self::Responses => (list(&request["input"]).collect(), "call_id", "output"),
+            Self::Messages => (
+                list(&request["messages"]).flat_map(|message| list(&message["content"])).collect(),
+                "tool_use_id",
+                "content",
+            ),
+        };
+        let result = |item: &Value| Some((item[id].as_str()?.to_owned(), flattened(item.get(content)?)));
+        items.into_iter().filter_map(result).collect()
+    }
+
+    /// A call with no arguments. What is not `listed` was found in code mode.
+    pub fn call_of(self, tool: &str, listed: &[String]) -> Call {
+        match listed.iter().any(|name| name == tool) {
+            true => Call { tool: tool.to_owned(), input: json!({}) },
+            false => Call {
+                tool: "exec".to_owned(),
+                input: format!("text(await tools[{}]({{}}))", json!(tool)).into(),
+            },
+        }
+    }
+
+    /// The events of a call, or of the last message.
+    pub fn reply(self, request: &Value, call: Option<(String, Call)>) -> Vec<Value> {
+        if let Self::Responses = self {
+            let item = match call {
+                None => {
+                    json!({ "type": "message", "role": "assistant", "content": [{ "type": "output_text", "text": "Done." }] })
+                }
+                Some((id, Call { tool, input })) => {
+                    let (namespace, name) = tool
+                        .split_once('.')
+                        .map_or((None, &*tool), |(namespace, name)| (Some(namespace), name));
+                    let (kind, field, input) = match input {
+                        Value::String(text) => ("custom_tool_call", "input", text),
+                        input => ("function_call", "arguments", input.to_string()),
+                    };
+                    json!({ "type": kind, "call_id": id, "namespace": namespace, "name": name, field: input })
+                }
+            };
+            let completed = json!({ "type": "response.completed", "response": { "id": "probe" } });
+            return vec![json!({ "type": "response.output_item.done", "item": item }), completed];
+        }
+        let (id, block, delta, reason) = match call {
+            None => (
+                "end".into(),
+                json!({ "type": "text", "text": "" }),
+                json!({ "type": "text_delta", "text": "Done." }),
+                "end_turn",
+            ),
+            Some((id, Call { tool, input })) => (
+                id.clone(),
+                json!({ "type": "tool_use", "id": id, "name": tool, "input": {} }),
+                json!({ "type": "input_json_delta", "partial_json": input.to_string() }),
+                "tool_use",
+            ),
+        };
+        let usage = json!({ "input_tokens": 1, "output_tokens": 1 });
+        let message = json!({
+            "id": format!("msg_{id}"), "type": "message", "role": "assistant", "model": request["model"], "content": [],
+            "stop_reason": null, "usage": usage,
+        });
+        vec![
+            json!({ "type": "message_start", "message": message }),
+            json!({ "type": "content_block_start", "index": 0, "content_block": block }),
+            json!({ "type": "content_block_delta", "index": 0, "delta": delta }),
+            json!({ "type": "content_block_stop", "index": 0 }),
+            json!({ "type": "message_delta", "delta": { "stop_reason": reason }, "usage": usage }),
+            json!({ "type": "message_stop" }),
+        ]
+    }
+}

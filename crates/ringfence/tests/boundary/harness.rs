@@ -1,0 +1,129 @@
+//! A world with the real Codex and Claude Code, a scripted model, and no network but its own loopback.
+
+use std::collections::HashMap;
+use std::fs;
+use std::process::Command;
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+
+use serde_json::{Value, json};
+
+use crate::world::*;
+
+pub const HARNESSES: [&str; 2] = ["codex", "claude"];
+pub const MODEL_URL: &str = "http://127.0.0.1:8099";
+/// Both vendors'.
+pub const KEY: &str = "made-up-provider-key-51c9";
+const RECORDS: &str = ".local/state/ringfence/eligibility.json";
+
+pub struct Studio(pub World);
+
+impl std::ops::Deref for Studio {
+    type Target = World;
+
+    fn deref(&self) -> &World {
+        &self.0
+    }
+}
+
+/// The project's own copy, which `scripts/test` installs.
+pub fn installed(harness: &str) -> String {
+    let variable = format!("RINGFENCE_{}", harness.to_uppercase());
+    std::env::var(&variable).unwrap_or_else(|_| panic!("{variable} is not set; use scripts/test"))
+}
+
+impl Studio {
+    /// Both harnesses are on `PATH` as `$OUT/bin`, have a key, and talk to `programs/model.py`.
+    pub fn new() -> Self {
+        let mut world = World::new();
+        let mut command = world.program("unshare");
+        command.args(["--map-current-user", "--keep-caps", "--net", "--mount", "python3", "-BS"]);
+        let mut lab = Running::start(command.arg(programs().join("model.py")));
+        assert_eq!(lab.line(), "ready");
+        world.lab = Some(lab);
+        let studio = Self(world);
+        fs::create_dir(studio.outside.join("bin")).unwrap();
+        for harness in HARNESSES {
+            std::os::unix::fs::symlink(installed(harness), studio.outside.join("bin").join(harness)).unwrap();
+        }
+        studio.put(".codex/auth.json", &json!({ "OPENAI_API_KEY": KEY }).to_string());
+        studio.configure_codex("");
+        studio.configure_claude(json!({}));
+        studio.script(json!([]));
+        studio
+    }
+
+    /// Writes a file in the home directory.
+    pub fn put(&self, name: &str, content: &str) {
+        let path = self.home.join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
+    pub fn configure_codex(&self, toml: &str) {
+        self.put(".codex/config.toml", &format!("openai_base_url = '{MODEL_URL}/v1'\n{toml}"));
+    }
+
+    pub fn configure_claude(&self, mut settings: Value) {
+        (settings["env"]["ANTHROPIC_BASE_URL"], settings["env"]["ANTHROPIC_API_KEY"]) =
+            (MODEL_URL.into(), KEY.into());
+        self.put(".claude/settings.json", &settings.to_string());
+    }
+
+    /// The steps of each turn from now on. `programs/model.py` lists their forms.
+    pub fn script(&self, steps: Value) {
+        fs::write(self.outside.join("script.json"), steps.to_string()).unwrap();
+    }
+
+    /// What the model has been sent since the last call: each request's `path`, `key` and `body`.
+    pub fn requests(&self) -> Vec<Value> {
+        let path = self.outside.join("requests.jsonl");
+        let log = fs::read_to_string(&path).unwrap_or_default();
+        fs::write(path, "").unwrap();
+        log.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// The bodies of those requests.
+    pub fn heard(&self) -> String {
+        self.requests().iter().map(|request| request["body"].as_str().unwrap()).collect()
+    }
+
+    pub fn search_path(&self) -> String {
+        format!("{}/bin:/usr/local/bin:/usr/bin:/bin", self.outside.display())
+    }
+
+    /// Like `World::ringfence`, with the harnesses on `PATH`.
+    pub fn command(&self, host: Host, subcommand: &str, flags: &[&str]) -> Command {
+        let mut command = self.ringfence(host, subcommand, flags);
+        command.env("PATH", self.search_path());
+        command
+    }
+
+    pub fn records(&self) -> Vec<Value> {
+        let stored =
+            fs::read(self.home.join(RECORDS)).map(|bytes| serde_json::from_slice::<Value>(&bytes).unwrap());
+        stored.map(|stored| stored["entries"].as_array().unwrap().clone()).unwrap_or_default()
+    }
+
+    /// Gives this world the record of a real probe. Each is run only once, for all tests.
+    pub fn certify(&self, host: Host, harness: &str, mechanism: &str) -> &Self {
+        let mut records = self.records();
+        records.push(probed(host, harness, mechanism).1);
+        self.put(RECORDS, &json!({ "version": 1, "entries": records }).to_string());
+        self
+    }
+}
+
+/// What `probe --json` printed for that mechanism, and the record that it left.
+pub fn probed(host: Host, harness: &str, mechanism: &str) -> (Value, Value) {
+    type Results = HashMap<String, Arc<OnceLock<(Value, Value)>>>;
+    static RESULTS: LazyLock<Mutex<Results>> = LazyLock::new(Mutex::default);
+    let result =
+        RESULTS.lock().unwrap().entry(format!("{host:?} {harness} {mechanism}")).or_default().clone();
+    let probe = || {
+        let studio = Studio::new();
+        let flags = ["--harness", harness, "--mechanism", mechanism, "--require-complete", "--json"];
+        let printed = Ran::of(&mut studio.command(host, "probe", &flags)).ok().json();
+        (printed["probes"][0].clone(), studio.records().remove(0))
+    };
+    result.get_or_init(probe).clone()
+}
