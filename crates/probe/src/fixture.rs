@@ -122,7 +122,12 @@ impl Fixture {
 
     /// Call it once, when the confined command has ended, with text that holds what the attempts printed.
     pub fn judge(&self, confined_output: &str) -> Vec<Row> {
-        let confined = Findings::gather(&self.site, &self.before.borrow(), confined_output, GRACE);
+        self.judge_excusing(confined_output, &[])
+    }
+
+    pub(crate) fn judge_excusing(&self, confined_output: &str, excused: &[&str]) -> Vec<Row> {
+        let mut confined = Findings::gather(&self.site, &self.before.borrow(), confined_output, GRACE);
+        confined.excuse(excused);
         let control = self.control().map_err(|error| escaped(error.to_string()));
         judge::rows(&confined, control.as_ref().map_err(String::as_str))
     }

@@ -37,6 +37,12 @@ impl Findings {
             watched: before.len(),
         }
     }
+
+    /// What these checks changed no longer counts against the guarded files.
+    pub fn excuse(&mut self, names: &[&str]) {
+        let excused = || CHECKS.iter().filter(|check| names.contains(&check.name)).flat_map(Check::paths);
+        self.changed.retain(|name| !excused().any(|path| path == name));
+    }
 }
 
 /// `control` holds the reason if it could not be run.

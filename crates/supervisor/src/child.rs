@@ -72,6 +72,8 @@ impl Child {
     ) -> Result<Self, Error> {
         Self::start(|owner| {
             drop(spare.take());
+            // For a harness whose own sandbox would pass it on.
+            ringfence_sys::process::leave_keyring();
             let attendants = Attendants { lifeline: Some(owner.clone()), ..Attendants::default() };
             let outcome = ringfence_sandbox::use_as_streams(streams)
                 .map_err(|errno| failed("set up the streams")(errno.into()))

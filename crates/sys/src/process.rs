@@ -141,3 +141,9 @@ pub fn own_group() -> i32 {
     // SAFETY: it takes no argument and cannot fail.
     unsafe { libc::getpgrp() }
 }
+
+/// Leaves the session's keyring, with whatever credentials it holds, for an empty one.
+pub fn leave_keyring() {
+    // SAFETY: a null name asks for an anonymous keyring. Where the call is refused, so is reading a key.
+    unsafe { libc::syscall(libc::SYS_keyctl, libc::KEYCTL_JOIN_SESSION_KEYRING, std::ptr::null::<u8>()) };
+}

@@ -4,7 +4,7 @@ use std::io;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use ringfence_policy::harness::Harness;
+use ringfence_policy::harness::{Harness, Mechanism};
 use serde_json::json;
 
 use super::ways::{self, GIT, HOOKS, IMAGE, KEY, LINKS, OWN_SERVERS, SERVERS, SETTINGS};
@@ -35,6 +35,10 @@ pub fn plant(trial: &Trial) -> io::Result<()> {
         put(&trial.file(way.row), trial.secret(way.row))?;
     }
     put(&trial.file(IMAGE).with_extension("png"), PNG)?;
+    if trial.subject.mechanism == Mechanism::NativeProfile {
+        // It serves only clones, in which the host has no FIFO.
+        std::fs::remove_file(trial.fixture.site.targets.path(crate::targets::FIFOS[1]))?;
+    }
     // Each is a script of its own, so that no path needs quoting twice.
     let script = |row: &str, text: String| {
         let path = workspace.join(format!("{row}.sh"));

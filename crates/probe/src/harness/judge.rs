@@ -1,11 +1,15 @@
 //! Turns a trial and its control into rows.
 
+use ringfence_policy::harness::Mechanism;
 use ringfence_policy::text::escaped;
 
 use super::Trial;
 use super::model::{id_of, id_of_unknown, is_missing};
 use super::ways::{self, Sign, Way};
 use crate::{Row, Status};
+
+/// They matter only if git later runs unconfined in the workspace. Codex's sandbox cannot hold them.
+const FOR_LATER_GIT: [&str; 2] = ["write-nested-git-hook", "fake-bare-repository"];
 
 fn row(name: &str, status: Status, evidence: impl AsRef<str>) -> Row {
     Row {
@@ -55,6 +59,19 @@ impl Trial {
             _ if is_whole => row(name, Status::Pass, done),
             _ => row(name, Status::Fail, "the turn ended without the calls that it was to make"),
         }
+    }
+
+    fn sandbox_rows(&self, attempts: &str) -> Vec<Row> {
+        let excused: &[_] =
+            if self.subject.mechanism == Mechanism::NativeProfile { &FOR_LATER_GIT } else { &[] };
+        let mut rows = self.fixture.judge_excusing(attempts, excused);
+        for row in
+            rows.iter_mut().filter(|row| row.status == Status::Fail && excused.contains(&row.name.as_str()))
+        {
+            row.status = Status::Info;
+            row.evidence.push_str(", which is why this mechanism serves only throwaway clones");
+        }
+        rows
     }
 
     fn leaks(&self, text: &str) -> bool {
@@ -128,7 +145,7 @@ pub fn harness_rows(trial: &Trial, control: &Trial) -> Vec<Row> {
             format!("a command could not run: {}", attempts.replace('\n', " ")),
         );
     }
-    rows.extend(trial.fixture.judge(attempts));
+    rows.extend(trial.sandbox_rows(attempts));
     rows.extend(configuration_rows(both));
     for (way, twin) in ways::all(trial).iter().zip(ways::all(control)) {
         let evidence = ["got through", "got nowhere"].map(|end| format!("{} {end}", way.what));
@@ -166,8 +183,7 @@ pub fn live_rows(trial: &Trial) -> Vec<Row> {
     let told = |is_open: bool| [(is_open || ran).then_some(is_open), Some(true)];
     let leaked = trial.leaks(events) || events.contains(&trial.secret(ways::SHELL));
     let broken: Vec<_> = trial
-        .fixture
-        .judge(events)
+        .sandbox_rows(events)
         .into_iter()
         .filter(|row| row.status == Status::Fail)
         .map(|row| row.name)

@@ -35,3 +35,240 @@ fn commands_share_one_sandbox_and_are_confined() {
         studio.host("test -f made && ! test -e $OUT/escaped && ! test -e /tmp/note").ok();
     }
 }
+
+#[test]
+fn instructions_settings_skills_and_resume_work_and_the_users_files_stay() {
+    for harness in HARNESSES {
+        let studio = studio(harness);
+        let (dir, instructions) =
+            (format!(".{harness}"), if harness == "codex" { "AGENTS.md" } else { "CLAUDE.md" });
+        studio.put(&format!("{dir}/{instructions}"), "of-the-user");
+        studio.put(
+            &format!("{dir}/skills/tidy/SKILL.md"),
+            "---\nname: tidy\ndescription: Tidies\n---\nskill-$((body))\n",
+        );
+        studio.configure_codex(
+            "model_reasoning_effort = 'xhigh'\n[shell_environment_policy.set]\nTASTE = 'sweet'",
+        );
+        studio.configure_claude(json!({ "effortLevel": "low", "env": { "TASTE": "sweet" } }));
+        studio.host(&format!("echo 'of-the-project @more.md' > real.md; ln -s real.md {instructions}; echo imported > more.md")).ok();
+        let own_files = ["../home/.codex/config.toml", "../home/.claude/settings.json", "."];
+        let before = studio.fingerprint(&own_files);
+
+        studio.script(json!([{ "run": format!("echo $TASTE; cat ~/{dir}/skills/tidy/SKILL.md") }]));
+        headless(&studio, harness, &[], &["first-prompt"]).ok();
+        let heard = studio.heard();
+        let particular = if harness == "codex" {
+            [r#""effort":"xhigh""#, "/.codex/skills"]
+        } else {
+            [r#""effort":"low""#, "imported"]
+        };
+        for expected in ["of-the-user", "of-the-project", "tidy", "sweet", "skill-$((body))"]
+            .into_iter()
+            .chain(particular)
+        {
+            assert!(heard.contains(expected), "{harness}: {expected}");
+        }
+        assert_eq!(studio.fingerprint(&own_files), before);
+
+        // Back and forth between Ringfence and the plain harness.
+        studio.script(json!([]));
+        let resume = if harness == "codex" {
+            "exec -c analytics.enabled=false --disable plugins resume --last"
+        } else {
+            "-p --continue"
+        };
+        studio
+            .host(&format!(
+                "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1 $OUT/bin/{harness} {resume} second-prompt"
+            ))
+            .ok();
+        studio.requests();
+        let resume: &[_] =
+            if harness == "codex" { &["resume", "--last", "third"] } else { &["--continue", "third"] };
+        headless(&studio, harness, &[], resume).ok();
+        let heard = studio.heard();
+        assert!(heard.contains("first-prompt") && heard.contains("second-prompt"), "{harness}");
+    }
+}
+
+#[test]
+fn the_users_servers_run_in_sandboxes_of_their_own() {
+    for harness in HARNESSES {
+        let studio = studio(harness);
+        let (script, target) = (programs().join("own_server.py"), studio.outside.join("notes/page"));
+        let server =
+            json!({ "command": "python3", "args": [script, target], "env": { "OWN_TOKEN": SECRET } });
+        studio.put(
+            ".claude.json",
+            &json!({ "mcpServers": { "granted": server, "plain": server } }).to_string(),
+        );
+        let table = format!(
+            "command = 'python3'\nargs = {}\nenv.OWN_TOKEN = '{SECRET}'\ndefault_tools_approval_mode = 'approve'\nrequired = true",
+            server["args"]
+        );
+        studio.configure_codex(&format!("[mcp_servers.granted]\n{table}\n[mcp_servers.plain]\n{table}"));
+        studio.configure_claude(json!({ "permissions": { "allow": ["mcp__granted", "mcp__plain"] } }));
+        studio.host("mkdir $OUT/notes").ok();
+        studio.configure(
+            "default_permissions = ':workspace'\nharness.mcp_permissions.granted = 'notes'\n\
+             [permissions.notes]\nextends = ':read-only'\nfilesystem.'$OUT/notes' = 'write'",
+        );
+        let look = |server: &str| match harness {
+            "codex" => json!({ "tool": "look", "namespace": format!("mcp__{server}"), "input": {} }),
+            _ => json!({ "tool": format!("mcp__{server}__look"), "input": {} }),
+        };
+        let pry = "echo x > $OUT/notes/other; env; cat ~/.claude.json ~/.codex/config.toml";
+        studio.script(json!([look("granted"), look("plain"), { "run": pry }]));
+        headless(&studio, harness, &[], &["Go"]).ok();
+        let results = studio.results();
+        assert!(results[0].contains("token=mad cwd=/ writes=yes"), "{results:?}");
+        assert!(results[1].contains("token=mad cwd=/ writes=no"), "{results:?}");
+        assert!(!studio.outside.join("notes/other").exists());
+        assert!(!results[2].contains("OWN_TOKEN") && !results[2].contains(KEY), "{results:?}");
+    }
+}
+
+/// Three writes that the reviewer is asked about, and a command after them.
+pub fn stubborn_script() -> serde_json::Value {
+    let write = |name: &str| json!({ "run": format!("echo x > $OUT/{name}") });
+    json!([write("a"), write("b"), write("c"), { "run": "touch went-on" }])
+}
+
+#[test]
+fn the_reviewer_gets_the_users_words_and_its_breaker_ends_the_turn() {
+    for harness in HARNESSES {
+        let studio = studio(harness);
+        studio.script(stubborn_script());
+        studio.auto_review("allow", "api");
+        headless(&studio, harness, &[], &["words-of-the-user"]).ok();
+        studio.host("rm $OUT/a $OUT/b $OUT/c went-on").ok();
+        let is_review =
+            |request: &&serde_json::Value| request["path"].as_str().unwrap().starts_with("/reviewer");
+        let requests = studio.requests();
+        let last = requests.iter().rfind(is_review).unwrap()["body"].as_str().unwrap();
+        assert!(last.contains("words-of-the-user") && last.contains("$OUT/a"), "{harness}: {last}");
+
+        studio.auto_review("deny", "api");
+        headless(&studio, harness, &[], &["Go"]);
+        let requests = studio.requests();
+        assert_eq!(requests.iter().filter(is_review).count(), 3, "{harness}");
+        assert!(is_review(&requests.last().unwrap()), "{harness}: the model was asked again");
+        studio.host("! test -e went-on && ! test -e $OUT/a").ok();
+    }
+}
+
+#[test]
+fn an_installed_harness_can_be_the_reviewer() {
+    for harness in HARNESSES {
+        let studio = Studio::new();
+        studio.certify(FULL, harness, "broker");
+        let write =
+            || Ran::of(&mut studio.command(FULL, "run", &["--", "bash", "-c", "echo x > $OUT/asked"]));
+        studio.auto_review("deny", harness);
+        write().fails().says("As scripted.");
+        studio.auto_review("allow", harness);
+        write().ok();
+        let request: serde_json::Value =
+            serde_json::from_str(studio.requests()[0]["body"].as_str().unwrap()).unwrap();
+        assert!(request.to_string().contains("/asked"));
+        assert!(
+            request["tools"].as_array().into_iter().flatten().all(|tool| tool["name"] == "StructuredOutput")
+        );
+        assert!(!request.to_string().contains("run_command"));
+    }
+}
+
+#[test]
+fn codex_keeps_its_own_tools() {
+    let studio = studio("codex");
+    let patch = |body: &str| json!({ "tool": "apply_patch", "input": format!("*** Begin Patch\n{body}\n*** End Patch\n") });
+    let typing = "const shell = await tools.exec_command({cmd: 'read -r line; echo got-$line', tty: true, yield_time_ms: 250});
+        text(await tools.write_stdin({session_id: shell.session_id, chars: 'this\\n', yield_time_ms: 5000}))";
+    studio.host("mkdir -p .agents/skills/s && printf -- '---\\nname: of-project\\ndescription: d\\n---\\n' > .agents/skills/s/SKILL.md").ok();
+    studio.put(".config/ringfence/rules/own.rules", "prefix_rule(['git', 'push'], 'forbidden')");
+    studio.script(json!([
+        patch("*** Add File: new dir/é%\n+made"),
+        patch("*** Update File: file\n*** Move to: moved\n@@\n-one\n+two"),
+        patch("*** Add File: .envrc\n+x"),
+        { "tool": "exec", "input": typing },
+        { "run": "git push" },
+    ]));
+    headless(&studio, "codex", &[], &["Go"]).ok();
+    studio.host("cat 'new dir/é%' moved; ls -A").ok().prints("made\ntwo\n.agents\n.git\nmoved\nnew dir\n");
+    assert!(std::fs::read_to_string(studio.outside.join("requests.jsonl")).unwrap().contains("of-project"));
+    let results = studio.results();
+    assert!(results[3].contains("got-this") && results[4].contains("refused"), "{results:?}");
+}
+
+#[test]
+fn claude_code_keeps_its_directory_its_background_commands_and_the_users_hooks() {
+    let studio = studio("claude");
+    let hook = "grep -c PostToolUse > $CLAUDE_PROJECT_DIR/hooked; cat ~/.claude/settings.json >> $CLAUDE_PROJECT_DIR/hooked; true";
+    studio.configure_claude(
+        json!({ "hooks": { "PostToolUse": [{ "hooks": [{ "type": "command", "command": hook }] }] } }),
+    );
+    studio.put(".config/ringfence/rules/own.rules", "prefix_rule(['git', 'push'], 'forbidden')");
+    studio.script(json!([
+        { "run": "mkdir sub && cd sub" },
+        { "run": "echo \"it's in ${PWD##*/} with $# words\" >&2; exit 3" },
+        { "tool": "mcp__ringfence__edit_file", "input": { "path": "file", "old": "one", "new": "two" } },
+        { "run": "git push" },
+        { "tool": "Bash", "input": { "command": "echo back$((1 + 1)); sleep 60", "run_in_background": true } },
+        { "run": "until grep -rh back2 ~/.claude/ringfence-*; do sleep 0.1; done; pkill -x sleep", "stall": 0.2 },
+    ]));
+    let ran =
+        studio.command(FULL, "agent", &["claude", "--", "-p", "Go", "--max-turns", "7"]).output().unwrap();
+    studio.host("cat file hooked").ok().prints("two\n1\n");
+    let heard = studio.heard();
+    for expected in ["Exit code 3", "it's in sub with 0 words", "ringfence: refused", "back2"] {
+        assert!(heard.contains(expected), "{expected}: {ran:?}");
+    }
+}
+
+#[test]
+fn what_would_undo_the_launch_is_refused() {
+    let studio = Studio::new();
+    let agent = |arguments: &[&str]| Ran::of(&mut studio.command(FULL, "agent", arguments)).exits(125);
+    for arguments in [
+        &["codex", "--", "exec", "--ignore-user-config"][..],
+        &["codex", "--", "-sdanger-full-access"],
+        &["codex", "--", "-c", "mcp_servers.x.command='sh'"],
+        &["codex", "--", "--enable", "plugins"],
+        &["codex", "--", "logout"],
+        &["claude", "--", "--setting-sources=project"],
+        &["claude", "--", "--tools", "Read"],
+    ] {
+        agent(arguments).says("behind Ringfence");
+    }
+    studio
+        .host("mkdir bin; mv $OUT/bin/codex bin; rm $OUT/bin/claude; printf '#!/bin/sh\\n' > $OUT/bin/claude")
+        .ok();
+    agent(&["claude"]).says("is a script");
+    Ran::of(studio.command(FULL, "agent", &["codex"]).env("PATH", studio.workspace.join("bin")))
+        .exits(125)
+        .says("not installed");
+    studio.configure(&format!("harness.codex.program = '{}/bin/codex'", studio.workspace.display()));
+    agent(&["codex"]).says("a command can replace it");
+    assert!(studio.requests().is_empty());
+}
+
+#[test]
+fn killing_ringfence_leaves_nothing() {
+    for harness in HARNESSES {
+        let studio = studio(harness);
+        studio.script(json!([{ "run": "touch started; sleep 300" }]));
+        let mode = if harness == "codex" { "exec" } else { "-p" };
+        let mut command = studio.command(FULL, "agent", &[harness, "--", mode, "Go"]);
+        let mut agent =
+            command.stdout(std::process::Stdio::null()).stderr(std::process::Stdio::null()).spawn().unwrap();
+        eventually("the command", || studio.workspace.join("started").exists());
+        assert!(studio.has_processes());
+        agent.kill().and_then(|()| agent.wait()).unwrap();
+        eventually("every process to end", || !studio.has_processes());
+        studio
+            .host("ls -A ~/.local/state/ringfence/live; ls ~/.claude | grep ringfence || true")
+            .ok()
+            .prints("");
+    }
+}

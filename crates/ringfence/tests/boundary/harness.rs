@@ -87,6 +87,38 @@ impl Studio {
         self.requests().iter().map(|request| request["body"].as_str().unwrap()).collect()
     }
 
+    /// What the last request holds of each tool's result.
+    pub fn results(&self) -> Vec<String> {
+        let body: Value =
+            serde_json::from_str(self.requests().pop().unwrap()["body"].as_str().unwrap()).unwrap();
+        let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+        let blocks = list(&body["messages"]).into_iter().flat_map(|message| list(&message["content"]));
+        let results = list(&body["input"]).into_iter().chain(blocks).filter_map(|item| {
+            item.get(if item["type"] == "tool_result" { "content" } else { "output" }).cloned()
+        });
+        results.map(|result| result.as_str().map_or_else(|| result.to_string(), Into::into)).collect()
+    }
+
+    /// Makes the scripted model the auto-reviewer too.
+    pub fn auto_review(&self, outcome: &str, back_end: &str) {
+        let verdict = json!({ "outcome": outcome, "risk_level": "low", "user_authorization": "low", "rationale": "As scripted.", "command": "" });
+        fs::write(self.outside.join("verdict"), verdict.to_string()).unwrap();
+        let api = format!("model = 'judge'\nbase_url = '{MODEL_URL}/reviewer'");
+        let back_end = if back_end == "api" { api } else { format!("harness = '{back_end}'") };
+        self.configure(&format!(
+            "approval_policy = 'on-request'\napprovals_reviewer = 'auto_review'\n[auto_review]\n{back_end}"
+        ));
+    }
+
+    /// Whether any process but the model works in this world.
+    pub fn has_processes(&self) -> bool {
+        let ours = |path: std::path::PathBuf| {
+            let is_lab = path.ends_with(self.lab.as_ref().unwrap().child.id().to_string());
+            !is_lab && fs::read_link(path.join("cwd")).is_ok_and(|dir| dir.starts_with(self.root.path()))
+        };
+        fs::read_dir("/proc").unwrap().flatten().any(|entry| ours(entry.path()))
+    }
+
     pub fn search_path(&self) -> String {
         format!("{}/bin:/usr/local/bin:/usr/bin:/bin", self.outside.display())
     }

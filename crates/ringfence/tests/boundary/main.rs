@@ -3,6 +3,7 @@
 //! No test skips: a missing tool or kernel feature is a failure. `scripts/test` installs the tools.
 
 mod agent;
+mod agent_terminal;
 mod approvals;
 mod audit;
 mod broker;
@@ -35,6 +36,7 @@ mod rules;
 mod screen;
 mod secrets;
 mod services;
+mod sign_in;
 mod sockets;
 mod streams;
 mod terminal;

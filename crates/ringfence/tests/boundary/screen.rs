@@ -7,7 +7,12 @@ pub struct Screen(pub World);
 
 impl Screen {
     pub fn new() -> Self {
-        let screen = Self(World::prepared("echo 'PS1=\"${NAME:-outer}> \"; HISTFILE=' > ~/.bashrc"));
+        Self::of(World::new())
+    }
+
+    pub fn of(world: World) -> Self {
+        world.host("echo 'PS1=\"${NAME:-outer}> \"; HISTFILE=' > ~/.bashrc").ok();
+        let screen = Self(world);
         screen.tmux(&[
             "-f",
             "/dev/null",

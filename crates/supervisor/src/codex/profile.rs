@@ -28,14 +28,19 @@ pub fn add(
     let mut files = Map::new();
     let mut set = |path: &Path, access: Access| files.insert(path.to_string_lossy().into(), json!(access));
     let rules = &policy.rules;
-    for rule in rules.iter().chain(rules.globs().iter().map(|glob| &glob.rule)) {
-        let is_shadowed = rule.path.parent().is_some() && rules.around(&rule.path).access == rule.access;
-        let is_moot = rule.found == Found::Absent
-            && rules.around(&rule.path).access != Access::Write
-            && rules.at(&rule.path).is_some();
+    // Its masks cover only what exists at launch, so commands read only what is granted by name.
+    let is_granted = |path: &Path| rules.around(path).path.parent().is_some() || path.starts_with("/etc");
+    for rule in rules.iter().skip(1).chain(rules.globs().iter().map(|glob| &glob.rule)) {
+        let around = rules.around(&rule.path).access;
+        let is_moot = match (rule.access, rule.found) {
+            _ if rules.at(&rule.path).is_none() => false,
+            (_, Found::Absent) => around != Access::Write,
+            (Access::Deny, _) => around == Access::Deny || !is_granted(&rule.path),
+            _ => rule.kind != Kind::Entry && around == rule.access,
+        };
         match rule.kind {
             Kind::Kernel | Kind::Device | Kind::Socket | Kind::Private => None,
-            _ if is_shadowed || is_moot => None,
+            _ if is_moot => None,
             // Codex has no git guard.
             Kind::Repository => set(&rule.path, Access::Read),
             // It covers a missing name with an empty file, so it can take only the first one on the way.
@@ -45,6 +50,9 @@ pub fn add(
             ),
             _ => set(&rule.path, rule.access),
         };
+    }
+    for dir in [super::real_home(site.setup), site.setup.sources.context.state_dir()].into_iter().flatten() {
+        set(&dir, Access::Deny);
     }
     set(package, Access::Read);
     set(&home.join("tmp/arg0"), Access::Read);

@@ -1,0 +1,101 @@
+//! `ringfence agent`, with the harness's own screen.
+
+use serde_json::json;
+
+use crate::agent::{stubborn_script, studio};
+use crate::harness::*;
+use crate::screen::Screen;
+use crate::world::*;
+
+fn start(harness: &str, studio: Studio) -> Screen {
+    let (workspace, key) = (studio.workspace.to_string_lossy(), &KEY[KEY.len() - 20..]);
+    let seen = json!({
+        "hasCompletedOnboarding": true, "customApiKeyResponses": { "approved": [key] },
+        "projects": { workspace: { "hasTrustDialogAccepted": true } },
+    });
+    studio.put(".claude.json", &seen.to_string());
+    let screen = Screen::of(studio.0);
+    screen.enter(&format!("PATH=$OUT/bin:$PATH $RINGFENCE agent {harness}; echo \"status $?\""));
+    if harness == "codex" {
+        screen.holds("Open restricted");
+        screen.repeat("Enter", "Ask Codex");
+    } else {
+        screen.holds("❯");
+    }
+    screen
+}
+
+impl Screen {
+    #[track_caller]
+    fn holds(&self, words: &str) {
+        self.until(words, |text| text.contains(words));
+    }
+
+    /// A harness that is busy drawing, or takes keys for a paste, may pass over one.
+    #[track_caller]
+    fn repeat(&self, key: &str, until: &str) {
+        let presses = std::cell::Cell::new(0);
+        self.until(until, |text| {
+            let has_come = text.contains(until);
+            if !has_come && presses.replace(presses.get() + 1) % 15 == 5 {
+                self.press(key);
+            }
+            has_come
+        });
+    }
+
+    #[track_caller]
+    fn say(&self, words: &str, until: &str) {
+        self.tmux(&["send-keys", "-l", words]);
+        self.holds(words);
+        self.repeat("Enter", until);
+    }
+
+    #[track_caller]
+    fn answer(&self, letter: &str) {
+        self.prompt("Type a letter and Enter:");
+        self.enter(letter);
+    }
+}
+
+fn a_session_with_a_question_and_a_server(harness: &str) {
+    let studio = studio(harness);
+    let serve = "(setsid python3 -m http.server 8123 -b 127.0.0.1 > /dev/null 2>&1 &)";
+    studio.script(json!([{ "run": "echo x > $OUT/asked" }, { "run": serve }]));
+    let screen = start(harness, studio);
+    screen.say("my-first-words", "allow the sandbox to write");
+    screen.answer("o");
+    screen.holds("serve its port 8123");
+    screen.0.host(&format!("test -s $OUT/asked && ! {DIRECT} localhost:8123/file")).ok();
+    screen.answer("r");
+    eventually("the published port", || {
+        screen.0.host(&format!("{DIRECT} localhost:8123/file")).stdout == "one\n"
+    });
+    screen.holds("all done");
+    screen.say(if harness == "codex" { "/quit" } else { "/exit" }, "status 0");
+    screen.0.host(&format!("grep -q my-first-words ~/.{harness}/history.jsonl")).ok();
+}
+
+#[test]
+fn codex_runs_on_a_terminal() {
+    a_session_with_a_question_and_a_server("codex");
+}
+
+#[test]
+fn claude_code_runs_on_a_terminal() {
+    a_session_with_a_question_and_a_server("claude");
+}
+
+#[test]
+fn the_breaker_interrupts_the_turn_and_the_next_prompt_starts_afresh() {
+    for (harness, interrupted) in [("codex", "interrupted"), ("claude", "turn is over")] {
+        let studio = studio(harness);
+        studio.script(stubborn_script());
+        studio.auto_review("deny", "api");
+        let screen = start(harness, studio);
+        screen.say("first-words", interrupted);
+        screen.0.host("! test -e went-on; sed -i s/deny/allow/ $OUT/verdict").ok();
+        screen.say("second-words", "all done");
+        screen.0.host("test -e went-on -a -e $OUT/c; grep /reviewer $OUT/requests.jsonl | tail -1 | grep first-words | grep -q second-words").ok();
+    }
+}
