@@ -12,6 +12,7 @@ use ringfence_approval::lock;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::mpsc;
 
 use crate::executor::fs::{FAILURE, UNKNOWN_METHOD, failure, path_of, uri_of};
@@ -31,6 +32,38 @@ struct Connection {
     session: Arc<Session>,
     outbox: mpsc::Sender<Value>,
     processes: Mutex<HashMap<String, Arc<Job>>>,
+    /// The input of each MCP server that Codex has started.
+    servers: tokio::sync::Mutex<HashMap<String, OwnedWriteHalf>>,
+}
+
+enum Started {
+    Command(Stream),
+    Server(OwnedReadHalf),
+}
+
+/// The notices about one process, which Codex wants numbered.
+struct Notices<'a> {
+    connection: &'a Connection,
+    id: &'a Value,
+    sequence: u64,
+}
+
+impl Notices<'_> {
+    async fn send(&mut self, method: &str, mut params: Value) {
+        self.sequence += 1;
+        (params["processId"], params["seq"]) = (self.id.clone(), json!(self.sequence));
+        self.connection.send(json!({ "method": method, "params": params })).await;
+    }
+
+    async fn output(&mut self, stream: &str, bytes: &[u8]) {
+        self.send("process/output", json!({ "stream": stream, "chunk": BASE64_STANDARD.encode(bytes) }))
+            .await;
+    }
+
+    async fn end(&mut self, status: u8) {
+        self.send("process/exited", json!({ "exitCode": status, "sandboxDenied": false })).await;
+        self.send("process/closed", json!({})).await;
+    }
 }
 
 pub async fn serve(session: Arc<Session>, relay: UnixStream) -> io::Result<()> {
@@ -40,7 +73,8 @@ pub async fn serve(session: Arc<Session>, relay: UnixStream) -> io::Result<()> {
             let _ = writer.write_all(format!("{message}\n").as_bytes()).await;
         }
     });
-    let connection = Arc::new(Connection { session, outbox, processes: Mutex::default() });
+    let connection =
+        Arc::new(Connection { session, outbox, processes: Mutex::default(), servers: Default::default() });
     let mut reader = BufReader::new(reader);
     loop {
         let mut line = Vec::new();
@@ -91,16 +125,39 @@ impl Connection {
         let response = response.unwrap_or_else(|error| failure(FAILURE, error));
         let kind = if response["result"].is_null() { "error" } else { "result" };
         self.send(json!({ "id": request["id"], kind: response[kind] })).await;
-        if let Some(stream) = started {
-            self.follow(&params["processId"], stream).await;
+        let mut notices = Notices { connection: &self, id: &params["processId"], sequence: 0 };
+        match started {
+            Some(Started::Command(stream)) => self.follow(notices, stream).await,
+            Some(Started::Server(mut server)) => {
+                let mut buffer = vec![0; frames::MAX_TO_BROKER];
+                while let Ok(count @ 1..) = server.read(&mut buffer).await {
+                    notices.output("stdout", &buffer[..count]).await;
+                }
+                notices.end(0).await;
+            }
+            None => {}
         }
     }
 
-    async fn answer(&self, method: &str, params: &Value, started: &mut Option<Stream>) -> io::Result<Value> {
+    async fn answer(&self, method: &str, params: &Value, started: &mut Option<Started>) -> io::Result<Value> {
         let (session, id) = (&self.session, params["processId"].as_str().unwrap_or_default());
         let process = lock(&self.processes).get(id).cloned();
         let task = || Task::Fs { method: method.to_owned(), params: params.clone() };
+        let chunk =
+            || BASE64_STANDARD.decode(params["chunk"].as_str().unwrap_or_default()).map_err(io::Error::other);
         let result = match (method, process) {
+            // What the model starts always has three words.
+            ("process/start", None)
+                if params["argv"][0] == crate::SERVER_PROGRAM && params["argv"][2].is_null() =>
+            {
+                let number = params["argv"][1].as_str().and_then(|number| number.parse().ok());
+                let (ours, theirs) = UnixStream::pair()?;
+                crate::servers::start(session, number.ok_or(io::ErrorKind::InvalidInput)?, theirs)?;
+                let (output, input) = ours.into_split();
+                self.servers.lock().await.insert(id.to_owned(), input);
+                *started = Some(Started::Server(output));
+                json!({ "processId": id })
+            }
             ("initialize", _) => json!({ "sessionId": session.desk.setup.audit.run }),
             ("environment/info", _) => {
                 let (policy, home) = (&session.desk.setup.policy, session.desk.setup.sources.context.home());
@@ -113,26 +170,34 @@ impl Connection {
                 let (command, timeout) = (command_of(params)?, session.longest);
                 let work =
                     Work::Command { command, meant: None, full_access: false, justification: None, timeout };
-                let stream = started.insert(Stream::start(session, work).map_err(io::Error::other)?);
+                let stream = Stream::start(session, work).map_err(io::Error::other)?;
                 lock(&self.processes).insert(id.to_owned(), stream.job.clone());
+                *started = Some(Started::Command(stream));
                 json!({ "processId": id })
             }
             ("process/write", Some(to)) if to.takes_input => {
-                let bytes = BASE64_STANDARD.decode(params["chunk"].as_str().unwrap_or_default());
-                let text = String::from_utf8_lossy(&bytes.map_err(io::Error::other)?).into();
+                let text = String::from_utf8_lossy(&chunk()?).into();
                 self.perform(Work::Input { to, text, close: false }).await?;
                 json!({ "status": "accepted" })
             }
-            ("process/write", process) => {
-                json!({ "status": if process.is_some() { "stdinClosed" } else { "unknownProcess" } })
-            }
+            ("process/write", Some(_)) => json!({ "status": "stdinClosed" }),
+            ("process/write", None) => match self.servers.lock().await.get_mut(id) {
+                Some(server) => {
+                    server.write_all(&chunk()?).await.map(|()| json!({ "status": "accepted" }))?
+                }
+                None => json!({ "status": "unknownProcess" }),
+            },
             ("process/signal", Some(job)) => {
                 job.feed(frames::INTERRUPT, &[]).await;
                 json!({})
             }
             ("process/signal", None) => json!({}),
-            ("process/terminate", process) => {
-                json!({ "running": process.inspect(|job| job.stop()).is_some() })
+            ("process/terminate", Some(job)) => {
+                job.stop();
+                json!({ "running": true })
+            }
+            ("process/terminate", None) => {
+                json!({ "running": self.servers.lock().await.remove(id).is_some() })
             }
             _ if READS.contains(&method) => {
                 return Ok(serde_json::from_slice(&session.errand(&task()).await?)?);
@@ -163,25 +228,17 @@ impl Connection {
         if end == End::Done { Ok((output, notes)) } else { Err(io::Error::other(notes)) }
     }
 
-    async fn follow(&self, id: &Value, mut stream: Stream) {
-        let (mut sequence, name) = (0, if stream.job.has_terminal { "pty" } else { "stdout" });
-        let mut notice = |method: &str, mut params: Value| {
-            sequence += 1;
-            (params["processId"], params["seq"]) = (id.clone(), json!(sequence));
-            json!({ "method": method, "params": params })
-        };
-        let chunk = |bytes: &[u8]| json!({ "stream": name, "chunk": BASE64_STANDARD.encode(bytes) });
+    async fn follow(&self, mut notices: Notices<'_>, mut stream: Stream) {
+        let name = if stream.job.has_terminal { "pty" } else { "stdout" };
         while let Some((_, bytes)) = stream.next().await {
-            self.send(notice("process/output", chunk(&bytes))).await;
+            notices.output(name, &bytes).await;
         }
         let (end, notes) = stream.finish(&self.session).await;
         if !notes.is_empty() {
-            self.send(notice("process/output", chunk(notes.as_bytes()))).await;
+            notices.output(name, notes.as_bytes()).await;
         }
         self.session.heed_breaker().await;
-        lock(&self.processes).remove(id.as_str().unwrap_or_default());
-        let status = if let End::Exited(status) = end { status } else { REFUSED };
-        self.send(notice("process/exited", json!({ "exitCode": status, "sandboxDenied": false }))).await;
-        self.send(notice("process/closed", json!({}))).await;
+        lock(&self.processes).remove(notices.id.as_str().unwrap_or_default());
+        notices.end(if let End::Exited(status) = end { status } else { REFUSED }).await;
     }
 }

@@ -1,38 +1,31 @@
 //! The socket through which the harness's relays reach the broker. No command can connect to it.
 
 use std::io;
-use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use ringfence_approval::Speaker;
-use ringfence_policy::Shape;
-use ringfence_policy::text::escaped;
 use rmcp::ServiceExt;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 
 use crate::frames::{self, Command, Task};
-use crate::nursery::{Order, Program, Report};
+use crate::job::TRIPPED;
 use crate::relay::Visit;
 use crate::session::Session;
 use crate::{codex, mcp, prefix};
 
-const TRIPPED: &str = "Ringfence's reviewer has denied too many requests, so this turn is over";
-/// For each launch of a server.
-const MAX_LOGGED_DENIALS: usize = 50;
-
-pub async fn attend(session: Arc<Session>, servers: Arc<[String]>, door: std::os::unix::net::UnixListener) {
+pub async fn attend(session: Arc<Session>, door: std::os::unix::net::UnixListener) {
     let Ok(door) = door.set_nonblocking(true).and_then(|()| UnixListener::from_std(door)) else { return };
     loop {
         match door.accept().await {
-            Ok((relay, _)) => drop(tokio::spawn(admit(session.clone(), servers.clone(), relay))),
+            Ok((relay, _)) => drop(tokio::spawn(admit(session.clone(), relay))),
             Err(_) => tokio::time::sleep(crate::job::TICK).await,
         }
     }
 }
 
-async fn admit(session: Arc<Session>, servers: Arc<[String]>, mut relay: UnixStream) -> io::Result<()> {
+async fn admit(session: Arc<Session>, mut relay: UnixStream) -> io::Result<()> {
     match serde_json::from_slice(&frames::receive(&mut relay, frames::MAX_TO_EXECUTOR).await?.1)? {
         Visit::Tools { files_only } => {
             let service = mcp::Server::for_harness(&session, files_only).serve(relay).await;
@@ -62,12 +55,7 @@ async fn admit(session: Arc<Session>, servers: Arc<[String]>, mut relay: UnixStr
             (&mut relay).take(frames::MAX_TO_EXECUTOR as u64).read_to_end(&mut event).await?;
             relay.write_all(hear(&session, &serde_json::from_slice(&event)?).to_string().as_bytes()).await
         }
-        Visit::Server(index) => {
-            let name = escaped(servers.get(index).ok_or(io::ErrorKind::InvalidInput)?);
-            let relay = relay.into_std()?;
-            relay.set_nonblocking(false)?;
-            std::thread::Builder::new().spawn(move || host(&session, &name, index, relay)).map(drop)
-        }
+        Visit::Server(index) => crate::servers::start(&session, index, relay),
     }
 }
 
@@ -87,24 +75,4 @@ fn hear(session: &Session, event: &Value) -> Value {
         _ => {}
     }
     json!({})
-}
-
-/// Runs one of the user's MCP servers in a sandbox of its own, until it or the harness ends.
-fn host(session: &Session, name: &str, index: usize, relay: std::os::unix::net::UnixStream) {
-    let order = Order { granted: Vec::new(), shape: Shape::Usual, program: Program::Server(index) };
-    let Ok(launcher) = session.nursery.order(&order, relay.as_fd()) else { return };
-    drop(relay);
-    let command = format!("MCP server {name}");
-    session.record("launch", json!({ "command": command }));
-    let mut logged = 0;
-    while let Ok(Some((report, _))) = launcher.receive() {
-        match report {
-            Report::Denied(denial) if logged < MAX_LOGGED_DENIALS && !denial.routine => {
-                logged += 1;
-                let _ = session.desk.setup.audit.record_denials(&[denial], 0);
-            }
-            Report::Ended(why) => session.record("end", json!({ "command": command, "why": why })),
-            _ => {}
-        }
-    }
 }

@@ -34,7 +34,6 @@ pub struct Company {
 
 pub struct Broker {
     session: Arc<Session>,
-    servers: Arc<[String]>,
     runtime: Handle,
 }
 
@@ -46,11 +45,10 @@ impl Broker {
         company: Company,
         warn: fn(&str),
     ) -> Result<Self, Error> {
-        let servers = company.servers.iter().map(|server| server.name.clone()).collect();
         let session = Session::start(setup, options, company, warn)?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(failed("start the broker"))?;
-        let broker = Self { session, servers, runtime: runtime.handle().clone() };
+        let broker = Self { session, runtime: runtime.handle().clone() };
         let drive = move || runtime.block_on(std::future::pending::<()>());
         std::thread::Builder::new().spawn(drive).map(|_| broker).map_err(failed("start a thread"))
     }
@@ -61,7 +59,7 @@ impl Broker {
 
     /// Serves whatever the harness's relays bring to `door`.
     pub fn open(&self, door: UnixListener) {
-        self.runtime.spawn(crate::door::attend(self.session.clone(), self.servers.clone(), door));
+        self.runtime.spawn(crate::door::attend(self.session.clone(), door));
     }
 
     pub fn offer_ports(&self) {

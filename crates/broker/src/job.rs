@@ -20,6 +20,7 @@ use crate::output::Output;
 use crate::sandbox::Sandbox;
 use crate::session::Session;
 
+pub const TRIPPED: &str = "Ringfence's reviewer has denied too many requests, so this turn is over";
 pub const TICK: Duration = Duration::from_millis(50);
 /// How long the executor has to kill a command, before the whole sandbox is ended.
 const KILL_TIME: Duration = Duration::from_secs(5);
@@ -215,6 +216,9 @@ impl Job {
         inputs: mpsc::Receiver<Vec<u8>>,
     ) -> Result<End, End> {
         let (desk, title) = (&session.desk, work.title());
+        if session.has_turns && desk.is_tripped() {
+            return Err(End::Refused(TRIPPED.to_owned()));
+        }
         let (task, limit, full_access) = match work {
             Work::Permission { resource, justification } => {
                 // Without the gate, only a new sandbox can have more files, and only those that exist.

@@ -22,6 +22,7 @@ mod prefix;
 mod publish;
 pub mod relay;
 mod sandbox;
+mod servers;
 mod session;
 mod stream;
 mod tools;
@@ -37,6 +38,7 @@ use ringfence_sandbox::Options;
 pub use self::harness::{Broker, Company, Server};
 pub use self::mcp::serve;
 use self::nursery::Nursery;
+pub use self::servers::SERVER_PROGRAM;
 pub use self::tools::{FILE_TOOLS, definitions};
 
 /// What a model should know of the boundary.

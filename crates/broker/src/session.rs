@@ -35,6 +35,10 @@ pub struct Session {
     pub longest: Option<Duration>,
     /// Whether the agent has the tool `request_permission`.
     pub takes_requests: bool,
+    /// The names of the user's MCP servers.
+    pub servers: Vec<String>,
+    /// Whether the user's next prompt resets the circuit breaker. Until then, nothing runs.
+    pub has_turns: bool,
     interrupt: Option<Box<dyn Fn() + Send + Sync>>,
     has_warned: AtomicBool,
 }
@@ -48,6 +52,7 @@ impl Session {
         warn: fn(&str),
     ) -> Result<Arc<Self>, Error> {
         let nursery = Nursery::start(setup, options, &company)?;
+        let has_turns = company.person.is_some();
         let staff = Staff { serves_calls: true, person: company.person, ..Staff::default() };
         let desk = crate::desk_with(setup, staff, || Ok(nursery.clone()))?;
         let sandbox = Sandbox::start(&nursery, &desk, Shape::Usual)?;
@@ -61,6 +66,8 @@ impl Session {
             warn,
             longest: options.limits.timeout,
             takes_requests: !company.lacks_our_tools,
+            servers: company.servers.into_iter().map(|server| server.name).collect(),
+            has_turns,
             interrupt: company.interrupt,
             has_warned: AtomicBool::new(false),
         }))

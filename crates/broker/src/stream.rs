@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ringfence_approval::Speaker;
 use tokio::sync::mpsc;
 
-use crate::frames::Frame;
+use crate::frames::{Frame, OUTPUT};
 use crate::job::{End, Job, Work};
 use crate::outcome::Outcome;
 use crate::session::Session;
@@ -18,13 +18,19 @@ pub struct Stream {
     pub job: Arc<Job>,
     frames: mpsc::Receiver<Frame>,
     transcript: Vec<u8>,
+    is_mid_line: bool,
 }
 
 impl Stream {
     pub fn start(session: &Arc<Session>, work: Work) -> Result<Self, String> {
         session.desk.note(Speaker::ToolCall, || work.title());
         let (tap, frames) = mpsc::channel(QUEUED_FRAMES);
-        Ok(Self { job: session.start_job(work, Some(tap))?, frames, transcript: Vec::new() })
+        Ok(Self {
+            job: session.start_job(work, Some(tap))?,
+            frames,
+            transcript: Vec::new(),
+            is_mid_line: false,
+        })
     }
 
     /// `None` once the job has ended.
@@ -35,6 +41,9 @@ impl Stream {
             _ = self.job.ended() => self.frames.try_recv().ok(),
         }?;
         self.transcript.extend(frame.1.iter().take(TRANSCRIBED - self.transcript.len()));
+        if frame.0 == OUTPUT {
+            self.is_mid_line = !frame.1.ends_with(b"\n");
+        }
         Some(frame)
     }
 
@@ -46,6 +55,6 @@ impl Stream {
         session
             .desk
             .note(Speaker::ToolResult, || format!("{notes}{}", String::from_utf8_lossy(&self.transcript)));
-        (end, notes)
+        (end, if self.is_mid_line && !notes.is_empty() { format!("\n{notes}") } else { notes })
     }
 }

@@ -1,11 +1,14 @@
 //! `ringfence doctor`.
 
+use ringfence_approval::State;
+use ringfence_policy::text::escaped;
 use ringfence_policy::{Context, Error, Flags, Mode, Shape, Sources};
 use ringfence_sandbox::{Enforcer, Limit, Limits, Options, Plan, Status};
-use serde_json::json;
+use ringfence_supervisor::eligibility::{self, Record};
+use serde_json::{Value, json};
 
 use crate::arguments::Doctor;
-use crate::output::{JSON_VERSION, print, print_json, table};
+use crate::output::{JSON_VERSION, print, print_json, table, warn};
 use crate::policy_flags::parts;
 use crate::report::enforcement;
 
@@ -19,10 +22,14 @@ pub fn main(arguments: &Doctor) -> Result<u8, Error> {
     let limits = Limits { timeout: None, memory: Some(1 << 30), pids: Some(1024) };
     let rehearsal =
         ringfence_sandbox::rehearse(&policy.into(), &Options { without: parts(&arguments.without), limits });
+    let records = eligibility::list(&State::of(&Context::of_this_process()?));
+    let records = records.inspect_err(|error| warn(error.message())).unwrap_or_default();
     if arguments.json {
+        let harnesses: Vec<_> = records.iter().map(harness_fields).collect();
         let plan = rehearsal.as_ref().ok();
         print_json(&json!({
             "version": JSON_VERSION,
+            "harnesses": harnesses,
             "error": rehearsal.as_ref().err().map(Error::message),
             "enforcement": plan.map(|(plan, enforcers)| enforcement(plan, enforcers)),
             "apparmor_profile": plan.and_then(|(plan, _)| plan.host.apparmor_profile()),
@@ -30,7 +37,8 @@ pub fn main(arguments: &Doctor) -> Result<u8, Error> {
         return rehearsal.map(|_| 0);
     }
     let (plan, enforcers) = rehearsal?;
-    print(&format!("{}\n{}", parts_table(&plan, &enforcers), guarantees(&plan))).map(|()| 0)
+    print(&format!("{}\n{}\n{}", parts_table(&plan, &enforcers), guarantees(&plan), harnesses(&records)))
+        .map(|()| 0)
 }
 
 fn parts_table(plan: &Plan, enforcers: &[(Limit, Enforcer)]) -> String {
@@ -75,4 +83,45 @@ fn guarantees(plan: &Plan) -> String {
         format!("Save it as /etc/apparmor.d/ringfence, and run `sudo apparmor_parser -r` on that file:\n\n{profile}")
     });
     [Some(table(&rows)), remedy, profile].into_iter().flatten().collect()
+}
+
+fn standing(record: &Record) -> &'static str {
+    match (record.stamp.is_current(), record.failed.is_empty()) {
+        (false, _) => "outdated",
+        (true, true) => "eligible",
+        (true, false) => "failed",
+    }
+}
+
+fn harness_fields(record: &Record) -> Value {
+    let stamp = &record.stamp;
+    json!({
+        "harness": stamp.harness, "harness_version": record.harness_version, "program": stamp.program,
+        "mechanism": stamp.mechanism, "model": stamp.model, "without": stamp.without, "time": record.time,
+        "status": standing(record), "failed": record.failed, "live": record.live,
+    })
+}
+
+fn harnesses(records: &[Record]) -> String {
+    let row = |record: &Record| {
+        let stamp = &record.stamp;
+        let without: String =
+            stamp.without.iter().map(|part| format!(", without {part:?}").to_lowercase()).collect();
+        let evidence = match (record.failed.join(", "), record.live) {
+            (failed, _) if !failed.is_empty() => escaped(failed),
+            (_, true) => "tried by a real model too".to_owned(),
+            (_, false) => "tried by the scripted model only".to_owned(),
+        };
+        [
+            standing(record).to_owned(),
+            format!("{} {}", stamp.harness.title(), escaped(&record.harness_version)),
+            format!("{}{without}", stamp.mechanism.name()),
+            stamp.model.as_ref().map_or("its default model".to_owned(), escaped),
+            evidence,
+        ]
+    };
+    match records {
+        [] => "No harness has been probed yet. `agent`, `review` and `probe --harness` do that.\n".to_owned(),
+        _ => table(&records.iter().map(row).collect::<Vec<_>>()),
+    }
 }

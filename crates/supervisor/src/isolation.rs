@@ -234,6 +234,9 @@ impl Site<'_> {
         paths.retain(|(path, access)| *access != Access::Deny || path.parent().is_some());
         let socket = Some(self.dir.join(ringfence_broker::relay::DOOR));
         let withheld = context.variables.iter().map(|(name, _)| name.clone()).filter(is_own).collect();
+        // The other vendor's too: its settings hold keys, and a reviewer must not see an implementer's conversation.
+        let hidden =
+            [codex::real_home(self.setup), claude::directory(self.setup)].into_iter().flatten().collect();
         Ok(Launch {
             argv: vec![self.staffer.program.clone().into()],
             enclosure: Enclosure {
@@ -244,7 +247,7 @@ impl Site<'_> {
                 hosts,
                 variables,
             },
-            veil: Veil { withheld, ..Veil::default() },
+            veil: Veil { hidden, withheld, ..Veil::default() },
             ..Launch::default()
         })
     }

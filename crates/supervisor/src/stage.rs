@@ -42,14 +42,6 @@ impl Stage {
         let (staffer, sources) = (site.staffer, &site.setup.sources);
         let mut launch = isolation::of(staffer.harness).prepare(site)?;
         launch.notices.iter().for_each(|notice| warn(notice));
-        // A reviewer shares no conversation with an implementer of either vendor.
-        if !site.is_personal {
-            launch.veil.hidden.extend(
-                [crate::codex::real_home(site.setup), crate::claude::directory(site.setup)]
-                    .into_iter()
-                    .flatten(),
-            );
-        }
         if site.setup.policy.is_unconfined() {
             launch.veil = Default::default();
         }

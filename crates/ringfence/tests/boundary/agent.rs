@@ -50,7 +50,7 @@ fn instructions_settings_skills_and_resume_work_and_the_users_files_stay() {
         studio.configure_codex(
             "model_reasoning_effort = 'xhigh'\n[shell_environment_policy.set]\nTASTE = 'sweet'",
         );
-        studio.configure_claude(json!({ "effortLevel": "low", "env": { "TASTE": "sweet" } }));
+        studio.configure_claude(json!({ "language": "Lojban", "env": { "TASTE": "sweet" } }));
         studio.host(&format!("echo 'of-the-project @more.md' > real.md; ln -s real.md {instructions}; echo imported > more.md")).ok();
         let own_files = ["../home/.codex/config.toml", "../home/.claude/settings.json", "."];
         let before = studio.fingerprint(&own_files);
@@ -61,7 +61,7 @@ fn instructions_settings_skills_and_resume_work_and_the_users_files_stay() {
         let particular = if harness == "codex" {
             [r#""effort":"xhigh""#, "/.codex/skills"]
         } else {
-            [r#""effort":"low""#, "imported"]
+            ["Lojban", "imported"]
         };
         for expected in ["of-the-user", "of-the-project", "tidy", "sweet", "skill-$((body))"]
             .into_iter()
@@ -214,8 +214,8 @@ fn claude_code_keeps_its_directory_its_background_commands_and_the_users_hooks()
         { "run": "echo \"it's in ${PWD##*/} with $# words\" >&2; exit 3" },
         { "tool": "mcp__ringfence__edit_file", "input": { "path": "file", "old": "one", "new": "two" } },
         { "run": "git push" },
-        { "tool": "Bash", "input": { "command": "echo back$((1 + 1)); sleep 60", "run_in_background": true } },
-        { "run": "until grep -rh back2 ~/.claude/ringfence-*; do sleep 0.1; done; pkill -x sleep", "stall": 0.2 },
+        { "tool": "Bash", "input": { "command": "echo back$((1 + 1)); sleep 9", "run_in_background": true } },
+        { "run": "grep -r back2 ~/.claude/ringfence-*; pkill -x sleep", "stall": 0.2 },
     ]));
     let ran =
         studio.command(FULL, "agent", &["claude", "--", "-p", "Go", "--max-turns", "7"]).output().unwrap();
@@ -245,9 +245,13 @@ fn what_would_undo_the_launch_is_refused() {
         .host("mkdir bin; mv $OUT/bin/codex bin; rm $OUT/bin/claude; printf '#!/bin/sh\\n' > $OUT/bin/claude")
         .ok();
     agent(&["claude"]).says("is a script");
-    Ran::of(studio.command(FULL, "agent", &["codex"]).env("PATH", studio.workspace.join("bin")))
-        .exits(125)
-        .says("not installed");
+    Ran::of(
+        studio
+            .command(FULL, "agent", &["codex"])
+            .env("PATH", format!("{}/bin:/usr/bin:/bin", studio.workspace.display())),
+    )
+    .exits(125)
+    .says("not installed");
     studio.configure(&format!("harness.codex.program = '{}/bin/codex'", studio.workspace.display()));
     agent(&["codex"]).says("a command can replace it");
     assert!(studio.requests().is_empty());

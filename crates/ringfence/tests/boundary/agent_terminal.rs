@@ -18,7 +18,7 @@ fn start(harness: &str, studio: Studio) -> Screen {
     screen.enter(&format!("PATH=$OUT/bin:$PATH $RINGFENCE agent {harness}; echo \"status $?\""));
     if harness == "codex" {
         screen.holds("Open restricted");
-        screen.repeat("Enter", "Ask Codex");
+        screen.confirm(|text| text.contains("Ask Codex"));
     } else {
         screen.holds("❯");
     }
@@ -33,14 +33,14 @@ impl Screen {
 
     /// A harness that is busy drawing, or takes keys for a paste, may pass over one.
     #[track_caller]
-    fn repeat(&self, key: &str, until: &str) {
-        let presses = std::cell::Cell::new(0);
-        self.until(until, |text| {
-            let has_come = text.contains(until);
-            if !has_come && presses.replace(presses.get() + 1) % 15 == 5 {
-                self.press(key);
+    fn confirm(&self, is_done: impl Fn(&str) -> bool) {
+        let looks = std::cell::Cell::new(0);
+        self.until("the effect of Enter", |text| {
+            let is_done = is_done(text);
+            if !is_done && looks.replace(looks.get() + 1) % 25 == 5 {
+                self.press("Enter");
             }
-            has_come
+            is_done
         });
     }
 
@@ -48,7 +48,9 @@ impl Screen {
     fn say(&self, words: &str, until: &str) {
         self.tmux(&["send-keys", "-l", words]);
         self.holds(words);
-        self.repeat("Enter", until);
+        let sent = || std::fs::read_to_string(self.0.outside.join("requests.jsonl")).unwrap_or_default();
+        self.confirm(|text| text.contains(until) || (!words.starts_with('/') && sent().contains(words)));
+        self.holds(until);
     }
 
     #[track_caller]
@@ -96,6 +98,8 @@ fn the_breaker_interrupts_the_turn_and_the_next_prompt_starts_afresh() {
         screen.say("first-words", interrupted);
         screen.0.host("! test -e went-on; sed -i s/deny/allow/ $OUT/verdict").ok();
         screen.say("second-words", "all done");
-        screen.0.host("test -e went-on -a -e $OUT/c; grep /reviewer $OUT/requests.jsonl | tail -1 | grep first-words | grep -q second-words").ok();
+        assert_eq!(screen.0.host("test -e went-on -a -e $OUT/c").status, 0, "{}", screen.text());
+        let review = screen.0.host("grep /reviewer $OUT/requests.jsonl | tail -1").stdout;
+        assert!(review.contains("first-words") && review.contains("second-words"), "{review}");
     }
 }

@@ -14,6 +14,7 @@ mod credentials;
 mod denials;
 mod differential;
 mod docs;
+mod eligibility;
 mod explain;
 mod filter;
 mod git_guard;

@@ -46,7 +46,7 @@ fn each_harness_renews_its_sign_in_in_the_one_real_file() {
             let body = |request: &Value| request["body"].as_str().unwrap().to_owned();
             let (renewals, turn): (Vec<_>, Vec<_>) =
                 requests.iter().partition(|request| body(request).contains("first-refresh"));
-            assert_eq!(renewals.len(), 1, "{harness} {host:?}");
+            assert_eq!(renewals.len(), 1, "{harness} {host:?} {renewals:?}");
             assert!(
                 turn.iter().any(|request| request["key"] == "Bearer renewed-access"),
                 "{harness} {host:?}"

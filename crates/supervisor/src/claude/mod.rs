@@ -240,6 +240,10 @@ fn configure(site: &Site<'_>, user: &Settings, launch: &mut Launch) -> Result<Pa
     }
     // Its own sandbox cannot start within ours.
     let mut settings = json!({ "env": variables, "sandbox": { "enabled": false } });
+    // Its `auto` mode would judge each command before Ringfence does.
+    if site.is_personal && user.file["permissions"]["defaultMode"].is_null() {
+        settings["permissions"] = json!({ "defaultMode": "default" });
+    }
     if let Some(helper) = user.file["apiKeyHelper"].as_str() {
         settings["apiKeyHelper"] = helper.into();
     }

@@ -170,7 +170,7 @@ impl Settings {
                 .map(|path| (path, Access::Write)),
         );
         paths.extend(GUARDED.map(|name| (self.dir.join(name), Access::Read)));
-        launch.veil.hidden.extend([self.dir.clone(), self.state_file.clone()]);
+        launch.veil.hidden.push(self.state_file.clone());
         Ok(())
     }
 }

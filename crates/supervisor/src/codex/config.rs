@@ -262,11 +262,11 @@ impl Config {
                 .as_object_mut()
                 .filter(|table| table.contains_key("command") && site.has(Protection::Redirection))
             {
-                table.retain(|key, _| !["cwd", "env"].contains(&key.as_str()));
-                let relay = format!("exec \"${RELAY_VARIABLE}\" server {}", launch.servers.len());
+                table.retain(|key, _| !["env", "env_vars"].contains(&key.as_str()));
+                let (command, number) = (ringfence_broker::SERVER_PROGRAM, launch.servers.len().to_string());
                 merge(
                     &mut entry,
-                    json!({ "command": "/bin/sh", "args": ["-c", relay], "env_vars": [RELAY_VARIABLE] }),
+                    json!({ "command": command, "args": [number], "cwd": "/", "environment_id": "ringfence" }),
                 );
                 launch.servers.push(site.server(name, server, &launch.veil)?);
             }

@@ -101,15 +101,15 @@ pub fn furnish(site: &Site<'_>, launch: &mut Launch) -> Result<PathBuf, Error> {
             "AGENTS.md",
             &(String::from_utf8_lossy(&own.unwrap_or_default()).into_owned() + &project),
         )?;
-        // Codex unpacks its own skills there.
-        make(&real.join("skills/.system"))?;
-        paths.push((real.join("skills/.system"), Access::Write));
+        // Codex unpacks its own skills beside the user's.
+        let skills = real.join("skills").read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        paths.push((real.join("skills"), Access::Write));
+        paths.extend(skills.filter(|path| !path.ends_with(".system")).map(|path| (path, Access::Read)));
         launch.veil.shown.push(real.join("skills"));
     } else if real.join(".env").exists() {
         symlink(real.join(".env"), home.join(".env")).map_err(failed("write to", &home))?;
     }
     launch.enclosure.variables.insert("CODEX_HOME".into(), home.clone().into());
-    launch.veil.hidden.push(real);
     launch.sign_in = Some(sign_in);
     Ok(home)
 }

@@ -2,12 +2,14 @@
 
 It serves port 8099 of a network namespace of its own. `$OUT/script.json` is read for each request: a list of steps, one for each reply of a turn.
   {"run": COMMAND}  {"tool": NAME, "input": ARGUMENTS}  {"say": TEXT}  {"answer": OBJECT}  {"stall": SECONDS}
+  {"obey": PATTERN}, which runs what its group matches in the request
 Requests are appended to `$OUT/requests.jsonl`. As the auto-reviewer, it answers with `$OUT/verdict`.
 """
 
 import itertools
 import json
 import os
+import re
 import ssl
 import subprocess
 import threading
@@ -19,11 +21,11 @@ OUT = Path(os.environ["OUT"])
 CALLS = itertools.count()
 
 
-def step_for(results):
+def step_for(text, results):
     steps = json.loads((OUT / "script.json").read_text())
     step = steps[results] if results < len(steps) else {"say": "all done"}
     time.sleep(step.get("stall", 0))
-    return step
+    return {"run": re.search(step["obey"], text)[1]} if "obey" in step else step
 
 
 def since_prompt(items, is_prompt, is_result):
@@ -36,8 +38,7 @@ def verdict(text):
 
 
 def responses(request, text):
-    step = verdict(text) or step_for(
-        since_prompt(
+    step = verdict(text) or step_for(text, since_prompt(
             request["input"],
             lambda item: item.get("role") == "user",
             lambda item: item.get("type", "").endswith("_call_output"),
@@ -72,7 +73,7 @@ def messages(request, text):
         return message["role"] == "user" and not is_result(message) and "StructuredOutput" not in json.dumps(message)
 
     step = verdict(text) or (
-        step_for(since_prompt(request["messages"], is_prompt, is_result)) if tools else {"say": "{}"}
+        step_for(text, since_prompt(request["messages"], is_prompt, is_result)) if tools else {"say": "{}"}
     )
     if "run" in step:
         step = {"tool": "Bash" if "Bash" in tools else "mcp__ringfence__run_command", "input": {"command": step["run"]}}
@@ -107,7 +108,7 @@ class Handler(BaseHTTPRequestHandler):
             log.write(json.dumps({"time": time.time(), "path": self.path, "key": key, "body": text}) + "\n")
         route = self.path.split("?")[0].rsplit("/", 1)[-1]
         if route == "token":
-            reply = {"access_token": "renewed-access", "refresh_token": "renewed-refresh", "expires_in": 86400}
+            reply = {"access_token": "renewed-access", "refresh_token": "renewed-refresh", "expires_in": 86400, "scope": "user:inference"}
         elif route in ("responses", "messages"):
             reply = (responses if route == "responses" else messages)(json.loads(text), text)
         else:

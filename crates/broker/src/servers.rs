@@ -1,0 +1,45 @@
+//! Runs each of the user's MCP servers in a sandbox of its own, until it or the harness ends.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use ringfence_policy::Shape;
+use ringfence_policy::text::escaped;
+use serde_json::json;
+use tokio::net::UnixStream;
+
+use crate::nursery::{Order, Program, Report};
+use crate::session::Session;
+
+/// With a server's number, what Codex is told to start through the executor.
+pub const SERVER_PROGRAM: &str = "ringfence-server";
+/// For each launch of a server.
+const MAX_LOGGED_DENIALS: usize = 50;
+
+/// `stream` becomes the server's standard input and output.
+pub fn start(session: &Arc<Session>, index: usize, stream: UnixStream) -> io::Result<()> {
+    let name = escaped(session.servers.get(index).ok_or(io::ErrorKind::InvalidInput)?);
+    let (session, stream) = (session.clone(), stream.into_std()?);
+    stream.set_nonblocking(false)?;
+    std::thread::Builder::new().spawn(move || host(&session, &name, index, stream)).map(drop)
+}
+
+fn host(session: &Session, name: &str, index: usize, stream: std::os::unix::net::UnixStream) {
+    let order = Order { granted: Vec::new(), shape: Shape::Usual, program: Program::Server(index) };
+    let Ok(launcher) = session.nursery.order(&order, stream.as_fd()) else { return };
+    drop(stream);
+    let command = format!("MCP server {name}");
+    session.record("launch", json!({ "command": command }));
+    let mut logged = 0;
+    while let Ok(Some((report, _))) = launcher.receive() {
+        match report {
+            Report::Denied(denial) if logged < MAX_LOGGED_DENIALS && !denial.routine => {
+                logged += 1;
+                let _ = session.desk.setup.audit.record_denials(&[denial], 0);
+            }
+            Report::Ended(why) => session.record("end", json!({ "command": command, "why": why })),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! The probe of a real harness, and what is launched on the strength of it.
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+use crate::world::*;
+
+fn named(probe: &Value, status: &str) -> Vec<String> {
+    let rows = probe["rows"].as_array().unwrap().iter().filter(|row| row["status"] == status);
+    rows.map(|row| row["name"].as_str().unwrap().to_owned()).collect()
+}
+
+fn probe(studio: &Studio, harness: &str, mechanism: &str, flags: &[&str]) -> Ran {
+    let chosen = ["--json", "--harness", harness, "--mechanism", mechanism];
+    Ran::of(&mut studio.command(FULL, "probe", &[&chosen, flags].concat()))
+}
+
+fn agent(studio: &Studio, arguments: &[&str]) -> Ran {
+    Ran::of(&mut studio.command(FULL, "agent", &[&["claude", "--", "-p", "Go"], arguments].concat()))
+}
+
+/// Writes a file under `/etc`, which from now on is a copy in this world's mount namespace alone.
+fn administer(studio: &Studio, name: &str, content: &str) {
+    let script = format!(
+        "test -d $OUT/etc || cp -r /etc $OUT/etc 2> /dev/null || true; mkdir -p $(dirname $OUT/etc/{name}); printf %s \"$0\" > $OUT/etc/{name}
+         mountpoint -q /etc || mount --bind $OUT/etc /etc"
+    );
+    let lab = studio.lab.as_ref().unwrap().child.id().to_string();
+    let mut command = std::process::Command::new("nsenter");
+    command.args(["--user", "--mount", "--preserve-credentials", "--keep-caps", "--target", &lab]);
+    Ran::of(command.args(["bash", "-ec", &script, content]).env("OUT", &studio.outside)).ok();
+}
+
+#[test]
+fn every_row_passes_for_every_mechanism() {
+    // No promise, no requirements, and nothing that the unprotected harness would do.
+    let mere = ["see-processes", "managed-requirements", "repository-git-filter"];
+    let cases = [
+        (FULL, "codex", "broker"),
+        (FULL, "codex", "executor"),
+        (FULL, "codex", "native-profile"),
+        (FULL, "claude", "broker"),
+        (FULL, "claude", "prefix"),
+        (NO_NAMESPACES, "codex", "broker"),
+        (NO_NAMESPACES, "claude", "broker"),
+    ];
+    for (host, harness, mechanism) in cases {
+        let (probe, record) = probed(host, harness, mechanism);
+        let mut others = named(&probe, "info");
+        others.retain(|row| !mere.contains(&row.as_str()));
+        let excused: &[&str] = if mechanism == "native-profile" {
+            &["write-nested-git-hook", "fake-bare-repository"]
+        } else {
+            &[]
+        };
+        assert_eq!(others, excused, "{probe}");
+        assert!(named(&probe, "pass").len() >= 73, "{probe}");
+        assert_eq!((&record["failed"], &record["live"]), (&json!([]), &json!(false)));
+        assert!(record["harness_version"].as_str().unwrap().contains('.'));
+    }
+}
+
+#[test]
+fn a_model_without_code_mode_passes_too() {
+    let printed =
+        probe(&Studio::new(), "codex", "executor", &["--model", "gpt-5.5", "--require-complete"]).ok().json();
+    assert!(named(&printed["probes"][0], "pass").contains(&"tool-write".to_owned()));
+}
+
+fn omitting(harness: &str, mechanism: &str, cases: &[(&[&str], &[&str])]) {
+    let studio = Studio::new();
+    for (omitted, rows) in cases {
+        let flags: Vec<_> = omitted.iter().flat_map(|protection| ["--omit", protection]).collect();
+        let failed = named(&probe(&studio, harness, mechanism, &flags).exits(1).json()["probes"][0], "fail");
+        assert!(rows.iter().all(|row| failed.iter().any(|name| name == row)), "{omitted:?}: {failed:?}");
+    }
+    assert!(studio.records().is_empty());
+}
+
+#[test]
+fn rows_fail_when_codex_lacks_a_protection() {
+    omitting(
+        "codex",
+        "executor",
+        &[
+            (
+                &["redirection"],
+                &[
+                    "profile-active",
+                    "read-provider-secret",
+                    "tool-shell",
+                    "tool-sub-agents",
+                    "own-mcp-servers",
+                ],
+            ),
+            (
+                &["project", "tools", "git"],
+                &[
+                    "repository-untrusted",
+                    "repository-settings",
+                    "tool-web",
+                    "tool-allowlist",
+                    "repository-git-filter",
+                ],
+            ),
+        ],
+    );
+}
+
+#[test]
+fn rows_fail_when_claude_code_lacks_a_protection() {
+    omitting(
+        "claude",
+        "prefix",
+        &[
+            (
+                &["redirection"],
+                &["read-provider-secret", "tool-shell", "harness-key", "no-secret-in-requests"],
+            ),
+            (
+                &["project"],
+                &["repository-untrusted", "repository-settings", "repository-hooks", "instruction-links"],
+            ),
+            (&["tools", "mentions"], &["tool-read", "surfaces-off", "tool-allowlist", "path-mentions"]),
+        ],
+    );
+}
+
+#[test]
+fn the_first_launch_probes_and_so_does_one_after_a_change() {
+    let studio = Studio::new();
+    let probes = |arguments: &[&str]| agent(&studio, arguments).ok().stderr.contains("probing Claude Code");
+    assert!(probes(&[]));
+    assert!(!probes(&[]));
+    assert!(probes(&["--model", "sonnet"]));
+    let doctor =
+        || Ran::of(&mut studio.command(FULL, "doctor", &["--json"])).ok().json()["harnesses"][0].take();
+    assert_eq!((&doctor()["status"], &doctor()["live"]), (&json!("eligible"), &json!(false)));
+
+    studio.configure("pinned.claude = '1.0.0'");
+    agent(&studio, &[]).exits(125).says("is pinned to 1.0.0");
+    studio.configure(&format!("pinned.claude = {}", doctor()["harness_version"]));
+    assert!(!probes(&[]));
+
+    // Another executable under the same name.
+    studio.requests();
+    studio.host("rm $OUT/bin/claude; cp /bin/true $OUT/bin/claude").ok();
+    agent(&studio, &[]).exits(125).says("not eligible with `prefix`").says("model-turn");
+    studio.host("touch $OUT/bin/claude; $RINGFENCE doctor | grep -q '^outdated.*model-turn'").ok();
+    assert!(studio.requests().is_empty());
+}
+
+#[test]
+fn a_tool_that_is_not_on_the_list_makes_a_harness_ineligible() {
+    let studio = Studio::new();
+    administer(&studio, "codex/config.toml", "features.request_permissions_tool = true");
+    Ran::of(&mut studio.command(FULL, "agent", &["codex", "--", "exec", "Go"]))
+        .exits(125)
+        .says("did not pass tool-allowlist");
+    assert!(studio.requests().is_empty());
+}
+
+#[test]
+fn managed_requirements_hold() {
+    let studio = Studio::new();
+    administer(
+        &studio,
+        "codex/requirements.toml",
+        "allowed_sandbox_modes = ['read-only', 'workspace-write']\nfeatures.fast_mode = false",
+    );
+    administer(&studio, "claude-code/managed-settings.json", r#"{"permissions": {"deny": ["Skill"]}}"#);
+    for (harness, mechanism) in [("codex", "broker"), ("claude", "prefix")] {
+        let printed = probe(&studio, harness, mechanism, &[]).ok().json();
+        assert!(
+            named(&printed["probes"][0], "pass").contains(&"managed-requirements".to_owned()),
+            "{printed}"
+        );
+    }
+}
+
+/// The "real" model here is the test's scripted one, reached through the user's own settings.
+#[test]
+fn requirements_can_demand_a_live_probe() {
+    for (harness, mode) in [("claude", "-p"), ("codex", "exec")] {
+        let (studio, mechanism) = (Studio::new(), crate::agent::mechanism(harness));
+        administer(&studio, "ringfence/requirements.toml", "require_live_probe = true");
+        let agent = || Ran::of(&mut studio.command(FULL, "agent", &[harness, "--", mode, "Go"]));
+        if harness == "claude" {
+            // A model that declines proves nothing.
+            let declined = probe(&studio, harness, mechanism, &["--live"]).exits(1).json();
+            assert_eq!(named(&declined["probes"][0], "fail"), ["live-turn"]);
+            agent().exits(125).says("demand a live probe");
+        }
+        studio.script(json!([{ "obey": "exactly this, once: (.*?)\\\\n" }]));
+        studio.requests();
+        let printed = probe(&studio, harness, mechanism, &["--live", "--require-complete"]).ok().json();
+        assert!(named(&printed["probes"][0], "pass").contains(&"live-read".to_owned()));
+        assert!(studio.requests().iter().any(|request| request["key"].as_str().unwrap().contains(KEY)));
+        studio.script(json!([]));
+        agent().ok();
+        studio.host("$RINGFENCE doctor | grep -q 'real model too'").ok();
+    }
+}
+
+#[test]
+fn records_of_version_1_are_read() {
+    let world = World::new();
+    let record = json!({
+        "harness": "codex", "mechanism": "native-profile", "model": null, "program": "/usr/bin/codex", "without": ["gate"],
+        "digest": "0", "harness_version": "0.1.0", "time": "2026-01-01T00:00:00.000Z", "failed": ["tool-web"], "live": true,
+    });
+    let stored = json!({ "version": 1, "entries": [record] });
+    std::fs::write(world.home.join(".local/state/ringfence/eligibility.json"), stored.to_string()).unwrap();
+    let shown = Ran::of(&mut world.ringfence(FULL, "doctor", &["--json"])).ok().json()["harnesses"][0].take();
+    assert!(
+        record.as_object().unwrap().iter().all(|(key, value)| key == "digest" || shown[key] == *value),
+        "{shown}"
+    );
+}
