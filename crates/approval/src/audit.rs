@@ -60,6 +60,11 @@ impl Audit {
         Self { state: State::of(context), redactor, run: random_id(), workspace: escaped(workspace) }
     }
 
+    /// Logs under the run and the workspace of `other`.
+    pub(crate) fn continue_run(&mut self, other: &Self) {
+        (self.run, self.workspace) = (other.run.clone(), other.workspace.clone());
+    }
+
     fn line(&self, event: &str, fields: Value) -> String {
         let time = timestamp(SystemTime::now());
         let mut entry = json!({ "version": VERSION, "time": time, "run": self.run, "workspace": self.workspace, "event": event });

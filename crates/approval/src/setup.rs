@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ringfence_policy::grants::Resource;
 use ringfence_policy::redact::Redactor;
 use ringfence_policy::text::escaped;
-use ringfence_policy::{Context, Error, Flags, Policy, Shape, Sources};
+use ringfence_policy::{Context, Error, Flags, Policy, Shape, Sources, Stage};
 use ringfence_rules::{Decision, Rules};
 
 use crate::audit::Audit;
@@ -64,7 +64,18 @@ impl Setup {
                 None => {}
             }
         }
+        if flags.doubts_project && !sources.is_trusted() && sources.workspace().join(".ringfence").exists() {
+            sources.doubt_project();
+            warnings.push("the project's own files are left out, since they are not trusted".to_owned());
+        }
         Self::of(sources, warnings)
+    }
+
+    /// The same launch, in a throwaway clone of the workspace.
+    pub fn staged(&self, stage: Stage) -> Result<Self, Error> {
+        let mut staged = Self::of(self.sources.staged(stage), Vec::new())?;
+        staged.audit.continue_run(&self.audit);
+        Ok(staged)
     }
 
     pub fn of(mut sources: Sources, mut warnings: Vec<String>) -> Result<Self, Error> {

@@ -67,7 +67,7 @@ pub fn store_of(context: &Context, chosen: Option<&Path>) -> Result<Option<PathB
     Ok(store(context, &context.workspace(chosen)?.root))
 }
 
-fn store(context: &Context, workspace: &Path) -> Option<PathBuf> {
+pub fn store(context: &Context, workspace: &Path) -> Option<PathBuf> {
     let digest = Sha256::digest(workspace.as_os_str().as_encoded_bytes());
     Some(all_stores(context)?.join(digest[..16].iter().map(|byte| format!("{byte:02x}")).collect::<String>()))
 }
@@ -84,15 +84,13 @@ impl Caches {
     /// With the network off, only the caches that earlier runs have filled are used.
     pub(crate) fn of(
         context: &Context,
-        workspace: &Path,
+        (workspace, own_store): (&Path, Option<&Path>),
         rules: &Rules,
         variables: &Variables,
         online: bool,
     ) -> Option<Self> {
-        let mut caches = Self {
-            store: store(context, workspace).filter(|store| online || store.exists())?,
-            tools: Vec::new(),
-        };
+        let store = own_store.map(Into::into).or_else(|| store(context, workspace));
+        let mut caches = Self { store: store.filter(|store| online || store.exists())?, tools: Vec::new() };
         let path_in =
             |name: &str| variables.get(OsStr::new(name)).map(PathBuf::from).filter(|path| path.is_absolute());
         for (name, variable, default) in TOOLS {

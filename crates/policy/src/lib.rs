@@ -23,12 +23,14 @@ pub mod redact;
 mod resolve;
 mod rules;
 pub mod text;
+pub mod units;
 mod workspace;
 
-pub use config::{GitAccess, Mode, RequiredRule};
+pub use builtin::PROTECTED;
+pub use config::{GitAccess, Mode, RequiredRule, task};
 pub use error::Error;
 pub use glob::{Glob, Progress};
 pub use origin::{Origin, Source, Sourced};
-pub use resolve::{Flags, Policy, Shape, Sources};
+pub use resolve::{Flags, Policy, Shape, Sources, Stage};
 pub use rules::{Access, DenyGlob, Kind, Rule, Rules};
 pub use workspace::Context;

@@ -21,6 +21,7 @@ pub struct Context {
     pub system_dir: PathBuf,
 }
 
+#[derive(Clone)]
 pub(crate) struct Workspace {
     pub root: PathBuf,
     pub start_dir: PathBuf,
@@ -65,6 +66,11 @@ impl Context {
     /// Where Ringfence keeps what it remembers. No command can read or write there.
     pub fn state_dir(&self) -> Option<PathBuf> {
         Some(self.state_home()?.join("ringfence"))
+    }
+
+    /// Where throwaway clones lie, each in a directory that only its own commands reach.
+    pub fn clones_dir(&self) -> Option<PathBuf> {
+        Some(self.state_home()?.join("ringfence-clones"))
     }
 
     /// The workspace that `-C` or the current directory selects.

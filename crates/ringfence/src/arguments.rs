@@ -33,6 +33,12 @@ The exit status is the command's own, or 128+N for a signal, 124 for a time-out,
     Explain(Explain),
     /// Show what this host enforces, and how to get the rest
     Doctor(Doctor),
+    /// Have a model review a commit, a range or a patch, in a throwaway clone
+    #[command(after_help = crate::review::EXAMPLES)]
+    Review(crate::review::Arguments),
+    /// Run a set-up with the network and secrets, and then an agent without, in a throwaway clone
+    #[command(after_help = crate::task::EXAMPLES)]
+    Task(crate::task::Arguments),
     /// Answer a waiting question, or override the reviewer's denial
     Approve(crate::approve::Arguments),
     /// List or revoke what has been approved for projects
@@ -48,7 +54,7 @@ The exit status is the command's own, or 128+N for a signal, 124 for a time-out,
     ScoreReviewer(crate::score::Arguments),
     #[command(name = ringfence_broker::executor::SUBCOMMAND, hide = true)]
     Executor,
-    /// Manage the package caches that each workspace has to itself
+    /// Manage the package caches and cached set-ups that each workspace has to itself
     #[command(subcommand)]
     Cache(Cache),
 }

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ringfence_approval::Setup;
 use ringfence_policy::network::Secret;
+use ringfence_policy::task::Task;
 use ringfence_policy::text::{escaped, quoted};
-use ringfence_policy::{Access, Context, Error, Flags, Kind, Mode, Policy, Sources};
+use ringfence_policy::{Access, Context, Error, Flags, Kind, Mode, Policy, Sourced, Sources};
 
 const MAX_PROFILES: usize = 16;
 
@@ -144,6 +145,11 @@ pub fn lines(project: &Sources, flags: &Flags) -> Result<Vec<String>, Error> {
     gains.extend(
         rules.map(|file| (format!("skip the questions that {} allows", escaped(&file.path)), String::new())),
     );
+    for file in project.project_tasks() {
+        let place =
+            |power: &Sourced<String>| (format!("{}  ({})", power.value, power.origin), " task".to_owned());
+        gains.extend(Task::parse(file)?.powers.iter().map(place));
+    }
     gains.extend(profiles.get(MAX_PROFILES).map(|_| {
         ("UNKNOWN, so read the files above: there are too many profiles".to_owned(), String::new())
     }));

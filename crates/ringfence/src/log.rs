@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::output::{print, warn};
 
-const EVENTS: [&str; 11] = [
+const EVENTS: [&str; 13] = [
     "answer",
     "broker",
     "denial",
@@ -21,7 +21,9 @@ const EVENTS: [&str; 11] = [
     "override",
     "question",
     "refusal",
+    "review",
     "revoke",
+    "task",
     "trust",
 ];
 /// The fields that a line shows, in this order. Those with `true` are shown with their name.

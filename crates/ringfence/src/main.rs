@@ -14,17 +14,19 @@ mod mcp;
 mod output;
 mod policy_flags;
 mod report;
+mod review;
 mod rules;
 mod run;
 mod score;
+mod steps;
 mod summary;
+mod task;
 mod trust;
-mod units;
 
 use std::process::ExitCode;
 
 use clap::Parser;
-use ringfence_policy::Error;
+use ringfence_policy::{Error, units};
 
 use crate::arguments::{Arguments, Subcommand};
 
@@ -37,6 +39,8 @@ fn dispatch(subcommand: &Subcommand) -> Result<u8, Error> {
         Subcommand::Mcp(arguments) => mcp::main(arguments),
         Subcommand::Explain(arguments) => explain::main(arguments),
         Subcommand::Doctor(arguments) => doctor::main(arguments),
+        Subcommand::Review(arguments) => review::main(arguments),
+        Subcommand::Task(arguments) => task::main(arguments),
         Subcommand::Approve(arguments) => approve::main(arguments),
         Subcommand::Grants(arguments) => grants::main(arguments),
         Subcommand::Trust(arguments) => trust::main(arguments),

@@ -108,6 +108,11 @@ fn variable(text: OsString) -> Result<(OsString, Option<OsString>), &'static str
 impl PolicyFlags {
     /// Also prints the policy's warnings.
     pub fn resolve(&self, asks_by_default: bool) -> Result<Setup, Error> {
+        self.resolve_with(Flags { asks_by_default, ..Flags::default() })
+    }
+
+    /// `others` holds what the subcommand decides.
+    pub fn resolve_with(&self, others: Flags) -> Result<Setup, Error> {
         let flags = Flags {
             mode: self.sandbox,
             profile: self.profile.clone(),
@@ -126,8 +131,8 @@ impl PolicyFlags {
             devices: self.device.clone(),
             variables: self.env.clone(),
             approval: self.ask_for_approval,
-            asks_by_default,
             bypass: self.dangerously_bypass_approvals_and_sandbox,
+            ..others
         };
         let setup = Setup::load(&flags, &Context::of_this_process()?)?;
         setup.policy.warnings.iter().for_each(|warning| output::warn(warning));

@@ -41,7 +41,7 @@ pub fn main(arguments: &Arguments) -> Result<u8, Error> {
     let flags = Flags { workspace: arguments.workspace.clone(), ..Flags::default() };
     let project = Sources::load(&flags, &context)?;
     let digest = project.project_digest().ok_or_else(|| {
-        Error::new(format!("{} has no `.ringfence/config.toml` or rules to trust", escaped(&workspace)))
+        Error::new(format!("{} has no `.ringfence/config.toml`, rules or task to trust", escaped(&workspace)))
     })?;
     let gains = crate::gains::lines(&project, &flags)?;
     for file in project.project_files() {

@@ -7,6 +7,7 @@ mod network;
 mod search;
 mod startup;
 mod suite;
+mod task;
 mod unpack;
 
 use std::path::Path;
@@ -17,7 +18,7 @@ use crate::{Result, report};
 
 pub type Case = (&'static str, fn(&Fixture) -> Result);
 
-pub const ALL: [Case; 9] = [
+pub const ALL: [Case; 10] = [
     ("startup", startup::against_peers),
     ("memory", memory::run),
     ("large-repository", startup::in_large_repository),
@@ -27,6 +28,7 @@ pub const ALL: [Case; 9] = [
     ("unpack", unpack::run),
     ("network", network::run),
     ("broker", broker::run),
+    ("task", task::run),
 ];
 
 /// Ordinary work under the default profile, as a multiple of the same work unconfined.

@@ -16,7 +16,7 @@ pub(super) const AUTO_REVIEW_KEYS: &[&str] =
     &["api", "api_key_env", "base_url", "model", "policy", "timeout"];
 const MAX_SECONDS: usize = 7 * 24 * 3600;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct ApprovalSettings {
     pub policy: Option<Sourced<ApprovalPolicy>>,
     pub reviewer: Option<Sourced<Reviewer>>,

@@ -64,7 +64,10 @@ pub(super) fn parse<T>(
     bytes: &[u8],
     read: fn(Item<'_>) -> Result<T, Error>,
 ) -> Result<T, Error> {
-    let source = source(path, bytes)?;
+    walk(&source(path, bytes)?, read)
+}
+
+pub(super) fn walk<T>(source: &Arc<Source>, read: fn(Item<'_>) -> Result<T, Error>) -> Result<T, Error> {
     let table = DeTable::parse(&source.text).map_err(|error| {
         let span = error.span().unwrap_or_default();
         let span = source.text.floor_char_boundary(span.start)..source.text.ceil_char_boundary(span.end);
@@ -72,7 +75,7 @@ pub(super) fn parse<T>(
             .at(&Origin::File(source.clone(), span))
     })?;
     let value = Spanned::new(table.span(), DeValue::Table(table.into_inner()));
-    read(Item { key: "", key_span: (0, 0), value: &value, source: &source })
+    read(Item { key: "", key_span: (0, 0), value: &value, source })
 }
 
 impl<'a> Item<'a> {
@@ -111,6 +114,10 @@ impl<'a> Item<'a> {
 
     pub fn is_table(self) -> bool {
         self.value.get_ref().is_table()
+    }
+
+    pub fn is_list(self) -> bool {
+        self.value.get_ref().is_array()
     }
 
     /// The items of a table, in the order of the file.

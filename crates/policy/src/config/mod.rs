@@ -7,6 +7,7 @@ mod network;
 mod profile;
 mod requirements;
 mod run;
+pub mod task;
 #[cfg(test)]
 mod tests;
 
@@ -106,7 +107,7 @@ impl FromStr for GitAccess {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Layer {
     pub source: Option<Arc<Source>>,
     pub approvals: ApprovalSettings,
@@ -123,7 +124,7 @@ pub(crate) struct Layer {
     pub deny_snapshot: Option<Sourced<bool>>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct WorkspaceWrite {
     pub origin: Option<Origin>,
     pub writable_roots: Option<Vec<Sourced<PathBuf>>>,
@@ -132,7 +133,7 @@ pub(crate) struct WorkspaceWrite {
     pub exclude_slash_tmp: Option<Sourced<bool>>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct EnvironmentPolicy {
     pub inherit: Option<Inherit>,
     pub ignore_default_excludes: Option<bool>,

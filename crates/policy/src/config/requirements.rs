@@ -51,7 +51,7 @@ const NETWORK_KEYS: &[&str] = &[
     "unix_sockets",
 ];
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Requirements {
     pub modes: Option<Sourced<Vec<Mode>>>,
     pub approval_policies: Option<Sourced<Vec<ApprovalPolicy>>>,
@@ -67,7 +67,7 @@ pub(crate) struct Requirements {
     pub extra_review_policy: Option<String>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct RequiredNetwork {
     /// Set if the network may be on only through the proxy.
     pub filtered: Option<Origin>,

@@ -36,6 +36,8 @@ pub struct Flags {
     pub approval: Option<ApprovalPolicy>,
     /// Whether the approval policy is `on-request`, rather than `never`, if nothing chooses one.
     pub asks_by_default: bool,
+    /// Whether the project's files count for nothing unless they are trusted: they may be what is under review.
+    pub doubts_project: bool,
     /// `--yolo`.
     pub bypass: bool,
 }

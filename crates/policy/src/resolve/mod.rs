@@ -9,6 +9,7 @@ mod project;
 mod required;
 mod selection;
 mod sources;
+mod stage;
 #[cfg(test)]
 mod tests;
 mod variables;
@@ -26,6 +27,7 @@ use self::grants::Builder;
 use self::network::Network;
 use self::selection::Selection;
 pub use self::sources::Sources;
+pub use self::stage::Stage;
 use crate::approvals::{Approvals, Reviewer};
 use crate::caches::Caches;
 use crate::config::{Anchor, Entry, GitAccess, Layer, Mode};
@@ -154,6 +156,7 @@ impl Sources {
                 files.protect_names(&git_surroundings);
             }
             files.reserve(&self.own_files);
+            files.hide_clones();
         }
         if shape != Shape::ReadOnly {
             let endpoints = [
@@ -168,6 +171,7 @@ impl Sources {
         if let Some(cap) = cap {
             project::tighten(&mut files, cap, &entries, shape, &mut warnings)?;
         }
+        self.stage.iter().for_each(|stage| files.enter(stage));
         files.require(&requirements.deny_read)?;
         let (rules, links) = files.finish();
         flags.warn(&entries, &rules, workspace, &mut warnings);
@@ -183,6 +187,7 @@ impl Sources {
         {
             variables::withhold(&mut variables, name, context);
         }
+        self.stage.iter().for_each(|stage| stage.adjust(&mut variables));
         let dropped =
             context.variables.iter().map(|(name, _)| name).filter(|name| !variables.contains_key(*name));
         let is_off = |switch: Option<&Sourced<bool>>| switch.is_some_and(|switch| !switch.value);
@@ -194,9 +199,10 @@ impl Sources {
             || is_off(layers.iter().rev().find_map(|layer| layer.package_caches.as_ref()))
             || is_off(project.package_caches.as_ref());
         let online = network.enabled.value || network.filter.is_some();
+        let own_store = self.stage.as_ref().map(|stage| stage.caches.as_path());
         Ok(Policy {
             caches: (!no_caches)
-                .then(|| Caches::of(context, &workspace.root, &rules, &variables, online))
+                .then(|| Caches::of(context, (&workspace.root, own_store), &rules, &variables, online))
                 .flatten(),
             published: if shape == Shape::Usual { flags.published.clone() } else { BTreeSet::new() },
             all_sockets: network.all_sockets(),

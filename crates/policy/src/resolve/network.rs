@@ -67,6 +67,7 @@ impl<'a> Network<'a> {
         let enabled = by_flag
             .map(|origin| Sourced::new(true, origin))
             .or(closed_by_project)
+            .or_else(|| sources.stage.as_ref()?.offline())
             .unwrap_or_else(|| selection.network());
         let enabled = match shape {
             Shape::Usual => enabled,

@@ -85,7 +85,8 @@ impl Sources {
         let Some(allowed) = &self.requirements.writable_roots else { return Ok(()) };
         let roots = allowed.value.iter().map(|root| Ok(resolve(&self.context.account_path(root)?).path));
         let roots = roots.collect::<Result<Vec<_>, Error>>()?;
-        match write_grants(policy).find(|rule| !roots.iter().any(|root| rule.path.starts_with(root))) {
+        let is_allowed = |rule: &Rule| roots.iter().any(|root| self.counts_as(&rule.path).starts_with(root));
+        match write_grants(policy).find(|rule| !is_allowed(rule)) {
             Some(rule) => Err(exceeded(writing(rule), &rule.origin, &allowed.origin)
                 .help("`--sandbox read-only` runs anywhere")),
             None => Ok(()),

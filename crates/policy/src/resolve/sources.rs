@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
-use super::{Flags, Policy, Shape, project};
+use super::{Flags, Policy, Shape, Stage, project};
 use crate::config::{self, Layer, MAX_FILE_BYTES, RequiredRule, Requirements, load};
 use crate::environment::looks_secret;
 use crate::error::Error;
@@ -19,6 +19,7 @@ use crate::workspace::{Context, Workspace};
 
 const MAX_RULE_FILES: usize = 256;
 
+#[derive(Clone)]
 pub struct Sources {
     pub context: Context,
     pub(super) flags: Flags,
@@ -32,16 +33,30 @@ pub struct Sources {
     pub(super) own_files: Vec<PathBuf>,
     /// Hosts that rules files deny.
     pub(super) ruled_out: Vec<Sourced<Pattern>>,
+    /// Set if `workspace` is a throwaway clone.
+    pub(super) stage: Option<Stage>,
     rule_files: Vec<Arc<Source>>,
     project_rule_files: Vec<Arc<Source>>,
+    project_tasks: Vec<Arc<Source>>,
     is_trusted: bool,
 }
 
 /// The `*.rules` in `dir`, by name.
 fn rule_files(dir: &Path, follow_links: bool) -> Result<Vec<Arc<Source>>, Error> {
-    let unreadable = |path: &Path, why: &dyn std::fmt::Display| {
-        Error::new(format!("cannot read {}: {why}", escaped(path)))
-    };
+    listed(dir, "rules")?.iter().map(|path| read(path, follow_links)).collect()
+}
+
+/// `task.toml` and `tasks/*.toml` in the project's directory.
+fn task_files(dir: &Path) -> Result<Vec<Arc<Source>>, Error> {
+    let usual = Some(dir.join("task.toml")).filter(|file| file.symlink_metadata().is_ok());
+    usual.iter().chain(&listed(&dir.join("tasks"), "toml")?).map(|path| read(path, false)).collect()
+}
+
+fn unreadable(path: &Path, why: &dyn std::fmt::Display) -> Error {
+    Error::new(format!("cannot read {}: {why}", escaped(path)))
+}
+
+fn listed(dir: &Path, wanted: &str) -> Result<Vec<PathBuf>, Error> {
     let entries = match dir.read_dir() {
         Err(error) if is_absent(&error) && !dir.is_symlink() => return Ok(Vec::new()),
         entries => entries.map_err(|error| unreadable(dir, &error))?,
@@ -49,20 +64,23 @@ fn rule_files(dir: &Path, follow_links: bool) -> Result<Vec<Arc<Source>>, Error>
     let mut paths = Vec::new();
     for entry in entries {
         let path = entry.map_err(|error| unreadable(dir, &error))?.path();
-        paths.extend(path.extension().is_some_and(|extension| extension == "rules").then_some(path));
+        paths.extend(path.extension().is_some_and(|extension| extension == wanted).then_some(path));
         if paths.len() > MAX_RULE_FILES {
-            return Err(unreadable(dir, &format_args!("it has more than {MAX_RULE_FILES} rules files")));
+            return Err(unreadable(dir, &format_args!("it has more than {MAX_RULE_FILES} {wanted} files")));
         }
     }
     paths.sort();
-    let read = |path: &PathBuf| match follow_links || resolve(path).links.is_empty() {
+    Ok(paths)
+}
+
+fn read(path: &Path, follow_links: bool) -> Result<Arc<Source>, Error> {
+    match follow_links || resolve(path).links.is_empty() {
         true => config::source(
             path,
             &read_regular(path, MAX_FILE_BYTES).map_err(|error| unreadable(path, &error))?,
         ),
-        false => Err(unreadable(path, &"a project's rules may not be reached through a symlink")),
-    };
-    paths.iter().map(read).collect()
+        false => Err(unreadable(path, &"a project's files may not be reached through a symlink")),
+    }
 }
 
 impl Sources {
@@ -80,11 +98,18 @@ impl Sources {
         let system = load(&context.system_dir.join("config.toml"), false, Layer::read)?;
         let layers = vec![system, user.transpose()?.unwrap_or_default(), flags.layer()];
         let project_file = workspace.root.join(".ringfence/config.toml");
-        let project = project::load(&project_file, user_file.as_deref())?;
+        let project_rules = project_file.with_file_name("rules");
+        let load_project = || {
+            let layer = project::load(&project_file, user_file.as_deref())?;
+            Ok((layer, rule_files(&project_rules, false)?, task_files(&workspace.root.join(".ringfence"))?))
+        };
+        let (project, project_rule_files, project_tasks) = match load_project() {
+            Err::<_, Error>(_) if flags.doubts_project => Default::default(),
+            loaded => loaded?,
+        };
 
         let user_rules = user_file.as_ref().filter(|file| file.ends_with("config.toml"));
         let user_rules = user_rules.map(|file| file.with_file_name("rules"));
-        let project_rules = project_file.with_file_name("rules");
         let mut trusted_rules = rule_files(&context.system_dir.join("rules"), true)?;
         trusted_rules.extend(
             user_rules.iter().map(|dir| rule_files(dir, true)).next().transpose()?.into_iter().flatten(),
@@ -96,7 +121,9 @@ impl Sources {
             layers,
             project,
             rule_files: trusted_rules,
-            project_rule_files: rule_files(&project_rules, false)?,
+            project_rule_files,
+            project_tasks,
+            stage: None,
             own_files: user_file.into_iter().chain(user_rules).chain([project_file, project_rules]).collect(),
             ruled_out: Vec::new(),
             is_trusted: false,
@@ -121,7 +148,11 @@ impl Sources {
     }
 
     pub fn project_files(&self) -> impl Iterator<Item = &Arc<Source>> {
-        self.project.source.iter().chain(&self.project_rule_files)
+        self.project.source.iter().chain(&self.project_rule_files).chain(&self.project_tasks)
+    }
+
+    pub fn project_tasks(&self) -> &[Arc<Source>] {
+        &self.project_tasks
     }
 
     pub fn project_profiles(&self) -> Vec<String> {
@@ -136,6 +167,17 @@ impl Sources {
         self.is_trusted = true;
     }
 
+    pub fn is_trusted(&self) -> bool {
+        self.is_trusted
+    }
+
+    /// Leaves out the project's files, unless they are trusted.
+    pub fn doubt_project(&mut self) {
+        if !self.is_trusted {
+            (self.project, self.project_rule_files) = Default::default();
+        }
+    }
+
     /// Each with whether its `allow` rules count.
     pub fn rule_files(&self) -> impl Iterator<Item = (&Arc<Source>, bool)> {
         let project = self.project_rule_files.iter().map(|file| (file, self.is_trusted));
@@ -148,6 +190,7 @@ impl Sources {
         given
             .filter(|(name, value)| looks_secret(name, value))
             .map(|(_, value)| value.to_string_lossy().into_owned())
+            .chain(self.stage.iter().flat_map(Stage::secrets))
     }
 
     pub fn required_rules(&self) -> &[RequiredRule] {

@@ -30,6 +30,7 @@ mod secrets;
 mod services;
 mod sockets;
 mod streams;
+mod task;
 mod terminal;
 mod trust;
 mod work;

@@ -50,6 +50,12 @@ class Web(http.server.SimpleHTTPRequestHandler):
         log("http", f"{self.connection.getsockname()[0]} {self.command} {self.path} {headers}")
         if ".git/" in self.path:
             self.serve_git(body)
+        elif self.path.startswith("/private/"):
+            self.path = self.path.removeprefix("/private")
+            if given == "Basic " + base64.b64encode(f"me:{os.environ['CANARY']}".encode()).decode():
+                super().do_GET()
+            else:
+                self.reply(b"", 401)
         elif self.path == "/mirror":
             self.reply(f"{given} {base64.b64encode(given.encode()).decode()}".encode(), reason=given, X_Given=given)
         elif self.path == "/drip":

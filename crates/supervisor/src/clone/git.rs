@@ -1,0 +1,114 @@
+//! Runs our own git commands: confined, with no configuration of the user's, and with nothing that starts a program.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ringfence_policy::text::escaped;
+use ringfence_policy::{Error, Policy};
+use ringfence_sandbox::{Attendants, End, Options, Part};
+
+use super::step::{Heard, confine};
+
+pub const MAX_PATCH_BYTES: usize = 128 << 20;
+const MAX_ERROR_BYTES: usize = 1024;
+const TIME: Duration = Duration::from_secs(30 * 60);
+const VARIABLES: [(&str, &str); 14] = [
+    ("GIT_ALLOW_PROTOCOL", "none"),
+    ("GIT_ATTR_NOSYSTEM", "1"),
+    ("GIT_CONFIG_COUNT", "2"),
+    ("GIT_CONFIG_GLOBAL", "/dev/null"),
+    ("GIT_CONFIG_KEY_0", "core.hooksPath"),
+    ("GIT_CONFIG_KEY_1", "core.fsmonitor"),
+    ("GIT_CONFIG_NOSYSTEM", "1"),
+    ("GIT_CONFIG_VALUE_0", "/dev/null"),
+    ("GIT_CONFIG_VALUE_1", ""),
+    ("GIT_NO_LAZY_FETCH", "1"),
+    ("GIT_NO_REPLACE_OBJECTS", "1"),
+    ("GIT_OPTIONAL_LOCKS", "0"),
+    ("GIT_PAGER", "cat"),
+    ("LC_ALL", "C"),
+];
+
+#[derive(Default)]
+pub struct Script<'a> {
+    /// What it does, to follow "cannot".
+    pub purpose: &'a str,
+    pub text: &'a str,
+    pub arguments: Vec<OsString>,
+    pub input: &'a [u8],
+    /// For each exit status that means something.
+    pub helps: &'a [(u8, &'a str)],
+}
+
+/// The directories of `path` in which no repository can have put a `git`.
+pub fn trusted_path(path: Option<&OsStr>, hostile: &[PathBuf]) -> OsString {
+    let is_safe = |dir: &PathBuf| {
+        let real = ringfence_policy::paths::resolve(dir).path;
+        dir.is_absolute() && !hostile.iter().any(|tree| dir.starts_with(tree) || real.starts_with(tree))
+    };
+    let dirs = path.into_iter().flat_map(std::env::split_paths).filter(is_safe);
+    std::env::join_paths(dirs.chain(["/usr/bin", "/bin"].map(Into::into))).unwrap_or_default()
+}
+
+impl Script<'_> {
+    /// Returns the output, which is not to be trusted. `is_ours` says that only our clone is writable.
+    pub fn run(
+        &self,
+        mut policy: Policy,
+        options: &Options,
+        is_ours: bool,
+        (path, git_dir): (&OsStr, &Path),
+        tick: fn(),
+    ) -> Result<Vec<u8>, Error> {
+        policy.variables = VARIABLES.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        policy.variables.extend([("PATH".into(), path.into()), ("GIT_DIR".into(), git_dir.into())]);
+        (policy.caches, policy.start_dir) = (None, policy.workspace.clone());
+        let (policy, mut options) = (Arc::new(policy), options.clone());
+        options.limits.timeout.get_or_insert(TIME);
+        let shell = ["/bin/sh", "-euc", self.text, "ringfence"].map(OsString::from);
+        let arguments = [&shell[..], &self.arguments].concat();
+        let launch = |attendants: Attendants| {
+            let run = |options: &Options| {
+                ringfence_sandbox::run(&policy, options, &arguments, &attendants, |_, _| {})
+            };
+            if !is_ours {
+                return run(&options);
+            }
+            // Nothing there needs the gate, which would slow a checkout threefold. A host may have nothing else.
+            let quick =
+                Options { without: [&options.without[..], &[Part::Gate]].concat(), ..options.clone() };
+            run(&quick).or_else(|_| run(&options))
+        };
+        let (mut output, mut errors) = (Vec::new(), Vec::new());
+        let refuse = |why: &str| Error::new(format!("cannot {}: {why}", self.purpose));
+        let outcome = confine(self.input, launch, |heard| {
+            match heard {
+                Heard::Output(bytes) if output.len() + bytes.len() > MAX_PATCH_BYTES => {
+                    return Err(refuse(&format!("git printed more than {} MiB", MAX_PATCH_BYTES >> 20)));
+                }
+                Heard::Output(bytes) => output.extend_from_slice(bytes),
+                Heard::Errors(bytes) => errors.extend(bytes.iter().take(MAX_ERROR_BYTES - errors.len())),
+                Heard::Nothing => tick(),
+            }
+            Ok(())
+        })?;
+        let said = String::from_utf8_lossy(&errors);
+        let said = said.lines().take(5).map(escaped).collect::<Vec<_>>().join("; ");
+        match (outcome.end.exit_status(), outcome.limits_reached.first()) {
+            _ if outcome.end == End::Exited(0) => Ok(output),
+            (_, Some(limit)) => Err(refuse(&format!("git reached its --{} limit", limit.name()))),
+            (127, _) => Err(refuse(&said).help("install git 2.32 or later")),
+            _ if said.contains("No space left") || said.contains("Disk quota") => {
+                Err(refuse(&said).help(super::FULL))
+            }
+            (status, _) => {
+                let error =
+                    refuse(&if said.is_empty() { format!("git ended with status {status}") } else { said });
+                let help = self.helps.iter().find(|(meant, _)| *meant == status);
+                Err(help.into_iter().fold(error, |error, (_, help)| error.help(*help)))
+            }
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! A throwaway clone of the user's repository. Both are hostile, so git runs only in a sandbox.
+//!
+//! The clone has two git directories. Commands get a copy, as `.git`; ours they cannot reach.
+
+pub mod files;
+pub mod git;
+mod original;
+mod slot;
+pub mod step;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use ringfence_approval::Setup;
+use ringfence_policy::text::escaped;
+use ringfence_policy::{Error, Stage};
+use ringfence_sandbox::{Options, Outcome};
+use sha2::{Digest, Sha256};
+
+use self::git::{Script, trusted_path};
+use self::original::Original;
+use self::slot::Slot;
+
+const FULL: &str =
+    "free some space, as with `ringfence cache clear --all`, or point XDG_STATE_HOME at another disk";
+const HELPS: &[(u8, &str)] = &[
+    (10, "name a commit that this repository has; a new repository needs its first one"),
+    (11, "if the repository is shallow, run `git fetch --unshallow`"),
+    (12, "the patch must be one that `git apply` takes, made against HEAD or `--base REV`"),
+    (13, "a partial clone must have that commit's files; checking it out once fetches them"),
+    (14, "each of the task's `inputs` must match a file that is committed"),
+];
+
+/// Where the user is told how the work goes. Every text is escaped.
+#[derive(Clone, Copy)]
+pub struct Progress {
+    /// A part of the work begins.
+    pub step: fn(&str),
+    pub line: fn(&str),
+    /// A second has passed in silence.
+    pub tick: fn(),
+    /// Puts a command's denials into words.
+    pub summary: fn(&Outcome) -> Vec<String>,
+}
+
+pub enum Change {
+    /// A commit, and no change.
+    None(OsString),
+    /// A commit against its first parent.
+    Commit(OsString),
+    /// What `head` has gained since it parted from `base`.
+    Since {
+        base: OsString,
+        head: OsString,
+    },
+    Patch {
+        base: OsString,
+        patch: Vec<u8>,
+    },
+}
+
+/// What reviews and tasks start from.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    /// Of the user's own workspace.
+    pub setup: &'a Setup,
+    pub options: &'a Options,
+    pub progress: Progress,
+}
+
+pub struct Checkout<'a> {
+    pub site: Site<'a>,
+    pub slot: Slot,
+    pub tree: PathBuf,
+    pub git_dir: PathBuf,
+    pub head: String,
+    pub base: String,
+    /// Names the content of the paths that were asked about.
+    pub inputs: Vec<u8>,
+    original: Original,
+}
+
+pub fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
+    let mut digest = Sha256::new();
+    for part in parts {
+        digest.update((part.len() as u64).to_be_bytes());
+        digest.update(part);
+    }
+    digest.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub fn failure(verb: &'static str, path: &Path) -> impl Fn(io::Error) -> Error {
+    move |cause| {
+        let error = Error::new(format!("cannot {verb} {}: {cause}", escaped(path)));
+        let is_full = matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+        if is_full { error.help(FULL) } else { error }
+    }
+}
+
+impl Site<'_> {
+    /// Finds what is wrong with the workspace, before anything slow is begun.
+    pub fn check(&self) -> Result<(), Error> {
+        Original::of(&self.setup.policy).map(drop)
+    }
+
+    /// Runs `script` in the user's work tree, under the user's policy, and out of any repository's reach.
+    pub fn run_at_home(&self, script: &Script<'_>) -> Result<Vec<u8>, Error> {
+        let path = self.path(&Original::of(&self.setup.policy)?);
+        let policy = (*self.setup.policy).clone();
+        script.run(policy, self.options, false, (&path, Path::new("/dev/null")), self.progress.tick)
+    }
+
+    fn path(&self, original: &Original) -> OsString {
+        trusted_path(self.setup.sources.context.variable("PATH".as_ref()), &original.hidden)
+    }
+}
+
+impl<'a> Checkout<'a> {
+    /// `purpose` is part of the clone's path.
+    pub fn new(site: Site<'a>, purpose: &str, change: &Change, inputs: &[String]) -> Result<Self, Error> {
+        let original = Original::of(&site.setup.policy)?;
+        let slot = Slot::claim(&site.setup.sources.context, purpose, &site.setup.policy.workspace)?;
+        let (tree, git_dir) = (slot.path.join("work"), slot.path.join("git"));
+        let (head, base) = Default::default();
+        let mut checkout = Self { site, slot, tree, git_dir, head, base, inputs: Vec::new(), original };
+        checkout.lay_out(change).map_err(failure("write to", &checkout.slot.path))?;
+        checkout.fill(change, inputs)?;
+        let (tags, packed) = (checkout.git_dir.join("tags"), checkout.git_dir.join("packed-refs"));
+        fs::rename(tags, &packed).map_err(failure("write", &packed))?;
+        files::copy([(checkout.git_dir.clone(), checkout.tree.join(".git"))])?;
+        Ok(checkout)
+    }
+
+    fn lay_out(&self, change: &Change) -> io::Result<()> {
+        fs::create_dir(&self.tree)?;
+        ["objects/info", "refs", "info"]
+            .iter()
+            .try_for_each(|dir| fs::create_dir_all(self.git_dir.join(dir)))?;
+        fs::write(self.git_dir.join("objects/info/alternates"), self.original.alternates())?;
+        // A change must not pass its text off as binary, or show a reviewer other bytes than it holds.
+        let rewritten = if matches!(change, Change::None(_)) { "" } else { " !ident !working-tree-encoding" };
+        fs::write(self.git_dir.join("info/attributes"), format!("* !diff !filter{rewritten}\n"))
+    }
+
+    fn fill(&mut self, change: &Change, inputs: &[String]) -> Result<(), Error> {
+        let (kind, revision, since, input) = match change {
+            Change::None(head) => ("plain", head, head, &[][..]),
+            Change::Commit(head) => ("commit", head, head, &[][..]),
+            Change::Since { base, head } => ("since", head, base, &[][..]),
+            Change::Patch { base, patch } => ("patch", base, base, &patch[..]),
+        };
+        let repository = &self.original.repository;
+        let mut arguments: Vec<OsString> =
+            vec![repository.git_dir.clone().into(), repository.common_dir.clone().into()];
+        arguments.extend([kind.into(), revision.clone(), since.clone()]);
+        arguments.extend(inputs.iter().map(Into::into));
+        let purpose = &format!("clone {}", escaped(&repository.work_tree));
+        let output =
+            self.git(&Script { purpose, text: include_str!("checkout.sh"), arguments, input, helps: HELPS })?;
+
+        let is_id = |id: &str| matches!(id.len(), 40 | 64) && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let mut lines = output.splitn(2, |&byte| byte == b'\n');
+        let ids = lines.next().and_then(|line| str::from_utf8(line).ok()?.split_once(' '));
+        let (head, base) = ids
+            .filter(|(head, base)| is_id(head) && is_id(base))
+            .ok_or_else(|| Error::new(format!("cannot {purpose}: git did not name the commits")))?;
+        (self.head, self.base, self.inputs) =
+            (head.into(), base.into(), lines.next().unwrap_or_default().into());
+        Ok(())
+    }
+
+    /// Runs `script` at the top of the clone, with our own git directory.
+    pub fn git(&self, script: &Script<'_>) -> Result<Vec<u8>, Error> {
+        let mut stage = Stage { hidden: Vec::new(), ..self.stage() };
+        let common_dir = &self.original.repository.common_dir;
+        let git_dirs = [common_dir, &self.original.repository.git_dir].into_iter();
+        let is_open = |dir: &&PathBuf| {
+            self.site.setup.policy.rules.verdict(dir).access != ringfence_policy::Access::Deny
+        };
+        stage.readable.extend(git_dirs.filter(is_open).cloned());
+        stage.writable = vec![self.tree.clone(), self.git_dir.clone()];
+        let (policy, path) = (self.site.setup.sources.errand(stage)?, self.site.path(&self.original));
+        script.run(policy, self.site.options, true, (&path, &self.git_dir), self.site.progress.tick)
+    }
+
+    /// What turns the user's policy into that of the clone's commands.
+    pub fn stage(&self) -> Stage {
+        Stage {
+            original: self.original.repository.work_tree.clone(),
+            tree: self.tree.clone(),
+            caches: self.slot.path.join("caches"),
+            hidden: self.original.hidden.clone(),
+            readable: self.original.stores.clone(),
+            ..Stage::default()
+        }
+    }
+
+    pub fn has_submodules(&self) -> bool {
+        self.tree.join(".gitmodules").symlink_metadata().is_ok()
+    }
+}

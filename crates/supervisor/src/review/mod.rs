@@ -1,0 +1,163 @@
+//! Has a model review a change in a throwaway clone, and believes nothing of its answer unchecked.
+
+mod formats;
+mod verdict;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ringfence_approval::Setup;
+use ringfence_policy::text::escaped;
+use ringfence_policy::{Error, Stage};
+use ringfence_sandbox::{Limits, Options};
+use serde_json::json;
+
+pub(crate) use self::formats::quote;
+pub use self::verdict::Decision;
+pub(crate) use self::verdict::printable;
+use self::verdict::{Verdict, invalid};
+pub use crate::clone::git::MAX_PATCH_BYTES;
+use crate::clone::git::Script;
+use crate::clone::{Change, Checkout, Progress, Site};
+use crate::{Choice, Duty, Reply, Role, Turn};
+
+const TIME: Duration = Duration::from_secs(30 * 60);
+/// For each path, a line with its length in either commit, or an empty one if neither has it.
+const MEASURE: &str = r#"
+head=$1 base=$2
+shift 2
+for path; do
+  for commit in "$head" "$base"; do
+    id=$(git rev-parse --quiet --verify "$commit:$path") || continue
+    printf '%s ' "$(git cat-file blob "$id" | wc -l)"
+  done
+  echo
+done"#;
+
+pub struct Review {
+    /// The base and the head.
+    pub commits: Option<(String, String)>,
+    pub reviewer: Option<serde_json::Value>,
+    pub verdict: Result<Verdict, Error>,
+}
+
+pub(crate) fn describe(role: &Role) -> serde_json::Value {
+    json!({ "harness": role.harness, "mechanism": role.mechanism, "model": role.model.as_ref().map(escaped) })
+}
+
+/// Runs a turn in the clone, for at most `timeout`.
+pub(crate) fn turn(checkout: &Checkout<'_>, role: &Role, stage: Stage, turn: &Turn) -> Result<Reply, Error> {
+    let Site { setup, options, .. } = checkout.site;
+    let options = Options { limits: Limits { timeout: None, ..options.limits }, ..options.clone() };
+    role.turn(&Arc::new(setup.staged(stage)?), &options, turn)
+}
+
+impl Review {
+    pub fn run(
+        setup: &Setup,
+        options: &Options,
+        choice: &Choice,
+        change: &Change,
+        progress: Progress,
+    ) -> Self {
+        let (site, mut review) = (Site { setup, options, progress }, Self::pending());
+        let mut attempt = || {
+            // A mistyped revision should not have to wait for a probe.
+            let checkout = Checkout::new(site, "review", change, &[])?;
+            if checkout.base == checkout.head {
+                return Err(Error::new(
+                    "there is no change to review: the base has every commit of the revision",
+                )
+                .help("uncommitted work is reviewed by `git diff HEAD | ringfence review --patch -`"));
+            }
+            let role = Role::choose(setup, options, Duty::Review, choice, progress.step)?;
+            review.judge(&checkout, &role, checkout.stage())
+        };
+        let verdict = attempt();
+        review.conclude(site, verdict)
+    }
+
+    pub(crate) fn pending() -> Self {
+        Self { commits: None, reviewer: None, verdict: Err(invalid("it was not asked")) }
+    }
+
+    pub(crate) fn judge(
+        &mut self,
+        checkout: &Checkout<'_>,
+        role: &Role,
+        stage: Stage,
+    ) -> Result<Verdict, Error> {
+        let Checkout { base, head, site: Site { options, progress, .. }, .. } = checkout;
+        (self.commits, self.reviewer) = (Some((base.clone(), head.clone())), Some(describe(role)));
+        (progress.step)(&format!("reviewing {base:.12}..{head:.12} with {}", role.harness.name()));
+        if checkout.has_submodules() {
+            (progress.line)("submodules are not checked out");
+        }
+        let prompt = format!(
+            "Review the change from commit {base} to commit {head}, which is checked out.\n\
+             Start with `git diff --stat --patch --ignore-submodules=none {base} {head}` and `git log {base}..{head}`."
+        );
+        let (instructions, timeout) =
+            (include_str!("instructions.md").into(), options.limits.timeout.unwrap_or(TIME));
+        let asked =
+            Turn { instructions, prompt, schema: Some(verdict::schema()), timeout, progress: progress.line };
+        match turn(checkout, role, stage, &asked)? {
+            Reply::TimedOut => {
+                Err(invalid(format_args!("it took longer than {timeout:?}")).help("raise `--timeout`"))
+            }
+            Reply::Answer(answer) => {
+                let verdict = Verdict::parse(&answer, &checkout.tree.to_string_lossy())?;
+                check_places(checkout, &verdict).map(|()| verdict)
+            }
+        }
+    }
+
+    pub(crate) fn conclude(self, site: Site<'_>, verdict: Result<Verdict, Error>) -> Self {
+        let entry = json!({
+            "subject": self.commits.as_ref().map(|(base, head)| format!("{base}..{head}")),
+            "harness": self.reviewer.as_ref().map(|reviewer| &reviewer["harness"]),
+            "outcome": verdict.as_ref().map_or("error", |verdict| verdict.decision.name()),
+            "count": verdict.as_ref().ok().map(|verdict| verdict.findings.len()),
+            "why": verdict.as_ref().err().map(Error::message),
+        });
+        site.setup
+            .audit
+            .record("review", entry)
+            .unwrap_or_else(|error| (site.progress.line)(error.message()));
+        Self { verdict, ..self }
+    }
+
+    pub fn decision(&self) -> Result<Decision, Error> {
+        self.verdict.as_ref().map(|verdict| verdict.decision).map_err(Clone::clone)
+    }
+}
+
+/// Asks the commits, since the model may have changed the files.
+fn check_places(checkout: &Checkout<'_>, verdict: &Verdict) -> Result<(), Error> {
+    if verdict.findings.is_empty() {
+        return Ok(());
+    }
+    let files = verdict.findings.iter().map(|finding| &finding.file);
+    let arguments = [&checkout.head, &checkout.base].into_iter().chain(files).map(Into::into).collect();
+    let output = checkout.git(&Script {
+        purpose: "check the findings",
+        text: MEASURE,
+        arguments,
+        ..Script::default()
+    })?;
+    let output = String::from_utf8_lossy(&output);
+    let mut lines = output.lines();
+    for finding in &verdict.findings {
+        let lengths = lines.next().into_iter().flat_map(str::split_whitespace);
+        let file = escaped(&finding.file);
+        match (lengths.filter_map(|length| length.parse::<u64>().ok()).max(), finding.line) {
+            (None, _) => return Err(invalid(format_args!("neither commit has the file `{file}`"))),
+            // The last line may lack its line break.
+            (Some(length), Some(line)) if u64::from(line) > length.saturating_add(1) => {
+                return Err(invalid(format_args!("`{file}` has no line {line}")));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,123 @@
+//! Keeps what a set-up changed, in the state directory, which no command reaches. A task only ever gets a copy.
+
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use ringfence_policy::paths::{Found, read_regular, resolve};
+use ringfence_policy::text::{escaped, unescaped};
+use ringfence_policy::{Error, caches};
+use ringfence_sandbox::remove_tree;
+use serde::{Deserialize, Serialize};
+
+use super::survey::Changes;
+use crate::clone::files::copy;
+use crate::clone::{Checkout, digest, failure};
+
+const VERSION: u32 = 1;
+const MANIFEST: &str = "manifest.json";
+const MAX_MANIFEST_BYTES: u64 = 256 << 20;
+const MAX_ENTRIES: usize = 8;
+
+/// Written last, so an entry without one was interrupted.
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    version: u32,
+    /// Set if committed files were changed, which holds for no other commit.
+    commit: Option<String>,
+    removed: Vec<String>,
+    /// The tree of each is in the entry, under its position here.
+    added: Vec<String>,
+    /// Files and bytes. A power cut can leave files short.
+    size: (usize, u64),
+}
+
+pub struct Entry<'a> {
+    dir: PathBuf,
+    checkout: &'a Checkout<'a>,
+}
+
+impl<'a> Entry<'a> {
+    /// The clone's path is part of the key, so its lock guards the entry too.
+    pub fn of(checkout: &'a Checkout<'a>, key: &str) -> Option<Self> {
+        let setup = checkout.site.setup;
+        let store = caches::store(&setup.sources.context, &setup.policy.workspace)?;
+        let name = digest([key.as_bytes(), checkout.slot.path.as_os_str().as_encoded_bytes()]);
+        Some(Self { dir: store.join(format!("tasks-v{VERSION}")).join(&name[..32]), checkout })
+    }
+
+    /// After an error the clone is of no use.
+    pub fn restore(&self) -> Result<Option<Changes>, Error> {
+        let (file, slot) = (self.dir.join(MANIFEST), &self.checkout.slot.path);
+        let manifest = read_regular(&file, MAX_MANIFEST_BYTES).ok();
+        let fits = |manifest: &Manifest| {
+            manifest.version == VERSION
+                && manifest.commit.as_ref().is_none_or(|commit| *commit == self.checkout.head)
+        };
+        let Some(manifest) = manifest.and_then(|bytes| serde_json::from_slice(&bytes).ok()).filter(fits)
+        else {
+            return Ok(None);
+        };
+        let paths =
+            |texts: &[String]| texts.iter().filter_map(|text| unescaped(text)).map(PathBuf::from).collect();
+        let changes = Changes { removed: paths(&manifest.removed), added: paths(&manifest.added) };
+        for path in changes.removed.iter().chain(&changes.added) {
+            // This commit may have a link where set-up found a directory.
+            let dir = resolve(slot.join(path).parent().unwrap_or(slot));
+            if !dir.links.is_empty() || dir.found != Found::Directory {
+                return Err(Error::new(format!("this commit has no directory for {}", escaped(path))));
+            }
+        }
+        changes.removed.iter().for_each(|path| remove_tree(&slot.join(path)));
+        if copy(self.trees(&changes))? != manifest.size {
+            return Err(Error::new("it is damaged"));
+        }
+        let _ = File::open(&self.dir).and_then(|dir| dir.set_modified(SystemTime::now()));
+        Ok(Some(changes))
+    }
+
+    fn trees(&self, changes: &Changes) -> impl Iterator<Item = (PathBuf, PathBuf)> {
+        let places = changes.added.iter().map(|path| self.checkout.slot.path.join(path));
+        (0..).map(|number: usize| self.dir.join(number.to_string())).zip(places)
+    }
+
+    pub fn save(&self, changes: &Changes) -> Result<(), Error> {
+        discard(&self.dir);
+        let save = || {
+            DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(&self.dir)
+                .map_err(failure("make", &self.dir))?;
+            self.evict();
+            let texts = |paths: &[PathBuf]| paths.iter().map(escaped).collect();
+            let manifest = Manifest {
+                version: VERSION,
+                commit: (!changes.removed.is_empty()).then(|| self.checkout.head.clone()),
+                removed: texts(&changes.removed),
+                added: texts(&changes.added),
+                size: copy(self.trees(changes).map(|(kept, made)| (made, kept)))?,
+            };
+            let file = self.dir.join(MANIFEST);
+            fs::write(&file, serde_json::to_vec(&manifest).unwrap_or_default())
+                .map_err(failure("write", &file))
+        };
+        save().inspect_err(|_| discard(&self.dir))
+    }
+
+    /// A task that is copying one of them finds it damaged, and runs its set-up.
+    fn evict(&self) {
+        let entries = self.dir.parent().and_then(|all| all.read_dir().ok()).into_iter().flatten().flatten();
+        let mut entries: Vec<_> = entries
+            .filter_map(|entry| Some((entry.metadata().ok()?.modified().ok()?, entry.path())))
+            .collect();
+        entries.sort();
+        entries.iter().rev().skip(MAX_ENTRIES).for_each(|(_, dir)| discard(dir));
+    }
+}
+
+fn discard(dir: &Path) {
+    let _ = fs::remove_file(dir.join(MANIFEST));
+    remove_tree(dir);
+}

@@ -1,0 +1,128 @@
+//! Runs one of a task's commands as `ringfence run` would, and relays what it prints.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ringfence_approval::{Call, Setup, Speaker, Staff, command_line};
+use ringfence_policy::Error;
+use ringfence_policy::text::escaped;
+use ringfence_sandbox::{Attendants, End, Limits, Options, Outcome};
+use serde_json::json;
+
+use super::scan::Scanner;
+use crate::clone::Site;
+use crate::clone::step::{Heard, confine};
+
+const MAX_SHOWN: usize = 4096;
+/// Enough to hold the rest of a secret that starts in what is shown.
+const MAX_HELD: usize = 256 << 10;
+
+pub struct Command<'a> {
+    pub site: Site<'a>,
+    /// Of the clone.
+    pub setup: &'a Arc<Setup>,
+    pub script: &'a str,
+    pub timeout: Duration,
+    /// Whether an approval may widen its sandbox.
+    pub may_cross: bool,
+    pub scanner: &'a Scanner,
+}
+
+pub fn outcome_name(end: &End) -> &'static str {
+    match end {
+        End::Exited(_) => "exited",
+        End::Signalled(_) => "signalled",
+        End::TimedOut => "timed-out",
+        End::NotFound => "not-found",
+        End::NotExecutable(_) => "not-executable",
+    }
+}
+
+/// Output ends up in logs that many can read.
+pub fn masked(scanner: &Scanner, line: &[u8], show: impl FnOnce() -> String) -> String {
+    scanner.find(line).map_or_else(show, |name| format!("[a line with the secret {name}]"))
+}
+
+impl Command<'_> {
+    pub fn run(&self) -> Result<End, Error> {
+        let argv = ["bash", "-ec", self.script].map(str::to_owned);
+        let (audit, progress) = (&self.setup.audit, self.site.progress);
+        let log =
+            |written: Result<(), Error>| written.unwrap_or_else(|error| (progress.line)(error.message()));
+        log(audit.record(
+            "launch",
+            json!({ "command": command_line(&audit.redactor.words(&argv)), "full_access": false }),
+        ));
+        let (mut output, mut errors) = (Vec::new(), Vec::new());
+        let outcome = confine(
+            &[],
+            |attendants| self.launch(&argv, attendants),
+            |heard| {
+                match heard {
+                    Heard::Output(bytes) => self.relay(&mut output, bytes),
+                    Heard::Errors(bytes) => self.relay(&mut errors, bytes),
+                    Heard::Nothing => (progress.tick)(),
+                }
+                Ok(())
+            },
+        );
+        [output, errors].iter().filter(|rest| !rest.is_empty()).for_each(|rest| self.show(rest));
+        let mut outcome = outcome?;
+        outcome.denials.retain(|denial| self.scanner.find(denial.path.as_bytes()).is_none());
+        (progress.summary)(&outcome).iter().for_each(|line| (progress.line)(line));
+        log(audit.record_denials(&outcome.denials, outcome.denials_omitted));
+        log(audit.record(
+            "end",
+            json!({ "outcome": outcome_name(&outcome.end), "exit_status": outcome.end.exit_status() }),
+        ));
+        Ok(outcome.end)
+    }
+
+    /// In the forked child.
+    fn launch(&self, argv: &[String], mut attendants: Attendants) -> Result<Outcome, Error> {
+        let (policy, options) = (&self.setup.policy, self.site.options);
+        let options =
+            Options { limits: Limits { timeout: Some(self.timeout), ..options.limits }, ..options.clone() };
+        let desk = ringfence_broker::desk(self.setup, &options, Staff::default())?;
+        desk.note(Speaker::ToolCall, || argv.join(" "));
+        let is_wanted = || !attendants.lifeline.iter().any(|lifeline| lifeline.is_ready(Duration::ZERO));
+        let question = desk.screen(Call::Command(argv), &policy.start_dir.to_string_lossy(), None);
+        question
+            .and_then(|question| question.map_or(Ok(()), |question| desk.decide(&question, &is_wanted)))
+            .map_err(|why| Error::new(format!("the command is refused: {why}")))?;
+        let (_ticket, approver) = (desk.begin(command_line(argv)), desk.clone());
+        if self.may_cross {
+            attendants.approver = Some(Arc::new(move |need, is_waiting| approver.cross(need, is_waiting)));
+        }
+        let (arguments, mut said): (Vec<OsString>, _) = (argv.iter().map(Into::into).collect(), Vec::new());
+        let outcome = ringfence_sandbox::run(policy, &options, &arguments, &attendants, |plan, enforcers| {
+            said = plan.notices(enforcers)
+        });
+        desk.settle();
+        for notice in said.iter().chain(&desk.take_notices()) {
+            let _ = rustix::io::write(rustix::stdio::stderr(), format!("ringfence: {notice}\n").as_bytes());
+        }
+        outcome
+    }
+
+    fn relay(&self, held: &mut Vec<u8>, bytes: &[u8]) {
+        for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
+            held.extend(piece.iter().take(MAX_HELD - held.len()));
+            if piece.ends_with(b"\n") {
+                self.show(&std::mem::take(held));
+            }
+        }
+    }
+
+    fn show(&self, line: &[u8]) {
+        let line = masked(self.scanner, line, || {
+            // A progress bar redraws its line.
+            let last = line.trim_ascii_end().rsplit(|&byte| byte == b'\r').next().unwrap_or_default();
+            let pieces = last[..last.len().min(MAX_SHOWN)].split(|&byte| byte == b'\t');
+            pieces.map(|piece| escaped(OsStr::from_bytes(piece))).collect::<Vec<_>>().join("    ")
+        });
+        (self.site.progress.line)(&line);
+    }
+}

@@ -1,0 +1,211 @@
+//! Unattended work in a throwaway clone: set-up with the network and secrets, and then an agent without.
+
+mod cache;
+mod callouts;
+mod command;
+mod file;
+mod patch;
+mod prepare;
+mod report;
+mod scan;
+mod secrets;
+mod survey;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ringfence_approval::Setup;
+use ringfence_policy::Error;
+use ringfence_policy::task::{self, Task};
+use ringfence_policy::text::escaped;
+use ringfence_sandbox::{End, Options, remove_tree};
+use serde_json::json;
+
+use self::cache::Entry;
+use self::command::{Command, masked};
+use self::patch::Patch;
+use self::prepare::Prepared;
+use self::report::Output;
+pub use self::report::Report;
+use self::secrets::Secrets;
+use self::survey::{PLACES, Traces};
+use crate::clone::{Change, Checkout, Progress, Site};
+use crate::review::{self, Review};
+use crate::{Choice, Duty, Reply, Role, Turn};
+
+const TIME: Duration = Duration::from_secs(60 * 60);
+const MAX_MESSAGE_BYTES: usize = 16 << 10;
+
+/// What the command line says.
+pub struct Order {
+    pub file: Option<PathBuf>,
+    /// Replaces the file's.
+    pub work: Option<task::Work>,
+    pub revision: OsString,
+    pub choice: Choice,
+    pub output: Option<PathBuf>,
+    pub is_fresh: bool,
+    pub wants_review: bool,
+    pub applies: bool,
+}
+
+enum Agent<'a> {
+    Command(&'a str),
+    Harness(Role, &'a str),
+}
+
+struct Work<'a> {
+    site: Site<'a>,
+    order: &'a Order,
+    task: &'a Task,
+    secrets: Secrets,
+}
+
+pub fn run(mut setup: Setup, options: &Options, order: &Order, progress: Progress) -> Report {
+    let (start, mut report, mut saved) = (Instant::now(), Report::default(), None);
+    let mut attempt = || {
+        let (file, task) = file::load(&mut setup, order.file.as_deref(), order.work.is_some())?;
+        report.file = file;
+        let work = order.work.as_ref().or(task.work.as_ref()).ok_or_else(|| {
+            Error::new("the task has no agent")
+                .help("add a `prompt` or a `command` under `[agent]`, or give `--prompt TEXT`")
+        })?;
+        Site { setup: &setup, options, progress }.check()?;
+        let secrets = Secrets::fetch(&setup, &task.secrets)?;
+        let choose = |duty, choice: &Choice| Role::choose(&setup, options, duty, choice, progress.step);
+        let agent = match work {
+            task::Work::Command(script) => Agent::Command(script),
+            task::Work::Prompt(prompt) => Agent::Harness(choose(Duty::Implement, &order.choice)?, prompt),
+        };
+        let reviewer =
+            (task.wants_review || order.wants_review).then(|| choose(Duty::Review, &Choice::default()));
+        let reviewer = reviewer.transpose()?;
+        let [patch, json] = Output::pair(&mut setup, order.output.as_deref())?;
+        saved = Some(json);
+        let work = Work { site: Site { setup: &setup, options, progress }, order, task: &task, secrets };
+        work.carry_out(&agent, reviewer.as_ref(), &patch, &mut report)
+    };
+    report.error = attempt().err();
+    report.milliseconds = start.elapsed().as_millis();
+    if let Some(Err(error)) = saved.map(|saved| saved.write(format!("{:#}\n", report.json()).as_bytes())) {
+        report.error.get_or_insert(error);
+    }
+    let entry = json!({
+        "path": report.file.as_ref().map(escaped), "subject": report.base, "setup": report.setup,
+        "outcome": report.outcome().0, "count": report.files.as_ref().map(Vec::len), "applied": report.is_applied,
+        "why": report.error.as_ref().map(Error::message),
+    });
+    setup.audit.record("task", entry).unwrap_or_else(|error| (progress.line)(error.message()));
+    report
+}
+
+impl Work<'_> {
+    fn carry_out(
+        &self,
+        agent: &Agent<'_>,
+        reviewer: Option<&Role>,
+        output: &Output,
+        report: &mut Report,
+    ) -> Result<(), Error> {
+        let Prepared { checkout, changes, key } = self.prepare(&mut report.setup)?;
+        report.base = Some(checkout.head.clone());
+        let traces = Traces::of(&changes, &checkout.slot.path)?;
+        // A harness that fails may have done most of the work.
+        let worked = self.employ(&checkout, agent, report);
+        let patch = self.collect(&checkout, &traces, output, report);
+        let base = checkout.head.clone().into();
+        drop(checkout);
+        let patch = patch?;
+        let deliver = || {
+            if worked.as_ref().is_ok_and(|end| *end == End::Exited(0)) && !patch.files.is_empty() {
+                let change = Change::Patch { base, patch: patch.bytes.clone() };
+                report.review = reviewer.map(|role| self.review(role, &change, &key));
+                let decision = report.review.as_ref().map(Review::decision).transpose()?;
+                if self.order.applies && decision != Some(review::Decision::RequestChanges) {
+                    self.apply(&patch)?;
+                    report.is_applied = true;
+                }
+            }
+            Ok(())
+        };
+        let delivered = deliver();
+        report.files = Some(patch.files);
+        worked.and(delivered)
+    }
+
+    fn employ(&self, checkout: &Checkout<'_>, agent: &Agent<'_>, report: &mut Report) -> Result<End, Error> {
+        let (site, stage) = (self.site, self.stage(checkout, &self.task.agent.network));
+        let timeout = site.options.limits.timeout.or(self.task.agent.timeout).unwrap_or(TIME);
+        let scanner = &self.secrets.scanner;
+        let end = match agent {
+            Agent::Command(script) => {
+                (site.progress.step)("running the agent's command");
+                let setup = &Arc::new(site.setup.staged(stage)?);
+                Command { site, setup, script, timeout, may_cross: true, scanner }.run()?
+            }
+            Agent::Harness(role, prompt) => {
+                (site.progress.step)(&format!("running {}", role.harness.name()));
+                report.harness = Some(review::describe(role));
+                let (instructions, prompt) = (include_str!("instructions.md").into(), (*prompt).into());
+                let turn = Turn { instructions, prompt, schema: None, timeout, progress: site.progress.line };
+                match review::turn(checkout, role, stage, &turn)? {
+                    Reply::TimedOut => End::TimedOut,
+                    Reply::Answer(answer) => {
+                        let shown =
+                            || review::printable(&answer[..answer.floor_char_boundary(MAX_MESSAGE_BYTES)]);
+                        report.message =
+                            Some(masked(scanner, answer.as_bytes(), shown)).filter(|text| !text.is_empty());
+                        End::Exited(0)
+                    }
+                }
+            }
+        };
+        Ok(report.end.insert(end).clone())
+    }
+
+    /// If the patch cannot be made or saved, the agent's files are kept instead.
+    fn collect(
+        &self,
+        checkout: &Checkout<'_>,
+        traces: &Traces,
+        output: &Output,
+        report: &mut Report,
+    ) -> Result<Patch, Error> {
+        (self.site.progress.step)("making the patch");
+        // On a full disk, this makes room.
+        PLACES[1..].iter().for_each(|place| remove_tree(&checkout.slot.path.join(place)));
+        remove_tree(&checkout.tree.join(".git"));
+        let patch = Patch::of(checkout, traces).and_then(|patch| output.write(&patch.bytes).map(|()| patch));
+        match &patch {
+            Ok(patch) => report.patch = (!patch.files.is_empty()).then(|| output.path.clone()),
+            Err(_) => report.kept = checkout.slot.keep(&checkout.tree, &self.site.setup.audit.run).ok(),
+        }
+        patch
+    }
+
+    /// The reviewer gets a new clone, the patch, and the set-up as it was cached: nothing else of the agent's.
+    fn review(&self, role: &Role, change: &Change, key: &str) -> Review {
+        let mut review = Review::pending();
+        let mut attempt = || {
+            let mut checkout = self.check_out(change, &[])?;
+            if Entry::of(&checkout, key).is_some_and(|entry| entry.restore().is_err()) {
+                drop(checkout);
+                checkout = self.check_out(change, &[])?;
+            }
+            review.judge(&checkout, role, self.stage(&checkout, &self.task.agent.network))
+        };
+        let verdict = attempt();
+        review.conclude(self.site, verdict)
+    }
+
+    fn apply(&self, patch: &Patch) -> Result<(), Error> {
+        let progress = self.site.progress;
+        (progress.step)("applying the patch");
+        for (file, why) in patch.files.iter().filter_map(|file| Some((file, file.runs?))) {
+            (progress.line)(&format!("your machine may run {}: {why}", escaped(&file.path)));
+        }
+        patch.apply(self.site)
+    }
+}

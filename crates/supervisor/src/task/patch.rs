@@ -1,0 +1,139 @@
+//! Turns what the agent left in the clone into a patch against the commit, with a git directory that it never had.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use ringfence_policy::paths::resolve;
+use ringfence_policy::text::{escaped, quoted};
+use ringfence_policy::{Access, Error};
+use ringfence_sandbox::remove_tree;
+
+use super::callouts;
+use super::survey::Traces;
+use crate::clone::git::Script;
+use crate::clone::{Checkout, Site, failure};
+
+const PURPOSE: &str = "make the patch";
+const MAX_NESTING: usize = 8;
+/// The files that are gone, an empty name, and those that may be changed or new.
+const LIST: &str = r"
+git diff-files -z --name-only --ignore-submodules --diff-filter=D
+printf '\0'
+git diff-files -z --name-only --ignore-submodules --diff-filter=d
+git ls-files -z --others --exclude-standard";
+/// The changes, an empty name, and the patch.
+const DIFF: &str = r#"
+git update-index -z --force-remove --stdin <"$GIT_DIR/gone"
+git update-index -z --add --replace --stdin
+git diff-index --cached -M -z --raw HEAD --
+printf '\0'
+git diff-index --cached -M --patch --binary --full-index --no-ext-diff --no-textconv HEAD --"#;
+
+pub struct Changed {
+    pub path: PathBuf,
+    /// Where a renamed file was.
+    pub from: Option<PathBuf>,
+    pub status: &'static str,
+    pub mode: String,
+    /// Why the host may run it.
+    pub runs: Option<&'static str>,
+    /// Set-up wrote it too, so the patch holds the work of both.
+    pub is_shared: bool,
+}
+
+pub struct Patch {
+    pub bytes: Vec<u8>,
+    /// Those that the host may run come first.
+    pub files: Vec<Changed>,
+}
+
+/// Takes a field that ends in NUL. An empty one ends its list.
+fn field<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let (field, after) = rest.split_at(memchr::memchr(0, rest)?);
+    *rest = &after[1..];
+    Some(field).filter(|field| !field.is_empty())
+}
+
+fn relative(name: &[u8]) -> Result<&Path, Error> {
+    let path = Path::new(OsStr::from_bytes(name));
+    match path.components().all(|part| matches!(part, Component::Normal(_))) {
+        true => Ok(path),
+        false => Err(Error::new(format!("cannot {PURPOSE}: git named {}", escaped(path)))),
+    }
+}
+
+/// The agent's removals and its other changes, as lists for git.
+fn candidates(checkout: &Checkout<'_>, traces: &Traces) -> Result<[Vec<u8>; 2], Error> {
+    for _ in 0..MAX_NESTING {
+        let output = checkout.git(&Script { purpose: PURPOSE, text: LIST, ..Script::default() })?;
+        let (mut rest, mut lists, mut is_whole) = (&output[..], [Vec::new(), Vec::new()], true);
+        for (list, is_set_ups) in lists.iter_mut().zip([Traces::removed, Traces::is_as_written]) {
+            while let Some(name) = field(&mut rest) {
+                let path = checkout.tree.join(relative(name)?);
+                if name.ends_with(b"/") && resolve(&path).links.is_empty() {
+                    // Git passes over a repository that the agent made, and its files would be lost.
+                    remove_tree(&path.join(".git"));
+                    is_whole = false;
+                } else if !is_set_ups(traces, &path) {
+                    list.extend(name.iter().chain(&[0]));
+                }
+            }
+        }
+        if is_whole {
+            return Ok(lists);
+        }
+    }
+    Err(Error::new(format!("cannot {PURPOSE}: repositories are nested more than {MAX_NESTING} deep")))
+}
+
+impl Patch {
+    pub fn of(checkout: &Checkout<'_>, traces: &Traces) -> Result<Self, Error> {
+        let ([gone, input], list) = (candidates(checkout, traces)?, checkout.git_dir.join("gone"));
+        std::fs::write(&list, gone).map_err(failure("write", &list))?;
+        let output =
+            checkout.git(&Script { purpose: PURPOSE, text: DIFF, input: &input, ..Script::default() })?;
+        let (mut rest, mut files) = (&output[..], Vec::new());
+        let garbled = || Error::new(format!("cannot {PURPOSE}: git's list of changes is garbled"));
+        while let Some(head) = field(&mut rest) {
+            let head = String::from_utf8_lossy(head);
+            let [old_mode, mode, _, _, letter] =
+                head.trim_start_matches(':').split(' ').collect::<Vec<_>>()[..]
+            else {
+                return Err(garbled());
+            };
+            let mut name = || field(&mut rest).ok_or_else(garbled).and_then(relative).map(Path::to_owned);
+            let (from, path) = (letter.starts_with('R').then(&mut name).transpose()?, name()?);
+            let status = match letter {
+                "A" => "added",
+                "D" => "deleted",
+                _ if from.is_some() => "renamed",
+                _ => "modified",
+            };
+            let policy = &checkout.site.setup.policy;
+            let runs = [&path].into_iter().chain(&from).find_map(|path| callouts::by_name(policy, path));
+            let runs = runs.or_else(|| callouts::by_mode(mode)).or_else(|| callouts::by_mode(old_mode));
+            let is_shared = traces.wrote(&checkout.tree.join(&path));
+            files.push(Changed { path, from, status, mode: escaped(mode), runs, is_shared });
+        }
+        files.sort_by_key(|file| file.runs.is_none());
+        Ok(Self { bytes: rest.to_vec(), files })
+    }
+
+    /// Changes the user's files, under the user's policy. Git checks every hunk before it writes one.
+    pub fn apply(&self, site: Site<'_>) -> Result<(), Error> {
+        let policy = &site.setup.policy;
+        for path in self.files.iter().flat_map(|file| file.from.iter().chain([&file.path])) {
+            // A denial half-way would leave half a patch.
+            let rule = policy.rules.verdict(&policy.workspace.join(path));
+            if rule.access != Access::Write {
+                return Err(Error::new(format!("cannot apply the patch: {}", policy.describe(rule)))
+                    .help(format!("read its change to {}, and then use `git apply`", quoted(path))));
+            }
+        }
+        let helps =
+            &[(1, "your files differ from the task's commit; try `git apply --3way` on the saved patch")];
+        let (purpose, text) = ("apply the patch", "git apply --whitespace=nowarn");
+        site.run_at_home(&Script { purpose, text, input: &self.bytes, helps, ..Script::default() }).map(drop)
+    }
+}

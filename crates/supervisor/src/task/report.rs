@@ -1,0 +1,151 @@
+//! What became of a task, for people and for programs, and the files that keep it.
+
+use std::fs::{DirBuilder, File};
+use std::io::Write;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use ringfence_approval::{Setup, timestamp};
+use ringfence_policy::Error;
+use ringfence_policy::paths::create_plain;
+use ringfence_policy::text::{escaped, quoted};
+use ringfence_sandbox::End;
+use serde_json::{Value, json};
+
+use super::command::outcome_name;
+use super::patch::Changed;
+use crate::clone::failure;
+use crate::review::{Decision, Review, quote};
+
+const MAX_LISTED: usize = 50;
+
+/// Opened before the work starts, so that a place that cannot be written costs none.
+pub struct Output {
+    pub path: PathBuf,
+    file: File,
+}
+
+impl Output {
+    /// The patch's, and the report's.
+    pub fn pair(setup: &mut Setup, dir: Option<&Path>) -> Result<[Self; 2], Error> {
+        let context = &setup.sources.context;
+        let name = format!("results/{:.10}-{}", timestamp(SystemTime::now()), setup.audit.run);
+        let (dir, mode) = match dir {
+            Some(dir) => (context.absolute(dir, &context.current_dir)?, 0o777),
+            None => (context.state_dir().ok_or_else(|| Error::new("HOME is not set"))?.join(name), 0o700),
+        };
+        let mut open = |name| {
+            let path = setup.reserve_output(&dir.join(name))?;
+            let made = DirBuilder::new().recursive(true).mode(mode).create(path.parent().unwrap_or(&dir));
+            let file = made.and_then(|()| create_plain(&path)).map_err(failure("write", &path))?;
+            Ok::<_, Error>(Self { path, file })
+        };
+        Ok([open("change.patch")?, open("report.json")?])
+    }
+
+    pub fn write(&self, bytes: &[u8]) -> Result<(), Error> {
+        // Half a patch may still apply.
+        let written = (&self.file).write_all(bytes).inspect_err(|_| drop(self.file.set_len(0)));
+        written.map_err(failure("write", &self.path))
+    }
+}
+
+#[derive(Default)]
+pub struct Report {
+    pub(super) file: Option<PathBuf>,
+    pub(super) base: Option<String>,
+    pub(super) setup: Option<&'static str>,
+    pub(super) harness: Option<Value>,
+    pub(super) end: Option<End>,
+    pub(super) message: Option<String>,
+    pub(super) files: Option<Vec<Changed>>,
+    pub(super) patch: Option<PathBuf>,
+    pub(super) kept: Option<PathBuf>,
+    pub(super) review: Option<Review>,
+    pub(super) is_applied: bool,
+    pub(super) milliseconds: u128,
+    pub error: Option<Error>,
+}
+
+impl From<Error> for Report {
+    fn from(error: Error) -> Self {
+        Self { error: Some(error), ..Self::default() }
+    }
+}
+
+impl Report {
+    /// The outcome's name, and the exit status.
+    pub fn outcome(&self) -> (&'static str, u8) {
+        match (&self.error, &self.end, self.review.as_ref().map(Review::decision)) {
+            (None, Some(End::Exited(0)), None | Some(Ok(Decision::Approve))) => ("done", 0),
+            (None, Some(End::Exited(0)), Some(Ok(Decision::RequestChanges))) => ("changes-requested", 1),
+            (None, Some(End::TimedOut), _) => ("timed-out", 124),
+            (None, Some(_), None) => ("agent-failed", 1),
+            _ => ("error", 125),
+        }
+    }
+
+    pub fn json(&self) -> Value {
+        let file = |file: &Changed| {
+            json!({
+                "path": escaped(&file.path), "from": file.from.as_ref().map(escaped), "status": file.status,
+                "mode": file.mode, "runs_on_host": file.runs, "includes_setup": file.is_shared,
+            })
+        };
+        let agent = |end: &End| {
+            json!({
+                "outcome": outcome_name(end), "exit_status": end.exit_status(),
+                "implementer": self.harness, "message": self.message,
+            })
+        };
+        let (outcome, exit_status) = self.outcome();
+        json!({
+            "version": 1, "outcome": outcome, "exit_status": exit_status, "error": self.error.as_ref().map(Error::message),
+            "file": self.file.as_ref().map(escaped), "base": self.base, "setup": self.setup,
+            "agent": self.end.as_ref().map(agent), "files": self.files.iter().flatten().map(file).collect::<Vec<_>>(),
+            "patch": self.patch.as_ref().map(escaped), "kept": self.kept.as_ref().map(escaped),
+            "review": self.review.as_ref().map(Review::json), "applied": self.is_applied, "duration_ms": self.milliseconds,
+        })
+    }
+
+    pub fn text(&self) -> String {
+        let mut text = String::new();
+        let files = || self.files.iter().flatten();
+        let line = |file: &Changed| {
+            let from = file.from.as_ref().map(|from| format!("{} -> ", escaped(from))).unwrap_or_default();
+            let notes = file.runs.into_iter().chain(file.is_shared.then_some("it includes set-up's change"));
+            let notes: String = notes.map(|note| format!("  ({note})")).collect();
+            format!("  {:8}  {from}{}{notes}\n", file.status, escaped(&file.path))
+        };
+        let (risky, plain): (Vec<_>, Vec<_>) = files().partition(|file| file.runs.is_some());
+        if !risky.is_empty() {
+            text += "Read these first, since your machine may run them:\n";
+            text.extend(risky.iter().copied().map(line));
+        }
+        if !plain.is_empty() {
+            text += if risky.is_empty() { "Changes:\n" } else { "Other changes:\n" };
+            text.extend(plain.iter().copied().take(MAX_LISTED).map(line));
+            text.extend(
+                (plain.len() > MAX_LISTED).then(|| format!("  and {} more\n", plain.len() - MAX_LISTED)),
+            );
+        }
+        text.extend(
+            self.files.as_ref().filter(|files| files.is_empty()).map(|_| "The agent changed nothing.\n"),
+        );
+        text.extend(self.message.as_ref().map(|message| format!("The agent says:\n{}", quote(message))));
+        text.extend(self.end.as_ref().filter(|end| **end != End::Exited(0)).map(|end| match end {
+            End::TimedOut => "The agent ran out of time.\n".to_owned(),
+            _ => format!("The agent failed, with status {}.\n", end.exit_status()),
+        }));
+        text.extend(self.review.iter().flat_map(Review::text).map(|review| format!("Review:\n{review}")));
+        text.extend(
+            self.kept.as_ref().map(|kept| format!("The agent's files are kept in {}\n", escaped(kept))),
+        );
+        text.extend(self.patch.as_ref().map(|patch| match self.is_applied {
+            true => format!("Applied {}\n", escaped(patch)),
+            false => format!("To apply the patch: git apply {}\n", quoted(patch)),
+        }));
+        text
+    }
+}
