@@ -21,9 +21,9 @@ pub fn run(fixture: &Fixture) -> Result {
     }
     fixture.run(&dir, &["sh", "-ec", "git add -A; git -c gc.auto=0 commit -qm all; git repack -adq"])?;
     let task = format!(
-        "setup.commands = ['mkdir installed; seq {} | split -l 200 -a 4 - installed/']
+        "setup.commands = ['for n in $(seq {}); do mkdir -p installed/$n; seq 10000 | split -l 200 - installed/$n/; done']
         agent.command = 'echo at $EPOCHREALTIME; echo files $(find package* installed -type f | wc -l)'",
-        INSTALLED * 200
+        INSTALLED / 50
     );
     write(dir.join(".ringfence/task.toml"), task)?;
     let ringfence = fixture.settings.ringfence.as_str();

@@ -1,5 +1,5 @@
-# Fills the current directory and $GIT_DIR from the user's repository, which is only read.
-# Prints the commit and its base on one line, and then the index entries that the remaining arguments match.
+# Fills $GIT_DIR from the user's repository, which is only read.
+# Prints the commit and its base on one line, and then the ids of the files that the remaining arguments match.
 git_dir=$1 common_dir=$2 kind=$3 revision=$4 since=$5
 shift 5
 
@@ -47,8 +47,12 @@ elif [ -z "$base" ]; then
   tree=$(git mktree </dev/null)
   base=$(new_commit -m 'Nothing yet' "$tree")
 fi
-git -c checkout.workers=0 read-tree -u --reset "$head" || exit 13
-
 echo "$head $base"
-[ $# = 0 ] || git --glob-pathspecs ls-files -z --stage --error-unmatch -- "$@" || exit 14
+
+[ $# = 0 ] || nothing=$(git mktree </dev/null)
+for input; do
+  found=$(git --glob-pathspecs diff-tree -r "$nothing" "$head" -- "$input")
+  [ -n "$found" ] || fail 14 "\`$input\` matches nothing"
+  printf '%s\n' "$found"
+done
 wait

@@ -40,6 +40,7 @@ pub struct Script<'a> {
     pub input: &'a [u8],
     /// For each exit status that means something.
     pub helps: &'a [(u8, &'a str)],
+    pub meanwhile: Option<&'a dyn Fn()>,
 }
 
 /// The directories of `path` in which no repository can have put a `git`.
@@ -90,6 +91,7 @@ impl Script<'_> {
                 }
                 Heard::Output(bytes) => output.extend_from_slice(bytes),
                 Heard::Errors(bytes) => errors.extend(bytes.iter().take(MAX_ERROR_BYTES - errors.len())),
+                Heard::Start => self.meanwhile.iter().for_each(|work| work()),
                 Heard::Nothing => tick(),
             }
             Ok(())

@@ -24,6 +24,8 @@ use self::slot::Slot;
 
 const FULL: &str =
     "free some space, as with `ringfence cache clear --all`, or point XDG_STATE_HOME at another disk";
+const PREPARE: &str = include_str!("checkout.sh");
+const UNPACK: &str = "git -c checkout.workers=0 read-tree -u --reset HEAD || exit 13";
 const HELPS: &[(u8, &str)] = &[
     (10, "name a commit that this repository has; a new repository needs its first one"),
     (11, "if the repository is shallow, run `git fetch --unshallow`"),
@@ -118,18 +120,43 @@ impl Site<'_> {
 
 impl<'a> Checkout<'a> {
     /// `purpose` is part of the clone's path.
-    pub fn new(site: Site<'a>, purpose: &str, change: &Change, inputs: &[String]) -> Result<Self, Error> {
+    pub fn new(site: Site<'a>, purpose: &str, change: &Change) -> Result<Self, Error> {
+        let checkout = Self::begin(site, purpose, change, &[], &[PREPARE, UNPACK].concat())?;
+        checkout.finish().map(|()| checkout)
+    }
+
+    /// Knows its commit and the content of `inputs`, but has no files until [`Self::unpack`].
+    pub fn empty(site: Site<'a>, purpose: &str, change: &Change, inputs: &[String]) -> Result<Self, Error> {
+        Self::begin(site, purpose, change, inputs, PREPARE)
+    }
+
+    /// Calls `meanwhile` while git is at work.
+    pub fn unpack(&self, meanwhile: &dyn Fn()) -> Result<(), Error> {
+        let (purpose, meanwhile) = ("check out the commit", Some(meanwhile));
+        self.git(&Script { purpose, text: UNPACK, helps: HELPS, meanwhile, ..Script::default() })?;
+        self.finish()
+    }
+
+    fn begin(
+        site: Site<'a>,
+        purpose: &str,
+        change: &Change,
+        inputs: &[String],
+        script: &str,
+    ) -> Result<Self, Error> {
         let original = Original::of(&site.setup.policy)?;
         let slot = Slot::claim(&site.setup.sources.context, purpose, &site.setup.policy.workspace)?;
         let (tree, git_dir) = (slot.path.join("work"), slot.path.join("git"));
         let (head, base) = Default::default();
         let mut checkout = Self { site, slot, tree, git_dir, head, base, inputs: Vec::new(), original };
         checkout.lay_out(change).map_err(failure("write to", &checkout.slot.path))?;
-        checkout.fill(change, inputs)?;
-        let (tags, packed) = (checkout.git_dir.join("tags"), checkout.git_dir.join("packed-refs"));
-        fs::rename(tags, &packed).map_err(failure("write", &packed))?;
-        files::copy([(checkout.git_dir.clone(), checkout.tree.join(".git"))])?;
-        Ok(checkout)
+        checkout.fill(change, inputs, script).map(|()| checkout)
+    }
+
+    fn finish(&self) -> Result<(), Error> {
+        let packed = self.git_dir.join("packed-refs");
+        fs::rename(self.git_dir.join("tags"), &packed).map_err(failure("write", &packed))?;
+        files::copy([(self.git_dir.clone(), self.tree.join(".git"))]).map(drop)
     }
 
     fn lay_out(&self, change: &Change) -> io::Result<()> {
@@ -143,7 +170,7 @@ impl<'a> Checkout<'a> {
         fs::write(self.git_dir.join("info/attributes"), format!("* !diff !filter{rewritten}\n"))
     }
 
-    fn fill(&mut self, change: &Change, inputs: &[String]) -> Result<(), Error> {
+    fn fill(&mut self, change: &Change, inputs: &[String], text: &str) -> Result<(), Error> {
         let (kind, revision, since, input) = match change {
             Change::None(head) => ("plain", head, head, &[][..]),
             Change::Commit(head) => ("commit", head, head, &[][..]),
@@ -156,8 +183,7 @@ impl<'a> Checkout<'a> {
         arguments.extend([kind.into(), revision.clone(), since.clone()]);
         arguments.extend(inputs.iter().map(Into::into));
         let purpose = &format!("clone {}", escaped(&repository.work_tree));
-        let output =
-            self.git(&Script { purpose, text: include_str!("checkout.sh"), arguments, input, helps: HELPS })?;
+        let output = self.git(&Script { purpose, text, arguments, input, helps: HELPS, meanwhile: None })?;
 
         let is_id = |id: &str| matches!(id.len(), 40 | 64) && id.bytes().all(|byte| byte.is_ascii_hexdigit());
         let mut lines = output.splitn(2, |&byte| byte == b'\n');

@@ -17,6 +17,8 @@ use rustix::thread::UnshareFlags;
 const TICK: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 pub enum Heard<'a> {
+    /// The fork is over, so threads may be used.
+    Start,
     Output(&'a [u8]),
     Errors(&'a [u8]),
     Nothing,
@@ -68,6 +70,7 @@ fn listen(
 ) -> Result<Vec<u8>, Error> {
     let mut open: Vec<_> = pipes.into_iter().enumerate().collect();
     let (mut report, mut buffer, mut is_over) = (Vec::new(), vec![0; 64 << 10], false);
+    hear(Heard::Start)?;
     loop {
         // A command may have passed its streams to a service of the host, so their end is not waited for.
         let patience = if is_over { Timespec::default() } else { TICK };

@@ -63,7 +63,7 @@ impl Review {
         let (site, mut review) = (Site { setup, options, progress }, Self::pending());
         let mut attempt = || {
             // A mistyped revision should not have to wait for a probe.
-            let checkout = Checkout::new(site, "review", change, &[])?;
+            let checkout = Checkout::new(site, "review", change)?;
             if checkout.base == checkout.head {
                 return Err(Error::new(
                     "there is no change to review: the base has every commit of the revision",

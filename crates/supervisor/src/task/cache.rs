@@ -1,7 +1,8 @@
 //! Keeps what a set-up changed, in the state directory, which no command reaches. A task only ever gets a copy.
 
-use std::fs::{self, DirBuilder, File};
-use std::os::unix::fs::DirBuilderExt;
+use std::collections::HashSet;
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -47,9 +48,9 @@ impl<'a> Entry<'a> {
         Some(Self { dir: store.join(format!("tasks-v{VERSION}")).join(&name[..32]), checkout })
     }
 
-    /// After an error the clone is of no use.
-    pub fn restore(&self) -> Result<Option<Changes>, Error> {
-        let (file, slot) = (self.dir.join(MANIFEST), &self.checkout.slot.path);
+    /// Copies it next to the clone, which need not have its files yet.
+    pub fn fetch(&self) -> Result<Option<Changes>, Error> {
+        let file = self.dir.join(MANIFEST);
         let manifest = read_regular(&file, MAX_MANIFEST_BYTES).ok();
         let fits = |manifest: &Manifest| {
             manifest.version == VERSION
@@ -62,24 +63,47 @@ impl<'a> Entry<'a> {
         let paths =
             |texts: &[String]| texts.iter().filter_map(|text| unescaped(text)).map(PathBuf::from).collect();
         let changes = Changes { removed: paths(&manifest.removed), added: paths(&manifest.added) };
-        for path in changes.removed.iter().chain(&changes.added) {
-            // This commit may have a link where set-up found a directory.
-            let dir = resolve(slot.join(path).parent().unwrap_or(slot));
-            if !dir.links.is_empty() || dir.found != Found::Directory {
-                return Err(Error::new(format!("this commit has no directory for {}", escaped(path))));
-            }
-        }
-        changes.removed.iter().for_each(|path| remove_tree(&slot.join(path)));
-        if copy(self.trees(&changes))? != manifest.size {
+        let fetched = numbered(self.checkout.slot.scratch.path());
+        if copy(numbered(&self.dir).zip(fetched).take(changes.added.len()))? != manifest.size {
             return Err(Error::new("it is damaged"));
         }
         let _ = File::open(&self.dir).and_then(|dir| dir.set_modified(SystemTime::now()));
         Ok(Some(changes))
     }
 
-    fn trees(&self, changes: &Changes) -> impl Iterator<Item = (PathBuf, PathBuf)> {
-        let places = changes.added.iter().map(|path| self.checkout.slot.path.join(path));
-        (0..).map(|number: usize| self.dir.join(number.to_string())).zip(places)
+    /// Whether what was fetched can go into this commit's files.
+    pub fn check(&self, changes: &Changes) -> Result<(), Error> {
+        let (slot, removed) = (&self.checkout.slot.path, changes.removed.iter().collect::<HashSet<_>>());
+        for path in changes.removed.iter().chain(&changes.added) {
+            // It may have a link where set-up found a directory.
+            let dir = resolve(slot.join(path).parent().unwrap_or(slot));
+            let is_taken = !removed.contains(path) && slot.join(path).symlink_metadata().is_ok();
+            if !dir.links.is_empty() || dir.found != Found::Directory || is_taken {
+                return Err(Error::new(format!("this commit has no place for {}", escaped(path))));
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves in what was fetched and checked.
+    pub fn install(&self, changes: &Changes) -> Result<(), Error> {
+        let slot = &self.checkout.slot;
+        changes.removed.iter().for_each(|path| remove_tree(&slot.path.join(path)));
+        for (from, to) in numbered(slot.scratch.path()).zip(self.places(changes)) {
+            let carry = || match from.symlink_metadata()? {
+                // Only a writable directory can change its parent.
+                found if found.is_dir() => fs::set_permissions(&from, Permissions::from_mode(0o700))
+                    .and_then(|()| fs::rename(&from, &to))
+                    .and_then(|()| fs::set_permissions(&to, found.permissions())),
+                _ => fs::rename(&from, &to),
+            };
+            carry().map_err(failure("write", &to))?;
+        }
+        Ok(())
+    }
+
+    fn places(&self, changes: &Changes) -> impl Iterator<Item = PathBuf> {
+        changes.added.iter().map(|path| self.checkout.slot.path.join(path))
     }
 
     pub fn save(&self, changes: &Changes) -> Result<(), Error> {
@@ -97,7 +121,7 @@ impl<'a> Entry<'a> {
                 commit: (!changes.removed.is_empty()).then(|| self.checkout.head.clone()),
                 removed: texts(&changes.removed),
                 added: texts(&changes.added),
-                size: copy(self.trees(changes).map(|(kept, made)| (made, kept)))?,
+                size: copy(self.places(changes).zip(numbered(&self.dir)))?,
             };
             let file = self.dir.join(MANIFEST);
             fs::write(&file, serde_json::to_vec(&manifest).unwrap_or_default())
@@ -115,6 +139,10 @@ impl<'a> Entry<'a> {
         entries.sort();
         entries.iter().rev().skip(MAX_ENTRIES).for_each(|(_, dir)| discard(dir));
     }
+}
+
+fn numbered(dir: &Path) -> impl Iterator<Item = PathBuf> {
+    (0..).map(|number: usize| dir.join(number.to_string()))
 }
 
 fn discard(dir: &Path) {

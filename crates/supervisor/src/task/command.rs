@@ -63,7 +63,7 @@ impl Command<'_> {
                 match heard {
                     Heard::Output(bytes) => self.relay(&mut output, bytes),
                     Heard::Errors(bytes) => self.relay(&mut errors, bytes),
-                    Heard::Nothing => (progress.tick)(),
+                    Heard::Start | Heard::Nothing => (progress.tick)(),
                 }
                 Ok(())
             },

@@ -189,11 +189,8 @@ impl Work<'_> {
     fn review(&self, role: &Role, change: &Change, key: &str) -> Review {
         let mut review = Review::pending();
         let mut attempt = || {
-            let mut checkout = self.check_out(change, &[])?;
-            if Entry::of(&checkout, key).is_some_and(|entry| entry.restore().is_err()) {
-                drop(checkout);
-                checkout = self.check_out(change, &[])?;
-            }
+            let checkout = self.begin(change, &[])?;
+            self.unpack(&checkout, Entry::of(&checkout, key).as_ref())?;
             review.judge(&checkout, role, self.stage(&checkout, &self.task.agent.network))
         };
         let verdict = attempt();

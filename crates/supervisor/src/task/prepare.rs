@@ -1,5 +1,6 @@
 //! The set-up phase: from a commit to a clone that is ready for the agent and holds no secret.
 
+use std::cell::Cell;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -26,11 +27,32 @@ pub struct Prepared<'a> {
 }
 
 impl<'a> Work<'a> {
-    pub fn check_out(&self, change: &Change, inputs: &[String]) -> Result<Checkout<'a>, Error> {
-        let checkout = Checkout::new(self.site, "task", change, inputs)?;
+    pub fn begin(&self, change: &Change, inputs: &[String]) -> Result<Checkout<'a>, Error> {
+        let checkout = Checkout::empty(self.site, "task", change, inputs)?;
         let env = checkout.slot.path.join(PLACES[1]);
         std::fs::create_dir(&env).map_err(failure("make", &env))?;
         Ok(checkout)
+    }
+
+    /// Gives the clone its files, and the cached set-up if there is one that fits.
+    pub fn unpack(
+        &self,
+        checkout: &Checkout<'_>,
+        entry: Option<&Entry<'_>>,
+    ) -> Result<Option<Changes>, Error> {
+        let Some(entry) = entry else { return checkout.unpack(&|| {}).map(|()| None) };
+        let fetched = Cell::new(Ok(None));
+        checkout.unpack(&|| fetched.set(entry.fetch()))?;
+        let Some(fetched) = fetched.into_inner().transpose() else { return Ok(None) };
+        match fetched.and_then(|changes| entry.check(&changes).map(|()| changes)) {
+            Ok(changes) => entry.install(&changes).map(|()| Some(changes)),
+            Err(error) => {
+                (self.site.progress.line)(&format!("the cached set-up is not used: {}", error.message()));
+                let copies = checkout.slot.scratch.path().read_dir().into_iter().flatten().flatten();
+                copies.for_each(|copy| remove_tree(&copy.path()));
+                Ok(None)
+            }
+        }
     }
 
     /// What every phase has in common. It holds no secret.
@@ -55,7 +77,11 @@ impl<'a> Work<'a> {
         let policy = staged.policy(&[], ringfence_policy::Shape::Usual)?;
         let set = policy.variables.iter().filter(|(name, value)| context.variable(name) != Some(value));
         let commands: Vec<_> = task.commands.iter().map(|command| &command.value).collect();
-        let secrets: Vec<_> = task.secrets.iter().map(|secret| (&secret.name.value, &secret.store)).collect();
+        let secrets: Vec<_> = task
+            .secrets
+            .iter()
+            .map(|secret| (&secret.name.value, &secret.store, secret.is_mounted, secret.has_parts))
+            .collect();
         let settings =
             (env!("CARGO_PKG_VERSION"), commands, secrets, &task.setup.network, &self.site.options.without);
         let settings = format!("{settings:?}");
@@ -69,38 +95,30 @@ impl<'a> Work<'a> {
         let (task, progress) = (self.task, self.site.progress);
         let inputs = task.inputs.as_deref().unwrap_or_default();
         (progress.step)("cloning");
-        let mut checkout = self.check_out(&Change::None(self.order.revision.clone()), inputs)?;
+        let checkout = self.begin(&Change::None(self.order.revision.clone()), inputs)?;
+        let key = self.key(&checkout)?;
+        let entry = Entry::of(&checkout, &key).filter(|_| !task.skips_cache && !task.commands.is_empty());
+        let cached = self.unpack(&checkout, entry.as_ref().filter(|_| !self.order.is_fresh))?;
         if checkout.has_submodules() {
             (progress.line)("submodules are not checked out, and no change inside one reaches the patch");
         }
-        if task.commands.is_empty() {
-            return Ok(Prepared { checkout, changes: Changes::default(), key: String::new() });
-        }
-        let mut key = self.key(&checkout)?;
-        let entry = Entry::of(&checkout, &key).filter(|_| !task.skips_cache && !self.order.is_fresh);
-        match entry.map_or(Ok(None), |entry| entry.restore()) {
-            Ok(Some(changes)) => {
+        let changes = match cached {
+            _ if task.commands.is_empty() => Changes::default(),
+            Some(changes) => {
                 (progress.step)("set-up is cached");
                 *how = Some("cached");
-                return Ok(Prepared { checkout, changes, key });
+                changes
             }
-            Ok(None) => {}
-            Err(error) => {
-                (progress.line)(&format!("the cached set-up is not used: {}", error.message()));
-                let same = Change::None(checkout.head.clone().into());
-                drop(checkout);
-                checkout = self.check_out(&same, inputs)?;
-                key = self.key(&checkout)?;
+            None => {
+                *how = Some("failed");
+                let changes = self.set_up(&checkout)?;
+                *how = Some("ran");
+                if let Some(Err(error)) = entry.map(|entry| entry.save(&changes)) {
+                    (progress.line)(&format!("the set-up is not cached: {}", error.message()));
+                }
+                changes
             }
-        }
-        *how = Some("failed");
-        let changes = self.set_up(&checkout)?;
-        *how = Some("ran");
-        if let Some(Err(error)) =
-            Entry::of(&checkout, &key).filter(|_| !task.skips_cache).map(|entry| entry.save(&changes))
-        {
-            (progress.line)(&format!("the set-up is not cached: {}", error.message()));
-        }
+        };
         Ok(Prepared { checkout, changes, key })
     }
 
