@@ -96,3 +96,18 @@ fn requirements_that_cannot_be_read_stop_every_launch() {
         under(&world, "", &script).exits(125).says("cannot read");
     }
 }
+
+#[test]
+fn a_task_is_held_to_them_with_its_clone_counting_as_the_workspace() {
+    let world = World::prepared("echo $CANARY > ~/token");
+    let task = |requirements: &str, settings: &str| {
+        std::fs::write(world.outside.join("task.toml"), format!("agent.command = 'touch a'\n{settings}"))
+            .unwrap();
+        under(&world, requirements, "$RINGFENCE task $OUT/task.toml")
+    };
+    let fixed = "allowed_permission_profiles = { ':workspace' = true }";
+    let secret = "setup.secrets.A.file = '~/token'";
+    task(&format!("allowed_writable_roots = ['$PWD']\n{fixed}"), secret).ok();
+    task(fixed, "agent.network = true").exits(125).says("requirements.toml:1");
+    task("permissions.filesystem.deny_read = ['$HOME/token']", secret).exits(125).says("administrator");
+}

@@ -7,6 +7,7 @@ use std::process::Command;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use crate::screen::Screen;
 use crate::world::*;
 
 const BOTH: [Host; 2] = [FULL, NO_NAMESPACES];
@@ -161,7 +162,7 @@ fn a_set_up_that_leaves_a_secret_is_stopped_and_never_cached() {
 
 #[test]
 fn set_up_is_cached_by_its_inputs_and_no_agent_alters_the_cache() {
-    let setup = "cp file made; mkdir -p $RINGFENCE_ENV/bin $PIP_CACHE_DIR; echo kept > $PIP_CACHE_DIR/a
+    let setup = "cp file made; mkdir -m 555 closed; mkdir -p $RINGFENCE_ENV/bin $PIP_CACHE_DIR; echo kept > $PIP_CACHE_DIR/a
         echo \"cat $PWD/made $PIP_CACHE_DIR/a\" > $RINGFENCE_ENV/bin/tool; chmod +x $RINGFENCE_ENV/bin/tool";
     let agent = "tool; for path in made $PIP_CACHE_DIR/a $RINGFENCE_ENV/bin/tool; do echo bad > $path; done; ! ls ~/.local/state/ringfence/*";
     let task = file(setup, "inputs = ['fi*']\nnetwork = true", agent);
@@ -310,6 +311,15 @@ fn the_users_files_change_only_on_request_and_only_as_a_whole() {
         task("echo two > file; touch .envrc", &["--write", ".envrc"]).ok().says("may run .envrc");
         world.host("git status --short").prints(" M file\n?? .envrc\n");
     }
+}
+
+#[test]
+fn the_agent_may_commit_and_a_terminal_shows_a_clock() {
+    let screen = Screen::new();
+    screen.enter("$RINGFENCE task --git commit --command 'touch a; git add a; git commit -m a; sleep 1'");
+    screen.until("a clock", |text| text.contains("running the agent 0:0"));
+    screen.shows("  added     a");
+    screen.until("no clock", |text| !text.contains(" 0:0"));
 }
 
 #[test]

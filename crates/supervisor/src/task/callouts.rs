@@ -26,6 +26,7 @@ const NAMES: &[(&str, &str)] = &[
         "tools load it when they start",
     ),
     (".gitattributes .gitmodules", "it chooses git's filters, or what git fetches"),
+    ("HEAD commondir", "git may take its directory for a repository, and run what that names"),
     ("AGENTS.md CLAUDE.md", "agents take instructions from it"),
     ("*.sh *.bash", "it is a shell script"),
 ];

@@ -12,6 +12,7 @@ mod secrets;
 mod survey;
 
 use std::ffi::OsString;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -141,7 +142,7 @@ impl Work<'_> {
         let scanner = &self.secrets.scanner;
         let end = match agent {
             Agent::Command(script) => {
-                (site.progress.step)("running the agent's command");
+                (site.progress.step)("running the agent");
                 let setup = &Arc::new(site.setup.staged(stage)?);
                 Command { site, setup, script, timeout, may_cross: true, scanner }.run()?
             }
@@ -174,6 +175,7 @@ impl Work<'_> {
         report: &mut Report,
     ) -> Result<Patch, Error> {
         (self.site.progress.step)("making the patch");
+        let _ = std::fs::set_permissions(&checkout.tree, PermissionsExt::from_mode(0o700));
         // On a full disk, this makes room.
         PLACES[1..].iter().for_each(|place| remove_tree(&checkout.slot.path.join(place)));
         remove_tree(&checkout.tree.join(".git"));
