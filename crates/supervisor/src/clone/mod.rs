@@ -25,7 +25,7 @@ use self::slot::Slot;
 const FULL: &str =
     "free some space, as with `ringfence cache clear --all`, or point XDG_STATE_HOME at another disk";
 const PREPARE: &str = include_str!("checkout.sh");
-const UNPACK: &str = "git -c checkout.workers=0 read-tree -u --reset HEAD || exit 13";
+const MAX_WORKERS: usize = 16;
 const HELPS: &[(u8, &str)] = &[
     (10, "name a commit that this repository has; a new repository needs its first one"),
     (11, "if the repository is shallow, run `git fetch --unshallow`"),
@@ -100,6 +100,12 @@ pub fn failure(verb: &'static str, path: &Path) -> impl Fn(io::Error) -> Error {
     }
 }
 
+/// Git's workers often wait for each other's directory, so two share a core.
+fn unpacking() -> String {
+    let workers = std::thread::available_parallelism().map_or(1, |cores| MAX_WORKERS.min(2 * cores.get()));
+    format!("git -c checkout.workers={workers} read-tree -u --reset HEAD || exit 13")
+}
+
 impl Site<'_> {
     /// Finds what is wrong with the workspace, before anything slow is begun.
     pub fn check(&self) -> Result<(), Error> {
@@ -121,7 +127,7 @@ impl Site<'_> {
 impl<'a> Checkout<'a> {
     /// `purpose` is part of the clone's path.
     pub fn new(site: Site<'a>, purpose: &str, change: &Change) -> Result<Self, Error> {
-        let checkout = Self::begin(site, purpose, change, &[], &[PREPARE, UNPACK].concat())?;
+        let checkout = Self::begin(site, purpose, change, &[], &[PREPARE, &unpacking()].concat())?;
         checkout.finish().map(|()| checkout)
     }
 
@@ -133,7 +139,7 @@ impl<'a> Checkout<'a> {
     /// Calls `meanwhile` while git is at work.
     pub fn unpack(&self, meanwhile: &dyn Fn()) -> Result<(), Error> {
         let (purpose, meanwhile) = ("check out the commit", Some(meanwhile));
-        self.git(&Script { purpose, text: UNPACK, helps: HELPS, meanwhile, ..Script::default() })?;
+        self.git(&Script { purpose, text: &unpacking(), helps: HELPS, meanwhile, ..Script::default() })?;
         self.finish()
     }
 
