@@ -28,6 +28,7 @@ mod workspace;
 
 pub use builtin::PROTECTED;
 pub use config::{GitAccess, Mode, RequiredRule, task};
+pub use environment::carrier;
 pub use error::Error;
 pub use glob::{Glob, Progress};
 pub use origin::{Origin, Source, Sourced};

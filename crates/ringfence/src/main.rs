@@ -1,6 +1,7 @@
 //! The `ringfence` command.
 #![forbid(unsafe_code)]
 
+mod agent;
 mod approve;
 mod arguments;
 mod cache;
@@ -10,9 +11,11 @@ mod explain_network;
 mod gains;
 mod grants;
 mod log;
+mod manual;
 mod mcp;
 mod output;
 mod policy_flags;
+mod probe;
 mod report;
 mod review;
 mod rules;
@@ -37,10 +40,13 @@ fn dispatch(subcommand: &Subcommand) -> Result<u8, Error> {
     match subcommand {
         Subcommand::Run(arguments) => run::main(arguments),
         Subcommand::Mcp(arguments) => mcp::main(arguments),
+        Subcommand::Agent(arguments) => agent::main(arguments),
         Subcommand::Explain(arguments) => explain::main(arguments),
         Subcommand::Doctor(arguments) => doctor::main(arguments),
         Subcommand::Review(arguments) => review::main(arguments),
         Subcommand::Task(arguments) => task::main(arguments),
+        Subcommand::Probe(arguments) => probe::main(arguments),
+        Subcommand::Attempt { role, root } => ringfence_probe::helper(role, root).map(|()| 0),
         Subcommand::Approve(arguments) => approve::main(arguments),
         Subcommand::Grants(arguments) => grants::main(arguments),
         Subcommand::Trust(arguments) => trust::main(arguments),
@@ -48,6 +54,12 @@ fn dispatch(subcommand: &Subcommand) -> Result<u8, Error> {
         Subcommand::Rules(arguments) => rules::main(arguments),
         Subcommand::ScoreReviewer(arguments) => score::main(arguments),
         Subcommand::Cache(arguments) => cache::main(arguments),
+        Subcommand::Completions(arguments) => manual::completions(arguments),
+        Subcommand::Man(arguments) => manual::pages(arguments),
+        Subcommand::Trial { request } => ringfence_supervisor::proof::trial(request).map(|()| 0),
+        Subcommand::Consult => output::print(&ringfence_supervisor::consult()?).map(|()| 0),
+        Subcommand::Relay { arguments } => ringfence_broker::relay::main(arguments)
+            .map_err(|error| Error::new(format!("cannot reach Ringfence's broker: {error}"))),
         Subcommand::Executor => {
             ringfence_broker::executor::main().map(|()| 0).map_err(|error| Error::new(error.to_string()))
         }

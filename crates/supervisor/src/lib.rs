@@ -3,14 +3,30 @@
 //! This crate is internal to Ringfence and has no stable interface.
 #![forbid(unsafe_code)]
 
+mod agent;
+mod child;
+mod claude;
 mod clone;
+mod codex;
+mod consult;
+mod dialogue;
+pub mod eligibility;
+mod install;
+mod instructions;
+mod isolation;
+pub mod proof;
 pub mod review;
 mod role;
+mod sign_in;
+mod stage;
 pub mod task;
 mod throwaway;
 mod turn;
 
+pub use self::agent::{agent, is_interactive};
+pub use self::child::ask_on_terminal;
 pub use self::clone::{Change, Progress};
+pub use self::consult::{consult, prepare_reviewer};
 pub use self::role::{Choice, Duty, Role};
 pub use self::throwaway::Throwaway;
 pub use self::turn::{Reply, Turn};

@@ -2,6 +2,7 @@
 //!
 //! No test skips: a missing tool or kernel feature is a failure. `scripts/test` installs the tools.
 
+mod agent;
 mod approvals;
 mod audit;
 mod broker;
@@ -11,13 +12,19 @@ mod configuration;
 mod credentials;
 mod denials;
 mod differential;
+mod docs;
 mod explain;
 mod filter;
 mod git_guard;
 mod git_work;
+mod harness;
 mod hosts;
+mod library;
 mod limits;
+mod manual;
+mod markdown;
 mod names;
+mod probe;
 mod processes;
 mod prompt;
 mod proxy_limits;

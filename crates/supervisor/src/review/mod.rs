@@ -46,7 +46,12 @@ pub(crate) fn describe(role: &Role) -> serde_json::Value {
 }
 
 /// Runs a turn in the clone, for at most `timeout`.
-pub(crate) fn turn(checkout: &Checkout<'_>, role: &Role, stage: Stage, turn: &Turn) -> Result<Reply, Error> {
+pub(crate) fn turn(
+    checkout: &Checkout<'_>,
+    role: &mut Role,
+    stage: Stage,
+    turn: &Turn,
+) -> Result<Reply, Error> {
     let Site { setup, options, .. } = checkout.site;
     let options = Options { limits: Limits { timeout: None, ..options.limits }, ..options.clone() };
     role.turn(&Arc::new(setup.staged(stage)?), &options, turn)
@@ -70,8 +75,8 @@ impl Review {
                 )
                 .help("uncommitted work is reviewed by `git diff HEAD | ringfence review --patch -`"));
             }
-            let role = Role::choose(setup, options, Duty::Review, choice, progress.step)?;
-            review.judge(&checkout, &role, checkout.stage())
+            let mut role = Role::choose(setup, options, Duty::Review, choice, progress.step)?;
+            review.judge(&checkout, &mut role, checkout.stage())
         };
         let verdict = attempt();
         review.conclude(site, verdict)
@@ -84,12 +89,12 @@ impl Review {
     pub(crate) fn judge(
         &mut self,
         checkout: &Checkout<'_>,
-        role: &Role,
+        role: &mut Role,
         stage: Stage,
     ) -> Result<Verdict, Error> {
         let Checkout { base, head, site: Site { options, progress, .. }, .. } = checkout;
-        (self.commits, self.reviewer) = (Some((base.clone(), head.clone())), Some(describe(role)));
-        (progress.step)(&format!("reviewing {base:.12}..{head:.12} with {}", role.harness.name()));
+        self.commits = Some((base.clone(), head.clone()));
+        (progress.step)(&format!("reviewing {base:.12}..{head:.12} with {}", role.harness.title()));
         if checkout.has_submodules() {
             (progress.line)("submodules are not checked out");
         }
@@ -101,7 +106,10 @@ impl Review {
             (include_str!("instructions.md").into(), options.limits.timeout.unwrap_or(TIME));
         let asked =
             Turn { instructions, prompt, schema: Some(verdict::schema()), timeout, progress: progress.line };
-        match turn(checkout, role, stage, &asked)? {
+        let reply = turn(checkout, role, stage, &asked);
+        // Its fallback may have taken over.
+        self.reviewer = Some(describe(role));
+        match reply? {
             Reply::TimedOut => {
                 Err(invalid(format_args!("it took longer than {timeout:?}")).help("raise `--timeout`"))
             }

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringfence_approval::{Call, Setup, Speaker, Staff, command_line};
+use ringfence_approval::{Call, Person, Setup, Speaker, Staff, command_line};
 use ringfence_policy::Error;
 use ringfence_policy::text::escaped;
 use ringfence_sandbox::{Attendants, End, Limits, Options, Outcome};
@@ -43,6 +43,11 @@ pub fn outcome_name(end: &End) -> &'static str {
 /// Output ends up in logs that many can read.
 pub fn masked(scanner: &Scanner, line: &[u8], show: impl FnOnce() -> String) -> String {
     scanner.find(line).map_or_else(show, |name| format!("[a line with the secret {name}]"))
+}
+
+/// In the forked child, whose standard error is relayed.
+fn warn(line: &str) {
+    let _ = rustix::io::write(rustix::stdio::stderr(), format!("ringfence: {line}\n").as_bytes());
 }
 
 impl Command<'_> {
@@ -85,7 +90,10 @@ impl Command<'_> {
         let (policy, options) = (&self.setup.policy, self.site.options);
         let options =
             Options { limits: Limits { timeout: Some(self.timeout), ..options.limits }, ..options.clone() };
-        let desk = ringfence_broker::desk(self.setup, &options, Staff::default())?;
+        let person: Person =
+            Box::new(|question, is_settled| crate::ask_on_terminal(question, is_settled, warn));
+        let desk =
+            ringfence_broker::desk(self.setup, &options, Staff { person: Some(person), ..Staff::default() })?;
         desk.note(Speaker::ToolCall, || argv.join(" "));
         let is_wanted = || !attendants.lifeline.iter().any(|lifeline| lifeline.is_ready(Duration::ZERO));
         let question = desk.screen(Call::Command(argv), &policy.start_dir.to_string_lossy(), None);
@@ -101,9 +109,7 @@ impl Command<'_> {
             said = plan.notices(enforcers)
         });
         desk.settle();
-        for notice in said.iter().chain(&desk.take_notices()) {
-            let _ = rustix::io::write(rustix::stdio::stderr(), format!("ringfence: {notice}\n").as_bytes());
-        }
+        said.iter().chain(&desk.take_notices()).for_each(|notice| warn(notice));
         outcome
     }
 

@@ -54,7 +54,7 @@ pub struct Order {
 
 enum Agent<'a> {
     Command(&'a str),
-    Harness(Role, &'a str),
+    Harness(Box<Role>, &'a str),
 }
 
 struct Work<'a> {
@@ -75,10 +75,13 @@ pub fn run(mut setup: Setup, options: &Options, order: &Order, progress: Progres
         })?;
         Site { setup: &setup, options, progress }.check()?;
         let secrets = Secrets::fetch(&setup, &task.secrets)?;
+        crate::prepare_reviewer(&setup, progress.step)?;
         let choose = |duty, choice: &Choice| Role::choose(&setup, options, duty, choice, progress.step);
         let agent = match work {
             task::Work::Command(script) => Agent::Command(script),
-            task::Work::Prompt(prompt) => Agent::Harness(choose(Duty::Implement, &order.choice)?, prompt),
+            task::Work::Prompt(prompt) => {
+                Agent::Harness(choose(Duty::Implement, &order.choice)?.into(), prompt)
+            }
         };
         let reviewer =
             (task.wants_review || order.wants_review).then(|| choose(Duty::Review, &Choice::default()));
@@ -86,7 +89,7 @@ pub fn run(mut setup: Setup, options: &Options, order: &Order, progress: Progres
         let [patch, json] = Output::pair(&mut setup, order.output.as_deref())?;
         saved = Some(json);
         let work = Work { site: Site { setup: &setup, options, progress }, order, task: &task, secrets };
-        work.carry_out(&agent, reviewer.as_ref(), &patch, &mut report)
+        work.carry_out(agent, reviewer, &patch, &mut report)
     };
     report.error = attempt().err();
     report.milliseconds = start.elapsed().as_millis();
@@ -105,8 +108,8 @@ pub fn run(mut setup: Setup, options: &Options, order: &Order, progress: Progres
 impl Work<'_> {
     fn carry_out(
         &self,
-        agent: &Agent<'_>,
-        reviewer: Option<&Role>,
+        agent: Agent<'_>,
+        reviewer: Option<Role>,
         output: &Output,
         report: &mut Report,
     ) -> Result<(), Error> {
@@ -122,7 +125,7 @@ impl Work<'_> {
         let deliver = || {
             if worked.as_ref().is_ok_and(|end| *end == End::Exited(0)) && !patch.files.is_empty() {
                 let change = Change::Patch { base, patch: patch.bytes.clone() };
-                report.review = reviewer.map(|role| self.review(role, &change, &key));
+                report.review = reviewer.map(|mut role| self.review(&mut role, &change, &key));
                 let decision = report.review.as_ref().map(Review::decision).transpose()?;
                 if self.order.applies && decision != Some(review::Decision::RequestChanges) {
                     self.apply(&patch)?;
@@ -136,7 +139,7 @@ impl Work<'_> {
         worked.and(delivered)
     }
 
-    fn employ(&self, checkout: &Checkout<'_>, agent: &Agent<'_>, report: &mut Report) -> Result<End, Error> {
+    fn employ(&self, checkout: &Checkout<'_>, agent: Agent<'_>, report: &mut Report) -> Result<End, Error> {
         let (site, stage) = (self.site, self.stage(checkout, &self.task.agent.network));
         let timeout = site.options.limits.timeout.or(self.task.agent.timeout).unwrap_or(TIME);
         let scanner = &self.secrets.scanner;
@@ -146,12 +149,13 @@ impl Work<'_> {
                 let setup = &Arc::new(site.setup.staged(stage)?);
                 Command { site, setup, script, timeout, may_cross: true, scanner }.run()?
             }
-            Agent::Harness(role, prompt) => {
-                (site.progress.step)(&format!("running {}", role.harness.name()));
-                report.harness = Some(review::describe(role));
-                let (instructions, prompt) = (include_str!("instructions.md").into(), (*prompt).into());
+            Agent::Harness(mut role, prompt) => {
+                (site.progress.step)(&format!("running {}", role.harness.title()));
+                let (instructions, prompt) = (include_str!("instructions.md").into(), prompt.into());
                 let turn = Turn { instructions, prompt, schema: None, timeout, progress: site.progress.line };
-                match review::turn(checkout, role, stage, &turn)? {
+                let reply = review::turn(checkout, &mut role, stage, &turn);
+                report.harness = Some(review::describe(&role));
+                match reply? {
                     Reply::TimedOut => End::TimedOut,
                     Reply::Answer(answer) => {
                         let shown =
@@ -188,7 +192,7 @@ impl Work<'_> {
     }
 
     /// The reviewer gets a new clone, the patch, and the set-up as it was cached: nothing else of the agent's.
-    fn review(&self, role: &Role, change: &Change, key: &str) -> Review {
+    fn review(&self, role: &mut Role, change: &Change, key: &str) -> Review {
         let mut review = Review::pending();
         let mut attempt = || {
             let checkout = self.begin(change, &[])?;
