@@ -205,6 +205,8 @@ impl Policy {
         let is_shipped = |path: &PathBuf| {
             self.workspace.join(".git").symlink_metadata().is_ok() && path.starts_with(&self.workspace)
         };
-        at.links.iter().chain([&at.path]).any(|path| is_open(path) || is_shipped(path))
+        // To a clone's policy, the original is only a hidden place.
+        let is_original = |path: &PathBuf| self.rules.verdict(path).origin == super::stage::CLONES;
+        at.links.iter().chain([&at.path]).any(|path| is_open(path) || is_shipped(path) || is_original(path))
     }
 }

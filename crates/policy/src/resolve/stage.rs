@@ -14,7 +14,7 @@ use crate::origin::{Origin, Sourced};
 use crate::rules::{Access, Kind, Rule};
 use crate::workspace::Workspace;
 
-const CLONES: Origin = Origin::BuiltIn("throwaway clones");
+pub(super) const CLONES: Origin = Origin::BuiltIn("throwaway clones");
 /// A git hook that starts us sets these for the original.
 const GIT_PLACES: [&str; 6] =
     ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX"];

@@ -31,6 +31,7 @@ mod proxy_limits;
 mod races;
 mod requests;
 mod requirements;
+mod review;
 mod rules;
 mod screen;
 mod secrets;

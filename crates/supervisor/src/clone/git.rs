@@ -1,7 +1,7 @@
 //! Runs our own git commands: confined, with no configuration of the user's, and with nothing that starts a program.
 
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -41,16 +41,6 @@ pub struct Script<'a> {
     /// For each exit status that means something.
     pub helps: &'a [(u8, &'a str)],
     pub meanwhile: Option<&'a dyn Fn()>,
-}
-
-/// The directories of `path` in which no repository can have put a `git`.
-pub fn trusted_path(path: Option<&OsStr>, hostile: &[PathBuf]) -> OsString {
-    let is_safe = |dir: &PathBuf| {
-        let real = ringfence_policy::paths::resolve(dir).path;
-        dir.is_absolute() && !hostile.iter().any(|tree| dir.starts_with(tree) || real.starts_with(tree))
-    };
-    let dirs = path.into_iter().flat_map(std::env::split_paths).filter(is_safe);
-    std::env::join_paths(dirs.chain(["/usr/bin", "/bin"].map(Into::into))).unwrap_or_default()
 }
 
 impl Script<'_> {

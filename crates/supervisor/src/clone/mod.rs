@@ -13,12 +13,13 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use ringfence_approval::Setup;
+use ringfence_policy::paths::resolve;
 use ringfence_policy::text::escaped;
 use ringfence_policy::{Error, Stage};
 use ringfence_sandbox::{Options, Outcome};
 use sha2::{Digest, Sha256};
 
-use self::git::{Script, trusted_path};
+use self::git::Script;
 use self::original::Original;
 use self::slot::Slot;
 
@@ -119,8 +120,12 @@ impl Site<'_> {
         script.run(policy, self.options, false, (&path, Path::new("/dev/null")), self.progress.tick)
     }
 
+    /// Where neither a command nor the repository can have put a `git`.
     fn path(&self, original: &Original) -> OsString {
-        trusted_path(self.setup.sources.context.variable("PATH".as_ref()), &original.hidden)
+        let is_theirs =
+            |dir: &PathBuf| original.hidden.iter().any(|tree| resolve(dir).path.starts_with(tree));
+        let dirs = crate::install::search_path(self.setup).into_iter().filter(|dir| !is_theirs(dir));
+        std::env::join_paths(dirs.chain(["/usr/bin", "/bin"].map(Into::into))).unwrap_or_default()
     }
 }
 
