@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use ringfence_policy::text::escaped;
 use ringfence_policy::{Error, Policy};
-use ringfence_sandbox::{Attendants, End, Options, Part};
+use ringfence_sandbox::{Attendants, End, Limits, Options, Part};
 
 use super::step::{Heard, confine};
 
 pub const MAX_PATCH_BYTES: usize = 128 << 20;
 const MAX_ERROR_BYTES: usize = 1024;
 const TIME: Duration = Duration::from_secs(30 * 60);
+const LEAST_TIME: Duration = Duration::from_secs(5 * 60);
 const VARIABLES: [(&str, &str); 14] = [
     ("GIT_ALLOW_PROTOCOL", "none"),
     ("GIT_ATTR_NOSYSTEM", "1"),
@@ -57,7 +58,9 @@ impl Script<'_> {
         policy.variables.extend([("PATH".into(), path.into()), ("GIT_DIR".into(), git_dir.into())]);
         (policy.caches, policy.start_dir) = (None, policy.workspace.clone());
         let (policy, mut options) = (Arc::new(policy), options.clone());
-        options.limits.timeout.get_or_insert(TIME);
+        // The user's limits are for commands, and a tight one must not cost the patch.
+        let timeout = options.limits.timeout.map_or(TIME, |time| time.max(LEAST_TIME));
+        options.limits = Limits { timeout: Some(timeout), ..Limits::default() };
         let shell = ["/bin/sh", "-euc", self.text, "ringfence"].map(OsString::from);
         let arguments = [&shell[..], &self.arguments].concat();
         let launch = |attendants: Attendants| {
@@ -88,14 +91,16 @@ impl Script<'_> {
         })?;
         let said = String::from_utf8_lossy(&errors);
         let said = said.lines().take(5).map(escaped).collect::<Vec<_>>().join("; ");
-        match (outcome.end.exit_status(), outcome.limits_reached.first()) {
-            _ if outcome.end == End::Exited(0) => Ok(output),
-            (_, Some(limit)) => Err(refuse(&format!("git reached its --{} limit", limit.name()))),
-            (127, _) => Err(refuse(&said).help("install git 2.32 or later")),
+        match outcome.end.exit_status() {
+            0 => Ok(output),
+            _ if outcome.end == End::TimedOut => {
+                Err(refuse(&format!("git took longer than {timeout:?}")).help("raise `--timeout`"))
+            }
+            127 => Err(refuse(&said).help("install git 2.32 or later")),
             _ if said.contains("No space left") || said.contains("Disk quota") => {
                 Err(refuse(&said).help(super::FULL))
             }
-            (status, _) => {
+            status => {
                 let error =
                     refuse(&if said.is_empty() { format!("git ended with status {status}") } else { said });
                 let help = self.helps.iter().find(|(meant, _)| *meant == status);
