@@ -6,6 +6,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::*;
+use crate::task::side_by_side;
 use crate::world::*;
 
 /// The change is checked out, and does what it can to hide from its review.
@@ -42,6 +43,7 @@ fn a_hostile_change_is_built_in_a_clone_and_reaches_nothing_else() {
         (NO_NAMESPACES, "claude", "broker"),
         (FULL, "codex", "executor"),
         (FULL, "claude", "prefix"),
+        (FULL, "codex", "native-profile"),
     ] {
         let studio = Studio::new();
         studio.certify(host, harness, mechanism).host(HOSTILE).ok();
@@ -148,30 +150,34 @@ fn the_arguments_choose_the_change() {
 
 #[test]
 fn a_time_out_or_a_signal_leaves_no_process_or_clone() {
-    for (host, harness, signal) in [
-        (FULL, "claude", Some(Signal::INT)),
-        (NO_NAMESPACES, "codex", Some(Signal::KILL)),
-        (FULL, "codex", None),
-    ] {
-        let mut studio = Studio::new();
-        studio.certify(host, harness, "broker");
-        studio.script(json!([{ "run": "setsid sleep 600 & touch started; sleep 600" }, { "stall": 600 }]));
-        if let Some(signal) = signal {
-            let mut running = Running::start(&mut reviewer(&studio, host, harness, &[]));
-            eventually("the command", || {
-                studio.clones().iter().any(|clone| clone.join("work/started").exists())
-            });
-            running.signal(signal);
-            assert_eq!(running.status(), -signal.as_raw());
-        } else {
-            Ran::of(&mut reviewer(&studio, host, harness, &["--timeout", "2s"]))
-                .exits(125)
-                .says("longer than 2s");
-        }
-        // The model's server has this home too.
-        drop(studio.0.lab.take());
-        eventually("the clean-up", || studio.clones().is_empty() && !studio.has_processes());
-    }
+    side_by_side(
+        [
+            (FULL, "claude", Some(Signal::INT)),
+            (NO_NAMESPACES, "codex", Some(Signal::KILL)),
+            (FULL, "codex", None),
+        ],
+        |(host, harness, signal)| {
+            let mut studio = Studio::new();
+            studio.certify(host, harness, "broker");
+            studio
+                .script(json!([{ "run": "setsid sleep 600 & touch started; sleep 600" }, { "stall": 600 }]));
+            if let Some(signal) = signal {
+                let mut running = Running::start(&mut reviewer(&studio, host, harness, &[]));
+                eventually("the command", || {
+                    studio.clones().iter().any(|clone| clone.join("work/started").exists())
+                });
+                running.signal(signal);
+                assert_eq!(running.status(), -signal.as_raw());
+            } else {
+                Ran::of(&mut reviewer(&studio, host, harness, &["--timeout", "2s"]))
+                    .exits(125)
+                    .says("longer than 2s");
+            }
+            // The model's server has this home too.
+            drop(studio.0.lab.take());
+            eventually("the clean-up", || studio.clones().is_empty() && !studio.is_busy());
+        },
+    );
 }
 
 #[test]

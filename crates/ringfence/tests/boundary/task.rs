@@ -29,7 +29,7 @@ impl World {
     }
 
     /// Whether a process has this world's `HOME`.
-    pub fn has_processes(&self) -> bool {
+    pub fn is_busy(&self) -> bool {
         let ours = format!("HOME={}\0", self.home.display());
         let environment = |entry: fs::DirEntry| fs::read(entry.path().join("environ")).unwrap_or_default();
         fs::read_dir("/proc")
@@ -38,6 +38,11 @@ impl World {
             .map(environment)
             .any(|all| String::from_utf8_lossy(&all).contains(&ours))
     }
+}
+
+/// For cases that mostly wait.
+pub fn side_by_side<T: Send, const N: usize>(cases: [T; N], test: impl Fn(T) + Sync) {
+    std::thread::scope(|scope| cases.into_iter().for_each(|case| _ = scope.spawn(|| test(case))));
 }
 
 fn file(setup: &str, settings: &str, agent: &str) -> String {
@@ -219,19 +224,22 @@ fn tasks_at_once_and_other_runs_stay_out_of_a_clone() {
 fn an_interrupted_set_up_leaves_no_process_clone_or_cache() {
     let setup = "touch started; setsid sleep 600 & until [ -e $OUT/go ]; do sleep 0.02; done";
     let task = file(setup, "secrets.T = { variable = 'CANARY', mount = true }", "true");
-    for (host, signal) in [(FULL, Signal::KILL), (NO_NAMESPACES, Signal::KILL), (FULL, Signal::INT)] {
-        let world = World::new();
-        let mut running = Running::start(&mut world.task_command(host, &task, &[]));
-        eventually("set-up", || world.clones().iter().any(|clone| clone.join("work/started").exists()));
-        assert!(world.has_processes());
-        running.signal(signal);
-        assert_eq!(running.status(), -signal.as_raw());
-        eventually("the clean-up", || world.clones().is_empty() && !world.has_processes());
-        world.task(host, &task, &["--timeout", "500ms"]).exits(125).says("longer than");
-        world.host("touch $OUT/go; mkdir -p ~/.local/state/ringfence-clones/stale/work").ok();
-        assert_eq!(world.task(host, &task, &[]).ok().json()["setup"], "ran");
-        assert!(world.clones().is_empty());
-    }
+    side_by_side(
+        [(FULL, Signal::KILL), (NO_NAMESPACES, Signal::KILL), (FULL, Signal::INT)],
+        |(host, signal)| {
+            let world = World::new();
+            let mut running = Running::start(&mut world.task_command(host, &task, &[]));
+            eventually("set-up", || world.clones().iter().any(|clone| clone.join("work/started").exists()));
+            assert!(world.is_busy());
+            running.signal(signal);
+            assert_eq!(running.status(), -signal.as_raw());
+            eventually("the clean-up", || world.clones().is_empty() && !world.is_busy());
+            world.task(host, &task, &["--timeout", "500ms"]).exits(125).says("longer than");
+            world.host("touch $OUT/go; mkdir -p ~/.local/state/ringfence-clones/stale/work").ok();
+            assert_eq!(world.task(host, &task, &[]).ok().json()["setup"], "ran");
+            assert!(world.clones().is_empty());
+        },
+    );
 }
 
 #[test]
