@@ -52,6 +52,12 @@ Examples:
   ringfence doctor
   ringfence doctor --without namespaces --json")]
     Doctor(Doctor),
+    /// Have a model review a commit, a range or a patch, in a throwaway clone
+    #[command(after_help = crate::review::EXAMPLES)]
+    Review(crate::review::Arguments),
+    /// Run a set-up with the network and secrets, and then an agent without, in a throwaway clone
+    #[command(after_help = crate::task::EXAMPLES)]
+    Task(crate::task::Arguments),
     /// Try to cross a boundary, ours, a harness's or another sandbox's, with made-up secrets
     Probe(crate::probe::Arguments),
     #[command(name = ringfence_probe::SUBCOMMAND, hide = true)]
@@ -103,7 +109,7 @@ Examples:
     Trial { request: PathBuf },
     #[command(name = ringfence_approval::consult::SUBCOMMAND, hide = true)]
     Consult,
-    /// Manage the package caches that each workspace has to itself
+    /// Manage the package caches and cached set-ups that each workspace has to itself
     #[command(subcommand, after_help = CACHE_EXAMPLES)]
     Cache(Cache),
     /// Print a shell's completions

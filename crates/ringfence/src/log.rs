@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::output::{print, warn};
 
-const EVENTS: [&str; 13] = [
+const EVENTS: [&str; 15] = [
     "answer",
     "broker",
     "denial",
@@ -23,7 +23,9 @@ const EVENTS: [&str; 13] = [
     "probe",
     "question",
     "refusal",
+    "review",
     "revoke",
+    "task",
     "trust",
 ];
 /// The fields that a line shows, in this order. Those with `true` are shown with their name.

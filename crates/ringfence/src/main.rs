@@ -17,17 +17,19 @@ mod output;
 mod policy_flags;
 mod probe;
 mod report;
+mod review;
 mod rules;
 mod run;
 mod score;
+mod steps;
 mod summary;
+mod task;
 mod trust;
-mod units;
 
 use std::process::ExitCode;
 
 use clap::Parser;
-use ringfence_policy::Error;
+use ringfence_policy::{Error, units};
 
 use crate::arguments::{Arguments, Subcommand};
 
@@ -41,6 +43,8 @@ fn dispatch(subcommand: &Subcommand) -> Result<u8, Error> {
         Subcommand::Agent(arguments) => agent::main(arguments),
         Subcommand::Explain(arguments) => explain::main(arguments),
         Subcommand::Doctor(arguments) => doctor::main(arguments),
+        Subcommand::Review(arguments) => review::main(arguments),
+        Subcommand::Task(arguments) => task::main(arguments),
         Subcommand::Probe(arguments) => probe::main(arguments),
         Subcommand::Attempt { role, root } => ringfence_probe::helper(role, root).map(|()| 0),
         Subcommand::Approve(arguments) => approve::main(arguments),

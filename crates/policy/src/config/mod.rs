@@ -7,6 +7,7 @@ mod network;
 mod profile;
 mod requirements;
 mod run;
+pub mod task;
 #[cfg(test)]
 mod tests;
 
@@ -107,7 +108,7 @@ impl FromStr for GitAccess {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Layer {
     pub source: Option<Arc<Source>>,
     pub approvals: ApprovalSettings,
@@ -128,7 +129,7 @@ pub(crate) struct Layer {
     pub harness_origin: Option<Origin>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct WorkspaceWrite {
     pub origin: Option<Origin>,
     pub writable_roots: Option<Vec<Sourced<PathBuf>>>,
@@ -137,7 +138,7 @@ pub(crate) struct WorkspaceWrite {
     pub exclude_slash_tmp: Option<Sourced<bool>>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct EnvironmentPolicy {
     pub inherit: Option<Inherit>,
     pub ignore_default_excludes: Option<bool>,
