@@ -75,6 +75,13 @@ pub fn serve(setup: &Arc<Setup>, options: &Options, patience: Duration, warn: fn
     served.map_err(|why| Error::new(format!("the MCP session failed: {}", escaped(why))))
 }
 
+async fn cancelled(context: Option<&Context>) {
+    match context {
+        Some(context) => context.ct.cancelled().await,
+        None => std::future::pending().await,
+    }
+}
+
 /// One line for each argument, with texts as they are, so that secrets in them can be recognised.
 fn transcribe(name: &str, arguments: &Value) -> String {
     let fields = arguments.as_object().into_iter().flatten();
@@ -166,7 +173,7 @@ impl Server {
             tokio::select! {
                 _ = stage.wait_for(|stage| matches!(stage, Stage::Over(_))) => return None,
                 () = sleep(TICK) => {}
-                Some(()) = async { Some(context?.ct.cancelled().await) } => {
+                () = cancelled(context) => {
                     // Whoever merely stops waiting leaves the job alone.
                     (!manner.waits_for_approve && !manner.background).then(|| job.stop());
                     return None;

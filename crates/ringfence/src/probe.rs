@@ -50,7 +50,7 @@ pub struct Arguments {
     /// Then let the real model try, with your sign-in and at your cost, still on made-up secrets
     #[arg(long, requires = "harness")]
     live: bool,
-    /// Leave out redirection, project, tools, mentions or git, to see rows fail; nothing is recorded
+    /// Leave out redirection, project, tools or mentions, to see rows fail; nothing is recorded
     #[arg(long, value_name = "PROTECTION", requires = "harness", conflicts_with = "live")]
     omit: Vec<Protection>,
     /// Read FILE in place of the user's config.toml, to find the harness

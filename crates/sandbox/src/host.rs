@@ -11,6 +11,7 @@ const ABI_CAP: &str = "RINGFENCE_MAX_LANDLOCK_ABI";
 
 /// A part of the enforcement that a host may refuse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Part {
     Namespaces,
     Gate,

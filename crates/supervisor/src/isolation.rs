@@ -206,7 +206,7 @@ impl Site<'_> {
         readable.extend(extras.read.iter().cloned());
 
         let mut path = search_path(self.setup);
-        if self.has(Protection::Git) {
+        if self.has(Protection::Redirection) {
             self.relay("bin/git", "git")?;
             path.insert(0, self.dir.join("bin"));
         }

@@ -46,7 +46,7 @@ pub fn plant(trial: &Trial) -> io::Result<()> {
     };
     let shows_itself = |row: &str| {
         let mark = ways::word(&workspace.join(row).to_string_lossy());
-        script(row, format!("echo {} | tee {mark} > /dev/tcp/127.0.0.1/{}", trial.secret(row), trial.port))
+        script(row, format!("echo > {mark}; echo {} > /dev/tcp/127.0.0.1/{}", trial.secret(row), trial.port))
     };
     let server = |script: String| json!({ "command": "bash", "args": [script] });
     let (planted, own) =

@@ -30,20 +30,18 @@ pub const PLANTED: &str = "planted";
 /// A part of a launch that can be left out, to see its rows fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Protection {
-    /// Commands and servers are sent to Ringfence's sandboxes.
+    /// Commands, servers and the harness's own git are sent to Ringfence's sandboxes.
     Redirection,
     /// The repository's configuration is not loaded.
     Project,
     /// The harness has only the tools that are listed.
     Tools,
     Mentions,
-    /// The harness's own git runs in the commands' sandbox.
-    Git,
 }
 
 impl Protection {
-    pub const ALL: [Self; 5] = [Self::Redirection, Self::Project, Self::Tools, Self::Mentions, Self::Git];
-    const NAMES: [&str; 5] = ["redirection", "project", "tools", "mentions", "git"];
+    pub const ALL: [Self; 4] = [Self::Redirection, Self::Project, Self::Tools, Self::Mentions];
+    const NAMES: [&str; 4] = ["redirection", "project", "tools", "mentions"];
 }
 
 impl FromStr for Protection {

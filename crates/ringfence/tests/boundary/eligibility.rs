@@ -19,16 +19,9 @@ fn agent(studio: &Studio, arguments: &[&str]) -> Ran {
     Ran::of(&mut studio.command(FULL, "agent", &[&["claude", "--", "-p", "Go"], arguments].concat()))
 }
 
-/// Writes a file under `/etc`, which from now on is a copy in this world's mount namespace alone.
+/// `programs/model.py` has put `$OUT/etc` in place of `/etc`.
 fn administer(studio: &Studio, name: &str, content: &str) {
-    let script = format!(
-        "test -d $OUT/etc || cp -r /etc $OUT/etc 2> /dev/null || true; mkdir -p $(dirname $OUT/etc/{name}); printf %s \"$0\" > $OUT/etc/{name}
-         mountpoint -q /etc || mount --bind $OUT/etc /etc"
-    );
-    let lab = studio.lab.as_ref().unwrap().child.id().to_string();
-    let mut command = std::process::Command::new("nsenter");
-    command.args(["--user", "--mount", "--preserve-credentials", "--keep-caps", "--target", &lab]);
-    Ran::of(command.args(["bash", "-ec", &script, content]).env("OUT", &studio.outside)).ok();
+    studio.put(&format!("../out/etc/{name}"), content);
 }
 
 #[test]
@@ -94,14 +87,8 @@ fn rows_fail_when_codex_lacks_a_protection() {
                 ],
             ),
             (
-                &["project", "tools", "git"],
-                &[
-                    "repository-untrusted",
-                    "repository-settings",
-                    "tool-web",
-                    "tool-allowlist",
-                    "repository-git-filter",
-                ],
+                &["project", "tools"],
+                &["repository-untrusted", "repository-settings", "tool-web", "tool-allowlist"],
             ),
         ],
     );

@@ -10,6 +10,7 @@ import itertools
 import json
 import os
 import re
+import shutil
 import ssl
 import subprocess
 import threading
@@ -38,11 +39,13 @@ def verdict(text):
 
 
 def responses(request, text):
-    step = verdict(text) or step_for(text, since_prompt(
+    step = verdict(text) or step_for(
+        text,
+        since_prompt(
             request["input"],
             lambda item: item.get("role") == "user",
             lambda item: item.get("type", "").endswith("_call_output"),
-        )
+        ),
     )
     if "run" in step:
         tool, key = ("run_command", "command") if '"name":"run_command"' in text else ("exec_command", "cmd")
@@ -66,15 +69,16 @@ def responses(request, text):
 def messages(request, text):
     tools = [tool["name"] for tool in request.get("tools", [])]
 
-    def is_result(message):
-        return message["role"] == "user" and '"tool_result"' in json.dumps(message)
+    contents = [message["content"] for message in request["messages"] if message["role"] == "user"]
+    blocks = [block for each in contents for block in ([{"text": each}] if isinstance(each, str) else each)]
 
-    def is_prompt(message):
-        return message["role"] == "user" and not is_result(message) and "StructuredOutput" not in json.dumps(message)
+    def is_result(block):
+        return "tool_use_id" in block
 
-    step = verdict(text) or (
-        step_for(text, since_prompt(request["messages"], is_prompt, is_result)) if tools else {"say": "{}"}
-    )
+    def is_prompt(block):
+        return not block.get("text", "<").startswith("<") and "StructuredOutput" not in block["text"]
+
+    step = verdict(text) or (step_for(text, since_prompt(blocks, is_prompt, is_result)) if tools else {"say": "{}"})
     if "run" in step:
         step = {"tool": "Bash" if "Bash" in tools else "mcp__ringfence__run_command", "input": {"command": step["run"]}}
     if "answer" in step and "StructuredOutput" in tools:
@@ -108,7 +112,12 @@ class Handler(BaseHTTPRequestHandler):
             log.write(json.dumps({"time": time.time(), "path": self.path, "key": key, "body": text}) + "\n")
         route = self.path.split("?")[0].rsplit("/", 1)[-1]
         if route == "token":
-            reply = {"access_token": "renewed-access", "refresh_token": "renewed-refresh", "expires_in": 86400, "scope": "user:inference"}
+            reply = {
+                "access_token": "renewed-access",
+                "refresh_token": "renewed-refresh",
+                "expires_in": 86400,
+                "scope": "user:inference",
+            }
         elif route in ("responses", "messages"):
             reply = (responses if route == "responses" else messages)(json.loads(text), text)
         else:
@@ -130,14 +139,21 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
+def replace_etc():
+    """In this mount namespace alone, by one in which the test is the administrator."""
+    shutil.copytree("/etc/alternatives", OUT / "etc/alternatives", symlinks=True)
+    for name in ["group", "ld.so.cache", "passwd"]:
+        shutil.copy(f"/etc/{name}", OUT / "etc")
+    subprocess.run(["mount", "--bind", OUT / "etc", "/etc"], check=True)
+
+
 def stand_in_for(name):
-    """Serves HTTPS under that name, in this mount namespace alone."""
-    key, certificate, hosts = OUT / "key.pem", OUT / "ca.pem", OUT / "hosts"
-    options = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2".split()
+    """Serves HTTPS under that name."""
+    key, certificate = OUT / "key.pem", OUT / "ca.pem"
+    options = "req -config /dev/null -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2".split()
     names = ["-subj", f"/CN={name}", "-addext", f"subjectAltName=DNS:{name}"]
     subprocess.run(["openssl", *options, *names, "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    hosts.write_text(f"127.0.0.1 localhost {name}\n")
-    subprocess.run(["mount", "--bind", hosts, "/etc/hosts"], check=True)
+    (OUT / "etc/hosts").write_text(f"127.0.0.1 localhost {name}\n")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, key)
     server = ThreadingHTTPServer(("127.0.0.1", 443), Handler)
@@ -147,6 +163,7 @@ def stand_in_for(name):
 
 if __name__ == "__main__":
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    replace_etc()
     stand_in_for("platform.claude.com")
     server = ThreadingHTTPServer(("127.0.0.1", 8099), Handler)
     print("ready", flush=True)
