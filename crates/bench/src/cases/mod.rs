@@ -4,6 +4,7 @@ mod broker;
 mod build;
 mod memory;
 mod network;
+mod review;
 mod search;
 mod startup;
 mod suite;
@@ -18,7 +19,7 @@ use crate::{Result, report};
 
 pub type Case = (&'static str, fn(&Fixture) -> Result);
 
-pub const ALL: [Case; 10] = [
+pub const ALL: [Case; 11] = [
     ("startup", startup::against_peers),
     ("memory", memory::run),
     ("large-repository", startup::in_large_repository),
@@ -28,6 +29,7 @@ pub const ALL: [Case; 10] = [
     ("unpack", unpack::run),
     ("network", network::run),
     ("broker", broker::run),
+    ("review", review::run),
     ("task", task::run),
 ];
 

@@ -34,6 +34,7 @@ mod races;
 mod requests;
 mod requirements;
 mod review;
+mod roles;
 mod rules;
 mod screen;
 mod secrets;
