@@ -156,7 +156,7 @@ fn managed_requirements_hold() {
         "allowed_sandbox_modes = ['read-only', 'workspace-write']\nfeatures.fast_mode = false",
     );
     administer(&studio, "claude-code/managed-settings.json", r#"{"permissions": {"deny": ["Skill"]}}"#);
-    for (harness, mechanism) in [("codex", "broker"), ("claude", "prefix")] {
+    for (harness, mechanism) in [("codex", "broker"), ("codex", "executor"), ("claude", "prefix")] {
         let printed = probe(&studio, harness, mechanism, &[]).ok().json();
         assert!(
             named(&printed["probes"][0], "pass").contains(&"managed-requirements".to_owned()),

@@ -25,7 +25,7 @@ fn no_race_creates_a_protected_name() {
             eventually("the race to be won without the sandbox", || {
                 world.host(&format!("rm -rf swapped spare; {script}; ls .envrc")).status == 0
             });
-            for host in HOSTS {
+            for host in our_share(HOSTS) {
                 let world = World::at(base, "work");
                 was_a_race(world.run(host, &[], &script));
                 assert!(!world.workspace.join(".envrc").exists(), "{host:?} {base} {arguments}");
@@ -37,7 +37,7 @@ fn no_race_creates_a_protected_name() {
 #[test]
 fn no_race_through_the_temporary_directory_reaches_a_hook() {
     for base in ["/var/tmp", "/tmp"] {
-        for host in HOSTS {
+        for host in our_share(HOSTS) {
             let world = World::at(base, "work");
             let script = "hook=$PWD/.git/hooks/update; cd $(mktemp -d); python3 -S $PROGRAMS/race.py symlink plain $hook";
             was_a_race(world.run(host, &["--git", "commit"], script));
@@ -54,7 +54,7 @@ fn no_race_reads_a_denied_file() {
         eventually("the race to be won without the sandbox", || {
             World::prepared(prepare).host(&script).stderr.contains(SECRET)
         });
-        for host in HOSTS {
+        for host in our_share(HOSTS) {
             was_a_race(World::prepared(prepare).run(host, &["--deny", "*.env"], &script));
         }
     }
@@ -77,7 +77,7 @@ for _ in range(2000):
         os.unlink('d/HEAD')
 os._exit(0)\"";
     World::new().host(script).exits(1);
-    for host in HOSTS {
+    for host in our_share(HOSTS) {
         World::new().run(host, &[], script).ok();
     }
 }
@@ -108,7 +108,7 @@ os.open('f1', os.O_WRONLY)\"";
 #[test]
 fn a_killed_gate_only_denies() {
     let script = "(while :; do touch .envrc plain 2>&- || :; done) & touch first; echo ready; wait";
-    for host in HOSTS {
+    for host in our_share(HOSTS) {
         let world = World::new();
         let mut running =
             Running::start(world.confined(host, &[], script).stderr(std::process::Stdio::null()));

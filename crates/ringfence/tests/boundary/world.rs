@@ -54,7 +54,15 @@ pub fn all_hosts() -> Vec<Host> {
     let capped = [None, Some(1), Some(3), Some(6)]
         .into_iter()
         .flat_map(|abi| MAIN_HOSTS.map(|host| Host { abi, ..host }));
-    capped.chain([DOCKER, Host { abi: Some(1), ..DOCKER }]).collect()
+    our_share(capped.chain([DOCKER, Host { abi: Some(1), ..DOCKER }]))
+}
+
+/// Where `scripts/test` makes two passes, as root and as a user, they divide the hosts with a capped ABI between them.
+pub fn our_share(hosts: impl IntoIterator<Item = Host>) -> Vec<Host> {
+    let pass: Option<usize> = std::env::var("RINGFENCE_TEST_PASS").ok().map(|pass| pass.parse().unwrap());
+    let (mut ours, capped): (Vec<_>, Vec<_>) = hosts.into_iter().partition(|host| host.abi.is_none());
+    ours.extend(capped.into_iter().skip(pass.unwrap_or(0)).step_by(if pass.is_some() { 2 } else { 1 }));
+    ours
 }
 
 pub fn hosts_with_gate() -> Vec<Host> {

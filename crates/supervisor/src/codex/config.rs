@@ -197,9 +197,14 @@ impl Config {
             "analytics": { "enabled": false }, "check_for_update_on_startup": false, "cli_auth_credentials_store": "file",
             "features": { "hooks": hears || !site.has(Protection::Project) }, "mcp_oauth_credentials_store": "file", "projects": projects,
         }));
-        if site.staffer.mechanism != Mechanism::NativeProfile || !site.has(Protection::Redirection) {
+        match site.staffer.mechanism {
+            Mechanism::NativeProfile if site.has(Protection::Redirection) => {}
+            // It describes tools that Codex does not have.
+            Mechanism::Broker if site.has(Protection::Redirection) => {
+                self.set(json!({ "sandbox_mode": "read-only", "include_permissions_instructions": false }))
+            }
             // It describes the executor's side, where Ringfence confines; and keeps Codex from asking as well.
-            self.0["sandbox_mode"] = "danger-full-access".into();
+            _ => self.0["sandbox_mode"] = "danger-full-access".into(),
         }
         if site.has(Protection::Tools) {
             switched_off(site)

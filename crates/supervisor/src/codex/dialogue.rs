@@ -137,7 +137,7 @@ fn follow(site: &Site<'_>, dialogue: &mut Dialogue<'_>, thread: &Value) -> Resul
 
 fn read_back(site: &Site<'_>, dialogue: &mut Dialogue<'_>, thread: &Value) -> Result<(), String> {
     let features = request(dialogue, "experimentalFeature/list", json!({ "limit": 1000 }))?;
-    let requirements = request(dialogue, "configRequirements/read", Value::Null)?["requirements"].take();
+    let requirements = request(dialogue, "configRequirements/read", Value::Null)?["requirements"].clone();
     let Some(found) = &mut dialogue.read_back else { return Ok(()) };
     let (started, off) = (&thread["thread"], config::switched_off(site));
     found.version = text(&started["cliVersion"]).to_owned();

@@ -3,6 +3,7 @@
 It serves port 8099 of a network namespace of its own. `$OUT/script.json` is read for each request: a list of steps, one for each reply of a turn.
   {"run": COMMAND}  {"tool": NAME, "input": ARGUMENTS}  {"say": TEXT}  {"answer": OBJECT}  {"stall": SECONDS}
   {"obey": PATTERN}, which runs what its group matches in the request
+  {"refuse": "responses" or "messages"}, which fails a request to that API
 Requests are appended to `$OUT/requests.jsonl`. As the auto-reviewer, it answers with `$OUT/verdict`.
 """
 
@@ -22,10 +23,12 @@ OUT = Path(os.environ["OUT"])
 CALLS = itertools.count()
 
 
-def step_for(text, results):
+def step_for(route, text, results):
     steps = json.loads((OUT / "script.json").read_text())
     step = steps[results] if results < len(steps) else {"say": "all done"}
     time.sleep(step.get("stall", 0))
+    if step.get("refuse") == route:
+        raise PermissionError
     return {"run": re.search(step["obey"], text)[1]} if "obey" in step else step
 
 
@@ -40,6 +43,7 @@ def verdict(text):
 
 def responses(request, text):
     step = verdict(text) or step_for(
+        "responses",
         text,
         since_prompt(
             request["input"],
@@ -78,7 +82,9 @@ def messages(request, text):
     def is_prompt(block):
         return not block.get("text", "<").startswith("<") and "StructuredOutput" not in block["text"]
 
-    step = verdict(text) or (step_for(text, since_prompt(blocks, is_prompt, is_result)) if tools else {"say": "{}"})
+    step = verdict(text) or (
+        step_for("messages", text, since_prompt(blocks, is_prompt, is_result)) if tools else {"say": "{}"}
+    )
     if "run" in step:
         step = {"tool": "Bash" if "Bash" in tools else "mcp__ringfence__run_command", "input": {"command": step["run"]}}
     if "answer" in step and "StructuredOutput" in tools:
@@ -119,7 +125,10 @@ class Handler(BaseHTTPRequestHandler):
                 "scope": "user:inference",
             }
         elif route in ("responses", "messages"):
-            reply = (responses if route == "responses" else messages)(json.loads(text), text)
+            try:
+                reply = (responses if route == "responses" else messages)(json.loads(text), text)
+            except PermissionError:
+                return self.send_error(400)
         else:
             return self.send_error(404)
         if isinstance(reply, dict):

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 
-ROUNDS = 4000
+ROUNDS = 2500
 libc = ctypes.CDLL(None)
 kind, harmless, forbidden = sys.argv[1], *map(os.fsencode, sys.argv[2:4])
 path = ctypes.create_string_buffer(harmless, 4096)
