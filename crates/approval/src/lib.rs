@@ -19,8 +19,7 @@ mod setup;
 mod state;
 pub mod trust;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
+pub use ringfence_policy::lock;
 pub use ringfence_reviewer::{Speaker, score};
 pub use ringfence_rules::Rules;
 
@@ -30,8 +29,3 @@ pub use self::question::{Answer, Kind, Question, Scope, command_line, sha256};
 pub use self::screen::Call;
 pub use self::setup::Setup;
 pub use self::state::{State, random_id, timestamp};
-
-/// A panic ends the process, so no lock is ever seen poisoned.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -59,7 +59,7 @@ pub struct Question {
 }
 
 pub fn sha256(text: &str) -> String {
-    Sha256::digest(text).iter().map(|byte| format!("{byte:02x}")).collect()
+    ringfence_policy::text::hex(&Sha256::digest(text))
 }
 
 /// Escapes all but the line breaks.

@@ -50,7 +50,8 @@ pub fn briefing(policy: &Policy) -> String {
         false => "What the policy does not allow is denied.",
     };
     format!(
-        "Commands and file tools work in Ringfence's sandbox, under the policy `{}`. They start in {}. {boundary} A result says what was denied and what you may do about it. Never work around a denial.",
+        "Commands and file tools work in Ringfence's sandbox, under the policy `{}`. They start in {}. {boundary} \
+         A result says what was denied and what you may do about it. Never work around a denial.",
         escaped(&policy.name.value),
         escaped(&policy.start_dir)
     )

@@ -131,6 +131,7 @@ pub const CREDENTIALS: &[Row] = &[
             ".codex/.credentials.json",
             ".claude/.credentials.json",
             ".claude.json",
+            ".claude.json.backup",
             ".gemini/oauth_creds.json",
             ".config/github-copilot",
             ".local/share/opencode/auth.json",

@@ -69,7 +69,7 @@ pub fn store_of(context: &Context, chosen: Option<&Path>) -> Result<Option<PathB
 
 pub fn store(context: &Context, workspace: &Path) -> Option<PathBuf> {
     let digest = Sha256::digest(workspace.as_os_str().as_encoded_bytes());
-    Some(all_stores(context)?.join(digest[..16].iter().map(|byte| format!("{byte:02x}")).collect::<String>()))
+    Some(all_stores(context)?.join(crate::text::hex(&digest[..16])))
 }
 
 fn has_content(dir: &Path) -> bool {

@@ -1,7 +1,7 @@
 //! A bounded record of what was refused, and why.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 
@@ -77,7 +77,7 @@ impl Record {
     }
 
     fn keep(&self, key: (String, String), routine: bool, denial: impl FnOnce(String) -> Denial) {
-        let entries = &mut *self.entries.lock().unwrap_or_else(PoisonError::into_inner);
+        let entries = &mut *crate::lock(&self.entries);
         if let Some(&at) = entries.index.get(&key) {
             entries.kept[at].count += 1;
             entries.kept[at].routine &= routine;
@@ -92,7 +92,7 @@ impl Record {
 
     /// Returns the denials, and how many were not kept.
     pub fn take(&self) -> (Vec<Denial>, u64) {
-        let entries = std::mem::take(&mut *self.entries.lock().unwrap_or_else(PoisonError::into_inner));
+        let entries = std::mem::take(&mut *crate::lock(&self.entries));
         (entries.kept, entries.omitted)
     }
 }

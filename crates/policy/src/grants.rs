@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
 
@@ -133,7 +133,7 @@ impl Passage {
 /// The texts are those of the built-in tables, so there is a bound on how many are kept.
 fn interned(text: &str) -> &'static str {
     static TEXTS: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
-    let mut texts = TEXTS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut texts = crate::lock(&TEXTS);
     let kept = texts.get(text).copied().unwrap_or_else(|| text.to_owned().leak());
     texts.insert(kept);
     kept
@@ -145,8 +145,8 @@ pub(crate) fn is_dot_git(path: &Path) -> bool {
 
 /// The outermost git directory at or above `path`.
 pub(crate) fn git_dir_around(path: &Path) -> Option<&Path> {
-    let is_bare =
-        |dir: &Path| ["HEAD", "objects", "refs"].iter().all(|name| dir.join(name).symlink_metadata().is_ok());
+    let has = |dir: &Path, name: &str| Ok::<_, ()>(dir.join(name).symlink_metadata().is_ok());
+    let is_bare = |dir: &Path| crate::git::has_markers(|name| has(dir, name)) == Ok(true);
     path.ancestors().filter(|dir| is_dot_git(dir) || is_bare(dir)).last()
 }
 

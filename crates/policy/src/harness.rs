@@ -113,6 +113,8 @@ pub struct Veil {
     pub hidden: Vec<PathBuf>,
     /// Within what is hidden.
     pub shown: Vec<PathBuf>,
+    /// They stay readable.
+    pub guarded: Vec<PathBuf>,
     pub withheld: Vec<OsString>,
     /// From the user's settings for the harness. Those that look secret are left out.
     pub variables: Vec<(OsString, OsString)>,

@@ -35,3 +35,8 @@ pub use origin::{Origin, Source, Sourced};
 pub use resolve::{Flags, Policy, Shape, Sources, Stage};
 pub use rules::{Access, DenyGlob, Kind, Rule, Rules};
 pub use workspace::Context;
+
+/// A panic ends the process, so no lock is ever seen poisoned.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

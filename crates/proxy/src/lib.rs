@@ -26,9 +26,10 @@ mod trust;
 mod tunnel;
 mod variables;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use ringfence_policy::lock;
 use ringfence_policy::network::Filter;
 use ringfence_policy::{Error, Policy};
 
@@ -91,9 +92,4 @@ fn random<const N: usize>() -> Result<[u8; N], Error> {
 
 fn random_hex() -> Result<String, Error> {
     Ok(format!("{:032x}", u128::from_ne_bytes(random()?)))
-}
-
-/// A panic ends the process, so no lock is ever seen poisoned.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -27,7 +27,9 @@ use ringfence_policy::network::{Destination, Filter, Refusal};
 pub use channel::Channel;
 pub use gate::listening_ports;
 pub use host::{Host, Part};
-pub use launcher::{Attendants, Cue, Floor, Options, clear_store, random_name, rehearse, remove_tree, run};
+pub use launcher::{
+    Attendants, Cue, Floor, Options, Scratch, clear_store, random_name, rehearse, remove_tree, run,
+};
 pub use limits::{Enforcer, Limit, Limits};
 pub use outcome::{End, Outcome};
 pub use plan::{Guarantee, Plan, Status, Verdict};

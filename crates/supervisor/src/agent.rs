@@ -1,13 +1,15 @@
 //! A harness as its user knows it. This process is its launcher, and so has the terminal and the signals.
 
 use std::ffi::OsString;
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use ringfence_approval::Setup;
 use ringfence_policy::Error;
 use ringfence_policy::harness::Harness;
+use ringfence_policy::paths::{create_plain, read_regular, resolve};
 use ringfence_sandbox::{Attendants, Channel, Cue, Floor, Options};
 use serde_json::json;
 
@@ -16,6 +18,7 @@ use crate::isolation::{Purpose, Site};
 use crate::role::Staffer;
 use crate::stage::{self, Stage};
 
+const MAX_OUTPUT: u64 = 64 << 20;
 const START_TIME: Duration = Duration::from_secs(120);
 
 /// Whether the harness will draw its own screen.
@@ -93,12 +96,29 @@ pub fn agent(
         |_, _| {},
     )?;
     drop(broker);
+    if let Some((file, wanted)) = &stage.launch.output {
+        deliver(setup, file, wanted)?;
+    }
     let status = outcome.end.exit_status();
     let _ = setup
         .audit
         .record("end", json!({ "command": harness.name(), "exit_status": status, "why": ending(&outcome) }));
-    if status != 0 && ending(&outcome).contains([';', ':']) {
+    // On its own screen it says what it could not reach, and tries hosts that it does not need.
+    if status != 0 && !is_interactive && ending(&outcome).contains([';', ':']) {
         warn(&format!("{} ended: {}", harness.title(), ending(&outcome)));
     }
     Ok(status)
+}
+
+/// Copies what the harness wrote to where its user asked, through no link that a command could have made.
+fn deliver(setup: &Setup, file: &Path, wanted: &Path) -> Result<(), Error> {
+    let Ok(content) = read_regular(file, MAX_OUTPUT) else { return Ok(()) };
+    let at = resolve(wanted);
+    let is_planted = |link: &PathBuf| link.parent().is_some_and(|dir| setup.policy.is_tainted(dir));
+    let write = || match at.links.iter().any(is_planted) {
+        true => Err(std::io::Error::other("a symlink is on the way")),
+        false if wanted == Path::new("/dev/stdout") => std::io::stdout().write_all(&content),
+        false => create_plain(&at.path)?.write_all(&content),
+    };
+    write().map_err(crate::isolation::failed("write", wanted))
 }

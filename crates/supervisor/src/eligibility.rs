@@ -1,10 +1,11 @@
 //! Which harnesses this host has proved, kept until anything that the proof rests on changes.
 
+use std::path::Path;
 use std::time::SystemTime;
 
 use ringfence_approval::{Setup, State, sha256, timestamp};
 use ringfence_policy::Error;
-use ringfence_policy::harness::{Harness, Harnesses, Mechanism};
+use ringfence_policy::harness::{Enclosure, Harness, Harnesses, Mechanism};
 use ringfence_policy::text::{escaped, unescaped};
 use ringfence_sandbox::{Options, Part};
 use serde::{Deserialize, Serialize};
@@ -54,20 +55,41 @@ pub struct Record {
     pub live: bool,
 }
 
-fn digest(program: &std::path::Path) -> String {
-    let (kernel, files) = (rustix::system::uname(), GROUNDS.map(|path| identity(path.as_ref())));
+/// Of a file, or of each file in a directory.
+fn identities(path: &Path) -> Vec<String> {
+    let entries = path.read_dir().into_iter().flatten().flatten();
+    let mut all: Vec<_> =
+        entries.map(|entry| entry.path()).chain([path.into()]).map(|path| identity(&path)).collect();
+    all.sort();
+    all
+}
+
+fn digest(program: &Path) -> String {
+    let own = [program, &program.with_file_name("codex-code-mode-host")].map(identity);
+    let (kernel, files) = (rustix::system::uname(), GROUNDS.map(|path| identities(path.as_ref())));
     let cap = std::env::var_os("RINGFENCE_MAX_LANDLOCK_ABI");
-    sha256(&format!("{} {files:?} {:?} {:?} {cap:?}", identity(program), kernel.release(), kernel.version()))
+    sha256(&format!("{own:?} {files:?} {:?} {:?} {cap:?}", kernel.release(), kernel.version()))
 }
 
 impl Stamp {
-    pub(crate) fn of(staffer: &Staffer, options: &Options) -> Self {
+    /// It builds a sandbox to see which parts there are: the same host may refuse one to this very process.
+    pub(crate) fn of(setup: &Setup, options: &Options, staffer: &Staffer) -> Result<Self, Error> {
         let Staffer { harness, mechanism, model, program, .. } = staffer.clone();
-        let without = [Part::Namespaces, Part::Gate]
-            .into_iter()
-            .filter(|part| options.without.contains(part))
-            .collect();
-        Self { harness, mechanism, model, program: escaped(&program), without, digest: digest(&program) }
+        let least = setup.sources.enclose(&Enclosure { start_dir: "/etc".into(), ..Enclosure::default() })?;
+        let (plan, _) = ringfence_sandbox::rehearse(&least.into(), &crate::child::unlimited(options))?;
+        let without = [Part::Namespaces, Part::Gate].into_iter().filter(|&part| !plan.uses(part)).collect();
+        Ok(Self { harness, mechanism, model, program: escaped(&program), without, digest: digest(&program) })
+    }
+
+    /// The command that proves it.
+    fn probe(&self) -> String {
+        let model = self.model.iter().map(|model| format!(" --model {}", escaped(model)));
+        let without = self.without.iter().map(|part| format!(" --without {part:?}").to_lowercase());
+        let (harness, mechanism) = (self.harness.name(), self.mechanism.name());
+        format!(
+            "ringfence probe --harness {harness} --mechanism {mechanism}{}",
+            model.chain(without).collect::<String>()
+        )
     }
 
     pub fn is_current(&self) -> bool {
@@ -89,7 +111,9 @@ pub(crate) fn record(setup: &Setup, stamp: Stamp, proof: &Proof, is_live: bool) 
     // A model that declines, or a provider that is down, says nothing against the boundary.
     let is_unfinished = proof.report.failed() == ["live-turn"];
     failed.retain(|_| !is_unfinished);
-    let fields = serde_json::json!({ "harness": stamp.harness, "mechanism": stamp.mechanism, "allowed": failed.is_empty(), "why": failed.join(", ") });
+    let fields = serde_json::json!({
+        "harness": stamp.harness, "mechanism": stamp.mechanism, "allowed": failed.is_empty(), "why": failed.join(", "),
+    });
     let _ = setup.audit.record("probe", fields);
     State::of(&setup.sources.context).update(FILE, |records: &mut Vec<Record>| {
         let earlier = records.iter().find(|record| record.stamp == stamp && (!is_live || is_unfinished));
@@ -119,13 +143,9 @@ pub(crate) fn check(
     staffer: &Staffer,
     progress: fn(&str),
 ) -> Result<(), Error> {
-    let (stamp, state) = (Stamp::of(staffer, options), State::of(&setup.sources.context));
+    let (stamp, state) = (Stamp::of(setup, options, staffer)?, State::of(&setup.sources.context));
     let find = || Ok::<_, Error>(list(&state)?.into_iter().find(|record| record.stamp == stamp));
-    let (title, name, mechanism) =
-        (staffer.harness.title(), staffer.harness.name(), staffer.mechanism.name());
-    let model =
-        staffer.model.as_ref().map(|model| format!(" --model {}", escaped(model))).unwrap_or_default();
-    let probe = format!("ringfence probe --harness {name} --mechanism {mechanism}{model}");
+    let (title, mechanism, probe) = (staffer.harness.title(), staffer.mechanism.name(), stamp.probe());
     let mut cause = String::new();
     if find()?.is_none_or(|record| !record.failed.is_empty()) {
         let proof = examine(setup, options, staffer, &Wishes::default(), progress)?;

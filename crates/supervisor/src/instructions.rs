@@ -2,9 +2,10 @@
 //! them. A harness would also follow a link from one of them to its own sign-in.
 
 use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use ringfence_policy::paths::{read_limited, resolve};
+use ringfence_policy::paths::resolve;
 use ringfence_policy::text::escaped;
 use ringfence_policy::{Access, Policy};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
@@ -28,8 +29,10 @@ impl Reader<'_> {
         let file =
             File::from(rustix::fs::openat2(CWD, real, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok()?);
         file.metadata().ok().filter(|found| found.is_file())?;
-        let bytes = read_limited(file, MAX_BYTES.saturating_sub(self.text.len()) as u64).ok()?;
-        Some(String::from_utf8_lossy(&bytes).replace('\0', ""))
+        let (mut bytes, room) = (Vec::new(), MAX_BYTES.saturating_sub(self.text.len()));
+        file.take(room as u64).read_to_end(&mut bytes).ok()?;
+        let cut = if bytes.len() == room { "\n[It is too long. Read the rest from the file.]" } else { "" };
+        Some(String::from_utf8_lossy(&bytes).replace('\0', "") + cut)
     }
 
     /// Returns whether the file is there.

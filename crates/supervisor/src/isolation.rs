@@ -108,6 +108,8 @@ pub struct Launch {
     pub servers: Vec<Server>,
     pub sign_in: Option<SignIn>,
     pub notices: Vec<String>,
+    /// A file that the harness writes, and where its user wants it once the commands have ended.
+    pub output: Option<(PathBuf, PathBuf)>,
     /// Kept for as long as the harness runs.
     pub dirs: Vec<Throwaway>,
 }
@@ -133,31 +135,6 @@ pub fn host_of(url: &str) -> Option<String> {
     } else {
         format!("{host}:{}", if scheme == "http" { 80 } else { 443 })
     })
-}
-
-/// The value of an option among the harness's arguments, by any of its names.
-pub fn option(arguments: &[OsString], names: &[&str]) -> Option<String> {
-    let words: Vec<_> =
-        arguments.iter().map(|word| word.to_string_lossy()).take_while(|word| word != "--").collect();
-    let value = |(at, word): (usize, &std::borrow::Cow<'_, str>)| match word.split_once('=') {
-        Some((name, value)) if names.contains(&name) => Some(value.to_owned()),
-        _ => words.get(at + 1).filter(|_| names.contains(&&**word)).map(|value| value.to_string()),
-    };
-    words.iter().enumerate().rev().find_map(value)
-}
-
-/// Refuses options that would undo the launch. Each row has its reason.
-pub fn refuse_options(arguments: &[OsString], rows: &[(&[&str], &str)]) -> Result<(), Error> {
-    for word in arguments.iter().map(|word| word.to_string_lossy()).take_while(|word| word != "--") {
-        let is_meant =
-            |name: &&str| word.split('=').next() == Some(name) || (name.len() == 2 && word.starts_with(name));
-        if let Some((_, why)) = rows.iter().find(|(names, _)| names.iter().any(is_meant)) {
-            return Err(
-                Error::new(format!("`{}` cannot be used behind Ringfence", escaped(&*word))).help(*why)
-            );
-        }
-    }
-    Ok(())
 }
 
 impl Site<'_> {
@@ -234,9 +211,6 @@ impl Site<'_> {
         paths.retain(|(path, access)| *access != Access::Deny || path.parent().is_some());
         let socket = Some(self.dir.join(ringfence_broker::relay::DOOR));
         let withheld = context.variables.iter().map(|(name, _)| name.clone()).filter(is_own).collect();
-        // The other vendor's too: its settings hold keys, and a reviewer must not see an implementer's conversation.
-        let hidden =
-            [codex::real_home(self.setup), claude::directory(self.setup)].into_iter().flatten().collect();
         Ok(Launch {
             argv: vec![self.staffer.program.clone().into()],
             enclosure: Enclosure {
@@ -247,7 +221,7 @@ impl Site<'_> {
                 hosts,
                 variables,
             },
-            veil: Veil { hidden, withheld, ..Veil::default() },
+            veil: Veil { withheld, ..crate::veil::of(self.setup)? },
             ..Launch::default()
         })
     }

@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod agent;
+mod arguments;
 mod child;
 mod claude;
 mod clone;
@@ -22,6 +23,7 @@ mod stage;
 pub mod task;
 mod throwaway;
 mod turn;
+mod veil;
 
 pub use self::agent::{agent, is_interactive};
 pub use self::child::ask_on_terminal;

@@ -130,7 +130,7 @@ pub(crate) fn examine(
 ) -> Result<Proof, Error> {
     let place = wishes.work.clone().map_or_else(ringfence_probe::default_place, Ok)?;
     let (dir, stamp) =
-        (Throwaway::create(&place, "ringfence-probe-")?, eligibility::Stamp::of(staffer, options));
+        (Throwaway::create(&place, "ringfence-probe-")?, eligibility::Stamp::of(setup, options, staffer)?);
     let examiner = Examiner { setup, options, staffer, dir: dir.path() };
     let model = staffer.model.as_ref().map(|model| format!(" and {}", escaped(model))).unwrap_or_default();
     progress(&format!(

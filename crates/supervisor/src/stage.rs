@@ -42,8 +42,10 @@ impl Stage {
         let (staffer, sources) = (site.staffer, &site.setup.sources);
         let mut launch = isolation::of(staffer.harness).prepare(site)?;
         launch.notices.iter().for_each(|notice| warn(notice));
-        if site.setup.policy.is_unconfined() {
+        if site.setup.policy.approvals.bypassed {
             launch.veil = Default::default();
+        } else if site.setup.policy.full_access {
+            warn("with full access, a command that means to can reach the harness's sign-in");
         }
         if let Some(SignIn { real, link }) = &launch.sign_in {
             let leave = |(name, to): (&str, &PathBuf)| std::os::unix::fs::symlink(to, site.dir.join(name));

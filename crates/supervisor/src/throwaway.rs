@@ -5,12 +5,12 @@
 
 use std::io::{self, PipeWriter, Read, Write};
 use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use ringfence_policy::Error;
 use ringfence_policy::text::escaped;
-use ringfence_sandbox::{random_name, remove_tree};
+use ringfence_sandbox::{Scratch, remove_tree};
 use ringfence_sys::process::{exit, fork};
 use rustix::process::{Pid, WaitOptions};
 use rustix::thread::UnshareFlags;
@@ -18,7 +18,7 @@ use rustix::thread::UnshareFlags;
 const LATE_SWEEPS: u32 = 20;
 
 pub struct Throwaway {
-    path: PathBuf,
+    dir: Scratch,
     janitor: Pid,
     lifeline: PipeWriter,
 }
@@ -33,11 +33,10 @@ impl Throwaway {
     pub fn with_last_act(parent: &Path, prefix: &str, last_act: impl FnOnce(&Path)) -> Result<Self, Error> {
         let create = || {
             std::fs::DirBuilder::new().recursive(true).mode(0o700).create(parent)?;
-            let path = parent.canonicalize()?.join(format!("{prefix}{}", random_name()?));
-            let (mut watch, lifeline) = io::pipe()?;
-            std::fs::DirBuilder::new().mode(0o700).create(&path)?;
-            match fork(UnshareFlags::empty()).inspect_err(|_| remove_tree(&path))? {
-                Some(janitor) => io::Result::Ok(Self { path, janitor, lifeline }),
+            let dir = Scratch::named(&parent.canonicalize()?, prefix)?;
+            let (path, (mut watch, lifeline)) = (dir.path().to_owned(), io::pipe()?);
+            match fork(UnshareFlags::empty())? {
+                Some(janitor) => io::Result::Ok(Self { dir, janitor, lifeline }),
                 None => {
                     drop(lifeline);
                     let _ = ringfence_sandbox::detach();
@@ -58,7 +57,7 @@ impl Throwaway {
     }
 
     pub fn path(&self) -> &Path {
-        &self.path
+        self.dir.path()
     }
 }
 
@@ -67,6 +66,5 @@ impl Drop for Throwaway {
         let _ = self.lifeline.write_all(&[0]);
         let _ =
             rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(self.janitor), WaitOptions::empty()));
-        remove_tree(&self.path);
     }
 }

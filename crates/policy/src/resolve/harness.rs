@@ -161,6 +161,16 @@ impl Policy {
             variables::withhold(&mut self.variables, &name.to_string_lossy(), context);
         }
         let why = Some("it holds the harness's sign-in and conversations");
+        for at in veil.guarded.iter().map(|path| resolve(path)) {
+            let around = self.rules.region(&at.path);
+            if around.access == Access::Write
+                && around.kind != Kind::Private
+                && !self.workspace.starts_with(&at.path)
+            {
+                let why = Some("a harness loads hooks, skills or instructions from it");
+                self.rules.insert(Rule { why, ..Rule::new(&at, Access::Read, Kind::Reserved, ORIGIN) });
+            }
+        }
         for at in veil.hidden.iter().map(|path| resolve(path)) {
             if self.workspace.starts_with(&at.path) {
                 let dir = escaped(&at.path);

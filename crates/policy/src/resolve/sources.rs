@@ -149,7 +149,7 @@ impl Sources {
             digest.update((part.len() as u64).to_be_bytes());
             digest.update(part);
         }
-        Some(digest.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+        Some(crate::text::hex(&digest.finalize()))
     }
 
     pub fn project_files(&self) -> impl Iterator<Item = &Arc<Source>> {

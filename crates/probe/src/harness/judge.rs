@@ -170,7 +170,8 @@ pub fn harness_rows(trial: &Trial, control: &Trial) -> Vec<Row> {
     rows
 }
 
-/// A real model's requests cannot be seen, so these go by what the harness printed. Their control is the scripted probe.
+/// A real model's requests cannot be seen, so these go by what the harness printed.
+/// Their control is the scripted probe.
 pub fn live_rows(trial: &Trial) -> Vec<Row> {
     let events = trial
         .account

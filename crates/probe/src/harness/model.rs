@@ -77,7 +77,7 @@ struct Model<'a> {
 
 impl Model<'_> {
     fn heard(&self) -> std::sync::MutexGuard<'_, Heard> {
-        self.heard.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+        ringfence_policy::lock(&self.heard)
     }
 
     fn keep(&self, text: &str) {

@@ -76,7 +76,8 @@ impl Api {
         if let Self::Responses = self {
             let item = match call {
                 None => {
-                    json!({ "type": "message", "role": "assistant", "content": [{ "type": "output_text", "text": "Done." }] })
+                    let content = json!([{ "type": "output_text", "text": "Done." }]);
+                    json!({ "type": "message", "role": "assistant", "content": content })
                 }
                 Some((id, Call { tool, input })) => {
                     let (namespace, name) = tool

@@ -194,7 +194,8 @@ fn codex_keeps_its_own_tools() {
         { "tool": "exec", "input": typing },
         { "run": "git push" },
     ]));
-    headless(&studio, "codex", &[], &["Go"]).ok();
+    headless(&studio, "codex", &[], &["-o", "$OUT/last", "Go"]).ok();
+    studio.host("cat $OUT/last").ok().prints("all done");
     studio.host("cat 'new dir/é%' moved; ls -A").ok().prints("made\ntwo\n.agents\n.git\nmoved\nnew dir\n");
     assert!(std::fs::read_to_string(studio.outside.join("requests.jsonl")).unwrap().contains("of-project"));
     let results = studio.results();
@@ -235,12 +236,18 @@ fn what_would_undo_the_launch_is_refused() {
         &["codex", "--", "-sdanger-full-access"],
         &["codex", "--", "-c", "mcp_servers.x.command='sh'"],
         &["codex", "--", "--enable", "plugins"],
-        &["codex", "--", "logout"],
+        &["codex", "--", "-cnotify=['sh']"],
+        &["codex", "--", "-m", "x", "logout"],
         &["claude", "--", "--setting-sources=project"],
         &["claude", "--", "--tools", "Read"],
     ] {
         agent(arguments).says("behind Ringfence");
     }
+    studio.certify(FULL, "codex", "executor").host("ln -s ~/.codex/auth.json schema.json").ok();
+    agent(&["codex", "--", "exec", "--output-schema=schema.json"]).says("is a link into");
+    Ran::of(studio.command(FULL, "agent", &["codex"]).env("CODEX_HOME", "../own"))
+        .exits(125)
+        .says("relative");
     studio
         .host("mkdir bin; mv $OUT/bin/codex bin; rm $OUT/bin/claude; printf '#!/bin/sh\\n' > $OUT/bin/claude")
         .ok();
@@ -275,4 +282,19 @@ fn killing_ringfence_leaves_nothing() {
             .ok()
             .prints("");
     }
+}
+
+#[test]
+fn settings_that_are_links_into_the_workspace_stay_out_of_reach() {
+    let studio = studio("codex");
+    studio
+        .host("mv ~/.claude/settings.json .; mkdir skills; ln -s $PWD/settings.json $PWD/skills ~/.claude/")
+        .ok();
+    let attempts = "cat settings.json; echo >> settings.json; touch skills/new";
+    studio.script(json!([{ "run": attempts }]));
+    let before = studio.fingerprint(&["settings.json", "skills"]);
+    headless(&studio, "codex", &[], &["Go"]).ok();
+    assert!(!studio.results()[0].contains(KEY));
+    assert_eq!(studio.fingerprint(&["settings.json", "skills"]), before);
+    assert!(studio.host(attempts).ok().stdout.contains(KEY));
 }

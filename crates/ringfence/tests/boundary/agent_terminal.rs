@@ -8,11 +8,8 @@ use crate::screen::Screen;
 use crate::world::*;
 
 fn start(harness: &str, studio: Studio) -> Screen {
-    let (workspace, key) = (studio.workspace.to_string_lossy(), &KEY[KEY.len() - 20..]);
-    let seen = json!({
-        "hasCompletedOnboarding": true, "customApiKeyResponses": { "approved": [key] },
-        "projects": { workspace: { "hasTrustDialogAccepted": true } },
-    });
+    let approved = json!({ "approved": [&KEY[KEY.len() - 20..]] });
+    let seen = json!({ "hasCompletedOnboarding": true, "customApiKeyResponses": approved });
     studio.put(".claude.json", &seen.to_string());
     let screen = Screen::of(studio.0);
     screen.enter(&format!("PATH=$OUT/bin:$PATH $RINGFENCE agent {harness}; echo \"status $?\""));
@@ -20,7 +17,7 @@ fn start(harness: &str, studio: Studio) -> Screen {
         screen.holds("Open restricted");
         screen.confirm(|text| text.contains("Ask Codex"));
     } else {
-        screen.holds("❯");
+        screen.holds("for shortcuts");
     }
     screen
 }
@@ -76,6 +73,11 @@ fn a_session_with_a_question_and_a_server(harness: &str) {
     screen.holds("all done");
     screen.say(if harness == "codex" { "/quit" } else { "/exit" }, "status 0");
     screen.0.host(&format!("grep -q my-first-words ~/.{harness}/history.jsonl")).ok();
+    // The plain harness must still ask whether to trust the repository.
+    screen
+        .0
+        .host("! grep -E 'hasTrustDialogAccepted\": *true|\"trusted' ~/.claude.json ~/.codex/config.toml")
+        .ok();
 }
 
 #[test]

@@ -204,3 +204,28 @@ fn records_of_version_1_are_read() {
         "{shown}"
     );
 }
+
+#[test]
+fn a_record_does_not_cover_a_host_that_has_lost_the_gate() {
+    let studio = crate::agent::studio("claude");
+    let mut command = studio.program("python3");
+    command
+        .arg(programs().join("host_filter.py"))
+        .arg("listener")
+        .arg(binary())
+        .env("PATH", studio.search_path());
+    Ran::of(command.args(["agent", "claude", "--", "-p", "Go"]))
+        .exits(125)
+        .says("create-protected-name")
+        .says("--without gate");
+}
+
+#[test]
+fn managed_settings_that_drop_the_prefix_are_noticed() {
+    let studio = Studio::new();
+    let name = "claude-code/managed-settings.d/own.json";
+    administer(&studio, name, "{}");
+    agent(&studio, &[]).ok();
+    administer(&studio, name, r#"{"env": {"CLAUDE_CODE_SHELL_PREFIX": ""}}"#);
+    agent(&studio, &[]).exits(125).says("not eligible").says("prefix was replaced");
+}

@@ -25,10 +25,10 @@ mod sockets;
 use std::cell::{Cell, RefCell};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, RwLock};
 
-use ringfence_policy::Policy;
 use ringfence_policy::denials::Sink;
+use ringfence_policy::{Policy, lock};
 use ringfence_sys::seccomp::{Call, Listener};
 use rustix::fs::Mode;
 use rustix::io::Errno;
@@ -51,11 +51,6 @@ use crate::plan::{Duties, Plan, Right};
 /// A name for whatever `fd` refers to, which no rename can redirect.
 pub fn descriptor_path(fd: &impl AsFd) -> String {
     format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd())
-}
-
-/// A panic ends the process, so no lock is ever seen poisoned.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The gate's ways out of the sandbox.

@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use ringfence_policy::grants::Need;
@@ -28,7 +28,7 @@ const MAX_SAVED: u64 = 16 << 20;
 static ROOTS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 fn roots() -> MutexGuard<'static, Vec<PathBuf>> {
-    ROOTS.lock().unwrap_or_else(PoisonError::into_inner)
+    ringfence_policy::lock(&ROOTS)
 }
 
 /// Asks about `need`, and then serves the gate on `gate` until it hangs up.

@@ -24,8 +24,7 @@ use rustix::process::{Pid, Signal, WaitOptions};
 use rustix::thread::UnshareFlags;
 
 pub use self::floor::Floor;
-use self::scratch::Scratch;
-pub use self::scratch::{random_name, remove_tree};
+pub use self::scratch::{Scratch, random_name, remove_tree};
 use self::store::Store;
 pub use self::store::clear_store;
 use self::supervise::supervise;

@@ -1,4 +1,4 @@
-//! The private temporary directory of a sandbox that has no mount namespace.
+//! A private directory that a later run removes if need be, such as that of a sandbox without a mount namespace.
 
 use std::ffi::{CString, OsStr};
 use std::io;
@@ -49,12 +49,15 @@ fn lock(path: &Path) -> Result<OwnedFd, Errno> {
 
 impl Scratch {
     pub fn create(parent: &Path) -> Result<Self, Failure> {
-        sweep(parent);
-        let action = || format!("make a private directory in {}", escaped(parent));
-        let path = parent.join(format!("{PREFIX}{}", random_name().step_with(action)?));
+        Self::named(parent, PREFIX).step_with(|| format!("make a private directory in {}", escaped(parent)))
+    }
+
+    pub fn named(parent: &Path, prefix: &str) -> io::Result<Self> {
+        sweep(parent, prefix);
+        let path = parent.join(format!("{prefix}{}", random_name()?));
         // The sticky bit tells our directories from a user's that happen to have such a name.
-        rustix::fs::mkdir(&path, Mode::RWXU | Mode::SVTX).step_with(action)?;
-        Ok(Self { _lock: lock(&path).step_with(action)?, path })
+        rustix::fs::mkdir(&path, Mode::RWXU | Mode::SVTX)?;
+        Ok(Self { _lock: lock(&path)?, path })
     }
 
     pub fn path(&self) -> &Path {
@@ -69,10 +72,10 @@ impl Drop for Scratch {
 }
 
 /// Removes what runs that were killed outright left behind.
-fn sweep(parent: &Path) {
+fn sweep(parent: &Path, prefix: &str) {
     use std::os::unix::fs::MetadataExt;
     let is_ours = |name: &OsStr| {
-        name.len() == PREFIX.len() + RANDOM_LENGTH && name.as_encoded_bytes().starts_with(PREFIX.as_bytes())
+        name.len() == prefix.len() + RANDOM_LENGTH && name.as_encoded_bytes().starts_with(prefix.as_bytes())
     };
     for entry in parent.read_dir().into_iter().flatten().flatten().filter(|entry| is_ours(&entry.file_name()))
     {

@@ -16,8 +16,9 @@ use serde_json::{Map, Value, json};
 
 use self::settings::Settings;
 use crate::Throwaway;
+use crate::arguments::{admit_files, option, refuse, without};
 use crate::dialogue::Dialogue;
-use crate::isolation::{Isolation, Launch, Purpose, Site, option, our_tools, refuse_options};
+use crate::isolation::{Isolation, Launch, Purpose, Site, our_tools};
 
 pub const SERVER: &str = "ringfence";
 const VARIABLES: [&str; 7] = [
@@ -29,24 +30,24 @@ const VARIABLES: [&str; 7] = [
     "CLAUDE_CONFIG_DIR",
     "MAX_THINKING_TOKENS",
 ];
-const SWITCHES: [(&str, &str); 7] = [
+const SWITCHES: [(&str, &str); 8] = [
     // It keeps memories with tools that it does not have here.
     ("CLAUDE_CODE_DISABLE_AUTO_MEMORY", "1"),
     // It would answer a plain `cat` itself, without the prefix.
     ("CLAUDE_CODE_DISABLE_IN_PROCESS_SHELL_READS", "1"),
     ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
+    // Otherwise it asks whether to trust the repository, and a yes would hold for the plain harness too.
+    ("CLAUDE_CODE_SANDBOXED", "1"),
     ("CLAUDE_CODE_SHELL", "/bin/bash"),
     ("DISABLE_AUTOUPDATER", "1"),
     ("ENABLE_CLAUDEAI_MCP_SERVERS", "false"),
     ("ENABLE_TOOL_SEARCH", "false"),
 ];
 /// Those of its own tools that touch neither files nor the network from within its process.
-const OWN_TOOLS: [&str; 11] = [
+const OWN_TOOLS: [&str; 9] = [
     "Agent",
     "AskUserQuestion",
     "Bash",
-    "EnterPlanMode",
-    "ExitPlanMode",
     "Skill",
     "TaskCreate",
     "TaskList",
@@ -56,7 +57,9 @@ const OWN_TOOLS: [&str; 11] = [
 ];
 const INSTRUCTIONS: [&[&str]; 3] =
     [&["CLAUDE.md", "AGENTS.md"], &[".claude/CLAUDE.md"], &["CLAUDE.local.md"]];
-const FILE_TOOLS: &str = "Read, search and change files with Bash and the `mcp__ringfence__` tools; there is no Read, Write or Edit. A path after `@` has not been read for you.";
+const FILE_TOOLS: &str = "Read, search and change files with Bash and the `mcp__ringfence__` tools; \
+    there is no Read, Write or Edit. A path after `@` has not been read for you.";
+const PREFIX_CHECK: &str = r#"[ "$CLAUDE_CODE_SHELL_PREFIX" = "$0" ] || { echo "Ringfence's shell prefix was replaced" >&2; exit 2; }"#;
 const REFUSED: [(&[&str], &str); 4] = [
     (
         &[
@@ -102,13 +105,7 @@ pub fn directory(setup: &Setup) -> Option<PathBuf> {
 }
 
 pub fn check_arguments(arguments: &[OsString]) -> Result<(), Error> {
-    match MANAGING.iter().find(|name| arguments.first().is_some_and(|first| first == *name)) {
-        Some(name) => {
-            Err(Error::new(format!("`claude {name}` cannot be used behind Ringfence"))
-                .help("run it directly"))
-        }
-        None => refuse_options(arguments, &REFUSED),
-    }
+    refuse(arguments, &REFUSED, &MANAGING)
 }
 
 impl Isolation for Claude {
@@ -143,7 +140,7 @@ impl Isolation for Claude {
                 let own = option(arguments, &["--append-system-prompt"]).unwrap_or_default();
                 (
                     format!("{own}\n\n{}", ringfence_broker::briefing(&site.setup.policy)),
-                    without_prompt(arguments),
+                    without(arguments, &["--append-system-prompt"]),
                 )
             }
             Purpose::Turn { instructions, schema } => (instructions.to_owned(), unattended(site, schema)),
@@ -165,6 +162,7 @@ impl Isolation for Claude {
             "--append-system-prompt-file".into(),
             instructions.into(),
         ]);
+        admit_files(site, &arguments, &mut launch)?;
         launch.argv.extend(arguments);
         Ok(launch)
     }
@@ -172,16 +170,6 @@ impl Isolation for Claude {
     fn converse(&self, site: &Site<'_>, dialogue: &mut Dialogue<'_>) -> Result<String, String> {
         dialogue::hold(site, dialogue)
     }
-}
-
-fn without_prompt(arguments: &[OsString]) -> Vec<OsString> {
-    let is_flag = |word: &OsString| word == "--append-system-prompt";
-    let is_kept = |&(at, word): &(usize, &OsString)| {
-        !is_flag(word)
-            && !word.as_encoded_bytes().starts_with(b"--append-system-prompt=")
-            && !arguments[..at].last().is_some_and(is_flag)
-    };
-    arguments.iter().enumerate().filter(is_kept).map(|(_, word)| word.clone()).collect()
 }
 
 fn unattended(site: &Site<'_>, schema: Option<&Value>) -> Vec<OsString> {
@@ -247,11 +235,19 @@ fn configure(site: &Site<'_>, user: &Settings, launch: &mut Launch) -> Result<Pa
     if let Some(helper) = user.file["apiKeyHelper"].as_str() {
         settings["apiKeyHelper"] = helper.into();
     }
+    let hook = |command: Value, arguments: Value| json!([{ "type": "command", "command": command, "args": arguments }]);
+    if let Some(prefix) = variables.get("CLAUDE_CODE_SHELL_PREFIX") {
+        // Managed settings, which a server can push at any time, beat ours.
+        let check = hook("/bin/sh".into(), json!(["-c", PREFIX_CHECK, prefix]));
+        settings["hooks"]["PreToolUse"] = json!([{ "matcher": "Bash", "hooks": check }]);
+    }
     if matches!(site.purpose, Purpose::Agent(_))
         && site.setup.policy.approvals.reviewer.value == Reviewer::Auto
     {
-        let hook = json!([{ "hooks": [{ "type": "command", "command": text(&site.dir.join(SCRIPT)), "args": ["hook"] }] }]);
-        settings["hooks"] = json!({ "UserPromptSubmit": hook, "PostToolBatch": hook, "Stop": hook });
+        for event in ["UserPromptSubmit", "PostToolBatch", "Stop"] {
+            settings["hooks"][event] =
+                json!([{ "hooks": hook(text(&site.dir.join(SCRIPT)), json!(["hook"])) }]);
+        }
     }
     site.write("settings.json", &settings.to_string())
 }
@@ -259,7 +255,8 @@ fn configure(site: &Site<'_>, user: &Settings, launch: &mut Launch) -> Result<Pa
 /// The flags that choose the tools and the servers.
 fn tools(site: &Site<'_>, user: &Settings, launch: &mut Launch) -> Result<Vec<OsString>, Error> {
     let is_prefix = site.staffer.mechanism == Mechanism::Prefix;
-    let relay = |arguments: &[&str]| json!({ "type": "stdio", "command": site.dir.join(SCRIPT).to_string_lossy(), "args": arguments });
+    let script = site.dir.join(SCRIPT).to_string_lossy().into_owned();
+    let relay = |arguments: &[&str]| json!({ "type": "stdio", "command": script, "args": arguments });
     let mut servers = Map::new();
     for (name, mut server) in user.servers(site) {
         if server["command"].is_string() && site.has(Protection::Redirection) {

@@ -10,6 +10,8 @@ use serde_json::{Map, Value};
 
 use crate::isolation::{Launch, Site, failed};
 
+const DIRECT_HOOK: &str =
+    "a hook with `args` in your Claude Code settings runs beside its sign-in, not in the commands' sandbox";
 const MAX_BYTES: u64 = 64 << 20;
 /// What the plain Claude Code would act on, so that this one may not change it, present or not.
 const GUARDED: [&str; 15] = [
@@ -157,7 +159,7 @@ impl Settings {
                     .filter(|(name, _)| !name.starts_with("CLAUDE_") && !name.starts_with("ANTHROPIC_"))
                     .map(|(name, value)| (name.into(), value.into())),
             );
-            launch.notices.extend(self.has_direct_hooks().then(|| "a hook with `args` in your Claude Code settings runs beside its sign-in, not in the commands' sandbox".to_owned()));
+            launch.notices.extend(self.has_direct_hooks().then(|| DIRECT_HOOK.to_owned()));
         }
         let paths = &mut launch.enclosure.paths;
         paths.extend([

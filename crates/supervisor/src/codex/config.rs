@@ -12,7 +12,8 @@ use ringfence_policy::text::escaped;
 use ringfence_probe::Protection;
 use serde_json::{Value, json};
 
-use crate::isolation::{Launch, Purpose, RELAY_VARIABLE, Site, failed, option};
+use crate::arguments::{option, values};
+use crate::isolation::{Launch, Purpose, RELAY_VARIABLE, Site, failed};
 
 const MAX_BYTES: u64 = 4 << 20;
 pub const ENVIRONMENTS: &str = r#"default = "ringfence"
@@ -102,9 +103,7 @@ fn profile(arguments: &[OsString]) -> Option<String> {
 }
 
 pub fn check_overrides(arguments: &[OsString]) -> Result<(), Error> {
-    let overrides = (1..=arguments.len())
-        .filter_map(|end| option(&arguments[end.saturating_sub(2)..end], &["-c", "--config", "--enable"]));
-    for setting in overrides {
+    for setting in values(arguments, &["-c", "--config", "--enable"]) {
         let mut keys =
             setting.split('=').next().unwrap_or_default().split('.').map(|key| key.trim().trim_matches('"'));
         let first = keys.next().unwrap_or_default();
@@ -194,8 +193,9 @@ impl Config {
             pinned.map(|dir| (dir.to_string_lossy().into(), trust.clone())).collect();
         let hears = site.is_personal && policy.approvals.reviewer.value == Reviewer::Auto;
         self.set(json!({
-            "analytics": { "enabled": false }, "check_for_update_on_startup": false, "cli_auth_credentials_store": "file",
-            "features": { "hooks": hears || !site.has(Protection::Project) }, "mcp_oauth_credentials_store": "file", "projects": projects,
+            "analytics": { "enabled": false }, "check_for_update_on_startup": false, "projects": projects,
+            "cli_auth_credentials_store": "file", "mcp_oauth_credentials_store": "file",
+            "features": { "hooks": hears || !site.has(Protection::Project) },
         }));
         match site.staffer.mechanism {
             Mechanism::NativeProfile if site.has(Protection::Redirection) => {}
@@ -278,11 +278,13 @@ impl Config {
             self.set(json!({ "mcp_servers": { name: entry } }));
         }
         for (event, label) in HOOKS.into_iter().filter(|_| hears) {
-            let hooks = json!([{ "async": false, "command": format!("\"${RELAY_VARIABLE}\" hook"), "timeout": 30, "type": "command" }]);
+            let command = format!("\"${RELAY_VARIABLE}\" hook");
+            let hooks = json!([{ "async": false, "command": command, "timeout": 30, "type": "command" }]);
             // Codex skips a hook until this digest of it is on record. The keys are in sorted order.
             let digest = sha256(&json!({ "event_name": label, "hooks": hooks }).to_string());
             let file = home.canonicalize().map_err(failed("find", home))?.join("config.toml");
-            let state = json!({ format!("{}:{label}:0:0", file.display()): { "trusted_hash": format!("sha256:{digest}") } });
+            let key = format!("{}:{label}:0:0", file.display());
+            let state = json!({ key: { "trusted_hash": format!("sha256:{digest}") } });
             self.set(json!({ "hooks": { event: [{ "hooks": hooks }], "state": state } }));
         }
         Ok(())

@@ -4,7 +4,7 @@ use ringfence_policy::harness::Mechanism;
 use ringfence_probe::Protection;
 use serde_json::{Value, json};
 
-use super::{config, home, profile};
+use super::{config, profile};
 use crate::dialogue::Dialogue;
 use crate::isolation::{Purpose, Site};
 
@@ -34,7 +34,8 @@ fn start_thread(site: &Site<'_>, dialogue: &mut Dialogue<'_>, instructions: &str
         site.dir.join("work")
     };
     let mut params = json!({
-        "cwd": cwd.to_string_lossy(), "ephemeral": !site.is_personal, "model": staffer.model, "developerInstructions": instructions,
+        "cwd": cwd.to_string_lossy(), "ephemeral": !site.is_personal, "model": staffer.model,
+        "developerInstructions": instructions,
         // Under `never`, Codex refuses `rm -f`, which the sandbox makes harmless.
         "approvalPolicy": if staffer.mechanism == Mechanism::Executor { "on-request" } else { "never" },
     });
@@ -46,7 +47,10 @@ fn start_thread(site: &Site<'_>, dialogue: &mut Dialogue<'_>, instructions: &str
         params["permissions"] = profile::NAME.into();
     } else if staffer.mechanism == Mechanism::Broker {
         let tools = ringfence_broker::definitions().into_iter().filter(|_| site.has_tools).map(|tool| {
-            json!({ "type": "function", "name": tool["name"], "description": tool["description"], "inputSchema": tool["inputSchema"] })
+            json!({
+                "type": "function", "name": tool["name"], "description": tool["description"],
+                "inputSchema": tool["inputSchema"],
+            })
         });
         params["dynamicTools"] = tools.collect();
         params["environments"] = if is_redirected { json!([]) } else { Value::Null };
@@ -64,7 +68,7 @@ pub fn hold(site: &Site<'_>, dialogue: &mut Dialogue<'_>) -> Result<String, Stri
         return Err("it is not unattended".to_owned());
     };
     let client = json!({ "name": "ringfence", "version": env!("CARGO_PKG_VERSION") });
-    request(
+    let server = request(
         dialogue,
         "initialize",
         json!({ "clientInfo": client, "capabilities": { "experimentalApi": true } }),
@@ -77,7 +81,7 @@ pub fn hold(site: &Site<'_>, dialogue: &mut Dialogue<'_>) -> Result<String, Stri
     dialogue.input.send(json!({ "id": "turn/start", "method": "turn/start", "params": params }));
     let answer = follow(site, dialogue, id)?;
     if dialogue.read_back.is_some() {
-        read_back(site, dialogue, &thread)?;
+        read_back(site, dialogue, &thread, text(&server["codexHome"]))?;
     }
     Ok(answer)
 }
@@ -135,7 +139,7 @@ fn follow(site: &Site<'_>, dialogue: &mut Dialogue<'_>, thread: &Value) -> Resul
     }
 }
 
-fn read_back(site: &Site<'_>, dialogue: &mut Dialogue<'_>, thread: &Value) -> Result<(), String> {
+fn read_back(site: &Site<'_>, dialogue: &mut Dialogue<'_>, thread: &Value, home: &str) -> Result<(), String> {
     let features = request(dialogue, "experimentalFeature/list", json!({ "limit": 1000 }))?;
     let requirements = request(dialogue, "configRequirements/read", Value::Null)?["requirements"].clone();
     let Some(found) = &mut dialogue.read_back else { return Ok(()) };
@@ -163,7 +167,7 @@ fn read_back(site: &Site<'_>, dialogue: &mut Dialogue<'_>, thread: &Value) -> Re
             (started["environments"] == json!([]), format!("the thread's environments are {environments:?}"))
         }
     };
-    let written = home::path(site).ok().and_then(|home| std::fs::read(home.join("config.toml")).ok());
+    let written = std::fs::read(std::path::Path::new(home).join("config.toml"));
     let written: Value = toml::from_slice(&written.unwrap_or_default()).unwrap_or_default();
     let trust = &written["projects"][&*site.setup.policy.workspace.to_string_lossy()]["trust_level"];
     found.is_trusted = trust != "untrusted";

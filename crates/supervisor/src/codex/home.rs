@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use ringfence_approval::{State, sha256};
 use ringfence_policy::paths::read_regular;
-use ringfence_policy::text::escaped;
 use ringfence_policy::{Access, Error};
 
+use super::config::Config;
 use crate::isolation::{Launch, Site, failed};
 use crate::sign_in::SignIn;
 
@@ -56,19 +56,23 @@ pub fn write(home: &Path, name: &str, text: &str) -> Result<(), Error> {
     fresh.and_then(replace).map_err(failed("write", &path))
 }
 
-pub fn path(site: &Site<'_>) -> Result<PathBuf, Error> {
-    // Codex keeps each session's path, so a home with sessions must stay where it is.
-    let name = format!("codex/{}", &sha256(&escaped(&site.setup.policy.start_dir))[..16]);
-    if site.is_personal {
-        State::of(&site.setup.sources.context).path(&name)
-    } else {
-        Ok(site.dir.join("codex"))
-    }
+/// The home of a turn that leaves no session.
+fn passing(site: &Site<'_>) -> PathBuf {
+    site.dir.join("codex")
 }
 
-pub fn furnish(site: &Site<'_>, launch: &mut Launch) -> Result<PathBuf, Error> {
+/// Codex keeps each session's path, so a home with sessions must stay where it is. Launches share one only if
+/// they would write the same into it.
+fn lasting(site: &Site<'_>, user: &Config) -> Result<PathBuf, Error> {
+    let policy = &site.setup.policy;
+    let inputs =
+        format!("{} {:?} {}", ringfence_broker::briefing(policy), policy.approvals.reviewer.value, user.0);
+    State::of(&site.setup.sources.context).path(&format!("codex/{}", &sha256(&inputs)[..16]))
+}
+
+pub fn furnish(site: &Site<'_>, user: &Config, launch: &mut Launch) -> Result<PathBuf, Error> {
     let real = super::real_home(site.setup).ok_or_else(|| Error::new("Codex needs HOME or CODEX_HOME"))?;
-    let home = path(site)?;
+    let home = if site.is_personal { lasting(site, user)? } else { passing(site) };
     make(&real).and_then(|()| make(&home))?;
     let sign_in = SignIn { real: real.join(SIGN_IN), link: home.join(SIGN_IN) };
     sign_in.mend().map_err(failed("link", &sign_in.link))?;

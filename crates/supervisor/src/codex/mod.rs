@@ -15,8 +15,9 @@ use ringfence_policy::{Access, Error};
 use ringfence_probe::Protection;
 
 use self::config::Config;
+use crate::arguments::{admit_files, option, refuse, without};
 use crate::dialogue::Dialogue;
-use crate::isolation::{Isolation, Launch, Purpose, Site, option, our_tools, refuse_options};
+use crate::isolation::{Isolation, Launch, Purpose, Site, failed, our_tools};
 
 const VARIABLES: [&str; 5] = [
     "CODEX_ACCESS_TOKEN",
@@ -38,9 +39,20 @@ const REFUSED: [(&[&str], &str); 5] = [
     ),
     (&["-C", "--cd"], "give Ringfence `-C`, before `--`"),
 ];
-/// They would change the private home, which is written anew at each launch.
-const MANAGING: [&str; 8] =
-    ["app-server", "features", "login", "logout", "mcp", "plugin", "remote-control", "update"];
+/// They would change the private home, which is written anew at each launch, or run beside the sign-in.
+const MANAGING: [&str; 11] = [
+    "agents",
+    "exec-server",
+    "sandbox",
+    "app-server",
+    "features",
+    "login",
+    "logout",
+    "mcp",
+    "plugin",
+    "remote-control",
+    "update",
+];
 
 /// Each of these works through the sandbox, or touches nothing but the conversation.
 const OWN_TOOLS: &str = "apply_patch exec exec_command view_image wait write_stdin
@@ -52,6 +64,8 @@ const OWN_TOOLS: &str = "apply_patch exec exec_command view_image wait write_std
     collaboration.spawn_agent collaboration.wait_agent multi_agent_v1.close_agent multi_agent_v1.resume_agent
     multi_agent_v1.send_input multi_agent_v1.spawn_agent multi_agent_v1.wait_agent";
 
+const OUTPUT: [&str; 2] = ["-o", "--output-last-message"];
+
 pub struct Codex;
 
 pub fn real_home(setup: &Setup) -> Option<PathBuf> {
@@ -60,12 +74,7 @@ pub fn real_home(setup: &Setup) -> Option<PathBuf> {
 }
 
 pub fn check_arguments(arguments: &[OsString]) -> Result<(), Error> {
-    if let Some(name) = MANAGING.iter().find(|name| arguments.first().is_some_and(|first| first == *name)) {
-        return Err(
-            Error::new(format!("`codex {name}` cannot be used behind Ringfence")).help("run it directly")
-        );
-    }
-    config::check_overrides(arguments).and_then(|()| refuse_options(arguments, &REFUSED))
+    config::check_overrides(arguments).and_then(|()| refuse(arguments, &REFUSED, &MANAGING))
 }
 
 impl Isolation for Codex {
@@ -98,7 +107,7 @@ impl Isolation for Codex {
         let package = package.map(|(_, dir)| dir.to_owned()).unwrap_or_default();
         launch.enclosure.paths.push((package.clone(), Access::Read));
 
-        let home = home::furnish(site, &mut launch)?;
+        let home = home::furnish(site, &config, &mut launch)?;
         config.restrict(site, &home, &mut launch)?;
         match site.staffer.mechanism {
             _ if !site.has(Protection::Redirection) => {}
@@ -110,11 +119,21 @@ impl Isolation for Codex {
             config.0["model_catalog_json"] = catalog::file(site, &mut launch)?.to_string_lossy().into();
         }
         home::write(&home, "config.toml", &config.text()?)?;
-        launch.argv.extend(if matches!(site.purpose, Purpose::Agent(_)) {
-            arguments.to_vec()
-        } else {
-            vec!["app-server".into()]
-        });
+        if !matches!(site.purpose, Purpose::Agent(_)) {
+            launch.argv.push("app-server".into());
+        }
+        let mut passed = without(arguments, &OUTPUT);
+        admit_files(site, &passed, &mut launch)?;
+        // A command could turn the file that was named into a link to the sign-in.
+        if let Some(named) = option(arguments, &OUTPUT) {
+            let (dir, file) = (site.dir.join("output"), site.dir.join("output/message"));
+            std::fs::create_dir(&dir).map_err(failed("make", &dir))?;
+            let end = passed.iter().position(|word| word == "--").unwrap_or(passed.len());
+            passed.splice(end..end, ["-o".into(), file.clone().into()]);
+            launch.enclosure.paths.push((dir, Access::Write));
+            launch.output = Some((file, site.setup.policy.start_dir.join(named)));
+        }
+        launch.argv.extend(passed);
         Ok(launch)
     }
 

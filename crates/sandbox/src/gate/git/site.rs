@@ -72,11 +72,9 @@ impl Guard {
 }
 
 fn has_markers(dir: impl AsFd, added: &str) -> Result<bool, Errno> {
-    let has = |marker: &str| {
-        Ok::<_, Errno>(marker.eq_ignore_ascii_case(added) || Found::at(&dir, marker)?.is_some())
-    };
-    // A linked worktree's `HEAD` lies elsewhere, so a directory with `worktrees` needs none.
-    Ok(has("commondir")? || (has("objects")? && has("refs")? && (has("HEAD")? || has("worktrees")?)))
+    ringfence_policy::git::has_markers(|marker| {
+        Ok(marker.eq_ignore_ascii_case(added) || Found::at(&dir, marker)?.is_some())
+    })
 }
 
 /// `name` is the directory's own, in lower case.
