@@ -47,6 +47,7 @@ pub fn agent(
         purpose,
         is_personal: true,
         has_tools: true,
+        duty: None,
         trial: None,
         dir: dir.path(),
     };

@@ -44,7 +44,7 @@ pub fn consult() -> Result<String, Error> {
     let setup =
         Arc::new(Setup::load(&Flags { config, profile, ..Flags::default() }, &Context::of_this_process()?)?);
     let turn = Turn { instructions, prompt, schema: Some(schema), timeout, progress: |_| {} };
-    let manner = Manner { lacks_tools: true, ..Manner::default() };
+    let manner = Manner { lacks_tools: true, duty: Some("auto-review"), ..Manner::default() };
     let account = staffer(&setup, |_| {})?.attend(&setup, &Options::default(), &turn, manner)?;
     account.ok_or_else(|| Error::new("the review timed out"))?.answer.map_err(Error::new)
 }

@@ -92,6 +92,8 @@ pub struct Site<'a> {
     /// Whether the harness has the user's settings, skills, servers and history.
     pub is_personal: bool,
     pub has_tools: bool,
+    /// Unattended turns of one duty may share the harness's caches.
+    pub duty: Option<&'a str>,
     /// Set by the probe alone: the harness then reaches only loopback, and lacks these protections.
     pub trial: Option<&'a [Protection]>,
     /// The run's own, in the state directory.

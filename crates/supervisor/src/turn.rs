@@ -50,6 +50,7 @@ pub enum Reply {
 pub(crate) struct Manner<'a> {
     pub lacks_tools: bool,
     pub is_personal: bool,
+    pub duty: Option<&'a str>,
     pub trial: Option<&'a [Protection]>,
     pub reads_back: bool,
 }
@@ -67,8 +68,12 @@ impl Role {
         let instructions =
             format!("{}\n\n{}{project}", turn.instructions, ringfence_broker::briefing(&setup.policy));
         let turn = Turn { instructions, prompt: turn.prompt.clone(), schema: turn.schema.clone(), ..*turn };
+        let manner = Manner {
+            duty: Some(if self.duty == Duty::Review { "review" } else { "task" }),
+            ..Manner::default()
+        };
         loop {
-            let Some(account) = self.staffer.attend(setup, options, &turn, Manner::default())? else {
+            let Some(account) = self.staffer.attend(setup, options, &turn, manner)? else {
                 return Ok(Reply::TimedOut);
             };
             let why = match account.answer {
@@ -100,6 +105,7 @@ impl Staffer {
             purpose: Purpose::Turn { instructions: &turn.instructions, schema: turn.schema.as_ref() },
             is_personal: manner.is_personal,
             has_tools: !manner.lacks_tools,
+            duty: manner.duty,
             trial: manner.trial,
             dir: dir.path(),
         };

@@ -70,6 +70,13 @@ fn lasting(site: &Site<'_>, user: &Config) -> Result<PathBuf, Error> {
     State::of(&site.setup.sources.context).path(&format!("codex/{}", &sha256(&inputs)[..16]))
 }
 
+/// Making its databases anew would double Codex's start-up. A turn stores no thread in them, and each duty has its own.
+pub fn databases(site: &Site<'_>, duty: &str, launch: &mut Launch) -> Result<PathBuf, Error> {
+    let dir = State::of(&site.setup.sources.context).path(&format!("codex/{duty}"))?;
+    launch.enclosure.paths.push((dir.clone(), Access::Write));
+    make(&dir).map(|()| dir)
+}
+
 pub fn furnish(site: &Site<'_>, user: &Config, launch: &mut Launch) -> Result<PathBuf, Error> {
     let real = super::real_home(site.setup).ok_or_else(|| Error::new("Codex needs HOME or CODEX_HOME"))?;
     let home = if site.is_personal { lasting(site, user)? } else { passing(site) };

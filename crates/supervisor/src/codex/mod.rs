@@ -118,6 +118,9 @@ impl Isolation for Codex {
         if site.staffer.mechanism == Mechanism::Broker && site.has(Protection::Tools) {
             config.0["model_catalog_json"] = catalog::file(site, &mut launch)?.to_string_lossy().into();
         }
+        if let Some(duty) = site.duty {
+            config.0["sqlite_home"] = home::databases(site, duty, &mut launch)?.to_string_lossy().into();
+        }
         home::write(&home, "config.toml", &config.text()?)?;
         if !matches!(site.purpose, Purpose::Agent(_)) {
             launch.argv.push("app-server".into());
