@@ -58,8 +58,13 @@ impl Broker {
     }
 
     /// Serves whatever the harness's relays bring to `door`.
-    pub fn open(&self, door: UnixListener) {
+    pub fn attend(&self, door: UnixListener) {
         self.runtime.spawn(crate::door::attend(self.session.clone(), door));
+    }
+
+    /// Starts the commands' sandbox, for which every call waits.
+    pub fn open(&self) -> Result<(), Error> {
+        self.session.open()
     }
 
     pub fn offer_ports(&self) {

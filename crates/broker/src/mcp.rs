@@ -57,6 +57,7 @@ struct Manner {
 /// The process must have no other thread.
 pub fn serve(setup: &Arc<Setup>, options: &Options, patience: Duration, warn: fn(&str)) -> Result<(), Error> {
     let session = Session::start(setup, options, Company::default(), warn)?;
+    session.open()?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()

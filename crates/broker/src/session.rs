@@ -11,7 +11,7 @@ use ringfence_sandbox::Options;
 use serde_json::Value;
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
-use tokio::sync::mpsc;
+use tokio::sync::{SetOnce, mpsc};
 
 use crate::Company;
 use crate::frames::{self, Frame, Task};
@@ -27,7 +27,8 @@ const INTERRUPTION_TIME: Duration = Duration::from_secs(1);
 pub struct Session {
     pub desk: Arc<Desk>,
     pub nursery: Arc<Nursery>,
-    shared: tokio::sync::Mutex<Arc<Sandbox>>,
+    /// Set by [`Self::open`].
+    shared: SetOnce<tokio::sync::Mutex<Arc<Sandbox>>>,
     /// The last number, and the jobs whose end the agent has not been told of.
     jobs: Mutex<(u64, BTreeMap<u64, Arc<Job>>)>,
     pub warn: fn(&str),
@@ -55,13 +56,10 @@ impl Session {
         let has_turns = company.person.is_some();
         let staff = Staff { serves_calls: true, person: company.person, ..Staff::default() };
         let desk = crate::desk_with(setup, staff, || Ok(nursery.clone()))?;
-        let sandbox = Sandbox::start(&nursery, &desk, Shape::Usual)?;
-        sandbox.notices().iter().for_each(|notice| warn(notice));
-        let shared = Arc::new(sandbox).into();
         Ok(Arc::new(Self {
             desk,
             nursery,
-            shared,
+            shared: SetOnce::new(),
             jobs: Mutex::default(),
             warn,
             longest: options.limits.timeout,
@@ -71,6 +69,14 @@ impl Session {
             interrupt: company.interrupt,
             has_warned: AtomicBool::new(false),
         }))
+    }
+
+    /// Starts the shared sandbox. Until then, every job waits.
+    pub fn open(&self) -> Result<(), Error> {
+        let sandbox = Sandbox::start(&self.nursery, &self.desk, Shape::Usual)?;
+        sandbox.notices().iter().for_each(|notice| (self.warn)(notice));
+        let _ = self.shared.set(Arc::new(sandbox).into());
+        Ok(())
     }
 
     pub fn record(&self, event: &str, fields: Value) {
@@ -90,10 +96,11 @@ impl Session {
 
     /// The shared sandbox, started again if it has ended; or one for a single command with full access.
     pub async fn sandbox(self: &Arc<Self>, full_access: bool) -> Result<Arc<Sandbox>, Error> {
+        let shared = self.shared.wait().await;
         if full_access {
             return self.start_sandbox(Shape::FullAccess).await;
         }
-        let mut shared = self.shared.lock().await;
+        let mut shared = shared.lock().await;
         if shared.has_ended() {
             *shared = self.start_sandbox(Shape::Usual).await?;
         }
@@ -102,11 +109,11 @@ impl Session {
 
     /// Whether approvals are possible, but not for a running sandbox's files.
     pub async fn lacks_gate(&self) -> bool {
-        self.desk.setup.policy.pauses && !self.shared.lock().await.has_gate()
+        self.desk.setup.policy.pauses && !self.shared.wait().await.lock().await.has_gate()
     }
 
     pub async fn end_sandbox(&self) {
-        let shared = self.shared.lock().await.clone();
+        let shared = self.shared.wait().await.lock().await.clone();
         shared.end();
         let _ = tokio::task::spawn_blocking(move || shared.await_end()).await;
     }
@@ -172,7 +179,8 @@ impl Session {
     /// Ends every process, and logs the last denials.
     pub async fn end(&self) {
         lock(&self.jobs).1.values().for_each(|job| job.stop());
-        let shared = self.shared.lock().await;
+        let Some(shared) = self.shared.get() else { return };
+        let shared = shared.lock().await;
         shared.end();
         shared.await_end();
         self.desk.settle();

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ringfence_approval::Setup;
+use ringfence_broker::Broker;
 use ringfence_policy::Error;
 use ringfence_policy::harness::Harness;
 use ringfence_policy::paths::{create_plain, read_regular, resolve};
@@ -55,7 +56,8 @@ pub fn agent(
     let is_interactive = is_interactive(harness, arguments);
     let broker = Child::start(|owner| {
         // Claude Code lets a hook end the turn. Codex does not, so it gets the keys that its user would press.
-        match stage.serve((setup, &site), &owner, harness == Harness::Codex, warn) {
+        let broker = stage.serve((setup, &site), &owner, harness == Harness::Codex, warn);
+        match broker.and_then(|broker| broker.iter().try_for_each(Broker::open).map(|()| broker)) {
             Err(error) => owner.tell(&Word::Ended(error.message().to_owned())),
             Ok(broker) => {
                 broker.iter().filter(|_| is_interactive).for_each(|broker| broker.offer_ports());

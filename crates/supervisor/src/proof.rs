@@ -65,8 +65,14 @@ pub fn trial(request: &Path) -> Result<(), Error> {
     let is_personal = omitted.as_ref().is_some_and(|omitted| {
         staffer.mechanism == staffer.harness.mechanisms()[1] || omitted.len() == Protection::ALL.len()
     });
-    let manner =
-        Manner { lacks_tools: false, is_personal, duty: None, trial: omitted.as_deref(), reads_back: true };
+    let manner = Manner {
+        lacks_tools: false,
+        is_personal,
+        duty: None,
+        trial: omitted.as_deref(),
+        reads_back: true,
+        meanwhile: None,
+    };
     let account = staffer.attend(&setup.into(), &Options { without, ..Options::default() }, &turn, manner)?;
     let (account, result) =
         (account.ok_or_else(|| Error::new("the turn ran out of time"))?, request.with_file_name(RESULT));

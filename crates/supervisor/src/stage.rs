@@ -84,7 +84,7 @@ impl Stage {
             interrupt: interrupts.then(|| Box::new(move || told.tell(&Word::Interrupt)) as _),
         };
         let start =
-            |door| Broker::start(setup, site.options, company, warn).inspect(|broker| broker.open(door));
+            |door| Broker::start(setup, site.options, company, warn).inspect(|broker| broker.attend(door));
         let broker = self.door.take().map(start).transpose()?;
         self.launch.sign_in.take().into_iter().for_each(SignIn::watch);
         Ok(broker)

@@ -3,10 +3,11 @@
 use std::io::{BufReader, Read};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use ringfence_approval::Setup;
+use ringfence_broker::Broker;
 use ringfence_policy::Error;
 use ringfence_policy::paths::read_regular;
 use ringfence_probe::{Account, Protection, ReadBack};
@@ -45,6 +46,9 @@ pub enum Reply {
     TimedOut,
 }
 
+/// Makes the workspace ready for commands.
+pub(crate) type Preparation<'a> = &'a dyn Fn() -> Result<(), Error>;
+
 /// How a turn differs from the usual.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Manner<'a> {
@@ -53,12 +57,24 @@ pub(crate) struct Manner<'a> {
     pub duty: Option<&'a str>,
     pub trial: Option<&'a [Protection]>,
     pub reads_back: bool,
+    pub meanwhile: Option<Preparation<'a>>,
 }
 
 impl Role {
     /// Commands run under `setup`, in its workspace. When this returns, none of the turn's processes is left, and
     /// this process still has one thread, as it must have had before.
     pub fn turn(&mut self, setup: &Arc<Setup>, options: &Options, turn: &Turn) -> Result<Reply, Error> {
+        self.turn_after(setup, options, turn, &|| Ok(()))
+    }
+
+    /// The harness starts while `prepare` runs, so it must be one that does not see the workspace.
+    pub(crate) fn turn_after(
+        &mut self,
+        setup: &Arc<Setup>,
+        options: &Options,
+        turn: &Turn,
+        prepare: Preparation<'_>,
+    ) -> Result<Reply, Error> {
         let project = match self.duty {
             Duty::Implement => {
                 crate::instructions::of(&setup.policy, &[&["AGENTS.md"], &["CLAUDE.md"]], true)
@@ -68,7 +84,8 @@ impl Role {
         let instructions =
             format!("{}\n\n{}{project}", turn.instructions, ringfence_broker::briefing(&setup.policy));
         let turn = Turn { instructions, prompt: turn.prompt.clone(), schema: turn.schema.clone(), ..*turn };
-        let manner = Manner {
+        let mut manner = Manner {
+            meanwhile: Some(prepare),
             duty: Some(if self.duty == Duty::Review { "review" } else { "task" }),
             ..Manner::default()
         };
@@ -76,6 +93,7 @@ impl Role {
             let Some(account) = self.staffer.attend(setup, options, &turn, manner)? else {
                 return Ok(Reply::TimedOut);
             };
+            manner.meanwhile = None;
             let why = match account.answer {
                 Ok(answer) => return Ok(Reply::Answer(answer)),
                 Err(why) => format!("{} failed: {why}", self.harness.title()),
@@ -125,6 +143,8 @@ impl Staffer {
         })?;
         drop(ours);
         stage.leave_door();
+        manner.meanwhile.map_or(Ok(()), |prepare| prepare())?;
+        driver.channel.tell(&Word::Ready);
 
         let broken =
             |why: &str| Ok(Some(Account { answer: Err(why.to_owned()), has_worked: true, read_back: None }));
@@ -169,10 +189,16 @@ fn drive(
         Err(error) => return owner.tell(&Word::Ended(error.message().to_owned())),
     };
     broker.iter().for_each(|broker| broker.desk().begin_turn(&turn.prompt));
-    let (input, complaint) = (Input(input), Mutex::new(Vec::new()));
+    let (input, complaint, is_open) = (Input(input), Mutex::new(Vec::new()), OnceLock::new());
     std::thread::scope(|scope| {
         let end = || {
-            let _ = owner.receive::<()>();
+            if let Ok(Some((Word::Ready, _))) = owner.receive() {
+                match broker.iter().try_for_each(Broker::open) {
+                    Ok(()) => _ = is_open.set(()),
+                    Err(error) => owner.tell(&Word::Ended(error.message().to_owned())),
+                }
+                let _ = owner.receive::<()>();
+            }
             broker.iter().for_each(|broker| broker.end());
             exit(0)
         };
@@ -205,6 +231,8 @@ fn drive(
             brief(&setup.audit.redactor.text(&why), 2 * MAX_REASON)
         });
         input.close();
+        // An answer for which no command could have run is worth nothing.
+        is_open.wait();
         let account = Account { answer, has_worked: dialogue.has_worked, read_back: dialogue.read_back };
         match site.write(ACCOUNT, &serde_json::json!(account).to_string()) {
             Ok(_) => owner.tell(&Word::Finished),
