@@ -28,7 +28,6 @@ class _Launch(TypedDict, total=False):
     stdin: Stream
     stdout: Stream
     stderr: Stream
-    errors: str | None
     binary: Word | None
 
 
@@ -49,6 +48,9 @@ def _nameless_file() -> int:
 def _command_line(
     args: Sequence[Word], policy: Policy, cwd: Word | None, names: Collection[str], binary: Word | None, report: int
 ) -> list[str]:
+    words = _policy.words("args", args)
+    if not words:
+        raise ValueError("`args` is empty: it must start with a program")
     if any(not name or "=" in name for name in names):
         raise ValueError("a variable's name is empty, or contains `=`")
     program, chosen = _binary.find(binary), cwd if policy.workspace is None else policy.workspace
@@ -60,7 +62,7 @@ def _command_line(
         *_binary.protection(program, policy, start),
         *_policy.flags(policy),
     ]
-    return [str(program), "run", *flags, "--", *_policy.words("args", args)]
+    return [str(program), "run", *flags, "--", *words]
 
 
 class Popen(subprocess.Popen[AnyStr]):
@@ -71,10 +73,26 @@ class Popen(subprocess.Popen[AnyStr]):
     """
 
     @overload
-    def __init__(self: Popen[str], args: Sequence[Word], *, text: Literal[True], **options: Unpack[_Launch]): ...
+    def __init__(
+        self: Popen[str],
+        args: Sequence[Word],
+        *,
+        text: Literal[True],
+        errors: str | None = None,
+        **options: Unpack[_Launch],
+    ): ...
     @overload
     def __init__(
-        self: Popen[bytes], args: Sequence[Word], *, text: Literal[False] = False, **options: Unpack[_Launch]
+        self: Popen[str], args: Sequence[Word], *, text: bool = False, errors: str, **options: Unpack[_Launch]
+    ): ...
+    @overload
+    def __init__(
+        self: Popen[bytes],
+        args: Sequence[Word],
+        *,
+        text: Literal[False] = False,
+        errors: None = None,
+        **options: Unpack[_Launch],
     ): ...
     def __init__(
         self,
@@ -102,7 +120,7 @@ class Popen(subprocess.Popen[AnyStr]):
             stdout=stdout,
             stderr=stderr,
             text=text,
-            errors=errors if text else None,
+            errors=errors,
         )
         self.args = args
         self._report_text = b""
@@ -139,11 +157,25 @@ class CompletedProcess(subprocess.CompletedProcess[AnyStr]):
 
 @overload
 def run(
-    args: Sequence[Word], *, text: Literal[True], input: str | None = None, **options: Unpack[_Run]
+    args: Sequence[Word],
+    *,
+    text: Literal[True],
+    errors: str | None = None,
+    input: str | None = None,
+    **options: Unpack[_Run],
 ) -> CompletedProcess[str]: ...
 @overload
 def run(
-    args: Sequence[Word], *, text: Literal[False] = False, input: bytes | None = None, **options: Unpack[_Run]
+    args: Sequence[Word], *, text: bool = False, errors: str, input: str | None = None, **options: Unpack[_Run]
+) -> CompletedProcess[str]: ...
+@overload
+def run(
+    args: Sequence[Word],
+    *,
+    text: Literal[False] = False,
+    errors: None = None,
+    input: bytes | None = None,
+    **options: Unpack[_Run],
 ) -> CompletedProcess[bytes]: ...
 def run(
     args: Sequence[Word],

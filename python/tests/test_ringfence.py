@@ -45,6 +45,10 @@ class Wheel(unittest.TestCase):
             sh("touch new", policy=Policy(mode="read-only"), check=True)
         self.assertTrue(caught.exception.report.denials)
 
+    def test_errors_means_text_and_a_command_needs_a_program(self):
+        self.assertEqual(sh(r"printf 'a\377'", errors="ignore").stdout, "a")
+        self.assertRaisesRegex(ValueError, "`args` is empty", ringfence.run, [])
+
     def test_every_field_of_a_policy_is_accepted(self):
         hosts = {"allow_hosts": ["*.example.com"], "deny_hosts": ["a.example.com"]}
         files = {"read": [".git"], "write": [self.root / "home"], "deny": ["**/.env"], "git": "read"}
