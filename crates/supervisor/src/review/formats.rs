@@ -37,12 +37,27 @@ fn rule(severity: Severity) -> Value {
     })
 }
 
+/// Brackets would make links, and braces placeholders.
+fn plain(text: &str) -> String {
+    let (mut plain, mut backslashes) = (String::new(), 0);
+    for c in text.chars() {
+        match c {
+            // Those before it must not undo its escape.
+            '[' | ']' => plain += &"\\".repeat(backslashes + 1),
+            '{' | '}' => plain.push(c),
+            _ => {}
+        }
+        plain.push(c);
+        backslashes = if c == '\\' { backslashes + 1 } else { 0 };
+    }
+    plain
+}
+
 fn result(Finding { file, line, severity, title, detail }: &Finding) -> Value {
-    // Brackets would make links, and braces placeholders.
-    let text = format!("{title}\n\n{detail}").replace('[', "\\[").replace(']', "\\]");
+    let text = plain(&format!("{title}\n\n{detail}"));
     json!({
         "ruleId": format!("review/{}", severity.name()), "ruleIndex": *severity as usize, "level": level(*severity),
-        "message": { "text": text.trim_end().replace('{', "{{").replace('}', "}}") },
+        "message": { "text": text.trim_end() },
         "locations": [{ "physicalLocation": {
             "artifactLocation": { "uri": uri(file), "uriBaseId": "%SRCROOT%" },
             "region": { "startLine": line.unwrap_or(1) },
@@ -100,5 +115,13 @@ impl Review {
                 "properties": properties,
             }],
         }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_sarif_message_has_no_link_and_keeps_its_backslashes() {
+        assert_eq!(super::plain(r"\d [a\](b) {0}"), r"\d \[a\\\](b) {{0}}");
     }
 }

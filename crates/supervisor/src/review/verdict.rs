@@ -98,8 +98,11 @@ pub fn invalid(why: impl std::fmt::Display) -> Error {
         .help("run it again, or try another `--model`")
 }
 
+/// Prose is read and not decoded, so its backslashes stay single.
 pub fn printable(text: &str) -> String {
-    text.trim().lines().map(|line| escaped(line.replace('\t', "    "))).collect::<Vec<_>>().join("\n")
+    let line =
+        |line: &str| line.replace('\t', "    ").split('\\').map(escaped).collect::<Vec<_>>().join("\\");
+    text.trim().lines().map(line).collect::<Vec<_>>().join("\n")
 }
 
 fn bounded(what: &str, text: &str, limit: usize) -> Result<String, Error> {
@@ -205,6 +208,7 @@ mod tests {
             assert!(with("line", line).is_err());
         }
         assert_eq!(with("title", json!("a\u{1b}[2J\nb")).unwrap().findings[0].title, r"a\x1b[2J b");
+        assert_eq!(with("detail", json!(r"\d+\\")).unwrap().findings[0].detail, r"\d+\\");
     }
 
     #[test]
