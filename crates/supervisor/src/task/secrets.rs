@@ -23,6 +23,8 @@ const MAX_BYTES: u64 = 64 << 10;
 pub struct Secrets {
     values: Vec<(Secret, Vec<u8>)>,
     files: Vec<PathBuf>,
+    /// The values of variables that hold a part of one, or an encoding.
+    copies: Vec<Vec<u8>>,
     pub scanner: Scanner,
 }
 
@@ -54,6 +56,10 @@ impl Secrets {
             }
             secrets.values.push((secret.clone(), value));
         }
+        let inherited = setup.sources.context.variables.iter().map(|(_, value)| value);
+        let values = inherited.chain(setup.policy.variables.values()).map(|value| value.as_bytes());
+        secrets.copies =
+            values.filter(|value| secrets.scanner.find(value).is_some()).map(Vec::from).collect();
         Ok(secrets)
     }
 
@@ -79,6 +85,7 @@ impl Secrets {
     /// Closes the places where the host keeps them.
     pub fn withhold(&self, stage: &mut Stage) {
         stage.hidden.extend_from_slice(&self.files);
+        stage.withheld.extend_from_slice(&self.copies);
         stage.withheld.extend(self.values.iter().map(|(_, value)| value.trim_ascii().to_vec()));
     }
 
