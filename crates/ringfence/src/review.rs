@@ -100,7 +100,10 @@ impl Arguments {
         if [&self.base, &self.revision].into_iter().flatten().any(|name| name.is_empty()) {
             return Err(Error::new("a revision is empty"));
         }
-        let range = self.revision.as_ref().and_then(|revision| revision.to_str()?.split_once(".."));
+        let range = self
+            .revision
+            .as_ref()
+            .and_then(|revision| revision.to_str().filter(|name| !name.starts_with(":/"))?.split_once(".."));
         Ok(match (&self.patch, range, self.base.clone()) {
             (Some(path), ..) => Change::Patch { base: or_head(&self.base), patch: read_patch(path)? },
             (_, Some(_), Some(_)) => {

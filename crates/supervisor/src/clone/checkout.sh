@@ -2,6 +2,8 @@
 # Prints the commit and its base on one line, and then the ids of the files that the remaining arguments match.
 git_dir=$1 common_dir=$2 kind=$3 revision=$4 since=$5
 shift 5
+newline='
+'
 
 fail() {
   printf '%s\n' "$2" >&2
@@ -9,7 +11,15 @@ fail() {
 }
 theirs() { git --git-dir="$git_dir" "$@"; }
 find_commit() { theirs rev-parse --quiet --verify --end-of-options "$1^{commit}"; }
-commit() { find_commit "$1" || fail 10 "\`$1\` is not a commit"; }
+commit() {
+  # All that follows `:/` is the text to look for.
+  case $1 in :/*) name=$1 ;; *) name=$1^{commit} ;; esac
+  said=$(theirs -c core.warnAmbiguousRefs=true rev-parse --verify --end-of-options "$name" 2>&1) ||
+    fail 10 "\`$1\` is not a commit"
+  # Git would take the tag, which anybody who can push one may have put there.
+  case $said in *"' is ambiguous"*) fail 15 "\`$1\` is ambiguous" ;; esac
+  printf '%s\n' "${said##*"$newline"}"
+}
 new_commit() { git -c user.name=Ringfence -c user.email=ringfence@example.invalid commit-tree "$@"; }
 
 head=$(commit "$revision")
