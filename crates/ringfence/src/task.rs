@@ -20,7 +20,7 @@ Examples:
   ringfence task ~/tasks/upgrade.toml --output results --json
 
 The exit status is 0 when the work is done, 1 if the agent fails or the review requests changes,
-124 if the agent runs out of time, and 125 for all else.";
+124 if the agent runs out of time, 128 + N if signal N stops it, and 125 for all else.";
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -14,7 +14,8 @@ use ringfence_sandbox::{Channel, Options};
 use ringfence_sys::process::exit;
 use serde_json::Value;
 
-use crate::child::{Child, Word, answer, failed};
+use crate::child::{Child, Word, ask_on_terminal, failed};
+use crate::clone::signals;
 use crate::dialogue::{Dialogue, Input, brief};
 use crate::isolation::{self, Purpose, Site};
 use crate::role::{Duty, Role, Staffer};
@@ -25,6 +26,7 @@ const ACCOUNT: &str = "account.json";
 const MAX_ACCOUNT: u64 = 256 << 20;
 /// How long a harness has to exit by itself once its turn is over.
 const EXIT_TIME: Duration = Duration::from_secs(2);
+const SIGNAL_CHECK: Duration = Duration::from_millis(200);
 const MAX_REASON: usize = 600;
 
 pub struct Turn {
@@ -84,7 +86,7 @@ impl Role {
 }
 
 impl Staffer {
-    /// `None` if the time ran out.
+    /// `None` if the time ran out, or a deferred signal came.
     pub(crate) fn attend(
         &self,
         setup: &Arc<Setup>,
@@ -92,6 +94,7 @@ impl Staffer {
         turn: &Turn,
         manner: Manner<'_>,
     ) -> Result<Option<Account>, Error> {
+        let lifted = signals::lift();
         let (start, dir) = (Instant::now(), stage::directory(setup)?);
         let site = Site {
             setup,
@@ -117,23 +120,29 @@ impl Staffer {
                 drive((setup, &site), &mut stage, turn, manner, pipes, &owner);
             }
         })?;
-        drop(ours);
+        drop((ours, lifted));
         stage.leave_door();
 
         let broken =
             |why: &str| Ok(Some(Account { answer: Err(why.to_owned()), has_worked: true, read_back: None }));
         loop {
             let left = turn.timeout.saturating_sub(start.elapsed());
-            match driver.hear(left) {
-                Some((Word::Ask(question), Some(reply))) => answer(&question, &reply, turn.progress),
+            let is_ready = driver.channel.is_ready(left.min(SIGNAL_CHECK));
+            match is_ready.then(|| driver.hear(Duration::ZERO)).flatten() {
+                Some((Word::Ask(question), Some(reply))) => {
+                    let is_settled = || reply.is_ready(Duration::ZERO) || signals::caught().is_some();
+                    ask_on_terminal(&question, &is_settled, turn.progress)
+                        .iter()
+                        .for_each(|answer| reply.tell(answer));
+                }
                 Some((Word::Interrupt, _)) => {
                     drop(launcher);
                     return broken(TRIPPED);
                 }
                 Some((Word::Ended(why), _)) => return Err(Error::new(why)),
                 Some((Word::Finished, _)) => break,
-                _ if start.elapsed() >= turn.timeout => return Ok(None),
-                _ if driver.channel.is_ready(Duration::ZERO) => return broken("its broker was killed"),
+                _ if start.elapsed() >= turn.timeout || signals::caught().is_some() => return Ok(None),
+                _ if is_ready => return broken("its broker was killed"),
                 _ => {}
             }
         }

@@ -116,9 +116,13 @@ fn the_arguments_choose_the_change() {
     let history = "add() { touch $1; git add $1; git commit -qm $1; }; git checkout -qb side; add a; add b; git checkout -q main; add c
         git checkout -q side; echo two > file; git diff > $OUT/patch; mkdir .ringfence; echo broken > .ringfence/config.toml";
     studio.host(history).ok();
-    for (flags, files) in
-        [(&[][..], "b"), (&["main~"], "file"), (&["main...side"], "a,b"), (&["--patch", "-"], "file")]
-    {
+    for (flags, files) in [
+        (&[][..], "b"),
+        (&["main~"], "file"),
+        (&[":/^a|x..y"], "a"),
+        (&["main...side"], "a,b"),
+        (&["--patch", "-"], "file"),
+    ] {
         studio.script(json!([{ "run": "git log --format='<%H>' --name-only" }, answer("approve", &[])]));
         let mut command = reviewer(&studio, FULL, "codex", &[flags, &["--json"]].concat());
         command.stdin(std::fs::File::open(studio.outside.join("patch")).unwrap());
@@ -132,10 +136,11 @@ fn the_arguments_choose_the_change() {
         names.sort_unstable();
         assert_eq!(names.join(","), files, "{flags:?}");
     }
-    studio.host("git clone -q --depth 1 file://$PWD $OUT/shallow; echo nonsense > $OUT/nonsense").ok();
+    studio.host("git tag twice; git branch twice main; git clone -q --depth 1 file://$PWD $OUT/shallow; echo nonsense > $OUT/nonsense").ok();
     for (flags, message) in [
         (&["absent"][..], "`absent` is not a commit"),
         (&["--base=--output=a"], "is not a commit"),
+        (&["--base", "twice"], "is ambiguous"),
         (&["--base", ""], "is empty"),
         (&["--base", "side"], "no change to review"),
         (&["--base", "main", "main..side"], "its own base"),
@@ -224,15 +229,34 @@ p.publish(pathlib.Path(w.OUT, 'www')); s = h.ThreadingHTTPServer(('127.0.0.1', 8
 fn a_tasks_reviewer_gets_the_patch_and_the_set_up_and_can_stop_it() {
     let studio = with_codex();
     studio.configure("run.reviewer.harness = 'codex'");
-    let task = "review = true\nsetup.commands = ['echo from set-up > $RINGFENCE_ENV/a']
-        agent.command = 'echo two > file; echo from the agent > $RINGFENCE_ENV/a'";
+    studio.host("echo 1 > lock; git add lock; git commit -qm lock").ok();
+    let task = "review = true\nsetup.commands = ['echo from set-up > $RINGFENCE_ENV/a; echo 2 > lock']
+        agent.command = 'echo two > file; (echo hidden script; head -c 1 /dev/zero) > \"a b.js\"; echo from the agent > $RINGFENCE_ENV/a'";
     for (verdict, status, text) in
         [("request-changes", 1, "one\n"), ("unsure", 125, "one\n"), ("approve", 0, "two\n")]
     {
-        studio.script(json!([{ "run": "cat file $RINGFENCE_ENV/a" }, answer(verdict, &[])]));
+        studio.script(json!([{ "run": "cat file $RINGFENCE_ENV/a; git diff HEAD^ HEAD | cat -v" }, answer(verdict, &[])]));
         let mut command = studio.task_command(FULL, task, &["--apply"]);
         let report = Ran::of(command.env("PATH", studio.search_path())).exits(status).json();
-        assert!(report["patch"].is_string() && studio.heard().contains("two\\nfrom set-up"));
+        let heard = studio.heard();
+        assert!(report["patch"].is_string() && heard.contains("two\\nfrom set-up"));
+        assert!(heard.contains("+hidden script") && heard.contains("Git takes 1 of"));
         studio.host("cat file").prints(text);
     }
+    studio.script(json!([answer("approve", &[])]));
+    let mut command = studio.task_command(FULL, task, &["--command", "echo 3 > lock"]);
+    Ran::of(command.env("PATH", studio.search_path())).ok().says("would undo").says("gets no set-up");
+}
+
+#[test]
+fn a_signal_saves_a_harnesss_work() {
+    let studio = with_codex();
+    studio.script(json!([{ "run": "grep -q 'SigBlk:.0*$' /proc/self/status && touch started; sleep 600" }, { "stall": 600 }]));
+    let mut command =
+        studio.task_command(FULL, "", &["--harness", "codex", "--prompt", "Work", "-o", "$OUT/r"]);
+    let mut running = Running::start(command.env("PATH", studio.search_path()));
+    eventually("the command", || studio.clones().iter().any(|clone| clone.join("work/started").exists()));
+    running.signal(Signal::TERM);
+    assert_eq!(running.status(), 143);
+    studio.host("git apply $OUT/r/change.patch; rm started; grep interrupted $OUT/r/report.json").ok();
 }

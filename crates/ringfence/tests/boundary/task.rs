@@ -322,6 +322,128 @@ fn the_users_files_change_only_on_request_and_only_as_a_whole() {
 }
 
 #[test]
+fn a_patch_that_fails_half_way_is_undone() {
+    let prepare = "seq 20 > z; mkdir dir; mkdir -m 750 old; touch dir/a old/a 'odd \\ '; ln -s $OUT link; git add -A; git commit -qm more
+        echo mine >> z; mkdir notes; touch notes/n docs dir/mine $OUT/a";
+    let edit = "sed -i 1s/1/one/ z; rm -r old link odd*; ln -s /usr old; mkdir -p link new/deep; echo a | tee link/a > new/deep/a";
+    side_by_side(BOTH, |host| {
+        let world = World::prepared(prepare);
+        let state =
+            || world.host("find . $OUT/a -name .git -prune -o -printf '%p %y %m %l\n' | sort; cat z").stdout;
+        let before = state();
+        for (more, message) in [
+            ("echo x > notes", "notes is in the way"),
+            ("mkdir docs; touch docs/x", "docs is in the way"),
+            ("rm -r dir; echo x > dir", "as they were"),
+        ] {
+            world
+                .task(host, "", &["--apply", "--command", &format!("{edit}; {more}")])
+                .exits(125)
+                .says(message);
+            assert_eq!(state(), before, "{host:?} {more}");
+        }
+        world.task(host, "", &["--apply", "--command", edit]).ok();
+        world
+            .host("sed -n '1p;$p' z; cat link/a $OUT/a; ! ls -d .ringfence* odd*")
+            .ok()
+            .prints("one\nmine\na\n");
+    });
+}
+
+#[test]
+fn a_full_workspace_keeps_its_files() {
+    let script = "mkdir $OUT/r; mount -t tmpfs -o size=1M,mode=755 full $OUT/r; git clone -q . $OUT/r; cd $OUT/r
+        seq 20 > z; git add z; git commit -qm z; echo mine >> z
+        $RINGFENCE task --apply --command 'head -c 2M /dev/zero > large; sed -i 1d z' > /dev/null || git status --short; tail -1 z";
+    let world = World::new();
+    Ran::of(world.program("unshare").args([
+        "--map-current-user",
+        "--keep-caps",
+        "--mount",
+        "bash",
+        "-ec",
+        script,
+    ]))
+    .says("the workspace's disk")
+    .prints(" M z\nmine\n");
+}
+
+#[test]
+fn a_patch_is_applied_with_the_users_line_endings() {
+    for prepare in [
+        "echo 'file text eol=crlf' > .gitattributes; git add -A; git commit -qm eol",
+        "git config --global core.autocrlf true",
+    ] {
+        let world = World::prepared(&format!("{prepare}; rm file; git checkout -q file"));
+        world.task(FULL, "", &["--apply", "--command", "sed -i s/one/two/ file"]).ok();
+        world.host("cat file").prints("two\r\n");
+    }
+}
+
+#[test]
+fn a_signal_saves_the_agents_work_and_a_rerun_does_not_lose_it() {
+    side_by_side(
+        [(FULL, Signal::INT), (NO_NAMESPACES, Signal::TERM), (FULL, Signal::HUP)],
+        |(host, signal)| {
+            let world = World::new();
+            let agent = "grep -q 'SigBlk:.0*$' /proc/self/status; touch started; sleep 600";
+            let flags = ["-o", "$OUT/r", "--apply", "--command", agent];
+            let mut running = Running::start(&mut world.task_command(host, "", &flags));
+            eventually("the agent", || {
+                world.clones().iter().any(|clone| clone.join("work/started").exists())
+            });
+            running.signal(signal);
+            assert_eq!(running.status(), 128 + signal.as_raw());
+            assert!(world.clones().is_empty() && !world.workspace.join("started").exists());
+            world.task(host, "mistake", &flags).exits(125);
+            world.task(host, "", &[&flags[..], &["--base", "typo"]].concat()).exits(125);
+            let earlier = "test ! -s $OUT/r/change.patch; git apply $OUT/r/change.patch.previous; cat $OUT/r/report.json.previous";
+            let report = world.host(earlier).ok().json();
+            assert_eq!((&report["outcome"], paths(&report)), (&json!("interrupted"), vec!["started"]));
+        },
+    );
+}
+
+#[test]
+fn nothing_that_the_agent_hides_is_lost_or_unmarked() {
+    let world = World::prepared(
+        "mkdir ci sub; touch ci/a rules; ln -s rules Makefile; mkdir .github; ln -s ../ci .github/workflows; ln -s . self
+        echo out/ > sub/.gitignore; git add -A; git commit -qm more",
+    );
+    let agent = r"rm sub/.gitignore; mkdir sub/out build shut half; touch sub/out/x.py build/a BUILD requirements-dev.txt a.pyc shut/a half/a
+        echo a | tee rules > ci/a; printf 'run() // \0\n' > a.js; printf '\0\377' > image; chmod 0 shut/a shut; chmod 600 half; mkfifo .gitignore";
+    let report = world.task(FULL, "", &["--command", agent]).ok().json();
+    let with = |has: fn(&Value) -> bool| {
+        let files = report["files"].as_array().unwrap().iter().filter(|file| has(file));
+        files.map(|file| file["path"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(
+        with(|file| file["runs_on_host"].is_string()),
+        "BUILD a.js a.pyc ci/a requirements-dev.txt rules sub/.gitignore sub/out/x.py"
+    );
+    assert_eq!(with(|file| file["runs_on_host"].is_null()), "build/a half/a image shut/a");
+    assert_eq!(with(|file| file["binary"] == true), "a.js image");
+}
+
+#[test]
+fn a_branchs_set_up_does_not_serve_its_base() {
+    let world = World::prepared("git checkout -qb side; touch venv.py; git add -A; git commit -qm side");
+    let task = file("ls > $RINGFENCE_ENV/seen", "inputs = ['file']", "true");
+    let how = |base| world.task(FULL, &task, &["--base", base]).ok().json()["setup"].clone();
+    assert_eq!([":/side", "main", "side"].map(how), ["ran", "ran", "cached"]);
+    world.host("git tag main side; git config core.warnAmbiguousRefs false").ok();
+    world.task(FULL, &task, &["--base", "main~0"]).exits(125).says("is ambiguous");
+}
+
+#[test]
+fn a_part_of_a_secret_is_withheld_and_a_hint_is_relative() {
+    let world = World::new();
+    let task = file("true", "secrets = ['IDX']", "test -z \"$OTHER\" -a $PLAIN; touch .envrc");
+    let variables = [("IDX", "https://u:hunter2-too@h/"), ("OTHER", "hunter2-too"), ("PLAIN", "a")];
+    Ran::of(world.task_command(FULL, &task, &[]).envs(variables)).exits(1).says("allow: --write .envrc");
+}
+
+#[test]
 fn the_agent_may_commit_and_a_terminal_shows_a_clock() {
     let screen = Screen::new();
     screen.enter("$RINGFENCE task --git commit --command 'touch a; git add a; git commit -m a; sleep 1'");

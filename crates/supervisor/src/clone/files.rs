@@ -83,6 +83,31 @@ pub fn list(roots: impl IntoIterator<Item = PathBuf>) -> Result<Vec<(PathBuf, St
     Ok(found)
 }
 
+/// Git passes over a directory that it cannot read, and waits for ever on a FIFO named `.gitignore`.
+pub fn open_up(tree: &Path) -> Result<(), Error> {
+    let mut left = vec![tree.to_owned()];
+    while let Some(path) = left.pop() {
+        let mut visit = || {
+            let found = path.symlink_metadata()?;
+            let needed = match FileType::from_raw_mode(found.mode()) {
+                FileType::Directory => 0o700,
+                FileType::RegularFile => 0o400,
+                FileType::Symlink => return Ok(()),
+                _ => return fs::remove_file(&path),
+            };
+            if found.mode() & needed != needed {
+                fs::set_permissions(&path, Permissions::from_mode(found.mode() & 0o777 | needed))?;
+            }
+            for entry in found.is_dir().then(|| path.read_dir()).transpose()?.into_iter().flatten() {
+                left.push(entry?.path());
+            }
+            Ok(())
+        };
+        visit().map_err(failure("look into", &path))?;
+    }
+    Ok(())
+}
+
 /// Each extended attribute's name and value.
 pub fn attributes(path: &Path) -> io::Result<Vec<(CString, Vec<u8>)>> {
     if matches!(rustix::fs::llistxattr(path, &mut [0_u8; 1]), Ok(0) | Err(Errno::NOTSUP)) {

@@ -97,7 +97,7 @@ impl Script<'_> {
                 Err(refuse(&format!("git took longer than {timeout:?}")).help("raise `--timeout`"))
             }
             127 => Err(refuse(&said).help("install git 2.32 or later")),
-            _ if said.contains("No space left") || said.contains("Disk quota") => {
+            _ if is_ours && (said.contains("No space left") || said.contains("Disk quota")) => {
                 Err(refuse(&said).help(super::FULL))
             }
             status => {

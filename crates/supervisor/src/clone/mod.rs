@@ -2,9 +2,11 @@
 //!
 //! The clone has two git directories. Commands get a copy, as `.git`; ours they cannot reach.
 
+pub mod binary;
 pub mod files;
 pub mod git;
 mod original;
+pub mod signals;
 mod slot;
 pub mod step;
 
@@ -23,8 +25,8 @@ use self::git::Script;
 use self::original::Original;
 use self::slot::Slot;
 
-const FULL: &str =
-    "free some space, as with `ringfence cache clear --all`, or point XDG_STATE_HOME at another disk";
+const FULL: &str = "free some space, as with `ringfence cache clear --all` or by removing `ringfence-clones/kept-*` \
+                    in XDG_STATE_HOME (~/.local/state), or point that at another disk";
 const PREPARE: &str = include_str!("checkout.sh");
 const MAX_WORKERS: usize = 16;
 const HELPS: &[(u8, &str)] = &[
@@ -33,6 +35,7 @@ const HELPS: &[(u8, &str)] = &[
     (12, "the patch must be one that `git apply` takes, made against HEAD or `--base REV`"),
     (13, "a partial clone must have that commit's files; checking it out once fetches them"),
     (14, "each of the task's `inputs` must match a file that is committed"),
+    (15, "give its full name, such as `refs/heads/NAME` or `refs/tags/NAME`, or the commit's id"),
 ];
 
 /// Where the user is told how the work goes. Every text is escaped.
@@ -41,7 +44,7 @@ pub struct Progress {
     /// A part of the work begins.
     pub step: fn(&str),
     pub line: fn(&str),
-    /// A second has passed in silence.
+    /// A moment has passed in silence.
     pub tick: fn(),
     /// Puts a command's denials into words.
     pub summary: fn(&Outcome) -> Vec<String>,
@@ -231,6 +234,13 @@ impl<'a> Checkout<'a> {
             readable: self.original.stores.clone(),
             ..Stage::default()
         }
+    }
+
+    /// False too if the history is too shallow to tell.
+    pub fn descends_from(&self, commit: &str) -> bool {
+        let (purpose, text) =
+            ("compare commits", r#"git merge-base --is-ancestor --end-of-options "$1" HEAD"#);
+        self.git(&Script { purpose, text, arguments: vec![commit.into()], ..Script::default() }).is_ok()
     }
 
     pub fn has_submodules(&self) -> bool {

@@ -14,7 +14,7 @@ use rustix::fs::MemfdFlags;
 use rustix::process::WaitOptions;
 use rustix::thread::UnshareFlags;
 
-const TICK: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 
 pub enum Heard<'a> {
     /// The fork is over, so threads may be used.
@@ -47,7 +47,10 @@ pub fn confine(
         let ending: Ending = ringfence_sandbox::detach()
             .and_then(|()| Ok(ringfence_sandbox::use_as_streams(streams)?))
             .map_err(failed)
-            .and_then(|()| launch(Attendants { lifeline: Some(Arc::new(lifeline)), ..Attendants::default() }))
+            .and_then(|()| {
+                let _lifted = super::signals::lift();
+                launch(Attendants { lifeline: Some(Arc::new(lifeline)), ..Attendants::default() })
+            })
             .map(|outcome| (outcome.end, outcome.limits_reached, outcome.denials, outcome.denials_omitted))
             .map_err(|error| error.to_string().trim_start_matches("error: ").to_owned());
         let _ = to_report.write_all(&serde_json::to_vec(&ending).unwrap_or_default());

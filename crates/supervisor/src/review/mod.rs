@@ -18,7 +18,7 @@ pub(crate) use self::verdict::printable;
 use self::verdict::{Verdict, invalid};
 pub use crate::clone::git::MAX_PATCH_BYTES;
 use crate::clone::git::Script;
-use crate::clone::{Change, Checkout, Progress, Site};
+use crate::clone::{Change, Checkout, Progress, Site, binary, signals};
 use crate::{Choice, Duty, Reply, Role, Turn};
 
 const TIME: Duration = Duration::from_secs(30 * 60);
@@ -98,10 +98,17 @@ impl Review {
         if checkout.has_submodules() {
             (progress.line)("submodules are not checked out");
         }
-        let prompt = format!(
+        let mut prompt = format!(
             "Review the change from commit {base} to commit {head}, which is checked out.\n\
              Start with `git diff --stat --patch --ignore-submodules=none {base} {head}` and `git log {base}..{head}`."
         );
+        if let count @ 1.. = binary::reveal(checkout)? {
+            prompt += &format!(
+                "\nGit takes {count} of the changed files for binary, as it does any script with a NUL byte in it. \
+                 For each that the diff does not show, read `git diff --text {base} {head} -- FILE | cat -v` \
+                 unless you are sure that nothing runs it."
+            );
+        }
         let (instructions, timeout) =
             (include_str!("instructions.md").into(), options.limits.timeout.unwrap_or(TIME));
         let asked =
@@ -110,6 +117,7 @@ impl Review {
         // Its fallback may have taken over.
         self.reviewer = Some(describe(role));
         match reply? {
+            Reply::TimedOut if signals::caught().is_some() => Err(Error::new("the review was interrupted")),
             Reply::TimedOut => {
                 Err(invalid(format_args!("it took longer than {timeout:?}")).help("raise `--timeout`"))
             }

@@ -12,7 +12,7 @@ use ringfence_policy::{Error, caches};
 use ringfence_sandbox::remove_tree;
 use serde::{Deserialize, Serialize};
 
-use super::survey::Changes;
+use super::survey::{Changes, PLACES};
 use crate::clone::files::copy;
 use crate::clone::{Checkout, digest, failure};
 
@@ -23,10 +23,10 @@ const MAX_ENTRIES: usize = 8;
 
 /// Written last, so an entry without one was interrupted.
 #[derive(Serialize, Deserialize)]
-struct Manifest {
+pub struct Manifest {
     version: u32,
-    /// Set if committed files were changed, which holds for no other commit.
-    commit: Option<String>,
+    /// The commit whose code set-up ran.
+    maker: String,
     removed: Vec<String>,
     /// The tree of each is in the entry, under its position here.
     added: Vec<String>,
@@ -48,18 +48,18 @@ impl<'a> Entry<'a> {
         Some(Self { dir: store.join(format!("tasks-v{VERSION}")).join(&name[..32]), checkout })
     }
 
+    /// Set-up can run any file of its commit, whatever the inputs say. So it serves only what was built on that
+    /// commit, and if it changed a committed file, only that commit.
+    pub fn find(&self, commit: &str) -> Option<Manifest> {
+        let bytes = read_regular(&self.dir.join(MANIFEST), MAX_MANIFEST_BYTES).ok()?;
+        serde_json::from_slice(&bytes).ok().filter(|Manifest { version, maker, removed, .. }| {
+            *version == VERSION
+                && (maker == commit || (removed.is_empty() && self.checkout.descends_from(maker)))
+        })
+    }
+
     /// Copies it next to the clone, which need not have its files yet.
-    pub fn fetch(&self) -> Result<Option<Changes>, Error> {
-        let file = self.dir.join(MANIFEST);
-        let manifest = read_regular(&file, MAX_MANIFEST_BYTES).ok();
-        let fits = |manifest: &Manifest| {
-            manifest.version == VERSION
-                && manifest.commit.as_ref().is_none_or(|commit| *commit == self.checkout.head)
-        };
-        let Some(manifest) = manifest.and_then(|bytes| serde_json::from_slice(&bytes).ok()).filter(fits)
-        else {
-            return Ok(None);
-        };
+    pub fn fetch(&self, manifest: &Manifest) -> Result<Changes, Error> {
         let paths =
             |texts: &[String]| texts.iter().filter_map(|text| unescaped(text)).map(PathBuf::from).collect();
         let changes = Changes { removed: paths(&manifest.removed), added: paths(&manifest.added) };
@@ -68,12 +68,17 @@ impl<'a> Entry<'a> {
             return Err(Error::new("it is damaged"));
         }
         let _ = File::open(&self.dir).and_then(|dir| dir.set_modified(SystemTime::now()));
-        Ok(Some(changes))
+        Ok(changes)
     }
 
-    /// Whether what was fetched can go into this commit's files.
-    pub fn check(&self, changes: &Changes) -> Result<(), Error> {
+    /// Whether what was fetched can go into this commit's files, and leave those in `patched` as they are.
+    pub fn check(&self, changes: &Changes, patched: &[PathBuf]) -> Result<(), Error> {
         let (slot, removed) = (&self.checkout.slot.path, changes.removed.iter().collect::<HashSet<_>>());
+        if let Some(path) = patched.iter().find(|path| {
+            Path::new(PLACES[0]).join(path).ancestors().any(|top| removed.contains(&top.to_owned()))
+        }) {
+            return Err(Error::new(format!("it would undo the patch's change to {}", escaped(path))));
+        }
         for path in changes.removed.iter().chain(&changes.added) {
             // It may have a link where set-up found a directory.
             let dir = resolve(slot.join(path).parent().unwrap_or(slot));
@@ -118,7 +123,7 @@ impl<'a> Entry<'a> {
             let texts = |paths: &[PathBuf]| paths.iter().map(escaped).collect();
             let manifest = Manifest {
                 version: VERSION,
-                commit: (!changes.removed.is_empty()).then(|| self.checkout.head.clone()),
+                maker: self.checkout.head.clone(),
                 removed: texts(&changes.removed),
                 added: texts(&changes.added),
                 size: copy(self.places(changes).zip(numbered(&self.dir)))?,

@@ -12,8 +12,8 @@ use ringfence_sandbox::{Attendants, End, Limits, Options, Outcome};
 use serde_json::json;
 
 use super::scan::Scanner;
-use crate::clone::Site;
 use crate::clone::step::{Heard, confine};
+use crate::clone::{Site, signals};
 
 const MAX_SHOWN: usize = 4096;
 /// Enough to hold the rest of a secret that starts in what is shown.
@@ -45,6 +45,20 @@ pub fn masked(scanner: &Scanner, line: &[u8], show: impl FnOnce() -> String) -> 
     scanner.find(line).map_or_else(show, |name| format!("[a line with the secret {name}]"))
 }
 
+/// The clone's path means nothing to the next task, whose relative paths start at its own.
+fn relative(flag: &str, tree: &str) -> String {
+    let parts = flag.split_once(tree).or_else(|| flag.split_once(&tree.replace('\'', "\\'")));
+    match parts.map(|(before, rest)| (before, rest, rest.strip_prefix('/'))) {
+        Some((before, _, Some(within))) if !within.starts_with(['-', '~', ':']) => {
+            format!("{before}{within}")
+        }
+        Some((before, rest, within)) if within.is_some() || matches!(rest, "" | "'") => {
+            format!("{before}.{rest}")
+        }
+        _ => flag.to_owned(),
+    }
+}
+
 /// In the forked child, whose standard error is relayed.
 fn warn(line: &str) {
     let _ = rustix::io::write(rustix::stdio::stderr(), format!("ringfence: {line}\n").as_bytes());
@@ -70,12 +84,15 @@ impl Command<'_> {
                     Heard::Errors(bytes) => self.relay(&mut errors, bytes),
                     Heard::Start | Heard::Nothing => (progress.tick)(),
                 }
-                Ok(())
+                signals::caught().map_or(Ok(()), |_| Err(Error::new("the task was interrupted")))
             },
         );
         [output, errors].iter().filter(|rest| !rest.is_empty()).for_each(|rest| self.show(rest));
         let mut outcome = outcome?;
         outcome.denials.retain(|denial| self.scanner.find(denial.path.as_bytes()).is_none());
+        for flag in outcome.denials.iter_mut().filter_map(|denial| denial.allow_with.as_mut()) {
+            *flag = relative(flag, &escaped(&self.setup.policy.workspace));
+        }
         (progress.summary)(&outcome).iter().for_each(|line| (progress.line)(line));
         log(audit.record_denials(&outcome.denials, outcome.denials_omitted));
         log(audit.record(

@@ -1,5 +1,6 @@
 //! Unattended work in a throwaway clone: set-up with the network and secrets, and then an agent without.
 
+mod apply;
 mod cache;
 mod callouts;
 mod command;
@@ -24,7 +25,6 @@ use ringfence_policy::text::escaped;
 use ringfence_sandbox::{End, Options, remove_tree};
 use serde_json::json;
 
-use self::cache::Entry;
 use self::command::{Command, masked};
 use self::patch::Patch;
 use self::prepare::Prepared;
@@ -32,7 +32,7 @@ use self::report::Output;
 pub use self::report::Report;
 use self::secrets::Secrets;
 use self::survey::{PLACES, Traces};
-use crate::clone::{Change, Checkout, Progress, Site};
+use crate::clone::{Change, Checkout, Progress, Site, signals};
 use crate::review::{self, Review};
 use crate::{Choice, Duty, Reply, Role, Turn};
 
@@ -67,6 +67,13 @@ struct Work<'a> {
 pub fn run(mut setup: Setup, options: &Options, order: &Order, progress: Progress) -> Report {
     let (start, mut report, mut saved) = (Instant::now(), Report::default(), None);
     let mut attempt = || {
+        let mut open = |setup: &mut Setup| {
+            let [patch, json] = Output::pair(setup, order.output.as_deref())?;
+            saved = Some(json);
+            Ok::<_, Error>(patch)
+        };
+        // Even a refusal must not leave an earlier result in this one's place.
+        let named = order.output.is_some().then(|| open(&mut setup)).transpose()?;
         let (file, task) = file::load(&mut setup, order.file.as_deref(), order.work.is_some())?;
         report.file = file;
         let work = order.work.as_ref().or(task.work.as_ref()).ok_or_else(|| {
@@ -86,8 +93,7 @@ pub fn run(mut setup: Setup, options: &Options, order: &Order, progress: Progres
         let reviewer =
             (task.wants_review || order.wants_review).then(|| choose(Duty::Review, &Choice::default()));
         let reviewer = reviewer.transpose()?;
-        let [patch, json] = Output::pair(&mut setup, order.output.as_deref())?;
-        saved = Some(json);
+        let patch = named.map_or_else(|| open(&mut setup), Ok)?;
         let work = Work { site: Site { setup: &setup, options, progress }, order, task: &task, secrets };
         work.carry_out(agent, reviewer, &patch, &mut report)
     };
@@ -116,6 +122,7 @@ impl Work<'_> {
         let Prepared { checkout, changes, key } = self.prepare(&mut report.setup)?;
         report.base = Some(checkout.head.clone());
         let traces = Traces::of(&changes, &checkout.slot.path)?;
+        signals::defer()?;
         // A harness that fails may have done most of the work.
         let worked = self.employ(&checkout, agent, report);
         let patch = self.collect(&checkout, &traces, output, report);
@@ -123,9 +130,12 @@ impl Work<'_> {
         drop(checkout);
         let patch = patch?;
         let deliver = || {
-            if worked.as_ref().is_ok_and(|end| *end == End::Exited(0)) && !patch.files.is_empty() {
-                let change = Change::Patch { base, patch: patch.bytes.clone() };
-                report.review = reviewer.map(|mut role| self.review(&mut role, &change, &key));
+            let is_done = worked.as_ref().is_ok_and(|end| *end == End::Exited(0));
+            if is_done && !patch.files.is_empty() && signals::caught().is_none() {
+                report.review = reviewer.map(|mut role| self.review(&mut role, base, &patch, &key));
+                if signals::caught().is_some() {
+                    return Ok(());
+                }
                 let decision = report.review.as_ref().map(Review::decision).transpose()?;
                 if self.order.applies && decision != Some(review::Decision::RequestChanges) {
                     self.apply(&patch)?;
@@ -136,7 +146,9 @@ impl Work<'_> {
         };
         let delivered = deliver();
         report.files = Some(patch.files);
-        worked.and(delivered)
+        report.signal = signals::caught().filter(|_| !report.is_applied).map(|signal| signal.as_raw() as u8);
+        // To stop the agent is to make it fail.
+        if report.signal.is_some() { delivered } else { worked.and(delivered) }
     }
 
     fn employ(&self, checkout: &Checkout<'_>, agent: Agent<'_>, report: &mut Report) -> Result<End, Error> {
@@ -156,6 +168,9 @@ impl Work<'_> {
                 let reply = review::turn(checkout, &mut role, stage, &turn);
                 report.harness = Some(review::describe(&role));
                 match reply? {
+                    Reply::TimedOut if signals::caught().is_some() => {
+                        return Err(Error::new("the task was interrupted"));
+                    }
                     Reply::TimedOut => End::TimedOut,
                     Reply::Answer(answer) => {
                         let shown =
@@ -192,11 +207,20 @@ impl Work<'_> {
     }
 
     /// The reviewer gets a new clone, the patch, and the set-up as it was cached: nothing else of the agent's.
-    fn review(&self, role: &mut Role, change: &Change, key: &str) -> Review {
+    fn review(&self, role: &mut Role, base: OsString, patch: &Patch, key: &str) -> Review {
+        let change = &Change::Patch { base, patch: patch.bytes.clone() };
+        let patched: Vec<_> =
+            patch.files.iter().flat_map(|file| file.from.iter().chain([&file.path])).cloned().collect();
         let mut review = Review::pending();
         let mut attempt = || {
             let checkout = self.begin(change, &[])?;
-            self.unpack(&checkout, Entry::of(&checkout, key).as_ref())?;
+            let cached = self.unpack(&checkout, self.entry(&checkout, key).as_ref(), &patched)?;
+            // To run it now would give the agent's code the secrets.
+            if cached.is_none() && !self.task.commands.is_empty() {
+                (self.site.progress.line)(
+                    "the reviewer gets no set-up, since none that is cached fits; it may be unable to build or test",
+                );
+            }
             review.judge(&checkout, role, self.stage(&checkout, &self.task.agent.network))
         };
         let verdict = attempt();
@@ -209,6 +233,6 @@ impl Work<'_> {
         for (file, why) in patch.files.iter().filter_map(|file| Some((file, file.runs?))) {
             (progress.line)(&format!("your machine may run {}: {why}", escaped(&file.path)));
         }
-        patch.apply(self.site)
+        apply::apply(patch, self.site)
     }
 }

@@ -1,18 +1,19 @@
 //! Turns what the agent left in the clone into a patch against the commit, with a git directory that it never had.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
+use ringfence_policy::Error;
 use ringfence_policy::paths::resolve;
-use ringfence_policy::text::{escaped, quoted};
-use ringfence_policy::{Access, Error};
+use ringfence_policy::text::escaped;
 use ringfence_sandbox::remove_tree;
 
-use super::callouts;
+use super::callouts::{self, Links};
 use super::survey::Traces;
 use crate::clone::git::Script;
-use crate::clone::{Checkout, Site, failure};
+use crate::clone::{Checkout, binary, failure, files};
 
 const PURPOSE: &str = "make the patch";
 const MAX_NESTING: usize = 8;
@@ -22,10 +23,20 @@ git diff-files -z --name-only --ignore-submodules --diff-filter=D
 printf '\0'
 git diff-files -z --name-only --ignore-submodules --diff-filter=d
 git ls-files -z --others --exclude-standard";
-/// The changes, an empty name, and the patch.
+/// Four lists, each ended by an empty name: what the commit ignores, its links, the counts of lines, and the
+/// changes. Then the patch.
 const DIFF: &str = r#"
+mkdir "$GIT_DIR/base"
+git ls-files -z ':(glob)**/.gitignore' >"$GIT_DIR/ignores"
+git -C "$GIT_DIR/base" checkout-index -z --stdin <"$GIT_DIR/ignores"
 git update-index -z --force-remove --stdin <"$GIT_DIR/gone"
 git update-index -z --add --replace --stdin
+git -C "$GIT_DIR/base" ls-files -z --cached --ignored --exclude-standard
+printf '\0'
+git ls-tree -r -z HEAD | grep -az ^120000 || [ $? = 1 ]
+printf '\0'
+git diff-index --cached -z --numstat --no-renames HEAD --
+printf '\0'
 git diff-index --cached -M -z --raw HEAD --
 printf '\0'
 git diff-index --cached -M --patch --binary --full-index --no-ext-diff --no-textconv HEAD --"#;
@@ -38,6 +49,7 @@ pub struct Changed {
     pub mode: String,
     /// Why the host may run it.
     pub runs: Option<&'static str>,
+    pub is_binary: bool,
     /// Set-up wrote it too, so the patch holds the work of both.
     pub is_shared: bool,
 }
@@ -89,11 +101,18 @@ fn candidates(checkout: &Checkout<'_>, traces: &Traces) -> Result<[Vec<u8>; 2], 
 
 impl Patch {
     pub fn of(checkout: &Checkout<'_>, traces: &Traces) -> Result<Self, Error> {
+        files::open_up(&checkout.tree)?;
         let ([gone, input], list) = (candidates(checkout, traces)?, checkout.git_dir.join("gone"));
         std::fs::write(&list, gone).map_err(failure("write", &list))?;
         let output =
             checkout.git(&Script { purpose: PURPOSE, text: DIFF, input: &input, ..Script::default() })?;
         let (mut rest, mut files) = (&output[..], Vec::new());
+        let ignored: HashSet<_> = std::iter::from_fn(|| field(&mut rest)).collect();
+        let links = std::iter::from_fn(|| field(&mut rest))
+            .filter_map(|entry| entry.splitn(2, |&byte| byte == b'\t').nth(1));
+        let policy = &checkout.site.setup.policy;
+        let links = Links::of(policy, &checkout.tree, links.map(relative).collect::<Result<_, _>>()?);
+        let binaries = binary::among(&checkout.tree, std::iter::from_fn(|| field(&mut rest)));
         let garbled = || Error::new(format!("cannot {PURPOSE}: git's list of changes is garbled"));
         while let Some(head) = field(&mut rest) {
             let head = String::from_utf8_lossy(head);
@@ -110,30 +129,19 @@ impl Patch {
                 _ if from.is_some() => "renamed",
                 _ => "modified",
             };
-            let policy = &checkout.site.setup.policy;
-            let runs = [&path].into_iter().chain(&from).find_map(|path| callouts::by_name(policy, path));
+            let is_new = matches!(status, "added" | "renamed");
+            let runs = (binaries.get(&path) == Some(&true)).then_some(callouts::DISGUISED);
+            let runs = runs
+                .or((is_new && ignored.contains(path.as_os_str().as_bytes())).then_some(callouts::IGNORED));
+            let names = || [&path].into_iter().chain(&from);
+            let runs = runs.or_else(|| names().find_map(|path| callouts::by_name(policy, path)));
+            let runs = runs.or_else(|| names().find_map(|path| links.lead_to(policy, path)));
             let runs = runs.or_else(|| callouts::by_mode(mode)).or_else(|| callouts::by_mode(old_mode));
             let is_shared = traces.wrote(&checkout.tree.join(&path));
-            files.push(Changed { path, from, status, mode: escaped(mode), runs, is_shared });
+            let is_binary = binaries.contains_key(&path);
+            files.push(Changed { path, from, status, mode: escaped(mode), runs, is_binary, is_shared });
         }
         files.sort_by_key(|file| file.runs.is_none());
         Ok(Self { bytes: rest.to_vec(), files })
-    }
-
-    /// Changes the user's files, under the user's policy. Git checks every hunk before it writes one.
-    pub fn apply(&self, site: Site<'_>) -> Result<(), Error> {
-        let policy = &site.setup.policy;
-        for path in self.files.iter().flat_map(|file| file.from.iter().chain([&file.path])) {
-            // A denial half-way would leave half a patch.
-            let rule = policy.rules.verdict(&policy.workspace.join(path));
-            if rule.access != Access::Write {
-                return Err(Error::new(format!("cannot apply the patch: {}", policy.describe(rule)))
-                    .help(format!("read its change to {}, and then use `git apply`", quoted(path))));
-            }
-        }
-        let helps =
-            &[(1, "your files differ from the task's commit; try `git apply --3way` on the saved patch")];
-        let (purpose, text) = ("apply the patch", "git apply --whitespace=nowarn");
-        site.run_at_home(&Script { purpose, text, input: &self.bytes, helps, ..Script::default() }).map(drop)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -34,17 +35,25 @@ impl<'a> Work<'a> {
         Ok(checkout)
     }
 
-    /// Gives the clone its files, and the cached set-up if there is one that fits.
+    pub fn entry<'b>(&self, checkout: &'b Checkout<'_>, key: &str) -> Option<Entry<'b>> {
+        Entry::of(checkout, key).filter(|_| !self.task.skips_cache && !self.task.commands.is_empty())
+    }
+
+    /// Gives the clone its files, and the cached set-up if there is one that fits its base.
     pub fn unpack(
         &self,
         checkout: &Checkout<'_>,
         entry: Option<&Entry<'_>>,
+        patched: &[PathBuf],
     ) -> Result<Option<Changes>, Error> {
-        let Some(entry) = entry else { return checkout.unpack(&|| {}).map(|()| None) };
-        let fetched = Cell::new(Ok(None));
-        checkout.unpack(&|| fetched.set(entry.fetch()))?;
-        let Some(fetched) = fetched.into_inner().transpose() else { return Ok(None) };
-        match fetched.and_then(|changes| entry.check(&changes).map(|()| changes)) {
+        let Some((entry, manifest)) = entry.and_then(|entry| Some((entry, entry.find(&checkout.base)?)))
+        else {
+            return checkout.unpack(&|| {}).map(|()| None);
+        };
+        let fetched = Cell::new(None);
+        checkout.unpack(&|| fetched.set(Some(entry.fetch(&manifest))))?;
+        let Some(fetched) = fetched.into_inner() else { return Ok(None) };
+        match fetched.and_then(|changes| entry.check(&changes, patched).map(|()| changes)) {
             Ok(changes) => entry.install(&changes).map(|()| Some(changes)),
             Err(error) => {
                 (self.site.progress.line)(&format!("the cached set-up is not used: {}", error.message()));
@@ -97,8 +106,8 @@ impl<'a> Work<'a> {
         (progress.step)("cloning");
         let checkout = self.begin(&Change::None(self.order.revision.clone()), inputs)?;
         let key = self.key(&checkout)?;
-        let entry = Entry::of(&checkout, &key).filter(|_| !task.skips_cache && !task.commands.is_empty());
-        let cached = self.unpack(&checkout, entry.as_ref().filter(|_| !self.order.is_fresh))?;
+        let entry = self.entry(&checkout, &key);
+        let cached = self.unpack(&checkout, entry.as_ref().filter(|_| !self.order.is_fresh), &[])?;
         if checkout.has_submodules() {
             (progress.line)("submodules are not checked out, and no change inside one reaches the patch");
         }

@@ -11,6 +11,8 @@ use ringfence_policy::Error;
 use ringfence_policy::paths::create_plain;
 use ringfence_policy::text::{escaped, quoted};
 use ringfence_sandbox::End;
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
 use serde_json::{Value, json};
 
 use super::command::outcome_name;
@@ -19,6 +21,21 @@ use crate::clone::failure;
 use crate::review::{Decision, Review, quote};
 
 const MAX_LISTED: usize = 50;
+
+/// An earlier result must neither be lost nor pass for this one. An empty patch is not worth the one before it.
+fn set_aside(patch: &Path, report: &Path) -> Result<(), Errno> {
+    for path in [patch, report] {
+        let (dir, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let dir = rustix::fs::openat2(CWD, dir, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+        let found = rustix::fs::statat(&dir, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        if found.st_size == 0 || !FileType::from_raw_mode(found.st_mode).is_file() {
+            break;
+        }
+        rustix::fs::renameat(&dir, name, &dir, [name, ".previous".as_ref()].join("".as_ref()))?;
+    }
+    Ok(())
+}
 
 /// Opened before the work starts, so that a place that cannot be written costs none.
 pub struct Output {
@@ -35,13 +52,19 @@ impl Output {
             Some(dir) => (context.absolute(dir, &context.current_dir)?, 0o777),
             None => (context.state_dir().ok_or_else(|| Error::new("HOME is not set"))?.join(name), 0o700),
         };
-        let mut open = |name| {
-            let path = setup.reserve_output(&dir.join(name))?;
+        let [patch, report] =
+            ["change.patch", "report.json"].map(|name| setup.reserve_output(&dir.join(name)));
+        let (patch, report) = (patch?, report?);
+        match set_aside(&patch, &report) {
+            Ok(()) | Err(Errno::NOENT) => {}
+            Err(errno) => return Err(failure("set aside", &patch)(errno.into())),
+        }
+        let open = |path: PathBuf| {
             let made = DirBuilder::new().recursive(true).mode(mode).create(path.parent().unwrap_or(&dir));
             let file = made.and_then(|()| create_plain(&path)).map_err(failure("write", &path))?;
             Ok::<_, Error>(Self { path, file })
         };
-        Ok([open("change.patch")?, open("report.json")?])
+        Ok([open(patch)?, open(report)?])
     }
 
     pub fn write(&self, bytes: &[u8]) -> Result<(), Error> {
@@ -64,6 +87,7 @@ pub struct Report {
     pub(super) kept: Option<PathBuf>,
     pub(super) review: Option<Review>,
     pub(super) is_applied: bool,
+    pub(super) signal: Option<u8>,
     pub(super) milliseconds: u128,
     pub error: Option<Error>,
 }
@@ -77,6 +101,9 @@ impl From<Error> for Report {
 impl Report {
     /// The outcome's name, and the exit status.
     pub fn outcome(&self) -> (&'static str, u8) {
+        if let (Some(signal), None) = (self.signal, &self.error) {
+            return ("interrupted", 128 + signal);
+        }
         match (&self.error, &self.end, self.review.as_ref().map(Review::decision)) {
             (None, Some(End::Exited(0)), None | Some(Ok(Decision::Approve))) => ("done", 0),
             (None, Some(End::Exited(0)), Some(Ok(Decision::RequestChanges))) => ("changes-requested", 1),
@@ -91,6 +118,7 @@ impl Report {
             json!({
                 "path": escaped(&file.path), "from": file.from.as_ref().map(escaped), "status": file.status,
                 "mode": file.mode, "runs_on_host": file.runs, "includes_setup": file.is_shared,
+                "binary": file.is_binary,
             })
         };
         let agent = |end: &End| {
@@ -114,7 +142,12 @@ impl Report {
         let files = || self.files.iter().flatten();
         let line = |file: &Changed| {
             let from = file.from.as_ref().map(|from| format!("{} -> ", escaped(from))).unwrap_or_default();
-            let notes = file.runs.into_iter().chain(file.is_shared.then_some("it includes set-up's change"));
+            let notes = file
+                .is_binary
+                .then_some("binary")
+                .into_iter()
+                .chain(file.runs)
+                .chain(file.is_shared.then_some("it includes set-up's change"));
             let notes: String = notes.map(|note| format!("  ({note})")).collect();
             format!("  {:8}  {from}{}{notes}\n", file.status, escaped(&file.path))
         };
@@ -125,9 +158,13 @@ impl Report {
         }
         if !plain.is_empty() {
             text += if risky.is_empty() { "Changes:\n" } else { "Other changes:\n" };
-            text.extend(plain.iter().copied().take(MAX_LISTED).map(line));
+            // Filler must not push out a file that has a note.
+            let (noted, plain): (Vec<_>, Vec<_>) =
+                plain.into_iter().partition(|file| file.is_binary || file.is_shared);
+            text.extend(noted.into_iter().chain(plain.iter().copied().take(MAX_LISTED)).map(line));
             text.extend(
-                (plain.len() > MAX_LISTED).then(|| format!("  and {} more\n", plain.len() - MAX_LISTED)),
+                (plain.len() > MAX_LISTED)
+                    .then(|| format!("  and {} more, which report.json lists\n", plain.len() - MAX_LISTED)),
             );
         }
         text.extend(
@@ -138,6 +175,7 @@ impl Report {
             End::TimedOut => "The agent ran out of time.\n".to_owned(),
             _ => format!("The agent failed, with status {}.\n", end.exit_status()),
         }));
+        text.extend(self.signal.map(|signal| format!("The task was interrupted by signal {signal}.\n")));
         text.extend(self.review.iter().flat_map(Review::text).map(|review| format!("Review:\n{review}")));
         text.extend(
             self.kept.as_ref().map(|kept| format!("The agent's files are kept in {}\n", escaped(kept))),

@@ -1,0 +1,73 @@
+# Applies a patch to the work tree wholly or not at all. Git removes every file that it will change before it writes
+# one, so each first gets a second name, from which it can be put back without free space.
+# The input is a line for each path, parents first, an empty line, and the patch. A line has a number, then `d` if
+# the patch has files beneath the path, `f` if it writes a file there and `g` if the file there goes, and the path.
+git_dir=$1 common_dir=$2 home=$3 config_home=$4
+trap '' HUP INT TERM
+
+setting() {
+  env -u GIT_CONFIG_GLOBAL -u GIT_CONFIG_NOSYSTEM HOME="$home" XDG_CONFIG_HOME="$config_home" \
+    git --git-dir="$git_dir" config --get "$1" 2>/dev/null || echo "$2"
+}
+# Git reads attributes only if it is not bare. Without the rest of the configuration they can name no program.
+apply() {
+  git -c core.bare=false -c core.autocrlf="$(setting core.autocrlf false)" -c core.eol="$(setting core.eol native)" \
+    -c core.attributesFile="$common_dir/info/attributes" apply --whitespace=nowarn "$@" <"$undo/patch"
+}
+is_direct() {
+  above=${path%/*}
+  until [ "$above" = . ]; do
+    [ ! -L "$above" ] || return 1
+    above=${above%/*}
+  done
+}
+exists() { [ -L "$1" ] || [ -e "$1" ]; }
+is_dir() { is_direct && [ ! -L "$path" ] && [ -d "$path" ]; }
+is_file() { is_direct && exists "$path" && ! is_dir; }
+each() {
+  while read -r number kind path; do
+    case $path in *\\*) path=$(printf '%b/' "$path") && path=${path%/} ;; esac
+    saved=$undo/$number
+    "$1" || return 1
+  done <"$undo/list"
+}
+
+finish() {
+  rm -rf "$undo" || true
+  exit "$1"
+}
+in_the_way() {
+  printf '%s is in the way\n' "${path#./}" >&2
+  finish 4
+}
+save() {
+  if is_dir; then
+    [ "$kind" != f ] || in_the_way
+    stat -c %a "$path" >"$saved.mode"
+  elif is_file; then
+    [ "$kind" != d ] || in_the_way
+    ln -P "$path" "$saved" 2>/dev/null || cp -pP "$path" "$saved"
+  fi
+}
+# Git only warns of a file that it cannot remove.
+is_done() { case $kind in *g) ! is_file ;; esac; }
+remove_new_file() { ! is_file || exists "$saved" || rm -f "$path" || is_lost=1; }
+remove_new_dir() { ! is_dir || [ -e "$saved.mode" ] || find "$path" -depth -type d -exec rmdir {} + || is_lost=1; }
+restore() {
+  if [ -e "$saved.mode" ]; then
+    is_dir || { is_direct && mkdir -m "$(cat "$saved.mode")" "$path"; } || is_lost=1
+  elif exists "$saved" && [ "$(stat -c %d:%i "$saved")" != "$(stat -c %d:%i "$path" 2>/dev/null)" ]; then
+    is_direct && { mv -fT "$saved" "$path" || cmp -s "$saved" "$path"; } || is_lost=1
+  fi
+}
+
+undo=$(mktemp -d ./.ringfence-undo-XXXXXX) || exit 5
+while read -r line && [ -n "$line" ]; do printf '%s\n' "$line" >>"$undo/list" || finish 5; done
+cat >"$undo/patch" || finish 5
+apply --check || finish 1
+each save || finish 5
+if apply && each is_done; then finish 0; fi
+rm -f "$undo/patch" || true
+is_lost=
+each remove_new_file && each remove_new_dir && each restore && [ -z "$is_lost" ] || exit 6
+finish 5
