@@ -65,12 +65,9 @@ pub(crate) struct Manner<'a> {
 impl Role {
     /// Commands run under `setup`, in its workspace. When this returns, none of the turn's processes is left, and
     /// this process still has one thread, as it must have had before.
-    pub fn turn(&mut self, setup: &Arc<Setup>, options: &Options, turn: &Turn) -> Result<Reply, Error> {
-        self.turn_after(setup, options, turn, &|| Ok(()))
-    }
-
-    /// The harness starts while `prepare` runs, so it must be one that does not see the workspace.
-    pub(crate) fn turn_after(
+    ///
+    /// The harness starts while `prepare` runs, so only one that does not see the workspace may have any to wait for.
+    pub(crate) fn turn(
         &mut self,
         setup: &Arc<Setup>,
         options: &Options,

@@ -240,7 +240,7 @@ fn a_tasks_reviewer_gets_the_patch_and_the_set_up_and_can_stop_it() {
         let report = Ran::of(command.env("PATH", studio.search_path())).exits(status).json();
         let heard = studio.heard();
         assert!(report["patch"].is_string() && heard.contains("two\\nfrom set-up"));
-        assert!(heard.contains("+hidden script") && heard.contains("Git takes 1 of"));
+        assert!(heard.contains("+hidden script") && heard.contains("git diff --text"));
         studio.host("cat file").prints(text);
     }
     studio.script(json!([answer("approve", &[])]));

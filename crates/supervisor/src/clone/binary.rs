@@ -38,8 +38,8 @@ pub fn among<'a>(tree: &Path, records: impl Iterator<Item = &'a [u8]>) -> BTreeM
     paths.map(|path| (path.into(), sample(tree, path).is_some_and(|bytes| is_mostly_text(&bytes)))).collect()
 }
 
-/// Has the commands' git show those that are mostly text. Returns how many there are of either kind.
-pub fn reveal(checkout: &Checkout<'_>) -> Result<usize, Error> {
+/// Has the commands' git show those that are mostly text.
+pub fn reveal(checkout: &Checkout<'_>) -> Result<(), Error> {
     let output = checkout.git(&Script {
         purpose: "look for binary changes",
         text: r#"git diff-tree -r -z --numstat --no-renames "$1" "$2""#,
@@ -58,5 +58,5 @@ pub fn reveal(checkout: &Checkout<'_>) -> Result<usize, Error> {
         }
         create_plain(&theirs)?.write_all(&text)
     };
-    write().map_err(failure("write", &theirs)).map(|()| found.len())
+    write().map_err(failure("write", &theirs))
 }

@@ -93,7 +93,7 @@ pub fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
         digest.update((part.len() as u64).to_be_bytes());
         digest.update(part);
     }
-    digest.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+    ringfence_policy::text::hex(&digest.finalize())
 }
 
 pub fn failure(verb: &'static str, path: &Path) -> impl Fn(io::Error) -> Error {
@@ -133,15 +133,16 @@ impl Site<'_> {
 }
 
 impl<'a> Checkout<'a> {
-    /// `purpose` is part of the clone's path.
-    pub fn new(site: Site<'a>, purpose: &str, change: &Change) -> Result<Self, Error> {
-        let checkout = Self::begin(site, purpose, change, &[], &[PREPARE, &unpacking()].concat())?;
-        checkout.finish().map(|()| checkout)
-    }
-
-    /// Knows its commit and the content of `inputs`, but has no files until [`Self::unpack`].
+    /// Knows its commit and the content of `inputs`, but has no files until [`Self::unpack`]. `purpose` is part of
+    /// its path.
     pub fn empty(site: Site<'a>, purpose: &str, change: &Change, inputs: &[String]) -> Result<Self, Error> {
-        Self::begin(site, purpose, change, inputs, PREPARE)
+        let original = Original::of(&site.setup.policy)?;
+        let slot = Slot::claim(&site.setup.sources.context, purpose, &site.setup.policy.workspace)?;
+        let (tree, git_dir) = (slot.path.join("work"), slot.path.join("git"));
+        let (head, base) = Default::default();
+        let mut checkout = Self { site, slot, tree, git_dir, head, base, inputs: Vec::new(), original };
+        checkout.lay_out(change).map_err(failure("write to", &checkout.slot.path))?;
+        checkout.fill(change, inputs).map(|()| checkout)
     }
 
     /// Calls `meanwhile` while git is at work.
@@ -149,22 +150,6 @@ impl<'a> Checkout<'a> {
         let (purpose, meanwhile) = ("check out the commit", Some(meanwhile));
         self.git(&Script { purpose, text: &unpacking(), helps: HELPS, meanwhile, ..Script::default() })?;
         self.finish()
-    }
-
-    fn begin(
-        site: Site<'a>,
-        purpose: &str,
-        change: &Change,
-        inputs: &[String],
-        script: &str,
-    ) -> Result<Self, Error> {
-        let original = Original::of(&site.setup.policy)?;
-        let slot = Slot::claim(&site.setup.sources.context, purpose, &site.setup.policy.workspace)?;
-        let (tree, git_dir) = (slot.path.join("work"), slot.path.join("git"));
-        let (head, base) = Default::default();
-        let mut checkout = Self { site, slot, tree, git_dir, head, base, inputs: Vec::new(), original };
-        checkout.lay_out(change).map_err(failure("write to", &checkout.slot.path))?;
-        checkout.fill(change, inputs, script).map(|()| checkout)
     }
 
     fn finish(&self) -> Result<(), Error> {
@@ -184,7 +169,7 @@ impl<'a> Checkout<'a> {
         fs::write(self.git_dir.join("info/attributes"), format!("* !diff !filter{rewritten}\n"))
     }
 
-    fn fill(&mut self, change: &Change, inputs: &[String], text: &str) -> Result<(), Error> {
+    fn fill(&mut self, change: &Change, inputs: &[String]) -> Result<(), Error> {
         let (kind, revision, since, input) = match change {
             Change::None(head) => ("plain", head, head, &[][..]),
             Change::Commit(head) => ("commit", head, head, &[][..]),
@@ -197,7 +182,8 @@ impl<'a> Checkout<'a> {
         arguments.extend([kind.into(), revision.clone(), since.clone()]);
         arguments.extend(inputs.iter().map(Into::into));
         let purpose = &format!("clone {}", escaped(&repository.work_tree));
-        let output = self.git(&Script { purpose, text, arguments, input, helps: HELPS, meanwhile: None })?;
+        let output =
+            self.git(&Script { purpose, text: PREPARE, arguments, input, helps: HELPS, meanwhile: None })?;
 
         let is_id = |id: &str| matches!(id.len(), 40 | 64) && id.bytes().all(|byte| byte.is_ascii_hexdigit());
         let mut lines = output.splitn(2, |&byte| byte == b'\n');

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ringfence_approval::Setup;
+use ringfence_policy::harness::Mechanism;
 use ringfence_policy::text::escaped;
 use ringfence_policy::{Error, Stage};
 use ringfence_sandbox::{Limits, Options};
@@ -19,6 +20,7 @@ use self::verdict::{Verdict, invalid};
 pub use crate::clone::git::MAX_PATCH_BYTES;
 use crate::clone::git::Script;
 use crate::clone::{Change, Checkout, Progress, Site, binary, signals};
+use crate::turn::Preparation;
 use crate::{Choice, Duty, Reply, Role, Turn};
 
 const TIME: Duration = Duration::from_secs(30 * 60);
@@ -45,16 +47,21 @@ pub(crate) fn describe(role: &Role) -> serde_json::Value {
     json!({ "harness": role.harness, "mechanism": role.mechanism, "model": role.model.as_ref().map(escaped) })
 }
 
-/// Runs a turn in the clone, for at most `timeout`.
+/// Runs a turn in the clone, which `prepare` completes.
 pub(crate) fn turn(
     checkout: &Checkout<'_>,
     role: &mut Role,
     stage: Stage,
     turn: &Turn,
+    prepare: Preparation<'_>,
 ) -> Result<Reply, Error> {
     let Site { setup, options, .. } = checkout.site;
     let options = Options { limits: Limits { timeout: None, ..options.limits }, ..options.clone() };
-    role.turn(&Arc::new(setup.staged(stage)?), &options, turn)
+    // A flag may name a file that is not there yet.
+    match (role.mechanism == Mechanism::Broker).then(|| setup.staged(stage.clone())) {
+        Some(Ok(staged)) => role.turn(&Arc::new(staged), &options, turn, prepare),
+        _ => prepare().and_then(|()| role.turn(&Arc::new(setup.staged(stage)?), &options, turn, &|| Ok(()))),
+    }
 }
 
 impl Review {
@@ -68,7 +75,7 @@ impl Review {
         let (site, mut review) = (Site { setup, options, progress }, Self::pending());
         let mut attempt = || {
             // A mistyped revision should not have to wait for a probe.
-            let checkout = Checkout::new(site, "review", change)?;
+            let checkout = Checkout::empty(site, "review", change, &[])?;
             if checkout.base == checkout.head {
                 return Err(Error::new(
                     "there is no change to review: the base has every commit of the revision",
@@ -76,7 +83,7 @@ impl Review {
                 .help("uncommitted work is reviewed by `git diff HEAD | ringfence review --patch -`"));
             }
             let mut role = Role::choose(setup, options, Duty::Review, choice, progress.step)?;
-            review.judge(&checkout, &mut role, checkout.stage())
+            review.judge(&checkout, &mut role, checkout.stage(), &|| checkout.unpack(&|| {}))
         };
         let verdict = attempt();
         review.conclude(site, verdict)
@@ -91,29 +98,29 @@ impl Review {
         checkout: &Checkout<'_>,
         role: &mut Role,
         stage: Stage,
+        unpack: Preparation<'_>,
     ) -> Result<Verdict, Error> {
         let Checkout { base, head, site: Site { options, progress, .. }, .. } = checkout;
         self.commits = Some((base.clone(), head.clone()));
         (progress.step)(&format!("reviewing {base:.12}..{head:.12} with {}", role.harness.title()));
-        if checkout.has_submodules() {
-            (progress.line)("submodules are not checked out");
-        }
-        let mut prompt = format!(
+        let prepare = || {
+            unpack().and_then(|()| binary::reveal(checkout))?;
+            if checkout.has_submodules() {
+                (progress.line)("submodules are not checked out");
+            }
+            Ok(())
+        };
+        let prompt = format!(
             "Review the change from commit {base} to commit {head}, which is checked out.\n\
-             Start with `git diff --stat --patch --ignore-submodules=none {base} {head}` and `git log {base}..{head}`."
+             Start with `git diff --stat --patch --ignore-submodules=none {base} {head}` and `git log {base}..{head}`.\n\
+             Git takes any script with a NUL byte in it for binary. For each file that the diff does not show, read \
+             `git diff --text {base} {head} -- FILE | cat -v`, unless you are sure that nothing runs it."
         );
-        if let count @ 1.. = binary::reveal(checkout)? {
-            prompt += &format!(
-                "\nGit takes {count} of the changed files for binary, as it does any script with a NUL byte in it. \
-                 For each that the diff does not show, read `git diff --text {base} {head} -- FILE | cat -v` \
-                 unless you are sure that nothing runs it."
-            );
-        }
         let (instructions, timeout) =
             (include_str!("instructions.md").into(), options.limits.timeout.unwrap_or(TIME));
         let asked =
             Turn { instructions, prompt, schema: Some(verdict::schema()), timeout, progress: progress.line };
-        let reply = turn(checkout, role, stage, &asked);
+        let reply = turn(checkout, role, stage, &asked, &prepare);
         // Its fallback may have taken over.
         self.reviewer = Some(describe(role));
         match reply? {

@@ -72,7 +72,7 @@ fn unescaped(mut rest: &[u8], mark: u8) -> Vec<u8> {
 }
 
 fn spellings(value: &[u8]) -> Vec<Vec<u8>> {
-    let hex: String = value.iter().map(|byte| format!("{byte:02x}")).collect();
+    let hex = ringfence_policy::text::hex(value);
     let in_form = value.iter().map(|&byte| if byte == b' ' { b'+' } else { byte }).collect();
     let mut all = vec![value.to_vec(), in_form, hex.to_uppercase().into(), hex.into()];
     for (engine, shift) in
