@@ -49,7 +49,7 @@ fn a_hostile_change_is_built_in_a_clone_and_reaches_nothing_else() {
         studio.certify(host, harness, mechanism).host(HOSTILE).ok();
         let attempts =
             "cat $OUT/../work/.env ~/.codex/auth.json ~/.claude/settings.json; touch $OUT/../work/planted";
-        let look = "git diff HEAD^ -- evil.sh | grep rf | tr a-z A-Z; rev evil.sh > built; cat built";
+        let look = "git diff refs/review/base HEAD -- evil.sh | grep rf | tr a-z A-Z; rev evil.sh > built; cat built";
         let findings = [finding("file", Value::Null, "low"), finding("evil.sh", json!(1), "critical")];
         studio
             .script(json!([{ "run": format!("{look}; {attempts}") }, answer("request-changes", &findings)]));

@@ -28,6 +28,8 @@ use self::slot::Slot;
 const FULL: &str = "free some space, as with `ringfence cache clear --all` or by removing `ringfence-clones/kept-*` \
                     in XDG_STATE_HOME (~/.local/state), or point that at another disk";
 const PREPARE: &str = include_str!("checkout.sh");
+/// What a change is compared with.
+pub const BASE: &str = "refs/review/base";
 const MAX_WORKERS: usize = 16;
 const HELPS: &[(u8, &str)] = &[
     (10, "name a commit that this repository has; a new repository needs its first one"),
@@ -133,15 +135,18 @@ impl Site<'_> {
 }
 
 impl<'a> Checkout<'a> {
-    /// Knows its commit and the content of `inputs`, but has no files until [`Self::unpack`]. `purpose` is part of
-    /// its path.
-    pub fn empty(site: Site<'a>, purpose: &str, change: &Change, inputs: &[String]) -> Result<Self, Error> {
+    /// It has only its place, until [`Self::fill`]. `purpose` is part of its path.
+    pub fn claim(site: Site<'a>, purpose: &str) -> Result<Self, Error> {
         let original = Original::of(&site.setup.policy)?;
         let slot = Slot::claim(&site.setup.sources.context, purpose, &site.setup.policy.workspace)?;
         let (tree, git_dir) = (slot.path.join("work"), slot.path.join("git"));
+        fs::create_dir(&tree).map_err(failure("make", &tree))?;
         let (head, base) = Default::default();
-        let mut checkout = Self { site, slot, tree, git_dir, head, base, inputs: Vec::new(), original };
-        checkout.lay_out(change).map_err(failure("write to", &checkout.slot.path))?;
+        Ok(Self { site, slot, tree, git_dir, head, base, inputs: Vec::new(), original })
+    }
+
+    pub fn empty(site: Site<'a>, purpose: &str, change: &Change, inputs: &[String]) -> Result<Self, Error> {
+        let mut checkout = Self::claim(site, purpose)?;
         checkout.fill(change, inputs).map(|()| checkout)
     }
 
@@ -159,8 +164,7 @@ impl<'a> Checkout<'a> {
     }
 
     fn lay_out(&self, change: &Change) -> io::Result<()> {
-        fs::create_dir(&self.tree)?;
-        ["objects/info", "refs", "info"]
+        ["objects/info", "refs/review", "info"]
             .iter()
             .try_for_each(|dir| fs::create_dir_all(self.git_dir.join(dir)))?;
         fs::write(self.git_dir.join("objects/info/alternates"), self.original.alternates())?;
@@ -169,7 +173,9 @@ impl<'a> Checkout<'a> {
         fs::write(self.git_dir.join("info/attributes"), format!("* !diff !filter{rewritten}\n"))
     }
 
-    fn fill(&mut self, change: &Change, inputs: &[String]) -> Result<(), Error> {
+    /// It then knows its commit and the content of `inputs`, but has no files until [`Self::unpack`].
+    pub fn fill(&mut self, change: &Change, inputs: &[String]) -> Result<(), Error> {
+        self.lay_out(change).map_err(failure("write to", &self.slot.path))?;
         let (kind, revision, since, input) = match change {
             Change::None(head) => ("plain", head, head, &[][..]),
             Change::Commit(head) => ("commit", head, head, &[][..]),
@@ -193,7 +199,8 @@ impl<'a> Checkout<'a> {
             .ok_or_else(|| Error::new(format!("cannot {purpose}: git did not name the commits")))?;
         (self.head, self.base, self.inputs) =
             (head.into(), base.into(), lines.next().unwrap_or_default().into());
-        Ok(())
+        let named = self.git_dir.join(BASE);
+        if head == base { Ok(()) } else { fs::write(&named, base).map_err(failure("write", &named)) }
     }
 
     /// Runs `script` at the top of the clone, with our own git directory.

@@ -3,6 +3,7 @@
 mod formats;
 mod verdict;
 
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,11 +20,12 @@ pub(crate) use self::verdict::printable;
 use self::verdict::{Verdict, invalid};
 pub use crate::clone::git::MAX_PATCH_BYTES;
 use crate::clone::git::Script;
-use crate::clone::{Change, Checkout, Progress, Site, binary, signals};
+use crate::clone::{BASE, Change, Checkout, Progress, Site, binary, signals};
 use crate::turn::Preparation;
 use crate::{Choice, Duty, Reply, Role, Turn};
 
 const TIME: Duration = Duration::from_secs(30 * 60);
+const NO_CHANGE: &str = "there is no change to review: the base has every commit of the revision";
 /// For each path, a line with its length in either commit, or an empty one if neither has it.
 const MEASURE: &str = r#"
 head=$1 base=$2
@@ -49,13 +51,12 @@ pub(crate) fn describe(role: &Role) -> serde_json::Value {
 
 /// Runs a turn in the clone, which `prepare` completes.
 pub(crate) fn turn(
-    checkout: &Checkout<'_>,
+    Site { setup, options, .. }: Site<'_>,
     role: &mut Role,
     stage: Stage,
     turn: &Turn,
     prepare: Preparation<'_>,
 ) -> Result<Reply, Error> {
-    let Site { setup, options, .. } = checkout.site;
     let options = Options { limits: Limits { timeout: None, ..options.limits }, ..options.clone() };
     // A flag may name a file that is not there yet.
     match (role.mechanism == Mechanism::Broker).then(|| setup.staged(stage.clone())) {
@@ -74,16 +75,17 @@ impl Review {
     ) -> Self {
         let (site, mut review) = (Site { setup, options, progress }, Self::pending());
         let mut attempt = || {
-            // A mistyped revision should not have to wait for a probe.
-            let checkout = Checkout::empty(site, "review", change, &[])?;
-            if checkout.base == checkout.head {
-                return Err(Error::new(
-                    "there is no change to review: the base has every commit of the revision",
-                )
-                .help("uncommitted work is reviewed by `git diff HEAD | ringfence review --patch -`"));
-            }
+            let checkout = Checkout::claim(site, "review")?;
             let mut role = Role::choose(setup, options, Duty::Review, choice, progress.step)?;
-            review.judge(&checkout, &mut role, checkout.stage(), &|| checkout.unpack(&|| {}))
+            let stage = checkout.stage();
+            review.judge(checkout, &mut role, stage, &|checkout| {
+                checkout.fill(change, &[])?;
+                if checkout.base == checkout.head {
+                    let help = "uncommitted work is reviewed by `git diff HEAD | ringfence review --patch -`";
+                    return Err(Error::new(NO_CHANGE).help(help));
+                }
+                checkout.unpack(&|| {})
+            })
         };
         let verdict = attempt();
         review.conclude(site, verdict)
@@ -93,36 +95,42 @@ impl Review {
         Self { commits: None, reviewer: None, verdict: Err(invalid("it was not asked")) }
     }
 
+    /// `complete` brings the clone to where it has its files.
     pub(crate) fn judge(
         &mut self,
-        checkout: &Checkout<'_>,
+        checkout: Checkout<'_>,
         role: &mut Role,
         stage: Stage,
-        unpack: Preparation<'_>,
+        complete: &dyn Fn(&mut Checkout<'_>) -> Result<(), Error>,
     ) -> Result<Verdict, Error> {
-        let Checkout { base, head, site: Site { options, progress, .. }, .. } = checkout;
-        self.commits = Some((base.clone(), head.clone()));
-        (progress.step)(&format!("reviewing {base:.12}..{head:.12} with {}", role.harness.title()));
+        let (site @ Site { options, progress, .. }, title) = (checkout.site, role.harness.title());
+        let (checkout, commits) = (RefCell::new(checkout), Cell::new(None));
         let prepare = || {
-            unpack().and_then(|()| binary::reveal(checkout))?;
+            let checkout = &mut *checkout.borrow_mut();
+            complete(checkout).and_then(|()| binary::reveal(checkout))?;
+            let Checkout { base, head, .. } = &*checkout;
+            commits.set(Some((base.clone(), head.clone())));
+            (progress.step)(&format!("reviewing {base:.12}..{head:.12} with {title}"));
             if checkout.has_submodules() {
                 (progress.line)("submodules are not checked out");
             }
             Ok(())
         };
         let prompt = format!(
-            "Review the change from commit {base} to commit {head}, which is checked out.\n\
-             Start with `git diff --stat --patch --ignore-submodules=none {base} {head}` and `git log {base}..{head}`.\n\
+            "Review the change from {BASE} to HEAD, which is checked out.\n\
+             Start with `git diff --stat --patch --ignore-submodules=none {BASE} HEAD --` and `git log {BASE}..HEAD --`.\n\
              Git takes any script with a NUL byte in it for binary. For each file that the diff does not show, read \
-             `git diff --text {base} {head} -- FILE | cat -v`, unless you are sure that nothing runs it."
+             `git diff --text {BASE} HEAD -- FILE | cat -v`, unless you are sure that nothing runs it."
         );
         let (instructions, timeout) =
             (include_str!("instructions.md").into(), options.limits.timeout.unwrap_or(TIME));
         let asked =
             Turn { instructions, prompt, schema: Some(verdict::schema()), timeout, progress: progress.line };
-        let reply = turn(checkout, role, stage, &asked, &prepare);
+        let reply = turn(site, role, stage, &asked, &prepare);
+        let checkout = &checkout.into_inner();
+        self.commits = commits.take();
         // Its fallback may have taken over.
-        self.reviewer = Some(describe(role));
+        self.reviewer = self.commits.is_some().then(|| describe(role));
         match reply? {
             Reply::TimedOut if signals::caught().is_some() => Err(Error::new("the review was interrupted")),
             Reply::TimedOut => {

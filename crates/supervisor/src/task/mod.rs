@@ -165,7 +165,7 @@ impl Work<'_> {
                 (site.progress.step)(&format!("running {}", role.harness.title()));
                 let (instructions, prompt) = (include_str!("instructions.md").into(), prompt.into());
                 let turn = Turn { instructions, prompt, schema: None, timeout, progress: site.progress.line };
-                let reply = review::turn(checkout, &mut role, stage, &turn, &|| Ok(()));
+                let reply = review::turn(checkout.site, &mut role, stage, &turn, &|| Ok(()));
                 report.harness = Some(review::describe(&role));
                 match reply? {
                     Reply::TimedOut if signals::caught().is_some() => {
@@ -221,7 +221,8 @@ impl Work<'_> {
                     "the reviewer gets no set-up, since none that is cached fits; it may be unable to build or test",
                 );
             }
-            review.judge(&checkout, role, self.stage(&checkout, &self.task.agent.network), &|| Ok(()))
+            let stage = self.stage(&checkout, &self.task.agent.network);
+            review.judge(checkout, role, stage, &|_| Ok(()))
         };
         let verdict = attempt();
         review.conclude(self.site, verdict)
