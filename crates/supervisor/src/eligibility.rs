@@ -4,9 +4,9 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use ringfence_approval::{Setup, State, sha256, timestamp};
-use ringfence_policy::Error;
 use ringfence_policy::harness::{Enclosure, Harness, Harnesses, Mechanism};
 use ringfence_policy::text::{escaped, unescaped};
+use ringfence_policy::{Error, Policy};
 use ringfence_sandbox::{Options, Part};
 use serde::{Deserialize, Serialize};
 
@@ -76,6 +76,8 @@ impl Stamp {
     pub(crate) fn of(setup: &Setup, options: &Options, staffer: &Staffer) -> Result<Self, Error> {
         let Staffer { harness, mechanism, model, program, .. } = staffer.clone();
         let least = setup.sources.enclose(&Enclosure { start_dir: "/etc".into(), ..Enclosure::default() })?;
+        // A network of its own would double the cost.
+        let least = Policy { filter: None, ..least };
         let (plan, _) = ringfence_sandbox::rehearse(&least.into(), &crate::child::unlimited(options))?;
         let without = [Part::Namespaces, Part::Gate].into_iter().filter(|&part| !plan.uses(part)).collect();
         Ok(Self { harness, mechanism, model, program: escaped(&program), without, digest: digest(&program) })

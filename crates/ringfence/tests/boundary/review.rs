@@ -123,7 +123,7 @@ fn the_arguments_choose_the_change() {
         (&["main...side"], "a,b"),
         (&["--patch", "-"], "file"),
     ] {
-        studio.script(json!([{ "run": "git log --format='<%H>' --name-only" }, answer("approve", &[])]));
+        studio.script(json!([{ "run": "echo $(git rev-parse refs/review/base)..$(git rev-parse HEAD); git log --format='<%H>' --name-only" }, answer("approve", &[])]));
         let mut command = reviewer(&studio, FULL, "codex", &[flags, &["--json"]].concat());
         command.stdin(std::fs::File::open(studio.outside.join("patch")).unwrap());
         let (review, heard) = (Ran::of(&mut command).ok().json(), studio.heard());
