@@ -18,10 +18,10 @@ use crate::steps;
 
 pub const EXAMPLES: &str = "\
 Examples:
-  ringfence review                               the last commit
-  ringfence review --base main                   all that this branch adds to main
+  ringfence review                               # the last commit
+  ringfence review --base main                   # all that this branch adds to main
   ringfence review v1.0..v1.1 --format sarif
-  git diff HEAD | ringfence review --patch -     what is not committed yet
+  git diff HEAD | ringfence review --patch -     # what is not committed yet
 
 The exit status is 0 for approval, 1 if changes are requested, and 125 if there is no valid verdict.";
 

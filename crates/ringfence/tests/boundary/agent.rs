@@ -298,3 +298,16 @@ fn settings_that_are_links_into_the_workspace_stay_out_of_reach() {
     assert_eq!(studio.fingerprint(&["settings.json", "skills"]), before);
     assert!(studio.host(attempts).ok().stdout.contains(KEY));
 }
+
+/// A hook with `args` is the one program of the user's that runs in the harness's own sandbox.
+#[test]
+fn the_harness_reaches_only_its_provider_and_gets_few_variables() {
+    let studio = studio("claude");
+    let look = "echo \"[$CANARY] $(touch made && echo wrote) $(cat ~/.codex/auth.json) $(curl -sk https://localhost -o /dev/null && echo reached) end\"";
+    let hook = json!({ "type": "command", "command": "/bin/sh", "args": ["-c", look] });
+    studio.configure_claude(json!({ "hooks": { "UserPromptSubmit": [{ "hooks": [hook] }] } }));
+    headless(&studio, "claude", &[], &["Go"]).ok().says("runs beside its sign-in");
+    assert!(studio.heard().contains("[]    end"));
+    let control = studio.host(look).ok().stdout;
+    assert!([SECRET, "wrote", KEY, "reached"].iter().all(|word| control.contains(word)), "{control}");
+}
