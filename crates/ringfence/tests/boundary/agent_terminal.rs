@@ -82,7 +82,7 @@ fn a_session_with_a_question_and_a_server(harness: &str) {
     screen.holds("all done");
     if harness == "claude" {
         screen.press("!");
-        screen.say("cat ~/.claude/settings.json", "Permission denied");
+        screen.say("cat ~/.claude/settings.json", "No such file");
     }
     screen.say(if harness == "codex" { "/quit" } else { "/exit" }, "status 0");
     screen.0.host(&format!("grep -q my-first-words ~/.{harness}/history.jsonl")).ok();
@@ -115,7 +115,7 @@ fn the_breaker_interrupts_the_turn_and_the_next_prompt_starts_afresh() {
         studio.auto_review("deny", "api");
         let screen = start(harness, studio);
         screen.say("first-words", interrupted);
-        screen.0.host("! test -e went-on; sed -i s/deny/allow/ $OUT/verdict").ok();
+        screen.0.host("test ! -e went-on; sed -i s/deny/allow/ $OUT/verdict").ok();
         screen.say("second-words", "all done");
         assert_eq!(screen.0.host("test -e went-on -a -e $OUT/c").status, 0, "{}", screen.text());
         let review = screen.0.host("grep /reviewer $OUT/requests.jsonl | tail -1").stdout;
