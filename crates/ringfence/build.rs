@@ -19,17 +19,26 @@ const LIBRARIES: [(&str, &str); 7] = [
     ("libutil.so", "INPUT(libutil.a)"),
 ];
 
-fn exists(file: &str) -> bool {
-    let output = Command::new("cc").arg(format!("-print-file-name={file}")).output();
+/// The C compiler that links the target, if it is one whose libraries can be asked for.
+fn linker(target: &str) -> Option<String> {
+    let is_native = env::var("HOST").is_ok_and(|host| host == target);
+    let cross = || env::var("RUSTC_LINKER").ok().filter(|linker| linker.ends_with("-linux-gnu-gcc"));
+    if is_native { Some("cc".to_owned()) } else { cross() }
+}
+
+fn exists(linker: &str, file: &str) -> bool {
+    let output = Command::new(linker).arg(format!("-print-file-name={file}")).output();
     output.is_ok_and(|output| Path::new(String::from_utf8_lossy(&output.stdout).trim()).is_absolute())
 }
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
     let variable = |name| env::var(name).unwrap_or_default();
-    let is_native = variable("TARGET") == variable("HOST") && variable("TARGET").ends_with("-linux-gnu");
+    let target = variable("TARGET");
+    let has_libraries =
+        |linker: String| ["libc.a", "libgcc_eh.a", "rcrt1.o"].iter().all(|file| exists(&linker, file));
     let is_static = variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static");
-    if is_native && !is_static && ["libc.a", "libgcc_eh.a", "rcrt1.o"].into_iter().all(exists) {
+    if target.ends_with("-linux-gnu") && !is_static && linker(&target).is_some_and(has_libraries) {
         let dir = variable("OUT_DIR");
         LIBRARIES.iter().try_for_each(|(name, script)| fs::write(Path::new(&dir).join(name), script))?;
         println!("cargo::rustc-link-arg-bins=-L{dir}");

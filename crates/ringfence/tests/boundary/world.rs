@@ -59,10 +59,28 @@ pub fn all_hosts() -> Vec<Host> {
 
 /// Where `scripts/test` makes two passes, as root and as a user, they divide the hosts with a capped ABI between them.
 pub fn our_share(hosts: impl IntoIterator<Item = Host>) -> Vec<Host> {
+    if let Ok(names) = std::env::var("RINGFENCE_TEST_HOSTS") {
+        return only_named(&names, hosts);
+    }
     let pass: Option<usize> = std::env::var("RINGFENCE_TEST_PASS").ok().map(|pass| pass.parse().unwrap());
     let (mut ours, capped): (Vec<_>, Vec<_>) = hosts.into_iter().partition(|host| host.abi.is_none());
     ours.extend(capped.into_iter().skip(pass.unwrap_or(0)).step_by(if pass.is_some() { 2 } else { 1 }));
     ours
+}
+
+/// `scripts/vm` has a kernel that really is old, and time for only a few hosts. Each states that kernel's ABI, so
+/// that a test expects what it would under the same cap.
+fn only_named(names: &str, hosts: impl IntoIterator<Item = Host>) -> Vec<Host> {
+    let known = [("full", FULL), ("no-namespaces", NO_NAMESPACES), ("no-gate", NO_GATE), ("docker", DOCKER)];
+    let named: Vec<_> =
+        names.split(',').map(|name| known.iter().find(|known| known.0 == name).expect(name).1).collect();
+    let abi = Some(ringfence_sys::landlock_abi().unwrap());
+    hosts.into_iter().filter(|host| named.contains(host)).map(|host| Host { abi, ..host }).collect()
+}
+
+/// Then Ringfence must find that out for itself.
+fn kernel_refuses_namespaces() -> bool {
+    fs::read_to_string("/proc/sys/user/max_user_namespaces").is_ok_and(|most| most == "0\n")
 }
 
 pub fn hosts_with_gate() -> Vec<Host> {
@@ -311,8 +329,9 @@ impl World {
             command.arg("-S").arg(programs().join("host_filter.py")).arg("docker").arg(binary());
         }
         command.arg(subcommand).envs(host.abi.map(|abi| ("RINGFENCE_MAX_LANDLOCK_ABI", abi.to_string())));
+        let refused = host.docker || kernel_refuses_namespaces();
         let missing =
-            [(!host.namespaces && !host.docker, "--without=namespaces"), (!host.gate, "--without=gate")];
+            [(!host.namespaces && !refused, "--without=namespaces"), (!host.gate, "--without=gate")];
         command.args(missing.into_iter().filter_map(|(missing, flag)| missing.then_some(flag)));
         let expand = |flag: &&str| {
             flag.replace("$OUT", &self.outside.to_string_lossy())
@@ -415,6 +434,7 @@ impl Holds<'_> {
 
     /// Also requires `reason` in what Ringfence says.
     pub fn because(self, reason: &str, hosts: &[Host], attempts: &[&str]) {
+        assert!(!hosts.is_empty(), "no host is left to try");
         for attempt in attempts {
             World::prepared(self.prepare).host(attempt).ok();
             for &host in hosts {
