@@ -85,18 +85,23 @@ stage_root_probe() {
   user_namespaces 10000
 }
 
+stage_too_old() {
+  check "nothing runs without Landlock" ends 125 'Linux 5.13 or later' as nobody /opt/ringfence run -- /bin/sh -c :
+}
+
 # Without the gate, the rows that fail must be those of the guarantees that are then missing.
 probe_without_gate() {
   ends 1 ' 0 skipped' as nobody /opt/ringfence probe || return
   local rows
-  rows=$(awk '$1 == "fail" { printf "%s ", $2 }' /tmp/output)
+  rows=$(awk '$1 == "FAIL" { printf "%s ", $2 }' /tmp/output)
   echo "fail: $rows"
   [ "$rows" = "write-nested-git-hook fake-bare-repository create-protected-name host-fifo guarded-files-unchanged " ]
 }
 
 # The kernel never leaves scope 3, so this stage comes last.
 stage_yama() {
-  local scope
+  # shellcheck disable=SC2016
+  local scope orphan='(setsid sh -c "sleep 1; mkdir $TMPDIR/made && echo served" &) | cat'
   for scope in 1 2 3; do
     sysctl -qw "kernel.yama.ptrace_scope=$scope"
     if [ "$scope" = 3 ]; then
@@ -108,6 +113,7 @@ stage_yama() {
     user_namespaces 0
     if [ "$scope" = 1 ]; then
       check "Yama 1: probe, with namespaces refused" probe nobody
+      check "Yama 1: the gate serves an orphan" ends 0 '^served' as nobody /opt/ringfence run -- /bin/sh -c "$orphan"
     else
       check "Yama $scope: nothing runs with namespaces refused" ends 125 "ptrace_scope is $scope" as nobody /opt/ringfence run -- /bin/sh -c :
     fi
