@@ -36,6 +36,19 @@ fn a_memory_limit_fires_and_is_named() {
         .says("reached its --memory limit");
 }
 
+/// Before Linux 6.4 the only other way to it is a file that init cannot open. The filter kills whoever asks.
+#[test]
+fn sampling_does_not_ask_the_kernel_for_the_auxiliary_vector() {
+    let filtered = |command: &str| {
+        let script = format!(
+            "mount -t tmpfs none /sys/fs/cgroup; python3 -S $PROGRAMS/host_filter.py no-auxv {command}"
+        );
+        Ran::of(World::new().program("unshare").args(["-Urm", "bash", "-ec", &script]))
+    };
+    filtered("/usr/bin/python3 -Sc 'import ctypes; ctypes.CDLL(None).prctl(0x41555856, 0, 0, 0, 0)'").fails();
+    filtered("$RINGFENCE run --memory 1G -- sleep 0.2").ok().says("sampling enforces --memory");
+}
+
 #[test]
 fn a_limit_on_processes_fires_and_is_named() {
     let world = World::new();
