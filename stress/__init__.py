@@ -1,0 +1,1 @@
+"""Load and fault cases for the real binary. Start them with `scripts/stress`."""
