@@ -4,20 +4,23 @@ use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use ringfence_approval::{State, random_id};
 use ringfence_policy::git::Repository;
 use ringfence_policy::text::quoted;
 use ringfence_policy::{Access, Error};
+use ringfence_sandbox::remove_tree;
 
 use super::patch::Patch;
-use crate::clone::Site;
+use crate::Throwaway;
 use crate::clone::git::Script;
+use crate::clone::{Site, failure};
 
 const HELPS: &[(u8, &str)] = &[
     (1, "your files differ from the task's commit; try `git apply --3way` on the saved patch"),
     (4, "the patch has a file where you have a directory, or the reverse; move yours, and use `git apply`"),
     (5, "your files are as they were; if the workspace's disk is full, free some space there"),
-    (6, "some files could not be put back; they are in `.ringfence-undo-*`, under the numbers in its `list`"),
 ];
+const UNDO_PREFIX: &str = ".ringfence-undo-";
 
 /// The lines that `apply.sh` reads first.
 fn list(patch: &Patch) -> String {
@@ -42,6 +45,18 @@ fn list(patch: &Patch) -> String {
     lines.chain(["\n".to_owned()]).collect()
 }
 
+/// What is left when the janitor dies too is not undone unasked, since the user may have edited the files since.
+fn mention_leftovers(site: Site<'_>) {
+    let names =
+        site.setup.policy.workspace.read_dir().into_iter().flatten().flatten().map(|it| it.file_name());
+    for name in names.filter(|name| name.as_bytes().starts_with(UNDO_PREFIX.as_bytes())) {
+        (site.progress.line)(&format!(
+            "another `--apply` has not finished; {} has the files as they were before it",
+            quoted(&name)
+        ));
+    }
+}
+
 pub fn apply(patch: &Patch, site: Site<'_>) -> Result<(), Error> {
     let (policy, context) = (&site.setup.policy, &site.setup.sources.context);
     for path in patch.files.iter().flat_map(|file| file.from.iter().chain([&file.path])) {
@@ -54,13 +69,37 @@ pub fn apply(patch: &Patch, site: Site<'_>) -> Result<(), Error> {
     let Repository { git_dir, common_dir, .. } = Repository::at(&policy.workspace)
         .ok_or_else(|| Error::new("cannot apply the patch: the workspace is no longer a repository"))?;
     let homes = [context.home(), context.path_in("XDG_CONFIG_HOME")].map(|dir| dir.unwrap_or(Path::new("")));
-    let script = Script {
-        purpose: "apply the patch",
-        text: include_str!("apply.sh"),
-        arguments: [&*git_dir, &*common_dir].into_iter().chain(homes).map(Into::into).collect(),
-        input: &[list(patch).as_bytes(), &patch.bytes].concat(),
-        helps: HELPS,
-        meanwhile: None,
+    mention_leftovers(site);
+    let name = format!("{UNDO_PREFIX}{}", random_id());
+    let (undo, done) = (policy.workspace.join(&name), policy.workspace.join(format!("{name}-done")));
+    let run = |step: &str, input: &[u8]| {
+        let places = [&*git_dir, &*common_dir].into_iter().chain(homes).map(Into::into);
+        let script = Script {
+            purpose: &format!("{step} the patch"),
+            text: include_str!("apply.sh"),
+            arguments: [step.into(), name.clone().into()].into_iter().chain(places).collect(),
+            input,
+            helps: HELPS,
+            meanwhile: None,
+        };
+        site.run_at_home(&script).map(drop)
     };
-    site.run_at_home(&script).map(drop)
+    let is_unsettled = || undo.symlink_metadata().is_ok();
+    // If we are killed, the janitor wakes once the sandbox has ended.
+    let _janitor = Throwaway::with_last_act(&State::of(context).path("live")?, "", |_| {
+        let _ = is_unsettled().then(|| run("undo", &[]));
+        remove_tree(&done);
+    })?;
+    // This rename is the moment from which the patch stays.
+    let applied = run("apply", &[list(patch).as_bytes(), &patch.bytes].concat())
+        .and_then(|()| std::fs::rename(&undo, &done).map_err(failure("rename", &undo)));
+    let settled = applied.map_err(|error| match is_unsettled().then(|| run("undo", &[])) {
+        None => error,
+        Some(Ok(())) => error.help("your files are as they were"),
+        Some(Err(_)) => error.help(format!(
+            "some files could not be put back; they are in `{name}`, under the numbers in its `list`"
+        )),
+    });
+    remove_tree(&done);
+    settled
 }

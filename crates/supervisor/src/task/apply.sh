@@ -2,7 +2,9 @@
 # one, so each first gets a second name, from which it can be put back without free space.
 # The input is a line for each path, parents first, an empty line, and the patch. A line has a number, then `d` if
 # the patch has files beneath the path, `f` if it writes a file there and `g` if the file there goes, and the path.
-git_dir=$1 common_dir=$2 home=$3 config_home=$4
+# A marker in `$undo` says how far the work has got, so that the step `undo` can take over from a step that was killed.
+# When `apply` succeeds, it leaves `$undo` for the caller, who alone knows that the success was heard.
+step=$1 undo=./$2 git_dir=$3 common_dir=$4 home=$5 config_home=$6
 trap '' HUP INT TERM
 
 setting() {
@@ -33,6 +35,7 @@ each() {
 }
 
 finish() {
+  rm -f "$undo/restoring" || exit 6
   rm -rf "$undo" || true
   exit "$1"
 }
@@ -60,14 +63,22 @@ restore() {
     is_direct && { mv -fT "$saved" "$path" || cmp -s "$saved" "$path"; } || is_lost=1
   fi
 }
+# Once some files are back, they could not be told from new ones, so each half is done for good before the next.
+roll_back() {
+  is_lost=
+  if [ -e "$undo/writing" ]; then
+    rm -f "$undo/patch" || true
+    each remove_new_file && each remove_new_dir && mv "$undo/writing" "$undo/restoring${is_lost:+-lost}" || exit 6
+  fi
+  [ ! -e "$undo/restoring-lost" ] || is_lost=1
+  if [ -e "$undo/restoring" ] || [ -n "$is_lost" ]; then each restore && [ -z "$is_lost" ] || exit 6; fi
+  finish "$1"
+}
 
-undo=$(mktemp -d ./.ringfence-undo-XXXXXX) || exit 5
+[ "$step" = apply ] || roll_back 0
+mkdir -m 700 "$undo" || exit 5
 while read -r line && [ -n "$line" ]; do printf '%s\n' "$line" >>"$undo/list" || finish 5; done
 cat >"$undo/patch" || finish 5
 apply --check || finish 1
-each save || finish 5
-if apply && each is_done; then finish 0; fi
-rm -f "$undo/patch" || true
-is_lost=
-each remove_new_file && each remove_new_dir && each restore && [ -z "$is_lost" ] || exit 6
-finish 5
+each save && touch "$undo/writing" || finish 5
+apply && each is_done || roll_back 5
