@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use ringfence_policy::Origin;
+use ringfence_policy::denials::Reason;
 use ringfence_policy::network::{Destination, Host, Refusal};
 use ringfence_policy::text::escaped;
 use tokio::net::TcpStream;
@@ -76,7 +77,15 @@ impl Shared {
         };
         judged.map_err(|stop| match stop {
             Stop::Refused(refusal) => self.refuse("connect", to, refusal),
-            failed => failed,
+            // A client that knows of no proxy sees only a reset. As routine, this shows only if the command fails.
+            Stop::Failed(why) => {
+                let rule = Reason::built_in("a name's addresses must be known to be judged", None);
+                self.denials.add("resolve", to.host.to_string(), true, || Reason {
+                    why: Some(escaped(&why)),
+                    ..rule
+                });
+                Stop::Failed(why)
+            }
         })
     }
 
