@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 use std::time::SystemTime;
 
 use ringfence_policy::denials::Denial;
@@ -27,6 +28,7 @@ pub struct Audit {
     pub redactor: Redactor,
     pub run: String,
     workspace: String,
+    warned: Once,
 }
 
 fn older(path: &Path, age: u32) -> PathBuf {
@@ -57,7 +59,13 @@ fn append(path: &Path, lines: &str) -> io::Result<()> {
 
 impl Audit {
     pub fn new(context: &Context, workspace: &Path, redactor: Redactor) -> Self {
-        Self { state: State::of(context), redactor, run: random_id(), workspace: escaped(workspace) }
+        Self {
+            state: State::of(context),
+            redactor,
+            run: random_id(),
+            workspace: escaped(workspace),
+            warned: Once::new(),
+        }
     }
 
     /// Logs under the run and the workspace of `other`.
@@ -88,6 +96,13 @@ impl Audit {
     /// `fields` is a flat object, whose texts are escaped already.
     pub fn record(&self, event: &str, fields: Value) -> Result<(), Error> {
         self.write(&self.line(event, fields))
+    }
+
+    /// For entries that the run can go on without. The first that is `written` in vain is not lost in silence.
+    pub fn warn_once(&self, written: Result<(), Error>, warn: fn(&str)) {
+        if let Err(error) = written {
+            self.warned.call_once(|| warn(error.message()));
+        }
     }
 
     /// Routine ones come last, and so are the first to be left out.

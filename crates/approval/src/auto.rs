@@ -126,16 +126,20 @@ impl Auto {
             action: digest.into(),
             retry: false,
         };
-        let _ = inbox.post(&question.id, denial);
+        let mut posted = inbox.post(&question.id, denial);
         let mut refusal = format!(
             "the reviewer denied it: {} {NO_WORKAROUND} `ringfence approve {}`",
             verdict.rationale, question.id
         );
         if breaker.0.is_tripped() {
             let id = breaker.1.insert(random_id());
-            let _ = inbox.post(id, Matter::Breaker { workspace: question.workspace.clone(), reset: false });
+            posted = posted
+                .and(inbox.post(id, Matter::Breaker { workspace: question.workspace.clone(), reset: false }));
             refusal.push_str(". That was one denial too many: every further request is refused, so stop now");
         }
+        refusal.extend(
+            posted.err().map(|error| format!(". `ringfence approve` will not find it: {}", error.message())),
+        );
         Err(refusal)
     }
 }

@@ -173,10 +173,6 @@ impl Desk {
         }
     }
 
-    pub(crate) fn record_refusal(&self, command: &str, why: &str) {
-        let _ = self.setup.audit.record("refusal", json!({ "command": command, "why": why }));
-    }
-
     pub(crate) fn question(&self, kind: Kind, subject: String, scopes: &[Scope]) -> Question {
         let policy = &self.setup.policy;
         let running = lock(&self.ledger).running.values().cloned().collect();
@@ -395,13 +391,12 @@ impl Desk {
         if self.silenced.load(Ordering::SeqCst) {
             return ("nobody", declined("the user wants no more questions in this run"));
         }
-        let _ = self.inbox.post(
-            &question.id,
-            Matter::Question {
-                question: question.cleaned(|text| self.setup.audit.redactor.known(text)),
-                answer: None,
-            },
-        );
+        let posted = question.cleaned(|text| self.setup.audit.redactor.known(text));
+        // Otherwise the command could wait out its time for a `ringfence approve` that cannot see the question.
+        if let Err(error) = self.inbox.post(&question.id, Matter::Question { question: posted, answer: None })
+        {
+            return ("nobody", Err(format!("the question cannot be put: {}", error.message()).into()));
+        }
         let (timeout, start) = (self.approvals().timeout, Instant::now());
         let elsewhere = || {
             let by_client = lock(&self.open).as_ref().and_then(|(_, answer)| Some(("client", (*answer)?)));

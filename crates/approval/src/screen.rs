@@ -4,6 +4,7 @@ use ringfence_policy::approvals::{ApprovalPolicy, Category};
 use ringfence_policy::text::escaped;
 use ringfence_policy::{Origin, Shape};
 use ringfence_rules::{Decision, Judgement};
+use serde_json::json;
 
 use crate::desk::Desk;
 use crate::question::{Kind, Question, Scope, by_line, command_line, sha256};
@@ -61,7 +62,9 @@ impl Desk {
             question => Ok(question),
         });
         if let (Err(why), Call::Command(argv) | Call::FullAccess(argv)) = (&question, call) {
-            self.record_refusal(&command_line(argv), why);
+            let logged =
+                self.setup.audit.record("refusal", json!({ "command": command_line(argv), "why": why }));
+            logged.map_err(|error| format!("{why}; {}", error.message()))?;
         }
         let complete =
             |question| Question { cwd: escaped(cwd), justification: justification.map(escaped), ..question };

@@ -114,8 +114,10 @@ impl State {
             }
             let fresh = path.with_extension("new");
             let mut file = open_private(&fresh)?;
-            file.set_len(0).and_then(|()| file.write_all(&bytes)).and_then(|()| file.sync_data())?;
-            fs::rename(fresh, &path)
+            let written =
+                file.set_len(0).and_then(|()| file.write_all(&bytes)).and_then(|()| file.sync_data());
+            // On a full disk, half a file would keep the last free space.
+            written.and_then(|()| fs::rename(&fresh, &path)).inspect_err(|_| _ = fs::remove_file(&fresh))
         };
         write().map(|()| result).map_err(unwritable)
     }

@@ -139,7 +139,7 @@ impl Job {
         let (session, running) = (session.clone(), job.clone());
         tokio::spawn(async move {
             let end = running.run(&session, work, inputs).await.unwrap_or_else(|end| end);
-            running.collect_denials(&session.desk);
+            running.collect_denials(&session);
             lock(&running.sandbox).take();
             running.stage.send_replace(Stage::Over(end));
         });
@@ -171,10 +171,10 @@ impl Job {
     }
 
     /// The sandbox cannot tell whose they are, so they go to whichever job looks next.
-    pub fn collect_denials(&self, desk: &Desk) {
+    pub fn collect_denials(&self, session: &Session) {
         let Some(sandbox) = lock(&self.sandbox).clone() else { return };
         let (denials, omitted) = sandbox.take_denials();
-        let _ = desk.setup.audit.record_denials(&denials, omitted);
+        session.record_denials(&denials, omitted);
         denials.into_iter().for_each(|denial| self.denials.merge(denial));
     }
 
@@ -296,7 +296,7 @@ impl Job {
             }
         };
         let status = if let End::Exited(status) = end { Some(status) } else { None };
-        self.collect_denials(desk);
+        self.collect_denials(session);
         session.record("end", json!({ "job": self.number, "outcome": end.name(), "exit_status": status }));
         Ok(end)
     }

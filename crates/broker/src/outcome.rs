@@ -79,7 +79,7 @@ impl Outcome {
     /// Takes what has not been told yet.
     pub fn of(session: &Session, job: &Job) -> Self {
         let desk = &session.desk;
-        job.collect_denials(desk);
+        job.collect_denials(session);
         let stage = job.stage.borrow().clone();
         let end = if let Stage::Over(end) = stage { Some(end) } else { None };
         let question = desk.pending().filter(|_| end.is_none());

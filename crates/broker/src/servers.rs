@@ -36,7 +36,7 @@ fn host(session: &Session, name: &str, index: usize, stream: std::os::unix::net:
         match report {
             Report::Denied(denial) if logged < MAX_LOGGED_DENIALS && !denial.routine => {
                 logged += 1;
-                let _ = session.desk.setup.audit.record_denials(&[denial], 0);
+                session.record_denials(&[denial], 0);
             }
             Report::Ended(why) => session.record("end", json!({ "command": command, "why": why })),
             _ => {}

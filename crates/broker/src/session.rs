@@ -1,11 +1,11 @@
 //! What an agent's calls share: the sandbox, the desk and the jobs.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ringfence_approval::{Desk, Setup, Staff, lock};
+use ringfence_policy::denials::Denial;
 use ringfence_policy::{Error, Shape};
 use ringfence_sandbox::Options;
 use serde_json::Value;
@@ -41,7 +41,6 @@ pub struct Session {
     /// Whether the user's next prompt resets the circuit breaker. Until then, nothing runs.
     pub has_turns: bool,
     interrupt: Option<Box<dyn Fn() + Send + Sync>>,
-    has_warned: AtomicBool,
 }
 
 impl Session {
@@ -67,7 +66,6 @@ impl Session {
             servers: company.servers.into_iter().map(|server| server.name).collect(),
             has_turns,
             interrupt: company.interrupt,
-            has_warned: AtomicBool::new(false),
         }))
     }
 
@@ -80,11 +78,13 @@ impl Session {
     }
 
     pub fn record(&self, event: &str, fields: Value) {
-        if let Err(error) = self.desk.setup.audit.record(event, fields)
-            && !self.has_warned.swap(true, Ordering::Relaxed)
-        {
-            (self.warn)(error.message());
-        }
+        let audit = &self.desk.setup.audit;
+        audit.warn_once(audit.record(event, fields), self.warn);
+    }
+
+    pub fn record_denials(&self, denials: &[Denial], omitted: u64) {
+        let audit = &self.desk.setup.audit;
+        audit.warn_once(audit.record_denials(denials, omitted), self.warn);
     }
 
     async fn start_sandbox(self: &Arc<Self>, shape: Shape) -> Result<Arc<Sandbox>, Error> {
@@ -185,6 +185,6 @@ impl Session {
         shared.await_end();
         self.desk.settle();
         let (denials, omitted) = shared.take_denials();
-        let _ = self.desk.setup.audit.record_denials(&denials, omitted);
+        self.record_denials(&denials, omitted);
     }
 }

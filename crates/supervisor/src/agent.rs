@@ -87,7 +87,10 @@ pub fn agent(
             warn(crate::turn::TRIPPED);
             Cue::Interrupt
         }
-        _ => Cue::End,
+        _ => {
+            warn("the broker was killed, so the harness is ended");
+            Cue::End
+        }
     };
     let (lifeline, cue) = (Some(broker.channel.clone()), Some(Arc::new(cue) as _));
     let attendants = Attendants { floor: Some(floor), lifeline, cue, ..Attendants::default() };
@@ -103,9 +106,8 @@ pub fn agent(
         deliver(setup, file, wanted)?;
     }
     let status = outcome.end.exit_status();
-    let _ = setup
-        .audit
-        .record("end", json!({ "command": harness.name(), "exit_status": status, "why": ending(&outcome) }));
+    let end = json!({ "command": harness.name(), "exit_status": status, "why": ending(&outcome) });
+    setup.audit.warn_once(setup.audit.record("end", end), warn);
     // On its own screen it says what it could not reach, and tries hosts that it does not need.
     if status != 0 && !is_interactive && ending(&outcome).contains([';', ':']) {
         warn(&format!("{} ended: {}", harness.title(), ending(&outcome)));

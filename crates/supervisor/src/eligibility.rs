@@ -108,7 +108,13 @@ fn failures(proof: &Proof) -> Vec<String> {
     [proof.report.failed(), proof.report.skipped()].concat().into_iter().map(Into::into).collect()
 }
 
-pub(crate) fn record(setup: &Setup, stamp: Stamp, proof: &Proof, is_live: bool) -> Result<(), Error> {
+pub(crate) fn record(
+    setup: &Setup,
+    stamp: Stamp,
+    proof: &Proof,
+    is_live: bool,
+    warn: fn(&str),
+) -> Result<(), Error> {
     let mut failed = failures(proof);
     // A model that declines, or a provider that is down, says nothing against the boundary.
     let is_unfinished = proof.report.failed() == ["live-turn"];
@@ -116,7 +122,7 @@ pub(crate) fn record(setup: &Setup, stamp: Stamp, proof: &Proof, is_live: bool) 
     let fields = serde_json::json!({
         "harness": stamp.harness, "mechanism": stamp.mechanism, "allowed": failed.is_empty(), "why": failed.join(", "),
     });
-    let _ = setup.audit.record("probe", fields);
+    setup.audit.warn_once(setup.audit.record("probe", fields), warn);
     State::of(&setup.sources.context).update(FILE, |records: &mut Vec<Record>| {
         let earlier = records.iter().find(|record| record.stamp == stamp && (!is_live || is_unfinished));
         let live = earlier.is_some_and(|record| record.live) || (is_live && !is_unfinished);

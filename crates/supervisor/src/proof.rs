@@ -167,7 +167,7 @@ pub(crate) fn examine(
     let Staffer { harness, mechanism, model, .. } = staffer.clone();
     let proof = Proof { harness, mechanism, model, version: trial.version(), report };
     if wishes.omitted.is_empty() {
-        eligibility::record(setup, stamp, &proof, wishes.is_live && is_sound)?;
+        eligibility::record(setup, stamp, &proof, wishes.is_live && is_sound, progress)?;
     }
     Ok(proof)
 }

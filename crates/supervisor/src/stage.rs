@@ -62,7 +62,7 @@ impl Stage {
             "approval_policy": site.setup.policy.approvals.policy.value.name(),
             "unattended": matches!(site.purpose, Purpose::Turn { .. }),
         });
-        let _ = site.setup.audit.record("harness", fields);
+        site.setup.audit.warn_once(site.setup.audit.record("harness", fields), warn);
         let door = (site.has_tools && !launch.is_native).then_some(door);
         Ok(Self { launch, policy: policy.into(), door })
     }

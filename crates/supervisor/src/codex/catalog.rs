@@ -3,11 +3,15 @@
 use std::path::PathBuf;
 
 use ringfence_approval::{State, sha256};
+use ringfence_policy::paths::read_regular;
 use ringfence_policy::{Access, Error};
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::child::Child;
 use crate::isolation::{Launch, Site, failed};
+
+const MAX_BYTES: u64 = 16 << 20;
 
 /// Kept for each executable and model.
 pub fn file(site: &Site<'_>, launch: &mut Launch) -> Result<PathBuf, Error> {
@@ -17,7 +21,9 @@ pub fn file(site: &Site<'_>, launch: &mut Launch) -> Result<PathBuf, Error> {
         "catalog-{}.json",
         &sha256(&format!("{} {model:?}", crate::install::identity(program)))[..16]
     );
-    if !dir.join(&name).exists() {
+    // A power cut can leave it short.
+    let stored = read_regular(&dir.join(&name), MAX_BYTES).unwrap_or_default();
+    if serde_json::from_slice::<IgnoredAny>(&stored).is_err() {
         let argv = [program.clone().into(), "debug".into(), "models".into(), "--bundled".into()];
         let output =
             Child::capture(&site.setup.sources.enclose(&launch.enclosure)?.into(), site.options, &argv)?;

@@ -52,7 +52,10 @@ fn make(dir: &Path) -> Result<(), Error> {
 /// Whole or not at all, since another run may be reading it; and never through a link.
 pub fn write(home: &Path, name: &str, text: &str) -> Result<(), Error> {
     let (path, fresh) = (home.join(name), ringfence_sandbox::random_name().map(|name| home.join(name)));
-    let replace = |fresh: PathBuf| fs::write(&fresh, text).and_then(|()| fs::rename(fresh, &path));
+    let replace = |fresh: PathBuf| {
+        let written = fs::write(&fresh, text).and_then(|()| fs::rename(&fresh, &path));
+        written.inspect_err(|_| _ = fs::remove_file(&fresh))
+    };
     fresh.and_then(replace).map_err(failed("write", &path))
 }
 
