@@ -16,6 +16,7 @@ mod differential;
 mod docs;
 mod eligibility;
 mod explain;
+mod faults;
 mod filter;
 mod git_guard;
 mod git_work;
