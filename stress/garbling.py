@@ -128,6 +128,7 @@ def resolver(world: World) -> Rows:
     yield f"proxy: {count:,} look-ups that never end did not hold up the exit; {peaks.bounded('launcher')}"
 
     _reviewed_by(world, "model = 'm'\nbase_url = 'http://model.test'", 3)
+    leaks = Leaks(world)
     _review_fails(world, 3)
     leaks.none(within=0)
     yield "auto-review: a look-up that never ends denied in time"
@@ -191,6 +192,9 @@ def harness(world: World) -> Rows:
             return child.poll() is not None
 
         with during(f"{name}, stopped as it starts"):
+            # Codex is then started once beforehand, to list its models.
+            for catalog in world.state.glob("codex/catalog-*"):
+                catalog.unlink()
             child = world.start("review", "--json", "--harness", name, f"--timeout={seconds}s")
             expect(eventually(stop_all, seconds + 60 + SLACK), "the review hangs")
             _has_no_verdict(world, Ran.of(child))

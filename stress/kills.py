@@ -173,7 +173,7 @@ def kill_task(world: World) -> Rows:
     for host, flags in HOSTS.items():
 
         def attempt() -> str:
-            ran = world.ringfence("task", task, "--apply", "--fresh", *flags)
+            ran = world.take_kept(world.ringfence("task", task, "--apply", "--fresh", *flags))
             leaks.none("process")
             now = tree()
             expect(now in (before, after), f"half applied: {sorted(set(now.splitlines()) ^ set(before.splitlines()))}")

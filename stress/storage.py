@@ -11,7 +11,7 @@ from pathlib import Path
 from .client import Client
 from .servers import Model
 from .watch import Leaks
-from .world import Ran, Rows, World, during, eventually, expect, mount
+from .world import REFUSED, Ran, Rows, World, during, eventually, expect, mount
 
 PAGE = 4096
 FULL = "No space left"
@@ -32,7 +32,7 @@ def _grant(world: World, directory: Path) -> str:
 def _task(world: World, *flags: str) -> Ran:
     """One that succeeds has had all of its set-up."""
     (file := world.out / "task.toml").write_text(TASK)
-    ran = world.ringfence("task", file, "--json", *flags)
+    ran = world.take_kept(world.ringfence("task", file, "--json", *flags))
     if ran.status == 0:
         expect("\n+3099\n" in Path(json.loads(ran.stdout)["patch"]).read_text(), f"the set-up is short: {ran}")
     return ran
@@ -119,7 +119,6 @@ def full_disk(world: World) -> Rows:
             with during(f"{name}, with {left} {'pages' if inodes is None else 'inodes'} free"):
                 with _filled(world.state.parent, pages, inodes):
                     outcomes[action()] += 1
-                world.shell(f"rm -rf {world.state}-clones/kept-*")
                 leaks.none()
                 expect(world.log_bytes().startswith(log) and grants <= world.grants(), "an entry or a grant is lost")
                 expect(action(), "it does not recover once there is room")
@@ -168,11 +167,11 @@ def truncation(world: World) -> Rows:
     for cut in _cuts(world, world.configure(profile)):
         with during(f"config.toml at {len(cut)} bytes"):
             ran = world.ringfence("run", "--", "cat", secret)
-            if ran.status == 0:
+            if ran.status != REFUSED:
                 expect(_is_toml(cut), ran)
             else:
                 ran.refused("config.toml")
-            outcomes["taken" if ran.status == 0 else "refused"] += 1
+            outcomes["refused" if ran.status == REFUSED else "taken"] += 1
     expect(world.ringfence("run", "--", "cat", secret).status == 1, "the whole file does not deny")
     yield f"config.toml: refused at {outcomes['refused']} lengths; obeyed at {outcomes['taken']} that are valid TOML"
 

@@ -17,7 +17,7 @@ MAX_MEMORY = 32 * MIB
 STORED = re.compile(
     r"""(?x) \.local/state/ringfence-clones | \.(codex|claude)/.* | \.local/state/ringfence/(
         audit(\.\d)?\.jsonl | (grants|trust|inbox|eligibility)\.(json|lock) | runs(/\w{8})? | results.*
-        | caches-v1(/\w+(/plain|/tasks-v1.*)?)? | codex/[\w-]+/.*
+        | caches-v1(/\w+(/plain|/tasks-v1.*)?)? | codex/([\w-]+/.*|catalog-\w+\.json)
     )"""
 )
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import random
+import shutil
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -145,6 +146,13 @@ class World:
     def log_bytes(self) -> bytes:
         files = sorted(self.state.glob("audit.?.jsonl"), reverse=True) + list(self.state.glob("audit.jsonl"))
         return b"".join(file.read_bytes() for file in files)
+
+    def take_kept(self, ran: Ran) -> Ran:
+        """A task that cannot make its patch keeps the agent's files for the user, and must say where."""
+        for kept in self.state.parent.glob("ringfence-clones/kept-*"):
+            expect(str(kept) in ran.stdout + ran.stderr, ran)
+            shutil.rmtree(kept)
+        return ran
 
     def grants(self) -> set[str]:
         return {grant["subject"] for grant in json.loads(self.ringfence("grants", "--json").ok().stdout)["grants"]}
