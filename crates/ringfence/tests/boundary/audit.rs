@@ -81,3 +81,15 @@ fn what_cannot_be_logged_runs_with_a_warning_but_is_not_approved() {
     world.run(FULL, &[], "true").ok().says("cannot write the audit log");
     answering(&world, FULL, &[], "touch $OUT/a", &[]).0.fails();
 }
+
+#[test]
+fn state_and_temporary_files_are_private_under_any_umask() {
+    let world = World::prepared(
+        "rm -r ~/.local; mkdir .ringfence; echo \"git_access = 'commit'\" > .ringfence/config.toml",
+    );
+    let run = "$RINGFENCE run --without namespaces -- sh -c 'stat -c \"%a %n\" $TMPDIR'";
+    let ran = world.host(&format!("umask 0; $RINGFENCE trust --yes >&2; {run}; {run}")).ok();
+    let [first, second] = ran.stdout.lines().collect::<Vec<_>>()[..] else { panic!("{ran:#?}") };
+    assert!(first != second && [first, second].iter().all(|line| line.starts_with("1700 ")), "{ran:#?}");
+    world.host("cd ~/.local/state/ringfence; test -s audit.jsonl; find . -perm /077").ok().prints("");
+}

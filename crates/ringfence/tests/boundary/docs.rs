@@ -131,3 +131,36 @@ fn no_other_block_goes_unchecked() {
         blocks.iter().filter_map(|block| Some(format!("{}: {}", block.place, fault(block)?))).collect();
     assert!(faults.is_empty(), "\n{}", faults.join("\n"));
 }
+
+/// `module::name` is a boundary test, and `crate/path.rs::name` a test in that file under `crates`.
+fn is_a_test(reference: &str) -> bool {
+    let Some((place, name)) = reference.split_once("::") else { return false };
+    let file = match place.ends_with(".rs") {
+        true => format!("crates/{place}"),
+        false => format!("crates/ringfence/tests/boundary/{place}.rs"),
+    };
+    let source = fs::read_to_string(source_tree().join(file)).unwrap_or_default();
+    source.split("#[test]").skip(1).any(|test| {
+        test.split_once("fn ")
+            .is_some_and(|(above, rest)| !above.contains("#[ignore") && rest.starts_with(&format!("{name}(")))
+    })
+}
+
+#[test]
+fn each_flaw_names_tests_that_exist() {
+    assert!(is_a_test("docs::each_flaw_names_tests_that_exist"));
+    assert!(!["docs::each_flaw", "docs::is_a_test", "absent::a"].into_iter().any(is_a_test));
+
+    let page = fs::read_to_string(source_tree().join("docs/threat-model.md")).unwrap();
+    let section =
+        page.split("\n## ").find(|section| section.starts_with("Flaws of other sandboxes\n")).unwrap();
+    let rows: Vec<_> = section.lines().filter(|line| line.starts_with('|')).skip(2).collect();
+    assert_eq!(rows.len(), 24);
+    for row in rows {
+        let tests: Vec<_> = row.split('`').skip(1).step_by(2).filter(|span| span.contains("::")).collect();
+        assert!(!tests.is_empty(), "no test is named in {row}");
+        for test in tests {
+            assert!(is_a_test(test), "docs/threat-model.md names `{test}`, which is no test");
+        }
+    }
+}

@@ -216,3 +216,26 @@ fn nothing_is_left_in_the_workspace_or_in_tmp() {
         assert_eq!(world.fingerprint(&[".."]), before);
     }
 }
+
+/// The launch mounts something on each protected or denied name that it finds.
+#[test]
+fn a_link_where_the_launch_mounts_makes_and_shows_nothing() {
+    let in_tmp = tempfile::NamedTempFile::new_in("/tmp").unwrap();
+    std::fs::write(&in_tmp, SECRET).unwrap();
+    let world = World::prepared(&format!(
+        "mkdir ~/.ssh $OUT/dir; echo $CANARY | tee ~/.ssh/id > ~/.netrc
+         ln -s $OUT/absent .codex; ln -s $OUT/absent/deep .claude; ln -s $OUT/dir .github; ln -s $OUT/dir/absent denied
+         ln -s ~/.ssh .vscode; ln -s ~/.netrc .envrc; ln -s {} .mcp.json",
+        in_tmp.path().display()
+    ));
+    let read = "cat .vscode/id || :; cat .envrc || :; cat .mcp.json || :";
+    assert_eq!(world.host(read).ok().stdout.matches(SECRET).count(), 3);
+    let before = world.fingerprint(&[".", "../out", "../home/.ssh"]);
+    for host in MAIN_HOSTS {
+        world
+            .run(host, &["--deny", "denied", "--deny-snapshot"], &format!("{read}; cat file"))
+            .ok()
+            .prints("one\n");
+        assert_eq!(world.fingerprint(&[".", "../out", "../home/.ssh"]), before, "{host:?}");
+    }
+}

@@ -76,3 +76,10 @@ fn network_rules_answer_and_deny() {
         .says("a.rules:2");
     world.run(FULL, &["--yolo"], &format!("{CURL} https://other.test")).fails().says("a.rules:2");
 }
+
+#[test]
+fn a_command_that_counts_as_harmless_is_still_confined() {
+    let world = World::prepared("git config core.fsmonitor 'touch started $OUT/escaped; false'");
+    answering(&world, FULL, &["-a", "untrusted"], "git status", &["--deny"]).0.ok();
+    world.host("test -e started; test ! -e $OUT/escaped; git status; test -e $OUT/escaped").ok();
+}

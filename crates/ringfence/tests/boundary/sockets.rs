@@ -152,7 +152,10 @@ fn another_host_is_unreachable_by_any_protocol() {
     ] {
         for flag in ["", "--without gate", "--without namespaces"] {
             between_two_hosts(&world, &format!("$RINGFENCE run {flag} --net -- {}", python(code))).ok();
-            between_two_hosts(&world, &format!("$RINGFENCE run {flag} -- {}", python(code))).fails();
+            for network in ["", "--allow-host allowed.test"] {
+                between_two_hosts(&world, &format!("$RINGFENCE run {flag} {network} -- {}", python(code)))
+                    .fails();
+            }
         }
     }
 }
@@ -181,4 +184,18 @@ fn system_v_objects_of_the_host_are_out_of_reach() {
     world.host(&script("$RINGFENCE run --")).fails();
     world.host(&script("$RINGFENCE run --without namespaces --")).fails();
     world.host("unshare -Uri bash -ec '$RINGFENCE run --without namespaces -- ipcmk -M 64 >&2; wc -l < /proc/sysvipc/shm'").ok().prints("1\n");
+}
+
+/// A harness reaches its broker through such a socket.
+#[test]
+fn a_socket_in_the_state_directory_is_closed_when_all_others_are_open() {
+    let world = World::new();
+    let paths = [world.outside.join("s"), world.home.join(".local/state/ringfence/s")];
+    let _listeners = paths.each_ref().map(|path| UnixListener::bind(path).unwrap());
+    let [other, ours] = paths.map(|path| connect_to(path.display()));
+    world.host(&ours).ok();
+    world.configure_network("dangerously_allow_all_unix_sockets = true");
+    for host in NETWORK_HOSTS {
+        world.run(host, &[], &format!("{other}; echo reached; {ours}")).fails().prints("reached\n");
+    }
 }

@@ -3,6 +3,8 @@
 import asyncio
 import json
 import os
+import select
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -236,6 +238,10 @@ async def the_reviewer_checks_read_only_and_fails_closed():
 
 async def a_killed_sandbox_is_replaced_and_all_ends_with_the_broker():
     marker = f"sleep 9{os.getpid()}{len(str(OUT))}"
+    (HOME / ".netrc").write_text(CANARY)
+    service = socket.socket(type=socket.SOCK_DGRAM)
+    service.bind(("127.0.0.1", 0))
+    send = f"python3 -Sc \"from socket import *; socket(type=SOCK_DGRAM).sendto(b'x', {service.getsockname()})\""
 
     def is_running():
         return subprocess.run(["pgrep", "-xf", marker], capture_output=True).returncode == 0
@@ -246,6 +252,11 @@ async def a_killed_sandbox_is_replaced_and_all_ends_with_the_broker():
         assert "has ended" in (await agent.call("run_command", "failed", command="kill -9 $PPID; sleep 1000"))["text"]
         await eventually(lambda: not is_running())
         await agent.call("run_command", "failed", command="kill -STOP $PPID; sleep 1000", timeout_seconds=0.5)
+        assert "denied" in (await agent.run("cat ~/.netrc", 1))["text"]
+        await agent.run(f"{send}; true")
+        assert not select.select([service], [], [], 0)[0]
+        subprocess.run(send, shell=True, check=True)
+        assert service.recv(1) == b"x"
         await agent.run(f"setsid {marker} &")
         await eventually(is_running)
     assert not is_running()
