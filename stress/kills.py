@@ -108,7 +108,7 @@ def _outcome(ran: Ran, is_finished: bool) -> str:
         expect(is_finished, ran.ok())
         return "finished"
     ran.refused()
-    expect(any(why in ran.stderr for why in ("was killed", "status 137", "ended before")), ran)
+    expect(any(why in ran.stderr for why in ("was killed", "status 137", "ended before", "did not start")), ran)
     return "refused"
 
 

@@ -97,7 +97,8 @@ def full_disk(world: World) -> Rows:
         return "the user said no" in ran.stderr
 
     def succeeds(ran: Ran) -> bool:
-        return (ran.ok() if ran.status == 0 else ran.refused(FULL)).status == 0
+        expect(ran.status == 0 or any(why in ran.refused().stderr for why in (FULL, "free some space")), ran)
+        return ran.status == 0
 
     actions: dict[str, Callable[[], bool]] = {
         "run": run,

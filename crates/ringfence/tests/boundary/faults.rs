@@ -170,26 +170,23 @@ fn a_full_state_disk_keeps_what_is_stored_and_says_what_is_not() {
     assert_eq!((count("trust.json: No space left"), count("audit.jsonl: No space left")), (1, 3), "{said}");
 }
 
-/// Starts `task --apply` with a `git` that never exits once it has changed the files, and waits for that change.
-fn stuck_in_apply(world: &World, host: Host) -> Running {
+/// Starts `task --apply` with a `git` that stalls once it has done its work, if its arguments match `pattern`.
+fn stuck_task(world: &World, host: Host, pattern: &str) -> Running {
     let git = world.outside.join("git");
-    let stick = "case $* in *' apply '*nowarn) git \"$@\"; exec sleep 600;; esac";
+    let stick = format!("case $* in {pattern}) git \"$@\"; exec sleep 60;; esac");
     fs::write(&git, format!("#!/bin/sh\nPATH=${{PATH#*:}}\n{stick}\nexec git \"$@\"")).unwrap();
     fs::set_permissions(git, PermissionsExt::from_mode(0o755)).unwrap();
     let agent = "echo two > file; mkdir new; echo z > new/z";
     let mut command = world.task_command(host, "", &["--apply", "--command", agent]);
-    let running = Running::start(
-        command.env("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", world.outside.display())),
-    );
-    eventually("the change", || world.workspace.join("new/z").exists());
-    running
+    Running::start(command.env("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", world.outside.display())))
 }
 
 #[test]
 fn a_kill_during_apply_puts_the_files_back() {
     side_by_side([(FULL, true), (FULL, false), (NO_NAMESPACES, true)], |(host, kills_supervisor)| {
         let world = World::new();
-        let mut running = stuck_in_apply(&world, host);
+        let mut running = stuck_task(&world, host, "*' apply '*nowarn");
+        eventually("the change", || world.workspace.join("new/z").exists());
         if kills_supervisor {
             running.signal(Signal::KILL);
         } else {
@@ -199,6 +196,17 @@ fn a_kill_during_apply_puts_the_files_back() {
         eventually("the janitor", || !world.is_busy());
         world.host("ls -A; cat file").prints(".git\nfile\none\n");
     });
+}
+
+#[test]
+fn a_git_step_whose_init_is_killed_does_not_run_again() {
+    let world = World::new();
+    let mut running = stuck_task(&world, FULL, "*read-tree*");
+    eventually("the checkout", || world.clones().iter().any(|clone| clone.join("work/file").exists()));
+    world.host(&format!("kill -KILL $(pgrep -P $(pgrep --newest -P {}))", running.child.id())).ok();
+    let report: String =
+        std::iter::repeat_with(|| running.line()).take_while(|line| !line.is_empty()).collect();
+    assert!(running.status() == 125 && report.contains("init was killed"), "{report}");
 }
 
 #[test]

@@ -15,6 +15,8 @@ pub const MAX_PATCH_BYTES: usize = 128 << 20;
 const MAX_ERROR_BYTES: usize = 1024;
 const TIME: Duration = Duration::from_secs(30 * 60);
 const LEAST_TIME: Duration = Duration::from_secs(5 * 60);
+/// When a checkout cannot write a file, git leaves out why.
+const OUT_OF_SPACE: [&str; 3] = ["No space left", "Disk quota", "unable to write"];
 const VARIABLES: [(&str, &str); 14] = [
     ("GIT_ALLOW_PROTOCOL", "none"),
     ("GIT_ATTR_NOSYSTEM", "1"),
@@ -73,7 +75,11 @@ impl Script<'_> {
             // Nothing there needs the gate, which would slow a checkout threefold. A host may have nothing else.
             let quick =
                 Options { without: [&options.without[..], &[Part::Gate]].concat(), ..options.clone() };
-            run(&quick).or_else(|_| run(&options))
+            // If a sandbox can be built so, the script may have begun, and must not run twice.
+            run(&quick).or_else(|error| match ringfence_sandbox::rehearse(&policy, &quick) {
+                Ok(_) => Err(error),
+                Err(_) => run(&options),
+            })
         };
         let (mut output, mut errors) = (Vec::new(), Vec::new());
         let refuse = |why: &str| Error::new(format!("cannot {}: {why}", self.purpose));
@@ -97,7 +103,7 @@ impl Script<'_> {
                 Err(refuse(&format!("git took longer than {timeout:?}")).help("raise `--timeout`"))
             }
             127 => Err(refuse(&said).help("install git 2.32 or later")),
-            _ if is_ours && (said.contains("No space left") || said.contains("Disk quota")) => {
+            _ if is_ours && OUT_OF_SPACE.iter().any(|words| said.contains(words)) => {
                 Err(refuse(&said).help(super::FULL))
             }
             status => {
