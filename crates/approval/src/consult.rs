@@ -35,7 +35,7 @@ pub(crate) fn through_harness(setup: &Setup) -> Consult {
             timeout,
         };
         let consult = || {
-            let mut command = Command::new("/proc/self/exe");
+            let mut command = Command::new(ringfence_sys::process::this_program());
             command.arg(SUBCOMMAND).current_dir("/").stdin(Stdio::piped()).stdout(Stdio::piped());
             let mut child = command.stderr(Stdio::piped()).spawn()?;
             let _ = child

@@ -52,7 +52,7 @@ impl Terminal {
             return None;
         }
         let mut key = [0];
-        match rustix::event::poll(&mut [PollFd::new(&self.file, PollFlags::IN)], Some(&RECHECK)) {
+        match ringfence_sys::poll(&mut [PollFd::new(&self.file, PollFlags::IN)], Some(&RECHECK)) {
             Ok(1) => (&self.file).read_exact(&mut key).ok().map(|()| Some(key[0])),
             _ => Some(None),
         }

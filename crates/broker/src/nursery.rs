@@ -2,9 +2,8 @@
 //! configuration as it was read at launch, so nothing that a command changes can widen a later sandbox.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,10 +12,8 @@ use ringfence_policy::denials::Denial;
 use ringfence_policy::grants::{Need, Resource};
 use ringfence_policy::{Error, Shape};
 use ringfence_sandbox::{Attendants, Channel, Limits, Options, Part, use_as_streams};
-use ringfence_sys::process::{exit, fork};
-use rustix::fs::MemfdFlags;
+use ringfence_sys::process::{exit, fork, lend_program};
 use rustix::process::WaitOptions;
-use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};
 
 use crate::Company;
@@ -68,7 +65,7 @@ pub fn failed(action: &str) -> impl Fn(io::Error) -> Error {
 impl Nursery {
     pub fn start(setup: &Setup, options: &Options, company: &Company) -> Result<Arc<Self>, Error> {
         let (ours, theirs) = pair()?;
-        if fork(UnshareFlags::empty()).map_err(|errno| failed("start a process")(errno.into()))?.is_some() {
+        if fork().map_err(|errno| failed("start a process")(errno.into()))?.is_some() {
             return Ok(Arc::new(Self(ours)));
         }
         drop(ours);
@@ -77,7 +74,7 @@ impl Nursery {
         }
         while let Ok(Some((order, Some(broker)))) = theirs.receive::<Order>() {
             while let Ok(Some(_)) = rustix::process::wait(WaitOptions::NOHANG) {}
-            if fork(UnshareFlags::empty()) == Ok(None) {
+            if fork() == Ok(None) {
                 drop(theirs);
                 let broker = Arc::new(Channel::from(broker));
                 let why = launch(setup, options, company, &order, &broker)
@@ -116,16 +113,6 @@ impl Nursery {
         };
         run().unwrap_or_else(|error: Error| format!("[{}]", error.message()))
     }
-}
-
-/// A copy of this program that the sandbox can execute whatever its rules, and through which it cannot reach
-/// the original.
-fn own_program() -> io::Result<OwnedFd> {
-    let make = |flags| rustix::fs::memfd_create(c"ringfence", MemfdFlags::CLOEXEC | flags);
-    let mut copy = File::from(make(MemfdFlags::EXEC).or_else(|_| make(MemfdFlags::empty()))?);
-    io::copy(&mut File::open("/proc/self/exe")?, &mut copy)?;
-    // A file that is open for writing cannot be executed.
-    Ok(File::open(format!("/proc/self/fd/{}", copy.as_raw_fd()))?.into())
 }
 
 /// Returns how the sandbox ended.
@@ -174,11 +161,11 @@ fn launch(
             attendants.approver = Some(Arc::new(move |need, is_waiting| {
                 Some(asker.ask(&Report::Ask(need.clone()), is_waiting)?.0)
             }));
-            let program =
-                program.insert(own_program().map_err(failed("copy this program into the sandbox"))?);
+            let (path, _) =
+                program.insert(lend_program().map_err(failed("copy this program into the sandbox"))?);
             (
                 [stream.as_fd(), null, null],
-                vec![format!("/proc/self/fd/{}", program.as_raw_fd()), crate::executor::SUBCOMMAND.into()],
+                vec![path.to_string_lossy().into_owned(), crate::executor::SUBCOMMAND.into()],
             )
         }
     };

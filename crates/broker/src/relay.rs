@@ -3,10 +3,8 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
-use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
@@ -42,8 +40,7 @@ pub(crate) enum Visit {
 
 /// A socket's path is limited to 107 bytes, and the state directory's is not.
 pub fn through<T>(dir: &Path, reach: impl FnOnce(PathBuf) -> io::Result<T>) -> io::Result<T> {
-    let dir = File::open(dir)?;
-    reach(format!("/proc/self/fd/{}/{DOOR}", dir.as_raw_fd()).into())
+    ringfence_sys::fs::by_short_path(dir, DOOR, reach)
 }
 
 /// The arguments are the run's directory, a part to play, and that part's own.

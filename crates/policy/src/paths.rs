@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::{Mode, OFlags};
 
 /// The kernel's own limit on symlinks in one look-up.
 pub const MAX_LINKS: usize = 40;
@@ -159,9 +159,8 @@ pub fn read_regular(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
 
 /// Creates or empties a file. A symlink anywhere on the way, or a FIFO that nobody reads, is an error.
 pub fn create_plain(path: &Path) -> io::Result<File> {
-    let flags =
-        OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let file = rustix::fs::openat2(CWD, path, flags, Mode::from_raw_mode(0o666), ResolveFlags::NO_SYMLINKS)?;
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NONBLOCK | OFlags::NOCTTY;
+    let file = ringfence_sys::fs::open_plain(path, flags, Mode::from_raw_mode(0o666))?;
     rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
     Ok(file.into())
 }

@@ -31,25 +31,18 @@ pub fn main(arguments: &Doctor) -> Result<u8, Error> {
             "version": JSON_VERSION,
             "harnesses": harnesses,
             "error": rehearsal.as_ref().err().map(Error::message),
-            "enforcement": plan.map(|(plan, enforcers)| enforcement(plan, enforcers)),
-            "apparmor_profile": plan.and_then(|(plan, _)| plan.host.apparmor_profile()),
+            "enforcement": plan.map(|(plan, enforcers)| enforcement(&**plan, enforcers)),
+            "apparmor_profile": plan.and_then(|(plan, _)| plan.facts().apparmor_profile),
         }))?;
         return rehearsal.map(|_| 0);
     }
     let (plan, enforcers) = rehearsal?;
-    print(&format!("{}\n{}\n{}", parts_table(&plan, &enforcers), guarantees(&plan), harnesses(&records)))
+    print(&format!("{}\n{}\n{}", parts_table(&*plan, &enforcers), guarantees(&*plan), harnesses(&records)))
         .map(|()| 0)
 }
 
-fn parts_table(plan: &Plan, enforcers: &[(Limit, Enforcer)]) -> String {
-    let part = |missing: &Option<String>| {
-        missing.as_ref().map_or("available".to_owned(), |why| format!("missing: {why}"))
-    };
-    let mut rows = vec![
-        ["Landlock".to_owned(), format!("ABI {}", plan.host.landlock_abi)],
-        ["namespaces".to_owned(), part(&plan.host.no_namespaces)],
-        ["gate".to_owned(), part(&plan.host.no_gate)],
-    ];
+fn parts_table(plan: &dyn Plan, enforcers: &[(Limit, Enforcer)]) -> String {
+    let mut rows = plan.facts().rows;
     rows.extend(enforcers.iter().map(|&(limit, enforcer)| {
         let hint = if enforcer == Enforcer::Sampling {
             "; for a hard limit, start under `systemd-run --user --scope`"
@@ -61,7 +54,7 @@ fn parts_table(plan: &Plan, enforcers: &[(Limit, Enforcer)]) -> String {
     table(&rows)
 }
 
-fn guarantees(plan: &Plan) -> String {
+fn guarantees(plan: &dyn Plan) -> String {
     let mut remedy = None;
     let rows: Vec<_> = plan
         .guarantees()
@@ -79,7 +72,7 @@ fn guarantees(plan: &Plan) -> String {
         })
         .collect();
     let remedy = remedy.map(|remedy| format!("\nTo get what is missing, {remedy}.\n"));
-    let profile = plan.host.apparmor_profile().map(|profile| {
+    let profile = plan.facts().apparmor_profile.map(|profile| {
         format!("Save it as /etc/apparmor.d/ringfence, and run `sudo apparmor_parser -r` on that file:\n\n{profile}")
     });
     [Some(table(&rows)), remedy, profile].into_iter().flatten().collect()

@@ -5,7 +5,7 @@ use std::path::Path;
 use ringfence_policy::paths::Found;
 use ringfence_policy::text::escaped;
 use ringfence_policy::{Access, Context, Error, Kind, Rule};
-use ringfence_sandbox::{Enforcer, Limit, Part, Plan, Status};
+use ringfence_sandbox::{Enforcer, Limit, Plan, Status};
 use serde_json::{Value, json};
 
 use crate::arguments::Explain;
@@ -17,37 +17,37 @@ pub fn main(arguments: &Explain) -> Result<u8, Error> {
     let (plan, enforcers) =
         ringfence_sandbox::rehearse(&arguments.policy.resolve(false)?.policy, &arguments.policy.options())?;
     if let Some(target) =
-        arguments.path.as_ref().map(|word| Target::of(word, &plan.policy)).transpose()?.flatten()
+        arguments.path.as_ref().map(|word| Target::of(word, plan.policy())).transpose()?.flatten()
     {
-        return target.explain(&plan.policy, arguments.json).map(|()| 0);
+        return target.explain(plan.policy(), arguments.json).map(|()| 0);
     }
     let hosts =
-        plan.policy.filter.as_ref().map(|filter| format!("{}\n", table(&explain_network::rules(filter))));
+        plan.policy().filter.as_ref().map(|filter| format!("{}\n", table(&explain_network::rules(filter))));
     match (&arguments.path, arguments.json) {
         (Some(path), as_json) => {
-            verdict(&plan, &Context::of_this_process()?.absolute(path, &plan.policy.start_dir)?, as_json)
+            verdict(&*plan, &Context::of_this_process()?.absolute(path, &plan.policy().start_dir)?, as_json)
         }
-        (None, true) => print_json(&policy_json(&plan, &enforcers)),
+        (None, true) => print_json(&policy_json(&*plan, &enforcers)),
         (None, false) => print(&format!(
             "{}\n{}{}",
-            settings(&plan, &enforcers),
+            settings(&*plan, &enforcers),
             hosts.unwrap_or_default(),
-            rules(&plan, arguments.all)
+            rules(&*plan, arguments.all)
         )),
     }?;
     Ok(0)
 }
 
-fn all_rules(plan: &Plan) -> impl Iterator<Item = &Rule> {
-    let rules = &plan.policy.rules;
-    rules.iter().chain(rules.globs().iter().map(|glob| &glob.rule)).filter(|_| plan.is_confined())
+fn all_rules(plan: &dyn Plan) -> impl Iterator<Item = &Rule> {
+    let (rules, is_confined) = (&plan.policy().rules, !plan.layers().is_empty());
+    rules.iter().chain(rules.globs().iter().map(|glob| &glob.rule)).filter(move |_| is_confined)
 }
 
 fn rule_json(rule: &Rule) -> Value {
     json!({ "path": escaped(&rule.path), "access": rule.access, "kind": rule.kind, "origin": rule.origin.to_string(), "why": rule.why })
 }
 
-fn verdict(plan: &Plan, path: &Path, as_json: bool) -> Result<(), Error> {
+fn verdict(plan: &dyn Plan, path: &Path, as_json: bool) -> Result<(), Error> {
     let verdict = plan.verdict(path);
     let (read, write, rule) = (verdict.access >= Access::Read, verdict.access == Access::Write, verdict.rule);
     if as_json {
@@ -61,7 +61,7 @@ fn verdict(plan: &Plan, path: &Path, as_json: bool) -> Result<(), Error> {
         ("read", Some(word(read))),
         ("write", Some(word(write))),
         ("rule", Some(format!("{} = {}", escaped(&rule.path), rule.access))),
-        ("origin", Some(plan.policy.describe_origin(rule))),
+        ("origin", Some(plan.policy().describe_origin(rule))),
         ("why", rule.why.map(Into::into)),
         ("note", verdict.note.map(Into::into)),
     ];
@@ -70,8 +70,8 @@ fn verdict(plan: &Plan, path: &Path, as_json: bool) -> Result<(), Error> {
     print(&format!("{}\n{}", escaped(&verdict.path), table(&rows)))
 }
 
-fn policy_json(plan: &Plan, enforcers: &[(Limit, Enforcer)]) -> Value {
-    let policy = &plan.policy;
+fn policy_json(plan: &dyn Plan, enforcers: &[(Limit, Enforcer)]) -> Value {
+    let policy = plan.policy();
     json!({
         "version": JSON_VERSION,
         "workspace": escaped(&policy.workspace),
@@ -82,21 +82,16 @@ fn policy_json(plan: &Plan, enforcers: &[(Limit, Enforcer)]) -> Value {
             "policy": policy.approvals.policy.value.name(), "origin": policy.approvals.policy.origin.to_string(),
             "reviewer": policy.approvals.reviewer.value.name(),
         },
-        "deny_snapshot": policy.deny_snapshot.is_some() && !plan.gates_reads(),
+        "deny_snapshot": policy.deny_snapshot.is_some() && plan.gated_reads().is_none(),
         "dropped_variables": policy.dropped_variables.iter().map(escaped).collect::<Vec<_>>(),
         "rules": all_rules(plan).map(rule_json).collect::<Vec<_>>(),
         "enforcement": enforcement(plan, enforcers),
     })
 }
 
-fn settings(plan: &Plan, enforcers: &[(Limit, Enforcer)]) -> String {
-    let policy = &plan.policy;
-    let layers = [
-        (plan.uses(Part::Namespaces), "namespaces"),
-        (plan.is_confined(), "Landlock, seccomp"),
-        (plan.uses(Part::Gate), "the gate"),
-    ];
-    let layers: Vec<_> = layers.into_iter().filter_map(|(used, name)| used.then_some(name)).collect();
+fn settings(plan: &dyn Plan, enforcers: &[(Limit, Enforcer)]) -> String {
+    let policy = plan.policy();
+    let layers = plan.layers();
     let network = match (policy.network.value, &policy.filter) {
         (false, Some(_)) => "off, but for its own loopback and the hosts that are approved",
         (true, Some(_)) => "only the hosts below, through the proxy",
@@ -124,13 +119,11 @@ fn settings(plan: &Plan, enforcers: &[(Limit, Enforcer)]) -> String {
     if !policy.full_access {
         rows.push(("git", format!("{} ({})", policy.git.value.name(), policy.git.origin)));
     }
-    match (plan.needs_gated_reads.as_ref().filter(|_| plan.gates_reads()), &policy.deny_snapshot) {
-        (Some(rule), _) => {
+    match (plan.gated_reads(), &policy.deny_snapshot) {
+        (Some(Some(rule)), _) => {
             rows.push(("reads", format!("gated, which is slower, to keep {} denied", escaped(&rule.path))))
         }
-        _ if plan.gates_reads() => {
-            rows.push(("reads", "gated, which is slower, for want of namespaces".to_owned()))
-        }
+        (Some(None), _) => rows.push(("reads", "gated, which is slower, for want of namespaces".to_owned())),
         (_, Some(origin)) => {
             let depth =
                 policy.scan_depth.map(|depth| format!(", and so is a match deeper than {depth} levels"));
@@ -159,7 +152,7 @@ fn settings(plan: &Plan, enforcers: &[(Limit, Enforcer)]) -> String {
     table(&rows.into_iter().map(|(name, value)| [name.to_owned(), value]).collect::<Vec<_>>())
 }
 
-fn rules(plan: &Plan, all: bool) -> String {
+fn rules(plan: &dyn Plan, all: bool) -> String {
     let is_telling = |rule: &&Rule| {
         all || rule.origin.is_written() || (rule.found != Found::Absent && rule.kind != Kind::Device)
     };

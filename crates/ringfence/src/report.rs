@@ -21,13 +21,13 @@ pub struct Report {
 }
 
 /// The part of a plan that every JSON format shares.
-pub fn enforcement(plan: &Plan, enforcers: &[(Limit, Enforcer)]) -> Value {
+pub fn enforcement(plan: &dyn Plan, enforcers: &[(Limit, Enforcer)]) -> Value {
     let limits = enforcers.iter().map(|(limit, enforcer)| (limit.name().to_owned(), json!(enforcer.name())));
     json!({
         "namespaces": plan.uses(Part::Namespaces),
         "gate": plan.uses(Part::Gate),
-        "gated_reads": plan.gates_reads(),
-        "landlock_abi": plan.host.landlock_abi,
+        "gated_reads": plan.gated_reads().is_some(),
+        "landlock_abi": plan.landlock_abi(),
         "limits": Value::Object(limits.collect()),
         "guarantees": plan.guarantees(),
     })
@@ -71,9 +71,9 @@ impl Report {
         Ok(Self { file: file.map_err(|error| unwritable(path, error))?, path: path.into(), fields })
     }
 
-    pub fn note_plan(&mut self, plan: &Plan, enforcers: &[(Limit, Enforcer)]) {
-        self.fields["workspace"] = escaped(&plan.policy.workspace).into();
-        self.fields["policy"] = escaped(&plan.policy.name.value).into();
+    pub fn note_plan(&mut self, plan: &dyn Plan, enforcers: &[(Limit, Enforcer)]) {
+        self.fields["workspace"] = escaped(&plan.policy().workspace).into();
+        self.fields["policy"] = escaped(&plan.policy().name.value).into();
         self.fields["enforcement"] = enforcement(plan, enforcers);
     }
 

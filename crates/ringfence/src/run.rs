@@ -92,7 +92,7 @@ fn confine(
     let mut said = Vec::new();
     let outcome =
         ringfence_sandbox::run(policy, &options, &arguments.command, &attendants, |plan, enforcers| {
-            report.iter_mut().for_each(|report| report.note_plan(plan, enforcers));
+            report.iter_mut().for_each(|report| report.note_plan(&*plan, enforcers));
             for notice in plan.notices(enforcers) {
                 if !said.contains(&notice) {
                     warn(&notice);

@@ -1,23 +1,18 @@
 //! The small protocol between the launcher, init and the command before it executes.
 
-use std::io::{self, IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use ringfence_policy::Error;
 use ringfence_policy::denials::Denial;
 use ringfence_policy::grants::Need;
+use ringfence_sys::packet;
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
-};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::host::Part;
+use crate::Part;
 use crate::limits::Limit;
 use crate::listen::Door;
 use crate::outcome::End;
@@ -96,22 +91,11 @@ pub struct Channel(OwnedFd);
 
 impl Channel {
     pub fn pair() -> Result<(Self, Self), Failure> {
-        let pair =
-            rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None);
-        pair.map(|(a, b)| (Self(a), Self(b))).step("make a socket pair")
+        packet::pair().map(|(a, b)| (Self(a), Self(b))).step("make a socket pair")
     }
 
     pub fn send(&self, message: &impl Serialize, fd: Option<BorrowedFd<'_>>) -> io::Result<()> {
-        let bytes = serde_json::to_vec(message)?;
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        if fd.is_some() {
-            control.push(SendAncillaryMessage::ScmRights(fd.as_slice()));
-        }
-        retry_on_intr(|| {
-            rustix::net::sendmsg(&self.0, &[IoSlice::new(&bytes)], &mut control, SendFlags::NOSIGNAL)
-        })?;
-        Ok(())
+        Ok(packet::send(&self.0, &serde_json::to_vec(message)?, fd)?)
     }
 
     /// Sends to a peer whose disappearance is noticed elsewhere.
@@ -144,37 +128,7 @@ impl Channel {
 
     /// `None` once the peer has gone.
     pub fn receive<M: DeserializeOwned>(&self) -> io::Result<Option<(M, Option<OwnedFd>)>> {
-        let peek = || rustix::net::recv(&self.0, &mut [0; 0], RecvFlags::PEEK | RecvFlags::TRUNC);
-        // A peer that left with a message unread is reported once, ahead of what it did send.
-        let length = match retry_on_intr(peek) {
-            Err(Errno::CONNRESET) => retry_on_intr(peek),
-            other => other,
-        };
-        let mut bytes = vec![0; length?.1.min(MAX_MESSAGE)];
-        if bytes.is_empty() {
-            return Ok(None);
-        }
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        let mut receive = || {
-            rustix::net::recvmsg(
-                &self.0,
-                &mut [IoSliceMut::new(&mut bytes)],
-                &mut control,
-                RecvFlags::CMSG_CLOEXEC,
-            )
-        };
-        let received = match retry_on_intr(&mut receive) {
-            Err(Errno::CONNRESET) => retry_on_intr(receive),
-            other => other,
-        };
-        if received?.flags.contains(ReturnFlags::TRUNC) {
-            return Err(Errno::MSGSIZE.into());
-        }
-        let fd = control.drain().find_map(|message| match message {
-            RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
-            _ => None,
-        });
+        let Some((bytes, fd)) = packet::receive(&self.0, MAX_MESSAGE)? else { return Ok(None) };
         Ok(Some((serde_json::from_slice(&bytes)?, fd)))
     }
 }

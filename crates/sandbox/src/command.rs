@@ -1,43 +1,28 @@
-//! The process that becomes the command. It is init's child, gives up what init had to keep, and
-//! executes. Until then it runs only our code, in init's memory, while init sleeps.
+//! The program to execute, with its arguments and variables.
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString};
-use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use ringfence_policy::Policy;
+use ringfence_sys::process;
 use ringfence_sys::signal::{self, Mask};
-use ringfence_sys::{process, seccomp};
 use rustix::io::Errno;
-use rustix::process::{Resource, Rlimit, Signal};
-use rustix::thread::{CapabilitySet, CapabilitySets};
+use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
 
-use crate::channel::{Channel, Failure, Message, Step};
-use crate::filter;
-use crate::host::Part;
-use crate::landlock::Layer;
-use crate::limits::Budget;
+use crate::channel::{Failure, Step};
 use crate::outcome::End;
-use crate::plan::{Plan, abi};
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
+#[derive(Serialize, Deserialize)]
 pub struct Command {
     /// Empty in a rehearsal.
     arguments: Vec<CString>,
     variables: Vec<CString>,
     search_path: OsString,
-    /// What the launcher was started with, and changed.
-    signal_mask: Mask,
-    open_files: Rlimit,
-}
-
-/// Keeps only `kept`, for good.
-pub fn keep_capabilities(kept: CapabilitySet) -> Result<(), Failure> {
-    let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() };
-    rustix::thread::set_capabilities(None, sets).step("drop capabilities")
 }
 
 impl Command {
@@ -46,9 +31,8 @@ impl Command {
         mut variables: BTreeMap<OsString, OsString>,
         arguments: &[OsString],
         temp_dir: Option<&Path>,
-        signal_mask: Mask,
     ) -> Result<Self, Failure> {
-        if let Some(dir) = temp_dir {
+        if let Some(dir) = temp_dir.filter(|_| policy.private_tmpdir) {
             for name in ["TMP", "TEMP", "TEMPDIR"].map(OsStr::new) {
                 variables.entry(name.into()).and_modify(|value| *value = dir.into());
             }
@@ -69,8 +53,6 @@ impl Command {
             arguments: arguments.collect::<Result<_, _>>().step("pass an argument")?,
             variables: pairs.collect::<Result<_, _>>().step("pass a variable")?,
             search_path: variables.get(OsStr::new("PATH")).cloned().unwrap_or_else(|| DEFAULT_PATH.into()),
-            signal_mask,
-            open_files: rustix::process::getrlimit(Resource::Nofile),
         })
     }
 
@@ -78,42 +60,9 @@ impl Command {
         self.arguments.is_empty()
     }
 
-    /// `layers` are the Landlock layers that init has not entered itself.
-    pub fn main(
-        &self,
-        plan: &Plan,
-        budget: &Budget,
-        layers: &[Layer],
-        terminal: Option<BorrowedFd<'_>>,
-        init: &Channel,
-    ) -> ! {
-        match self.prepare(budget, plan, terminal).and_then(|()| seal(plan, layers, init)) {
-            Ok(()) if self.is_rehearsal() => process::exit(0),
-            Ok(()) => init.tell(&Message::NotStarted(self.execute())),
-            Err(failure) => init.tell(&Message::Failed(failure)),
-        }
-        process::exit(125)
-    }
-
-    fn prepare(&self, budget: &Budget, plan: &Plan, terminal: Option<BorrowedFd<'_>>) -> Result<(), Failure> {
-        rustix::process::setpgid(None, None).step("start a process group")?;
-        if let Some(terminal) = terminal {
-            rustix::termios::tcsetpgrp(terminal, rustix::process::getpid()).step("take the terminal")?;
-        }
-        budget.enter(plan.view.is_some())?;
-        rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
-            .step("tie the command to init")?;
-        process::close_others_on_exec().step("close inherited descriptors")?;
-        rustix::process::setrlimit(Resource::Nofile, self.open_files)
-            .step("restore the limit on open files")?;
-        // Rust's runtime ignores it, and an ignored signal stays ignored across `exec`.
-        signal::use_default_action(Signal::PIPE);
-        Ok(())
-    }
-
     /// Searches `PATH` as a shell would.
-    fn execute(&self) -> End {
-        let name = self.arguments[0].as_bytes();
+    pub fn execute(&self, mask: Mask) -> End {
+        let name = self.arguments.first().map_or(&b""[..], |name| name.as_bytes());
         let candidates: Vec<Vec<u8>> = match name.contains(&b'/') {
             true => vec![name.into()],
             false => {
@@ -123,7 +72,9 @@ impl Command {
             }
         };
         let mut end = End::NotFound;
-        self.signal_mask.restore();
+        // Rust's runtime ignores it, and an ignored signal stays ignored across `exec`.
+        signal::use_default_action(Signal::PIPE);
+        mask.restore();
         for program in candidates.into_iter().filter_map(|path| CString::new(path).ok()) {
             let errno = match process::exec(&program, &self.arguments, &self.variables) {
                 Errno::NOEXEC => {
@@ -142,30 +93,4 @@ impl Command {
         }
         end
     }
-}
-
-fn seal(plan: &Plan, layers: &[Layer], init: &Channel) -> Result<(), Failure> {
-    if !plan.is_confined() {
-        return Ok(());
-    }
-    keep_capabilities(CapabilitySet::empty())?;
-    layers.iter().try_for_each(Layer::enforce)?;
-    let program = filter::program(plan.gate);
-    if plan.gate.is_none() {
-        return seccomp::install(&program).step("install the seccomp filter");
-    }
-    // Patience came with the same kernel as this ABI, so capping the ABI tests the path without it.
-    let mut patient = plan.host.landlock_abi >= abi::REFER;
-    let listener = seccomp::install_with_listener(&program, patient).or_else(|errno| {
-        patient = false;
-        if errno == Errno::INVAL { seccomp::install_with_listener(&program, false) } else { Err(errno) }
-    });
-    let listener = match listener {
-        Err(Errno::NOMEM | Errno::MFILE | Errno::NFILE) => listener.step("install the seccomp filter"),
-        _ => listener.needs(Part::Gate, "install a seccomp listener"),
-    }?;
-    let sent = init.send(&Message::Listening { patient }, Some(listener.as_fd()));
-    // Init sleeps until we execute, which closes this. A `close` here could be a call for the gate.
-    std::mem::forget(listener);
-    sent.step("hand over the listener")
 }

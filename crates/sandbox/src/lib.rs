@@ -1,41 +1,53 @@
-//! Turns a policy into a plan for this Linux host, and runs a command under it.
+//! Turns a policy into a plan for this host, and runs a command under it.
 //!
-//! Three processes take part, each with a module of its own: the `launcher` stays outside, `init`
-//! builds the sandbox and hosts the `gate`, and `command` gives up the last rights and executes.
+//! This file is the seam between the back ends. Each offers `run`, and describes itself as a [`Plan`]. The
+//! `launcher`, the `channel` to init, the `leader` that init watches and the `command` are shared.
 //!
 //! This crate is internal to Ringfence and has no stable interface.
 #![forbid(unsafe_code)]
 
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(target_os = "linux")]
+use linux as native;
+
 mod channel;
 mod command;
-mod filter;
-mod gate;
-mod host;
-mod init;
-mod landlock;
 mod launcher;
+mod leader;
 mod limits;
 mod listen;
 mod outcome;
 mod plan;
-mod processes;
+mod streams;
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use ringfence_policy::network::{Destination, Filter, Refusal};
+use ringfence_policy::{Error, Policy};
 
 pub use channel::Channel;
-pub use gate::listening_ports;
-pub use host::{Host, Part};
-pub use launcher::{
-    Attendants, Cue, Floor, Options, Scratch, clear_store, random_name, rehearse, remove_tree, run,
-};
+pub use launcher::{Attendants, Cue, Floor, Options, Scratch, clear_store, random_name, remove_tree};
 pub use limits::{Enforcer, Limit, Limits};
+pub use native::{listening_ports, run};
 pub use outcome::{End, Outcome};
-pub use plan::{Guarantee, Plan, Status, Verdict};
-pub use processes::{detach, use_as_streams};
+pub use plan::{Facts, Guarantee, Part, Plan, Status, Verdict};
 pub use ringfence_proxy::{Approver, trusted_certificates};
 pub use ringfence_sys::net::resolve_by_files_and_dns;
+pub use streams::{detach, use_as_streams};
+
+/// A plan, and what enforces each limit.
+pub type Rehearsal = (Arc<dyn Plan>, Vec<(Limit, Enforcer)>);
+
+/// Builds the sandbox for no command, and returns the plan that a launch would use.
+pub fn rehearse(policy: &Arc<Policy>, options: &Options) -> Result<Rehearsal, Error> {
+    let mut last = None;
+    run(policy, options, &[], &Attendants::default(), |plan, enforcers| {
+        last = Some((plan, enforcers.to_vec()))
+    })?;
+    last.ok_or_else(|| Error::new("no plan was tried"))
+}
 
 /// What the proxy would make of the addresses of `to`, with the resolver that it would use.
 pub fn resolve_and_judge(

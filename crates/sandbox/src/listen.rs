@@ -4,14 +4,9 @@ use std::net::{SocketAddrV4, TcpListener};
 use std::os::fd::OwnedFd;
 
 use ringfence_proxy::Entrance;
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use serde::{Deserialize, Serialize};
 
 use crate::channel::{Failure, Step};
-
-/// Inside a network namespace. They lie above the ports that the kernel hands out, where few servers are.
-pub const PROXY_PORT: u16 = 61080;
-pub const VOUCHED_PORT: u16 = 61081;
 
 /// Which sort of [`Entrance`] a socket is.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -35,8 +30,7 @@ impl Door {
 /// With the longest queue that the kernel allows, where the standard library's is 128.
 pub fn listen(address: SocketAddrV4) -> Result<TcpListener, Failure> {
     let listener = || {
-        let socket =
-            rustix::net::socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+        let socket = ringfence_sys::net::tcp_socket()?;
         rustix::net::sockopt::set_socket_reuseaddr(&socket, true)?;
         rustix::net::bind(&socket, &address)?;
         rustix::net::listen(&socket, i32::MAX).map(|()| socket.into())

@@ -16,7 +16,6 @@ use ringfence_sandbox::{Attendants, Channel, End, Options, Outcome};
 use ringfence_sys::process::{exit, fork};
 use rustix::net::Shutdown;
 use rustix::process::{Pid, WaitOptions};
-use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -46,9 +45,7 @@ impl Child {
     /// `work` keeps standard error, but is out of the terminal's reach.
     pub fn start(work: impl FnOnce(Arc<Channel>)) -> Result<Self, Error> {
         let (ours, theirs) = Channel::pair()?;
-        if let Some(pid) =
-            fork(UnshareFlags::empty()).map_err(|errno| failed("start a process")(errno.into()))?
-        {
+        if let Some(pid) = fork().map_err(|errno| failed("start a process")(errno.into()))? {
             return Ok(Self { pid, channel: ours.into() });
         }
         drop(ours);

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use ringfence_policy::paths::resolve;
 use ringfence_policy::text::escaped;
 use ringfence_policy::{Access, Policy};
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::{Mode, OFlags};
 
 const MAX_BYTES: usize = 256 << 10;
 const MAX_FILES: usize = 64;
@@ -25,9 +25,8 @@ impl Reader<'_> {
     fn read(&self, real: &Path) -> Option<String> {
         (real.starts_with(&self.policy.workspace) && self.policy.rules.verdict(real).access != Access::Deny)
             .then_some(())?;
-        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let file =
-            File::from(rustix::fs::openat2(CWD, real, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok()?);
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY;
+        let file = File::from(ringfence_sys::fs::open_plain(real, flags, Mode::empty()).ok()?);
         file.metadata().ok().filter(|found| found.is_file())?;
         let (mut bytes, room) = (Vec::new(), MAX_BYTES.saturating_sub(self.text.len()));
         file.take(room as u64).read_to_end(&mut bytes).ok()?;

@@ -164,7 +164,7 @@ impl Site<'_> {
 
     /// Puts this program where the relays find it. Returns what the harness must be able to read for that.
     fn place_program(&self) -> Result<PathBuf, Error> {
-        let (running, place) = (Path::new("/proc/self/exe"), self.dir.join("ringfence"));
+        let (running, place) = (ringfence_sys::process::this_program(), self.dir.join("ringfence"));
         match running.canonicalize() {
             Ok(path) if !self.setup.policy.is_tainted(&path) => {
                 std::os::unix::fs::symlink(&path, &place).map(|()| path)

@@ -13,7 +13,6 @@ use ringfence_policy::text::escaped;
 use ringfence_sandbox::{Scratch, remove_tree};
 use ringfence_sys::process::{exit, fork};
 use rustix::process::{Pid, WaitOptions};
-use rustix::thread::UnshareFlags;
 
 const LATE_SWEEPS: u32 = 20;
 
@@ -35,7 +34,7 @@ impl Throwaway {
             std::fs::DirBuilder::new().recursive(true).mode(0o700).create(parent)?;
             let dir = Scratch::named(&parent.canonicalize()?, prefix)?;
             let (path, (mut watch, lifeline)) = (dir.path().to_owned(), io::pipe()?);
-            match fork(UnshareFlags::empty())? {
+            match fork()? {
                 Some(janitor) => io::Result::Ok(Self { dir, janitor, lifeline }),
                 None => {
                     drop(lifeline);

@@ -1,22 +1,17 @@
-//! Signals as readable events.
+//! Blocking signals, and reading them as events.
 
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 
-use rustix::io::{Errno, Result};
-use rustix::process::{Pid, Signal};
+use rustix::process::Signal;
 
-use crate::check;
-
-/// The signal that [`interrupt`] sends.
-const INTERRUPT: Signal = Signal::URG;
+pub use crate::native::signal::*;
 
 /// A set of blocked signals.
 #[derive(Clone, Copy)]
-pub struct Mask(libc::sigset_t);
+pub struct Mask(pub(crate) libc::sigset_t);
 
 impl Mask {
-    fn of(signals: &[Signal]) -> Self {
+    pub fn of(signals: &[Signal]) -> Self {
         let mut set = MaybeUninit::uninit();
         // SAFETY: `sigemptyset` initialises the whole set before `sigaddset` or we read it.
         unsafe {
@@ -28,7 +23,7 @@ impl Mask {
         }
     }
 
-    fn change(&self, how: i32) -> Self {
+    pub(crate) fn change(&self, how: i32) -> Self {
         let mut old = Self::of(&[]);
         // SAFETY: both pointers are to initialised sets. The call fails only for an invalid `how`.
         unsafe { libc::pthread_sigmask(how, &self.0, &mut old.0) };
@@ -46,59 +41,16 @@ pub fn block(signals: &[Signal]) -> Mask {
     Mask::of(signals).change(libc::SIG_BLOCK)
 }
 
-/// Lets a blocked signal take its default action on this process, such as stopping it.
-pub fn suffer(signal: Signal) {
-    let _ = rustix::process::kill_process(rustix::process::getpid(), signal);
-    Mask::of(&[signal]).change(libc::SIG_UNBLOCK).restore();
-}
-
 pub fn use_default_action(signal: Signal) {
     // SAFETY: the default action runs no code of ours.
     unsafe { libc::signal(signal.as_raw(), libc::SIG_DFL) };
 }
 
-/// Delivers signals, which must be blocked, through a descriptor.
-pub struct Signals(OwnedFd);
-
-impl Signals {
-    pub fn new(signals: &[Signal]) -> Result<Self> {
-        // SAFETY: the set is initialised, and -1 asks for a new descriptor.
-        let fd = check(unsafe {
-            libc::signalfd(-1, &Mask::of(signals).0, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK)
-        })?;
-        // SAFETY: the kernel returned `fd` on the line above and nothing else has seen it.
-        Ok(Self(unsafe { OwnedFd::from_raw_fd(fd as i32) }))
+pub fn is_ignored(signal: Signal) -> bool {
+    // SAFETY: all zeroes is a valid `sigaction`, and with a null second argument the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal.as_raw(), std::ptr::null(), &mut action);
+        action.sa_sigaction == libc::SIG_IGN
     }
-
-    pub fn pending(&self) -> Option<Signal> {
-        let mut record = [0; size_of::<libc::signalfd_siginfo>()];
-        rustix::io::read(&self.0, &mut record).ok()?;
-        Signal::from_named_raw(i32::from_ne_bytes(*record.first_chunk()?))
-    }
-}
-
-impl AsFd for Signals {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
-}
-
-/// Makes [`interrupt`] end a blocking call of this process with `EINTR`.
-pub fn allow_interrupts() -> Result<()> {
-    extern "C" fn nothing(_: libc::c_int) {}
-    // SAFETY: all zeroes is a valid `sigaction`: an empty mask and no flags, so no restarting.
-    let mut action: libc::sigaction = unsafe { std::mem::zeroed() };
-    action.sa_sigaction = nothing as extern "C" fn(libc::c_int) as libc::sighandler_t;
-    // SAFETY: the handler does nothing, which is safe wherever a thread is interrupted.
-    check(unsafe { libc::sigaction(INTERRUPT.as_raw(), &action, std::ptr::null_mut()) })?;
-    Mask::of(&[INTERRUPT]).change(libc::SIG_UNBLOCK);
-    Ok(())
-}
-
-/// Interrupts one thread of this process.
-pub fn interrupt(thread: Pid) -> std::result::Result<(), Errno> {
-    let process = rustix::process::getpid().as_raw_pid();
-    // SAFETY: the signal is ignored by default and otherwise has the empty handler above.
-    check(unsafe { libc::syscall(libc::SYS_tgkill, process, thread.as_raw_pid(), INTERRUPT.as_raw()) })
-        .map(drop)
 }

@@ -7,8 +7,7 @@ use std::process::{Child, Command, Stdio};
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags, Signal};
-use rustix::pty::OpenptFlags;
+use rustix::process::{Pid, Signal};
 use rustix::termios::Winsize;
 
 use super::Broker;
@@ -40,10 +39,8 @@ fn start(task: &frames::Command) -> io::Result<Running> {
         command.current_dir(dir);
     }
     let (output, theirs, input) = if terminal {
-        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-        let master = rustix::pty::openpt(flags)?;
-        rustix::pty::unlockpt(&master).and_then(|()| rustix::termios::tcsetwinsize(&master, SIZE))?;
-        let theirs = rustix::pty::ioctl_tiocgptpeer(&master, flags)?;
+        let (master, theirs) = ringfence_sys::fs::open_terminal()?;
+        rustix::termios::tcsetwinsize(&theirs, SIZE)?;
         // Nothing draws the screen, so programs should not paint one.
         ringfence_sys::process::lead_terminal_session(command.stdin(theirs.try_clone()?).env("TERM", "dumb"));
         (master.try_clone()?, theirs, Some(master))
@@ -106,7 +103,7 @@ impl Running {
 
     /// Returns when it has exited, or with an error when the broker has hung up.
     fn attend(&mut self, broker: &Broker, terminal: bool) -> io::Result<()> {
-        let exit = rustix::process::pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty())?;
+        let exit = ringfence_sys::process::exit_notice(Pid::from_child(&self.child))?;
         let (mut waiting, mut closing, mut closed) = (Vec::new(), false, Vec::new());
         loop {
             let mut fds = vec![PollFd::new(&exit, PollFlags::IN), PollFd::new(&broker.0, PollFlags::IN)];
@@ -118,7 +115,7 @@ impl Running {
                     .filter(|_| !waiting.is_empty())
                     .map(|input| PollFd::new(input, PollFlags::OUT)),
             );
-            rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, None))?;
+            rustix::io::retry_on_intr(|| ringfence_sys::poll(&mut fds, None))?;
             let [exited, addressed] = [0, 1].map(|at| !fds[at].revents().is_empty());
             if exited {
                 return Ok(());

@@ -5,7 +5,6 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::process::{self, ExitStatus};
 
-use rustix::fs::MemfdFlags;
 use serde_json::Value;
 
 use crate::{Error, ErrorKind};
@@ -99,12 +98,12 @@ impl Report {
 impl PendingReport {
     pub(crate) fn attach(launcher: &mut process::Command) -> Result<Self, Error> {
         let failed = |error| Error::io("make a file for the report", error);
-        let ours = rustix::fs::memfd_create("ringfence-report", MemfdFlags::CLOEXEC).map_err(failed)?;
+        let ours = ringfence_sys::fs::memory_file().map_err(failed)?;
         // Above the standard streams, which the child replaces.
-        let theirs = rustix::io::fcntl_dupfd_cloexec(&ours, 3).map_err(failed)?;
+        let theirs = rustix::io::fcntl_dupfd_cloexec(&ours, 3).map_err(|errno| failed(errno.into()))?;
         launcher.arg(format!("--report=/dev/fd/{}", theirs.as_raw_fd()));
         ringfence_sys::process::pass_on(launcher, theirs);
-        Ok(Self(ours.into()))
+        Ok(Self(ours))
     }
 
     /// Reads the report of the process that has ended with `status`. It does not block.

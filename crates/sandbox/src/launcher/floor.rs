@@ -1,9 +1,8 @@
 //! Lets a question have the user's terminal to itself.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::io::{PipeReader, PipeWriter};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
-
-use rustix::event::EventfdFlags;
 
 use super::terminal::Relay;
 
@@ -16,15 +15,17 @@ struct State {
 }
 
 pub struct Floor {
-    bell: OwnedFd,
+    bell: PipeReader,
+    rope: PipeWriter,
     state: Mutex<State>,
     changed: Condvar,
 }
 
 impl Floor {
     pub fn new() -> std::io::Result<Self> {
-        let bell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        Ok(Self { bell, state: Mutex::default(), changed: Condvar::new() })
+        let (bell, rope) = std::io::pipe()?;
+        rustix::io::ioctl_fionbio(&bell, true).and(rustix::io::ioctl_fionbio(&rope, true))?;
+        Ok(Self { bell, rope, state: Mutex::default(), changed: Condvar::new() })
     }
 
     fn when(&self, ready: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
@@ -34,7 +35,7 @@ impl Floor {
 
     fn change(&self, mut state: MutexGuard<'_, State>, change: impl FnOnce(&mut State)) {
         change(&mut state);
-        let _ = rustix::io::write(&self.bell, &1_u64.to_ne_bytes());
+        let _ = rustix::io::write(&self.rope, &[0]);
         self.changed.notify_all();
     }
 
@@ -57,7 +58,7 @@ impl Floor {
 
     /// Gives or takes back the terminal. Returns whether the relay may use it.
     pub(super) fn tend(&self, relay: Option<&mut Relay>) -> bool {
-        let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+        let _ = rustix::io::read(&self.bell, &mut [0; 64]);
         let mut state = self.when(|_| true);
         match relay {
             Some(relay) if state.wanted && !state.given => relay.give_way(),

@@ -26,7 +26,7 @@ pub struct Scratch {
 
 pub fn random_name() -> io::Result<String> {
     let mut bytes = [0; RANDOM_LENGTH];
-    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
+    getrandom::fill(&mut bytes)?;
     Ok(bytes
         .iter()
         .map(|byte| char::from(b"abcdefghijklmnopqrstuvwxyz234567"[usize::from(byte % 32)]))
@@ -110,9 +110,8 @@ pub fn remove_tree(path: &Path) {
             let _ = names.pop().map(|name| rustix::fs::unlinkat(&dir, &name, AtFlags::REMOVEDIR));
             continue;
         };
-        match (rustix::fs::unlinkat(&dir, name, AtFlags::empty()) == Err(Errno::ISDIR))
-            .then(|| enter(dir.as_fd(), name))
-        {
+        // Platforms differ in the error for a directory. Entering anything else fails.
+        match rustix::fs::unlinkat(&dir, name, AtFlags::empty()).is_err().then(|| enter(dir.as_fd(), name)) {
             Some(Ok((inner, contents))) => {
                 dir = inner;
                 levels.push(contents);
@@ -123,10 +122,8 @@ pub fn remove_tree(path: &Path) {
 }
 
 fn enter(parent: BorrowedFd<'_>, name: &CString) -> Result<(OwnedFd, Vec<CString>), Errno> {
-    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let handle = rustix::fs::openat(parent, name, flags, Mode::empty())?;
-    rustix::fs::chmod(crate::gate::descriptor_path(&handle), Mode::RWXU)?;
-    let dir = open_dir(handle, ".")?;
+    ringfence_sys::fs::unlock_directory(parent, name)?;
+    let dir = open_dir(parent, name)?;
     let names = Dir::read_from(&dir)?.flatten().map(|entry| entry.file_name().to_owned());
     Ok((dir, names.filter(|name| !matches!(name.to_bytes(), b"." | b"..")).collect()))
 }

@@ -8,11 +8,11 @@ use std::path::Path;
 
 use ringfence_policy::text::escaped;
 use ringfence_policy::{Error, Policy};
-use rustix::fs::{FlockOperation, OFlags};
+use ringfence_sys::fs::{HANDLE, open_plain};
+use rustix::fs::{FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::scratch::{Scratch, remove_tree};
-use crate::landlock::open_resolved;
 
 /// Keeps the caches from being cleared while a command uses them.
 pub struct Store {
@@ -22,7 +22,7 @@ pub struct Store {
 }
 
 fn lock(store: &Path, how: FlockOperation) -> Result<OwnedFd, Errno> {
-    let dir = open_resolved(store, OFlags::RDONLY | OFlags::DIRECTORY)?;
+    let dir = open_plain(store, OFlags::RDONLY | OFlags::DIRECTORY, Mode::empty())?;
     rustix::fs::flock(&dir, how).map(|()| dir)
 }
 
@@ -37,8 +37,8 @@ impl Store {
         for (name, target) in caches.cargo_settings(&policy.workspace, &policy.rules) {
             // Earlier commands could write here, so no link is followed.
             let dir = caches.plain().join("cargo");
-            let _ = rustix::fs::mkdir(&dir, rustix::fs::Mode::RWXU);
-            let _ = open_resolved(&dir, OFlags::PATH | OFlags::DIRECTORY)
+            let _ = rustix::fs::mkdir(&dir, Mode::RWXU);
+            let _ = open_plain(&dir, HANDLE, Mode::empty())
                 .and_then(|dir| rustix::fs::symlinkat(&target, dir, name));
         }
         let spare = caches.layers().next().map(|_| Scratch::create(&caches.store)).transpose();

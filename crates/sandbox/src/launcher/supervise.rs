@@ -12,15 +12,17 @@ use rustix::process::Signal;
 
 use super::terminal::Relay;
 use super::traffic::Traffic;
-use super::{Attendants, Cue, deputy};
+use super::{Attendants, Cue, WATCHED};
 use crate::channel::{Channel, Failure, Message, Step};
 use crate::listen::Door;
 use crate::outcome::Outcome;
-use crate::plan::Plan;
+
+/// Answers a request of the gate's, on the socket that came with it.
+type Serve<'a> = &'a dyn Fn(Message, OwnedFd, Option<&Approver>);
 
 struct Supervisor<'a> {
     init: &'a Channel,
-    plan: &'a Plan,
+    serve: Serve<'a>,
     attendants: &'a Attendants,
     approver: Option<Approver>,
     traffic: Traffic<'a>,
@@ -34,17 +36,17 @@ struct Supervisor<'a> {
 
 pub fn supervise<'a>(
     init: &'a Channel,
-    signals: &Signals,
     traffic: Traffic<'a>,
     attendants: &'a Attendants,
-    plan: &'a Plan,
+    serve: Serve<'a>,
 ) -> Result<Outcome, Failure> {
+    let signals = &Signals::new(&WATCHED).step("watch signals")?;
     let over = Arc::new(AtomicBool::new(false));
     let mut supervisor = Supervisor {
         init,
-        plan,
+        serve,
         attendants,
-        approver: attendants.approver.as_ref().map(|approver| deputy::until(&over, approver)),
+        approver: attendants.approver.as_ref().map(|approver| until(&over, approver)),
         has_all_entrances: !traffic.entrances.is_empty(),
         traffic,
         relay: None,
@@ -64,6 +66,12 @@ pub fn supervise<'a>(
     Ok(outcome)
 }
 
+/// Makes every open question see that nothing waits for it, once `over` is set.
+fn until(over: &Arc<AtomicBool>, approver: &Approver) -> Approver {
+    let (over, approver) = (over.clone(), approver.clone());
+    Arc::new(move |need, is_waiting| approver(need, &|| !over.load(Ordering::SeqCst) && is_waiting()))
+}
+
 impl Supervisor<'_> {
     fn run(&mut self, signals: &Signals) -> Result<Outcome, Failure> {
         let Attendants { floor, lifeline, cue, denials, .. } = self.attendants;
@@ -80,7 +88,7 @@ impl Supervisor<'_> {
             let fds = sources.into_iter().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
             let mut fds: Vec<_> = fds.chain(relay.into_iter().flat_map(Relay::interests)).collect();
             let timeout = relay.and_then(Relay::patience).and_then(|wait| Timespec::try_from(wait).ok());
-            rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, timeout.as_ref()))
+            rustix::io::retry_on_intr(|| ringfence_sys::poll(&mut fds, timeout.as_ref()))
                 .step("wait for the command")?;
             let ready: Vec<PollFlags> = fds.iter().map(PollFd::revents).collect();
             let any = |range: std::ops::Range<usize>| ready[range].iter().any(|events| !events.is_empty());
@@ -133,14 +141,10 @@ impl Supervisor<'_> {
             }
             Some((Message::Stopped, _)) if self.relay.is_some() || self.asked_to_stop => self.stop(),
             Some((Message::Stopped, _)) => {}
-            Some((Message::Ask(need), gate)) => {
-                if let Some((approver, gate)) = self.approver.as_ref().zip(gate) {
-                    deputy::start(approver, need, gate.into(), self.plan.host.landlock_abi);
-                }
-            }
-            Some((Message::HostPorts, gate)) => {
-                gate.into_iter().for_each(|gate| Channel::from(gate).tell(&crate::gate::listening_ports()))
-            }
+            Some((request @ (Message::Ask(_) | Message::HostPorts), gate)) => gate
+                .into_iter()
+                .zip([request])
+                .for_each(|(gate, request)| (self.serve)(request, gate, self.approver.as_ref())),
             Some((Message::Denied(denial), _)) => self.denials.push(denial),
             Some((Message::Finished { end, limits_reached, denials_omitted }, _)) => {
                 let denials = std::mem::take(&mut self.denials);

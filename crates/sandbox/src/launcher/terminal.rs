@@ -158,7 +158,7 @@ impl Relay {
         if is_ordinary {
             // A line typed ahead would lose its end-of-file mark in raw mode, so pass it on first.
             let mut waiting = [PollFd::new(keyboard, PollFlags::IN)];
-            if rustix::event::poll(&mut waiting, Some(&rustix::event::Timespec::default())) == Ok(1) {
+            if ringfence_sys::poll(&mut waiting, Some(&rustix::event::Timespec::default())) == Ok(1) {
                 self.may_read = true;
                 return;
             }
@@ -233,7 +233,7 @@ impl Relay {
             match rustix::io::write(self.screen, rest) {
                 Ok(count) => rest = &rest[count..],
                 Err(Errno::AGAIN | Errno::INTR) => {
-                    _ = rustix::event::poll(&mut [PollFd::new(&self.screen.as_fd(), PollFlags::OUT)], None)
+                    _ = ringfence_sys::poll(&mut [PollFd::new(&self.screen.as_fd(), PollFlags::OUT)], None)
                 }
                 Err(_) => break,
             }

@@ -5,11 +5,11 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use ringfence_policy::Error;
 use ringfence_policy::paths::create_plain;
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::{Mode, OFlags};
 
 use super::git::Script;
 use super::{Checkout, failure};
@@ -24,9 +24,8 @@ fn is_mostly_text(bytes: &[u8]) -> bool {
 }
 
 fn sample(tree: &Path, path: &Path) -> Option<Vec<u8>> {
-    let (flags, how) = (OFlags::NONBLOCK | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS);
-    let tree = rustix::fs::openat2(CWD, tree, flags, Mode::empty(), how).ok()?;
-    let file = rustix::fs::openat2(tree, path, flags, Mode::empty(), how | ResolveFlags::BENEATH).ok()?;
+    path.components().all(|part| matches!(part, Component::Normal(_))).then_some(())?;
+    let file = ringfence_sys::fs::open_plain(&tree.join(path), OFlags::NONBLOCK, Mode::empty()).ok()?;
     let mut bytes = Vec::new();
     File::from(file).take(SAMPLE).read_to_end(&mut bytes).ok().map(|_| bytes)
 }

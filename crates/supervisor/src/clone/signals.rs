@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use ringfence_policy::Error;
-use ringfence_sys::signal::{Mask, Signals, block};
+use ringfence_sys::signal::{Mask, Signals, block, is_ignored};
 use rustix::process::Signal;
 
 struct Watch {
@@ -20,11 +20,8 @@ thread_local! {
 /// Lasts until the process ends: a hang-up often comes twice, and the second must not cost the report.
 pub fn defer() -> Result<(), Error> {
     // A blocked signal is queued even if it is ignored, as under `nohup`.
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored =
-        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
     let mut signals = vec![Signal::HUP, Signal::INT, Signal::TERM];
-    signals.retain(|signal| ignored.unwrap_or(0) & (1 << (signal.as_raw() - 1)) == 0);
+    signals.retain(|&signal| !is_ignored(signal));
     let source =
         Signals::new(&signals).map_err(|errno| Error::new(format!("cannot watch signals: {errno}")))?;
     WATCH.set(Some(Watch { before: block(&signals), signals, source, caught: None }));

@@ -1,6 +1,5 @@
 //! Runs one sandbox in a forked child, since a launcher needs a process to itself, and hears it out.
 
-use std::fs::File;
 use std::io::{self, PipeReader, Read, Seek, Write};
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -10,9 +9,7 @@ use ringfence_policy::denials::Denial;
 use ringfence_sandbox::{Attendants, Channel, End, Limit, Outcome};
 use ringfence_sys::process::{exit, fork};
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::fs::MemfdFlags;
 use rustix::process::WaitOptions;
-use rustix::thread::UnshareFlags;
 
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 
@@ -36,12 +33,12 @@ pub fn confine(
     launch: impl FnOnce(Attendants) -> Result<Outcome, Error>,
     hear: impl FnMut(Heard<'_>) -> Result<(), Error>,
 ) -> Result<Outcome, Error> {
-    let mut given = File::from(rustix::fs::memfd_create(c"input", MemfdFlags::CLOEXEC).map_err(failed)?);
+    let mut given = ringfence_sys::fs::memory_file().map_err(failed)?;
     given.write_all(input).and_then(|()| given.rewind()).map_err(failed)?;
     let (ours, lifeline) = Channel::pair()?;
     let pipe = || io::pipe().map_err(failed);
     let ((output, to_output), (errors, to_errors), (report, mut to_report)) = (pipe()?, pipe()?, pipe()?);
-    let Some(child) = fork(UnshareFlags::empty()).map_err(failed)? else {
+    let Some(child) = fork().map_err(failed)? else {
         drop((ours, output, errors, report));
         let streams = [given.as_fd(), to_output.as_fd(), to_errors.as_fd()];
         let ending: Ending = ringfence_sandbox::detach()

@@ -11,7 +11,7 @@ use ringfence_policy::Error;
 use ringfence_policy::paths::create_plain;
 use ringfence_policy::text::{escaped, quoted};
 use ringfence_sandbox::End;
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{AtFlags, FileType, Mode};
 use rustix::io::Errno;
 use serde_json::{Value, json};
 
@@ -26,8 +26,7 @@ const MAX_LISTED: usize = 50;
 fn set_aside(patch: &Path, report: &Path) -> Result<(), Errno> {
     for path in [patch, report] {
         let (dir, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
-        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let dir = rustix::fs::openat2(CWD, dir, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+        let dir = ringfence_sys::fs::open_plain(dir, ringfence_sys::fs::HANDLE, Mode::empty())?;
         let found = rustix::fs::statat(&dir, name, AtFlags::SYMLINK_NOFOLLOW)?;
         if found.st_size == 0 || !FileType::from_raw_mode(found.st_mode).is_file() {
             break;

@@ -1,0 +1,136 @@
+//! The command's seccomp filter: an allowlist, the calls that depend on an argument, and the gate's.
+
+mod allowed;
+mod bpf;
+
+use ringfence_sys::libc;
+use ringfence_sys::seccomp::Instruction;
+use rustix::io::Errno;
+use syscalls::Sysno;
+
+pub use self::bpf::Verdict;
+use self::bpf::Verdict::{Allow, Fail, Gate, Skip};
+use crate::linux::plan::Duties;
+
+const NAMESPACES: i32 = libc::CLONE_NEWUSER
+    | libc::CLONE_NEWNS
+    | libc::CLONE_NEWPID
+    | libc::CLONE_NEWNET
+    | libc::CLONE_NEWIPC
+    | libc::CLONE_NEWUTS
+    | libc::CLONE_NEWCGROUP;
+
+/// The type and number of an `ioctl`, without the size and direction that vary between versions.
+const REFUSED_IOCTLS: &[(u32, &str)] = &[
+    (0x5412, "TIOCSTI types into a terminal"),
+    (0x541c, "TIOCLINUX pastes into a console"),
+    (0x5423, "TIOCSETD loads line disciplines into the kernel"),
+    (0x6602, "FS_IOC_SETFLAGS changes a file through a read-only descriptor"),
+    (0x5820, "so does FS_IOC_FSSETXATTR"),
+    (0x7602, "and FS_IOC_SETVERSION"),
+    (0x6604, "and EXT4_IOC_SETVERSION"),
+    (0x6613, "and FS_IOC_SET_ENCRYPTION_POLICY"),
+    (0x6685, "and FS_IOC_ENABLE_VERITY"),
+    (0x7211, "and FAT_IOCTL_SET_ATTRIBUTES"),
+];
+
+/// Btrfs makes and removes names (subvolumes) by `ioctl`, unseen by Landlock. Of its range only the
+/// reflink requests pass: `FICLONE`, `FICLONERANGE` and `FIDEDUPERANGE`.
+const BTRFS_IOCTLS: u32 = 0x9400;
+const REFLINK_IOCTLS: [u32; 3] = [0x9409, 0x940d, 0x9436];
+
+/// `FIOSETOWN` and `SIOCSPGRP`, which have the kernel signal a process named in memory.
+const OWNER_IOCTLS: [u32; 2] = [0x8901, 0x8902];
+
+const SOCKET_TYPE_MASK: u32 = 0xf;
+
+fn is(value: i32, verdict: Verdict) -> (u32, Verdict) {
+    (value.cast_unsigned(), verdict)
+}
+
+pub fn program(gate: Option<Duties>) -> Vec<Instruction> {
+    let duties = gate.unwrap_or_default();
+    let no_namespaces = |bits: i32| Verdict::if_any_bit(0, bits.cast_unsigned(), Fail(Errno::PERM), Allow);
+    let mut rows = vec![
+        (Sysno::clone, no_namespaces(NAMESPACES)),
+        (Sysno::unshare, no_namespaces(NAMESPACES | libc::CLONE_NEWTIME)),
+        (Sysno::ioctl, ioctls(duties)),
+        (Sysno::socket, sockets(duties)),
+        (
+            Sysno::socketpair,
+            Verdict::switch(0, [is(libc::AF_UNIX, unix_types(duties, Allow))], Fail(Errno::OPNOTSUPP)),
+        ),
+    ];
+    if gate.is_some() {
+        rows.extend(crate::linux::gate::gated_calls(duties).chain(beside_gate(duties)));
+    }
+    let allowed = allowed::EVERYWHERE.iter().chain(allowed::ON_THIS_ARCHITECTURE).map(|call| (call, &Allow));
+    let all = allowed.chain(rows.iter().map(|(call, verdict)| (call, verdict)));
+    bpf::compile(all.map(|(call, verdict)| (call.id().cast_unsigned(), verdict)))
+}
+
+/// Ways around the gate that it does not serve.
+fn beside_gate(duties: Duties) -> Vec<(Sysno, Verdict)> {
+    let mut rows = vec![
+        // Its flags lie in memory, and callers fall back to `openat`.
+        (Sysno::openat2, Fail(Errno::NOSYS)),
+        // The gate would act past a layer that the command added to itself.
+        (Sysno::landlock_create_ruleset, Fail(Errno::OPNOTSUPP)),
+    ];
+    if duties.isolation {
+        // The gate could no longer read the process, so all its opens would fail.
+        rows.push((Sysno::prctl, Verdict::switch(0, [is(libc::PR_SET_DUMPABLE, Skip)], Allow)));
+        // Message queues have one name space per host, which Landlock does not see.
+        rows.extend([Sysno::mq_open, Sysno::mq_unlink].map(|call| (call, Fail(Errno::NOSYS))));
+    }
+    if duties.loopback {
+        // TCP Fast Open connects without `connect`.
+        let plain =
+            |flags| Verdict::if_any_bit(flags, libc::MSG_FASTOPEN as u32, Fail(Errno::OPNOTSUPP), Allow);
+        rows.extend([(Sysno::sendto, plain(3)), (Sysno::sendmsg, plain(2)), (Sysno::sendmmsg, plain(3))]);
+        // It would let the command share a port with a server of the host, and take its clients.
+        let options = Verdict::switch(2, [is(libc::SO_REUSEPORT, Skip)], Allow);
+        rows.push((Sysno::setsockopt, Verdict::switch(1, [is(libc::SOL_SOCKET, options)], Allow)));
+    }
+    if duties.signals {
+        // Another thread could swap the descriptor after any check.
+        rows.push((Sysno::pidfd_send_signal, Fail(Errno::NOSYS)));
+    }
+    rows
+}
+
+fn ioctls(duties: Duties) -> Verdict {
+    let owners = OWNER_IOCTLS.into_iter().filter(|_| duties.signals);
+    let refused = REFUSED_IOCTLS.iter().map(|&(request, _)| request).chain(owners);
+    let cases = refused
+        .map(|request| (request, Fail(Errno::PERM)))
+        .chain(REFLINK_IOCTLS.map(|request| (request, Allow)));
+    Verdict::masked(1, 0xffff, cases, Verdict::masked(1, 0xff00, [(BTRFS_IOCTLS, Fail(Errno::NOTTY))], Allow))
+}
+
+/// Only these families. Others (vsock, packet, Bluetooth, the kernel's crypto) reach past the namespace.
+fn sockets(duties: Duties) -> Verdict {
+    let made = || if duties.socket_creation { Gate } else { Allow };
+    let internet = || if duties.loopback { Gate } else { made() };
+    let protocols = [is(libc::NETLINK_ROUTE, made()), is(libc::NETLINK_SOCK_DIAG, made())];
+    let families = [
+        is(libc::AF_UNIX, unix_types(duties, made())),
+        is(libc::AF_INET, internet()),
+        is(libc::AF_INET6, internet()),
+        is(libc::AF_NETLINK, Verdict::switch(2, protocols, Fail(Errno::PROTONOSUPPORT))),
+    ];
+    Verdict::switch(0, families, Fail(Errno::AFNOSUPPORT))
+}
+
+/// A datagram socket can name its receiver in each `sendmsg`, which only Landlock can judge.
+fn unix_types(duties: Duties, usual: Verdict) -> Verdict {
+    if !duties.socket_files {
+        return usual;
+    }
+    Verdict::masked(
+        1,
+        SOCKET_TYPE_MASK,
+        [is(libc::SOCK_STREAM, usual.clone()), is(libc::SOCK_SEQPACKET, usual)],
+        Gate,
+    )
+}

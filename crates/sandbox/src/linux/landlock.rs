@@ -1,0 +1,182 @@
+//! Builds the two Landlock layers: the policy's rights, and the fewer that the command keeps.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use landlock::{
+    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
+    RulesetCreated, RulesetCreatedAttr, RulesetStatus, Scope, make_bitflags,
+};
+use ringfence_policy::Kind;
+use ringfence_policy::text::escaped;
+use rustix::fs::{CWD, FileType, Mode, OFlags, RawDir, ResolveFlags};
+use rustix::io::Errno;
+
+use crate::channel::{Failure, Step};
+use crate::linux::plan::{Plan, Right, abi};
+
+const READ: BitFlags<AccessFs> = make_bitflags!(AccessFs::{ReadFile | ReadDir});
+const WRITE_FILE: BitFlags<AccessFs> = make_bitflags!(AccessFs::{WriteFile | Truncate});
+const WRITE: BitFlags<AccessFs> = make_bitflags!(AccessFs::{
+    WriteFile | Truncate | RemoveDir | RemoveFile | MakeDir | MakeReg | MakeSock | MakeFifo | MakeSym | Refer
+});
+const NEVER: BitFlags<AccessFs> = make_bitflags!(AccessFs::{MakeChar | MakeBlock});
+
+pub struct Layer {
+    ruleset: RulesetCreated,
+    handled: BitFlags<AccessFs>,
+}
+
+/// Opens a resolved path. A symlink on the way means that it has been tampered with since.
+pub fn open_resolved(path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
+    let flags = flags | OFlags::CLOEXEC | OFlags::NOFOLLOW;
+    rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+}
+
+impl Layer {
+    fn new(landlock_abi: u32, rights: BitFlags<AccessFs>, scopes: BitFlags<Scope>) -> Result<Self, Failure> {
+        let version = ABI::from(landlock_abi.cast_signed());
+        let (handled, scopes) = (rights & AccessFs::from_all(version), scopes & Scope::from_all(version));
+        let ruleset =
+            Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(handled);
+        let ruleset =
+            ruleset.and_then(|ruleset| if scopes.is_empty() { Ok(ruleset) } else { ruleset.scope(scopes) });
+        Ok(Self { ruleset: ruleset.and_then(Ruleset::create).step("create a Landlock ruleset")?, handled })
+    }
+
+    /// The layer of all that the policy allows, still empty. Rules attach to inodes, so the launcher
+    /// can add those on the host's files while init builds the view.
+    pub fn for_policy(plan: &Plan) -> Result<Self, Failure> {
+        Self::new(
+            plan.host.landlock_abi,
+            READ | WRITE | NEVER | AccessFs::ResolveUnix,
+            Scope::AbstractUnixSocket | Scope::Signal,
+        )
+    }
+
+    /// A layer that leaves nothing but `tree`.
+    pub fn for_tree(tree: OwnedFd, landlock_abi: u32) -> Result<Self, Failure> {
+        let mut layer = Self::new(landlock_abi, READ | WRITE | NEVER, BitFlags::empty())?;
+        layer.allow(tree, READ | WRITE).step("grant an approved path").map(|()| layer)
+    }
+
+    /// The launcher's share.
+    pub fn grant_entries(mut self, plan: &Plan) -> Result<(), Failure> {
+        plan.rights.iter().try_for_each(|right| match right {
+            Right::ReadEntries { dir, except } => self.allow_entries(dir, except),
+            _ => Ok(()),
+        })
+    }
+
+    /// Init's share, to be added in the finished view and with the final standard streams. With the
+    /// gate, also returns the command's layer.
+    pub fn complete(&self, plan: &Plan) -> Result<(Self, Option<Self>), Failure> {
+        let mut layer =
+            Self { ruleset: self.ruleset.try_clone().step("copy the Landlock ruleset")?, ..*self };
+        for right in &plan.rights {
+            match right {
+                Right::Read(path) => layer.allow_path(path, READ)?,
+                Right::Write(path) => layer.allow_path(path, READ | WRITE)?,
+                Right::List(path) => layer.allow_path(path, AccessFs::ReadDir.into())?,
+                Right::Connect(path) => layer.allow_path(path, AccessFs::ResolveUnix.into())?,
+                Right::ReadEntries { .. } => {}
+            }
+        }
+        // `/dev/stdout` must open even if it is a file in a place that is not granted.
+        for stream in [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()] {
+            let kind =
+                FileType::from_raw_mode(rustix::fs::fstat(stream).step("inspect a standard stream")?.st_mode);
+            let rights =
+                match rustix::fs::fcntl_getfl(stream).step("inspect a standard stream")? & OFlags::ACCMODE {
+                    OFlags::RDONLY => AccessFs::ReadFile.into(),
+                    OFlags::WRONLY => WRITE_FILE,
+                    _ => WRITE_FILE | AccessFs::ReadFile,
+                };
+            if kind != FileType::Socket {
+                // Landlock takes no rule on a pipe or a memfd, and needs none.
+                let _ = layer.allow(stream, rights);
+            }
+        }
+        Ok((layer, plan.gate.map(|_| Self::of_command(plan)).transpose()?))
+    }
+
+    /// What the command may change by itself when the gate does the rest.
+    fn of_command(plan: &Plan) -> Result<Self, Failure> {
+        let mut layer = Self::new(plan.host.landlock_abi, WRITE, Scope::Signal.into())?;
+        for tree in &plan.free_trees {
+            layer.allow_path(tree, WRITE)?;
+        }
+        let devices =
+            plan.policy.rules.iter().filter(|rule| rule.kind == Kind::Device).map(|rule| rule.path.as_path());
+        // `TIOCGPTPEER` opens a terminal without naming it, so the gate cannot do that for the command.
+        for device in devices.chain([Path::new("/dev/pts")]) {
+            layer.allow_path(device, WRITE_FILE)?;
+        }
+        Ok(layer)
+    }
+
+    /// Before ABI 2 any layer forbids moving a file to another directory. The gate must be able to.
+    pub fn suits_gate(plan: &Plan) -> bool {
+        plan.host.landlock_abi >= abi::REFER
+    }
+
+    fn allow(&mut self, fd: impl AsFd, rights: BitFlags<AccessFs>) -> Result<(), landlock::RulesetError> {
+        let rights = rights & self.handled;
+        if rights.is_empty() {
+            Ok(())
+        } else {
+            (&mut self.ruleset).add_rule(PathBeneath::new(fd, rights)).map(drop)
+        }
+    }
+
+    fn allow_path(&mut self, path: &Path, mut rights: BitFlags<AccessFs>) -> Result<(), Failure> {
+        let action = || format!("grant {}", escaped(path));
+        let fd = match open_resolved(path, OFlags::PATH) {
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS) => return Ok(()),
+            opened => opened.step_with(action)?,
+        };
+        match FileType::from_raw_mode(rustix::fs::fstat(&fd).step_with(action)?.st_mode) {
+            FileType::Directory => {}
+            FileType::Symlink => return Ok(()),
+            _ => rights &= WRITE_FILE | AccessFs::ReadFile | AccessFs::ResolveUnix,
+        }
+        self.allow(fd, rights).step_with(action)
+    }
+
+    /// An entry that cannot be granted stays unreadable, which is the safe side.
+    fn allow_entries(&mut self, dir: &Path, except: &BTreeSet<OsString>) -> Result<(), Failure> {
+        let Ok(fd) = open_resolved(dir, OFlags::RDONLY | OFlags::DIRECTORY) else { return Ok(()) };
+        let mut buffer = [MaybeUninit::uninit(); 8192];
+        let mut entries = RawDir::new(&fd, &mut buffer);
+        while let Some(entry) = entries.next() {
+            let entry = entry.step_with(|| format!("list {}", escaped(dir)))?;
+            let name = OsStr::from_bytes(entry.file_name().to_bytes());
+            let excepted = name == "." || name == ".." || except.contains(name);
+            if excepted || entry.file_type() == FileType::Symlink {
+                continue;
+            }
+            let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+            if let Ok(child) = rustix::fs::openat(&fd, entry.file_name(), flags, Mode::empty()) {
+                let _ = self.allow(child, AccessFs::ReadFile.into());
+            }
+        }
+        Ok(())
+    }
+
+    pub fn enforce(&self) -> Result<(), Failure> {
+        let status = self
+            .ruleset
+            .try_clone()
+            .step("copy the Landlock ruleset")?
+            .restrict_self()
+            .step("enforce the Landlock ruleset")?;
+        match status.ruleset {
+            RulesetStatus::FullyEnforced => Ok(()),
+            partial => Err(format!("{partial:?}")).step("enforce the whole Landlock ruleset"),
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! What any back end says of how it would enforce a policy. One plan feeds the launch, `explain` and `doctor`.
+
+use std::path::{Path, PathBuf};
+
+use ringfence_policy::{Access, Policy, Rule};
+use serde::{Deserialize, Serialize};
+
+use crate::limits::{Enforcer, Limit};
+
+const PROMISES: &[(&str, &str)] = &[
+    ("writes", "nothing outside the writable roots changes"),
+    ("protected-names", "protected names that exist cannot change"),
+    ("absent-names", "protected names cannot be created or replaced"),
+    ("git-guard", "no repository in a writable tree gains code to run"),
+    ("secrets", "denied paths that exist are unreadable"),
+    ("late-secrets", "denied paths that the host creates or replaces are unreadable"),
+    ("network", "only the command's own loopback and the allowed hosts are reachable"),
+    ("host-sockets", "the host's sockets are unreachable"),
+    ("host-fifos", "the host's FIFOs cannot be written to"),
+    ("processes", "outside processes cannot be signalled or traced"),
+    ("clean-up", "nothing outlives the command or the launcher"),
+    ("last-resort-clean-up", "nothing survives if launcher and init are killed at once"),
+    ("own-view", "the host's process ids and temporary names are hidden"),
+    ("system-calls", "no capabilities, new privileges or unlisted calls"),
+    ("explanations", "denied changes and connections are reported with their rule"),
+];
+
+/// A part of the enforcement that a Linux host may refuse.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Part {
+    Namespaces,
+    Gate,
+    /// Mounting a workspace's package caches over the host's.
+    Overlays,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Guarantee {
+    pub name: &'static str,
+    pub promise: &'static str,
+    #[serde(flatten)]
+    pub status: Status,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "status", rename_all = "kebab-case")]
+pub enum Status {
+    Enforced {
+        by: &'static str,
+    },
+    Missing {
+        why: String,
+        remedy: &'static str,
+    },
+    /// The policy gives it up on purpose.
+    Waived {
+        by: String,
+    },
+}
+
+impl Guarantee {
+    /// Under a policy that confines nothing, each is waived.
+    pub(crate) fn all(policy: &Policy, rows: impl IntoIterator<Item = (&'static str, Status)>) -> Vec<Self> {
+        let waived = policy.is_unconfined().then(|| Status::Waived { by: policy.name.origin.to_string() });
+        let guarantee = |(name, status)| Self {
+            name,
+            promise: PROMISES.iter().find(|(known, _)| *known == name).map_or("", |(_, promise)| promise),
+            status: waived.clone().unwrap_or(status),
+        };
+        rows.into_iter().map(guarantee).collect()
+    }
+}
+
+pub struct Verdict<'a> {
+    /// Where the path leads.
+    pub path: PathBuf,
+    /// What a command will really get, which `note` explains if the rule says otherwise.
+    pub access: Access,
+    pub rule: &'a Rule,
+    pub note: Option<&'static str>,
+}
+
+/// What `doctor` says of the host.
+#[derive(Default)]
+pub struct Facts {
+    pub rows: Vec<[String; 2]>,
+    /// The one that would let this binary use user namespaces, if AppArmor is what refuses them.
+    pub apparmor_profile: Option<String>,
+}
+
+pub trait Plan {
+    fn policy(&self) -> &Policy;
+
+    /// What does the enforcing. Empty if there is no sandbox.
+    fn layers(&self) -> Vec<&'static str>;
+
+    fn guarantees(&self) -> Vec<Guarantee>;
+
+    /// `path` must be absolute.
+    fn verdict(&self, path: &Path) -> Verdict<'_>;
+
+    fn facts(&self) -> Facts;
+
+    fn uses(&self, _: Part) -> bool {
+        false
+    }
+
+    fn landlock_abi(&self) -> u32 {
+        0
+    }
+
+    /// Set if the gate performs every open, with the rule that needs this, if one does.
+    fn gated_reads(&self) -> Option<Option<&Rule>> {
+        None
+    }
+
+    /// A line each on what this host cannot enforce, and on limits that are only sampled.
+    fn notices(&self, enforcers: &[(Limit, Enforcer)]) -> Vec<String> {
+        let (mut names, mut reason) = (Vec::new(), None);
+        for guarantee in self.guarantees() {
+            if let Status::Missing { why, .. } = guarantee.status {
+                names.push(guarantee.name);
+                reason = Some(why);
+            }
+        }
+        let missing =
+            reason.map(|why| format!("{why}; missing: {} (see `ringfence doctor`)", names.join(", ")));
+        let sampled = enforcers.iter().filter(|(_, enforcer)| *enforcer == Enforcer::Sampling);
+        let flags: Vec<_> = sampled.map(|(limit, _)| format!("--{}", limit.name())).collect();
+        let sampled = format!("no cgroup is delegated here, so sampling enforces {}", flags.join(" and "));
+        missing.into_iter().chain((!flags.is_empty()).then_some(sampled)).collect()
+    }
+}

@@ -1,0 +1,48 @@
+//! Files, by ways that no symlink can redirect.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, MemfdFlags, Mode, OFlags, ResolveFlags};
+use rustix::io::Result;
+use rustix::path::Arg;
+use rustix::pty::OpenptFlags;
+
+/// Opens a directory only to name things in it.
+pub const HANDLE: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
+
+/// A symlink anywhere on the way is an error.
+pub fn open_plain(path: &Path, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
+    rustix::fs::openat2(CWD, path, flags | OFlags::CLOEXEC, mode, ResolveFlags::NO_SYMLINKS)
+}
+
+/// Gives its owner every right to a directory, which is no symlink.
+pub fn unlock_directory(parent: impl AsFd, name: impl Arg) -> Result<()> {
+    let dir = rustix::fs::openat(parent, name, HANDLE | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
+    rustix::fs::chmod(format!("/proc/self/fd/{}", dir.as_raw_fd()), Mode::RWXU)
+}
+
+/// A file without a name.
+pub fn memory_file() -> io::Result<File> {
+    Ok(rustix::fs::memfd_create(c"ringfence", MemfdFlags::CLOEXEC)?.into())
+}
+
+/// Gives `reach` a path to `name` in `dir` that is short enough for a socket's address.
+pub fn by_short_path<T>(
+    dir: &Path,
+    name: &str,
+    reach: impl FnOnce(PathBuf) -> io::Result<T>,
+) -> io::Result<T> {
+    let dir = File::open(dir)?;
+    reach(format!("/proc/self/fd/{}/{name}", dir.as_raw_fd()).into())
+}
+
+/// The master and the slave of a new terminal.
+pub fn open_terminal() -> Result<(OwnedFd, OwnedFd)> {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let master = rustix::pty::openpt(flags)?;
+    rustix::pty::unlockpt(&master)?;
+    rustix::pty::ioctl_tiocgptpeer(&master, flags).map(|slave| (master, slave))
+}
