@@ -176,3 +176,12 @@ fn a_killed_runs_temporary_directory_is_swept_later() {
         !std::fs::exists(&dir).unwrap()
     });
 }
+
+#[test]
+fn an_administrators_calls_fail_as_for_an_ordinary_user() {
+    // These arguments would change nothing even with the right to.
+    for call in ["chroot(b'/')", "sethostname(None, -1)", "setdomainname(None, -1)"] {
+        let script = errno_of("").replace("syscall()", call);
+        World::new().run(FULL, &[], &script).ok().prints("EPERM\n");
+    }
+}

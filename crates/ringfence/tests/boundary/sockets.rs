@@ -160,6 +160,18 @@ fn another_host_is_unreachable_by_any_protocol() {
     }
 }
 
+/// Joining a group has the kernel send the group's address out, even for a TCP socket that is tied to loopback.
+#[test]
+fn no_multicast_group_is_announced_to_another_host() {
+    let join = "python3 -S $PROGRAMS/multicast.py $(ip -o link show here | cut -d: -f1)";
+    let script = |flags| format!("$RINGFENCE run {flags} -- {join}");
+    let world = World::new();
+    between_two_hosts(&world, &script("--without namespaces --net")).ok().prints("5\n");
+    for flags in ["--without namespaces", "--without namespaces --allow-host allowed.test"] {
+        between_two_hosts(&world, &script(flags)).ok().prints("0\n");
+    }
+}
+
 #[test]
 fn a_server_inside_is_unreachable_from_another_host() {
     let world = World::new();

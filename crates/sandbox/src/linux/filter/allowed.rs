@@ -6,7 +6,7 @@
 //! - `keyctl`, `add_key` and `request_key`, since keyrings may hold the user's credentials;
 //! - `bpf`, `perf_event_open`, `userfaultfd` and `modify_ldt`, the usual tools of kernel exploits;
 //! - `open_by_handle_at`, `fanotify_*`, `*xattrat` and `file_setattr`, further ways to a file;
-//! - mounts, modules, clocks, swap, `syslog` and the rest of system administration.
+//! - mounts, modules, swap, `syslog` and the rest of system administration.
 
 use syscalls::Sysno;
 

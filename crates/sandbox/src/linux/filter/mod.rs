@@ -42,6 +42,21 @@ const REFLINK_IOCTLS: [u32; 3] = [0x9409, 0x940d, 0x9436];
 /// `FIOSETOWN` and `SIOCSPGRP`, which have the kernel signal a process named in memory.
 const OWNER_IOCTLS: [u32; 2] = [0x8901, 0x8902];
 
+/// Programs expect `EPERM` from these, as any ordinary user gets, and take `ENOSYS` for a fault.
+const PRIVILEGED: [Sysno; 5] =
+    [Sysno::chroot, Sysno::sethostname, Sysno::setdomainname, Sysno::settimeofday, Sysno::clock_settime];
+
+/// The options that join a multicast group. The kernel then sends the group's address out of any device that
+/// the caller names, even for a TCP socket that is tied to loopback.
+const IPV4_JOINS: [i32; 4] = [
+    libc::IP_ADD_MEMBERSHIP,
+    libc::IP_ADD_SOURCE_MEMBERSHIP,
+    libc::MCAST_JOIN_GROUP,
+    libc::MCAST_JOIN_SOURCE_GROUP,
+];
+const IPV6_JOINS: [i32; 3] =
+    [libc::IPV6_ADD_MEMBERSHIP, libc::MCAST_JOIN_GROUP, libc::MCAST_JOIN_SOURCE_GROUP];
+
 const SOCKET_TYPE_MASK: u32 = 0xf;
 
 fn is(value: i32, verdict: Verdict) -> (u32, Verdict) {
@@ -61,6 +76,7 @@ pub fn program(gate: Option<Duties>) -> Vec<Instruction> {
             Verdict::switch(0, [is(libc::AF_UNIX, unix_types(duties, Allow))], Fail(Errno::OPNOTSUPP)),
         ),
     ];
+    rows.extend(PRIVILEGED.map(|call| (call, Fail(Errno::PERM))));
     if gate.is_some() {
         rows.extend(crate::linux::gate::gated_calls(duties).chain(beside_gate(duties)));
     }
@@ -90,7 +106,14 @@ fn beside_gate(duties: Duties) -> Vec<(Sysno, Verdict)> {
         rows.extend([(Sysno::sendto, plain(3)), (Sysno::sendmsg, plain(2)), (Sysno::sendmmsg, plain(3))]);
         // It would let the command share a port with a server of the host, and take its clients.
         let options = Verdict::switch(2, [is(libc::SO_REUSEPORT, Skip)], Allow);
-        rows.push((Sysno::setsockopt, Verdict::switch(1, [is(libc::SOL_SOCKET, options)], Allow)));
+        let refuse =
+            |joins: &[i32]| Verdict::switch(2, joins.iter().map(|&join| is(join, Fail(Errno::PERM))), Allow);
+        let levels = [
+            is(libc::SOL_SOCKET, options),
+            is(libc::SOL_IP, refuse(&IPV4_JOINS)),
+            is(libc::SOL_IPV6, refuse(&IPV6_JOINS)),
+        ];
+        rows.push((Sysno::setsockopt, Verdict::switch(1, levels, Allow)));
     }
     if duties.signals {
         // Another thread could swap the descriptor after any check.
