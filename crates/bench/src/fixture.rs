@@ -56,6 +56,8 @@ impl<'a> Fixture<'a> {
         let mut command = Command::new(program.ok_or_else(|| format!("{name} is not in {path}"))?);
         command.args(argv[1..].iter().map(AsRef::as_ref)).current_dir(dir).stdin(Stdio::null());
         command.env_clear().env("PATH", path).env("HOME", &self.home).env("LANG", "C.UTF-8");
+        // Otherwise nono's time would include asking a server for updates.
+        command.env("NONO_NO_UPDATE_CHECK", "1").env("NONO_NO_PACK_UPDATE_HINTS", "1");
         Ok(command)
     }
 

@@ -3,8 +3,10 @@
 
 mod cases;
 mod fixture;
+mod mcp;
 mod measure;
 mod report;
+mod sandboxes;
 mod settings;
 mod web;
 

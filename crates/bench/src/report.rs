@@ -39,7 +39,7 @@ fn ratios(seconds: &[Option<f64>], baseline: &[Option<f64>]) -> Vec<f64> {
     seconds.iter().zip(baseline).filter_map(|(&own, &other)| Some(own? / other?)).collect()
 }
 
-fn time(seconds: f64) -> String {
+pub fn time(seconds: f64) -> String {
     match seconds {
         ..0.005 => format!("{:.2} ms", seconds * 1000.0),
         ..1.0 => format!("{:.1} ms", seconds * 1000.0),

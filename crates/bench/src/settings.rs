@@ -15,6 +15,8 @@ pub struct Settings {
     pub claude: String,
     pub node: String,
     pub srt: String,
+    pub sandlock: String,
+    pub nono: String,
     pub sysroot: String,
 }
 
@@ -40,6 +42,8 @@ impl Settings {
             claude: path("BENCH_CLAUDE")?,
             node: path("BENCH_NODE")?,
             srt: path("BENCH_SRT")?,
+            sandlock: path("BENCH_SANDLOCK")?,
+            nono: path("BENCH_NONO")?,
             sysroot: path("BENCH_SYSROOT")?,
         })
     }

@@ -4,6 +4,7 @@ mod broker;
 mod build;
 mod memory;
 mod network;
+mod replay;
 mod review;
 mod search;
 mod startup;
@@ -19,8 +20,9 @@ use crate::{Result, report};
 
 pub type Case = (&'static str, fn(&Fixture) -> Result);
 
-pub const ALL: [Case; 11] = [
+pub const ALL: [Case; 12] = [
     ("startup", startup::against_peers),
+    ("replay", replay::run),
     ("memory", memory::run),
     ("large-repository", startup::in_large_repository),
     ("build", build::run),

@@ -3,10 +3,11 @@
 use std::fs;
 use std::process::Output;
 
-use super::startup::{nothing, srt};
+use super::startup::nothing;
 use super::{memory, ringfence};
 use crate::fixture::{Fixture, words, write};
 use crate::measure::{Contender, Work, expect_count, paired};
+use crate::sandboxes::srt;
 use crate::web::{self, ADDRESS, HTTP, HTTPS};
 use crate::{Result, report};
 
@@ -27,9 +28,9 @@ pub fn run(fixture: &Fixture) -> Result {
     let codex = words(&[&fixture.settings.codex, "sandbox", "-P", "net", "--"]);
     let srt = srt(fixture, &[ADDRESS])?;
 
-    // 0.7 times the speed is 1.43 times the time.
+    // 0.9 times the speed is 1.11 times the time.
     let kinds = [
-        ("A download of 512 MiB", BULK_BYTES, 1, 1.43),
+        ("A download of 512 MiB", BULK_BYTES, 1, 1.11),
         ("200 new connections, one after another", 1, CONNECTIONS, 2.0),
     ];
     for (title, bytes, count, target) in kinds {

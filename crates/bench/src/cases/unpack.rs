@@ -32,7 +32,7 @@ pub fn run(fixture: &Fixture) -> Result {
     let two = Work { dir: &dir, argv: &["sh", "-c", &both], finish: &|_| finish(2) };
 
     let bare = Contender::new("unconfined", vec![], &one);
-    let default = ringfence(fixture, "ringfence", &[], &one).against(&bare, 2.0);
+    let default = ringfence(fixture, "ringfence", &[], &one).against(&bare, 1.2);
     let no_gate = without_gate(fixture, &one).against(&bare, ORDINARY_WORK);
     let no_namespaces = without_namespaces(fixture, &one).against(&bare, None);
     let two_bare = Contender::new("two at once, unconfined", vec![], &two);
