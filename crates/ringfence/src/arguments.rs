@@ -20,6 +20,8 @@ pub struct Arguments {
 }
 
 #[derive(clap::Subcommand)]
+// Building the flags of every subcommand was a twentieth of a launch.
+#[command(defer = true)]
 pub enum Subcommand {
     /// Confine a command and all that it starts
     #[command(after_help = "\

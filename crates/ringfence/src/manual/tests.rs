@@ -86,7 +86,9 @@ fn check_examples(command: &Command, path: &[&str], faults: &mut Vec<String>) {
 #[test]
 fn every_subcommand_has_examples_that_parse() {
     let mut faults = Vec::new();
-    check_examples(&Arguments::command(), &["ringfence"], &mut faults);
+    let mut command = Arguments::command().disable_help_subcommand(true);
+    command.build();
+    check_examples(&command, &["ringfence"], &mut faults);
     assert!(faults.is_empty(), "\n{}", faults.join("\n"));
 }
 
