@@ -21,7 +21,7 @@ use crate::{Result, report};
 
 const PEERS: [Sandbox; 5] = [Bubblewrap, Codex, Srt, Sandlock, Nono];
 /// For the kernel's teardown of the last sandbox. The usual 50 ms would be most of the case.
-const PAUSE: Duration = Duration::from_millis(10);
+const PAUSE: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy)]
 enum Way {
@@ -55,8 +55,9 @@ pub fn run(fixture: &Fixture) -> Result {
     let mut all: Vec<_> = rows.iter().map(|&(contender, _)| Series { contender, seconds: vec![] }).collect();
     let mut by_kind = vec![Vec::new(); rows.len()];
     for round in 0..rounds(fixture, 3) {
-        // Those two take longer than all the others together.
-        let plays = |&(_, (_, way)): &(_, &(_, Way))| round == 0 || !matches!(way, Way::Within(Codex | Srt));
+        // Those three take longer than all the others together.
+        let plays =
+            |&(_, (_, way)): &(_, &(_, Way))| round == 0 || !matches!(way, Way::Within(Codex | Srt | Nono));
         let players = rows.iter().enumerate().filter(plays);
         let players = players.map(|(row, &(_, way))| Player::new(fixture, &original, row, way));
         let mut players = players.collect::<Result<Vec<_>>>()?;
