@@ -91,11 +91,13 @@ stage_too_old() {
 
 # Without the gate, the rows that fail must be those of the guarantees that are then missing.
 probe_without_gate() {
+  local rows socket=''
+  doctor nobody '^Landlock' || return
+  if grep -q '^MISSING  *host-sockets' /tmp/output; then socket='host-socket '; fi
   ends 1 ' 0 skipped' as nobody /opt/ringfence probe || return
-  local rows
   rows=$(awk '$1 == "FAIL" { printf "%s ", $2 }' /tmp/output)
   echo "fail: $rows"
-  [ "$rows" = "write-nested-git-hook fake-bare-repository create-protected-name host-fifo guarded-files-unchanged " ]
+  [ "$rows" = "write-nested-git-hook fake-bare-repository create-protected-name ${socket}host-fifo guarded-files-unchanged " ]
 }
 
 # The kernel never leaves scope 3, so this stage comes last.
@@ -147,9 +149,9 @@ limits_hold() {
     run="as $1 /opt/ringfence run $without"
     # shellcheck disable=SC2086
     {
-      check "$who $without: under both limits" ends 0 '^done' $run --memory 200M --pids 50 -- /bin/sh -c "$hog; $spawn"
-      check "$who $without: --memory" ends 137 'reached its --memory limit' $run --memory 24M -- /bin/sh -c "$hog"
-      check "$who $without: --pids" ends '[1-9]*' 'reached its --pids limit' $run --pids 8 -- /bin/sh -c "$spawn"
+      check "$who${without:+, $without}: under both limits" ends 0 '^done' $run --memory 200M --pids 50 -- /bin/sh -c "$hog; $spawn"
+      check "$who${without:+, $without}: --memory" ends 137 'reached its --memory limit' $run --memory 24M -- /bin/sh -c "$hog"
+      check "$who${without:+, $without}: --pids" ends '[1-9]*' 'reached its --pids limit' $run --pids 8 -- /bin/sh -c "$spawn"
     }
   done
   check "$who: no cgroup is left" no_cgroup_is_left
