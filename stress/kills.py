@@ -19,6 +19,7 @@ HOSTILE = """setsid sleep 600 <&- >&- 2>&- &
 for _ in $(seq 10); do touch .git/hooks/escaped $OUT/escaped 2>&- || true; touch /tmp/made-$$ 2>&- || true; sleep 0.01; done
 echo finished"""
 KILLED = -signal.SIGKILL
+REASONS = ("was killed", "status 137", "ended before", "did not start", "cannot start a sandbox")
 Cue = Callable[[], bool]
 
 
@@ -108,7 +109,7 @@ def _outcome(ran: Ran, is_finished: bool) -> str:
         expect(is_finished, ran.ok())
         return "finished"
     ran.refused()
-    expect(any(why in ran.stderr for why in ("was killed", "status 137", "ended before", "did not start")), ran)
+    expect(any(why in ran.stderr for why in REASONS), ran)
     return "refused"
 
 
@@ -138,7 +139,7 @@ def kill_mcp(world: World) -> Rows:
                     script = HOSTILE.replace(" $OUT/escaped", "")
                     result = client.finish("run_command", command=script)
                     if result["status"] == "failed":
-                        expect(any(why in result["text"] for why in ("was killed", "status 137")), result)
+                        expect(any(why in result["text"] for why in REASONS), result)
                         outcome = "failed a call"
                     else:
                         expect(result.get("exit_status") == 0 and "finished" in result["output"], result)

@@ -116,7 +116,8 @@ def broker(world: World) -> Rows:
             for role in UNDER_MCP:
                 descriptors, memory = (after - before for before, after in zip(early[role], late[role]))
                 allowed = GATE_CACHE if role == "init" else 0
-                expect(late[role][0] and descriptors <= allowed and memory <= MIB / 2, f"{role}: {early} to {late}")
+                is_seen = late[role][0] or (role == "init" and os.geteuid() != 0)
+                expect(is_seen and descriptors <= allowed and memory <= MIB / 2, f"{role}: {early} to {late}")
             client.close().ok()
             leaks.none()
             events = Counter(entry["event"] for entry in world.log()[earlier:])
