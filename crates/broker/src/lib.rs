@@ -11,7 +11,7 @@ mod codex;
 mod door;
 mod elicit;
 pub mod executor;
-mod frames;
+pub mod frames;
 mod harness;
 mod job;
 mod mcp;
@@ -38,6 +38,8 @@ use ringfence_sandbox::Options;
 pub use self::harness::{Broker, Company, Server};
 pub use self::mcp::serve;
 use self::nursery::Nursery;
+pub use self::output::Output;
+pub use self::prefix::Wrapper;
 pub use self::servers::SERVER_PROGRAM;
 pub use self::tools::{FILE_TOOLS, definitions};
 

@@ -39,6 +39,7 @@ use self::credentials::Credentials;
 pub use self::dial::resolve_and_judge;
 pub use self::entrance::{DNS_PORT, Entrance, Voucher};
 pub use self::names::{STAND_IN_MASK, STAND_IN_NETWORK, is_stand_in};
+pub use self::scrub::Scrubber;
 pub use self::server::Running;
 pub use self::trust::trusted_certificates;
 

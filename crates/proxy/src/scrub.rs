@@ -73,7 +73,7 @@ impl Scrubber {
     }
 
     /// Masks `held`, and takes from it all but a tail that the next bytes could complete to a secret.
-    fn release(&self, held: &mut Vec<u8>) -> Vec<u8> {
+    pub fn release(&self, held: &mut Vec<u8>) -> Vec<u8> {
         self.mask(held);
         let unfinished = |spelling: &Vec<u8>| {
             (held.len().saturating_sub(spelling.len() - 1)..held.len())
@@ -94,7 +94,7 @@ impl Scrubber {
         cleaned.collect()
     }
 
-    pub fn clean(&self, response: hyper::Response<Incoming>) -> Result<Response, Stop> {
+    pub(crate) fn clean(&self, response: hyper::Response<Incoming>) -> Result<Response, Stop> {
         let (head, body) = response.into_parts();
         if head
             .headers

@@ -9,9 +9,9 @@ const RISKS: [&str; 4] = ["low", "medium", "high", "critical"];
 const AUTHORIZATIONS: [&str; 4] = ["unknown", "low", "medium", "high"];
 
 /// What is wrong with an answer. It never quotes the answer, so it is safe to show.
-pub(crate) type Invalid = &'static str;
+pub type Invalid = &'static str;
 
-pub(crate) enum Answer {
+pub enum Answer {
     Check { command: String },
     Decision { allow: bool, risk: &'static str, authorization: &'static str, rationale: String },
 }
@@ -42,7 +42,7 @@ pub(crate) fn schema() -> Value {
     })
 }
 
-pub(crate) fn parse(text: &str) -> Result<Answer, Invalid> {
+pub fn parse(text: &str) -> Result<Answer, Invalid> {
     let fields: Fields = serde_json::from_str(object(text)?)
         .map_err(|_| "it is not exactly one JSON object with an `outcome`")?;
     let allow = match fields.outcome.as_str() {

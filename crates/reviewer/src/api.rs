@@ -83,7 +83,7 @@ impl Api {
     }
 
     /// What the model said, without its reasoning.
-    pub(crate) fn text(self, reply: &Value) -> Result<String, Invalid> {
+    pub fn text(self, reply: &Value) -> Result<String, Invalid> {
         match self {
             Self::Responses => {
                 let output = reply["output"].as_array().ok_or(MALFORMED)?;

@@ -6,7 +6,7 @@
 //! This crate is internal to Ringfence and has no stable interface.
 #![forbid(unsafe_code)]
 
-mod answer;
+pub mod answer;
 mod api;
 mod breaker;
 mod clip;

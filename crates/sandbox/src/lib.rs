@@ -27,10 +27,10 @@ use std::sync::Arc;
 use ringfence_policy::network::{Destination, Filter, Refusal};
 use ringfence_policy::{Error, Policy};
 
-pub use channel::Channel;
+pub use channel::{Channel, Message};
 pub use launcher::{Attendants, Cue, Floor, Options, Scratch, clear_store, random_name, remove_tree};
 pub use limits::{Enforcer, Limit, Limits};
-pub use native::{listening_ports, run};
+pub use native::{listening_ports, resolver, run};
 pub use outcome::{End, Outcome};
 pub use plan::{Facts, Guarantee, Part, Plan, Status, Verdict};
 pub use ringfence_proxy::{Approver, trusted_certificates};

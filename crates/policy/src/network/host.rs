@@ -126,7 +126,7 @@ impl Pattern {
     pub const ANY: Self = Self { hosts: Hosts::Any, port: None };
 
     /// The error is a message and help for it.
-    pub(crate) fn parse(text: &str) -> Result<Self, (String, String)> {
+    pub fn parse(text: &str) -> Result<Self, (String, String)> {
         let refuse = |problem: &str, help: &str| (format!("`{}` {problem}", escaped(text)), help.to_owned());
         if text.contains('/') {
             let rest = text.split_once("://").map_or(text, |(_, rest)| rest);
@@ -171,7 +171,7 @@ impl Pattern {
     }
 
     /// Whether this covers all that `other` does.
-    pub(crate) fn includes(&self, other: &Self) -> bool {
+    pub fn includes(&self, other: &Self) -> bool {
         let hosts = match (&self.hosts, &other.hosts) {
             (Hosts::Any, Hosts::One(Host::Address(address))) => super::non_public(*address).is_none(),
             (Hosts::Any, Hosts::One(name)) => !name.is_localhost(),

@@ -71,7 +71,7 @@ impl PathPattern {
 
 impl RequestRule {
     /// Reads `METHOD /path`.
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         let is_method = |word: &str| word == "*" || word.bytes().all(|byte| byte.is_ascii_alphabetic());
         match text.split_whitespace().collect::<Vec<_>>()[..] {
             [method, path] if is_method(method) => Ok(Self {

@@ -15,5 +15,5 @@ mod plan;
 mod processes;
 mod sampler;
 
-pub use self::gate::listening_ports;
+pub use self::gate::{listening_ports, resolver};
 pub use self::launch::run;

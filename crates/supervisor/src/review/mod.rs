@@ -15,9 +15,9 @@ use ringfence_sandbox::{Limits, Options};
 use serde_json::json;
 
 pub(crate) use self::formats::quote;
-pub use self::verdict::Decision;
+use self::verdict::invalid;
 pub(crate) use self::verdict::printable;
-use self::verdict::{Verdict, invalid};
+pub use self::verdict::{Decision, Verdict};
 pub use crate::clone::git::MAX_PATCH_BYTES;
 use crate::clone::git::Script;
 use crate::clone::{BASE, Change, Checkout, Progress, Site, binary, signals};

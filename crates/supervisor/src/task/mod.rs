@@ -26,10 +26,12 @@ use ringfence_sandbox::{End, Options, remove_tree};
 use serde_json::json;
 
 use self::command::{Command, masked};
+pub use self::patch::Entry;
 use self::patch::Patch;
 use self::prepare::Prepared;
 use self::report::Output;
 pub use self::report::Report;
+pub use self::scan::Scanner;
 use self::secrets::Secrets;
 use self::survey::{PLACES, Traces};
 use crate::clone::{Change, Checkout, Progress, Site, signals};

@@ -75,6 +75,38 @@ fn relative(name: &[u8]) -> Result<&Path, Error> {
     }
 }
 
+/// One record of git's `-z --raw` format.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Entry<'a> {
+    pub path: PathBuf,
+    pub from: Option<PathBuf>,
+    pub status: &'static str,
+    /// Before and after.
+    pub modes: [&'a str; 2],
+}
+
+impl<'a> Entry<'a> {
+    /// `None` at the end of the list.
+    pub fn take(rest: &mut &'a [u8]) -> Result<Option<Self>, Error> {
+        let garbled = || Error::new(format!("cannot {PURPOSE}: git's list of changes is garbled"));
+        let Some(head) = field(rest) else { return Ok(None) };
+        let head = str::from_utf8(head).map_err(|_| garbled())?;
+        let [old_mode, mode, _, _, letter] = head.trim_start_matches(':').split(' ').collect::<Vec<_>>()[..]
+        else {
+            return Err(garbled());
+        };
+        let mut name = || field(rest).ok_or_else(garbled).and_then(relative).map(Path::to_owned);
+        let (from, path) = (letter.starts_with('R').then(&mut name).transpose()?, name()?);
+        let status = match letter {
+            "A" => "added",
+            "D" => "deleted",
+            _ if from.is_some() => "renamed",
+            _ => "modified",
+        };
+        Ok(Some(Self { path, from, status, modes: [old_mode, mode] }))
+    }
+}
+
 /// The agent's removals and its other changes, as lists for git.
 fn candidates(checkout: &Checkout<'_>, traces: &Traces) -> Result<[Vec<u8>; 2], Error> {
     for _ in 0..MAX_NESTING {
@@ -113,22 +145,7 @@ impl Patch {
         let policy = &checkout.site.setup.policy;
         let links = Links::of(policy, &checkout.tree, links.map(relative).collect::<Result<_, _>>()?);
         let binaries = binary::among(&checkout.tree, std::iter::from_fn(|| field(&mut rest)));
-        let garbled = || Error::new(format!("cannot {PURPOSE}: git's list of changes is garbled"));
-        while let Some(head) = field(&mut rest) {
-            let head = String::from_utf8_lossy(head);
-            let [old_mode, mode, _, _, letter] =
-                head.trim_start_matches(':').split(' ').collect::<Vec<_>>()[..]
-            else {
-                return Err(garbled());
-            };
-            let mut name = || field(&mut rest).ok_or_else(garbled).and_then(relative).map(Path::to_owned);
-            let (from, path) = (letter.starts_with('R').then(&mut name).transpose()?, name()?);
-            let status = match letter {
-                "A" => "added",
-                "D" => "deleted",
-                _ if from.is_some() => "renamed",
-                _ => "modified",
-            };
+        while let Some(Entry { path, from, status, modes: [old_mode, mode] }) = Entry::take(&mut rest)? {
             let is_new = matches!(status, "added" | "renamed");
             let runs = (binaries.get(&path) == Some(&true)).then_some(callouts::DISGUISED);
             let runs = runs

@@ -48,6 +48,12 @@ pub use self::resolve::open_plain;
 use crate::channel::Channel;
 use crate::linux::plan::{Duties, Plan, Right};
 
+/// For the fuzz target that compares the resolver with the kernel.
+pub mod resolver {
+    pub use super::calls::At;
+    pub use super::resolve::{Anchors, Last, Viewpoint};
+}
+
 /// A name for whatever `fd` refers to, which no rename can redirect.
 pub fn descriptor_path(fd: &impl AsFd) -> String {
     format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd())

@@ -12,7 +12,7 @@ use rustix::io::Errno;
 
 use super::caller::Status;
 use super::calls::{At, Subject};
-use super::{Request, Result};
+use super::{Request, Result, Stop};
 
 pub const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 pub const DIRECTORY: OFlags = HANDLE.union(OFlags::DIRECTORY);
@@ -143,6 +143,11 @@ impl Anchors {
         }
     }
 
+    fn object(&self, fd: OwnedFd) -> Result<Target, Errno> {
+        let (path, found) = (self.path_of(fd.as_fd())?, Some(Found::of(&fd)?));
+        Ok(Target { fd, name: None, path, found, absence: Errno::NOENT, links: Vec::new(), slash: false })
+    }
+
     /// Pipes, sockets and memory files lie in no directory.
     pub fn is_anonymous(&self, target: &Target) -> bool {
         !target.path.is_absolute()
@@ -240,28 +245,26 @@ fn relative(path: &[u8]) -> Vec<u8> {
     path.iter().copied().skip_while(|&byte| byte == b'/').collect()
 }
 
-impl Request<'_> {
-    pub(super) fn object(&self, fd: OwnedFd) -> Result<Target> {
-        let (path, found) = (self.gate.anchors.path_of(fd.as_fd())?, Some(Found::of(&fd)?));
-        Ok(Target { fd, name: None, path, found, absence: Errno::NOENT, links: Vec::new(), slash: false })
-    }
+/// What a walk depends on besides the file system.
+pub trait Viewpoint {
+    type Error: From<Errno>;
 
-    pub(super) fn locate(&self, subject: &Subject) -> Result<Target> {
-        match subject {
-            Subject::Path { at, follow } => self.resolve(at, if *follow { Last::Follow } else { Last::Keep }),
-            Subject::Descriptor { fd, .. } => self.object(self.descriptor(*fd)?),
-        }
-    }
+    /// Where a relative path starts.
+    fn start(&self, dir: i32) -> Result<OwnedFd, Self::Error>;
 
-    pub(super) fn resolve(&self, at: &At, last: Last) -> Result<Target> {
+    fn failure(&self, errno: Errno, path: &Path) -> Self::Error;
+
+    /// The text of a symlink as the caller would see it. `None` for one of a process's magic links.
+    fn link_text(&self, dir: &OwnedFd, name: &[u8], path: &Path) -> Result<Option<Vec<u8>>, Self::Error>;
+
+    fn walk(&self, anchors: &Anchors, at: &At, last: Last) -> Result<Target, Self::Error> {
         if at.path.is_empty() {
             return Err(Errno::NOENT.into());
         }
-        let anchors = &self.gate.anchors;
         // `None` stands for the root directory.
         let (mut dir, mut path) = (None, PathBuf::from("/"));
         if at.path[0] != b'/' {
-            let start = self.descriptor(at.dir)?;
+            let start = self.start(at.dir)?;
             path = anchors.path_of(start.as_fd())?;
             dir = Some(start);
         }
@@ -291,7 +294,7 @@ impl Request<'_> {
                 }
                 Err(errno) => {
                     extend(&mut path, &pending);
-                    return Err(self.explain_hidden(errno, &path));
+                    return Err(self.failure(errno, &path));
                 }
             };
             extend(&mut path, name);
@@ -300,7 +303,7 @@ impl Request<'_> {
                 Err(Errno::NAMETOOLONG) if last == Last::Entry && rest.is_none() => {
                     (None, Errno::NAMETOOLONG)
                 }
-                found => (found.map_err(|errno| self.explain_hidden(errno, &path))?, Errno::NOENT),
+                found => (found.map_err(|errno| self.failure(errno, &path))?, Errno::NOENT),
             };
             let is_link = found.is_some_and(|found| found.kind == FileType::Symlink);
             let follows = rest.is_some() || last == Last::Follow || (last == Last::Keep && slash);
@@ -317,7 +320,7 @@ impl Request<'_> {
                     continue;
                 }
                 // A link in `/proc/PID` leads to an object, not to a name.
-                let object = self.object(rustix::fs::openat(&holder, name, HANDLE, Mode::empty())?)?;
+                let object = anchors.object(rustix::fs::openat(&holder, name, HANDLE, Mode::empty())?)?;
                 if tail.is_empty() {
                     return Ok(Target { links, ..object });
                 }
@@ -333,8 +336,36 @@ impl Request<'_> {
             }
         }
     }
+}
 
-    /// The text of a symlink as the caller would see it. `None` for one of a process's magic links.
+impl Request<'_> {
+    pub(super) fn object(&self, fd: OwnedFd) -> Result<Target> {
+        Ok(self.gate.anchors.object(fd)?)
+    }
+
+    pub(super) fn locate(&self, subject: &Subject) -> Result<Target> {
+        match subject {
+            Subject::Path { at, follow } => self.resolve(at, if *follow { Last::Follow } else { Last::Keep }),
+            Subject::Descriptor { fd, .. } => self.object(self.descriptor(*fd)?),
+        }
+    }
+
+    pub(super) fn resolve(&self, at: &At, last: Last) -> Result<Target> {
+        self.walk(&self.gate.anchors, at, last)
+    }
+}
+
+impl Viewpoint for Request<'_> {
+    type Error = Stop;
+
+    fn start(&self, dir: i32) -> Result<OwnedFd> {
+        Ok(self.descriptor(dir)?)
+    }
+
+    fn failure(&self, errno: Errno, path: &Path) -> Stop {
+        self.explain_hidden(errno, path)
+    }
+
     fn link_text(&self, dir: &OwnedFd, name: &[u8], path: &Path) -> Result<Option<Vec<u8>>> {
         let thread = self.call.thread;
         let process = || Status::of(thread).map(|status| status.process.as_raw_pid());
