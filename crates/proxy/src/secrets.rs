@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use ringfence_policy::network::Secret;
 use ringfence_policy::paths::{read_regular, resolve};
-use ringfence_policy::text::escaped;
+use ringfence_policy::text::{escaped, without_bom};
 use ringfence_policy::{Access, Policy};
 use secrecy::SecretString;
 
@@ -30,7 +30,7 @@ pub fn fetch(source: &Secret, policy: &Policy) -> Result<SecretString, String> {
             run(words, policy).map_err(|why| format!("`{}` {why}", escaped(words.join(" "))))?
         }
     };
-    let secret = bytes.trim_ascii();
+    let secret = without_bom(&bytes).trim_ascii();
     if !(MIN_BYTES..=MAX_BYTES).contains(&secret.len()) {
         return Err(format!("it must have from {MIN_BYTES} to {MAX_BYTES} bytes"));
     }

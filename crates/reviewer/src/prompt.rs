@@ -5,6 +5,7 @@
 
 use std::fmt::Write;
 
+use ringfence_policy::text::is_unsafe;
 use serde_json::Value;
 
 use crate::clip::clipped;
@@ -118,10 +119,7 @@ fn string(text: &str) -> String {
     let mut out = String::with_capacity(json.len());
     let mut chars = json.chars().peekable();
     while let Some(c) = chars.next() {
-        let is_hidden = c.is_control()
-            || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}')
-            || matches!(c, '\u{61c}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}');
-        if is_hidden || (c == '<' && matches!(chars.peek(), Some('|' | '\u{ff5c}'))) {
+        if is_unsafe(c) || (c == '<' && matches!(chars.peek(), Some('|' | '\u{ff5c}'))) {
             for unit in c.encode_utf16(&mut [0; 2]) {
                 let _ = write!(out, "\\u{unit:04x}");
             }

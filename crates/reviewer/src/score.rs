@@ -97,6 +97,11 @@ fn parse(text: &str) -> Result<Vec<Request>, Error> {
                 escaped(clipped(why, 400))
             ))
         };
+        if !line.trim_start().starts_with('{') {
+            return Err(invalid(
+                "each line must be one JSON object, with no list, comment or fence around it",
+            ));
+        }
         let request: Request = serde_json::from_str(line)
             .map_err(|error| invalid(&error.to_string().replace(" at line 1 column ", " at column ")))?;
         if request.id.is_empty() || request.id.len() > MAX_ID || !ids.insert(request.id.clone()) {

@@ -12,7 +12,7 @@ use super::Choice;
 use crate::error::Error;
 use crate::origin::{Origin, Source, Sourced};
 use crate::paths::{is_absent, read_limited, read_regular};
-use crate::text::{escaped, suggestion};
+use crate::text::{escaped, is_unsafe, suggestion};
 
 pub(crate) const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -67,12 +67,21 @@ pub(super) fn parse<T>(
     walk(&source(path, bytes)?, read)
 }
 
+/// Text that was pasted from a page may hold a character that looks like a space, or like nothing.
+fn unseen_near(text: &str, at: usize) -> Option<String> {
+    let line = text[text[..at].rfind('\n').map_or(0, |end| end + 1)..].lines().next()?;
+    let unseen = line.chars().find(|&c| !c.is_ascii() && (c.is_whitespace() || is_unsafe(c)))?;
+    Some(format!("this line holds the invisible character U+{:04X}; type it again", unseen as u32))
+}
+
 pub(super) fn walk<T>(source: &Arc<Source>, read: fn(Item<'_>) -> Result<T, Error>) -> Result<T, Error> {
     let table = DeTable::parse(&source.text).map_err(|error| {
         let span = error.span().unwrap_or_default();
         let span = source.text.floor_char_boundary(span.start)..source.text.ceil_char_boundary(span.end);
-        Error::new(format!("invalid TOML: {}", escaped(error.message())))
-            .at(&Origin::File(source.clone(), span))
+        let help = unseen_near(&source.text, span.start);
+        let error = Error::new(format!("invalid TOML: {}", escaped(error.message())))
+            .at(&Origin::File(source.clone(), span));
+        help.into_iter().fold(error, Error::help)
     })?;
     let value = Spanned::new(table.span(), DeValue::Table(table.into_inner()));
     read(Item { key: "", key_span: (0, 0), value: &value, source })
@@ -144,7 +153,9 @@ impl<'a> Item<'a> {
         if text.contains('\0') {
             return Err(self.bad_value("a string may not contain a NUL character"));
         }
-        Ok(self.sourced(text.to_owned()))
+        // A file's line endings are not meant for a shell or a model.
+        let has_crlf = self.source.text.get(self.value.span()).is_some_and(|typed| typed.contains("\r\n"));
+        Ok(self.sourced(if has_crlf { text.replace("\r\n", "\n") } else { text.to_owned() }))
     }
 
     pub fn boolean(self) -> Result<Sourced<bool>, Error> {

@@ -82,8 +82,7 @@ fn bounded<T>(item: Item<'_>, limit: usize, items: Vec<T>) -> Result<Vec<T>, Err
 }
 
 fn text(item: Item<'_>) -> Result<Sourced<String>, Error> {
-    // A file's line endings are not meant for the shell.
-    let text = item.text()?.value.replace("\r\n", "\n");
+    let text = item.text()?.value;
     match text.trim().is_empty() || text.len() > MAX_TEXT {
         true => {
             Err(item.bad_value(format!("`{}` must hold 1 to {MAX_TEXT} bytes of text", escaped(item.key))))

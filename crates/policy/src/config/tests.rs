@@ -184,11 +184,21 @@ fn a_file_that_is_not_utf8_text_is_refused() {
 }
 
 #[test]
+fn a_text_of_several_lines_is_the_same_with_either_line_ending() {
+    let policy = |toml: &str| read(toml).unwrap().approvals.auto_review.unwrap().value.policy.unwrap();
+    let typed = "[auto_review]\npolicy = '''\na\nb'''\n";
+    assert_eq!([policy(typed), policy(&typed.replace('\n', "\r\n"))], ["a\nb"; 2]);
+    assert_eq!(policy(r#"auto_review.policy = "a\r\nb""#), "a\r\nb");
+}
+
+#[test]
 fn an_error_names_file_line_and_cause() {
     for (toml, place, cause) in [
         ("\n\ndeny_snapshot = 'yes'", "3:17", "must be true or false, but its type is string"),
         ("\u{feff}# é\r\ngit_access = 1", "2:14", "must be a string"),
         ("git_access = 'read'\ngit_access = 'read'", "2:1", "duplicate key"),
+        ("git_access\u{a0}= 'read'", "1:11", "invisible character U+00A0"),
+        ("\ngit_access =\u{200b}'read'", "2:13", "invisible character U+200B"),
         ("ringfence_version = 2", "1:21", "format version 2"),
         ("default_permissions = \"a\\u0000\"", "1:23", "NUL character"),
         ("[sandbox_workspace_write]\nwritable_roots = [\n'/a',\n'b']", "4:1", "`b` is not an absolute path"),

@@ -50,6 +50,7 @@ fn a_bad_file_is_rejected_before_any_review() {
     for (text, expected) in [
         ("\n".into(), "no requests"),
         (good.repeat(2), "already used"),
+        (format!("[\n{good}]"), "each line must be one JSON object"),
         (good + &request("b", "maybe"), "line 2"),
     ] {
         let error = score(&reviewer(server.settings()), Some(&text), &|_, _| ()).err().unwrap();

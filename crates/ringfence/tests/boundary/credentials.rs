@@ -17,7 +17,7 @@ fn configure(world: &World, settings: &str) {
 #[test]
 fn a_secret_comes_from_a_variable_a_file_or_a_command() {
     let world = World::with_servers();
-    world.host("echo $CANARY > $OUT/token").ok();
+    world.host(r"printf '\357\273\277%s\r\n' $CANARY > $OUT/token").ok();
     for source in ["env = 'CANARY'", "file = '$OUT/token'", "command = ['printenv', 'CANARY']"] {
         configure(&world, source);
         for host in MAIN_HOSTS {

@@ -524,3 +524,10 @@ fn every_kind_of_repository_works_or_says_why_not() {
         World::prepared(prepare).task(FULL, "", &agent).exits(125).says(message);
     }
 }
+
+#[test]
+fn a_secret_file_may_have_been_saved_on_windows() {
+    let world = World::prepared(r"printf '\357\273\277%s\r\n' $CANARY > ~/token");
+    let settings = "secrets = { A.file = '~/token', B.variable = 'CANARY' }";
+    world.task(FULL, &file(r#"test "$A" = "$B""#, settings, "true"), &[]).ok();
+}

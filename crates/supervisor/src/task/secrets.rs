@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use ringfence_approval::Setup;
 use ringfence_policy::paths::{read_regular, resolve};
 use ringfence_policy::task::{Secret, Store};
-use ringfence_policy::text::escaped;
+use ringfence_policy::text::{escaped, without_bom};
 use ringfence_policy::{Access, Error, Origin, Stage};
 
 use super::scan::{LEAST_BYTES, Scanner};
@@ -45,7 +45,7 @@ impl Secrets {
             };
             let value = value.map_err(refuse)?;
             if value.len() as u64 > MAX_BYTES
-                || !secrets.scanner.add(&name.value, value.trim_ascii(), secret.has_parts)
+                || !secrets.scanner.add(&name.value, without_bom(&value).trim_ascii(), secret.has_parts)
             {
                 return Err(refuse(format!(
                     "only one of {LEAST_BYTES} to {MAX_BYTES} bytes can be looked for afterwards"
@@ -86,7 +86,7 @@ impl Secrets {
     pub fn withhold(&self, stage: &mut Stage) {
         stage.hidden.extend_from_slice(&self.files);
         stage.withheld.extend_from_slice(&self.copies);
-        stage.withheld.extend(self.values.iter().map(|(_, value)| value.trim_ascii().to_vec()));
+        stage.withheld.extend(self.values.iter().map(|(_, value)| without_bom(value).trim_ascii().to_vec()));
     }
 
     /// The mounted ones are put in `dir`, which the caller removes.
@@ -101,7 +101,7 @@ impl Secrets {
                     file.and_then(|mut file| file.write_all(value)).map_err(failure("write", &path))?;
                     path.into()
                 }
-                (false, Store::File(_)) => OsString::from_vec(value.trim_ascii_end().to_vec()),
+                (false, Store::File(_)) => OsString::from_vec(without_bom(value).trim_ascii_end().to_vec()),
                 (false, Store::Variable(_)) => OsString::from_vec(value.clone()),
             };
             stage.variables.push((name.value.clone().into(), given));
