@@ -116,12 +116,17 @@ pub(crate) fn wildcard_matches(pattern: &str, name: &str) -> bool {
 
 fn expand(pattern: &str, out: &mut Vec<String>) -> Result<(), String> {
     let (mut depth, mut cuts, mut in_class) = (0_usize, Vec::new(), false);
-    let mut chars = pattern.char_indices();
+    let mut chars = pattern.char_indices().peekable();
     while let Some((at, c)) = chars.next() {
         match c {
             ']' => in_class = false,
             _ if in_class => {}
-            '[' => in_class = true,
+            '[' => {
+                // The first member of a class may be `]`.
+                chars.next_if(|(_, c)| matches!(c, '!' | '^'));
+                chars.next();
+                in_class = true;
+            }
             '\\' => drop(chars.next()),
             '{' => {
                 depth += 1;

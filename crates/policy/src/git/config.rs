@@ -2,6 +2,9 @@
 
 use std::iter::Peekable;
 
+/// Each setting holds a copy of its header, so a long one over many settings would take terabytes.
+const MAX_HEADER_COPIES: usize = 16 << 20;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Setting {
     /// In lower case.
@@ -42,7 +45,7 @@ pub fn parse(text: &[u8]) -> Option<Vec<Setting>> {
     let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
     let without_crlf = (0..text.len()).filter(|&at| !text[at..].starts_with(b"\r\n")).map(|at| text[at]);
     let mut input = without_crlf.peekable();
-    let (mut section, mut settings) = (None, Vec::new());
+    let (mut section, mut settings, mut room) = (None, Vec::new(), MAX_HEADER_COPIES);
     while let Some(&byte) = input.peek() {
         match byte {
             b'#' | b';' => while input.next_if(|&byte| byte != b'\n').is_some() {},
@@ -57,6 +60,7 @@ pub fn parse(text: &[u8]) -> Option<Vec<Setting>> {
                     Some(_) => return None,
                 };
                 let (section, subsection) = section.clone()?;
+                room = room.checked_sub(section.len() + subsection.as_ref().map_or(0, Vec::len))?;
                 settings.push(Setting { section, subsection, name, value });
             }
             _ => return None,
@@ -165,6 +169,13 @@ mod tests {
     /// Versions of git differ in which blank they keep inside an unquoted value.
     fn blanks_alike(text: &str) -> String {
         text.replace(['\t', '\r'], " ")
+    }
+
+    #[test]
+    fn a_long_header_is_not_copied_without_end() {
+        let file = |settings| format!("[a \"{}\"]\n{}", "b".repeat(1 << 16), "k\n".repeat(settings));
+        assert_eq!(parse(file(10).as_bytes()).unwrap().len(), 10);
+        assert!(parse(file(1000).as_bytes()).is_none());
     }
 
     proptest! {

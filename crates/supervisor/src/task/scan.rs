@@ -57,6 +57,8 @@ fn unescaped(mut rest: &[u8], mark: u8) -> Vec<u8> {
             [b'\\', b'x', ..] => code(2, 4),
             [b'\\', b'u', ..] => code(2, 6),
             [b'\\', b'n' | b'r' | b't', ..] => Some((b' '.into(), 2)),
+            [b'\\', b'b', ..] => Some((8, 2)),
+            [b'\\', b'f', ..] => Some((12, 2)),
             [b'\\', next, ..] => Some(((*next).into(), 2)),
             _ => (ENTITIES.iter().find(|(name, _)| rest.starts_with(name.as_bytes())))
                 .map(|(name, byte)| ((*byte).into(), name.len())),
