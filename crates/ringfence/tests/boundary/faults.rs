@@ -224,3 +224,14 @@ fn a_client_that_knows_of_no_proxy_learns_that_the_resolver_failed() {
     let fall_back = format!("{DIRECT} absent.test || {DIRECT} allowed.test/hello");
     world.run(FULL, &flags, &fall_back).ok().prints("hello\n").denied_nothing();
 }
+
+#[test]
+fn a_broker_without_namespaces_takes_its_temporary_files_with_it() {
+    let world = World::new();
+    let mut broker = Broker::start(&world, NO_NAMESPACES);
+    let made = broker.call("run_command", json!({ "command": "mktemp -p /tmp" }));
+    let made = made["output"].as_str().unwrap().trim();
+    assert!(fs::exists(made).unwrap());
+    assert_eq!(broker.0.status(), 0);
+    assert!(!fs::exists(made).unwrap(), "{made} is left");
+}

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use ringfence_policy::{Error, Policy};
 use ringfence_proxy::{Approver, DNS_PORT, Entrance, Proxy};
@@ -128,7 +129,7 @@ fn attempt(
             })
         });
         if outcome.is_err() {
-            abandon(init, plan);
+            abandon(init, &channel, plan);
         } else if plan.view.is_none() || !super::host::orphans_are_reaped() {
             // Otherwise there is no need to wait while the kernel takes the namespaces apart.
             let _ = rustix::process::waitpid(Some(init), WaitOptions::empty());
@@ -179,7 +180,16 @@ fn fork(plan: &Plan) -> Result<Option<Pid>, Failure> {
 }
 
 /// Leaves nothing running after a failure.
-fn abandon(init: Pid, plan: &Plan) {
+fn abandon(init: Pid, channel: &Channel, plan: &Plan) {
+    const CLEAN_UP_TIME: Duration = Duration::from_secs(3);
+    if plan.view.is_none() {
+        // Only init knows what the command made in the host's `/tmp`. It removes that when it loses us.
+        let _ = rustix::net::shutdown(channel, rustix::net::Shutdown::Write);
+        let start = Instant::now();
+        while CLEAN_UP_TIME.checked_sub(start.elapsed()).is_some_and(|left| channel.is_ready(left))
+            && matches!(channel.receive::<Message>(), Ok(Some(_)))
+        {}
+    }
     let _ = rustix::process::kill_process(init, Signal::KILL);
     let _ = rustix::process::waitpid(Some(init), WaitOptions::empty());
     if plan.view.is_none() {
