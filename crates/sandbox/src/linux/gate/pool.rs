@@ -79,6 +79,8 @@ struct Crew {
 pub struct Pool<'a> {
     /// Until the first call: most short commands make none.
     unstarted: Option<(&'a Plan, OwnedFd, bool, Inheritance)>,
+    /// The listener then stays readable for as long as the command takes to exit.
+    is_deserted: bool,
     crew: Option<Arc<Crew>>,
     workers: usize,
     last_received: u64,
@@ -86,10 +88,10 @@ pub struct Pool<'a> {
     patience: Option<Duration>,
 }
 
-fn has_call(listener: BorrowedFd<'_>) -> bool {
-    let mut fds = [PollFd::from_borrowed_fd(listener, PollFlags::IN)];
-    rustix::event::poll(&mut fds, Some(&Timespec::default())).is_ok()
-        && fds[0].revents().contains(PollFlags::IN)
+/// `IN` if a call waits, and `HUP` if no process is left that could make one.
+fn state_of(listener: impl AsFd) -> PollFlags {
+    let mut fds = [PollFd::new(&listener, PollFlags::IN)];
+    rustix::event::poll(&mut fds, Some(&Timespec::default())).map_or(PollFlags::empty(), |_| fds[0].revents())
 }
 
 impl<'a> Pool<'a> {
@@ -97,6 +99,7 @@ impl<'a> Pool<'a> {
         let unstarted = Some((plan, listener, patient, inherited));
         Self {
             unstarted,
+            is_deserted: false,
             crew: None,
             workers: 0,
             last_received: 0,
@@ -107,7 +110,8 @@ impl<'a> Pool<'a> {
 
     /// Call [`Self::tend`] when this is readable, or [`Self::patience`] has run out.
     pub fn alarm(&self) -> Option<BorrowedFd<'_>> {
-        let listener = self.unstarted.as_ref().map(|(_, listener, ..)| listener.as_fd());
+        let listener =
+            self.unstarted.as_ref().filter(|_| !self.is_deserted).map(|(_, listener, ..)| listener.as_fd());
         listener.or(self.crew.as_ref().map(|crew| crew.bell.as_fd()))
     }
 
@@ -116,8 +120,11 @@ impl<'a> Pool<'a> {
     }
 
     pub fn tend(&mut self) -> std::io::Result<()> {
+        let state =
+            self.unstarted.as_ref().map_or(PollFlags::empty(), |(_, listener, ..)| state_of(listener));
+        self.is_deserted |= state.contains(PollFlags::HUP);
         if let Some((plan, listener, patient, inherited)) =
-            self.unstarted.take_if(|(_, listener, ..)| has_call(listener.as_fd()))
+            self.unstarted.take_if(|_| state.contains(PollFlags::IN))
         {
             signal::allow_interrupts()?;
             let crew = Arc::new(Crew {
@@ -155,7 +162,7 @@ impl<'a> Pool<'a> {
                 rustix::thread::sched_getaffinity(None)
                     .is_ok_and(|processors| working < processors.count() as usize)
             };
-            if stalled || (has_call(crew.gate.listener.as_fd()) && has_room()) {
+            if stalled || (state_of(&crew.gate.listener).contains(PollFlags::IN) && has_room()) {
                 // If the host has no thread to spare, calls just wait their turn.
                 let _ = self.add_worker(&crew);
             }
@@ -210,7 +217,7 @@ impl Crew {
             match call {
                 Ok(call) => self.serve(&Request::new(&self.gate, call, &callers)),
                 // With no caller left, the kernel fails at once rather than wait.
-                Err(_) if self.is_deserted() => self.sleep(),
+                Err(_) if state_of(&self.gate.listener).contains(PollFlags::HUP) => self.sleep(),
                 Err(_) => {}
             }
         }
@@ -222,12 +229,6 @@ impl Crew {
         while lock(&self.sleepers).iter().any(|sleeper| sleeper.id() == us.id()) {
             std::thread::park();
         }
-    }
-
-    fn is_deserted(&self) -> bool {
-        let mut fds = [PollFd::new(&self.gate.listener, PollFlags::IN)];
-        rustix::event::poll(&mut fds, Some(&Timespec::default())).is_ok()
-            && fds[0].revents().contains(PollFlags::HUP)
     }
 
     fn serve(&self, request: &Request<'_>) {
