@@ -72,8 +72,7 @@ impl Layer {
         })
     }
 
-    /// Init's share, to be added in the finished view and with the final standard streams. With the
-    /// gate, also returns the command's layer.
+    /// Init's share, to be added in the finished view. With the gate, also returns the command's layer.
     pub fn complete(&self, plan: &Plan) -> Result<(Self, Option<Self>), Failure> {
         let mut layer =
             Self { ruleset: self.ruleset.try_clone().step("copy the Landlock ruleset")?, ..*self };
@@ -86,7 +85,12 @@ impl Layer {
                 Right::ReadEntries { .. } => {}
             }
         }
-        // `/dev/stdout` must open even if it is a file in a place that is not granted.
+        Ok((layer, plan.gate.map(|_| Self::of_command(plan)).transpose()?))
+    }
+
+    /// `/dev/stdout` must open even if it is a file in a place that is not granted. Call it once the
+    /// standard streams are final.
+    pub fn allow_streams(&mut self) -> Result<(), Failure> {
         for stream in [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()] {
             let kind =
                 FileType::from_raw_mode(rustix::fs::fstat(stream).step("inspect a standard stream")?.st_mode);
@@ -98,10 +102,10 @@ impl Layer {
                 };
             if kind != FileType::Socket {
                 // Landlock takes no rule on a pipe or a memfd, and needs none.
-                let _ = layer.allow(stream, rights);
+                let _ = self.allow(stream, rights);
             }
         }
-        Ok((layer, plan.gate.map(|_| Self::of_command(plan)).transpose()?))
+        Ok(())
     }
 
     /// What the command may change by itself when the gate does the rest.

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -94,8 +93,8 @@ pub fn spawn(child: &dyn Fn()) -> Result<Pid> {
         exit(1)
     }
     await_single_thread()?;
-    // Small enough for any stack that we run on, and many times what setting up a command takes.
-    let mut stack = [const { MaybeUninit::<u128>::uninit() }; 4096];
+    // Many times what setting up a command takes. On our own stack, each of its pages would be touched.
+    let mut stack = Box::<[u128]>::new_uninit_slice(4096);
     let (top, flags) =
         (stack.as_mut_ptr_range().end.cast(), libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD);
     // SAFETY: this is the only thread and it sleeps until the child is done with the memory, so the

@@ -63,18 +63,21 @@ fn run(launch: &Launch<'_>, launcher: &Channel) -> Result<Message, Failure> {
     ringfence_sys::process::allow_most_open_files().step("raise the limit on open files")?;
 
     let mut streams = Streams::default();
-    match &plan.view {
-        Some(view) => namespaces::enter(view, launch, &mut streams)?,
-        None => rustix::process::set_child_subreaper(Some(Pid::INIT)).step("become a subreaper")?,
-    }
-    if let Some(filter) = plan.policy.filter.as_ref().filter(|_| plan.view.is_some()) {
-        entrances::open(filter, plan.gate.is_some(), launcher)?;
+    let others =
+        plan.view.as_ref().map(|view| namespaces::furnish(view, launch, &mut streams)).transpose()?;
+    if plan.view.is_none() {
+        rustix::process::set_child_subreaper(Some(Pid::INIT)).step("become a subreaper")?;
     }
     for (path, text) in launch.files {
         std::fs::write(path, text).step_with(|| format!("write {}", escaped(path)))?;
     }
+    let mut layers = launch.policy_layer.map(|layer| layer.complete(plan)).transpose()?;
+    others.map(namespaces::Others::enter).transpose()?;
+    if let Some(filter) = plan.policy.filter.as_ref().filter(|_| plan.view.is_some()) {
+        entrances::open(filter, plan.gate.is_some(), launcher)?;
+    }
     let terminal = if start.command.is_rehearsal() { None } else { crate::streams::own_terminal(launcher)? };
-    let layers = launch.policy_layer.map(|layer| layer.complete(plan)).transpose()?;
+    layers.iter_mut().try_for_each(|(policy, _)| policy.allow_streams())?;
     let Ok(Some((Message::Granted, _))) = launcher.receive() else {
         return Err("the launcher has gone").step("go on");
     };

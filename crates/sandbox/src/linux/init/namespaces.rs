@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::fd::{AsFd, OwnedFd};
+use std::thread::JoinHandle;
 
 use ringfence_sys::process::unshare;
 use rustix::fs::{Mode, OFlags};
@@ -27,30 +28,36 @@ impl Identity {
     }
 }
 
-pub fn enter(view: &View, launch: &Launch<'_>, streams: &mut Streams) -> Result<(), Failure> {
-    std::thread::scope(|scope| {
-        // A network namespace takes as long to make as all the mounts, so make it meanwhile.
-        let maker = std::thread::Builder::new().stack_size(64 << 10);
-        let maker =
-            maker.spawn_scoped(scope, || other_namespaces(view.own_network)).step("start a thread")?;
-        let Identity { user, group } = launch.identity;
-        let maps = [
-            ("setgroups", "deny".to_owned()),
-            ("uid_map", format!("{user} {user} 1")),
-            ("gid_map", format!("{group} {group} 1")),
-        ];
-        for (file, text) in maps {
-            fs::write(format!("/proc/self/{file}"), text)
-                .needs(Part::Namespaces, "map the user into a namespace")?;
-        }
-        streams.make_read_only();
-        view::build(view, launch.spare)?;
-        streams.use_own_null()?;
-        for namespace in maker.join().map_err(|_| "it panicked").step("join a thread")?? {
+/// The network and IPC namespaces take as long to make as all the mounts, so a thread does it meanwhile.
+pub struct Others(JoinHandle<Result<Vec<OwnedFd>, Failure>>);
+
+impl Others {
+    pub fn enter(self) -> Result<(), Failure> {
+        for namespace in self.0.join().map_err(|_| "it panicked").step("join a thread")?? {
             rustix::thread::move_into_link_name_space(namespace.as_fd(), None).step("enter a namespace")?;
         }
         Ok(())
-    })
+    }
+}
+
+/// Maps the user and builds the view. Returns the namespaces that are still to be entered.
+pub fn furnish(view: &View, launch: &Launch<'_>, streams: &mut Streams) -> Result<Others, Failure> {
+    let (maker, network) = (std::thread::Builder::new().stack_size(64 << 10), view.own_network);
+    let others = maker.spawn(move || other_namespaces(network)).step("start a thread")?;
+    let Identity { user, group } = launch.identity;
+    let maps = [
+        ("setgroups", "deny".to_owned()),
+        ("uid_map", format!("{user} {user} 1")),
+        ("gid_map", format!("{group} {group} 1")),
+    ];
+    for (file, text) in maps {
+        fs::write(format!("/proc/self/{file}"), text)
+            .needs(Part::Namespaces, "map the user into a namespace")?;
+    }
+    streams.make_read_only();
+    view::build(view, launch.spare)?;
+    streams.use_own_null()?;
+    Ok(Others(others))
 }
 
 fn other_namespaces(network: bool) -> Result<Vec<OwnedFd>, Failure> {
