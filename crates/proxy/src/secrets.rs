@@ -45,7 +45,8 @@ fn is_trusted(path: &Path, policy: &Policy) -> bool {
         path.starts_with(&policy.workspace) && policy.rules.region(&policy.workspace).access == Access::Write
             || (!policy.full_access && policy.rules.region(path).access == Access::Write)
     };
-    path.is_absolute() && {
+    // A repository stays hostile where this policy cannot write to it: under `read-only`, or beside its clone.
+    path.is_absolute() && !policy.is_tainted(path) && {
         let at = resolve(path);
         !at.links.iter().chain([&at.path]).any(is_hostile)
     }

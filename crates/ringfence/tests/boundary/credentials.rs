@@ -126,5 +126,9 @@ fn a_missing_secret_stops_the_launch_and_the_workspace_supplies_no_program() {
             .says("config.toml:7");
         assert!(!ran.stderr.contains(SECRET));
     }
+    configure(&world, "command = ['helper']");
+    for work in ["run --read . -- true", "task --net --command true"] {
+        world.host(&format!("PATH=$PWD:$PATH $RINGFENCE {work}")).exits(125).says("is not found outside");
+    }
     world.host("test ! -e ran; test ! -e $OUT/ran; ./helper; test -e $OUT/ran").ok();
 }
