@@ -11,10 +11,10 @@ use ringfence_policy::denials::Denial;
 use ringfence_policy::paths::is_absent;
 use ringfence_policy::redact::Redactor;
 use ringfence_policy::text::escaped;
-use ringfence_policy::{Context, Error};
+use ringfence_policy::{Context, Error, failed_on};
 use serde_json::{Value, json};
 
-use crate::state::{State, VERSION, failure, open_private, random_id, timestamp};
+use crate::state::{State, VERSION, open_private, random_id, timestamp};
 
 const FILE: &str = "audit.jsonl";
 const MAX_FILE_BYTES: u64 = 8 << 20;
@@ -90,7 +90,7 @@ impl Audit {
 
     fn write(&self, lines: &str) -> Result<(), Error> {
         let path = self.state.path(FILE)?;
-        append(&path, lines).map_err(|error| failure("write the audit log", &path, error))
+        append(&path, lines).map_err(failed_on("write the audit log", &path))
     }
 
     /// `fields` is a flat object, whose texts are escaped already.
@@ -123,10 +123,10 @@ pub fn read(state: &State, mut each: impl FnMut(Value)) -> Result<usize, Error> 
     for path in (0..=OLDER_FILES).rev().map(|age| older(&newest, age)) {
         let file = match File::open(&path) {
             Err(error) if is_absent(&error) => continue,
-            file => file.map_err(|error| failure("read", &path, error))?,
+            file => file.map_err(failed_on("read", &path))?,
         };
         for line in BufReader::new(file).split(b'\n') {
-            match serde_json::from_slice(&line.map_err(|error| failure("read", &path, error))?) {
+            match serde_json::from_slice(&line.map_err(failed_on("read", &path))?) {
                 Ok(entry @ Value::Object(_)) => each(entry),
                 _ => damaged += 1,
             }

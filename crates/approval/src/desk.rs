@@ -112,10 +112,6 @@ impl Desk {
         }
     }
 
-    pub fn has_reviewer(&self) -> bool {
-        self.auto.is_some()
-    }
-
     /// The user has spoken, so the reviewer's denials are counted afresh.
     pub fn begin_turn(&self, prompt: &str) {
         self.note(Speaker::User, || prompt.to_owned());

@@ -4,12 +4,12 @@ use std::fs::File;
 use std::sync::OnceLock;
 use std::time::SystemTime;
 
-use ringfence_policy::Error;
 use ringfence_policy::text::escaped;
+use ringfence_policy::{Error, failed_on};
 use serde::{Deserialize, Serialize};
 
 use crate::question::{Answer, Question};
-use crate::state::{State, failure, open_private, timestamp};
+use crate::state::{State, open_private, timestamp};
 
 const FILE: &str = "inbox.json";
 const KEPT_DENIALS: usize = 10;
@@ -131,7 +131,7 @@ impl Inbox {
             if self.presence.get().is_none() {
                 let path = self.state.path(&format!("runs/{}", self.run))?;
                 let file = open_private(&path).and_then(|file| file.lock().map(|()| file));
-                let _ = self.presence.set(file.map_err(|error| failure("write", &path, error))?);
+                let _ = self.presence.set(file.map_err(failed_on("write", &path))?);
             }
             items.push(Item {
                 id: id.to_owned(),

@@ -28,4 +28,4 @@ pub use self::desk::{Desk, Person, Staff, Ticket};
 pub use self::question::{Answer, Kind, Question, Scope, command_line, sha256};
 pub use self::screen::Call;
 pub use self::setup::Setup;
-pub use self::state::{State, random_id, timestamp};
+pub use self::state::{State, make_private, random_id, timestamp};

@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use ringfence_policy::paths::{is_absent, read_regular};
-use ringfence_policy::text::escaped;
-use ringfence_policy::{Context, Error};
+use ringfence_policy::{Context, Error, failed_on};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -39,15 +38,16 @@ pub fn timestamp(at: SystemTime) -> String {
     format!("{year:04}-{:02}-{day:02}T{hour:02}:{minute:02}:{second:02}.{milli:03}Z", u8::from(month))
 }
 
-pub fn failure(verb: &str, path: &Path, error: impl std::fmt::Display) -> Error {
-    Error::new(format!("cannot {verb} {}: {}", escaped(path), escaped(error.to_string())))
+/// Makes a directory and those above it, for this user alone.
+pub fn make_private(dir: &Path) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)
 }
 
 /// Opens a file for appending, and makes it and its directories if need be.
 pub fn open_private(path: &Path) -> io::Result<File> {
     let open = || File::options().read(true).append(true).create(true).mode(0o600).open(path);
     open().or_else(|_| {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
+        make_private(path.parent().unwrap_or(path))?;
         open()
     })
 }
@@ -59,8 +59,7 @@ impl State {
 
     /// Only what exists at launch can be covered by a mount. A failure shows when something is to be stored.
     pub(crate) fn make_directory(&self) {
-        let _ =
-            self.0.iter().try_for_each(|dir| fs::DirBuilder::new().recursive(true).mode(0o700).create(dir));
+        let _ = self.0.iter().try_for_each(|dir| make_private(dir));
     }
 
     pub fn path(&self, name: &str) -> Result<PathBuf, Error> {
@@ -78,14 +77,14 @@ impl State {
             Err(error) if is_absent(&error) || error.kind() == io::ErrorKind::PermissionDenied => {
                 return Ok(Vec::new());
             }
-            bytes => bytes.map_err(|error| failure("read", &path, error))?,
+            bytes => bytes.map_err(failed_on("read", &path))?,
         };
         let damaged =
-            |error| failure("read", &path, error).help("repair the file, or remove it to start afresh");
+            |error| failed_on("read", &path)(error).help("repair the file, or remove it to start afresh");
         match serde_json::from_slice::<Document<serde_json::Value>>(&bytes).map_err(damaged)? {
             Document { version: VERSION, entries } => serde_json::from_value(entries).map_err(damaged),
             Document { version, .. } => {
-                Err(failure("read", &path, format_args!("it has format version {version}"))
+                Err(failed_on("read", &path)(format!("it has format version {version}"))
                     .help("upgrade Ringfence"))
             }
         }
@@ -98,7 +97,7 @@ impl State {
         change: impl FnOnce(&mut Vec<T>) -> Result<R, Error>,
     ) -> Result<R, Error> {
         let path = self.path(name)?;
-        let unwritable = |error| failure("write", &path, error);
+        let unwritable = &failed_on::<io::Error>("write", &path);
         let guard = open_private(&path.with_extension("lock")).map_err(unwritable)?;
         guard.lock().map_err(unwritable)?;
         if path.exists() {

@@ -26,7 +26,6 @@ const READS: [&str; 5] = ["fs/getMetadata", "fs/readFile", "fs/readDirectory", "
 const CHANGES: [&str; 3] = ["fs/writeFile", "fs/createDirectory", "fs/remove"];
 const QUEUED_MESSAGES: usize = 16;
 const MAX_CHANGE_RESPONSE: usize = 64 << 10;
-const REFUSED: u8 = 125;
 
 struct Connection {
     session: Arc<Session>,
@@ -239,6 +238,6 @@ impl Connection {
         }
         self.session.heed_breaker().await;
         lock(&self.processes).remove(notices.id.as_str().unwrap_or_default());
-        notices.end(if let End::Exited(status) = end { status } else { REFUSED }).await;
+        notices.end(end.exit_status()).await;
     }
 }

@@ -5,13 +5,12 @@ use std::sync::Arc;
 
 use ringfence_approval::{Desk, Person, Setup};
 use ringfence_policy::harness::Veil;
-use ringfence_policy::{Error, Policy};
+use ringfence_policy::{Error, Policy, failed};
 use ringfence_sandbox::Options;
 use rmcp::model::{CallToolRequestParams, CallToolResponse};
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
-use crate::nursery::failed;
 use crate::session::Session;
 
 /// One of the user's MCP servers.

@@ -104,6 +104,11 @@ impl Work {
 }
 
 impl End {
+    /// For a harness, which knows only exit statuses.
+    pub fn exit_status(&self) -> u8 {
+        if let Self::Exited(status) = *self { status } else { 125 }
+    }
+
     pub fn name(&self) -> &'static str {
         match self {
             Self::Exited(_) => "exited",

@@ -4,9 +4,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ringfence_approval::{Question, Setup, Speaker, lock};
-use ringfence_policy::Error;
 use ringfence_policy::approvals::Category;
 use ringfence_policy::text::escaped;
+use ringfence_policy::{Error, failed};
 use ringfence_sandbox::Options;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ElicitRequest, Implementation,
@@ -19,7 +19,6 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::job::{End, Job, Stage, TICK, Work};
-use crate::nursery::failed;
 use crate::outcome::Outcome;
 use crate::session::Session;
 use crate::tools::{self, Call};

@@ -10,7 +10,7 @@ use std::time::Duration;
 use ringfence_approval::Setup;
 use ringfence_policy::denials::Denial;
 use ringfence_policy::grants::{Need, Resource};
-use ringfence_policy::{Error, Shape};
+use ringfence_policy::{Error, Shape, failed};
 use ringfence_sandbox::{Attendants, Channel, Limits, Options, Part, use_as_streams};
 use ringfence_sys::process::{exit, fork, lend_program};
 use rustix::process::WaitOptions;
@@ -54,18 +54,10 @@ pub enum Report {
 
 pub struct Nursery(Channel);
 
-pub fn pair() -> Result<(Channel, Channel), Error> {
-    Ok(Channel::pair()?)
-}
-
-pub fn failed(action: &str) -> impl Fn(io::Error) -> Error {
-    move |error| Error::new(format!("cannot {action}: {error}"))
-}
-
 impl Nursery {
     pub fn start(setup: &Setup, options: &Options, company: &Company) -> Result<Arc<Self>, Error> {
-        let (ours, theirs) = pair()?;
-        if fork().map_err(|errno| failed("start a process")(errno.into()))?.is_some() {
+        let (ours, theirs) = Channel::pair()?;
+        if fork().map_err(failed("start a process"))?.is_some() {
             return Ok(Arc::new(Self(ours)));
         }
         drop(ours);
@@ -88,7 +80,7 @@ impl Nursery {
 
     /// The sandbox lives until the returned channel is closed.
     pub fn order(&self, order: &Order, stream: BorrowedFd<'_>) -> Result<Channel, Error> {
-        let (ours, theirs) = pair()?;
+        let (ours, theirs) = Channel::pair()?;
         let sent = ours.send(&(), Some(stream)).and_then(|()| self.0.send(order, Some(theirs.as_fd())));
         sent.map(|()| ours).map_err(failed("start a sandbox"))
     }
@@ -169,7 +161,7 @@ fn launch(
             )
         }
     };
-    use_as_streams(streams).map_err(|errno| failed("set up the streams")(errno.into()))?;
+    use_as_streams(streams).map_err(failed("set up the streams"))?;
     drop(stream);
     let arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
     let outcome = ringfence_sandbox::run(

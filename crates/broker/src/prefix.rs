@@ -8,13 +8,12 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 
 use crate::frames::{self, Command};
-use crate::job::{End, Work};
+use crate::job::Work;
 use crate::session::Session;
 use crate::stream::Stream;
 
 /// Standard error joins the output, and its descriptor carries the last directory instead.
 const TOOL_SCRIPT: &str = r#"exec 9>&2 2>&1; eval "shift; $1" 9>&- && pwd -P >&9"#;
-const REFUSED: u8 = 125;
 
 /// The parts of the Bash tool's script that matter. The rest sets up a shell in the harness's sandbox.
 ///
@@ -95,12 +94,7 @@ pub async fn run(
     let (end, notes) = stream.finish(session).await;
     writer.write_all(&frames::frame(frames::FAILED, notes.as_bytes())).await?;
     session.heed_breaker().await;
-    writer
-        .write_all(&frames::frame(
-            frames::EXITED,
-            &[if let End::Exited(status) = end { status } else { REFUSED }],
-        ))
-        .await
+    writer.write_all(&frames::frame(frames::EXITED, &[end.exit_status()])).await
 }
 
 #[cfg(test)]

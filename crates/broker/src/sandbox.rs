@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use ringfence_approval::{Desk, lock};
 use ringfence_policy::denials::{Denial, Record};
-use ringfence_policy::{Error, Shape};
+use ringfence_policy::{Error, Shape, failed};
 use ringfence_sandbox::Channel;
 use rustix::net::Shutdown;
 
-use crate::nursery::{Nursery, Order, Program, Report, failed, pair};
+use crate::nursery::{Nursery, Order, Program, Report};
 
 const START_TIME: Duration = Duration::from_secs(90);
 /// Under a flood of denials, taking all that have come would never end.
@@ -71,7 +71,7 @@ impl Listener {
 
 impl Sandbox {
     pub fn start(nursery: &Nursery, desk: &Arc<Desk>, shape: Shape) -> Result<Self, Error> {
-        let (executor, theirs) = pair()?;
+        let (executor, theirs) = Channel::pair()?;
         let granted = if shape == Shape::Usual { desk.granted() } else { Vec::new() };
         let launcher =
             nursery.order(&Order { granted, shape, program: Program::Executor }, theirs.as_fd())?;

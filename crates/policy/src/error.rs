@@ -1,6 +1,7 @@
 //! Compiler-style messages: what is wrong, where, and what to try.
 
 use std::fmt;
+use std::path::Path;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
@@ -40,6 +41,16 @@ impl Error {
     pub fn message(&self) -> &str {
         &self.message
     }
+}
+
+/// For `map_err`: "cannot ACTION: CAUSE".
+pub fn failed<E: fmt::Display>(action: &str) -> impl Fn(E) -> Error {
+    move |cause| Error::new(format!("cannot {action}: {}", escaped(cause.to_string())))
+}
+
+/// For `map_err`: "cannot VERB PATH: CAUSE".
+pub fn failed_on<E: fmt::Display>(verb: &str, path: &Path) -> impl Fn(E) -> Error {
+    move |cause| failed(&format!("{verb} {}", escaped(path)))(cause)
 }
 
 impl fmt::Display for Error {

@@ -29,7 +29,7 @@ mod workspace;
 pub use builtin::PROTECTED;
 pub use config::{GitAccess, Mode, RequiredRule, task};
 pub use environment::carrier;
-pub use error::Error;
+pub use error::{Error, failed, failed_on};
 pub use glob::{Glob, Progress};
 pub use origin::{Origin, Source, Sourced};
 pub use resolve::{Flags, Policy, Shape, Sources, Stage};

@@ -8,11 +8,13 @@ use std::time::Duration;
 
 use ringfence_approval::Setup;
 use ringfence_policy::text::escaped;
-use ringfence_policy::{Error, paths};
+use ringfence_policy::{Error, failed_on, paths};
 use ringfence_sandbox::{End, Enforcer, Limit, Outcome, Part, Plan};
 use serde_json::{Value, json};
 
 use crate::output::JSON_VERSION;
+
+const WRITE: &str = "write the report to";
 
 pub struct Report {
     path: PathBuf,
@@ -34,24 +36,13 @@ pub fn enforcement(plan: &dyn Plan, enforcers: &[(Limit, Enforcer)]) -> Value {
 }
 
 pub fn kind(outcome: &Result<Outcome, Error>) -> &'static str {
-    match outcome.as_ref().map(|outcome| &outcome.end) {
-        Ok(End::Exited(_)) => "exited",
-        Ok(End::Signalled(_)) => "signalled",
-        Ok(End::TimedOut) => "timed-out",
-        Ok(End::NotFound) => "not-found",
-        Ok(End::NotExecutable(_)) => "not-executable",
-        Err(_) => "error",
-    }
-}
-
-fn unwritable(path: &Path, error: impl std::fmt::Display) -> Error {
-    Error::new(format!("cannot write the report to {}: {error}", escaped(path)))
+    outcome.as_ref().map_or("error", |outcome| ringfence_supervisor::task::outcome_name(&outcome.end))
 }
 
 impl Report {
     /// Opens the file before anything runs, so that the command can neither redirect nor forge it.
     pub fn create(path: &Path, setup: Option<&mut Setup>, command: &[OsString]) -> Result<Self, Error> {
-        let absolute = std::path::absolute(path).map_err(|error| unwritable(path, error))?;
+        let absolute = std::path::absolute(path).map_err(failed_on(WRITE, path))?;
         let file =
             if ["/dev/stdout", "/dev/stderr", "/dev/fd"].iter().any(|stream| absolute.starts_with(stream)) {
                 File::options().append(true).open(&absolute)
@@ -68,7 +59,7 @@ impl Report {
             "policy": null,
             "enforcement": null,
         });
-        Ok(Self { file: file.map_err(|error| unwritable(path, error))?, path: path.into(), fields })
+        Ok(Self { file: file.map_err(failed_on(WRITE, path))?, path: path.into(), fields })
     }
 
     pub fn note_plan(&mut self, plan: &dyn Plan, enforcers: &[(Limit, Enforcer)]) {
@@ -93,8 +84,6 @@ impl Report {
         ] {
             self.fields[name] = value;
         }
-        self.file
-            .write_all(format!("{:#}\n", self.fields).as_bytes())
-            .map_err(|error| unwritable(&self.path, error))
+        self.file.write_all(format!("{:#}\n", self.fields).as_bytes()).map_err(failed_on(WRITE, &self.path))
     }
 }

@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 use clap::ValueEnum;
 use ringfence_policy::harness::{Harness, Mechanism};
 use ringfence_policy::paths::read_limited;
-use ringfence_policy::text::escaped;
-use ringfence_policy::{Error, Flags};
+use ringfence_policy::{Error, Flags, failed_on};
 use ringfence_supervisor::review::{Decision, MAX_PATCH_BYTES, Review};
 use ringfence_supervisor::{Change, Choice};
 
@@ -84,8 +83,7 @@ fn read_patch(path: &Path) -> Result<Vec<u8>, Error> {
         true => read_limited(std::io::stdin(), MAX_PATCH_BYTES as u64),
         false => File::open(path).and_then(|file| read_limited(file, MAX_PATCH_BYTES as u64)),
     };
-    let patch =
-        patch.map_err(|error| Error::new(format!("cannot read the patch {}: {error}", escaped(path))))?;
+    let patch = patch.map_err(failed_on("read the patch", path))?;
     match patch.trim_ascii().is_empty() {
         true => Err(Error::new("there is no change to review: the patch is empty")),
         false => Ok(patch),

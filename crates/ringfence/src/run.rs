@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use ringfence_approval::{Call, Person, Setup, Speaker, Staff, command_line};
-use ringfence_policy::Error;
 use ringfence_policy::text::escaped;
+use ringfence_policy::{Error, failed};
 use ringfence_sandbox::{Attendants, End, Floor, Outcome};
 use ringfence_supervisor::ask_on_terminal;
 use serde_json::json;
@@ -66,8 +66,7 @@ fn confine(
     let (policy, options) = (&setup.policy, arguments.policy.options());
     ringfence_supervisor::prepare_reviewer(setup, warn)?;
     let floor = policy.approvals.policy.value.asks_anything().then(Floor::new).transpose();
-    let floor =
-        floor.map_err(|error| Error::new(format!("cannot prepare for questions: {error}")))?.map(Arc::new);
+    let floor = floor.map_err(failed("prepare for questions"))?.map(Arc::new);
     let desk = ringfence_broker::desk(
         setup,
         &options,

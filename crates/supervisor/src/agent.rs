@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use ringfence_approval::Setup;
 use ringfence_broker::Broker;
-use ringfence_policy::Error;
 use ringfence_policy::harness::Harness;
-use ringfence_policy::paths::{create_plain, read_regular, resolve};
+use ringfence_policy::paths::{create_plain, is_absent, read_regular, resolve};
+use ringfence_policy::{Error, failed, failed_on};
 use ringfence_sandbox::{Attendants, Channel, Cue, Floor, Options};
 use serde_json::json;
 
-use crate::child::{Child, Word, answer, ending, failed, unlimited};
+use crate::child::{Child, Word, answer, ending, has_explanation, unlimited};
 use crate::isolation::{Purpose, Site};
 use crate::role::Staffer;
 use crate::stage::{self, Stage};
@@ -56,7 +56,7 @@ pub fn agent(
     let is_interactive = is_interactive(harness, arguments);
     let broker = Child::start(|owner| {
         // Claude Code lets a hook end the turn. Codex does not, so it gets the keys that its user would press.
-        let broker = stage.serve((setup, &site), &owner, harness == Harness::Codex, warn);
+        let broker = stage.serve(&site, &owner, harness == Harness::Codex, warn);
         match broker.and_then(|broker| broker.iter().try_for_each(Broker::open).map(|()| broker)) {
             Err(error) => owner.tell(&Word::Ended(error.message().to_owned())),
             Ok(broker) => {
@@ -102,22 +102,35 @@ pub fn agent(
         |_, _| {},
     )?;
     drop(broker);
-    if let Some((file, wanted)) = &stage.launch.output {
-        deliver(setup, file, wanted)?;
-    }
     let status = outcome.end.exit_status();
     let end = json!({ "command": harness.name(), "exit_status": status, "why": ending(&outcome) });
     setup.audit.warn_once(setup.audit.record("end", end), warn);
     // On its own screen it says what it could not reach, and tries hosts that it does not need.
-    if status != 0 && !is_interactive && ending(&outcome).contains([';', ':']) {
+    if status != 0 && !is_interactive && has_explanation(&outcome) {
         warn(&format!("{} ended: {}", harness.title(), ending(&outcome)));
+    }
+    if let Some((file, wanted)) = &stage.launch.output {
+        deliver(setup, file, wanted)?;
     }
     Ok(status)
 }
 
+/// `None` if the harness wrote nothing. It has ended, so nothing can make the file a link after the check.
+fn collect(file: &Path) -> std::io::Result<Option<Vec<u8>>> {
+    if file.is_symlink() {
+        return Err(std::io::Error::other("it is a symlink"));
+    }
+    match read_regular(file, MAX_OUTPUT) {
+        Err(error) if is_absent(&error) => Ok(None),
+        content => content.map(Some),
+    }
+}
+
 /// Copies what the harness wrote to where its user asked, through no link that a command could have made.
 fn deliver(setup: &Setup, file: &Path, wanted: &Path) -> Result<(), Error> {
-    let Ok(content) = read_regular(file, MAX_OUTPUT) else { return Ok(()) };
+    let Some(content) = collect(file).map_err(failed("read the harness's last message"))? else {
+        return Ok(());
+    };
     let at = resolve(wanted);
     let is_planted = |link: &PathBuf| link.parent().is_some_and(|dir| setup.policy.is_tainted(dir));
     let write = || match at.links.iter().any(is_planted) {
@@ -125,5 +138,25 @@ fn deliver(setup: &Setup, file: &Path, wanted: &Path) -> Result<(), Error> {
         false if wanted == Path::new("/dev/stdout") => std::io::stdout().write_all(&content),
         false => create_plain(&at.path)?.write_all(&content),
     };
-    write().map_err(crate::isolation::failed("write", wanted))
+    write().map_err(failed_on("write", wanted))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_absent_last_message_is_passed_over() {
+        let dir = ringfence_sandbox::Scratch::named(&std::env::temp_dir(), "ringfence-").unwrap();
+        let [plain, link, large, absent] =
+            ["plain", "link", "large", "absent"].map(|name| dir.path().join(name));
+        std::fs::write(&plain, "done").unwrap();
+        std::os::unix::fs::symlink(&plain, &link).unwrap();
+        std::fs::File::create(&large).unwrap().set_len(MAX_OUTPUT + 1).unwrap();
+        assert_eq!(collect(&plain).unwrap().unwrap(), b"done");
+        assert_eq!(collect(&absent).unwrap(), None);
+        for (file, why) in [(&*link, "symlink"), (&*large, "larger"), (dir.path(), "not a regular file")] {
+            assert!(collect(file).unwrap_err().to_string().contains(why), "{why}");
+        }
+    }
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use ringfence_approval::prompt::Terminal;
 use ringfence_approval::{Answer, Person, Question};
-use ringfence_policy::{Error, Policy};
+use ringfence_policy::{Error, Policy, failed};
 use ringfence_sandbox::{Attendants, Channel, End, Options, Outcome};
 use ringfence_sys::process::{exit, fork};
 use rustix::net::Shutdown;
@@ -37,15 +37,11 @@ pub struct Child {
     pub channel: Arc<Channel>,
 }
 
-pub fn failed(action: &str) -> impl Fn(io::Error) -> Error {
-    move |error| Error::new(format!("cannot {action}: {error}"))
-}
-
 impl Child {
     /// `work` keeps standard error, but is out of the terminal's reach.
     pub fn start(work: impl FnOnce(Arc<Channel>)) -> Result<Self, Error> {
         let (ours, theirs) = Channel::pair()?;
-        if let Some(pid) = fork().map_err(|errno| failed("start a process")(errno.into()))? {
+        if let Some(pid) = fork().map_err(failed("start a process"))? {
             return Ok(Self { pid, channel: ours.into() });
         }
         drop(ours);
@@ -72,11 +68,10 @@ impl Child {
             // For a harness whose own sandbox would pass it on.
             ringfence_sys::process::leave_keyring();
             let attendants = Attendants { lifeline: Some(owner.clone()), ..Attendants::default() };
-            let outcome = ringfence_sandbox::use_as_streams(streams)
-                .map_err(|errno| failed("set up the streams")(errno.into()))
-                .and_then(|()| {
-                    ringfence_sandbox::run(policy, &unlimited(options), argv, &attendants, |_, _| {})
-                });
+            let outcome =
+                ringfence_sandbox::use_as_streams(streams).map_err(failed("set up the streams")).and_then(
+                    |()| ringfence_sandbox::run(policy, &unlimited(options), argv, &attendants, |_, _| {}),
+                );
             owner.tell(&Word::Ended(
                 outcome.map_or_else(|error| error.message().to_owned(), |outcome| ending(&outcome)),
             ));
@@ -122,17 +117,24 @@ pub fn unlimited(options: &Options) -> Options {
     Options { without: options.without.clone(), ..Options::default() }
 }
 
+fn refused_hosts(outcome: &Outcome) -> impl Iterator<Item = &str> {
+    let is_host = |flag: &String| flag.starts_with("--allow-host");
+    let hosts = outcome.denials.iter().filter(move |denial| denial.allow_with.as_ref().is_some_and(is_host));
+    hosts.map(|denial| denial.path.as_str())
+}
+
+/// Whether [`ending`] says more than the exit status does.
+pub fn has_explanation(outcome: &Outcome) -> bool {
+    matches!(outcome.end, End::NotExecutable(_)) || refused_hosts(outcome).next().is_some()
+}
+
 /// How a harness ended, and which hosts it was refused.
 pub fn ending(outcome: &Outcome) -> String {
     let end = match &outcome.end {
         End::NotExecutable(why) => format!("it cannot be executed: {why}"),
         end => format!("exit status {}", end.exit_status()),
     };
-    let hosts = outcome
-        .denials
-        .iter()
-        .filter(|denial| denial.allow_with.as_ref().is_some_and(|flag| flag.starts_with("--allow-host")));
-    match hosts.map(|denial| denial.path.as_str()).take(5).collect::<Vec<_>>().join(", ") {
+    match refused_hosts(outcome).take(5).collect::<Vec<_>>().join(", ") {
         hosts if hosts.is_empty() => end,
         hosts => format!(
             "{end}; it was not allowed to reach {hosts}, which `allow_hosts` in its `[harness]` table would change"

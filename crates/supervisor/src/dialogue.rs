@@ -39,6 +39,16 @@ impl Input {
     }
 }
 
+/// Empty unless it is a string.
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// Empty unless it is an array.
+pub fn list(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
 /// The start of a text, on one escaped line.
 pub fn brief(text: &str, limit: usize) -> String {
     let words = text.split_whitespace().take(limit).collect::<Vec<_>>().join(" ");

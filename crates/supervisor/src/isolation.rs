@@ -5,18 +5,18 @@ use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ringfence_approval::Setup;
 use ringfence_broker::Server;
 use ringfence_broker::relay::{SCRIPT, SUBCOMMAND};
 use ringfence_policy::harness::{Enclosure, Harness, Mechanism, Veil};
-use ringfence_policy::text::escaped;
-use ringfence_policy::{Access, Error};
+use ringfence_policy::{Access, Error, failed, failed_on};
 use ringfence_probe::Protection;
 use ringfence_sandbox::Options;
 use serde_json::Value;
 
-use crate::dialogue::Dialogue;
+use crate::dialogue::{Dialogue, list};
 use crate::install::search_path;
 use crate::role::Staffer;
 use crate::sign_in::SignIn;
@@ -85,7 +85,7 @@ pub enum Purpose<'a> {
 
 /// One launch, as it is asked for.
 pub struct Site<'a> {
-    pub setup: &'a Setup,
+    pub setup: &'a Arc<Setup>,
     pub options: &'a Options,
     pub staffer: &'a Staffer,
     pub purpose: Purpose<'a>,
@@ -116,10 +116,6 @@ pub struct Launch {
     pub dirs: Vec<Throwaway>,
 }
 
-pub fn failed<'a>(verb: &'a str, path: &'a Path) -> impl Fn(std::io::Error) -> Error + 'a {
-    move |error| Error::new(format!("cannot {verb} {}: {error}", escaped(path)))
-}
-
 fn is_listed(patterns: &[impl AsRef<str>], name: &OsString) -> bool {
     let name = name.to_string_lossy();
     let matches =
@@ -148,7 +144,7 @@ impl Site<'_> {
         let path = self.dir.join(name);
         let written =
             path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&path, content));
-        written.map_err(failed("write", &path))?;
+        written.map_err(failed_on("write", &path))?;
         Ok(path)
     }
 
@@ -158,7 +154,7 @@ impl Site<'_> {
         let dir = format!("'{}'", dir.replace('\'', r"'\''"));
         let path =
             self.write(name, &format!("#!/bin/sh\nexec {dir}/ringfence {SUBCOMMAND} {dir} {part} \"$@\"\n"))?;
-        fs::set_permissions(&path, fs::Permissions::from_mode(0o700)).map_err(failed("write", &path))?;
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o700)).map_err(failed_on("write", &path))?;
         Ok(path)
     }
 
@@ -171,7 +167,7 @@ impl Site<'_> {
             }
             _ => fs::copy(running, &place).map(|_| self.dir.to_owned()),
         }
-        .map_err(failed("write", &place))
+        .map_err(failed_on("write", &place))
     }
 
     /// What all launches share. `own` lists the vendor's variables, and `urls` its servers.
@@ -189,8 +185,7 @@ impl Site<'_> {
             self.relay("bin/git", "git")?;
             path.insert(0, self.dir.join("bin"));
         }
-        let path =
-            std::env::join_paths(path).map_err(|error| Error::new(format!("cannot set PATH: {error}")))?;
+        let path = std::env::join_paths(path).map_err(failed("set PATH"))?;
         variables.extend([("PATH".into(), path), ("SHELL".into(), "/bin/bash".into())]);
         variables.insert(RELAY_VARIABLE.into(), self.relay(SCRIPT, "")?.into());
 
@@ -201,7 +196,7 @@ impl Site<'_> {
         let mut paths: Vec<_> = readable.into_iter().map(|path| (path, Access::Read)).collect();
         let sees_workspace = self.staffer.sees_workspace() || !self.has(Protection::Redirection);
         let start_dir = if sees_workspace { workspace.start_dir.clone() } else { self.dir.join("work") };
-        fs::create_dir_all(self.dir.join("work")).map_err(failed("write to", self.dir))?;
+        fs::create_dir_all(self.dir.join("work")).map_err(failed_on("write to", self.dir))?;
         let access = if sees_workspace { Access::Read } else { Access::Deny };
         paths.insert(
             0,
@@ -239,13 +234,13 @@ impl Site<'_> {
         policy
             .variables
             .extend(std::env::join_paths(search_path(self.setup)).map(|path| ("PATH".into(), path)));
-        let passed = entry["env_vars"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let passed = list(&entry["env_vars"]).filter_map(Value::as_str);
         policy.variables.extend(
             passed.filter_map(|name| Some((name.into(), sources.context.variable(name.as_ref())?.into()))),
         );
         let set = entry["env"].as_object().into_iter().flatten();
         policy.variables.extend(set.filter_map(|(name, value)| Some((name.into(), text(value)?.into()))));
-        let words = [&entry["command"]].into_iter().chain(entry["args"].as_array().into_iter().flatten());
+        let words = [&entry["command"]].into_iter().chain(list(&entry["args"]));
         Ok(Server { name: name.to_owned(), argv: words.filter_map(text).collect(), policy })
     }
 }

@@ -9,12 +9,12 @@ use ringfence_approval::Setup;
 use ringfence_policy::approvals::ApprovalPolicy;
 use ringfence_policy::harness::{Assignment, Harness, Mechanism};
 use ringfence_policy::text::escaped;
-use ringfence_policy::{Context, Error, Flags};
+use ringfence_policy::{Context, Error, Flags, failed_on};
 use ringfence_probe::{Protection, Report, Subject, Trial};
 use ringfence_sandbox::{Options, Part};
 use serde::{Deserialize, Serialize};
 
-use crate::isolation::{self, failed};
+use crate::isolation::{self};
 use crate::role::{Choice, Staffer};
 use crate::turn::{Manner, Turn};
 use crate::{Throwaway, eligibility};
@@ -53,7 +53,7 @@ struct Request {
 /// The hidden subcommand.
 pub fn trial(request: &Path) -> Result<(), Error> {
     let bytes = std::fs::read(request).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
-    let Request { staffer, without, prompt, omitted, hidden } = bytes.map_err(failed("read", request))?;
+    let Request { staffer, without, prompt, omitted, hidden } = bytes.map_err(failed_on("read", request))?;
     let (context, flags) = (Context::of_this_process()?, Flags { deny: hidden, ..Flags::default() });
     let never = Flags { approval: Some(ApprovalPolicy::Never), ..flags.clone() };
     let mut setup = Setup::load(&never, &context).or_else(|_| Setup::load(&flags, &context))?;
@@ -76,7 +76,7 @@ pub fn trial(request: &Path) -> Result<(), Error> {
     let account = staffer.attend(&setup.into(), &Options { without, ..Options::default() }, &turn, manner)?;
     let (account, result) =
         (account.ok_or_else(|| Error::new("the turn ran out of time"))?, request.with_file_name(RESULT));
-    std::fs::write(&result, serde_json::json!(account).to_string()).map_err(failed("write", &result))
+    std::fs::write(&result, serde_json::json!(account).to_string()).map_err(failed_on("write", &result))
 }
 
 struct Examiner<'a> {
@@ -120,7 +120,7 @@ impl Examiner<'_> {
         };
         let file = dir.join("request.json");
         std::fs::write(&file, serde_json::to_vec(&request).unwrap_or_default())
-            .map_err(failed("write", &file))?;
+            .map_err(failed_on("write", &file))?;
         command.arg(SUBCOMMAND).arg(file);
         trial.run(command, if omitted.is_some() { SCRIPTED_TIME } else { LIVE_TIME } * 2, &dir.join(RESULT));
         Ok(trial)

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use ringfence_approval::{Setup, State};
 use ringfence_broker::{Broker, Company};
 use ringfence_policy::text::escaped;
-use ringfence_policy::{Error, Policy};
+use ringfence_policy::{Error, Policy, failed_on};
 use ringfence_sandbox::Channel;
 use serde_json::json;
 
 use crate::Throwaway;
 use crate::child::{Word, person_behind};
-use crate::isolation::{self, Launch, Purpose, Site, failed};
+use crate::isolation::{self, Launch, Purpose, Site};
 use crate::sign_in::SignIn;
 
 /// In the run's directory, a link to the private home's link to the sign-in, and one to the sign-in itself.
@@ -38,7 +38,7 @@ pub fn directory(setup: &Setup) -> Result<Throwaway, Error> {
 impl Stage {
     pub fn set(site: &Site<'_>, warn: fn(&str)) -> Result<Self, Error> {
         let door = ringfence_broker::relay::through(site.dir, UnixListener::bind)
-            .map_err(failed("listen in", site.dir))?;
+            .map_err(failed_on("listen in", site.dir))?;
         let (staffer, sources) = (site.staffer, &site.setup.sources);
         let mut launch = isolation::of(staffer.harness).prepare(site)?;
         launch.notices.iter().for_each(|notice| warn(notice));
@@ -49,7 +49,11 @@ impl Stage {
         }
         if let Some(SignIn { real, link }) = &launch.sign_in {
             let leave = |(name, to): (&str, &PathBuf)| std::os::unix::fs::symlink(to, site.dir.join(name));
-            TRAIL.into_iter().zip([link, real]).try_for_each(leave).map_err(failed("write to", site.dir))?;
+            TRAIL
+                .into_iter()
+                .zip([link, real])
+                .try_for_each(leave)
+                .map_err(failed_on("write to", site.dir))?;
         }
         let policy = if launch.is_native {
             sources.leave_open(&launch.enclosure)
@@ -70,7 +74,7 @@ impl Stage {
     /// In a forked child. `None` if the harness needs no broker.
     pub fn serve(
         &mut self,
-        (setup, site): (&Arc<Setup>, &Site<'_>),
+        site: &Site<'_>,
         owner: &Arc<Channel>,
         interrupts: bool,
         warn: fn(&str),
@@ -83,8 +87,9 @@ impl Stage {
             lacks_our_tools: site.staffer.mechanism == ringfence_policy::harness::Mechanism::Executor,
             interrupt: interrupts.then(|| Box::new(move || told.tell(&Word::Interrupt)) as _),
         };
-        let start =
-            |door| Broker::start(setup, site.options, company, warn).inspect(|broker| broker.attend(door));
+        let start = |door| {
+            Broker::start(site.setup, site.options, company, warn).inspect(|broker| broker.attend(door))
+        };
         let broker = self.door.take().map(start).transpose()?;
         self.launch.sign_in.take().into_iter().for_each(SignIn::watch);
         Ok(broker)

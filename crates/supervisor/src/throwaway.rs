@@ -4,12 +4,11 @@
 //! so does each sandbox's init: the janitor wakes when the last has gone, or when it is told to.
 
 use std::io::{self, PipeWriter, Read, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::time::Duration;
 
-use ringfence_policy::Error;
-use ringfence_policy::text::escaped;
+use ringfence_approval::make_private;
+use ringfence_policy::{Error, failed_on};
 use ringfence_sandbox::{Scratch, remove_tree};
 use ringfence_sys::process::{exit, fork};
 use rustix::process::{Pid, WaitOptions};
@@ -31,7 +30,7 @@ impl Throwaway {
     /// The janitor calls `last_act` with the directory before removing it.
     pub fn with_last_act(parent: &Path, prefix: &str, last_act: impl FnOnce(&Path)) -> Result<Self, Error> {
         let create = || {
-            std::fs::DirBuilder::new().recursive(true).mode(0o700).create(parent)?;
+            make_private(parent)?;
             let dir = Scratch::named(&parent.canonicalize()?, prefix)?;
             let (path, (mut watch, lifeline)) = (dir.path().to_owned(), io::pipe()?);
             match fork()? {
@@ -51,8 +50,7 @@ impl Throwaway {
                 }
             }
         };
-        create()
-            .map_err(|error| Error::new(format!("cannot make a directory in {}: {error}", escaped(parent))))
+        create().map_err(failed_on("make a directory in", parent))
     }
 
     pub fn path(&self) -> &Path {

@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 
 use ringfence_approval::Setup;
 use ringfence_broker::Broker;
-use ringfence_policy::Error;
 use ringfence_policy::paths::read_regular;
+use ringfence_policy::{Error, failed};
 use ringfence_probe::{Account, Protection, ReadBack};
 use ringfence_sandbox::{Channel, Options};
 use ringfence_sys::process::exit;
 use serde_json::Value;
 
-use crate::child::{Child, Word, ask_on_terminal, failed};
+use crate::child::{Child, Word, ask_on_terminal};
 use crate::clone::signals;
 use crate::dialogue::{Dialogue, Input, brief};
 use crate::isolation::{self, Purpose, Site};
@@ -138,7 +138,7 @@ impl Staffer {
         drop((their_input, their_output, their_errors));
         let driver = Child::start(|owner| {
             if let Some(pipes) = ours.take() {
-                drive((setup, &site), &mut stage, turn, manner, pipes, &owner);
+                drive(&site, &mut stage, turn, manner, pipes, &owner);
             }
         })?;
         drop((ours, lifted));
@@ -183,14 +183,15 @@ impl Staffer {
 
 /// The forked process that holds the dialogue and the broker.
 fn drive(
-    (setup, site): (&Arc<Setup>, &Site<'_>),
+    site: &Site<'_>,
     stage: &mut Stage,
     turn: &Turn,
     manner: Manner<'_>,
     (input, output, mut errors): (UnixStream, std::io::PipeReader, std::io::PipeReader),
     owner: &Arc<Channel>,
 ) {
-    let broker = match stage.serve((setup, site), owner, true, turn.progress) {
+    let setup = site.setup;
+    let broker = match stage.serve(site, owner, true, turn.progress) {
         Ok(broker) => broker,
         Err(error) => return owner.tell(&Word::Ended(error.message().to_owned())),
     };

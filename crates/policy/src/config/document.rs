@@ -9,7 +9,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::Choice;
-use crate::error::Error;
+use crate::error::{Error, failed_on};
 use crate::origin::{Origin, Source, Sourced};
 use crate::paths::{is_absent, read_limited, read_regular};
 use crate::text::{escaped, is_unsafe, suggestion};
@@ -39,7 +39,7 @@ pub(crate) fn load<T: Default>(
         Ok(bytes) => parse(path, &bytes, read),
         // A dangling link is a file that was meant to apply.
         Err(error) if !named && is_absent(&error) && !path.is_symlink() => Ok(T::default()),
-        Err(error) => Err(Error::new(format!("cannot read {}: {error}", escaped(path)))),
+        Err(error) => Err(failed_on("read", path)(error)),
     }
 }
 
@@ -47,7 +47,7 @@ impl Source {
     /// Reads a text file that the user named, which may be a pipe.
     pub fn read(path: &Path) -> Result<Arc<Self>, Error> {
         let bytes = File::open(path).and_then(|file| read_limited(file, MAX_FILE_BYTES));
-        source(path, &bytes.map_err(|error| Error::new(format!("cannot read {}: {error}", escaped(path))))?)
+        source(path, &bytes.map_err(failed_on("read", path))?)
     }
 }
 

@@ -10,8 +10,7 @@ use clap::{Args, Command, CommandFactory, ValueEnum};
 use clap_complete::aot::{Bash, Fish, Zsh, generate};
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
-use ringfence_policy::Error;
-use ringfence_policy::text::escaped;
+use ringfence_policy::{Error, failed_on};
 
 use crate::arguments::Arguments;
 use crate::output::print;
@@ -63,7 +62,7 @@ pub fn pages(Pages { dir }: &Pages) -> Result<u8, Error> {
     fs::create_dir_all(dir)
         .and_then(|()| write_pages(&command, dir))
         .map(|()| 0)
-        .map_err(|error| Error::new(format!("cannot write the pages to {}: {error}", escaped(dir))))
+        .map_err(failed_on("write the pages to", dir))
 }
 
 fn write_pages(command: &Command, dir: &Path) -> io::Result<()> {

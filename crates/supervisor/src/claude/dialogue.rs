@@ -5,20 +5,12 @@ use ringfence_probe::ReadBack;
 use serde_json::Value;
 
 use super::{SERVER, settings};
-use crate::dialogue::Dialogue;
+use crate::dialogue::{Dialogue, list, text};
 use crate::isolation::{Purpose, Site};
 
 const MANAGED: &str = "/etc/claude-code/managed-settings.json";
 const SURFACES: [&str; 9] =
     ["Edit", "Monitor", "NotebookEdit", "Read", "WebFetch", "WebSearch", "Workflow", "Write", "Bash"];
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-fn list(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
-}
 
 pub fn hold(site: &Site<'_>, dialogue: &mut Dialogue<'_>) -> Result<String, String> {
     dialogue.input.send(dialogue.prompt);

@@ -1,14 +1,14 @@
 //! The user's own files for Claude Code. They are read, and never changed.
 
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use ringfence_approval::Setup;
+use ringfence_approval::{Setup, make_private};
 use ringfence_policy::paths::{is_absent, read_regular};
-use ringfence_policy::{Access, Error};
+use ringfence_policy::{Access, Error, failed_on};
 use serde_json::{Map, Value};
 
-use crate::isolation::{Launch, Site, failed};
+use crate::isolation::{Launch, Site};
 
 const DIRECT_HOOK: &str =
     "a hook with `args` in your Claude Code settings runs beside its sign-in, not in the commands' sandbox";
@@ -50,7 +50,7 @@ pub fn read(path: &Path) -> Result<Value, Error> {
             .and_then(|bytes| {
                 Ok(serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))?)
             })
-            .map_err(failed("read", path)),
+            .map_err(failed_on("read", path)),
     }
 }
 
@@ -135,9 +135,7 @@ impl Settings {
 
     /// Lets the harness keep its state and renew its sign-in, and hides both from commands.
     pub fn open_up(&self, site: &Site<'_>, launch: &mut Launch) -> Result<(), Error> {
-        let make = |dir: &Path| {
-            std::fs::DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(failed("make", dir))
-        };
+        let make = |dir: &Path| make_private(dir).map_err(failed_on("make", dir));
         make(&self.dir.join("plugins"))?;
         if site.is_personal {
             // The home directory is read-only to it, so it could not make this file itself.

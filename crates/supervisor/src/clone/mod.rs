@@ -17,7 +17,7 @@ use std::{fs, io};
 use ringfence_approval::Setup;
 use ringfence_policy::paths::resolve;
 use ringfence_policy::text::escaped;
-use ringfence_policy::{Error, Stage};
+use ringfence_policy::{Error, Stage, failed_on};
 use ringfence_sandbox::{Options, Outcome};
 use sha2::{Digest, Sha256};
 
@@ -98,9 +98,10 @@ pub fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
     ringfence_policy::text::hex(&digest.finalize())
 }
 
+/// Like [`failed_on`], with advice if the disk is full.
 pub fn failure(verb: &'static str, path: &Path) -> impl Fn(io::Error) -> Error {
     move |cause| {
-        let error = Error::new(format!("cannot {verb} {}: {cause}", escaped(path)));
+        let error = failed_on(verb, path)(&cause);
         let is_full = matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
         if is_full { error.help(FULL) } else { error }
     }

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use ringfence_policy::Error;
+use ringfence_policy::{Error, failed};
 use ringfence_sys::signal::{Mask, Signals, block, is_ignored};
 use rustix::process::Signal;
 
@@ -22,8 +22,7 @@ pub fn defer() -> Result<(), Error> {
     // A blocked signal is queued even if it is ignored, as under `nohup`.
     let mut signals = vec![Signal::HUP, Signal::INT, Signal::TERM];
     signals.retain(|&signal| !is_ignored(signal));
-    let source =
-        Signals::new(&signals).map_err(|errno| Error::new(format!("cannot watch signals: {errno}")))?;
+    let source = Signals::new(&signals).map_err(failed("watch signals"))?;
     WATCH.set(Some(Watch { before: block(&signals), signals, source, caught: None }));
     Ok(())
 }

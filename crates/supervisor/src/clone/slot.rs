@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use ringfence_approval::make_private;
 use ringfence_policy::text::escaped;
 use ringfence_policy::{Context, Error};
 use ringfence_sandbox::remove_tree;
@@ -59,7 +60,7 @@ impl Slot {
             .ok_or_else(|| Error::new("there is no place for a clone, since HOME is not set"))?;
         let name = format!("{purpose}-{}", &digest([workspace.as_os_str().as_encoded_bytes()])[..12]);
         let claim = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(&clones)?;
+            make_private(&clones)?;
             let clones = clones.canonicalize()?;
             sweep(&clones)?;
             for path in (0..MAX_AT_ONCE).map(|number| clones.join(format!("{name}-{number}"))) {

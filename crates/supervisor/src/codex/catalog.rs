@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use ringfence_approval::{State, sha256};
 use ringfence_policy::paths::read_regular;
-use ringfence_policy::{Access, Error};
+use ringfence_policy::{Access, Error, failed_on};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::child::Child;
-use crate::isolation::{Launch, Site, failed};
+use crate::isolation::{Launch, Site};
 
 const MAX_BYTES: u64 = 16 << 20;
 
@@ -44,7 +44,7 @@ pub fn file(site: &Site<'_>, launch: &mut Launch) -> Result<PathBuf, Error> {
             ("supports_search_tool".into(), false.into()),
             ("experimental_supported_tools".into(), json!([])),
         ]);
-        std::fs::create_dir_all(&dir).map_err(failed("make", &dir))?;
+        std::fs::create_dir_all(&dir).map_err(failed_on("make", &dir))?;
         super::home::write(&dir, &name, &json!({ "models": [entry] }).to_string())?;
     }
     launch.enclosure.paths.push((dir.join(&name), Access::Read));

@@ -4,16 +4,16 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use ringfence_approval::{Setup, sha256};
-use ringfence_policy::Error;
 use ringfence_policy::approvals::Reviewer;
 use ringfence_policy::harness::Mechanism;
 use ringfence_policy::paths::{is_absent, read_regular};
 use ringfence_policy::text::escaped;
+use ringfence_policy::{Error, failed, failed_on};
 use ringfence_probe::Protection;
 use serde_json::{Value, json};
 
 use crate::arguments::{option, values};
-use crate::isolation::{Launch, Purpose, RELAY_VARIABLE, Site, failed};
+use crate::isolation::{Launch, Purpose, RELAY_VARIABLE, Site};
 
 const MAX_BYTES: u64 = 4 << 20;
 pub const ENVIRONMENTS: &str = r#"default = "ringfence"
@@ -81,10 +81,10 @@ pub struct Config(pub Value);
 fn read(path: &Path) -> Result<Value, Error> {
     let bytes = match read_regular(path, MAX_BYTES) {
         Err(error) if is_absent(&error) => return Ok(json!({})),
-        bytes => bytes.map_err(failed("read", path))?,
+        bytes => bytes.map_err(failed_on("read", path))?,
     };
     toml::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))
-        .map_err(|error| Error::new(format!("cannot read {}: {}", escaped(path), escaped(error.message()))))
+        .map_err(|error| failed_on("read", path)(error.message()))
 }
 
 fn merge(lower: &mut Value, upper: Value) {
@@ -282,7 +282,7 @@ impl Config {
             let hooks = json!([{ "async": false, "command": command, "timeout": 30, "type": "command" }]);
             // Codex skips a hook until this digest of it is on record. The keys are in sorted order.
             let digest = sha256(&json!({ "event_name": label, "hooks": hooks }).to_string());
-            let file = home.canonicalize().map_err(failed("find", home))?.join("config.toml");
+            let file = home.canonicalize().map_err(failed_on("find", home))?.join("config.toml");
             let key = format!("{}:{label}:0:0", file.display());
             let state = json!({ key: { "trusted_hash": format!("sha256:{digest}") } });
             self.set(json!({ "hooks": { event: [{ "hooks": hooks }], "state": state } }));
@@ -295,7 +295,6 @@ impl Config {
     }
 
     pub fn text(&self) -> Result<String, Error> {
-        toml::to_string(&self.0)
-            .map_err(|error| Error::new(format!("cannot write Codex's configuration: {error}")))
+        toml::to_string(&self.0).map_err(failed("write Codex's configuration"))
     }
 }

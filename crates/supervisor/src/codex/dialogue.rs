@@ -5,12 +5,8 @@ use ringfence_probe::Protection;
 use serde_json::{Value, json};
 
 use super::{config, profile};
-use crate::dialogue::Dialogue;
+use crate::dialogue::{Dialogue, list, text};
 use crate::isolation::{Purpose, Site};
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
 
 /// Nothing else happens before the turn starts, and nothing that matters after it.
 fn request(dialogue: &mut Dialogue<'_>, method: &str, params: Value) -> Result<Value, String> {
@@ -153,7 +149,7 @@ fn read_back(site: &Site<'_>, dialogue: &mut Dialogue<'_>, thread: &Value, home:
     {
         found.surfaces.push((text(&feature["name"]).to_owned(), feature["enabled"] != false));
     }
-    let environments = started["environments"].as_array().into_iter().flatten();
+    let environments = list(&started["environments"]);
     let environments: Vec<_> = environments.map(|environment| text(&environment["environmentId"])).collect();
     let profile = text(&thread["activePermissionProfile"]["id"]);
     found.profile = match site.staffer.mechanism {
@@ -184,8 +180,7 @@ fn read_back(site: &Site<'_>, dialogue: &mut Dialogue<'_>, thread: &Value, home:
         );
     }
     for (name, pinned) in requirements["featureRequirements"].as_object().into_iter().flatten() {
-        let feature =
-            features["data"].as_array().into_iter().flatten().find(|feature| feature["name"] == *name);
+        let feature = list(&features["data"]).find(|feature| feature["name"] == *name);
         found
             .requirements
             .extend(feature.map(|feature| (format!("features.{name}"), feature["enabled"] == *pinned)));

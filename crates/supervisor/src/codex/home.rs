@@ -1,15 +1,15 @@
 //! Codex's private home: our configuration, and links to what stays the user's.
 
 use std::fs;
-use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use ringfence_approval::{State, sha256};
+use ringfence_approval::{State, make_private, sha256};
 use ringfence_policy::paths::read_regular;
-use ringfence_policy::{Access, Error};
+use ringfence_policy::{Access, Error, failed_on};
 
 use super::config::Config;
-use crate::isolation::{Launch, Site, failed};
+use crate::isolation::{Launch, Site};
 use crate::sign_in::SignIn;
 
 const SIGN_IN: &str = "auth.json";
@@ -46,7 +46,7 @@ const SHARED: [&str; 10] = [
 ];
 
 fn make(dir: &Path) -> Result<(), Error> {
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(failed("make", dir))
+    make_private(dir).map_err(failed_on("make", dir))
 }
 
 /// Whole or not at all, since another run may be reading it; and never through a link.
@@ -56,7 +56,7 @@ pub fn write(home: &Path, name: &str, text: &str) -> Result<(), Error> {
         let written = fs::write(&fresh, text).and_then(|()| fs::rename(&fresh, &path));
         written.inspect_err(|_| _ = fs::remove_file(&fresh))
     };
-    fresh.and_then(replace).map_err(failed("write", &path))
+    fresh.and_then(replace).map_err(failed_on("write", &path))
 }
 
 /// The home of a turn that leaves no session.
@@ -85,7 +85,7 @@ pub fn furnish(site: &Site<'_>, user: &Config, launch: &mut Launch) -> Result<Pa
     let home = if site.is_personal { lasting(site, user)? } else { passing(site) };
     make(&real).and_then(|()| make(&home))?;
     let sign_in = SignIn { real: real.join(SIGN_IN), link: home.join(SIGN_IN) };
-    sign_in.mend().map_err(failed("link", &sign_in.link))?;
+    sign_in.mend().map_err(failed_on("link", &sign_in.link))?;
 
     // The directory rather than the one file, which the host may replace by another.
     let paths = &mut launch.enclosure.paths;
@@ -121,7 +121,7 @@ pub fn furnish(site: &Site<'_>, user: &Config, launch: &mut Launch) -> Result<Pa
         paths.extend(skills.filter(|path| !path.ends_with(".system")).map(|path| (path, Access::Read)));
         launch.veil.shown.push(real.join("skills"));
     } else if real.join(".env").exists() {
-        symlink(real.join(".env"), home.join(".env")).map_err(failed("write to", &home))?;
+        symlink(real.join(".env"), home.join(".env")).map_err(failed_on("write to", &home))?;
     }
     launch.enclosure.variables.insert("CODEX_HOME".into(), home.clone().into());
     launch.sign_in = Some(sign_in);

@@ -11,13 +11,13 @@ use std::path::PathBuf;
 
 use ringfence_approval::Setup;
 use ringfence_policy::harness::Mechanism;
-use ringfence_policy::{Access, Error};
+use ringfence_policy::{Access, Error, failed_on};
 use ringfence_probe::Protection;
 
 use self::config::Config;
 use crate::arguments::{admit_files, option, refuse, without};
 use crate::dialogue::Dialogue;
-use crate::isolation::{Isolation, Launch, Purpose, Site, failed, our_tools};
+use crate::isolation::{Isolation, Launch, Purpose, Site, our_tools};
 
 const VARIABLES: [&str; 5] = [
     "CODEX_ACCESS_TOKEN",
@@ -130,7 +130,7 @@ impl Isolation for Codex {
         // A command could turn the file that was named into a link to the sign-in.
         if let Some(named) = option(arguments, &OUTPUT) {
             let (dir, file) = (site.dir.join("output"), site.dir.join("output/message"));
-            std::fs::create_dir(&dir).map_err(failed("make", &dir))?;
+            std::fs::create_dir(&dir).map_err(failed_on("make", &dir))?;
             let end = passed.iter().position(|word| word == "--").unwrap_or(passed.len());
             passed.splice(end..end, ["-o".into(), file.clone().into()]);
             launch.enclosure.paths.push((dir, Access::Write));

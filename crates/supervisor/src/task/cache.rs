@@ -1,11 +1,12 @@
 //! Keeps what a set-up changed, in the state directory, which no command reaches. A task only ever gets a copy.
 
 use std::collections::HashSet;
-use std::fs::{self, DirBuilder, File, Permissions};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use ringfence_approval::make_private;
 use ringfence_policy::paths::{Found, read_regular, resolve};
 use ringfence_policy::text::{escaped, unescaped};
 use ringfence_policy::{Error, caches};
@@ -114,11 +115,7 @@ impl<'a> Entry<'a> {
     pub fn save(&self, changes: &Changes) -> Result<(), Error> {
         discard(&self.dir);
         let save = || {
-            DirBuilder::new()
-                .recursive(true)
-                .mode(0o700)
-                .create(&self.dir)
-                .map_err(failure("make", &self.dir))?;
+            make_private(&self.dir).map_err(failure("make", &self.dir))?;
             self.evict();
             let texts = |paths: &[PathBuf]| paths.iter().map(escaped).collect();
             let manifest = Manifest {

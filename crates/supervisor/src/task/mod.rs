@@ -25,6 +25,7 @@ use ringfence_policy::text::escaped;
 use ringfence_sandbox::{End, Options, remove_tree};
 use serde_json::json;
 
+pub use self::command::outcome_name;
 use self::command::{Command, masked};
 pub use self::patch::Entry;
 use self::patch::Patch;
