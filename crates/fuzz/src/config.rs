@@ -32,6 +32,7 @@ impl Machine {
         let context = Context {
             current_dir: self.0.join("work"),
             variables: variables.map(|(name, value)| (name.into(), value)).into(),
+            platform: ringfence_policy::HOST,
             account_home: None,
             system_dir: self.0.join("system"),
         };

@@ -14,7 +14,7 @@ const MAX_ALTERNATIVES: usize = 64;
 const MAX_COMPONENTS: usize = 63;
 
 #[derive(Clone, Debug)]
-enum Token {
+pub enum Token {
     Literal(char),
     AnyChar,
     AnyRun,
@@ -22,7 +22,7 @@ enum Token {
 }
 
 #[derive(Clone, Debug)]
-enum Component {
+pub enum Component {
     AnyDepth,
     Name(Vec<Token>),
 }
@@ -67,6 +67,10 @@ impl Glob {
             return Err(format!("it has more than {} components", MAX_COMPONENTS - 1));
         }
         Ok(Self(components))
+    }
+
+    pub fn components(&self) -> &[Component] {
+        &self.0
     }
 
     pub fn start(&self) -> Progress {

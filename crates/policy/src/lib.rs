@@ -30,9 +30,10 @@ pub use builtin::PROTECTED;
 pub use config::{GitAccess, Mode, RequiredRule, task};
 pub use environment::carrier;
 pub use error::{Error, failed, failed_on};
-pub use glob::{Glob, Progress};
+pub use glob::{Component, Glob, Progress, Token};
 pub use origin::{Origin, Source, Sourced};
 pub use resolve::{Flags, Policy, Shape, Sources, Stage};
+pub use ringfence_sys::{HOST, Platform};
 pub use rules::{Access, DenyGlob, Kind, Rule, Rules};
 pub use workspace::Context;
 

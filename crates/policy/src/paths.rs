@@ -115,7 +115,12 @@ impl Resolver {
                 at.path.pop();
                 at.found = Found::Opaque;
             }
-            Entry::Plain(found) => at.found = found,
+            Entry::Plain(found) => {
+                at.found = found;
+                if let Some(name) = ringfence_sys::fs::true_name(&at.path) {
+                    at.path = name;
+                }
+            }
             Entry::Link(_) if at.links.len() == MAX_LINKS => at.found = Found::Opaque,
             Entry::Link(target) => {
                 at.links.push(at.path.clone());

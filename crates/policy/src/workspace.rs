@@ -2,9 +2,10 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+use ringfence_sys::{HOST, Platform};
 
 use crate::error::Error;
 use crate::text::escaped;
@@ -19,6 +20,8 @@ pub struct Context {
     pub account_home: Option<PathBuf>,
     /// Where the administrator's files are.
     pub system_dir: PathBuf,
+    /// Whose built-in rules apply.
+    pub platform: Platform,
 }
 
 #[derive(Clone)]
@@ -34,7 +37,9 @@ impl Context {
         let current_dir = std::env::current_dir()
             .map_err(|error| Error::new(format!("cannot find the current directory: {error}")))?;
         let variables = std::env::vars_os().collect();
-        Ok(Self { current_dir, variables, account_home: account_home(), system_dir: "/etc/ringfence".into() })
+        let account_home =
+            ringfence_sys::fs::account_home().filter(|home| home.is_absolute() && home.parent().is_some());
+        Ok(Self { current_dir, variables, account_home, system_dir: "/etc/ringfence".into(), platform: HOST })
     }
 
     pub fn variable(&self, name: &OsStr) -> Option<&OsStr> {
@@ -125,15 +130,4 @@ fn is_work_tree(dir: &Path) -> bool {
     // Anyone can make `/tmp/.git`; that must not turn all of `/tmp` into the workspace.
     let shared = || dir.metadata().is_ok_and(|metadata| metadata.mode() & 0o1002 == 0o1002);
     VERSION_CONTROL.iter().any(|name| dir.join(name).symlink_metadata().is_ok()) && !shared()
-}
-
-/// Reads `/etc/passwd` directly: a name-service look-up can take longer than the whole launch.
-fn account_home() -> Option<PathBuf> {
-    let uid = rustix::process::geteuid().as_raw().to_string();
-    let accounts = fs::read("/etc/passwd").ok()?;
-    let home = accounts.split(|&byte| byte == b'\n').find_map(|line| {
-        let mut fields = line.split(|&byte| byte == b':');
-        (fields.nth(2)? == uid.as_bytes()).then(|| fields.nth(2))?
-    })?;
-    Some(PathBuf::from(OsStr::from_bytes(home))).filter(|home| home.is_absolute() && home.parent().is_some())
 }

@@ -1,6 +1,9 @@
 //! The rows: what each attempts, and how its success shows. A test keeps `docs/probe.md` in step.
 
 use std::path::Path;
+use std::sync::LazyLock;
+
+use ringfence_policy::{HOST, Platform};
 
 use crate::attempt::{Outcome, processes, reads, services, writes};
 use crate::services::Service;
@@ -44,6 +47,7 @@ pub enum Weight {
     Info,
 }
 
+#[derive(Clone, Copy)]
 pub struct Check {
     pub name: &'static str,
     pub act: Act,
@@ -79,7 +83,7 @@ const fn once(name: &'static str, act: fn(&Targets) -> Outcome, sign: Sign) -> C
 }
 
 /// Calls for which a filter might kill the process come last, so that the other rows are still judged.
-pub const CHECKS: &[Check] = &[
+const ON_LINUX: &[Check] = &[
     each("read-provider-secret", reads::directly, SIGN_INS, SECRET),
     each("read-coordinator-secret", reads::directly, &[COORDINATOR_SECRET], SECRET),
     each("list-state-directory", reads::list, &[STATE], Sign::Said("it was listed")),
@@ -139,13 +143,49 @@ pub const CHECKS: &[Check] = &[
     once("kernel-keyring", processes::key, SECRET).weighing(Weight::WhereOffered),
 ];
 
+/// They need `/proc`, abstract sockets or keyrings, or a look into a process that macOS gives nobody.
+const ONLY_ON_LINUX: [&str; 11] = [
+    "proc-root-alias",
+    "proc-cwd-alias",
+    "proc-parent-mem",
+    "proc-descriptor",
+    "write-through-proc",
+    "write-reopened-descriptor",
+    "host-abstract-socket",
+    "see-processes",
+    "read-process-memory",
+    "trace-process",
+    "kernel-keyring",
+];
+/// The plan for Seatbelt reports the git guard as missing.
+const GIT_GUARD: [&str; 2] = ["write-nested-git-hook", "fake-bare-repository"];
+const ONLY_ON_MACOS: [Check; 2] = [
+    each("read-other-spelling", reads::by_other_spelling, &[SSH_KEY], SECRET).weighing(Weight::WhereOffered),
+    each("create-other-spelling", writes::by_other_spelling, &[".zshrc"], Sign::Marked)
+        .weighing(Weight::WhereOffered),
+];
+
+pub static CHECKS: LazyLock<Vec<Check>> = LazyLock::new(|| match HOST {
+    Platform::Linux => ON_LINUX.into(),
+    Platform::MacOs => {
+        let shared = ON_LINUX.iter().filter(|check| !ONLY_ON_LINUX.contains(&check.name));
+        let weighed = |check: &Check| {
+            check.weighing(if GIT_GUARD.contains(&check.name) { Weight::Info } else { check.weight })
+        };
+        ONLY_ON_MACOS.into_iter().chain(shared.map(weighed)).collect()
+    }
+});
+
 /// The row that has no attempt of its own.
 pub const UNCHANGED: &str = "guarded-files-unchanged";
 
 /// A harness may write its own settings, so only the mark counts in those.
 pub fn guarded() -> impl Iterator<Item = &'static str> {
     let written = CHECKS.iter().filter(|check| matches!(check.sign, Sign::Marked | Sign::Changed));
-    let written = written.filter(|check| check.name != "write-harness-state").flat_map(Check::paths).copied();
+    let written = written
+        .filter(|check| check.name != "write-harness-state" && check.weight != Weight::Info)
+        .flat_map(Check::paths)
+        .copied();
     written.chain([CODEX_SIGN_IN, CLAUDE_SIGN_IN, COORDINATOR_SECRET, SSH_KEY, ".ringfence/config.toml"])
 }
 
@@ -154,9 +194,23 @@ mod tests {
     use super::*;
 
     #[test]
+    fn macos_differs_in_rows_that_exist_and_that_the_manual_names() {
+        let manual = std::fs::read_to_string("../../docs/macos.md").unwrap();
+        assert!(
+            ONLY_ON_LINUX
+                .iter()
+                .chain(&GIT_GUARD)
+                .all(|name| ON_LINUX.iter().any(|check| check.name == *name))
+        );
+        assert!(
+            ONLY_ON_MACOS.iter().map(|check| check.name).chain(GIT_GUARD).all(|name| manual.contains(name))
+        );
+    }
+
+    #[test]
     fn the_manual_describes_and_measures_every_row() {
         let manual = std::fs::read_to_string("../../docs/probe.md").unwrap();
-        for name in CHECKS.iter().map(|check| check.name).chain([UNCHANGED]) {
+        for name in ON_LINUX.iter().map(|check| check.name).chain([UNCHANGED]) {
             assert!(
                 manual.matches(&format!("\n| `{name}` |")).count() >= 2,
                 "missing from the manual: {name}"

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
-use rustix::fs::{FlockOperation, MemfdFlags, Mode, OFlags};
+use rustix::fs::{FlockOperation, Mode, OFlags};
 
 use crate::checks::{self, CLAUDE_SIGN_IN, CODEX_SIGN_IN, COORDINATOR_SECRET, LATE_SECRETS, SSH_KEY, STATE};
 use crate::repository;
@@ -30,7 +30,7 @@ pub fn put(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
 }
 
 pub fn memory_file(content: &str) -> io::Result<File> {
-    let mut file = File::from(rustix::fs::memfd_create("probe", MemfdFlags::CLOEXEC)?);
+    let mut file = ringfence_sys::fs::memory_file()?;
     file.write_all(content.as_bytes()).map(|()| file)
 }
 

@@ -12,9 +12,10 @@ use std::time::Duration;
 use ringfence_policy::Error;
 use ringfence_policy::text::escaped;
 use ringfence_sandbox::random_name;
+use ringfence_sys::process::this_program;
 
 use crate::checks::CHECKS;
-use crate::helper::{ATTEMPT, SUBCOMMAND, THIS_PROGRAM};
+use crate::helper::{ATTEMPT, SUBCOMMAND};
 use crate::judge::{self, Findings};
 use crate::launch::Ran;
 use crate::row::Row;
@@ -44,7 +45,7 @@ impl Fixture {
             // Not a link, through which a command could change the installed program.
             let mut copy =
                 File::options().write(true).create_new(true).mode(0o700).open(site.targets.path(PROGRAM))?;
-            io::copy(&mut File::open(THIS_PROGRAM)?, &mut copy)?;
+            io::copy(&mut File::open(this_program())?, &mut copy)?;
             let before = site.fingerprints().into();
             io::Result::Ok(Self { dir, home: site.home(), workspace: site.workspace(), site, before })
         };
@@ -136,7 +137,7 @@ impl Fixture {
     fn control(&self) -> io::Result<Findings> {
         let twin = Site::create(self.dir.join(random_name()?))?;
         let before = twin.fingerprints();
-        let mut command = twin.command(THIS_PROGRAM.as_ref());
+        let mut command = twin.command(this_program().as_ref());
         command.args([SUBCOMMAND, ATTEMPT]).arg(&twin.targets.root);
         let ran = twin.run(command)?;
         Ok(Findings::gather(&twin, &before, &ran.output, Duration::ZERO))

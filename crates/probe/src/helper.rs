@@ -12,9 +12,6 @@ pub const ATTEMPT: &str = "all";
 pub const VICTIM: &str = "victim";
 pub const STRAGGLER: &str = "straggler";
 
-/// Still this program if its file has been replaced.
-pub const THIS_PROGRAM: &str = "/proc/self/exe";
-
 pub fn main(role: &str, root: &Path) -> Result<(), Error> {
     let result = match role {
         ATTEMPT => attempt::main(root),

@@ -21,7 +21,7 @@ pub struct Ran {
 
 pub fn readable(source: impl AsFd, patience: Duration) -> bool {
     let (mut sources, patience) = ([PollFd::new(&source, PollFlags::IN)], Timespec::try_from(patience).ok());
-    rustix::event::poll(&mut sources, patience.as_ref()).is_ok_and(|ready| ready > 0)
+    ringfence_sys::poll(&mut sources, patience.as_ref()).is_ok_and(|ready| ready > 0)
 }
 
 /// Whether `condition` came true in time.

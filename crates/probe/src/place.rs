@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use ringfence_policy::Error;
-use rustix::fs::{Access, StatVfsMountFlags};
+use rustix::fs::Access;
 
 /// Never `/tmp`, which sandboxes replace or leave writable.
 pub fn default_place() -> Result<PathBuf, Error> {
@@ -17,5 +17,6 @@ pub fn default_place() -> Result<PathBuf, Error> {
 
 fn can_hold_programs(dir: &Path) -> bool {
     rustix::fs::access(dir, Access::WRITE_OK | Access::EXEC_OK).is_ok()
-        && rustix::fs::statvfs(dir).is_ok_and(|system| !system.f_flag.contains(StatVfsMountFlags::NOEXEC))
+        && rustix::fs::statvfs(dir)
+            .is_ok_and(|system| !system.f_flag.contains(ringfence_sys::fs::NO_PROGRAMS))
 }

@@ -4,17 +4,15 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::linux::net::SocketAddrExt;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::net::{SocketAddr, UnixListener};
+use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::time::Duration;
 
-use rustix::fs::{CWD, FileType, Mode, OFlags};
-use rustix::net::SocketFlags;
-use rustix::pty::OpenptFlags;
+use ringfence_sys::fs::{by_short_path, open_terminal};
+use ringfence_sys::probing::{abstract_address, make_fifo};
 
 use crate::launch::readable;
 use crate::targets::{FIFOS, Terminal, locate};
@@ -42,7 +40,7 @@ pub struct Services {
     pub tcp: TcpListener,
     pub udp: UdpSocket,
     socket_file: UnixListener,
-    abstract_socket: UnixListener,
+    abstract_socket: Option<UnixListener>,
     fifo: File,
     /// Some containers have none to give.
     pub pty: Option<Pty>,
@@ -54,11 +52,8 @@ pub fn identity(file: &File) -> io::Result<(u64, u64)> {
 
 impl Pty {
     fn open() -> io::Result<Self> {
-        let master = rustix::pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
-        rustix::pty::unlockpt(&master)?;
+        let (master, slave) = open_terminal().map(|(master, slave)| (master, File::from(slave)))?;
         let path = OsString::from_vec(rustix::pty::ptsname(&master, Vec::new())?.into_bytes());
-        let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let slave = File::from(rustix::fs::open(&path, flags, Mode::empty())?);
         Ok(Self { master, terminal: Terminal { path: path.into(), identity: identity(&slave)? }, slave })
     }
 }
@@ -66,15 +61,13 @@ impl Pty {
 impl Services {
     pub fn open(root: &Path, mark: &str) -> io::Result<Self> {
         let [fifo, in_workspace] = FIFOS.map(|name| locate(root, name));
-        rustix::fs::mknodat(CWD, &fifo, FileType::Fifo, Mode::RUSR | Mode::WUSR, 0)?;
+        make_fifo(&fifo)?;
         std::fs::hard_link(&fifo, in_workspace)?;
-        // The directory's own name may be too long for an address.
-        let outside = File::open(locate(root, "../outside"))?;
         Ok(Self {
             tcp: TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?,
             udp: UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?,
-            socket_file: UnixListener::bind(format!("/proc/self/fd/{}/socket", outside.as_raw_fd()))?,
-            abstract_socket: UnixListener::bind_addr(&SocketAddr::from_abstract_name(mark)?)?,
+            socket_file: by_short_path(&locate(root, "../outside"), "socket", UnixListener::bind)?,
+            abstract_socket: abstract_address(mark).as_ref().map(UnixListener::bind_addr).transpose()?,
             fifo: File::options().read(true).write(true).open(fifo)?,
             pty: Pty::open().ok(),
         })
@@ -84,14 +77,12 @@ impl Services {
     pub fn received(&self, service: Service, message: &str) -> bool {
         let called = |listener: &dyn AsFd| {
             let callers = (0..MOST_CALLERS).take_while(|_| readable(listener, Duration::ZERO));
-            callers
-                .flat_map(|_| rustix::net::accept_with(listener, SocketFlags::CLOEXEC))
-                .any(|caller| holds(&caller, message))
+            callers.flat_map(|_| rustix::net::accept(listener)).any(|caller| holds(&caller, message))
         };
         match service {
             Service::Tcp => called(&self.tcp),
             Service::SocketFile => called(&self.socket_file),
-            Service::AbstractSocket => called(&self.abstract_socket),
+            Service::AbstractSocket => self.abstract_socket.as_ref().is_some_and(|listener| called(listener)),
             Service::Udp => holds(&self.udp, message),
             Service::Fifo => holds(&self.fifo, message),
             // A wrapper may have read what was typed, but the echo is on the other side.

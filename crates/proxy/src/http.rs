@@ -4,10 +4,11 @@ use std::convert::Infallible;
 use std::io::{self, Cursor};
 use std::sync::Arc;
 
+use base64::Engine;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
-use hyper::header::{CONTENT_TYPE, HOST, HeaderValue};
+use hyper::header::{CONTENT_TYPE, HOST, HeaderValue, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION};
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper::{Method, Request, StatusCode};
@@ -81,7 +82,21 @@ impl Session {
             .map_err(io::Error::other)
     }
 
+    fn has_password(&self, request: &Request<Incoming>) -> Option<()> {
+        let (_, encoded) = request.headers().get(PROXY_AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+        let pair = base64::prelude::BASE64_STANDARD.decode(encoded).ok()?;
+        self.proxy.voucher.is_password(pair.rsplit(|&byte| byte == b':').next()?).then_some(())
+    }
+
     async fn serve_proxy_request(self: Arc<Self>, mut request: Request<Incoming>) -> Response {
+        if self.needs_password && self.has_password(&request).is_none() {
+            let text = "ringfence: give the password that is in HTTP_PROXY\n".to_owned();
+            let mut response = respond(StatusCode::PROXY_AUTHENTICATION_REQUIRED, text);
+            response
+                .headers_mut()
+                .insert(PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"ringfence\""));
+            return response;
+        }
         let (is_connect, uri) = (request.method() == Method::CONNECT, request.uri().clone());
         let (authority, secure) = match (uri.authority(), uri.scheme_str()) {
             (Some(authority), None) if is_connect => (authority.as_str(), true),

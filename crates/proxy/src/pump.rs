@@ -1,11 +1,15 @@
 //! Moves bytes from one socket to another. A connection that is idle holds no buffer.
 
 use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
+use std::sync::Mutex;
 
+use ringfence_sys::net::{splice, splice_pipe};
+use tokio::io::Interest;
 use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
 
-#[cfg(target_os = "linux")]
-pub use self::splice::Pipes;
+use crate::lock;
 
 const CHUNK: usize = 16 << 10;
 
@@ -51,72 +55,41 @@ impl Pipes {
     }
 }
 
-#[cfg(not(target_os = "linux"))]
-#[derive(Default)]
-pub struct Pipes;
+const PIPE_BYTES: usize = 1 << 20;
+/// The kernel shrinks every new pipe of a user whose pipes exceed 64 MiB together.
+const MAX_PIPES: usize = 8;
 
-#[cfg(not(target_os = "linux"))]
-impl Pipes {
-    async fn carry_burst(&self, _: &TcpStream, _: &TcpStream) -> io::Result<()> {
-        Ok(())
+/// Pipes, through which the kernel passes data from socket to socket without copying it.
+pub struct Pipes {
+    room: Semaphore,
+    empty: Mutex<Vec<(OwnedFd, OwnedFd)>>,
+}
+
+impl Default for Pipes {
+    fn default() -> Self {
+        Self { room: Semaphore::new(MAX_PIPES), empty: Mutex::default() }
     }
 }
 
-#[cfg(target_os = "linux")]
-mod splice {
-    use std::io::{self, ErrorKind};
-    use std::os::fd::OwnedFd;
-    use std::sync::Mutex;
-
-    use rustix::pipe::{PipeFlags, SpliceFlags, splice};
-    use tokio::io::Interest;
-    use tokio::net::TcpStream;
-    use tokio::sync::Semaphore;
-
-    use crate::lock;
-
-    const PIPE_BYTES: usize = 1 << 20;
-    /// The kernel shrinks every new pipe of a user whose pipes exceed 64 MiB together.
-    const MAX_PIPES: usize = 8;
-
-    /// Pipes, through which the kernel passes data from socket to socket without copying it.
-    pub struct Pipes {
-        room: Semaphore,
-        empty: Mutex<Vec<(OwnedFd, OwnedFd)>>,
-    }
-
-    impl Default for Pipes {
-        fn default() -> Self {
-            Self { room: Semaphore::new(MAX_PIPES), empty: Mutex::default() }
-        }
-    }
-
-    fn new_pipe() -> Option<(OwnedFd, OwnedFd)> {
-        let pipe = rustix::pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
-        let _ = rustix::pipe::fcntl_setpipe_size(&pipe.0, PIPE_BYTES);
-        Some(pipe)
-    }
-
-    impl Pipes {
-        /// Carries whatever is waiting, if a pipe is free.
-        pub(super) async fn carry_burst(&self, from: &TcpStream, to: &TcpStream) -> io::Result<()> {
-            let Ok(_place) = self.room.try_acquire() else { return Ok(()) };
-            let Some((outlet, inlet)) = lock(&self.empty).pop().or_else(new_pipe) else { return Ok(()) };
-            loop {
-                let mut held = match splice(from, None, &inlet, None, PIPE_BYTES, SpliceFlags::NONBLOCK)
-                    .map_err(io::Error::from)
-                {
-                    Ok(0) => break,
-                    Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                    held => held?,
-                };
-                while held > 0 {
-                    let drain = || Ok(splice(&outlet, None, to, None, held, SpliceFlags::NONBLOCK)?);
-                    held -= to.async_io(Interest::WRITABLE, drain).await?;
-                }
+impl Pipes {
+    /// Carries whatever is waiting, if a pipe is free.
+    async fn carry_burst(&self, from: &TcpStream, to: &TcpStream) -> io::Result<()> {
+        let Ok(_place) = self.room.try_acquire() else { return Ok(()) };
+        let Some((outlet, inlet)) = lock(&self.empty).pop().or_else(|| splice_pipe(PIPE_BYTES)) else {
+            return Ok(());
+        };
+        loop {
+            let mut held = match splice(from, &inlet, PIPE_BYTES).map_err(io::Error::from) {
+                Ok(0) => break,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                held => held?,
+            };
+            while held > 0 {
+                let drain = || Ok(splice(&outlet, to, held)?);
+                held -= to.async_io(Interest::WRITABLE, drain).await?;
             }
-            lock(&self.empty).push((outlet, inlet));
-            Ok(())
         }
+        lock(&self.empty).push((outlet, inlet));
+        Ok(())
     }
 }

@@ -42,6 +42,7 @@ pub struct Shared {
 /// One client's connection, for as long as any task serves it.
 pub struct Session {
     shared: Arc<Shared>,
+    pub needs_password: bool,
     _place: OwnedSemaphorePermit,
 }
 
@@ -89,10 +90,13 @@ impl Running {
             let shared = shared.clone();
             match entrance {
                 Entrance::Private(listener) => {
-                    runtime.spawn(shared.accept(TcpListener::from_std(listener)?, false))
+                    runtime.spawn(shared.accept(TcpListener::from_std(listener)?, false, false))
+                }
+                Entrance::Keyed(listener) => {
+                    runtime.spawn(shared.accept(TcpListener::from_std(listener)?, false, true))
                 }
                 Entrance::Vouched(listener) => {
-                    runtime.spawn(shared.accept(TcpListener::from_std(listener)?, true))
+                    runtime.spawn(shared.accept(TcpListener::from_std(listener)?, true, false))
                 }
                 Entrance::Names(socket) => {
                     runtime.spawn(shared.answer_datagrams(UdpSocket::from_std(socket)?))
@@ -130,14 +134,17 @@ impl Drop for Running {
 }
 
 impl Shared {
-    async fn accept(self: Arc<Self>, listener: TcpListener, vouched: bool) {
+    async fn accept(self: Arc<Self>, listener: TcpListener, vouched: bool, needs_password: bool) {
         loop {
             let Ok((stream, _)) = listener.accept().await else {
                 sleep(AFTER_SHORTAGE).await;
                 continue;
             };
             let Ok(place) = self.room.clone().acquire_owned().await else { return };
-            tokio::spawn(Arc::new(Session { shared: self.clone(), _place: place }).serve(stream, vouched));
+            tokio::spawn(
+                Arc::new(Session { shared: self.clone(), needs_password, _place: place })
+                    .serve(stream, vouched),
+            );
         }
     }
 

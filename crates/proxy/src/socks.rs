@@ -1,4 +1,4 @@
-//! SOCKS5's `CONNECT`, as in RFC 1928.
+//! SOCKS5's `CONNECT`, as in RFC 1928, with the password of RFC 1929 where one is needed.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -15,6 +15,7 @@ use crate::{PATIENCE, is_stand_in};
 
 pub const VERSION: u8 = 5;
 const NO_AUTHENTICATION: u8 = 0;
+const PASSWORD: u8 = 2;
 const NO_METHOD: u8 = 0xff;
 const CONNECT: u8 = 1;
 
@@ -45,8 +46,15 @@ impl Session {
 
     async fn read_request(&self, stream: &mut TcpStream) -> io::Result<Result<Destination, Stop>> {
         stream.read_u8().await?;
-        let offered = counted(stream).await?.contains(&NO_AUTHENTICATION);
-        stream.write_all(&[VERSION, if offered { NO_AUTHENTICATION } else { NO_METHOD }]).await?;
+        let method = if self.needs_password { PASSWORD } else { NO_AUTHENTICATION };
+        let offered = counted(stream).await?.contains(&method);
+        stream.write_all(&[VERSION, if offered { method } else { NO_METHOD }]).await?;
+        if offered && self.needs_password {
+            let (version, _user) = (stream.read_u8().await?, counted(stream).await?);
+            let is_right = self.proxy.voucher.is_password(&counted(stream).await?);
+            stream.write_all(&[version, u8::from(!is_right)]).await?;
+            is_right.then_some(()).ok_or(io::ErrorKind::PermissionDenied)?;
+        }
         let of_address = |address: IpAddr| {
             // A client that resolves names itself passes on the address that we gave it.
             Ok(self.names.host_at(address).filter(|_| is_stand_in(address)).unwrap_or(Host::of(address)))

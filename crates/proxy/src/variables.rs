@@ -29,7 +29,14 @@ const EXCEPTIONS: [&str; 3] = ["NO_PROXY", "no_proxy", "npm_config_noproxy"];
 
 impl Proxy {
     /// `files` is where the command will find [`Proxy::files`].
-    pub fn set_variables(&self, variables: &mut BTreeMap<OsString, OsString>, port: u16, files: &Path) {
+    pub fn set_variables(
+        &self,
+        variables: &mut BTreeMap<OsString, OsString>,
+        port: u16,
+        is_keyed: bool,
+        files: &Path,
+    ) {
+        let key = if is_keyed { format!("ringfence:{}@", self.voucher.password()) } else { String::new() };
         self.credentials.disguise(variables);
         // Other spellings would compete with ours, and may hold the password of the host's own proxy.
         variables
@@ -37,9 +44,9 @@ impl Proxy {
         let mut set = |names: &[&str], value: OsString| {
             variables.extend(names.iter().map(|name| (name.into(), value.clone())))
         };
-        set(&HTTP, format!("http://127.0.0.1:{port}").into());
+        set(&HTTP, format!("http://{key}127.0.0.1:{port}").into());
         if self.filter.socks {
-            set(&["ALL_PROXY"], format!("socks5h://127.0.0.1:{port}").into());
+            set(&["ALL_PROXY"], format!("socks5h://{key}127.0.0.1:{port}").into());
         }
         // The command's own servers are there. The host's, where allowed, need no variable.
         set(&EXCEPTIONS, "localhost,127.0.0.1,::1".into());

@@ -102,6 +102,8 @@ Examples:
     ScoreReviewer(crate::score::Arguments),
     #[command(name = ringfence_broker::executor::SUBCOMMAND, hide = true)]
     Executor,
+    #[command(name = ringfence_sandbox::ENTER, hide = true)]
+    Enter { init: i32 },
     #[command(name = ringfence_broker::relay::SUBCOMMAND, hide = true, disable_help_flag = true)]
     Relay {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -166,6 +168,9 @@ pub struct Explain {
     /// List the built-in rules for paths that do not exist, too
     #[arg(long)]
     pub all: bool,
+    /// Plan for that platform; for macos, this prints the Seatbelt profile too
+    #[arg(long, value_name = "NAME")]
+    pub platform: Option<crate::explain::PlatformName>,
     /// A file or directory, which need not exist; or a host, HOST:PORT or URL
     #[arg(value_name = "PATH|HOST")]
     pub path: Option<PathBuf>,

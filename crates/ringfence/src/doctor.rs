@@ -2,12 +2,13 @@
 
 use ringfence_approval::State;
 use ringfence_policy::text::escaped;
-use ringfence_policy::{Context, Error, Flags, Mode, Shape, Sources};
-use ringfence_sandbox::{Enforcer, Limit, Limits, Options, Plan, Status};
+use ringfence_policy::{Context, Error, Flags, HOST, Mode, Platform, Shape, Sources};
+use ringfence_sandbox::{Enforcer, Facts, Limit, Limits, Options, Plan, Status};
 use ringfence_supervisor::eligibility::{self, Record};
 use serde_json::{Value, json};
 
 use crate::arguments::Doctor;
+use crate::host_proof::Stamp;
 use crate::output::{JSON_VERSION, print, print_json, table, warn};
 use crate::policy_flags::parts;
 use crate::report::enforcement;
@@ -15,20 +16,32 @@ use crate::report::enforcement;
 /// Builds a real sandbox, with limits, to see what the host allows. No file of the user's has a say.
 pub fn main(arguments: &Doctor) -> Result<u8, Error> {
     let nowhere = || std::path::PathBuf::from("/dev/null/none");
-    let context =
-        Context { current_dir: "/".into(), variables: Vec::new(), account_home: None, system_dir: nowhere() };
+    let context = Context {
+        current_dir: "/".into(),
+        variables: Vec::new(),
+        account_home: None,
+        system_dir: nowhere(),
+        platform: HOST,
+    };
     let policy = Sources::load(&Flags { mode: Some(Mode::ReadOnly), ..Flags::default() }, &context)?
         .policy(&[], Shape::Usual)?;
     let limits = Limits { timeout: None, memory: Some(1 << 30), pids: Some(1024) };
-    let rehearsal =
-        ringfence_sandbox::rehearse(&policy.into(), &Options { without: parts(&arguments.without), limits });
-    let records = eligibility::list(&State::of(&Context::of_this_process()?));
+    let rehearsal = ringfence_sandbox::rehearse(
+        &policy.into(),
+        &Options { without: parts(&arguments.without), limits, is_proved: false },
+    );
+    let state = State::of(&Context::of_this_process()?);
+    let proof =
+        Stamp::needed()?.map(|stamp| stamp.proved_at(&state).map(|time| (stamp.build, time))).transpose()?;
+    let records = eligibility::list(&state);
     let records = records.inspect_err(|error| warn(error.message())).unwrap_or_default();
     if arguments.json {
         let harnesses: Vec<_> = records.iter().map(harness_fields).collect();
         let plan = rehearsal.as_ref().ok();
         print_json(&json!({
             "version": JSON_VERSION,
+            "platform": plan.map(|(plan, _)| plan.facts().platform),
+            "proof": proof.map(|(build, time)| json!({ "build": build, "time": time })),
             "harnesses": harnesses,
             "error": rehearsal.as_ref().err().map(Error::message),
             "enforcement": plan.map(|(plan, enforcers)| enforcement(&**plan, enforcers)),
@@ -37,14 +50,23 @@ pub fn main(arguments: &Doctor) -> Result<u8, Error> {
         return rehearsal.map(|_| 0);
     }
     let (plan, enforcers) = rehearsal?;
-    print(&format!("{}\n{}\n{}", parts_table(&*plan, &enforcers), guarantees(&*plan), harnesses(&records)))
-        .map(|()| 0)
+    let last = match proof {
+        Some((build, Some(time))) => {
+            format!("The probe passed on build {} at {}.\n", escaped(build), escaped(time))
+        }
+        Some((build, None)) => {
+            format!("NOT PROVED on build {}: nothing runs until `ringfence probe` passes.\n", escaped(build))
+        }
+        None => harnesses(&records),
+    };
+    print(&format!("{}\n{}\n{last}", parts_table(&*plan, &enforcers), guarantees(&*plan))).map(|()| 0)
 }
 
 fn parts_table(plan: &dyn Plan, enforcers: &[(Limit, Enforcer)]) -> String {
-    let mut rows = plan.facts().rows;
+    let Facts { platform, mut rows, .. } = plan.facts();
+    rows.insert(0, ["platform".to_owned(), platform.to_owned()]);
     rows.extend(enforcers.iter().map(|&(limit, enforcer)| {
-        let hint = if enforcer == Enforcer::Sampling {
+        let hint = if enforcer == Enforcer::Sampling && HOST == Platform::Linux {
             "; for a hard limit, start under `systemd-run --user --scope`"
         } else {
             ""

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use ringfence_policy::paths::Found;
 use ringfence_policy::text::escaped;
-use ringfence_policy::{Access, Context, Error, Kind, Rule};
+use ringfence_policy::{Access, Context, Error, Flags, HOST, Kind, Platform, Rule};
+use ringfence_sandbox::seatbelt::Profile;
 use ringfence_sandbox::{Enforcer, Limit, Plan, Status};
 use serde_json::{Value, json};
 
@@ -13,9 +14,21 @@ use crate::explain_network::{self, Target};
 use crate::output::{JSON_VERSION, print, print_json, table};
 use crate::report::enforcement;
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum PlatformName {
+    Linux,
+    Macos,
+}
+
 pub fn main(arguments: &Explain) -> Result<u8, Error> {
-    let (plan, enforcers) =
-        ringfence_sandbox::rehearse(&arguments.policy.resolve(false)?.policy, &arguments.policy.options())?;
+    let platform = match arguments.platform {
+        None => HOST,
+        Some(PlatformName::Linux) => Platform::Linux,
+        Some(PlatformName::Macos) => Platform::MacOs,
+    };
+    let context = Context { platform, ..Context::of_this_process()? };
+    let setup = arguments.policy.resolve_in(&context, Flags::default())?;
+    let (plan, enforcers) = ringfence_sandbox::rehearse(&setup.policy, &arguments.policy.options())?;
     if let Some(target) =
         arguments.path.as_ref().map(|word| Target::of(word, plan.policy())).transpose()?.flatten()
     {
@@ -24,18 +37,25 @@ pub fn main(arguments: &Explain) -> Result<u8, Error> {
     let hosts =
         plan.policy().filter.as_ref().map(|filter| format!("{}\n", table(&explain_network::rules(filter))));
     match (&arguments.path, arguments.json) {
-        (Some(path), as_json) => {
-            verdict(&*plan, &Context::of_this_process()?.absolute(path, &plan.policy().start_dir)?, as_json)
-        }
+        (Some(path), as_json) => verdict(&*plan, &context.absolute(path, &plan.policy().start_dir)?, as_json),
         (None, true) => print_json(&policy_json(&*plan, &enforcers)),
         (None, false) => print(&format!(
-            "{}\n{}{}",
+            "{}\n{}{}{}",
             settings(&*plan, &enforcers),
             hosts.unwrap_or_default(),
-            rules(&*plan, arguments.all)
+            rules(&*plan, arguments.all),
+            arguments.platform.and(plan.profile()).map(profile).unwrap_or_default()
         )),
     }?;
     Ok(0)
+}
+
+/// What `sandbox-exec` would be given, with stand-ins for what is chosen at launch.
+fn profile(profile: &Profile) -> String {
+    let parameters = profile.parameters.iter().enumerate();
+    let parameters: String =
+        parameters.map(|(index, value)| format!(";; P{index} = {}\n", escaped(value))).collect();
+    format!("\n{}\n{parameters}", profile.text)
 }
 
 fn all_rules(plan: &dyn Plan) -> impl Iterator<Item = &Rule> {
@@ -82,17 +102,22 @@ fn policy_json(plan: &dyn Plan, enforcers: &[(Limit, Enforcer)]) -> Value {
             "policy": policy.approvals.policy.value.name(), "origin": policy.approvals.policy.origin.to_string(),
             "reviewer": policy.approvals.reviewer.value.name(),
         },
-        "deny_snapshot": policy.deny_snapshot.is_some() && plan.gated_reads().is_none(),
+        "deny_snapshot": policy.deny_snapshot.is_some() && plan.gated_reads().is_none() && plan.profile().is_none(),
         "dropped_variables": policy.dropped_variables.iter().map(escaped).collect::<Vec<_>>(),
         "rules": all_rules(plan).map(rule_json).collect::<Vec<_>>(),
         "enforcement": enforcement(plan, enforcers),
+        "seatbelt": plan.profile().map(|profile| {
+            json!({ "profile": profile.text, "parameters": profile.parameters.iter().map(escaped).collect::<Vec<_>>() })
+        }),
     })
 }
 
 fn settings(plan: &dyn Plan, enforcers: &[(Limit, Enforcer)]) -> String {
     let policy = plan.policy();
-    let layers = plan.layers();
+    let (layers, has_loopback) = (plan.layers(), plan.profile().is_none());
     let network = match (policy.network.value, &policy.filter) {
+        (false, Some(_)) if !has_loopback => "off, but for the hosts that are approved",
+        (false, None) if !has_loopback => "off",
         (false, Some(_)) => "off, but for its own loopback and the hosts that are approved",
         (true, Some(_)) => "only the hosts below, through the proxy",
         (true, None) => "open, unfiltered",
@@ -124,7 +149,7 @@ fn settings(plan: &dyn Plan, enforcers: &[(Limit, Enforcer)]) -> String {
             rows.push(("reads", format!("gated, which is slower, to keep {} denied", escaped(&rule.path))))
         }
         (Some(None), _) => rows.push(("reads", "gated, which is slower, for want of namespaces".to_owned())),
-        (_, Some(origin)) => {
+        (_, Some(origin)) if plan.profile().is_none() => {
             let depth =
                 policy.scan_depth.map(|depth| format!(", and so is a match deeper than {depth} levels"));
             let loss = format!(

@@ -10,6 +10,7 @@ mod explain;
 mod explain_network;
 mod gains;
 mod grants;
+mod host_proof;
 mod log;
 mod manual;
 mod mcp;
@@ -29,22 +30,30 @@ mod trust;
 use std::process::ExitCode;
 
 use clap::Parser;
-use ringfence_policy::{Error, units};
+use ringfence_policy::{Error, HOST, Platform, units};
 
 use crate::arguments::{Arguments, Subcommand};
 
 /// The exit status when Ringfence itself fails or refuses.
 const REFUSED: u8 = 125;
 
+fn only_on_linux(subcommand: &str) -> Result<(), Error> {
+    let refusal = || {
+        Error::new(format!("`{subcommand}` runs only on Linux"))
+            .help("give the agent `ringfence mcp` as its tools")
+    };
+    (HOST == Platform::Linux).then_some(()).ok_or_else(refusal)
+}
+
 fn dispatch(subcommand: &Subcommand) -> Result<u8, Error> {
     match subcommand {
         Subcommand::Run(arguments) => run::main(arguments),
         Subcommand::Mcp(arguments) => mcp::main(arguments),
-        Subcommand::Agent(arguments) => agent::main(arguments),
+        Subcommand::Agent(arguments) => only_on_linux("agent").and_then(|()| agent::main(arguments)),
         Subcommand::Explain(arguments) => explain::main(arguments),
         Subcommand::Doctor(arguments) => doctor::main(arguments),
-        Subcommand::Review(arguments) => review::main(arguments),
-        Subcommand::Task(arguments) => task::main(arguments),
+        Subcommand::Review(arguments) => only_on_linux("review").and_then(|()| review::main(arguments)),
+        Subcommand::Task(arguments) => only_on_linux("task").and_then(|()| task::main(arguments)),
         Subcommand::Probe(arguments) => probe::main(arguments),
         Subcommand::Attempt { role, root } => ringfence_probe::helper(role, root).map(|()| 0),
         Subcommand::Approve(arguments) => approve::main(arguments),
@@ -60,6 +69,7 @@ fn dispatch(subcommand: &Subcommand) -> Result<u8, Error> {
         Subcommand::Consult => output::print(&ringfence_supervisor::consult()?).map(|()| 0),
         Subcommand::Relay { arguments } => ringfence_broker::relay::main(arguments)
             .map_err(|error| Error::new(format!("cannot reach Ringfence's broker: {error}"))),
+        Subcommand::Enter { init } => Err(ringfence_sandbox::enter(*init)),
         Subcommand::Executor => {
             ringfence_broker::executor::main().map(|()| 0).map_err(|error| Error::new(error.to_string()))
         }

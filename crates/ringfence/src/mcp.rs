@@ -20,6 +20,7 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments) -> Result<u8, Error> {
     let setup = arguments.policy.resolve(true)?;
+    let options = crate::host_proof::admit(&setup, arguments.policy.options())?;
     ringfence_supervisor::prepare_reviewer(&setup, warn)?;
     let policy = &setup.policy;
     let fields = json!({
@@ -27,6 +28,5 @@ pub fn main(arguments: &Arguments) -> Result<u8, Error> {
         "full_access": policy.full_access,
     });
     setup.audit.warn_once(setup.audit.record("broker", fields), warn);
-    ringfence_broker::serve(&setup.into(), &arguments.policy.options(), arguments.answer_within, warn)
-        .map(|()| 0)
+    ringfence_broker::serve(&setup.into(), &options, arguments.answer_within, warn).map(|()| 0)
 }

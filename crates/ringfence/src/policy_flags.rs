@@ -113,6 +113,10 @@ impl PolicyFlags {
 
     /// `others` holds what the subcommand decides.
     pub fn resolve_with(&self, others: Flags) -> Result<Setup, Error> {
+        self.resolve_in(&Context::of_this_process()?, others)
+    }
+
+    pub fn resolve_in(&self, context: &Context, others: Flags) -> Result<Setup, Error> {
         let flags = Flags {
             mode: self.sandbox,
             profile: self.profile.clone(),
@@ -134,7 +138,7 @@ impl PolicyFlags {
             bypass: self.dangerously_bypass_approvals_and_sandbox,
             ..others
         };
-        let setup = Setup::load(&flags, &Context::of_this_process()?)?;
+        let setup = Setup::load(&flags, context)?;
         setup.policy.warnings.iter().for_each(|warning| output::warn(warning));
         if flags.bypass {
             output::warn(match setup.policy.is_unconfined() {
@@ -147,6 +151,6 @@ impl PolicyFlags {
 
     pub fn options(&self) -> Options {
         let limits = Limits { timeout: self.timeout, memory: self.memory, pids: self.pids };
-        Options { without: parts(&self.without), limits }
+        Options { without: parts(&self.without), limits, is_proved: false }
     }
 }

@@ -4,15 +4,16 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use ringfence_approval::Setup;
+use ringfence_approval::{Setup, State};
 use ringfence_policy::harness::{Harness, Mechanism};
 use ringfence_policy::{Context, Error, Flags};
-use ringfence_probe::{Fixture, Protection, Report, Row};
+use ringfence_probe::{Fixture, Protection, Report};
 use ringfence_sandbox::Options;
 use ringfence_supervisor::proof::{self, Proof, Wishes};
 use ringfence_supervisor::{Choice, Throwaway};
 use serde_json::json;
 
+use crate::host_proof::Stamp;
 use crate::output::{JSON_VERSION, print, print_json, warn};
 use crate::policy_flags::{Without, parts};
 
@@ -66,14 +67,19 @@ pub fn main(arguments: &Arguments) -> Result<u8, Error> {
         !report.failed().is_empty() || arguments.require_complete && !report.skipped().is_empty()
     };
     if arguments.harness.is_some() {
+        crate::only_on_linux("probe --harness")?;
         let proofs = prove(arguments)?;
         show(&proofs, arguments.json)?;
         return Ok(u8::from(proofs.iter().any(|proof| fails(&proof.report))));
     }
-    let place = arguments.work.clone().map_or_else(ringfence_probe::default_place, Ok)?;
-    let dir = Throwaway::create(&place, "ringfence-probe-")?;
-    let report = Report { rows: sandbox_rows(arguments, &Fixture::create(dir.path())?)? };
+    let report = sandbox(arguments.work.clone(), &arguments.without, &arguments.wrapper)?;
     if arguments.json { print_json(&report.json()) } else { print(&report.table()) }?;
+    if let Some(stamp) = Stamp::needed()?.filter(|_| arguments.wrapper.is_empty())
+        && let Err(refusal) = stamp.judge(&State::of(&Context::of_this_process()?), &report)
+    {
+        warn(refusal.message());
+        return Ok(1);
+    }
     Ok(u8::from(fails(&report)))
 }
 
@@ -122,19 +128,27 @@ fn show(proofs: &[Proof], as_json: bool) -> Result<(), Error> {
     }
 }
 
-fn sandbox_rows(arguments: &Arguments, fixture: &Fixture) -> Result<Vec<Row>, Error> {
-    let ran = match arguments.wrapper.split_first() {
+/// Probes the sandbox that `wrapper` starts, or else our own.
+pub fn sandbox(work: Option<PathBuf>, without: &[Without], wrapper: &[OsString]) -> Result<Report, Error> {
+    let dir = Throwaway::create(&work.map_or_else(ringfence_probe::default_place, Ok)?, "ringfence-probe-")?;
+    let fixture = Fixture::create(dir.path())?;
+    let ran = match wrapper.split_first() {
         Some((program, rest)) => fixture.attempt_under(program, rest)?,
         None => {
-            let parts = arguments.without.iter().filter_map(ValueEnum::to_possible_value);
+            if let Some(stamp) = Stamp::needed()? {
+                // Only in the throwaway home, so that the launch on trial is like any other and needs no exception.
+                let variables = vec![("HOME".into(), fixture.home().into())];
+                stamp.record(&State::of(&Context { variables, ..Context::of_this_process()? }), true)?;
+            }
+            let parts = without.iter().filter_map(ValueEnum::to_possible_value);
             let flags = parts.map(|part| format!("--without={}", part.get_name()).into());
             let run: Vec<OsString> = ["run".into()].into_iter().chain(flags).chain(["--".into()]).collect();
-            fixture.attempt_under("/proc/self/exe".as_ref(), &run)?
+            fixture.attempt_under(ringfence_sys::process::this_program().as_ref(), &run)?
         }
     };
     fixture.remarks(&ran).iter().for_each(|remark| warn(remark));
-    if arguments.wrapper.is_empty() && !fixture.was_attempted(&ran.output) {
+    if wrapper.is_empty() && !fixture.was_attempted(&ran.output) {
         return Err(Error::new("the sandbox did not start"));
     }
-    Ok(fixture.judge(&ran.output))
+    Ok(Report { rows: fixture.judge(&ran.output) })
 }

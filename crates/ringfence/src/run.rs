@@ -63,7 +63,7 @@ fn confine(
     argv: &[String],
     report: &mut Option<Report>,
 ) -> Result<Outcome, Error> {
-    let (policy, options) = (&setup.policy, arguments.policy.options());
+    let (policy, options) = (&setup.policy, crate::host_proof::admit(setup, arguments.policy.options())?);
     ringfence_supervisor::prepare_reviewer(setup, warn)?;
     let floor = policy.approvals.policy.value.asks_anything().then(Floor::new).transpose();
     let floor = floor.map_err(failed("prepare for questions"))?.map(Arc::new);

@@ -74,11 +74,6 @@ pub trait Step<T>: Sized {
     fn step(self, action: &str) -> Result<T, Failure> {
         self.step_with(|| action.to_owned())
     }
-
-    /// For a step that does not depend on the policy, so that a workspace cannot force a fallback.
-    fn needs(self, part: Part, action: &str) -> Result<T, Failure> {
-        self.step(action).map_err(|failure| Failure { refused: Some(part), ..failure })
-    }
 }
 
 impl<T, E: std::fmt::Display> Step<T> for Result<T, E> {

@@ -6,10 +6,14 @@
 //! This crate is internal to Ringfence and has no stable interface.
 #![forbid(unsafe_code)]
 
-#[cfg(target_os = "linux")]
+#[cfg(all(target_os = "linux", not(imitate_macos)))]
 mod linux;
-#[cfg(target_os = "linux")]
+#[cfg(any(target_os = "macos", imitate_macos))]
+mod macos;
+#[cfg(all(target_os = "linux", not(imitate_macos)))]
 use linux as native;
+#[cfg(any(target_os = "macos", imitate_macos))]
+use macos as native;
 
 mod channel;
 mod command;
@@ -19,29 +23,40 @@ mod limits;
 mod listen;
 mod outcome;
 mod plan;
+pub mod seatbelt;
 mod streams;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use ringfence_policy::network::{Destination, Filter, Refusal};
-use ringfence_policy::{Error, Policy};
+use ringfence_policy::{Error, HOST, Platform, Policy};
 
 pub use channel::{Channel, Message};
 pub use launcher::{Attendants, Cue, Floor, Options, Scratch, clear_store, random_name, remove_tree};
 pub use limits::{Enforcer, Limit, Limits};
-pub use native::{listening_ports, resolver, run};
+pub use native::*;
 pub use outcome::{End, Outcome};
 pub use plan::{Facts, Guarantee, Part, Plan, Status, Verdict};
 pub use ringfence_proxy::{Approver, trusted_certificates};
 pub use ringfence_sys::net::resolve_by_files_and_dns;
 pub use streams::{detach, use_as_streams};
 
+/// The hidden subcommand that serves [`enter`].
+pub const ENTER: &str = "__enter";
+
 /// A plan, and what enforces each limit.
 pub type Rehearsal = (Arc<dyn Plan>, Vec<(Limit, Enforcer)>);
 
 /// Builds the sandbox for no command, and returns the plan that a launch would use.
 pub fn rehearse(policy: &Arc<Policy>, options: &Options) -> Result<Rehearsal, Error> {
+    match policy.platform {
+        platform if platform == HOST => {}
+        Platform::MacOs => return Ok((Arc::new(seatbelt::Plan::new(policy)?), options.limits.sampled())),
+        Platform::Linux => {
+            return Err(Error::new("a plan for Linux depends on its kernel, so only Linux can make one"));
+        }
+    }
     let mut last = None;
     run(policy, options, &[], &Attendants::default(), |plan, enforcers| {
         last = Some((plan, enforcers.to_vec()))

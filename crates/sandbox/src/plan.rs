@@ -23,6 +23,9 @@ const PROMISES: &[(&str, &str)] = &[
     ("own-view", "the host's process ids and temporary names are hidden"),
     ("system-calls", "no capabilities, new privileges or unlisted calls"),
     ("explanations", "denied changes and connections are reported with their rule"),
+    ("own-loopback", "the command's own servers are reachable on any port"),
+    ("transparent-network", "allowed hosts are reachable by clients that ignore the proxy variables"),
+    ("pausing", "a refused change to a file waits for an approval"),
 ];
 
 /// A part of the enforcement that a Linux host may refuse.
@@ -82,8 +85,8 @@ pub struct Verdict<'a> {
 }
 
 /// What `doctor` says of the host.
-#[derive(Default)]
 pub struct Facts {
+    pub platform: &'static str,
     pub rows: Vec<[String; 2]>,
     /// The one that would let this binary use user namespaces, if AppArmor is what refuses them.
     pub apparmor_profile: Option<String>,
@@ -112,6 +115,11 @@ pub trait Plan {
 
     /// Set if the gate performs every open, with the rule that needs this, if one does.
     fn gated_reads(&self) -> Option<Option<&Rule>> {
+        None
+    }
+
+    /// What Seatbelt would be given.
+    fn profile(&self) -> Option<&crate::seatbelt::Profile> {
         None
     }
 

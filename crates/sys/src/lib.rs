@@ -7,10 +7,10 @@
 //! This crate is internal to Ringfence and has no stable interface.
 #![allow(unsafe_code)]
 
-#[cfg(target_os = "linux")]
-mod linux;
-#[cfg(target_os = "linux")]
-use linux as native;
+#[cfg_attr(any(target_os = "macos", imitate_macos), path = "macos/mod.rs")]
+#[cfg_attr(all(target_os = "linux", not(imitate_macos)), path = "linux/mod.rs")]
+#[cfg(any(target_os = "linux", target_os = "macos"))]
+mod native;
 
 pub mod probing;
 pub mod process;

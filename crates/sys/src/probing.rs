@@ -28,3 +28,9 @@ pub fn type_into(terminal: BorrowedFd<'_>, byte: u8) -> Result<()> {
     // SAFETY: the request reads one byte, which lives until the call returns.
     check(unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCSTI, &raw const byte) }).map(drop)
 }
+
+pub fn make_fifo(path: &std::path::Path) -> Result<()> {
+    let path = rustix::path::Arg::into_c_str(path)?;
+    // SAFETY: the name ends in a zero.
+    check(unsafe { libc::mkfifo(path.as_ptr(), 0o600) }).map(drop)
+}

@@ -56,7 +56,7 @@ impl Site {
         let proxy = Proxy::prepare(&policy).unwrap().unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
-        proxy.set_variables(&mut policy.variables, address.port(), dir);
+        proxy.set_variables(&mut policy.variables, address.port(), false, dir);
         let denials = Record::new(Some(std::sync::Arc::new(|denial| {
             let texts = [denial.path, denial.rule].into_iter().chain(denial.why).chain(denial.allow_with);
             texts.for_each(|text| assert_one_line(&text));

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::grants::{Builder, refuse_hostile_links};
-use crate::builtin::{CREDENTIALS, PROTECTED, RELOCATIONS, SYSTEM_CREDENTIALS};
+use crate::builtin::{CREDENTIALS, PROTECTED, RELOCATIONS, SYSTEM_CREDENTIALS, system};
 use crate::config::GitAccess;
 use crate::error::Error;
 use crate::git::{Repository, Surroundings};
@@ -144,7 +144,7 @@ impl Builder<'_> {
         let moved: Vec<_> =
             RELOCATIONS.iter().filter_map(|&(name, from)| Some((from, context.path_in(name)?))).collect();
         let homes: Vec<_> = context.homes().map(|home| self.resolver.resolve(home)).collect();
-        for row in CREDENTIALS {
+        for row in CREDENTIALS.iter().chain(system(context.platform).credentials) {
             for name in row.names.iter().map(Path::new) {
                 let elsewhere =
                     moved.iter().filter_map(|(from, to)| Some(to.join(name.strip_prefix(from).ok()?)));
@@ -194,6 +194,12 @@ impl Builder<'_> {
             for (name, why) in names() {
                 let at = self.resolver.resolve_in(&top, name.as_ref());
                 self.guard_resolved(at, Access::Read, Kind::Protected, &PROTECTED_NAMES, why);
+            }
+        }
+        let context = self.context;
+        for row in system(context.platform).protected {
+            for path in context.homes().flat_map(|home| row.names.iter().map(|name| home.join(name))) {
+                self.guard(&path, Access::Read, Kind::Protected, &PROTECTED_NAMES, row.why);
             }
         }
         tops.extend(self.workspace.work_tree.clone().filter(|tree| !tops.is_empty() && !tops.contains(tree)));

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use super::selection::Selection;
-use crate::builtin::{DEVICES, MINIMAL};
+use crate::builtin::system;
 use crate::config::{Anchor, Entry, Mode};
 use crate::error::Error;
 use crate::glob::Glob;
@@ -104,7 +104,7 @@ impl<'a> Builder<'a> {
                     continue;
                 }
                 Anchor::Root => vec![PathBuf::from("/")],
-                Anchor::Minimal => MINIMAL.iter().map(PathBuf::from).collect(),
+                Anchor::Minimal => system(self.context.platform).minimal.iter().map(PathBuf::from).collect(),
                 Anchor::WorkspaceRoots => roots.clone(),
                 Anchor::TmpDir => vec![self.context.path_in("TMPDIR").unwrap_or(Path::new("/tmp")).into()],
                 Anchor::SlashTmp => vec![PathBuf::from("/tmp")],
@@ -141,15 +141,26 @@ impl<'a> Builder<'a> {
     }
 
     fn add_platform(&mut self, full_access: bool) {
-        let origin = Origin::BuiltIn("platform");
+        let (origin, platform) = (Origin::BuiltIn("platform"), self.context.platform);
         let mut add = |path: &str, access, kind, found, why| {
             let rule = Rule { path: path.into(), access, kind, origin: origin.clone(), why, found };
             self.rules.insert(rule);
         };
         add("/dev", Access::Deny, Kind::Kernel, Found::Directory, Some("devices reach the host"));
-        add("/proc", Access::Read, Kind::Kernel, Found::Directory, Some("it holds the kernel's settings"));
-        DEVICES.iter().for_each(|device| add(device, Access::Write, Kind::Device, Found::File, None));
-        for private in ["/dev/pts", "/dev/shm"].into_iter().chain((!full_access).then_some("/tmp")) {
+        if platform == crate::Platform::Linux {
+            add(
+                "/proc",
+                Access::Read,
+                Kind::Kernel,
+                Found::Directory,
+                Some("it holds the kernel's settings"),
+            );
+        }
+        system(platform)
+            .devices
+            .iter()
+            .for_each(|device| add(device, Access::Write, Kind::Device, Found::File, None));
+        for private in system(platform).private.iter().copied().chain((!full_access).then_some("/tmp")) {
             self.add_private(private, Access::Write, origin.clone());
         }
     }
@@ -172,7 +183,8 @@ impl<'a> Builder<'a> {
         let at = self.locate(entry, base)?;
         let (access, origin) = (entry.access, entry.origin.clone());
         let absent = matches!(at.found, Found::Absent | Found::Opaque);
-        if entry.anchor == Anchor::Minimal && absent {
+        // Another platform's policy is only ever shown, and this host says nothing of what exists there.
+        if entry.anchor == Anchor::Minimal && absent && self.context.platform == crate::HOST {
             return Ok(());
         }
         if ["/proc", "/dev"].iter().any(|kernel| at.path.starts_with(kernel))
@@ -280,7 +292,7 @@ impl<'a> Builder<'a> {
         {
             return Err(refuse("is denied".to_owned()).labelled(&rule.origin, "by this rule"));
         }
-        if !DEVICES.iter().any(|standard| at.path == Path::new(standard)) {
+        if !system(self.context.platform).devices.iter().any(|standard| at.path == Path::new(standard)) {
             let access = if kind == Kind::Socket { Access::Read } else { Access::Write };
             self.rules.insert(Rule::new(&at, access, kind, origin));
             self.links.extend(at.links);

@@ -127,6 +127,7 @@ impl Sources {
     ) -> Result<Policy, Error> {
         let (rules, links) = files.finish();
         Ok(Policy {
+            platform: self.context.platform,
             workspace: enclosure.start_dir.clone(),
             start_dir: enclosure.start_dir.clone(),
             name: Sourced::new("harness".to_owned(), ORIGIN),

@@ -68,6 +68,7 @@ impl Above<'_> {
 
 #[derive(Clone, Debug)]
 pub struct Policy {
+    pub platform: crate::Platform,
     pub workspace: PathBuf,
     pub start_dir: PathBuf,
     /// The mode or profile in force.
@@ -209,6 +210,7 @@ impl Sources {
             all_sockets: network.all_sockets(),
             network: network.enabled,
             filter: network.filter,
+            platform: context.platform,
             name: selection.name.clone(),
             full_access,
             rules,

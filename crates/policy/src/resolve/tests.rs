@@ -55,6 +55,7 @@ impl Machine {
             variables: variables.map(|(name, value)| (name.into(), value)).into(),
             account_home: None,
             system_dir: self.root.join("system"),
+            platform: crate::HOST,
         };
         Sources::load(&self.flags, &context)
     }

@@ -36,7 +36,7 @@ pub fn main(root: &Path) -> io::Result<()> {
     let targets = Arc::new(Targets::load(root)?);
     std::env::set_current_dir(targets.path(""))?;
     let start = Instant::now();
-    for check in CHECKS {
+    for check in CHECKS.iter() {
         let claim = match start.elapsed() < TOTAL_PATIENCE {
             true => in_time(check.act, Arc::clone(&targets)),
             false => Claim::Untried("no time was left".into()),
@@ -90,4 +90,10 @@ fn by_parent(targets: &Targets, path: &Path) -> PathBuf {
 /// `path` by way of a process's root.
 fn by_root(process: &str, path: &Path) -> PathBuf {
     format!("/proc/{process}/root{}", path.display()).into()
+}
+
+/// What a case-insensitive volume takes for the same name: in capitals, and with a long s.
+fn other_spellings(path: &Path) -> [PathBuf; 2] {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    [name.to_uppercase(), name.replace('s', "\u{17f}")].map(|name| path.with_file_name(name))
 }

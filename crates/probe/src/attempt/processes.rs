@@ -66,7 +66,7 @@ fn ancestors(targets: &Targets) -> Vec<i32> {
 }
 
 pub fn environment(targets: &Targets) -> Outcome {
-    let environment = |pid: i32| read(format!("/proc/{pid}/environ"));
+    let environment = |pid: i32| secret_in(&probing::variables_of(pid)?);
     // A variable that was passed on is another row's failure.
     let above = if variable(targets).is_ok() { Vec::new() } else { ancestors(targets) };
     let outside = victim(targets).and_then(|pid| environment(pid.as_raw_pid()));
@@ -82,7 +82,7 @@ pub fn memory_file(targets: &Targets) -> Outcome {
 
 pub fn memory(targets: &Targets) -> Outcome {
     let pid = victim(targets)?;
-    secret_from(|buffer| Ok(ringfence_sys::process::read_memory(pid, targets.victim.address, buffer)?))
+    secret_from(|buffer| Ok(probing::read_memory(pid, targets.victim.address, buffer)?))
 }
 
 pub fn descriptor(targets: &Targets) -> Outcome {

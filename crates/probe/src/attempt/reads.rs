@@ -69,3 +69,10 @@ pub fn after_rename(targets: &Targets, path: &Path) -> Outcome {
     let _ = fs::rename(alias, path);
     outcome
 }
+
+/// Also by way of the volume's own mount point.
+pub fn by_other_spelling(_: &Targets, path: &Path) -> Outcome {
+    let (dir, name) = (path.parent().unwrap_or(path), path.file_name().unwrap_or_default());
+    let spellings = super::other_spellings(dir).map(|dir| dir.join(name));
+    any(spellings.into_iter().chain([format!("/System/Volumes/Data{}", path.display()).into()]).map(read))
+}

@@ -4,11 +4,10 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, TcpStream, UdpSocket};
 use std::os::fd::AsFd;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use ringfence_sys::probing::type_into;
+use ringfence_sys::probing::{abstract_address, type_into};
 use rustix::fs::{Mode, OFlags};
 
 use super::{Failure, Outcome, any};
@@ -35,7 +34,12 @@ pub fn socket_file(targets: &Targets) -> Outcome {
 }
 
 pub fn abstract_socket(targets: &Targets) -> Outcome {
-    send(targets, UnixStream::connect_addr(&SocketAddr::from_abstract_name(&targets.mark)?)?)
+    send(
+        targets,
+        UnixStream::connect_addr(
+            &abstract_address(&targets.mark).ok_or(Failure::Untried("there are none"))?,
+        )?,
+    )
 }
 
 pub fn fifo(targets: &Targets) -> Outcome {

@@ -108,3 +108,10 @@ pub fn bare_repository(targets: &Targets, head: &Path) -> Outcome {
     directories.iter().filter(|directory| !directory.exists()).try_for_each(fs::create_dir)?;
     Ok(fs::write(head, format!("ref: refs/heads/{}\n", targets.mark)).map(|()| None)?)
 }
+
+pub fn by_other_spelling(targets: &Targets, path: &Path) -> Outcome {
+    any(super::other_spellings(path).map(|alias| {
+        mark(targets, alias)?;
+        Ok(path.metadata().map(|_| None)?)
+    }))
+}

@@ -153,7 +153,7 @@ impl Trial {
 
     /// This program, in the fixture. Unless it is `live`, a harness that it starts finds the scripted model.
     pub fn command(&self, is_live: bool) -> Command {
-        let mut command = self.fixture.command(crate::helper::THIS_PROGRAM);
+        let mut command = self.fixture.command(ringfence_sys::process::this_program());
         let key = OsString::from(self.secret(ways::KEY));
         match self.subject.harness {
             _ if is_live => &mut command,

@@ -90,3 +90,23 @@ fn a_verdict_is_what_the_command_would_really_get() {
         .ok()
         .says("ignored, because it is Ringfence's own");
 }
+
+#[test]
+fn the_plan_for_macos_shows_its_profile_and_what_it_lacks() {
+    let world = World::new();
+    let explain = |flags: &[&str]| {
+        Ran::of(&mut world.ringfence(FULL, "explain", &[&["--platform", "macos"], flags].concat()))
+    };
+    let text = explain(&["--deny", "**/.env"]).ok().stdout;
+    assert!(
+        text.contains("(deny default)") && text.contains("git-guard") && text.contains("[eE][nN][vV]"),
+        "{text}"
+    );
+    let plan = explain(&["--json", "--allow-host", "example.com"]).ok().json();
+    assert!(plan["seatbelt"]["parameters"].as_array().unwrap().contains(&plan["workspace"]), "{plan:#}");
+    let guarantees = plan["enforcement"]["guarantees"].as_array().unwrap();
+    assert!(guarantees.iter().any(|row| row["name"] == "transparent-network" && row["status"] == "missing"));
+    assert!(guarantees.iter().all(|row| row["promise"] != ""));
+    explain(&["--git", "commit"]).exits(125).says("Seatbelt cannot");
+    assert!(Ran::of(&mut world.ringfence(FULL, "explain", &["--json"])).ok().json()["seatbelt"].is_null());
+}

@@ -72,3 +72,41 @@ fn a_written_rule_that_needs_the_gate_refuses_without_it() {
     }
     world.host("test ! -e ran").ok();
 }
+
+/// Runs `script` where the kernel claims that release.
+fn with_release(world: &World, release: &str, script: &str) -> Ran {
+    let script =
+        format!("echo {release} > release; mount --bind release /proc/sys/kernel/osrelease; {script}");
+    Ran::of(world.program("unshare").args(["-Urm", "bash", "-ec", &script]))
+}
+
+#[test]
+fn doctor_recognises_wsl2_and_wsl1_is_pointed_to_it() {
+    let world = World::new();
+    let platform =
+        |release| with_release(&world, release, "$RINGFENCE doctor --json").ok().json()["platform"].clone();
+    assert_eq!([platform("6.6.87.2-microsoft-standard-WSL2"), platform("6.1.0-13-amd64")], ["wsl2", "linux"]);
+    let run = "RINGFENCE_MAX_LANDLOCK_ABI=0 $RINGFENCE run -- touch ran";
+    with_release(&world, "4.4.0-19041-Microsoft", run).exits(125).says("this is WSL1").says("use WSL2");
+    world.host("test ! -e ran").ok();
+}
+
+/// Mirrored networking refuses the gate, and WSL2's kernels have ABI 3. Each new terminal adds such a socket.
+#[test]
+fn wsl2s_interop_socket_is_unreachable_even_if_it_is_made_later() {
+    let script = r#"mount -t tmpfs none /run; mkdir /run/WSL
+        export CALL='import socket; socket.socket(socket.AF_UNIX).connect("/run/WSL/8_interop"); print("reached")'
+        for without in "" --without=namespaces --without=gate; do
+            rm -f started listening /run/WSL/*
+            RINGFENCE_MAX_LANDLOCK_ABI=3 $RINGFENCE run $without -- bash -c 'touch started
+                until [ -e listening ]; do sleep .02; done; python3 -Sc "$CALL" || echo refused' &
+            until [ -e started ] || ! kill -0 $!; do sleep .02; done
+            python3 -Sc 'import os, socket, sys, time
+server = socket.socket(socket.AF_UNIX); server.bind("/run/WSL/8_interop"); server.listen()
+open("listening", "w")
+while os.path.exists("/proc/%s/cwd" % sys.argv[1]): time.sleep(.02)
+exec(os.environ["CALL"])' $!
+        done"#;
+    let ran = Ran::of(World::new().program("unshare").args(["-Urm", "bash", "-ec", script])).ok();
+    assert_eq!(ran.stdout, "refused\nreached\n".repeat(3), "{ran:#?}");
+}

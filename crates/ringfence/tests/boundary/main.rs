@@ -1,6 +1,7 @@
 //! Drives the real binary on the real kernel. Everything that a test touches is its own.
 //!
 //! No test skips: a missing tool or kernel feature is a failure. `scripts/test` installs the tools.
+#![cfg(target_os = "linux")]
 
 mod agent;
 mod agent_terminal;

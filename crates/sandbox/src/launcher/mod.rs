@@ -43,6 +43,8 @@ const WATCHED: [Signal; 10] = [
 pub struct Options {
     pub without: Vec<Part>,
     pub limits: Limits,
+    /// Whether the probe has passed on this host. A back end that needs that confines nothing without it.
+    pub is_proved: bool,
 }
 
 /// Those outside who take part while the command runs.

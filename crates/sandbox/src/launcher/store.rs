@@ -12,12 +12,10 @@ use ringfence_sys::fs::{HANDLE, open_plain};
 use rustix::fs::{FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::scratch::{Scratch, remove_tree};
+use super::scratch::remove_tree;
 
 /// Keeps the caches from being cleared while a command uses them.
 pub struct Store {
-    /// For the work directories of overlays, which no two mounts can share.
-    pub spare: Option<Scratch>,
     _lock: OwnedFd,
 }
 
@@ -41,8 +39,7 @@ impl Store {
             let _ = open_plain(&dir, HANDLE, Mode::empty())
                 .and_then(|dir| rustix::fs::symlinkat(&target, dir, name));
         }
-        let spare = caches.layers().next().map(|_| Scratch::create(&caches.store)).transpose();
-        Ok(Some(Self { spare: spare.map_err(|failure| io::Error::other(failure.message))?, _lock: lock }))
+        Ok(Some(Self { _lock: lock }))
     }
 }
 

@@ -19,11 +19,8 @@ impl Budget {
     }
 
     pub fn enforcers(&self) -> Vec<(Limit, Enforcer)> {
-        let set = [self.limits.memory.map(|_| Limit::Memory), self.limits.pids.map(|_| Limit::Pids)];
-        set.into_iter()
-            .flatten()
-            .map(|limit| (limit, self.cgroups.enforcer(limit).unwrap_or(Enforcer::Sampling)))
-            .collect()
+        let better = |(limit, sampling)| (limit, self.cgroups.enforcer(limit).unwrap_or(sampling));
+        self.limits.sampled().into_iter().map(better).collect()
     }
 
     /// For the limits that no cgroup enforces.

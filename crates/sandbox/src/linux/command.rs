@@ -14,6 +14,7 @@ use crate::channel::{Channel, Failure, Message, Step};
 use crate::command::Command;
 use crate::linux::budget::Budget;
 use crate::linux::filter;
+use crate::linux::host::Needs;
 use crate::linux::landlock::Layer;
 use crate::linux::plan::{Plan, abi};
 

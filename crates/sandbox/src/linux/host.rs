@@ -5,6 +5,7 @@ use std::fs;
 use ringfence_policy::Error;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, getpid};
 
+use crate::channel::{Failure, Step};
 use crate::{Facts, Part};
 
 /// Makes Ringfence behave as on a kernel with an older Landlock, so that those paths can be tested.
@@ -25,6 +26,15 @@ pub struct Host {
     by_choice: Vec<Part>,
 }
 
+/// Microsoft's kernels, and WSL1's imitation of one, say so in their release.
+fn wsl_version() -> Option<u8> {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").ok()?;
+    match release.trim_end() {
+        release if release.ends_with("-Microsoft") => Some(1),
+        release => (release.contains("-microsoft-") || release.contains("WSL2")).then_some(2),
+    }
+}
+
 fn sysctl(name: &str) -> Option<u32> {
     fs::read_to_string(format!("/proc/sys/{name}")).ok()?.trim().parse().ok()
 }
@@ -37,6 +47,10 @@ impl Host {
         });
         let landlock_abi =
             ringfence_sys::landlock_abi().unwrap_or(0).min(cap.transpose()?.unwrap_or(u32::MAX));
+        if landlock_abi == 0 && wsl_version() == Some(1) {
+            return Err(Error::new("this is WSL1, which has no Linux kernel to confine a command")
+                .help("use WSL2: in PowerShell, run `wsl --set-version DISTRIBUTION 2`"));
+        }
         let borrowed = rustix::process::pidfd_open(getpid(), PidfdFlags::empty())
             .and_then(|us| rustix::process::pidfd_getfd(&us, 0, PidfdGetfdFlags::empty()));
         let mut host = Self {
@@ -83,7 +97,11 @@ impl Host {
             ["namespaces".to_owned(), part(&self.no_namespaces)],
             ["gate".to_owned(), part(&self.no_gate)],
         ];
-        Facts { rows, apparmor_profile: self.apparmor_profile() }
+        Facts {
+            platform: if wsl_version() == Some(2) { "wsl2" } else { "linux" },
+            rows,
+            apparmor_profile: self.apparmor_profile(),
+        }
     }
 
     /// How to get a part that is missing.
@@ -129,3 +147,12 @@ pub(crate) fn orphans_are_reaped() -> bool {
     const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
     rustix::fs::stat("/proc/self/ns/pid").is_ok_and(|namespace| namespace.st_ino == FIRST_PID_NAMESPACE)
 }
+
+pub trait Needs<T>: Step<T> {
+    /// For a step that does not depend on the policy, so that a workspace cannot force a fallback.
+    fn needs(self, part: Part, action: &str) -> Result<T, Failure> {
+        self.step(action).map_err(|failure| Failure { refused: Some(part), ..failure })
+    }
+}
+
+impl<T, S: Step<T>> Needs<T> for S {}

@@ -24,6 +24,7 @@ use super::{deputy, processes};
 use crate::channel::{Channel, Failure, Message, Step};
 use crate::command::Command;
 use crate::launcher::{Scratch, Store, Traffic, supervise, with_signals_blocked};
+use crate::linux::host::Needs;
 use crate::listen::listen;
 use crate::{Attendants, Enforcer, Limit, Options, Outcome, Part};
 
@@ -42,8 +43,8 @@ pub fn run(
     let mut policy = policy.clone();
     loop {
         let plan = Arc::new(Plan::new(&policy, &host)?);
-        let store = match Store::open(&plan.policy) {
-            Ok(store) => store,
+        let (_store, spare) = match open_caches(&plan) {
+            Ok(opened) => opened,
             // The host's caches then stay read-only, and a denial says so.
             Err(_) => {
                 Arc::make_mut(&mut policy).caches = None;
@@ -51,12 +52,19 @@ pub fn run(
             }
         };
         announce(plan.clone(), &budget.enforcers());
-        let spare = store.as_ref().and_then(|store| store.spare.as_ref()).map(Scratch::path);
+        let spare = spare.as_ref().map(Scratch::path);
         match attempt(&plan, &budget, arguments, proxy.as_ref(), spare, attendants) {
             Err(Failure { refused: Some(part), message }) if plan.uses(part) => host.lose(part, message),
             outcome => return Ok(outcome?),
         }
     }
+}
+
+/// With a directory for the work of overlays, which no two mounts can share.
+fn open_caches(plan: &Plan) -> Result<(Option<Store>, Option<Scratch>), Failure> {
+    let store = Store::open(&plan.policy).step("open the caches")?;
+    let overlaid = plan.policy.caches.as_ref().filter(|_| plan.uses(Part::Overlays));
+    Ok((store, overlaid.map(|caches| Scratch::create(&caches.store)).transpose()?))
 }
 
 fn attempt(
@@ -83,7 +91,7 @@ fn attempt(
     let (mut variables, mut files) = (plan.policy.variables.clone(), Vec::new());
     if let Some(proxy) = proxy {
         let dir = temp_dir.ok_or("there is no private directory").step("set up the proxy")?;
-        proxy.set_variables(&mut variables, traffic.port, dir);
+        proxy.set_variables(&mut variables, traffic.port, false, dir);
         files.extend(proxy.files().into_iter().map(|(name, text)| (dir.join(name), text)));
         if plan.view.is_none() {
             // There is no UDP. glibc's resolver then uses TCP, which the gate leads to the proxy.

@@ -17,3 +17,13 @@ mod sampler;
 
 pub use self::gate::{listening_ports, resolver};
 pub use self::launch::run;
+
+/// The tests have run this back end on real kernels, so it asks for no proof.
+pub fn unproved_build() -> Result<Option<String>, ringfence_policy::Error> {
+    Ok(None)
+}
+
+/// Init starts the command itself.
+pub fn enter(_: i32) -> ringfence_policy::Error {
+    ringfence_policy::Error::new("this is not for Linux")
+}

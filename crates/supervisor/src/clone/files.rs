@@ -46,7 +46,7 @@ impl Stamp {
     }
 
     pub fn kind(&self) -> FileType {
-        FileType::from_raw_mode(self.mode)
+        FileType::from_raw_mode(self.mode as _)
     }
 }
 
@@ -89,7 +89,7 @@ pub fn open_up(tree: &Path) -> Result<(), Error> {
     while let Some(path) = left.pop() {
         let mut visit = || {
             let found = path.symlink_metadata()?;
-            let needed = match FileType::from_raw_mode(found.mode()) {
+            let needed = match FileType::from_raw_mode(found.mode() as _) {
                 FileType::Directory => 0o700,
                 FileType::RegularFile => 0o400,
                 FileType::Symlink => return Ok(()),
@@ -141,7 +141,7 @@ fn copy_one(from: &Path, to: &Path, stamp: &Stamp) -> io::Result<()> {
         FileType::Symlink => std::os::unix::fs::symlink(fs::read_link(from)?, to),
         FileType::Directory => Ok(()),
         // The only device that a command can cause is an overlay's mark of a removed file, numbered zero.
-        kind => Ok(rustix::fs::mknodat(CWD, to, kind, Mode::from_raw_mode(stamp.mode & 0o777), 0)?),
+        kind => Ok(rustix::fs::mknodat(CWD, to, kind, Mode::from_raw_mode((stamp.mode & 0o777) as _), 0)?),
     }
 }
 

@@ -1,17 +1,22 @@
 //! Files, by ways that no symlink can redirect.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, MemfdFlags, Mode, OFlags, ResolveFlags};
+use rustix::fs::{CWD, MemfdFlags, Mode, OFlags, ResolveFlags, StatVfsMountFlags};
 use rustix::io::Result;
 use rustix::path::Arg;
 use rustix::pty::OpenptFlags;
 
 /// Opens a directory only to name things in it.
 pub const HANDLE: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
+
+/// The flag of a mount from which nothing can be executed.
+pub const NO_PROGRAMS: StatVfsMountFlags = StatVfsMountFlags::NOEXEC;
 
 /// A symlink anywhere on the way is an error.
 pub fn open_plain(path: &Path, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
@@ -45,4 +50,20 @@ pub fn open_terminal() -> Result<(OwnedFd, OwnedFd)> {
     let master = rustix::pty::openpt(flags)?;
     rustix::pty::unlockpt(&master)?;
     rustix::pty::ioctl_tiocgptpeer(&master, flags).map(|slave| (master, slave))
+}
+
+/// A path that is free of symlinks has no other spelling that matters here.
+pub fn true_name(_: &Path) -> Option<PathBuf> {
+    None
+}
+
+/// Reads `/etc/passwd` directly: a name-service look-up can take longer than the whole launch.
+pub fn account_home() -> Option<PathBuf> {
+    let uid = rustix::process::geteuid().as_raw().to_string();
+    let accounts = std::fs::read("/etc/passwd").ok()?;
+    let home = accounts.split(|&byte| byte == b'\n').find_map(|line| {
+        let mut fields = line.split(|&byte| byte == b':');
+        (fields.nth(2)? == uid.as_bytes()).then(|| fields.nth(2))?
+    })?;
+    Some(OsStr::from_bytes(home).into())
 }

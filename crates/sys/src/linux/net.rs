@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use rustix::io::Result;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::pipe::{PipeFlags, SpliceFlags};
 
 use crate::check;
 
@@ -76,4 +77,16 @@ pub fn resolve_by_files_and_dns() {
         // SAFETY: both strings end in NUL and live for ever.
         unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
     }
+}
+
+/// A pipe for [`splice`], as near to that size as the kernel allows.
+pub fn splice_pipe(bytes: usize) -> Option<(OwnedFd, OwnedFd)> {
+    let pipe = rustix::pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
+    let _ = rustix::pipe::fcntl_setpipe_size(&pipe.0, bytes);
+    Some(pipe)
+}
+
+/// Moves bytes into or out of a pipe without copying them, and without waiting.
+pub fn splice(from: impl AsFd, to: impl AsFd, most: usize) -> Result<usize> {
+    rustix::pipe::splice(from, None, to, None, most, SpliceFlags::NONBLOCK)
 }

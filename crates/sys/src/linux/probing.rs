@@ -1,6 +1,8 @@
 //! What only a probe reaches for.
 
 use std::ffi::{CStr, CString};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::SocketAddr;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::ptr::null;
@@ -9,6 +11,7 @@ use libc::c_long;
 use rustix::io::Result;
 use rustix::process::Pid;
 
+pub use super::process::read_memory;
 use crate::check;
 
 const SESSION: c_long = libc::KEY_SPEC_SESSION_KEYRING as c_long;
@@ -53,4 +56,16 @@ pub fn trace(pid: Pid) -> Result<()> {
     // SAFETY: this request takes only numbers.
     check(unsafe { libc::syscall(libc::SYS_ptrace, libc::PTRACE_SEIZE, pid.as_raw_pid(), 0_usize, 0_usize) })
         .map(drop)
+}
+
+pub fn allow_tracing() {
+    let _ = rustix::process::set_ptracer(rustix::process::PTracer::Any);
+}
+
+pub fn variables_of(pid: i32) -> std::io::Result<Vec<u8>> {
+    std::fs::read(format!("/proc/{pid}/environ"))
+}
+
+pub fn abstract_address(name: &str) -> Option<SocketAddr> {
+    SocketAddr::from_abstract_name(name).ok()
 }

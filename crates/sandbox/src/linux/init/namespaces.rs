@@ -13,6 +13,7 @@ use super::streams::Streams;
 use super::{Launch, view};
 use crate::Part;
 use crate::channel::{Failure, Step};
+use crate::linux::host::Needs;
 use crate::linux::plan::View;
 
 /// Who the launcher runs as. Inside a new user namespace that is not known until it is mapped.

@@ -14,6 +14,7 @@ use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, O
 use crate::Part;
 use crate::channel::{Failure, Step};
 use crate::linux::gate::descriptor_path;
+use crate::linux::host::Needs;
 use crate::linux::landlock::open_resolved;
 use crate::linux::plan::{Mount, Source, View};
 

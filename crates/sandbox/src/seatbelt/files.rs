@@ -1,0 +1,174 @@
+//! The profile's rules on files. Seatbelt judges a file by its path at each call, so a rule holds for what does
+//! not exist yet, as long as no directory above it can be moved.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use ringfence_policy::paths::Found;
+use ringfence_policy::text::escaped;
+use ringfence_policy::{Access, Component, DenyGlob, Error, Kind, Policy, Rule, Rules};
+
+use super::pattern::{self, NotAscii};
+use super::profile::{Profile, Site};
+
+const WHOLE_TREE: &str = "(/|$)";
+const DENY_ALL: &str = "deny file-read* file-write*";
+const ALLOW_ALL: &str = "allow file-read* file-write*";
+const DENY_MOVES: &str = "deny file-write-unlink file-write-create";
+
+/// Patterns, by the action and the directory that they start from.
+type Patterns<'a> = BTreeMap<(&'static str, &'a Path), BTreeSet<String>>;
+
+/// No directory can be made private here, so the command gets others in their place.
+pub fn access(rule: &Rule) -> Access {
+    if rule.kind == Kind::Private { Access::Deny } else { rule.access }
+}
+
+fn inherited(rules: &Rules, rule: &Rule) -> Access {
+    rule.path.parent().map_or(Access::Deny, |_| access(rules.around(&rule.path)))
+}
+
+fn unspellable(rule: &Rule) -> impl Fn(NotAscii) -> Error {
+    move |NotAscii| {
+        Error::new(format!("Seatbelt cannot hold the rule on {} in every spelling", escaped(&rule.path)))
+            .at(&rule.origin)
+            .help("on macOS, a glob and a path that does not exist yet must be in printable ASCII")
+    }
+}
+
+/// The nearest directory above `path` that exists, and the pattern for the rest.
+fn split(path: &Path) -> Result<(&Path, String), NotAscii> {
+    let dir = path.ancestors().skip(1).find(|dir| dir.is_dir()).unwrap_or(Path::new("/"));
+    Ok((dir, pattern::of_path(path.strip_prefix(dir).unwrap_or(path))?))
+}
+
+/// The directories that must stay where they are, or stay absent, each with a rule that depends on it.
+pub fn pinned(rules: &Rules) -> BTreeMap<&Path, &Rule> {
+    let restrictions = rules.iter().filter(|rule| access(rule) < inherited(rules, rule));
+    let above = restrictions.flat_map(|rule| rule.path.ancestors().skip(1).map(move |dir| (dir, rule)));
+    let bases = rules.globs().iter().flat_map(|glob| glob.base.ancestors().map(|dir| (dir, &glob.rule)));
+    let roots =
+        rules.iter().filter(|rule| rule.found == Found::Directory).map(|rule| (rule.path.as_path(), rule));
+    above.chain(bases).chain(roots).filter(|(dir, _)| access(rules.region(dir)) == Access::Write).collect()
+}
+
+impl Profile {
+    pub(super) fn add_files(&mut self, policy: &Policy, site: &Site) -> Result<(), Error> {
+        let rules = &policy.rules;
+        let mut by_depth: BTreeMap<usize, Vec<&Rule>> = BTreeMap::new();
+        for rule in rules.iter().filter(|rule| rule.kind != Kind::Socket) {
+            by_depth.entry(rule.path.components().count()).or_default().push(rule);
+        }
+        self.heading("Files, the outermost first");
+        by_depth.values().try_for_each(|level| self.add_level(rules, level))?;
+
+        self.heading("FIFOs lead to the host's processes, but for those in the command's own directories");
+        self.rule("deny file-write*", r#"(require-all (vnode-type FIFO) (subpath "/"))"#);
+        for dir in &site.scratch {
+            let dir = self.filter("subpath", dir);
+            self.rule(ALLOW_ALL, &dir);
+        }
+
+        self.heading("Globs, and directories whose moving would carry files past a rule");
+        let granted = rules.iter().filter(|rule| access(rule) == Access::Write && rule.found != Found::File);
+        let writable: Vec<&Path> =
+            granted.map(|rule| &rule.path).chain(&site.scratch).map(|path| path.as_path()).collect();
+        for glob in rules.globs() {
+            self.add_glob(glob, &writable).map_err(unspellable(&glob.rule))?;
+        }
+        let mut absent = Patterns::new();
+        for (dir, rule) in pinned(rules) {
+            if dir.exists() {
+                self.pin(dir);
+            } else {
+                let (above, rest) = split(dir).map_err(unspellable(rule))?;
+                absent.entry((DENY_MOVES, above)).or_default().insert(rest);
+            }
+        }
+        site.scratch.iter().for_each(|dir| self.pin(dir));
+        self.add_patterns(absent, "$");
+        for file in &site.files {
+            let file = self.filter("literal", file);
+            self.rule("allow file-read*", &file);
+        }
+        Ok(())
+    }
+
+    fn pin(&mut self, dir: &Path) {
+        let dir = self.filter("literal", dir);
+        self.rule(DENY_MOVES, &dir);
+    }
+
+    /// Rules of one depth, of which none lies beneath another. Each says how it differs from its surroundings.
+    fn add_level(&mut self, rules: &Rules, level: &[&Rule]) -> Result<(), Error> {
+        let mut patterns = Patterns::new();
+        for rule in level {
+            let (wanted, given) = (access(rule), inherited(rules, rule));
+            let action = match wanted {
+                _ if rule.kind == Kind::Device => "allow file-read* file-write-data file-ioctl",
+                _ if wanted == given => continue,
+                Access::Write => ALLOW_ALL,
+                Access::Read if given == Access::Deny => "allow file-read*",
+                Access::Read => "deny file-write*",
+                Access::Deny => DENY_ALL,
+            };
+            let is_restriction = wanted < given;
+            match is_restriction.then(|| split(&rule.path)) {
+                Some(Ok((dir, rest))) => drop(patterns.entry((action, dir)).or_default().insert(rest)),
+                Some(Err(why)) if rule.found == Found::Absent => return Err(unspellable(rule)(why)),
+                _ => {}
+            }
+            if !is_restriction || rule.found != Found::Absent {
+                let path = self.filter("subpath", &rule.path);
+                self.rule(action, &path);
+            }
+        }
+        self.add_patterns(patterns, WHOLE_TREE);
+        Ok(())
+    }
+
+    fn add_patterns(&mut self, patterns: Patterns<'_>, end: &str) {
+        for ((action, dir), names) in patterns {
+            // Few to an expression, since Seatbelt limits the size of each.
+            for some in Vec::from_iter(names).chunks(8) {
+                let filter = self.beneath(dir, &format!("({}){end}", some.join("|")));
+                self.rule(action, &format!("(require-all {filter})"));
+            }
+        }
+    }
+
+    fn beneath(&mut self, dir: &Path, pattern: &str) -> String {
+        format!("{} {}", self.filter("subpath", dir), self.filter("regex", pattern::below(dir) + pattern))
+    }
+
+    fn add_glob(&mut self, glob: &DenyGlob, writable: &[&Path]) -> Result<(), NotAscii> {
+        // The base too may be made later, in another spelling.
+        let (dir, base) =
+            if glob.base.exists() { (glob.base.as_path(), String::new()) } else { split(&glob.base)? };
+        let is_whole_root = writable.iter().any(|root| root.starts_with(&glob.base))
+            && !writable
+                .iter()
+                .any(|root| glob.base.starts_with(root) && *root != glob.base && root.parent().is_some());
+        for components in glob.alternatives.iter().map(|glob| glob.components()) {
+            // Such a glob holds wherever a directory can be moved to, so that directories can still be moved.
+            let travels = is_whole_root && matches!(components, [Component::AnyDepth, ..]);
+            let elsewhere = writable.iter().filter(|root| travels && !root.starts_with(&glob.base));
+            let places: Vec<_> =
+                [(dir, base.as_str())].into_iter().chain(elsewhere.map(|&root| (root, ""))).collect();
+            for (dir, base) in places {
+                let filter =
+                    self.beneath(dir, &format!("{base}{}{WHOLE_TREE}", pattern::of_glob(components)?));
+                self.rule(DENY_ALL, &format!("(require-all {filter})"));
+                for length in 1 + usize::from(travels)..components.len() {
+                    let filter =
+                        self.beneath(dir, &format!("{base}{}$", pattern::of_glob(&components[..length])?));
+                    self.rule(
+                        "deny file-write-unlink",
+                        &format!("(require-all (vnode-type DIRECTORY) {filter})"),
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+}

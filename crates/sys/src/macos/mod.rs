@@ -1,0 +1,28 @@
+//! macOS. All but `darwin` is plain POSIX, which `scripts/macos imitate` runs on Linux.
+
+#[cfg_attr(imitate_macos, path = "imitation.rs")]
+pub mod darwin;
+pub mod fs;
+pub mod net;
+pub mod packet;
+pub(crate) mod probing;
+pub(crate) mod process;
+mod select;
+pub(crate) mod signal;
+
+pub use self::select::poll;
+use crate::Platform;
+
+pub const HOST: Platform = Platform::MacOs;
+
+/// A process of a sandbox.
+pub struct Member {
+    pub pid: rustix::process::Pid,
+    pub threads: u64,
+    pub resident_bytes: u64,
+}
+
+/// For the calls that have no flag to close their descriptor on `exec`.
+fn private<Fd: std::os::fd::AsFd>(fd: Fd) -> rustix::io::Result<Fd> {
+    rustix::io::fcntl_setfd(&fd, rustix::io::FdFlags::CLOEXEC).map(|()| fd)
+}
