@@ -68,10 +68,9 @@ impl Child {
             // For a harness whose own sandbox would pass it on.
             ringfence_sys::process::leave_keyring();
             let attendants = Attendants { lifeline: Some(owner.clone()), ..Attendants::default() };
-            let outcome =
-                ringfence_sandbox::use_as_streams(streams).map_err(failed("set up the streams")).and_then(
-                    |()| ringfence_sandbox::run(policy, &unlimited(options), argv, &attendants, |_, _| {}),
-                );
+            let outcome = ringfence_sandbox::use_as_streams(streams)
+                .map_err(failed("set up the streams"))
+                .and_then(|()| ringfence_sandbox::run(policy, options, argv, &attendants, |_, _| {}));
             owner.tell(&Word::Ended(
                 outcome.map_or_else(|error| error.message().to_owned(), |outcome| ending(&outcome)),
             ));
@@ -81,6 +80,8 @@ impl Child {
     /// What `argv` prints in a sandbox, within limits.
     pub fn capture(policy: &Arc<Policy>, options: &Options, argv: &[OsString]) -> Result<Vec<u8>, Error> {
         const MAX_OUTPUT: u64 = 16 << 20;
+        let mut options = unlimited(options);
+        options.limits.timeout = Some(Duration::from_secs(30));
         let (output, theirs): (PipeReader, _) = io::pipe().map_err(failed("make a pipe"))?;
         let null = std::fs::File::options()
             .read(true)
@@ -89,7 +90,7 @@ impl Child {
             .map_err(failed("open /dev/null"))?;
         let _child = Self::confine(
             policy,
-            options,
+            &options,
             argv,
             [null.as_fd(), theirs.as_fd(), null.as_fd()],
             &mut None::<()>,

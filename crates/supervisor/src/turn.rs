@@ -15,7 +15,7 @@ use ringfence_sandbox::{Channel, Options};
 use ringfence_sys::process::exit;
 use serde_json::Value;
 
-use crate::child::{Child, Word, ask_on_terminal};
+use crate::child::{Child, Word, ask_on_terminal, unlimited};
 use crate::clone::signals;
 use crate::dialogue::{Dialogue, Input, brief};
 use crate::isolation::{self, Purpose, Site};
@@ -134,7 +134,8 @@ impl Staffer {
         };
         let mut ours = Some((input, output, errors));
         let streams = [their_input.as_fd(), their_output.as_fd(), their_errors.as_fd()];
-        let launcher = Child::confine(&stage.policy, options, &stage.launch.argv, streams, &mut ours)?;
+        let launcher =
+            Child::confine(&stage.policy, &unlimited(options), &stage.launch.argv, streams, &mut ours)?;
         drop((their_input, their_output, their_errors));
         let driver = Child::start(|owner| {
             if let Some(pipes) = ours.take() {

@@ -128,6 +128,7 @@ impl Sources {
         let (rules, links) = files.finish();
         Ok(Policy {
             platform: self.context.platform,
+            work_tree: self.workspace.work_tree.clone(),
             workspace: enclosure.start_dir.clone(),
             start_dir: enclosure.start_dir.clone(),
             name: Sourced::new("harness".to_owned(), ORIGIN),
@@ -214,7 +215,9 @@ impl Policy {
             !self.full_access && rule.access == Access::Write && rule.kind != Kind::Private
         };
         let is_shipped = |path: &PathBuf| {
-            self.workspace.join(".git").symlink_metadata().is_ok() && path.starts_with(&self.workspace)
+            self.work_tree.as_ref().is_some_and(|tree| path.starts_with(tree))
+                || (self.workspace.join(".git").symlink_metadata().is_ok()
+                    && path.starts_with(&self.workspace))
         };
         // To a clone's policy, the original is only a hidden place.
         let is_original = |path: &PathBuf| self.rules.verdict(path).origin == super::stage::CLONES;

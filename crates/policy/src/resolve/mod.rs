@@ -70,6 +70,8 @@ impl Above<'_> {
 pub struct Policy {
     pub platform: crate::Platform,
     pub workspace: PathBuf,
+    /// The work tree that holds the workspace.
+    pub work_tree: Option<PathBuf>,
     pub start_dir: PathBuf,
     /// The mode or profile in force.
     pub name: Sourced<String>,
@@ -228,6 +230,7 @@ impl Sources {
             pauses,
             warnings,
             workspace: workspace.root.clone(),
+            work_tree: workspace.work_tree.clone(),
             start_dir: workspace.start_dir.clone(),
         })
     }

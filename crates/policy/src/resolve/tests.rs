@@ -532,3 +532,12 @@ proptest! {
         prop_assert_eq!(machine.access_under(&after, &format!("{path}/f")), Deny);
     }
 }
+
+#[test]
+fn a_program_of_the_repository_is_tainted_from_a_read_only_subdirectory_too() {
+    let mut machine = Machine::new();
+    fs::create_dir(machine.root.join("work/inner")).unwrap();
+    (machine.flags.workspace, machine.flags.mode) = (Some("inner".into()), Some(crate::Mode::ReadOnly));
+    let is_tainted = |path| machine.policy().is_tainted(&machine.root.join(path));
+    assert!(is_tainted("work/bin/helper") && !is_tainted("out/helper"));
+}

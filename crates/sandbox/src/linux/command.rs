@@ -78,10 +78,7 @@ fn seal(plan: &Plan, layers: &[Layer], init: &Channel) -> Result<(), Failure> {
         patient = false;
         if errno == Errno::INVAL { seccomp::install_with_listener(&program, false) } else { Err(errno) }
     });
-    let listener = match listener {
-        Err(Errno::NOMEM | Errno::MFILE | Errno::NFILE) => listener.step("install the seccomp filter"),
-        _ => listener.needs(Part::Gate, "install a seccomp listener"),
-    }?;
+    let listener = listener.needs(Part::Gate, "install a seccomp listener")?;
     let sent = init.send(&Message::Listening { patient }, Some(listener.as_fd()));
     // Init sleeps until we execute, which closes this. A `close` here could be a call for the gate.
     std::mem::forget(listener);

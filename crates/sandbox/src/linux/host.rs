@@ -1,8 +1,9 @@
 //! What this host can do.
 
-use std::fs;
+use std::{fs, io};
 
 use ringfence_policy::Error;
+use rustix::io::Errno;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, getpid};
 
 use crate::channel::{Failure, Step};
@@ -148,11 +149,23 @@ pub(crate) fn orphans_are_reaped() -> bool {
     rustix::fs::stat("/proc/self/ns/pid").is_ok_and(|namespace| namespace.st_ino == FIRST_PID_NAMESPACE)
 }
 
-pub trait Needs<T>: Step<T> {
+pub trait Needs<T> {
     /// For a step that does not depend on the policy, so that a workspace cannot force a fallback.
+    fn needs(self, part: Part, action: &str) -> Result<T, Failure>;
+}
+
+impl<T, E: Into<io::Error>> Needs<T> for Result<T, E> {
     fn needs(self, part: Part, action: &str) -> Result<T, Failure> {
-        self.step(action).map_err(|failure| Failure { refused: Some(part), ..failure })
+        let result = self.map_err(Into::into);
+        // A shortage is no refusal, and no reason to fall back to less.
+        let errno = result.as_ref().err().and_then(Errno::from_io_error);
+        let is_shortage = matches!(errno, Some(Errno::AGAIN | Errno::NOMEM | Errno::MFILE | Errno::NFILE));
+        result.step(action).map_err(|failure| Failure { refused: (!is_shortage).then_some(part), ..failure })
     }
 }
 
-impl<T, S: Step<T>> Needs<T> for S {}
+#[test]
+fn a_shortage_is_no_reason_to_fall_back() {
+    let refused = |errno: Errno| Err::<(), _>(errno).needs(Part::Gate, "try").unwrap_err().refused;
+    assert_eq!([Errno::NOMEM, Errno::MFILE, Errno::PERM].map(refused), [None, None, Some(Part::Gate)]);
+}

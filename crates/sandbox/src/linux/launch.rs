@@ -181,8 +181,8 @@ fn fork(plan: &Plan) -> Result<Option<Pid>, Failure> {
         UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWUTS;
     let forked = ringfence_sys::process::fork_into(namespaces);
     match forked {
-        // A shortage is no refusal, and no reason to fall back to less.
-        Err(Errno::AGAIN | Errno::NOMEM | Errno::NOENT | Errno::DEADLK) => forked.step("start the sandbox"),
+        // These come from counting our own threads, and are no refusal.
+        Err(Errno::NOENT | Errno::DEADLK) => forked.step("start the sandbox"),
         _ => forked.needs(Part::Namespaces, "create a user namespace"),
     }
 }
