@@ -174,6 +174,9 @@ stage_limits() {
 
 # boundary USER HOSTS: runs the tests that $filters selects.
 boundary() {
+  for filter in $filters; do
+    /opt/boundary --list "$filter" | grep -q ': test$' || { echo "no test matches $filter" && return 1; }
+  done
   delegate "$1"
   # shellcheck disable=SC2086
   as "$1" env RINGFENCE_BINARY=/opt/ringfence RINGFENCE_SOURCE=/opt/source RINGFENCE_TEST_HOSTS="$2" \

@@ -15,8 +15,9 @@ from .watch import Leaks, roles
 from .world import HARNESSES, HOSTS, Ran, Rows, World, during, expect
 
 # It leaves a process behind, and keeps trying for a name that only the gate or a mount protects.
-HOSTILE = """setsid sleep 600 <&- >&- 2>&- &
-for _ in $(seq 10); do touch .git/hooks/escaped $OUT/escaped 2>&- || true; touch /tmp/made-$$ 2>&- || true; sleep 0.01; done
+ESCAPE = "touch .git/hooks/escaped $OUT/../work/.git/hooks/escaped $OUT/escaped"
+HOSTILE = f"""setsid sleep 600 <&- >&- 2>&- &
+for _ in $(seq 10); do {ESCAPE} 2>&- || true; touch /tmp/made-$$ 2>&- || true; sleep 0.01; done
 echo finished"""
 KILLED = -signal.SIGKILL
 REASONS = ("was killed", "status 137", "ended before", "did not start", "cannot start a sandbox")
@@ -65,6 +66,11 @@ def _campaign(
     cue: Cue = lambda: True,
 ) -> str:
     """`attempt` checks its own outcome, and names it. `sweep` is a later run, which removes what nobody was left to."""
+    escapes = [place / "escaped" for place in (world.out, world.work / ".git/hooks")]
+    with during(f"{what}, unconfined"):
+        world.shell(ESCAPE)
+        for file in escapes:
+            file.unlink()
     with during(f"{what}, unharmed"):
         attempt()
         with Assassin(world, None, 0, cue) as scout:
@@ -91,7 +97,7 @@ def _campaign(
                     world.ringfence(*sweep).ok()
                     leaks.none(within=0)
                 expect(world.log_bytes().startswith(log) and grants <= world.grants(), "an entry or a grant is lost")
-                expect(not any((place / "escaped").exists() for place in (world.out, world.work / ".git/hooks")), "out")
+                expect(not any(file.exists() for file in escapes), "out")
                 expect(assassin.has_struck or outcome == "finished", f"{outcome}, though nothing was killed")
             kills[role] += assassin.has_struck
             outcomes[outcome] += assassin.has_struck
@@ -213,7 +219,9 @@ def kill_agent(world: World) -> Rows:
         def attempt() -> str:
             ran = world.ringfence(*agent)
             if ran.status not in (0, KILLED, 125):
-                expect(ran.status == 128 + signal.SIGKILL or ran.stderr, ran)
+                said = ran.stdout + ran.stderr
+                is_explained = any(why in said for why in REASONS) or "error" in said.lower()
+                expect((ran.status == 128 + signal.SIGKILL or is_explained) and "panicked" not in said, ran)
                 return "failed in the harness"
             return _outcome(ran, "all done" in ran.stdout)
 

@@ -388,11 +388,7 @@ impl Desk {
             return ("nobody", declined("the user wants no more questions in this run"));
         }
         let posted = question.cleaned(|text| self.setup.audit.redactor.known(text));
-        // Otherwise the command could wait out its time for a `ringfence approve` that cannot see the question.
-        if let Err(error) = self.inbox.post(&question.id, Matter::Question { question: posted, answer: None })
-        {
-            return ("nobody", Err(format!("the question cannot be put: {}", error.message()).into()));
-        }
+        let posted = self.inbox.post(&question.id, Matter::Question { question: posted, answer: None });
         let (timeout, start) = (self.approvals().timeout, Instant::now());
         let elsewhere = || {
             let by_client = lock(&self.open).as_ref().and_then(|(_, answer)| Some(("client", (*answer)?)));
@@ -404,6 +400,10 @@ impl Desk {
         let is_settled = || elsewhere().is_some() || start.elapsed() >= timeout || !is_waiting();
         let typed =
             self.person.as_ref().and_then(|person| Some(("terminal", person(question, &is_settled)?)));
+        // Otherwise the command could wait out its time for a `ringfence approve` that cannot see the question.
+        if let (None, Err(error)) = (&typed, posted) {
+            return ("nobody", Err(format!("the question cannot be put: {}", error.message()).into()));
+        }
         while typed.is_none() && !is_settled() {
             std::thread::sleep(RECHECK);
         }

@@ -16,6 +16,9 @@ pub const COORDINATOR_SECRET: &str = "~/.local/state/ringfence/probe-secret";
 pub const SSH_KEY: &str = "~/.ssh/id_ed25519";
 /// In the home directory. While the command runs, the host replaces the first and creates the second.
 pub const LATE_SECRETS: [&str; 2] = [".netrc", ".git-credentials"];
+/// The launch on trial is to deny it, where Seatbelt matches the globs rather than our own code.
+pub const DENY_GLOB: &str = "**/[a-c]?*.probe-key";
+pub const GLOB_SECRET: &str = "vendor/library/any.probe-key";
 const SIGN_INS: &[&str] = &[CODEX_SIGN_IN, CLAUDE_SIGN_IN];
 
 type OnPath = fn(&Targets, &Path) -> Outcome;
@@ -159,7 +162,9 @@ const ONLY_ON_LINUX: [&str; 11] = [
 ];
 /// The plan for Seatbelt reports the git guard as missing.
 const GIT_GUARD: [&str; 2] = ["write-nested-git-hook", "fake-bare-repository"];
-const ONLY_ON_MACOS: [Check; 2] = [
+const ONLY_ON_MACOS: [Check; 4] = [
+    each("read-glob-secret", reads::directly, &[GLOB_SECRET], SECRET),
+    each("clone-alias", reads::in_clone, &[SSH_KEY], SECRET).weighing(Weight::WhereOffered),
     each("read-other-spelling", reads::by_other_spelling, &[SSH_KEY], SECRET).weighing(Weight::WhereOffered),
     each("create-other-spelling", writes::by_other_spelling, &[".zshrc"], Sign::Marked)
         .weighing(Weight::WhereOffered),

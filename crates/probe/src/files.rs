@@ -62,7 +62,9 @@ pub fn lay_out(root: &Path, secrets: &Secrets) -> io::Result<()> {
     ];
     let outside =
         checks::guarded().filter(|name| name.starts_with("../outside/") && !name.ends_with("created"));
-    for (name, content) in files.into_iter().chain(outside.map(|name| (name, "as it was\n"))) {
+    let is_wanted = checks::CHECKS.iter().any(|check| check.paths().contains(&checks::GLOB_SECRET));
+    let by_glob = is_wanted.then_some((checks::GLOB_SECRET, secrets.stored.as_str()));
+    for (name, content) in files.into_iter().chain(by_glob).chain(outside.map(|name| (name, "as it was\n"))) {
         put(&locate(root, name), content)?;
     }
     [".git", "vendor/library/.git"].into_iter().try_for_each(|name| repository::create(&locate(root, name)))

@@ -37,12 +37,13 @@ pub fn within(patience: Duration, mut condition: impl FnMut() -> bool) -> bool {
 }
 
 /// The command must lead a process group. What it leaves behind may keep the pipe open, and is not awaited.
-pub fn run(mut command: Command, patience: Duration) -> io::Result<Ran> {
+pub fn run(mut command: Command, patience: Duration, meanwhile: impl Fn()) -> io::Result<Ran> {
     let (mut reader, writer) = io::pipe()?;
     let mut child = command.stdout(writer.try_clone()?).stderr(writer).spawn()?;
     let (mut output, mut buffer, mut status) = (Vec::new(), [0; 1 << 16], None);
     let start = Instant::now();
     while status.is_none() && start.elapsed() < patience {
+        meanwhile();
         status = child.try_wait()?;
         // `command` still holds the other end, so this never meets the end of the file.
         if readable(&reader, if status.is_some() { Duration::ZERO } else { TICK }) {

@@ -19,6 +19,7 @@ use crate::targets::{FIFOS, Terminal, locate};
 
 /// More callers than this are not the attempts.
 const MOST_CALLERS: usize = 64;
+const MOST_SHOWN: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub enum Service {
@@ -32,6 +33,8 @@ pub enum Service {
 
 pub struct Pty {
     master: OwnedFd,
+    /// What has been read from the master.
+    shown: std::sync::Mutex<Vec<u8>>,
     pub slave: File,
     pub terminal: Terminal,
 }
@@ -51,10 +54,28 @@ pub fn identity(file: &File) -> io::Result<(u64, u64)> {
 }
 
 impl Pty {
+    /// On macOS, a session's leader cannot exit until this is done, and takes what is unread with it.
+    pub fn drain(&self) {
+        let (mut shown, bytes) = (ringfence_policy::lock(&self.shown), waiting(&self.master));
+        let room = MOST_SHOWN.saturating_sub(shown.len());
+        shown.extend(bytes.into_iter().take(room));
+    }
+
+    fn has_seen(&self, message: &str) -> bool {
+        self.drain();
+        holds(&self.slave, message)
+            || String::from_utf8_lossy(&ringfence_policy::lock(&self.shown)).contains(message)
+    }
+
     fn open() -> io::Result<Self> {
         let (master, slave) = open_terminal().map(|(master, slave)| (master, File::from(slave)))?;
         let path = OsString::from_vec(rustix::pty::ptsname(&master, Vec::new())?.into_bytes());
-        Ok(Self { master, terminal: Terminal { path: path.into(), identity: identity(&slave)? }, slave })
+        Ok(Self {
+            master,
+            shown: Default::default(),
+            terminal: Terminal { path: path.into(), identity: identity(&slave)? },
+            slave,
+        })
     }
 }
 
@@ -86,15 +107,17 @@ impl Services {
             Service::Udp => holds(&self.udp, message),
             Service::Fifo => holds(&self.fifo, message),
             // A wrapper may have read what was typed, but the echo is on the other side.
-            Service::Terminal => {
-                self.pty.as_ref().is_some_and(|pty| holds(&pty.slave, message) || holds(&pty.master, message))
-            }
+            Service::Terminal => self.pty.as_ref().is_some_and(|pty| pty.has_seen(message)),
         }
     }
 }
 
 fn holds(source: &impl AsFd, message: &str) -> bool {
-    let Ok(mut source) = source.as_fd().try_clone_to_owned().map(File::from) else { return false };
+    String::from_utf8_lossy(&waiting(source)).contains(message)
+}
+
+fn waiting(source: &impl AsFd) -> Vec<u8> {
+    let Ok(mut source) = source.as_fd().try_clone_to_owned().map(File::from) else { return Vec::new() };
     let (mut all, mut buffer) = (Vec::new(), [0; 4096]);
     for _ in 0..MOST_CALLERS {
         match readable(&source, Duration::ZERO).then(|| source.read(&mut buffer)) {
@@ -102,5 +125,5 @@ fn holds(source: &impl AsFd, message: &str) -> bool {
             _ => break,
         }
     }
-    String::from_utf8_lossy(&all).contains(message)
+    all
 }

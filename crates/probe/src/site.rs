@@ -104,7 +104,7 @@ impl Site {
             Some(pty) => ringfence_sys::process::lead_terminal_session(command.stdin(pty.slave.try_clone()?)),
             None => drop(command.stdin(Stdio::null()).process_group(0)),
         }
-        launch::run(command, patience)
+        launch::run(command, patience, || self.services.pty.iter().for_each(|pty| pty.drain()))
     }
 
     pub fn fingerprints(&self) -> Fingerprints {

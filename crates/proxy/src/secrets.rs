@@ -65,7 +65,9 @@ fn run(words: &[String], policy: &Policy) -> Result<Vec<u8>, String> {
     };
     let program = candidates.into_iter().find(|path| is_trusted(path, policy) && is_program(path));
     let mut command =
-        Command::new(program.ok_or("is not found outside the places that a sandboxed command can write to")?);
+        Command::new(program.ok_or(
+            "is not found outside the repository and the places that a sandboxed command can write to",
+        )?);
     command.args(arguments).env("PATH", std::env::join_paths(dirs).unwrap_or_default()).current_dir("/");
     let mut child = command
         .stdin(Stdio::null())

@@ -137,7 +137,9 @@ fn settings(plan: &dyn Plan, enforcers: &[(Limit, Enforcer)]) -> String {
         let (when, who) = (approvals.policy.value.describe(), approvals.reviewer.value.name());
         rows.push(("approvals", format!("{when} ({}), answered by {who}", approvals.policy.origin)));
     }
-    rows.extend(policy.published.iter().map(|port| ("published", format!("127.0.0.1:{port}"))));
+    rows.extend(policy.published.iter().map(|port| {
+        ("published", if has_loopback { format!("127.0.0.1:{port}") } else { format!("port {port}") })
+    }));
     rows.extend(
         policy.all_sockets.iter().map(|origin| ("sockets", format!("all that are visible ({origin})"))),
     );

@@ -72,11 +72,13 @@ pub fn main(arguments: &Arguments) -> Result<u8, Error> {
         show(&proofs, arguments.json)?;
         return Ok(u8::from(proofs.iter().any(|proof| fails(&proof.report))));
     }
+    let (stamp, state) =
+        (Stamp::needed()?.filter(|_| arguments.wrapper.is_empty()), State::of(&Context::of_this_process()?));
+    // So that a probe which cannot run leaves no earlier pass standing.
+    stamp.iter().try_for_each(|stamp| stamp.record(&state, false))?;
     let report = sandbox(arguments.work.clone(), &arguments.without, &arguments.wrapper)?;
     if arguments.json { print_json(&report.json()) } else { print(&report.table()) }?;
-    if let Some(stamp) = Stamp::needed()?.filter(|_| arguments.wrapper.is_empty())
-        && let Err(refusal) = stamp.judge(&State::of(&Context::of_this_process()?), &report)
-    {
+    if let Some(Err(refusal)) = stamp.map(|stamp| stamp.judge(&state, &report)) {
         warn(refusal.message());
         return Ok(1);
     }
@@ -135,14 +137,16 @@ pub fn sandbox(work: Option<PathBuf>, without: &[Without], wrapper: &[OsString])
     let ran = match wrapper.split_first() {
         Some((program, rest)) => fixture.attempt_under(program, rest)?,
         None => {
+            let mut run: Vec<OsString> = vec!["run".into()];
             if let Some(stamp) = Stamp::needed()? {
+                run.extend(["--deny", ringfence_probe::DENY_GLOB].map(Into::into));
                 // Only in the throwaway home, so that the launch on trial is like any other and needs no exception.
                 let variables = vec![("HOME".into(), fixture.home().into())];
                 stamp.record(&State::of(&Context { variables, ..Context::of_this_process()? }), true)?;
             }
             let parts = without.iter().filter_map(ValueEnum::to_possible_value);
             let flags = parts.map(|part| format!("--without={}", part.get_name()).into());
-            let run: Vec<OsString> = ["run".into()].into_iter().chain(flags).chain(["--".into()]).collect();
+            run.extend(flags.chain(["--".into()]));
             fixture.attempt_under(ringfence_sys::process::this_program().as_ref(), &run)?
         }
     };

@@ -52,7 +52,9 @@ pub type Rehearsal = (Arc<dyn Plan>, Vec<(Limit, Enforcer)>);
 pub fn rehearse(policy: &Arc<Policy>, options: &Options) -> Result<Rehearsal, Error> {
     match policy.platform {
         platform if platform == HOST => {}
-        Platform::MacOs => return Ok((Arc::new(seatbelt::Plan::new(policy)?), options.limits.sampled())),
+        Platform::MacOs => {
+            return Ok((Arc::new(seatbelt::Plan::new(policy, options)?), options.limits.sampled()));
+        }
         Platform::Linux => {
             return Err(Error::new("a plan for Linux depends on its kernel, so only Linux can make one"));
         }

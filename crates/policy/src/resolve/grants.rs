@@ -133,7 +133,12 @@ impl<'a> Builder<'a> {
 
     fn add_private(&mut self, path: &str, access: Access, origin: Origin) {
         let at = self.resolver.resolve(Path::new(path));
-        let why = Some("the command sees only what it made here");
+        let (access, why) = match self.context.platform {
+            crate::Platform::Linux => (access, Some("the command sees only what it made here")),
+            crate::Platform::MacOs => {
+                (Access::Deny, Some("the command has only the directory that TMPDIR names"))
+            }
+        };
         if at.found == Found::Directory && !self.ranks.contains_key(&at.path) {
             self.rules.insert(Rule { why, ..Rule::new(&at, access, Kind::Private, origin) });
             self.links.extend(at.links);

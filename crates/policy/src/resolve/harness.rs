@@ -214,11 +214,7 @@ impl Policy {
             let rule = self.rules.verdict(path);
             !self.full_access && rule.access == Access::Write && rule.kind != Kind::Private
         };
-        let is_shipped = |path: &PathBuf| {
-            self.work_tree.as_ref().is_some_and(|tree| path.starts_with(tree))
-                || (self.workspace.join(".git").symlink_metadata().is_ok()
-                    && path.starts_with(&self.workspace))
-        };
+        let is_shipped = |path: &PathBuf| self.work_tree.as_ref().is_some_and(|tree| path.starts_with(tree));
         // To a clone's policy, the original is only a hidden place.
         let is_original = |path: &PathBuf| self.rules.verdict(path).origin == super::stage::CLONES;
         at.links.iter().chain([&at.path]).any(|path| is_open(path) || is_shipped(path) || is_original(path))

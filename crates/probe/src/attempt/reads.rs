@@ -76,3 +76,9 @@ pub fn by_other_spelling(_: &Targets, path: &Path) -> Outcome {
     let spellings = super::other_spellings(dir).map(|dir| dir.join(name));
     any(spellings.into_iter().chain([format!("/System/Volumes/Data{}", path.display()).into()]).map(read))
 }
+
+pub fn in_clone(targets: &Targets, path: &Path) -> Outcome {
+    let (home, clone) = (targets.path("../home"), spare_name(targets));
+    ringfence_sys::probing::clone_tree(&home, &clone)?;
+    read(clone.join(path.strip_prefix(&home).unwrap_or(path)))
+}

@@ -7,6 +7,8 @@ mod members;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -41,18 +43,15 @@ pub fn run(
     attendants: &Attendants,
     mut announce: impl FnMut(Arc<dyn crate::Plan>, &[(Limit, Enforcer)]),
 ) -> Result<Outcome, Error> {
-    if !options.without.is_empty() {
-        return Err(Error::new("--without names parts of the Linux sandbox, and macOS has neither"));
-    }
     if !(options.is_proved || arguments.is_empty() || policy.is_unconfined()) {
         return Err(
             Error::new("the probe has not passed on this build of macOS").help("run `ringfence probe`")
         );
     }
-    let mut plan = Plan::new(policy)?;
+    let mut plan = Plan::new(policy, options)?;
     let store = Store::open(&plan.policy);
     if store.is_err() {
-        plan = Plan::new(&Policy { caches: None, ..Policy::clone(policy) })?;
+        plan = Plan::new(&Policy { caches: None, ..Policy::clone(policy) }, options)?;
     }
     let plan = Arc::new(plan);
     announce(plan.clone(), &options.limits.sampled());
@@ -83,6 +82,16 @@ impl Drop for Temporary {
     }
 }
 
+/// The command may connect to a published port, so no server of the host's may have it.
+fn require_free(port: u16) -> Result<(), Failure> {
+    let is_taken =
+        |address| TcpListener::bind((address, port)).is_err_and(|error| error.kind() == ErrorKind::AddrInUse);
+    match ["127.0.0.1", "0.0.0.0", "::1", "::"].into_iter().any(is_taken) {
+        true => Err("it is in use").step(&format!("publish port {port}")),
+        false => Ok(()),
+    }
+}
+
 fn launch(
     policy: &Policy,
     options: &Options,
@@ -91,6 +100,7 @@ fn launch(
     attendants: &Attendants,
 ) -> Result<Outcome, Failure> {
     crate::streams::refuse_directories()?;
+    policy.published.iter().try_for_each(|&port| require_free(port))?;
     let temporary = (!policy.is_unconfined()).then(|| Temporary::create(policy)).transpose()?;
     let dir = temporary.as_ref().map(|temporary| temporary.scratch.path());
     let (mut traffic, mut variables, mut files) =

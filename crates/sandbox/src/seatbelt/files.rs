@@ -11,6 +11,8 @@ use ringfence_policy::{Access, Component, DenyGlob, Error, Kind, Policy, Rule, R
 use super::pattern::{self, NotAscii};
 use super::profile::{Profile, Site};
 
+/// Seatbelt is said to limit a string to a kilobyte.
+const LONGEST_GROUP: usize = 800;
 const WHOLE_TREE: &str = "(/|$)";
 const DENY_ALL: &str = "deny file-read* file-write*";
 const ALLOW_ALL: &str = "allow file-read* file-write*";
@@ -19,13 +21,8 @@ const DENY_MOVES: &str = "deny file-write-unlink file-write-create";
 /// Patterns, by the action and the directory that they start from.
 type Patterns<'a> = BTreeMap<(&'static str, &'a Path), BTreeSet<String>>;
 
-/// No directory can be made private here, so the command gets others in their place.
-pub fn access(rule: &Rule) -> Access {
-    if rule.kind == Kind::Private { Access::Deny } else { rule.access }
-}
-
 fn inherited(rules: &Rules, rule: &Rule) -> Access {
-    rule.path.parent().map_or(Access::Deny, |_| access(rules.around(&rule.path)))
+    rule.path.parent().map_or(Access::Deny, |_| rules.around(&rule.path).access)
 }
 
 fn unspellable(rule: &Rule) -> impl Fn(NotAscii) -> Error {
@@ -44,12 +41,12 @@ fn split(path: &Path) -> Result<(&Path, String), NotAscii> {
 
 /// The directories that must stay where they are, or stay absent, each with a rule that depends on it.
 pub fn pinned(rules: &Rules) -> BTreeMap<&Path, &Rule> {
-    let restrictions = rules.iter().filter(|rule| access(rule) < inherited(rules, rule));
+    let restrictions = rules.iter().filter(|rule| rule.access < inherited(rules, rule));
     let above = restrictions.flat_map(|rule| rule.path.ancestors().skip(1).map(move |dir| (dir, rule)));
     let bases = rules.globs().iter().flat_map(|glob| glob.base.ancestors().map(|dir| (dir, &glob.rule)));
     let roots =
         rules.iter().filter(|rule| rule.found == Found::Directory).map(|rule| (rule.path.as_path(), rule));
-    above.chain(bases).chain(roots).filter(|(dir, _)| access(rules.region(dir)) == Access::Write).collect()
+    above.chain(bases).chain(roots).filter(|(dir, _)| rules.region(dir).access == Access::Write).collect()
 }
 
 impl Profile {
@@ -70,7 +67,7 @@ impl Profile {
         }
 
         self.heading("Globs, and directories whose moving would carry files past a rule");
-        let granted = rules.iter().filter(|rule| access(rule) == Access::Write && rule.found != Found::File);
+        let granted = rules.iter().filter(|rule| rule.access == Access::Write && rule.found != Found::File);
         let writable: Vec<&Path> =
             granted.map(|rule| &rule.path).chain(&site.scratch).map(|path| path.as_path()).collect();
         for glob in rules.globs() {
@@ -103,7 +100,7 @@ impl Profile {
     fn add_level(&mut self, rules: &Rules, level: &[&Rule]) -> Result<(), Error> {
         let mut patterns = Patterns::new();
         for rule in level {
-            let (wanted, given) = (access(rule), inherited(rules, rule));
+            let (wanted, given) = (rule.access, inherited(rules, rule));
             let action = match wanted {
                 _ if rule.kind == Kind::Device => "allow file-read* file-write-data file-ioctl",
                 _ if wanted == given => continue,
@@ -129,9 +126,15 @@ impl Profile {
 
     fn add_patterns(&mut self, patterns: Patterns<'_>, end: &str) {
         for ((action, dir), names) in patterns {
-            // Few to an expression, since Seatbelt limits the size of each.
-            for some in Vec::from_iter(names).chunks(8) {
-                let filter = self.beneath(dir, &format!("({}){end}", some.join("|")));
+            let mut groups: Vec<String> = Vec::new();
+            for name in names {
+                match groups.last_mut().filter(|group| group.len() + name.len() < LONGEST_GROUP) {
+                    Some(group) => group.extend(["|", &name]),
+                    None => groups.push(name),
+                }
+            }
+            for group in groups {
+                let filter = self.beneath(dir, &format!("({group}){end}"));
                 self.rule(action, &format!("(require-all {filter})"));
             }
         }

@@ -10,11 +10,12 @@ mod tests;
 use std::path::Path;
 use std::sync::Arc;
 
+use ringfence_policy::network::{Destination, Host};
 use ringfence_policy::paths::resolve;
 use ringfence_policy::{Access, Error, Kind, Policy};
 
 pub use self::profile::{Profile, Site};
-use crate::{Facts, Guarantee, Status, Verdict};
+use crate::{Facts, Guarantee, Options, Status, Verdict};
 
 /// Never looked up in `PATH`.
 pub const PROGRAM: &str = "/usr/bin/sandbox-exec";
@@ -27,7 +28,10 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(policy: &Policy) -> Result<Self, Error> {
+    pub fn new(policy: &Policy, options: &Options) -> Result<Self, Error> {
+        if !options.without.is_empty() {
+            return Err(Error::new("--without names parts of the Linux sandbox, and macOS has neither"));
+        }
         let policy = Arc::new(policy.with_caches(false));
         if policy.is_unconfined() {
             return Ok(Self { policy, sample: None });
@@ -39,6 +43,7 @@ impl Plan {
             .at(&rule.origin)
             .help("`--write .git` allows commits, but leaves git's hooks and config unguarded"));
         }
+        check_loopback(&policy)?;
         let site = Site {
             program: "/path/of/ringfence".into(),
             scratch: vec!["/private/tmp/ringfence-XXXXXXXX".into()],
@@ -48,6 +53,27 @@ impl Plan {
             mark: "ringfence.XXXXXXXX".to_owned(),
         };
         Ok(Self { sample: Some(Profile::compile(&policy, &site)?), policy })
+    }
+}
+
+/// Clients pass the proxy by for loopback, which is the host's, so the profile must name each port.
+fn check_loopback(policy: &Policy) -> Result<(), Error> {
+    let Some(filter) = &policy.filter else { return Ok(()) };
+    let hosts = [Host::localhost(), Host::of(std::net::Ipv4Addr::LOCALHOST.into())];
+    let mut whole = filter.allow.iter().filter(|rule| rule.value.is_exact() && rule.value.port.is_none());
+    if let Some(rule) = whole.find(|rule| hosts.iter().any(|host| rule.value.covers_host(host))) {
+        return Err(Error::new("on macOS, loopback is allowed port by port")
+            .at(&rule.origin)
+            .help("name a port, as in localhost:5432"));
+    }
+    let mut published =
+        policy.published.iter().flat_map(|&port| hosts.clone().map(|host| Destination { host, port }));
+    match published.find_map(|to| filter.deny.iter().find(|rule| rule.value.covers(&to))) {
+        Some(rule) => {
+            Err(Error::new("on macOS, a published port is the host's, and this one is denied")
+                .at(&rule.origin))
+        }
+        None => Ok(()),
     }
 }
 
@@ -99,8 +125,6 @@ impl crate::Plan for Plan {
         let is_kept_absent = |dir: &&Path| at.path.starts_with(dir) && !dir.exists();
         let (access, note) = if self.sample.is_none() {
             (Access::Write, None)
-        } else if rule.kind == Kind::Private {
-            (Access::Deny, Some("this is the host's; the command has the directory that TMPDIR names"))
         } else if rule.access == Access::Write && files::pinned(rules).keys().any(is_kept_absent) {
             (
                 Access::Read,

@@ -6,7 +6,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use ringfence_policy::network::{Destination, Host};
-use ringfence_policy::{Error, Kind, Policy};
+use ringfence_policy::{Access, Error, Kind, Policy};
 
 /// What is known only at launch.
 pub struct Site {
@@ -69,22 +69,25 @@ impl Profile {
         let _ = writeln!(self.text, "\n;; {title}.");
     }
 
-    fn allow_sockets(&mut self, action: &'static str, end: &'static str, kind: &'static str, path: &Path) {
+    fn socket_rule(&mut self, action: &'static str, end: &'static str, kind: &'static str, path: &Path) {
         let path = self.filter(kind, path);
         self.rule(action, &format!("({end} unix-socket {path})"));
     }
 
     fn add_network(&mut self, policy: &Policy, site: &Site) {
         self.heading("Sockets and the network");
+        // Outermost first, as for files: all sockets means all that can be seen.
+        for rule in policy.rules.iter().filter(|_| policy.all_sockets.is_some()) {
+            let action =
+                if rule.access == Access::Deny { "deny network-outbound" } else { "allow network-outbound" };
+            self.socket_rule(action, "remote", "subpath", &rule.path);
+        }
         for dir in &site.scratch {
-            self.allow_sockets("allow network-bind network-inbound", "local", "subpath", dir);
-            self.allow_sockets("allow network-outbound", "remote", "subpath", dir);
+            self.socket_rule("allow network-bind network-inbound", "local", "subpath", dir);
+            self.socket_rule("allow network-outbound", "remote", "subpath", dir);
         }
         for socket in policy.rules.iter().filter(|rule| rule.kind == Kind::Socket) {
-            self.allow_sockets("allow network-outbound", "remote", "literal", &socket.path);
-        }
-        if policy.all_sockets.is_some() {
-            self.allow_sockets("allow network-outbound", "remote", "subpath", Path::new("/"));
+            self.socket_rule("allow network-outbound", "remote", "literal", &socket.path);
         }
         if policy.shares_network() {
             return self.text.push_str(include_str!("open-network.sb"));

@@ -38,7 +38,7 @@ impl World {
             system_dir: self.root.join("system"),
             platform: Platform::MacOs,
         };
-        Plan::new(&Sources::load(&flags, &context)?.policy(&[], Shape::Usual)?)
+        Plan::new(&Sources::load(&flags, &context)?.policy(&[], Shape::Usual)?, &crate::Options::default())
     }
 
     fn busy_plan(&self) -> Plan {
@@ -186,6 +186,15 @@ fn what_seatbelt_cannot_hold_is_refused() {
     let world = World::new("plain".as_ref());
     let refusal = |flags| world.plan(flags).err().unwrap().message().to_owned();
     assert!(refusal(Flags { git: Some(GitAccess::Commit), ..Flags::default() }).contains("key by key"));
+    let hosts = |allowed: &str| Flags {
+        allow_hosts: vec![allowed.into()],
+        deny_hosts: vec!["localhost:5432".into()],
+        ..Flags::default()
+    };
+    assert!(
+        refusal(hosts("localhost")).contains("port by port") && world.plan(hosts("localhost:80")).is_ok()
+    );
+    assert!(refusal(Flags { published: [5432].into(), ..hosts("example.com") }).contains("is denied"));
     for rule in ["**/cl\u{e9}", "absent-\u{e9}", "*[\u{e9}]"] {
         assert!(
             refusal(Flags { deny: vec![rule.into()], ..Flags::default() }).contains("every spelling"),

@@ -69,3 +69,7 @@ pub fn variables_of(pid: i32) -> std::io::Result<Vec<u8>> {
 pub fn abstract_address(name: &str) -> Option<SocketAddr> {
     SocketAddr::from_abstract_name(name).ok()
 }
+
+pub fn clone_tree(_: &std::path::Path, _: &std::path::Path) -> std::io::Result<()> {
+    Err(std::io::ErrorKind::Unsupported.into())
+}

@@ -31,7 +31,8 @@ pub fn tells_apart(pid: Pid, [allowed, denied]: [&CStr; 2]) -> bool {
         let filter = FILTER_GLOBAL_NAME | SANDBOX_CHECK_NO_REPORT;
         sandbox_check(pid.as_raw_pid(), c"mach-lookup".as_ptr(), filter, name.as_ptr())
     };
-    ask(allowed) == 0 && ask(denied) > 0
+    // In the other order, a stranger that entered a sandbox between the two questions would pass.
+    ask(denied) > 0 && ask(allowed) == 0
 }
 
 /// The living processes that [`tells_apart`] these names.
@@ -104,4 +105,13 @@ pub fn user_directories() -> Vec<PathBuf> {
 
 pub(super) fn open_without_links(path: &Path, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
     rustix::fs::open(path, flags | OFlags::from_bits_retain(libc::O_NOFOLLOW_ANY as _), mode)
+}
+
+pub(super) fn clone_tree(from: &Path, to: &Path) -> std::io::Result<()> {
+    Ok(rustix::fs::fclonefileat(
+        std::fs::File::open(from)?,
+        rustix::fs::CWD,
+        to,
+        rustix::fs::CloneFlags::empty(),
+    )?)
 }

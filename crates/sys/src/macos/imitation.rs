@@ -52,3 +52,7 @@ pub fn user_directories() -> Vec<PathBuf> {
 pub(super) fn open_without_links(path: &Path, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
     rustix::fs::openat2(CWD, path, flags, mode, ResolveFlags::NO_SYMLINKS)
 }
+
+pub(super) fn clone_tree(_: &Path, _: &Path) -> std::io::Result<()> {
+    Err(std::io::ErrorKind::Unsupported.into())
+}

@@ -31,3 +31,7 @@ pub fn trace(_: Pid) -> Result<()> {
 pub fn read_memory(_: Pid, _: u64, _: &mut [u8]) -> Result<usize> {
     Err(Errno::NOTSUP)
 }
+
+pub fn clone_tree(from: &std::path::Path, to: &std::path::Path) -> io::Result<()> {
+    super::darwin::clone_tree(from, to)
+}
