@@ -26,7 +26,7 @@ pub struct Scratch {
 
 pub fn random_name() -> io::Result<String> {
     let mut bytes = [0; RANDOM_LENGTH];
-    getrandom::fill(&mut bytes)?;
+    ringfence_sys::fill_randomly(&mut bytes)?;
     Ok(bytes
         .iter()
         .map(|byte| char::from(b"abcdefghijklmnopqrstuvwxyz234567"[usize::from(byte % 32)]))

@@ -25,3 +25,8 @@ pub fn landlock_abi() -> Result<u32> {
         unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, std::ptr::null::<u8>(), 0_usize, VERSION) };
     Ok(check(abi)? as u32)
 }
+
+/// For at most 256 bytes. It opens no file, so it works under any Landlock layer.
+pub fn fill_randomly(bytes: &mut [u8]) -> Result<()> {
+    rustix::rand::getrandom(bytes, rustix::rand::GetRandomFlags::empty()).map(drop)
+}

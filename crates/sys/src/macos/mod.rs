@@ -26,3 +26,9 @@ pub struct Member {
 fn private<Fd: std::os::fd::AsFd>(fd: Fd) -> rustix::io::Result<Fd> {
     rustix::io::fcntl_setfd(&fd, rustix::io::FdFlags::CLOEXEC).map(|()| fd)
 }
+
+/// For at most 256 bytes.
+pub fn fill_randomly(bytes: &mut [u8]) -> rustix::io::Result<()> {
+    // SAFETY: the pointer and length describe a buffer that we borrow mutably.
+    crate::check(unsafe { libc::getentropy(bytes.as_mut_ptr().cast(), bytes.len()) }).map(drop)
+}
