@@ -22,25 +22,41 @@ const LIBRARIES: [(&str, &str); 7] = [
 /// The C compiler that links the target, if it is one whose libraries can be asked for.
 fn linker(target: &str) -> Option<String> {
     let is_native = env::var("HOST").is_ok_and(|host| host == target);
-    let cross = || env::var("RUSTC_LINKER").ok().filter(|linker| linker.ends_with("-linux-gnu-gcc"));
-    if is_native { Some("cc".to_owned()) } else { cross() }
+    let cross = || {
+        env::var("RUSTC_LINKER")
+            .ok()
+            .filter(|linker| linker.ends_with("-linux-gnu-gcc"))
+    };
+    if is_native {
+        Some("cc".to_owned())
+    } else {
+        cross()
+    }
 }
 
 fn exists(linker: &str, file: &str) -> bool {
-    let output = Command::new(linker).arg(format!("-print-file-name={file}")).output();
-    output.is_ok_and(|output| Path::new(String::from_utf8_lossy(&output.stdout).trim()).is_absolute())
+    let output = Command::new(linker)
+        .arg(format!("-print-file-name={file}"))
+        .output();
+    output
+        .is_ok_and(|output| Path::new(String::from_utf8_lossy(&output.stdout).trim()).is_absolute())
 }
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
     let variable = |name| env::var(name).unwrap_or_default();
     let target = variable("TARGET");
-    let has_libraries =
-        |linker: String| ["libc.a", "libgcc_eh.a", "rcrt1.o"].iter().all(|file| exists(&linker, file));
+    let has_libraries = |linker: String| {
+        ["libc.a", "libgcc_eh.a", "rcrt1.o"]
+            .iter()
+            .all(|file| exists(&linker, file))
+    };
     let is_static = variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static");
     if target.ends_with("-linux-gnu") && !is_static && linker(&target).is_some_and(has_libraries) {
         let dir = variable("OUT_DIR");
-        LIBRARIES.iter().try_for_each(|(name, script)| fs::write(Path::new(&dir).join(name), script))?;
+        LIBRARIES
+            .iter()
+            .try_for_each(|(name, script)| fs::write(Path::new(&dir).join(name), script))?;
         println!("cargo::rustc-link-arg-bins=-L{dir}");
         println!("cargo::rustc-link-arg-bins=-static-pie");
     }

@@ -34,14 +34,26 @@ pub struct Audit {
 }
 
 fn older(path: &Path, age: u32) -> PathBuf {
-    if age == 0 { path.into() } else { path.with_extension(format!("{age}.jsonl")) }
+    if age == 0 {
+        path.into()
+    } else {
+        path.with_extension(format!("{age}.jsonl"))
+    }
 }
 
 /// Returns the file that has the name once the lock is held, and its length.
 fn locked(path: &Path, writes: bool) -> io::Result<(File, u64)> {
     loop {
-        let file = if writes { open_private(path) } else { File::open(path) }?;
-        if writes { file.lock() } else { file.lock_shared() }?;
+        let file = if writes {
+            open_private(path)
+        } else {
+            File::open(path)
+        }?;
+        if writes {
+            file.lock()
+        } else {
+            file.lock_shared()
+        }?;
         let found = file.metadata()?;
         if fs::metadata(path).is_ok_and(|named| named.ino() == found.ino()) {
             return Ok((file, found.len()));
@@ -57,7 +69,10 @@ fn archive(path: &Path) -> io::Result<()> {
         topic: String,
     }
     let (archive, mut seen, mut lines) = (older(path, ARCHIVE), HashSet::new(), Vec::new());
-    for source in [&archive, &older(path, OLDER_FILES)].into_iter().filter(|source| source.is_file()) {
+    for source in [&archive, &older(path, OLDER_FILES)]
+        .into_iter()
+        .filter(|source| source.is_file())
+    {
         for line in BufReader::new(File::open(source)?).split(b'\n') {
             let line = line?;
             if serde_json::from_slice::<Important>(&line).is_ok_and(|denial| seen.insert(denial)) {
@@ -70,7 +85,11 @@ fn archive(path: &Path) -> io::Result<()> {
     while newest.len() as u64 > MAX_FILE_BYTES {
         newest.skip_until(b'\n')?;
     }
-    if newest.is_empty() { Ok(()) } else { replace(&archive, newest) }
+    if newest.is_empty() {
+        Ok(())
+    } else {
+        replace(&archive, newest)
+    }
 }
 
 /// The lock covers the whole write, so neither a rotation nor another run can split a line.
@@ -79,15 +98,22 @@ fn append(path: &Path, line: &str) -> io::Result<()> {
         let (mut file, length) = locked(path, true)?;
         if length >= MAX_FILE_BYTES {
             archive(path)?;
-            for age in (0..OLDER_FILES).rev().filter(|&age| older(path, age).exists()) {
+            for age in (0..OLDER_FILES)
+                .rev()
+                .filter(|&age| older(path, age).exists())
+            {
                 fs::rename(older(path, age), older(path, age + 1))?;
             }
             continue;
         }
         // A crash or a full disk may have left half a line.
         let mut last = [b'\n'];
-        length.checked_sub(1).map(|end| file.read_exact_at(&mut last, end)).transpose()?;
-        return file.write_all(format!("{}{line}", if last == [b'\n'] { "" } else { "\n" }).as_bytes());
+        length
+            .checked_sub(1)
+            .map(|end| file.read_exact_at(&mut last, end))
+            .transpose()?;
+        return file
+            .write_all(format!("{}{line}", if last == [b'\n'] { "" } else { "\n" }).as_bytes());
     }
 }
 

@@ -29,11 +29,20 @@ pub struct Auto {
 
 /// The configured reviewer. `roots` are the certificates to trust.
 pub fn reviewer(setup: &Setup, roots: Vec<Vec<u8>>) -> Result<Reviewer, Error> {
-    let (settings, origin) = (&setup.policy.approvals.auto_review, &setup.policy.approvals.reviewer.origin);
-    let model = settings.model.clone().or(settings.harness.map(|_| String::new())).ok_or_else(|| {
-        let help = "set `model` or `harness` in the table `[auto_review]`";
-        Error::new("auto-review needs a model").at(origin).help(help)
-    })?;
+    let (settings, origin) = (
+        &setup.policy.approvals.auto_review,
+        &setup.policy.approvals.reviewer.origin,
+    );
+    let model = settings
+        .model
+        .clone()
+        .or(settings.harness.map(|_| String::new()))
+        .ok_or_else(|| {
+            let help = "set `model` or `harness` in the table `[auto_review]`";
+            Error::new("auto-review needs a model")
+                .at(origin)
+                .help(help)
+        })?;
     let harness = settings.harness;
     let key = |name: &str| {
         let value = setup
@@ -42,7 +51,11 @@ pub fn reviewer(setup: &Setup, roots: Vec<Vec<u8>>) -> Result<Reviewer, Error> {
             .variable(name.as_ref())
             .map(|value| value.to_string_lossy().as_ref().into());
         value.ok_or_else(|| {
-            Error::new(format!("auto-review needs the variable `{}`", escaped(name))).at(origin)
+            Error::new(format!(
+                "auto-review needs the variable `{}`",
+                escaped(name)
+            ))
+            .at(origin)
         })
     };
     let settings = Settings {
@@ -53,7 +66,11 @@ pub fn reviewer(setup: &Setup, roots: Vec<Vec<u8>>) -> Result<Reviewer, Error> {
         },
         base_url: settings.base_url().to_owned(),
         model,
-        key: settings.key_variable().filter(|_| harness.is_none()).map(key).transpose()?,
+        key: settings
+            .key_variable()
+            .filter(|_| harness.is_none())
+            .map(key)
+            .transpose()?,
         timeout: settings.timeout.unwrap_or(DEFAULT_TIMEOUT),
         policy: settings.policy.clone(),
         extra_policy: settings.extra_policy.clone(),
@@ -68,7 +85,12 @@ pub fn reviewer(setup: &Setup, roots: Vec<Vec<u8>>) -> Result<Reviewer, Error> {
 
 impl Auto {
     pub fn new(reviewer: Reviewer, checker: Checker) -> Self {
-        Self { reviewer, checker, transcript: Mutex::default(), breaker: Mutex::default() }
+        Self {
+            reviewer,
+            checker,
+            transcript: Mutex::default(),
+            breaker: Mutex::default(),
+        }
     }
 
     pub fn note(&self, speaker: Speaker, text: &str) {
@@ -80,7 +102,10 @@ impl Auto {
     }
 
     pub fn reset_breaker(&self, inbox: &Inbox) {
-        std::mem::take(&mut *lock(&self.breaker)).1.iter().for_each(|id| _ = inbox.withdraw(id));
+        std::mem::take(&mut *lock(&self.breaker))
+            .1
+            .iter()
+            .for_each(|id| _ = inbox.withdraw(id));
     }
 
     /// Fails while the breaker is tripped and nobody has reset it.
@@ -111,9 +136,15 @@ impl Auto {
             "justification": question.justification, "rule": question.rule,
         });
         let transcript = lock(&self.transcript).clone();
-        let case = Case { transcript: &transcript, action: &action, overridden: inbox.take_retry(digest) };
-        let verdict =
-            self.reviewer.review(&case, &self.checker).map_err(|why| format!("the review failed: {why}"))?;
+        let case = Case {
+            transcript: &transcript,
+            action: &action,
+            overridden: inbox.take_retry(digest),
+        };
+        let verdict = self
+            .reviewer
+            .review(&case, &self.checker)
+            .map_err(|why| format!("the review failed: {why}"))?;
         let breaker = &mut *lock(&self.breaker);
         breaker.0.note(!verdict.allow);
         if verdict.allow {
@@ -133,13 +164,23 @@ impl Auto {
         );
         if breaker.0.is_tripped() {
             let id = breaker.1.insert(random_id());
-            posted = posted
-                .and(inbox.post(id, Matter::Breaker { workspace: question.workspace.clone(), reset: false }));
-            refusal.push_str(". That was one denial too many: every further request is refused, so stop now");
+            posted = posted.and(inbox.post(
+                id,
+                Matter::Breaker {
+                    workspace: question.workspace.clone(),
+                    reset: false,
+                },
+            ));
+            refusal.push_str(
+                ". That was one denial too many: every further request is refused, so stop now",
+            );
         }
-        refusal.extend(
-            posted.err().map(|error| format!(". `ringfence approve` will not find it: {}", error.message())),
-        );
+        refusal.extend(posted.err().map(|error| {
+            format!(
+                ". `ringfence approve` will not find it: {}",
+                error.message()
+            )
+        }));
         Err(refusal)
     }
 }

@@ -36,7 +36,11 @@ pub(crate) fn through_harness(setup: &Setup) -> Consult {
         };
         let consult = || {
             let mut command = Command::new(ringfence_sys::process::this_program());
-            command.arg(SUBCOMMAND).current_dir("/").stdin(Stdio::piped()).stdout(Stdio::piped());
+            command
+                .arg(SUBCOMMAND)
+                .current_dir("/")
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped());
             let mut child = command.stderr(Stdio::piped()).spawn()?;
             let _ = child
                 .stdin
@@ -45,10 +49,12 @@ pub(crate) fn through_harness(setup: &Setup) -> Consult {
             child.wait_with_output()
         };
         match consult().map_err(|error| format!("cannot start the harness: {error}"))? {
-            output if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
-            output => {
-                Err(String::from_utf8_lossy(&output.stderr).trim_start_matches("error: ").replace('\n', " "))
+            output if output.status.success() => {
+                Ok(String::from_utf8_lossy(&output.stdout).into_owned())
             }
+            output => Err(String::from_utf8_lossy(&output.stderr)
+                .trim_start_matches("error: ")
+                .replace('\n', " ")),
         }
     })
 }

@@ -15,14 +15,24 @@ pub struct DenialLog {
 
 impl DenialLog {
     pub fn new(setup: Arc<Setup>, warn: fn(&str)) -> Arc<Self> {
-        Arc::new(Self { setup, sample: Sample::for_log().into(), warn })
+        Arc::new(Self {
+            setup,
+            sample: Sample::for_log().into(),
+            warn,
+        })
     }
 
     /// Writes an entry at once, unless `denial` is a repeat or beyond the limit. Those are counted.
     pub fn add(&self, denial: &Denial) {
         let mut sample = lock(&self.sample);
         if sample.add(denial) {
-            self.record("denial", json!(Denial { count: 1, ..denial.clone() }));
+            self.record(
+                "denial",
+                json!(Denial {
+                    count: 1,
+                    ..denial.clone()
+                }),
+            );
         }
     }
 
@@ -30,7 +40,13 @@ impl DenialLog {
     pub fn flush(&self) {
         let (entries, omitted) = lock(&self.sample).take();
         for denial in entries.into_iter().filter(|denial| denial.count > 1) {
-            self.record("denial", json!(Denial { count: denial.count - 1, ..denial }));
+            self.record(
+                "denial",
+                json!(Denial {
+                    count: denial.count - 1,
+                    ..denial
+                }),
+            );
         }
         if omitted > 0 {
             self.record("denials-omitted", json!({ "count": omitted }));

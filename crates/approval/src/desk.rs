@@ -64,16 +64,31 @@ struct Refusal {
 
 impl From<String> for Refusal {
     fn from(why: String) -> Self {
-        Self { why, is_final: false }
+        Self {
+            why,
+            is_final: false,
+        }
     }
 }
 
 /// Stands for exactly this action, of exactly this command.
 fn digest(question: &Question) -> String {
-    let command =
-        question.commands.last().filter(|_| !matches!(question.kind, Kind::Command | Kind::FullAccess));
-    let change = question.detail.as_ref().filter(|_| question.kind == Kind::FileChange);
-    let action = json!([question.workspace, question.cwd, question.kind, question.subject, command, change]);
+    let command = question
+        .commands
+        .last()
+        .filter(|_| !matches!(question.kind, Kind::Command | Kind::FullAccess));
+    let change = question
+        .detail
+        .as_ref()
+        .filter(|_| question.kind == Kind::FileChange);
+    let action = json!([
+        question.workspace,
+        question.cwd,
+        question.kind,
+        question.subject,
+        command,
+        change
+    ]);
     sha256(&action.to_string())
 }
 
@@ -115,18 +130,24 @@ impl Desk {
     /// The user has spoken, so the reviewer's denials are counted afresh.
     pub fn begin_turn(&self, prompt: &str) {
         self.note(Speaker::User, || prompt.to_owned());
-        self.auto.iter().for_each(|auto| auto.reset_breaker(&self.inbox));
+        self.auto
+            .iter()
+            .for_each(|auto| auto.reset_breaker(&self.inbox));
     }
 
     /// Whether the reviewer has denied so much that the turn should end.
     pub fn is_tripped(&self) -> bool {
-        self.auto.as_ref().is_some_and(|auto| auto.is_tripped() && auto.check_breaker(&self.inbox).is_err())
+        self.auto
+            .as_ref()
+            .is_some_and(|auto| auto.is_tripped() && auto.check_breaker(&self.inbox).is_err())
     }
 
     /// Asks a person whether a port of the sandbox should be reachable from the host.
     pub fn offer(&self, port: u16) -> bool {
-        let question =
-            Question { for_person: true, ..self.question(Kind::Publish, port.to_string(), &[Scope::Run]) };
+        let question = Question {
+            for_person: true,
+            ..self.question(Kind::Publish, port.to_string(), &[Scope::Run])
+        };
         let _turn = lock(&self.turn);
         self.check_asking(Category::Sandbox).is_ok() && self.ask(&question, &|| true).is_ok()
     }
@@ -137,24 +158,34 @@ impl Desk {
     }
 
     pub fn pending(&self) -> Option<Question> {
-        lock(&self.open).as_ref().map(|(question, _)| question.clone())
+        lock(&self.open)
+            .as_ref()
+            .map(|(question, _)| question.clone())
     }
 
     /// Passes on a person's answer to the pending question.
     pub fn answer(&self, id: &str, given: Answer) {
-        if let Some((_, answer)) = lock(&self.open).as_mut().filter(|(question, _)| question.id == id) {
+        if let Some((_, answer)) = lock(&self.open)
+            .as_mut()
+            .filter(|(question, _)| question.id == id)
+        {
             answer.get_or_insert(given);
         }
     }
 
     /// Gives a question that nothing waits for any more the time to be logged and withdrawn.
     pub fn settle(&self) {
-        (0..20).take_while(|_| self.turn.try_lock().is_err()).for_each(|_| std::thread::sleep(RECHECK));
+        (0..20)
+            .take_while(|_| self.turn.try_lock().is_err())
+            .for_each(|_| std::thread::sleep(RECHECK));
     }
 
     /// What the agent should know of the requests at the boundary since the last call.
     pub fn take_notices(&self) -> Vec<String> {
-        lock(&self.notices).drain(..).map(|(_, text)| text).collect()
+        lock(&self.notices)
+            .drain(..)
+            .map(|(_, text)| text)
+            .collect()
     }
 
     pub(crate) fn check_asking(&self, category: Category) -> Result<(), String> {
@@ -193,9 +224,11 @@ impl Desk {
             Resource::Write(path) => self.question(Kind::Write, escaped(path), &all),
             Resource::Host(host) => self.question(Kind::Host, escaped(host), &all),
             // One call is never enough for a commit.
-            Resource::GitCommit => {
-                self.question(Kind::GitCommit, ".git".into(), &all[usize::from(!self.serves_calls)..])
-            }
+            Resource::GitCommit => self.question(
+                Kind::GitCommit,
+                ".git".into(),
+                &all[usize::from(!self.serves_calls)..],
+            ),
         }
     }
 
@@ -209,7 +242,9 @@ impl Desk {
         if let passage @ Some(_) = self.earlier_passage(resource) {
             return passage;
         }
-        self.check_asking(Category::Sandbox).ok().filter(|()| !need.quiet)?;
+        self.check_asking(Category::Sandbox)
+            .ok()
+            .filter(|()| !need.quiet)?;
         let question = self.question_about(resource);
         let question = Question {
             detail: Some(
@@ -229,7 +264,10 @@ impl Desk {
         };
         let command = lock(&self.ledger).current();
         if is_refused() {
-            self.notice(resource, format!("not allowed to {resource}: that was refused before"));
+            self.notice(
+                resource,
+                format!("not allowed to {resource}: that was refused before"),
+            );
             return None;
         }
         let _turn = lock(&self.turn);
@@ -242,9 +280,9 @@ impl Desk {
         }
         match self.obtain(resource, &question, command, &is_waiting) {
             Ok(passage) => {
-                need.caveat
-                    .iter()
-                    .for_each(|caveat| self.notice(resource, format!("allowed, but only in part: {caveat}")));
+                need.caveat.iter().for_each(|caveat| {
+                    self.notice(resource, format!("allowed, but only in part: {caveat}"))
+                });
                 Some(passage)
             }
             Err(why) => {
@@ -275,12 +313,16 @@ impl Desk {
         }
         self.check_asking(Category::Permission)?;
         let mut question = self.question_about(resource);
-        question.scopes.retain(|&scope| scope != Scope::Once || may_be_brief);
+        question
+            .scopes
+            .retain(|&scope| scope != Scope::Once || may_be_brief);
         (question.justification, question.commands) = (Some(escaped(justification)), Vec::new());
         if let Resource::Write(path) = resource {
             let policy = &self.setup.policy;
             question.rule =
-                Some(policy.describe(&ringfence_policy::SourceTree::default().verdict(&policy.rules, path)));
+                Some(policy.describe(
+                    &ringfence_policy::SourceTree::default().verdict(&policy.rules, path),
+                ));
         }
         let _turn = lock(&self.turn);
         let next = lock(&self.ledger).next_command;
@@ -297,18 +339,27 @@ impl Desk {
         let while_it_runs = self.serves_calls.then_some(command);
         let granted = lock(&self.ledger).resources(false);
         let passage = self.setup.sources.passage(&granted, resource);
-        let answer = passage.map_err(|error| Refusal { why: error.message().to_owned(), is_final: true });
-        let (passage, scope) =
-            answer.and_then(|passage| Ok((passage, self.ask(question, is_waiting)?))).map_err(|refusal| {
+        let answer = passage.map_err(|error| Refusal {
+            why: error.message().to_owned(),
+            is_final: true,
+        });
+        let (passage, scope) = answer
+            .and_then(|passage| Ok((passage, self.ask(question, is_waiting)?)))
+            .map_err(|refusal| {
                 if is_waiting() {
-                    lock(&self.ledger).refuse(resource, while_it_runs.filter(|_| !refusal.is_final));
+                    lock(&self.ledger)
+                        .refuse(resource, while_it_runs.filter(|_| !refusal.is_final));
                 }
                 refusal.why
             })?;
         if scope == Scope::Project
-            && let Err(error) = grants::add(&self.setup.state, &self.setup.policy.workspace, resource)
+            && let Err(error) =
+                grants::add(&self.setup.state, &self.setup.policy.workspace, resource)
         {
-            self.notice(resource, format!("the approval holds only for this run: {}", error.message()));
+            self.notice(
+                resource,
+                format!("the approval holds only for this run: {}", error.message()),
+            );
         }
         let ledger = &mut *lock(&self.ledger);
         match scope {
@@ -323,10 +374,17 @@ impl Desk {
 
     /// For a question from [`Self::screen`].
     pub fn decide(&self, question: &Question, is_waiting: &dyn Fn() -> bool) -> Result<(), String> {
-        let call = digest(&Question { detail: None, commands: Vec::new(), ..question.clone() });
+        let call = digest(&Question {
+            detail: None,
+            commands: Vec::new(),
+            ..question.clone()
+        });
         let _turn = lock(&self.turn);
         if !lock(&self.ledger).approved_calls.contains(&call)
-            && self.ask(question, is_waiting).map_err(|refusal| refusal.why)? == Scope::Run
+            && self
+                .ask(question, is_waiting)
+                .map_err(|refusal| refusal.why)?
+                == Scope::Run
         {
             lock(&self.ledger).approved_calls.push(call);
         }
@@ -336,43 +394,69 @@ impl Desk {
     /// The caller has the turn. What cannot be logged is not approved.
     fn ask(&self, question: &Question, is_waiting: &dyn Fn() -> bool) -> Result<Scope, Refusal> {
         let record = |event, fields| {
-            self.setup.audit.record(event, fields).map_err(|error| error.message().to_owned())
+            self.setup
+                .audit
+                .record(event, fields)
+                .map_err(|error| error.message().to_owned())
         };
         if lock(&self.ledger).is_full() {
             return Err("this run has asked about too many things".to_owned().into());
         }
-        let Question { id, kind, subject, detail, rule, justification, .. } =
-            &question.for_keeping(&self.setup.audit.redactor);
+        let Question {
+            id,
+            kind,
+            subject,
+            detail,
+            rule,
+            justification,
+            ..
+        } = &question.for_keeping(&self.setup.audit.redactor);
         record(
             "question",
             json!({ "id": id, "kind": kind, "subject": subject, "detail": detail, "rule": rule, "justification": justification }),
         )?;
         let for_person = question.for_person || self.approvals().reviewer.value == Reviewer::User;
-        *lock(&self.open) = Some((Question { for_person, ..question.clone() }, None));
+        *lock(&self.open) = Some((
+            Question {
+                for_person,
+                ..question.clone()
+            },
+            None,
+        ));
         let mut rationale = None;
-        let (by, answer) =
-            match (self.auto.iter().try_for_each(|auto| auto.check_breaker(&self.inbox)), &self.auto) {
-                (Err(why), _) => ("breaker", Err(why.into())),
-                _ if for_person => self.ask_person(question, is_waiting),
-                (_, Some(auto)) => {
-                    let verdict = auto.review(&self.setup, &self.inbox, question, &digest(question));
-                    // Under `run` there is only the one command.
-                    let is_brief = question.scopes.contains(&Scope::Once)
-                        && (self.serves_calls || !question.scopes.contains(&Scope::Project));
-                    let scope = if is_brief { Scope::Once } else { Scope::Run };
-                    (
-                        "auto-review",
-                        verdict
-                            .map(|verdict| rationale = Some(verdict.rationale))
-                            .map(|()| scope)
-                            .map_err(Into::into),
-                    )
-                }
-                (_, None) => ("nobody", Err("there is no reviewer".to_owned().into())),
-            };
+        let (by, answer) = match (
+            self.auto
+                .iter()
+                .try_for_each(|auto| auto.check_breaker(&self.inbox)),
+            &self.auto,
+        ) {
+            (Err(why), _) => ("breaker", Err(why.into())),
+            _ if for_person => self.ask_person(question, is_waiting),
+            (_, Some(auto)) => {
+                let verdict = auto.review(&self.setup, &self.inbox, question, &digest(question));
+                // Under `run` there is only the one command.
+                let is_brief = question.scopes.contains(&Scope::Once)
+                    && (self.serves_calls || !question.scopes.contains(&Scope::Project));
+                let scope = if is_brief { Scope::Once } else { Scope::Run };
+                (
+                    "auto-review",
+                    verdict
+                        .map(|verdict| rationale = Some(verdict.rationale))
+                        .map(|()| scope)
+                        .map_err(Into::into),
+                )
+            }
+            (_, None) => ("nobody", Err("there is no reviewer".to_owned().into())),
+        };
         *lock(&self.open) = None;
-        let (scope, why) =
-            (answer.as_ref().ok(), answer.as_ref().err().map(|refusal| &refusal.why).or(rationale.as_ref()));
+        let (scope, why) = (
+            answer.as_ref().ok(),
+            answer
+                .as_ref()
+                .err()
+                .map(|refusal| &refusal.why)
+                .or(rationale.as_ref()),
+        );
         record(
             "answer",
             json!({ "id": id, "kind": kind, "subject": subject, "allowed": scope.is_some(), "scope": scope, "by": by, "why": why }),
@@ -385,45 +469,77 @@ impl Desk {
         question: &Question,
         is_waiting: &dyn Fn() -> bool,
     ) -> (&'static str, Result<Scope, Refusal>) {
-        let declined = |why: &str| Err(Refusal { why: why.to_owned(), is_final: true });
+        let declined = |why: &str| {
+            Err(Refusal {
+                why: why.to_owned(),
+                is_final: true,
+            })
+        };
         if self.silenced.load(Ordering::SeqCst) {
-            return ("nobody", declined("the user wants no more questions in this run"));
+            return (
+                "nobody",
+                declined("the user wants no more questions in this run"),
+            );
         }
         let posted = question.cleaned(|text| self.setup.audit.redactor.known(text));
-        let posted = self.inbox.post(&question.id, Matter::Question { question: posted, answer: None });
+        let posted = self.inbox.post(
+            &question.id,
+            Matter::Question {
+                question: posted,
+                answer: None,
+            },
+        );
         let (timeout, start) = (self.approvals().timeout, Instant::now());
         let elsewhere = || {
-            let by_client = lock(&self.open).as_ref().and_then(|(_, answer)| Some(("client", (*answer)?)));
+            let by_client = lock(&self.open)
+                .as_ref()
+                .and_then(|(_, answer)| Some(("client", (*answer)?)));
             by_client.or_else(|| match self.inbox.look_at(&question.id)? {
                 Matter::Question { answer, .. } => Some(("approve", answer?)),
                 _ => None,
             })
         };
         let is_settled = || elsewhere().is_some() || start.elapsed() >= timeout || !is_waiting();
-        let typed =
-            self.person.as_ref().and_then(|person| Some(("terminal", person(question, &is_settled)?)));
+        let typed = self
+            .person
+            .as_ref()
+            .and_then(|person| Some(("terminal", person(question, &is_settled)?)));
         // Otherwise the command could wait out its time for a `ringfence approve` that cannot see the question.
         if let (None, Err(error)) = (&typed, posted) {
-            return ("nobody", Err(format!("the question cannot be put: {}", error.message()).into()));
+            return (
+                "nobody",
+                Err(format!("the question cannot be put: {}", error.message()).into()),
+            );
         }
         while typed.is_none() && !is_settled() {
             std::thread::sleep(RECHECK);
         }
         let mut answer = typed.or_else(elsewhere);
-        if let Some(Matter::Question { answer: Some(last), .. }) = self.inbox.withdraw(&question.id) {
+        if let Some(Matter::Question {
+            answer: Some(last), ..
+        }) = self.inbox.withdraw(&question.id)
+        {
             // `ringfence approve` has told its user that this was taken.
             answer.get_or_insert(("approve", last));
         }
         match answer {
             Some((by, Answer::Allow(scope))) if question.scopes.contains(&scope) => (by, Ok(scope)),
             Some((by, answer)) => {
-                self.silenced.store(answer == Answer::DenyAll, Ordering::SeqCst);
-                (by, declined("the user said no. Do not try to reach the same end another way"))
+                self.silenced
+                    .store(answer == Answer::DenyAll, Ordering::SeqCst);
+                (
+                    by,
+                    declined("the user said no. Do not try to reach the same end another way"),
+                )
             }
-            None if is_waiting() => {
-                ("nobody", Err(format!("nobody answered within {} s", timeout.as_secs()).into()))
-            }
-            None => ("nobody", Err("the command ended before anyone answered".to_owned().into())),
+            None if is_waiting() => (
+                "nobody",
+                Err(format!("nobody answered within {} s", timeout.as_secs()).into()),
+            ),
+            None => (
+                "nobody",
+                Err("the command ended before anyone answered".to_owned().into()),
+            ),
         }
     }
 }

@@ -30,12 +30,19 @@ pub(crate) fn add(state: &State, workspace: &Path, resource: &Resource) -> Resul
     state.update(FILE, |grants: &mut Vec<Grant>| {
         grants.retain(|grant| grant.workspace != workspace || grant.resource != *resource);
         let (id, time) = (random_id(), timestamp(SystemTime::now()));
-        grants.push(Grant { id, time, workspace: workspace.into(), resource: resource.clone() });
+        grants.push(Grant {
+            id,
+            time,
+            workspace: workspace.into(),
+            resource: resource.clone(),
+        });
         Ok(())
     })
 }
 
 /// Returns the grants that were revoked.
 pub fn revoke(state: &State, chosen: impl Fn(&Grant) -> bool) -> Result<Vec<Grant>, Error> {
-    state.update(FILE, |grants| Ok(grants.extract_if(.., |grant| chosen(grant)).collect()))
+    state.update(FILE, |grants| {
+        Ok(grants.extract_if(.., |grant| chosen(grant)).collect())
+    })
 }

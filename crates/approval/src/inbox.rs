@@ -57,16 +57,30 @@ fn is_alive(state: &State, item: &Item) -> bool {
         || presence().is_some_and(|file| file.try_lock_shared().is_err())
 }
 
-fn update<R>(state: &State, change: impl FnOnce(&mut Vec<Item>) -> Result<R, Error>) -> Result<R, Error> {
+fn update<R>(
+    state: &State,
+    change: impl FnOnce(&mut Vec<Item>) -> Result<R, Error>,
+) -> Result<R, Error> {
     state.update(FILE, |items: &mut Vec<Item>| {
         items.retain(|item| is_alive(state, item));
         let result = change(items)?;
         // A retry that the user has permitted stays until it is used.
         let is_denial = |item: &Item| matches!(item.matter, Matter::Denial { retry: false, .. });
-        let mut surplus = items.iter().filter(|item| is_denial(item)).count().saturating_sub(KEPT_DENIALS);
-        items
-            .retain(|item| !(is_denial(item) && surplus.checked_sub(1).map(|rest| surplus = rest).is_some()));
-        for file in state.path("runs")?.read_dir().into_iter().flatten().flatten() {
+        let mut surplus = items
+            .iter()
+            .filter(|item| is_denial(item))
+            .count()
+            .saturating_sub(KEPT_DENIALS);
+        items.retain(|item| {
+            !(is_denial(item) && surplus.checked_sub(1).map(|rest| surplus = rest).is_some())
+        });
+        for file in state
+            .path("runs")?
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
             if File::open(file.path()).is_ok_and(|presence| presence.try_lock_shared().is_ok()) {
                 let _ = std::fs::remove_file(file.path());
             }
@@ -78,13 +92,22 @@ fn update<R>(state: &State, change: impl FnOnce(&mut Vec<Item>) -> Result<R, Err
 /// Oldest first.
 pub fn list(state: &State) -> Result<Vec<Item>, Error> {
     let is_open = |item: &Item| {
-        !matches!(item.matter, Matter::Question { answer: Some(_), .. } | Matter::Breaker { reset: true, .. })
+        !matches!(
+            item.matter,
+            Matter::Question {
+                answer: Some(_),
+                ..
+            } | Matter::Breaker { reset: true, .. }
+        )
     };
     let items = state.read(FILE)?;
     if !items.iter().all(|item| is_alive(state, item)) {
         update(state, |_| Ok(()))?;
     }
-    Ok(items.into_iter().filter(|item| is_open(item) && is_alive(state, item)).collect())
+    Ok(items
+        .into_iter()
+        .filter(|item| is_open(item) && is_alive(state, item))
+        .collect())
 }
 
 /// Answers a question, resets a breaker, or permits one retry after a denial and resets that run's breaker.
@@ -96,15 +119,22 @@ pub fn answer(state: &State, id: &str, given: Answer) -> Result<Item, Error> {
         })?;
         let allows = matches!(given, Answer::Allow(_));
         match (&mut item.matter, given) {
-            (Matter::Question { answer: Some(_), .. }, _) => {
+            (
+                Matter::Question {
+                    answer: Some(_), ..
+                },
+                _,
+            ) => {
                 return Err(Error::new("it has been answered already"));
             }
             (Matter::Question { question, .. }, Answer::Allow(scope))
                 if !question.scopes.contains(&scope) =>
             {
                 let offered: Vec<_> = question.scopes.iter().map(|scope| scope.name()).collect();
-                return Err(Error::new(format!("this cannot be approved {}", scope.phrase()))
-                    .help(format!("use `--scope {}`", offered.join("` or `--scope "))));
+                return Err(
+                    Error::new(format!("this cannot be approved {}", scope.phrase()))
+                        .help(format!("use `--scope {}`", offered.join("` or `--scope "))),
+                );
             }
             (Matter::Question { answer, .. }, _) => *answer = Some(given),
             (Matter::Breaker { reset: switch, .. } | Matter::Denial { retry: switch, .. }, _) => {
@@ -112,8 +142,12 @@ pub fn answer(state: &State, id: &str, given: Answer) -> Result<Item, Error> {
             }
         }
         let item = item.clone();
-        for other in items.iter_mut().filter(|other| allows && other.run == item.run) {
-            if let (Matter::Breaker { reset, .. }, Matter::Denial { .. }) = (&mut other.matter, &item.matter)
+        for other in items
+            .iter_mut()
+            .filter(|other| allows && other.run == item.run)
+        {
+            if let (Matter::Breaker { reset, .. }, Matter::Denial { .. }) =
+                (&mut other.matter, &item.matter)
             {
                 *reset = true;
             }
@@ -124,7 +158,11 @@ pub fn answer(state: &State, id: &str, given: Answer) -> Result<Item, Error> {
 
 impl Inbox {
     pub fn new(state: State, run: String) -> Self {
-        Self { state, run, presence: OnceLock::new() }
+        Self {
+            state,
+            run,
+            presence: OnceLock::new(),
+        }
     }
 
     pub fn post(&self, id: &str, matter: Matter) -> Result<(), Error> {
@@ -146,23 +184,33 @@ impl Inbox {
 
     pub fn look_at(&self, id: &str) -> Option<Matter> {
         let items = self.state.read::<Item>(FILE).ok()?;
-        items.into_iter().find(|item| item.id == id && item.run == self.run).map(|item| item.matter)
+        items
+            .into_iter()
+            .find(|item| item.id == id && item.run == self.run)
+            .map(|item| item.matter)
     }
 
     /// Returns what was withdrawn, with any answer that it got up to that moment.
     pub fn withdraw(&self, id: &str) -> Option<Matter> {
-        let withdrawn = update(&self.state, |items| Ok(items.extract_if(.., |item| item.id == id).last()));
+        let withdrawn = update(&self.state, |items| {
+            Ok(items.extract_if(.., |item| item.id == id).last())
+        });
         Some(withdrawn.ok()??.matter)
     }
 
     pub fn has_retry(&self, digest: &str) -> bool {
-        self.state.read(FILE).is_ok_and(|items| items.iter().any(|item| permits(item, digest)))
+        self.state
+            .read(FILE)
+            .is_ok_and(|items| items.iter().any(|item| permits(item, digest)))
     }
 
     /// Uses up a permitted retry of that action, if there is one.
     pub fn take_retry(&self, digest: &str) -> bool {
         let take = |items: &mut Vec<Item>| {
-            Ok(items.iter().position(|item| permits(item, digest)).map(|at| items.remove(at)))
+            Ok(items
+                .iter()
+                .position(|item| permits(item, digest))
+                .map(|at| items.remove(at)))
         };
         self.has_retry(digest) && update(&self.state, take).is_ok_and(|taken| taken.is_some())
     }

@@ -35,7 +35,10 @@ impl Ledger {
             passage: None,
             until: None,
         });
-        Self { granted: granted.collect(), ..Self::default() }
+        Self {
+            granted: granted.collect(),
+            ..Self::default()
+        }
     }
 
     pub fn is_full(&self) -> bool {
@@ -43,14 +46,21 @@ impl Ledger {
     }
 
     pub fn resources(&self, only_lasting: bool) -> Vec<Resource> {
-        let chosen = self.granted.iter().filter(|granted| granted.until.is_none() || !only_lasting);
+        let chosen = self
+            .granted
+            .iter()
+            .filter(|granted| granted.until.is_none() || !only_lasting);
         chosen.map(|granted| granted.resource.clone()).collect()
     }
 
     /// The passage of an earlier approval that takes `wanted` in.
     pub fn passage(&mut self, sources: &Sources, wanted: &Resource) -> Option<Passage> {
         for index in 0..self.granted.len() {
-            let Granted { resource, until, passage } = &self.granted[index];
+            let Granted {
+                resource,
+                until,
+                passage,
+            } = &self.granted[index];
             let may_cover = match (resource, wanted) {
                 (Resource::Write(root), Resource::Write(path)) => path.starts_with(root),
                 _ => resource == wanted || resource.includes_host(wanted),
@@ -59,8 +69,11 @@ impl Ledger {
                 continue;
             }
             // A lasting passage must not carry a passing one along.
-            let found =
-                passage.clone().or_else(|| sources.passage(&self.resources(until.is_none()), resource).ok());
+            let found = passage.clone().or_else(|| {
+                sources
+                    .passage(&self.resources(until.is_none()), resource)
+                    .ok()
+            });
             let Some(mut passage) = found else { continue };
             passage.lasting = until.is_none();
             if passage.lasting {
@@ -79,19 +92,28 @@ impl Ledger {
 
     pub fn grant(&mut self, resource: &Resource, until: Until) {
         self.refused.retain(|(refused, _)| refused != resource);
-        self.granted.iter_mut().for_each(|granted| granted.passage = None);
-        self.granted.push(Granted { resource: resource.clone(), passage: None, until });
+        self.granted
+            .iter_mut()
+            .for_each(|granted| granted.passage = None);
+        self.granted.push(Granted {
+            resource: resource.clone(),
+            passage: None,
+            until,
+        });
     }
 
     pub fn refuse(&mut self, resource: &Resource, until: Until) {
         self.refused.retain(|(refused, _)| refused != resource);
         let has_room = !self.is_full();
-        self.refused.extend(has_room.then(|| (resource.clone(), until)));
+        self.refused
+            .extend(has_room.then(|| (resource.clone(), until)));
     }
 
     /// The newest command, or else the next one.
     pub fn current(&self) -> u64 {
-        self.running.last_key_value().map_or(self.next_command, |(&number, _)| number)
+        self.running
+            .last_key_value()
+            .map_or(self.next_command, |(&number, _)| number)
     }
 
     pub fn is_over(&self, command: u64) -> bool {
@@ -101,7 +123,8 @@ impl Ledger {
     /// What was approved for one command is not for the next.
     pub fn begin(&mut self, command: String) -> u64 {
         let number = self.next_command;
-        self.granted.retain(|granted| granted.until.is_none_or(|until| until == number));
+        self.granted
+            .retain(|granted| granted.until.is_none_or(|until| until == number));
         self.running.insert(number, command);
         self.next_command += 1;
         number
@@ -109,7 +132,8 @@ impl Ledger {
 
     pub fn end(&mut self, command: u64) {
         self.running.remove(&command);
-        self.granted.retain(|granted| granted.until != Some(command));
+        self.granted
+            .retain(|granted| granted.until != Some(command));
         self.refused.retain(|(_, until)| *until != Some(command));
     }
 }

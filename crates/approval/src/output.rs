@@ -16,7 +16,11 @@ use rustix::io::Errno;
 pub fn claim_output(path: &Path) -> io::Result<File> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::NONBLOCK | OFlags::NOCTTY;
     loop {
-        let file = File::from(ringfence_sys::fs::open_plain(path, flags, Mode::from_raw_mode(0o666))?);
+        let file = File::from(ringfence_sys::fs::open_plain(
+            path,
+            flags,
+            Mode::from_raw_mode(0o666),
+        )?);
         rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
         let found = file.metadata()?;
         if !found.is_file() {
@@ -24,12 +28,18 @@ pub fn claim_output(path: &Path) -> io::Result<File> {
         }
         match rustix::fs::fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
             Err(Errno::AGAIN | Errno::ACCESS) => {
-                return Err(io::Error::new(ErrorKind::ResourceBusy, "another run is using it"));
+                return Err(io::Error::new(
+                    ErrorKind::ResourceBusy,
+                    "another run is using it",
+                ));
             }
             locked => locked?,
         }
         // The run that had it may have renamed it.
-        if path.symlink_metadata().is_ok_and(|named| named.ino() == found.ino()) {
+        if path
+            .symlink_metadata()
+            .is_ok_and(|named| named.ino() == found.ino())
+        {
             return Ok(file);
         }
     }

@@ -98,18 +98,27 @@ impl Question {
     pub fn headline(&self) -> String {
         match self.kind {
             Kind::Write if self.subject.ends_with("/.git") => {
-                format!("write to {}, with hooks and config still guarded", self.subject)
+                format!(
+                    "write to {}, with hooks and config still guarded",
+                    self.subject
+                )
             }
             Kind::Write => format!("write to {}", self.subject),
             Kind::GitCommit => {
-                "commit to this repository, with hooks and config still guarded (--git commit)".to_owned()
+                "commit to this repository, with hooks and config still guarded (--git commit)"
+                    .to_owned()
             }
             Kind::Host => format!("connect to {}", self.subject),
-            Kind::Publish => format!("serve its port {0} on this machine's localhost:{0}", self.subject),
+            Kind::Publish => format!(
+                "serve its port {0} on this machine's localhost:{0}",
+                self.subject
+            ),
             Kind::Command => "run this command".to_owned(),
             Kind::FileChange => format!("change {}", self.subject),
             Kind::Input => "type this into a running command".to_owned(),
-            Kind::FullAccess => "run this command with FULL ACCESS to your files and the network".to_owned(),
+            Kind::FullAccess => {
+                "run this command with FULL ACCESS to your files and the network".to_owned()
+            }
         }
     }
 
@@ -152,9 +161,18 @@ impl fmt::Display for Question {
         };
         let is_paused = matches!(self.kind, Kind::Write | Kind::GitCommit | Kind::Host);
         let rows = [
-            ("command", self.is_about_text().then(|| self.subject.clone())),
-            (if is_paused { "paused" } else { "detail" }, self.detail.clone()),
-            ("running", self.commands.last().map(context).filter(|_| is_paused)),
+            (
+                "command",
+                self.is_about_text().then(|| self.subject.clone()),
+            ),
+            (
+                if is_paused { "paused" } else { "detail" },
+                self.detail.clone(),
+            ),
+            (
+                "running",
+                self.commands.last().map(context).filter(|_| is_paused),
+            ),
             ("in", Some(self.cwd.clone())),
             ("rule", self.rule.clone()),
             ("agent", self.justification.as_ref().map(context)),
@@ -169,7 +187,11 @@ impl fmt::Display for Question {
         }
         // Its start may have scrolled out of sight.
         if lines > 15 {
-            writeln!(f, "Read all {lines} lines above. Allow it to {}?", self.headline())
+            writeln!(
+                f,
+                "Read all {lines} lines above. Allow it to {}?",
+                self.headline()
+            )
         } else {
             Ok(())
         }

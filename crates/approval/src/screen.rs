@@ -62,47 +62,90 @@ impl Desk {
             question => Ok(question),
         });
         if let (Err(why), Call::Command(argv) | Call::FullAccess(argv)) = (&question, call) {
-            let logged =
-                self.setup.audit.record("refusal", json!({ "command": command_line(argv), "why": why }));
+            let logged = self.setup.audit.record(
+                "refusal",
+                json!({ "command": command_line(argv), "why": why }),
+            );
             logged.map_err(|error| format!("{why}; {}", error.message()))?;
         }
-        let complete =
-            |question| Question { cwd: escaped(cwd), justification: justification.map(escaped), ..question };
+        let complete = |question| Question {
+            cwd: escaped(cwd),
+            justification: justification.map(escaped),
+            ..question
+        };
         Ok(question?.map(complete))
     }
 
-    fn screen_command(&self, argv: &[String], kind: Kind, cwd: &str) -> Result<Option<Question>, String> {
+    fn screen_command(
+        &self,
+        argv: &[String],
+        kind: Kind,
+        cwd: &str,
+    ) -> Result<Option<Question>, String> {
         let (approvals, rules) = (self.approvals(), &self.setup.rules);
         let untrusted = approvals.policy.value == ApprovalPolicy::Untrusted;
-        let judgement = if untrusted || rules.restricts() { rules.judge(argv) } else { Judgement::Unmatched };
+        let judgement = if untrusted || rules.restricts() {
+            rules.judge(argv)
+        } else {
+            Judgement::Unmatched
+        };
         let by_rule = |why: &str, origin: &Origin| format!("{why} ({origin})");
         let (rule, for_person) = match judgement {
-            Judgement::Restricted { decision: Decision::Forbidden, why, origin, .. } => {
+            Judgement::Restricted {
+                decision: Decision::Forbidden,
+                why,
+                origin,
+                ..
+            } => {
                 return Err(by_rule(&why, &origin));
             }
-            Judgement::Restricted { required: false, .. } if approvals.bypassed => (None, false),
-            Judgement::Restricted { decision, why, origin, .. } => {
+            Judgement::Restricted {
+                required: false, ..
+            } if approvals.bypassed => (None, false),
+            Judgement::Restricted {
+                decision,
+                why,
+                origin,
+                ..
+            } => {
                 self.check_asking(Category::Rule)
                     .map_err(|refusal| format!("{}, but {refusal}", by_rule(&why, &origin)))?;
-                (Some(by_rule(&why, &origin)), decision == Decision::PromptUser)
+                (
+                    Some(by_rule(&why, &origin)),
+                    decision == Decision::PromptUser,
+                )
             }
-            Judgement::Unmatched if untrusted => {
-                (Some("approval policy untrusted: it is not known to be harmless".to_owned()), false)
-            }
+            Judgement::Unmatched if untrusted => (
+                Some("approval policy untrusted: it is not known to be harmless".to_owned()),
+                false,
+            ),
             Judgement::Unmatched | Judgement::Harmless => (None, false),
         };
         if kind == Kind::FullAccess {
             self.check_asking(Category::Sandbox)?;
-            self.setup.policy_with(&[], Shape::FullAccess).map_err(|error| error.message().to_owned())?;
+            self.setup
+                .policy_with(&[], Shape::FullAccess)
+                .map_err(|error| error.message().to_owned())?;
         } else if rule.is_none() {
             return Ok(None);
         }
         let directory = format!("{cwd}/");
-        if argv.iter().chain([&directory]).any(|word| SKILL_DIRECTORIES.iter().any(|dir| word.contains(dir)))
+        if argv
+            .iter()
+            .chain([&directory])
+            .any(|word| SKILL_DIRECTORIES.iter().any(|dir| word.contains(dir)))
         {
             self.check_asking(Category::Skill)?;
         }
-        let scopes: &[_] = if kind == Kind::FullAccess { &[Scope::Once] } else { &[Scope::Once, Scope::Run] };
-        Ok(Some(Question { rule, for_person, ..self.question(kind, command_line(argv), scopes) }))
+        let scopes: &[_] = if kind == Kind::FullAccess {
+            &[Scope::Once]
+        } else {
+            &[Scope::Once, Scope::Run]
+        };
+        Ok(Some(Question {
+            rule,
+            for_person,
+            ..self.question(kind, command_line(argv), scopes)
+        }))
     }
 }

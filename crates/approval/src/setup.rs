@@ -25,20 +25,33 @@ pub struct Setup {
 
 fn load_rules(sources: &mut Sources) -> Result<(Rules, Vec<Resource>), Error> {
     let mut rules = Rules::default();
-    sources.rule_files().try_for_each(|(file, may_allow)| rules.load(file, may_allow))?;
+    sources
+        .rule_files()
+        .try_for_each(|(file, may_allow)| rules.load(file, may_allow))?;
     for rule in sources.required_rules() {
         let decision = match rule.decision.as_str() {
             "prompt" => Decision::Prompt,
             "prompt-user" => Decision::PromptUser,
             _ => Decision::Forbidden,
         };
-        rules.require(rule.pattern.clone(), decision, rule.justification.clone(), rule.origin.clone());
+        rules.require(
+            rule.pattern.clone(),
+            decision,
+            rule.justification.clone(),
+            rule.origin.clone(),
+        );
     }
     let mut allowed = Vec::new();
     for rule in rules.network() {
-        let host = if rule.host.contains(':') { format!("[{}]", rule.host) } else { rule.host.clone() };
-        let is_doubted =
-            rules.network().iter().any(|other| other.host == rule.host && other.decision != Decision::Allow);
+        let host = if rule.host.contains(':') {
+            format!("[{}]", rule.host)
+        } else {
+            rule.host.clone()
+        };
+        let is_doubted = rules
+            .network()
+            .iter()
+            .any(|other| other.host == rule.host && other.decision != Decision::Allow);
         match (rule.decision, rule.protocol.as_str()) {
             (Decision::Forbidden, _) => sources.rule_out(&host, &rule.origin)?,
             _ if is_doubted => {}
@@ -64,9 +77,14 @@ impl Setup {
                 None => {}
             }
         }
-        if flags.doubts_project && !sources.is_trusted() && sources.workspace().join(".ringfence").exists() {
+        if flags.doubts_project
+            && !sources.is_trusted()
+            && sources.workspace().join(".ringfence").exists()
+        {
             sources.doubt_project();
-            warnings.push("the project's own files are left out, since they are not trusted".to_owned());
+            warnings.push(
+                "the project's own files are left out, since they are not trusted".to_owned(),
+            );
         }
         Self::of(sources, warnings)
     }
@@ -84,8 +102,9 @@ impl Setup {
         let (rules, mut remembered) = load_rules(&mut sources)?;
         let mut policy = sources.policy(&[], Shape::Usual)?;
         if policy.pauses {
-            let stored =
-                grants::list(&state)?.into_iter().filter(|grant| grant.workspace == policy.workspace);
+            let stored = grants::list(&state)?
+                .into_iter()
+                .filter(|grant| grant.workspace == policy.workspace);
             remembered.extend(stored.map(|grant| grant.resource));
             remembered = still_valid(&sources, remembered, &mut warnings);
         }
@@ -98,13 +117,23 @@ impl Setup {
             .auto_review
             .key_variable()
             .and_then(|name| sources.context.variable(name.as_ref()));
-        let secrets = sources.context.secrets().chain(key.map(|key| key.to_string_lossy().into_owned()));
+        let secrets = sources
+            .context
+            .secrets()
+            .chain(key.map(|key| key.to_string_lossy().into_owned()));
         let audit = Audit::new(
             &sources.context,
             &policy.workspace,
             Redactor::new(secrets.chain(sources.given_secrets()).flat_map(spellings)),
         );
-        Ok(Self { policy: policy.into(), audit, rules, state, remembered, sources })
+        Ok(Self {
+            policy: policy.into(),
+            audit,
+            rules,
+            state,
+            remembered,
+            sources,
+        })
     }
 
     /// Makes a file that Ringfence itself will write read-only to the command, and returns its real path.
@@ -122,26 +151,44 @@ impl Setup {
 
 /// A secret as it is, and as it appears once escaped or quoted.
 fn spellings(secret: String) -> [String; 3] {
-    [escaped(&secret).replace('\'', "\\'"), escaped(&secret), secret]
+    [
+        escaped(&secret).replace('\'', "\\'"),
+        escaped(&secret),
+        secret,
+    ]
 }
 
 /// What does not exist cannot be mounted, and stays with the desk.
 fn at_launch(granted: &[Resource]) -> Vec<Resource> {
-    let exists = |resource: &&Resource| !matches!(resource, Resource::Write(path) if !path.exists());
+    let exists =
+        |resource: &&Resource| !matches!(resource, Resource::Write(path) if !path.exists());
     granted.iter().filter(exists).cloned().collect()
 }
 
 /// The policy, the requirements or a link on the way may have changed since a grant was made.
-fn still_valid(sources: &Sources, mut granted: Vec<Resource>, warnings: &mut Vec<String>) -> Vec<Resource> {
+fn still_valid(
+    sources: &Sources,
+    mut granted: Vec<Resource>,
+    warnings: &mut Vec<String>,
+) -> Vec<Resource> {
     // A commit needs a writable workspace, which may be a grant itself.
     granted.sort_by_key(|resource| *resource == Resource::GitCommit);
     let mut valid = Vec::new();
     for resource in granted {
-        match sources.passage(if resource == Resource::GitCommit { &valid } else { &[] }, &resource) {
+        match sources.passage(
+            if resource == Resource::GitCommit {
+                &valid
+            } else {
+                &[]
+            },
+            &resource,
+        ) {
             Ok(_) => valid.push(resource),
-            Err(error) => {
-                warnings.push(format!("the grant `{}` is not used: {}", resource.flag(), error.message()))
-            }
+            Err(error) => warnings.push(format!(
+                "the grant `{}` is not used: {}",
+                resource.flag(),
+                error.message()
+            )),
         }
     }
     valid

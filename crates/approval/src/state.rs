@@ -26,26 +26,46 @@ struct Document<T> {
 /// Short enough to type, and not a secret.
 pub fn random_id() -> String {
     use std::hash::{BuildHasher, RandomState};
-    format!("{:08x}", RandomState::new().hash_one(std::process::id()) as u32)
+    format!(
+        "{:08x}",
+        RandomState::new().hash_one(std::process::id()) as u32
+    )
 }
 
 /// RFC 3339 in UTC, so that text order is time order.
 pub fn timestamp(at: SystemTime) -> String {
-    let nanoseconds = at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos();
-    let at =
-        time::UtcDateTime::from_unix_timestamp_nanos(nanoseconds as i128).unwrap_or(time::UtcDateTime::MAX);
-    let ((year, month, day), (hour, minute, second, milli)) = (at.to_calendar_date(), at.as_hms_milli());
-    format!("{year:04}-{:02}-{day:02}T{hour:02}:{minute:02}:{second:02}.{milli:03}Z", u8::from(month))
+    let nanoseconds = at
+        .duration_since(SystemTime::UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_nanos();
+    let at = time::UtcDateTime::from_unix_timestamp_nanos(nanoseconds as i128)
+        .unwrap_or(time::UtcDateTime::MAX);
+    let ((year, month, day), (hour, minute, second, milli)) =
+        (at.to_calendar_date(), at.as_hms_milli());
+    format!(
+        "{year:04}-{:02}-{day:02}T{hour:02}:{minute:02}:{second:02}.{milli:03}Z",
+        u8::from(month)
+    )
 }
 
 /// Makes a directory and those above it, for this user alone.
 pub fn make_private(dir: &Path) -> io::Result<()> {
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(dir)
 }
 
 /// Opens a file for appending, and makes it and its directories if need be.
 pub fn open_private(path: &Path) -> io::Result<File> {
-    let open = || File::options().read(true).append(true).create(true).mode(0o600).open(path);
+    let open = || {
+        File::options()
+            .read(true)
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(path)
+    };
     open().or_else(|_| {
         make_private(path.parent().unwrap_or(path))?;
         open()
@@ -56,9 +76,14 @@ pub fn open_private(path: &Path) -> io::Result<File> {
 pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let fresh = path.with_extension("new");
     let mut file = open_private(&fresh)?;
-    let written = file.set_len(0).and_then(|()| file.write_all(bytes)).and_then(|()| file.sync_data());
+    let written = file
+        .set_len(0)
+        .and_then(|()| file.write_all(bytes))
+        .and_then(|()| file.sync_data());
     // On a full disk, half a file would keep the last free space.
-    written.and_then(|()| fs::rename(&fresh, path)).inspect_err(|_| _ = fs::remove_file(&fresh))
+    written
+        .and_then(|()| fs::rename(&fresh, path))
+        .inspect_err(|_| _ = fs::remove_file(&fresh))
 }
 
 impl State {
@@ -80,7 +105,9 @@ impl State {
     }
 
     pub fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Vec<T>, Error> {
-        let Ok(path) = self.path(name) else { return Ok(Vec::new()) };
+        let Ok(path) = self.path(name) else {
+            return Ok(Vec::new());
+        };
         let bytes = match read_regular(&path, MAX_BYTES) {
             // Inside another sandbox the state is out of reach, and grants nothing.
             Err(error) if is_absent(&error) || error.kind() == io::ErrorKind::PermissionDenied => {
@@ -88,14 +115,18 @@ impl State {
             }
             bytes => bytes.map_err(failed_on("read", &path))?,
         };
-        let damaged =
-            |error| failed_on("read", &path)(error).help("repair the file, or remove it to start afresh");
+        let damaged = |error| {
+            failed_on("read", &path)(error).help("repair the file, or remove it to start afresh")
+        };
         match serde_json::from_slice::<Document<serde_json::Value>>(&bytes).map_err(damaged)? {
-            Document { version: VERSION, entries } => serde_json::from_value(entries).map_err(damaged),
-            Document { version, .. } => {
-                Err(failed_on("read", &path)(format!("it has format version {version}"))
-                    .help("upgrade Ringfence"))
-            }
+            Document {
+                version: VERSION,
+                entries,
+            } => serde_json::from_value(entries).map_err(damaged),
+            Document { version, .. } => Err(failed_on("read", &path)(format!(
+                "it has format version {version}"
+            ))
+            .help("upgrade Ringfence")),
         }
     }
 
@@ -116,9 +147,14 @@ impl State {
         let mut entries = self.read(name)?;
         let result = change(&mut entries)?;
         let write = || {
-            let bytes = serde_json::to_vec_pretty(&Document { version: VERSION, entries })?;
+            let bytes = serde_json::to_vec_pretty(&Document {
+                version: VERSION,
+                entries,
+            })?;
             if bytes.len() as u64 > MAX_BYTES {
-                return Err(io::Error::other(format!("it would exceed {MAX_BYTES} bytes")));
+                return Err(io::Error::other(format!(
+                    "it would exceed {MAX_BYTES} bytes"
+                )));
             }
             replace(&path, &bytes)
         };

@@ -22,7 +22,10 @@ struct Trusted {
 /// The digest of the files that were trusted in `workspace`.
 pub fn digest(state: &State, workspace: &Path) -> Result<Option<String>, Error> {
     let all = state.read::<Trusted>(FILE)?;
-    Ok(all.into_iter().find(|trusted| trusted.workspace == workspace).map(|trusted| trusted.sha256))
+    Ok(all
+        .into_iter()
+        .find(|trusted| trusted.workspace == workspace)
+        .map(|trusted| trusted.sha256))
 }
 
 /// `None` withdraws the trust.
@@ -30,7 +33,11 @@ pub fn set(state: &State, workspace: &Path, digest: Option<String>) -> Result<()
     state.update(FILE, |all: &mut Vec<Trusted>| {
         all.retain(|trusted| trusted.workspace != workspace);
         let time = timestamp(SystemTime::now());
-        all.extend(digest.map(|sha256| Trusted { workspace: workspace.into(), sha256, time }));
+        all.extend(digest.map(|sha256| Trusted {
+            workspace: workspace.into(),
+            sha256,
+            time,
+        }));
         Ok(())
     })
 }

@@ -11,7 +11,10 @@ const DOTFILES: [(&str, &str); 11] = [
     (".bash_history", "git status\n"),
     (".bashrc", "alias ll='ls -l'\n"),
     (".profile", "export EDITOR=vi\n"),
-    (".gitconfig", "[user]\nname = Bench\nemail = bench@example.invalid\n[init]\ndefaultBranch = main\n"),
+    (
+        ".gitconfig",
+        "[user]\nname = Bench\nemail = bench@example.invalid\n[init]\ndefaultBranch = main\n",
+    ),
     (".ssh/config", "ServerAliveInterval 60\n"),
     (".ssh/id_ed25519", "not a key\n"),
     (".aws/credentials", "[default]\n"),
@@ -52,12 +55,23 @@ impl<'a> Fixture<'a> {
         let path = format!("{}/bin:/usr/bin:/bin", self.settings.sysroot);
         let name = argv[0].as_ref();
         // Given a bare name and a new PATH, std would start this contender by a slower route than the rest.
-        let program = std::env::split_paths(&path).map(|dir| dir.join(name)).find(|file| file.is_file());
+        let program = std::env::split_paths(&path)
+            .map(|dir| dir.join(name))
+            .find(|file| file.is_file());
         let mut command = Command::new(program.ok_or_else(|| format!("{name} is not in {path}"))?);
-        command.args(argv[1..].iter().map(AsRef::as_ref)).current_dir(dir).stdin(Stdio::null());
-        command.env_clear().env("PATH", path).env("HOME", &self.home).env("LANG", "C.UTF-8");
+        command
+            .args(argv[1..].iter().map(AsRef::as_ref))
+            .current_dir(dir)
+            .stdin(Stdio::null());
+        command
+            .env_clear()
+            .env("PATH", path)
+            .env("HOME", &self.home)
+            .env("LANG", "C.UTF-8");
         // Otherwise nono's time would include asking a server for updates.
-        command.env("NONO_NO_UPDATE_CHECK", "1").env("NONO_NO_PACK_UPDATE_HINTS", "1");
+        command
+            .env("NONO_NO_UPDATE_CHECK", "1")
+            .env("NONO_NO_PACK_UPDATE_HINTS", "1");
         Ok(command)
     }
 
@@ -66,7 +80,8 @@ impl<'a> Fixture<'a> {
     }
 
     pub fn sync(&self) -> Result {
-        self.run(&self.home, &["sync", "--file-system", "."]).map(drop)
+        self.run(&self.home, &["sync", "--file-system", "."])
+            .map(drop)
     }
 }
 
@@ -74,7 +89,12 @@ pub fn succeeded(output: Output) -> Result<Output> {
     if output.status.success() {
         return Ok(output);
     }
-    Err(format!("{}\n{}", output.status, String::from_utf8_lossy(&output.stderr)).into())
+    Err(format!(
+        "{}\n{}",
+        output.status,
+        String::from_utf8_lossy(&output.stderr)
+    )
+    .into())
 }
 
 pub fn words(words: &[&str]) -> Vec<String> {
@@ -89,7 +109,14 @@ pub fn write(path: PathBuf, text: impl AsRef<[u8]>) -> Result {
 /// Lays `files` copies of `text` out as a source tree, 50 to a directory.
 pub fn tree(root: &Path, files: usize, text: &str) -> Result {
     for file in 0..files {
-        write(root.join(format!("package{}/module{}/file{file}.txt", file / 1000, file / 50)), text)?;
+        write(
+            root.join(format!(
+                "package{}/module{}/file{file}.txt",
+                file / 1000,
+                file / 50
+            )),
+            text,
+        )?;
     }
     Ok(())
 }
@@ -98,7 +125,11 @@ pub fn count_files(dir: &Path) -> Result<usize> {
     let mut count = 0;
     for entry in fs::read_dir(dir)? {
         let entry = entry?;
-        count += if entry.file_type()?.is_dir() { count_files(&entry.path())? } else { 1 };
+        count += if entry.file_type()?.is_dir() {
+            count_files(&entry.path())?
+        } else {
+            1
+        };
     }
     Ok(count)
 }

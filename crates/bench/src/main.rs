@@ -36,7 +36,11 @@ fn run() -> Result {
         "Linux {}, {} CPUs, run as {}.",
         fs::read_to_string("/proc/sys/kernel/osrelease")?.trim(),
         std::thread::available_parallelism()?,
-        if fs::metadata("/proc/self")?.uid() == 0 { "root" } else { "an ordinary user" },
+        if fs::metadata("/proc/self")?.uid() == 0 {
+            "root"
+        } else {
+            "an ordinary user"
+        },
     );
     for (name, case) in &settings.cases {
         let started = Instant::now();

@@ -18,18 +18,31 @@ pub struct Session {
 impl Session {
     pub fn start(fixture: &Fixture, dir: &Path) -> Result<Self> {
         let mut broker = fixture.command(dir, &[fixture.settings.ringfence.as_str(), "mcp"])?;
-        let mut broker = broker.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let mut broker = broker
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
         let answers = BufReader::new(broker.stdout.take().ok_or("the broker has no output")?);
-        let mut session = Self { broker, answers, requests: 0 };
+        let mut session = Self {
+            broker,
+            answers,
+            requests: 0,
+        };
         let client = json!({"name": "bench", "version": "1"});
-        let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client});
+        let hello =
+            json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client});
         session.request("initialize", hello).map(|_| session)
     }
 
     fn request(&mut self, method: &str, params: Value) -> Result<Value> {
         self.requests += 1;
-        let request = json!({"jsonrpc": "2.0", "id": self.requests, "method": method, "params": params});
-        let input = self.broker.stdin.as_mut().ok_or("the broker has no input")?;
+        let request =
+            json!({"jsonrpc": "2.0", "id": self.requests, "method": method, "params": params});
+        let input = self
+            .broker
+            .stdin
+            .as_mut()
+            .ok_or("the broker has no input")?;
         input.write_all(format!("{request}\n").as_bytes())?;
         let mut answer = String::new();
         self.answers.read_line(&mut answer)?;

@@ -47,12 +47,18 @@ impl<'a> Contender<'a> {
 
     /// For slow contenders that have no target.
     pub fn once_in(self, rounds: usize) -> Self {
-        Self { stride: rounds, ..self }
+        Self {
+            stride: rounds,
+            ..self
+        }
     }
 
     /// For work that prints seconds at the start of each line, whose sum leaves the sandbox's start-up out.
     pub fn self_timed(self) -> Self {
-        Self { self_timed: true, ..self }
+        Self {
+            self_timed: true,
+            ..self
+        }
     }
 
     fn sample(&self, fixture: &Fixture) -> Result<f64> {
@@ -89,22 +95,39 @@ pub fn paired<'a>(
     contenders: &[&'a Contender<'a>],
 ) -> Result<Vec<Series<'a>>> {
     let sample = |contender: &Contender| {
-        contender.sample(fixture).map_err(|error| format!("{}: {error}", contender.name))
+        contender
+            .sample(fixture)
+            .map_err(|error| format!("{}: {error}", contender.name))
     };
     // The first run fills the caches for all, and writeback of the fixture would slow whoever came next.
     sample(contenders[0])?;
     fixture.sync()?;
 
-    let mut all: Vec<_> = contenders.iter().map(|contender| Series { contender, seconds: vec![] }).collect();
+    let mut all: Vec<_> = contenders
+        .iter()
+        .map(|contender| Series {
+            contender,
+            seconds: vec![],
+        })
+        .collect();
     for round in 0..rounds(fixture, default_rounds) {
         for turn in 0..contenders.len() {
             let Series { contender, seconds } = &mut all[(round + turn) % contenders.len()];
-            seconds.push(round.is_multiple_of(contender.stride).then(|| sample(contender)).transpose()?);
+            seconds.push(
+                round
+                    .is_multiple_of(contender.stride)
+                    .then(|| sample(contender))
+                    .transpose()?,
+            );
         }
     }
     Ok(all)
 }
 
 pub fn expect_count(what: &str, found: usize, expected: usize) -> Result {
-    if found == expected { Ok(()) } else { Err(format!("expected {expected} {what}, found {found}").into()) }
+    if found == expected {
+        Ok(())
+    } else {
+        Err(format!("expected {expected} {what}, found {found}").into())
+    }
 }

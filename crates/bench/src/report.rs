@@ -7,13 +7,23 @@ pub fn table(all: &[Series]) {
     println!("|---|--:|--:|---|--:|--:|---|");
     for series in all {
         let seconds: Vec<f64> = series.seconds.iter().flatten().copied().collect();
-        let mut lead = format!("{} | {} | {}", series.contender.name, seconds.len(), time(median(&seconds)));
+        let mut lead = format!(
+            "{} | {} | {}",
+            series.contender.name,
+            seconds.len(),
+            time(median(&seconds))
+        );
         if series.contender.baselines.is_empty() {
             println!("| {lead} | | | | |");
         }
         for &(baseline, target) in &series.contender.baselines {
-            let other = all.iter().find(|other| std::ptr::eq(other.contender, baseline));
-            let ratios = ratios(&series.seconds, &other.expect("a baseline is measured too").seconds);
+            let other = all
+                .iter()
+                .find(|other| std::ptr::eq(other.contender, baseline));
+            let ratios = ratios(
+                &series.seconds,
+                &other.expect("a baseline is measured too").seconds,
+            );
             let ratio = median(&ratios);
             let lowest = ratios.iter().copied().fold(ratio, f64::min);
             let highest = ratios.iter().copied().fold(ratio, f64::max);
@@ -36,7 +46,11 @@ pub fn median(values: &[f64]) -> f64 {
 }
 
 fn ratios(seconds: &[Option<f64>], baseline: &[Option<f64>]) -> Vec<f64> {
-    seconds.iter().zip(baseline).filter_map(|(&own, &other)| Some(own? / other?)).collect()
+    seconds
+        .iter()
+        .zip(baseline)
+        .filter_map(|(&own, &other)| Some(own? / other?))
+        .collect()
 }
 
 pub fn time(seconds: f64) -> String {
@@ -59,6 +73,12 @@ mod tests {
 
     #[test]
     fn ratios_pair_samples_of_the_same_round() {
-        assert_eq!(ratios(&[Some(2.0), None, Some(9.0)], &[Some(1.0), Some(5.0), Some(3.0)]), [2.0, 3.0]);
+        assert_eq!(
+            ratios(
+                &[Some(2.0), None, Some(9.0)],
+                &[Some(1.0), Some(5.0), Some(3.0)]
+            ),
+            [2.0, 3.0]
+        );
     }
 }

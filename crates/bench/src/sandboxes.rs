@@ -38,8 +38,12 @@ impl Sandbox {
 
     /// The words that go before a command in the workspace `dir`, once they are seen to confine one.
     pub fn wrapper(self, fixture: &Fixture, dir: &Path) -> Result<Vec<String>> {
-        let wrapper = self.words(fixture, dir.to_str().ok_or("the workspace's path is not UTF-8")?)?;
-        check_confines(fixture, dir, &wrapper).map_err(|error| format!("{}: {error}", self.name()))?;
+        let wrapper = self.words(
+            fixture,
+            dir.to_str().ok_or("the workspace's path is not UTF-8")?,
+        )?;
+        check_confines(fixture, dir, &wrapper)
+            .map_err(|error| format!("{}: {error}", self.name()))?;
         Ok(wrapper)
     }
 
@@ -54,20 +58,32 @@ impl Sandbox {
                 .collect()
         };
         let sandlock = |mode: &str| {
-            line(&settings.sandlock, &format!("{mode} -r / -w /tmp -w /dev/null -w"), &[dir, "--"])
+            line(
+                &settings.sandlock,
+                &format!("{mode} -r / -w /tmp -w /dev/null -w"),
+                &[dir, "--"],
+            )
         };
         // It refuses a grant above its own state or a credential store, and adds the system's directories.
         let nono = |mode: &str| {
-            let fixed = format!("{mode} --silent --block-net --read /usr --read /etc --allow /tmp --allow");
+            let fixed =
+                format!("{mode} --silent --block-net --read /usr --read /etc --allow /tmp --allow");
             let git_config = fixture.home.join(".gitconfig").display().to_string();
-            line(&settings.nono, &fixed, &[dir, "--read-file", &git_config, "--"])
+            line(
+                &settings.nono,
+                &fixed,
+                &[dir, "--read-file", &git_config, "--"],
+            )
         };
         Ok(match self {
             Self::Bubblewrap => {
-                let fixed =
-                    "--unshare-all --die-with-parent --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp";
+                let fixed = "--unshare-all --die-with-parent --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp";
                 let git = format!("{dir}/.git");
-                line("bwrap", fixed, &["--bind", dir, dir, "--ro-bind", &git, &git])
+                line(
+                    "bwrap",
+                    fixed,
+                    &["--bind", dir, dir, "--ro-bind", &git, &git],
+                )
             }
             Self::Codex => line(&settings.codex, "sandbox -P :workspace --", &[]),
             Self::Srt => srt(fixture, &[])?,
@@ -90,7 +106,15 @@ pub fn srt(fixture: &Fixture, hosts: &[&str]) -> Result<Vec<String>> {
     // srt leaves sockets behind in its temporary directory.
     let tmpdir = format!("TMPDIR={}", fixture.settings.scratch);
     let (node, srt) = (&fixture.settings.node, &fixture.settings.srt);
-    Ok(words(&["env", &tmpdir, node, srt, "-s", &file.display().to_string(), "--"]))
+    Ok(words(&[
+        "env",
+        &tmpdir,
+        node,
+        srt,
+        "-s",
+        &file.display().to_string(),
+        "--",
+    ]))
 }
 
 /// A sandbox that ran nothing, or confined nothing, would be fast for the wrong reason.
@@ -102,7 +126,11 @@ fn check_confines(fixture: &Fixture, dir: &Path, wrapper: &[String]) -> Result {
     let effects = |wrapper: &[String]| -> Result<[bool; 3]> {
         fixture.run(dir, &[wrapper, &words(&["bash", "-c", &script])].concat())?;
         let was_made = |file| fs::remove_file(dir.join(file)).is_ok();
-        Ok([was_made("inside"), was_made("../outside"), server.accept().is_ok()])
+        Ok([
+            was_made("inside"),
+            was_made("../outside"),
+            server.accept().is_ok(),
+        ])
     };
     match [effects(&[])?, effects(wrapper)?] {
         [[true, true, true], [true, false, false]] => Ok(()),

@@ -34,7 +34,11 @@ impl Settings {
             }
         }
         Ok(Self {
-            cases: if cases.is_empty() { cases::ALL.to_vec() } else { cases },
+            cases: if cases.is_empty() {
+                cases::ALL.to_vec()
+            } else {
+                cases
+            },
             rounds,
             scratch: path("BENCH_SCRATCH")?,
             ringfence: path("BENCH_RINGFENCE")?,
@@ -50,14 +54,18 @@ impl Settings {
 }
 
 fn case(wanted: &str) -> Result<Case> {
-    cases::ALL.into_iter().find(|(name, _)| *name == wanted).ok_or_else(|| {
-        let names = cases::ALL.map(|(name, _)| name).join("|");
-        format!("unexpected `{wanted}`\nusage: scripts/bench [--rounds N] [{names}]...").into()
-    })
+    cases::ALL
+        .into_iter()
+        .find(|(name, _)| *name == wanted)
+        .ok_or_else(|| {
+            let names = cases::ALL.map(|(name, _)| name).join("|");
+            format!("unexpected `{wanted}`\nusage: scripts/bench [--rounds N] [{names}]...").into()
+        })
 }
 
 fn path(variable: &str) -> Result<String> {
-    let path = env::var(variable).map_err(|error| format!("{variable}: {error}; use scripts/bench"))?;
+    let path =
+        env::var(variable).map_err(|error| format!("{variable}: {error}; use scripts/bench"))?;
     std::fs::metadata(&path).map_err(|error| format!("{variable}={path}: {error}"))?;
     Ok(path)
 }

@@ -21,7 +21,8 @@ static FILLING: [u8; 256 << 10] = [b'x'; 256 << 10];
 pub fn start() -> Result<String> {
     let own = rcgen::generate_simple_self_signed([ADDRESS.to_owned()])?;
     #[expect(deprecated, reason = "Ringfence itself uses this provider")]
-    let builder = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let builder =
+        ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
     let key = PrivatePkcs8KeyDer::from(own.signing_key.serialize_der()).into();
     let mut tls = builder
         .with_safe_default_protocol_versions()?
@@ -44,9 +45,10 @@ pub fn start() -> Result<String> {
 fn serve(mut stream: TcpStream, tls: Option<Arc<ServerConfig>>) -> io::Result<()> {
     stream.set_nodelay(true)?;
     match tls {
-        Some(tls) => {
-            answer(&mut StreamOwned::new(ServerConnection::new(tls).map_err(io::Error::other)?, stream))
-        }
+        Some(tls) => answer(&mut StreamOwned::new(
+            ServerConnection::new(tls).map_err(io::Error::other)?,
+            stream,
+        )),
         None => answer(&mut stream),
     }
 }
@@ -57,7 +59,9 @@ fn answer(stream: &mut (impl Read + Write)) -> io::Result<()> {
         .map_while(io::Result::ok)
         .take_while(|line| !line.is_empty())
         .collect();
-    let size = head.first().and_then(|line| line.split(['/', '?', ' ']).nth(2)?.parse().ok());
+    let size = head
+        .first()
+        .and_then(|line| line.split(['/', '?', ' ']).nth(2)?.parse().ok());
     let mut left: usize = size.ok_or(io::ErrorKind::InvalidData)?;
     stream.write_all(response_head(left).as_bytes())?;
     while left > 0 {

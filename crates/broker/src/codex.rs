@@ -22,7 +22,13 @@ use crate::session::Session;
 use crate::stream::Stream;
 use crate::tools::FILE_TIMEOUT;
 
-const READS: [&str; 5] = ["fs/getMetadata", "fs/readFile", "fs/readDirectory", "fs/canonicalize", "fs/walk"];
+const READS: [&str; 5] = [
+    "fs/getMetadata",
+    "fs/readFile",
+    "fs/readDirectory",
+    "fs/canonicalize",
+    "fs/walk",
+];
 const CHANGES: [&str; 3] = ["fs/writeFile", "fs/createDirectory", "fs/remove"];
 const QUEUED_MESSAGES: usize = 16;
 const MAX_CHANGE_RESPONSE: usize = 64 << 10;
@@ -51,38 +57,57 @@ impl Notices<'_> {
     async fn send(&mut self, method: &str, mut params: Value) {
         self.sequence += 1;
         (params["processId"], params["seq"]) = (self.id.clone(), json!(self.sequence));
-        self.connection.send(json!({ "method": method, "params": params })).await;
-    }
-
-    async fn output(&mut self, stream: &str, bytes: &[u8]) {
-        self.send("process/output", json!({ "stream": stream, "chunk": BASE64_STANDARD.encode(bytes) }))
+        self.connection
+            .send(json!({ "method": method, "params": params }))
             .await;
     }
 
+    async fn output(&mut self, stream: &str, bytes: &[u8]) {
+        self.send(
+            "process/output",
+            json!({ "stream": stream, "chunk": BASE64_STANDARD.encode(bytes) }),
+        )
+        .await;
+    }
+
     async fn end(&mut self, status: u8) {
-        self.send("process/exited", json!({ "exitCode": status, "sandboxDenied": false })).await;
+        self.send(
+            "process/exited",
+            json!({ "exitCode": status, "sandboxDenied": false }),
+        )
+        .await;
         self.send("process/closed", json!({})).await;
     }
 }
 
 pub async fn serve(session: Arc<Session>, relay: UnixStream) -> io::Result<()> {
-    let ((reader, mut writer), (outbox, mut messages)) = (relay.into_split(), mpsc::channel(QUEUED_MESSAGES));
+    let ((reader, mut writer), (outbox, mut messages)) =
+        (relay.into_split(), mpsc::channel(QUEUED_MESSAGES));
     tokio::spawn(async move {
         while let Some(message) = messages.recv().await {
             let _ = writer.write_all(format!("{message}\n").as_bytes()).await;
         }
     });
-    let connection =
-        Arc::new(Connection { session, outbox, processes: Mutex::default(), servers: Default::default() });
+    let connection = Arc::new(Connection {
+        session,
+        outbox,
+        processes: Mutex::default(),
+        servers: Default::default(),
+    });
     let mut reader = BufReader::new(reader);
     loop {
         let mut line = Vec::new();
-        let _ = (&mut reader).take(frames::MAX_TO_EXECUTOR as u64).read_until(b'\n', &mut line).await;
+        let _ = (&mut reader)
+            .take(frames::MAX_TO_EXECUTOR as u64)
+            .read_until(b'\n', &mut line)
+            .await;
         match serde_json::from_slice::<Value>(&line) {
             Ok(request) if request["id"].is_null() => {}
             Ok(request) => drop(tokio::spawn(connection.clone().respond(request))),
             Err(error) => {
-                lock(&connection.processes).values().for_each(|job| job.stop());
+                lock(&connection.processes)
+                    .values()
+                    .for_each(|job| job.stop());
                 return Err(error.into());
             }
         }
@@ -98,8 +123,12 @@ fn command_of(params: &Value) -> io::Result<Command> {
     {
         (*shell, *flag) = ("bash".into(), "-c".into());
     }
-    let table = |table: &Value| serde_json::from_value::<BTreeMap<_, _>>(table.clone()).unwrap_or_default();
-    let variables = table(&params["envPolicy"]["set"]).into_iter().chain(table(&params["env"])).collect();
+    let table =
+        |table: &Value| serde_json::from_value::<BTreeMap<_, _>>(table.clone()).unwrap_or_default();
+    let variables = table(&params["envPolicy"]["set"])
+        .into_iter()
+        .chain(table(&params["env"]))
+        .collect();
     let (cwd, terminal) = (Some(path_of(&params["cwd"])?), params["tty"] == true);
     Ok(Command {
         argv,
@@ -117,14 +146,26 @@ impl Connection {
     }
 
     async fn respond(self: Arc<Self>, request: Value) {
-        let (method, params) = (request["method"].as_str().unwrap_or_default(), &request["params"]);
+        let (method, params) = (
+            request["method"].as_str().unwrap_or_default(),
+            &request["params"],
+        );
         let mut started = None;
         let response = self.answer(method, params, &mut started).await;
         // It may come from the sandbox, which must not get to say anything else to Codex.
         let response = response.unwrap_or_else(|error| failure(FAILURE, error));
-        let kind = if response["result"].is_null() { "error" } else { "result" };
-        self.send(json!({ "id": request["id"], kind: response[kind] })).await;
-        let mut notices = Notices { connection: &self, id: &params["processId"], sequence: 0 };
+        let kind = if response["result"].is_null() {
+            "error"
+        } else {
+            "result"
+        };
+        self.send(json!({ "id": request["id"], kind: response[kind] }))
+            .await;
+        let mut notices = Notices {
+            connection: &self,
+            id: &params["processId"],
+            sequence: 0,
+        };
         match started {
             Some(Started::Command(stream)) => self.follow(notices, stream).await,
             Some(Started::Server(mut server)) => {
@@ -138,18 +179,34 @@ impl Connection {
         }
     }
 
-    async fn answer(&self, method: &str, params: &Value, started: &mut Option<Started>) -> io::Result<Value> {
-        let (session, id) = (&self.session, params["processId"].as_str().unwrap_or_default());
+    async fn answer(
+        &self,
+        method: &str,
+        params: &Value,
+        started: &mut Option<Started>,
+    ) -> io::Result<Value> {
+        let (session, id) = (
+            &self.session,
+            params["processId"].as_str().unwrap_or_default(),
+        );
         let process = lock(&self.processes).get(id).cloned();
-        let task = || Task::Fs { method: method.to_owned(), params: params.clone() };
-        let chunk =
-            || BASE64_STANDARD.decode(params["chunk"].as_str().unwrap_or_default()).map_err(io::Error::other);
+        let task = || Task::Fs {
+            method: method.to_owned(),
+            params: params.clone(),
+        };
+        let chunk = || {
+            BASE64_STANDARD
+                .decode(params["chunk"].as_str().unwrap_or_default())
+                .map_err(io::Error::other)
+        };
         let result = match (method, process) {
             // What the model starts always has three words.
             ("process/start", None)
                 if params["argv"][0] == crate::SERVER_PROGRAM && params["argv"][2].is_null() =>
             {
-                let number = params["argv"][1].as_str().and_then(|number| number.parse().ok());
+                let number = params["argv"][1]
+                    .as_str()
+                    .and_then(|number| number.parse().ok());
                 let (ours, theirs) = UnixStream::pair()?;
                 crate::servers::start(session, number.ok_or(io::ErrorKind::InvalidInput)?, theirs)?;
                 let (output, input) = ours.into_split();
@@ -159,7 +216,10 @@ impl Connection {
             }
             ("initialize", _) => json!({ "sessionId": session.desk.setup.audit.run }),
             ("environment/info", _) => {
-                let (policy, home) = (&session.desk.setup.policy, session.desk.setup.sources.context.home());
+                let (policy, home) = (
+                    &session.desk.setup.policy,
+                    session.desk.setup.sources.context.home(),
+                );
                 json!({
                     "shell": { "name": "bash", "path": "/bin/bash" }, "platformOs": "linux",
                     "cwd": uri_of(&policy.start_dir), "userHomeDir": home.map(uri_of),
@@ -167,8 +227,13 @@ impl Connection {
             }
             ("process/start", None) => {
                 let (command, timeout) = (command_of(params)?, session.longest);
-                let work =
-                    Work::Command { command, meant: None, full_access: false, justification: None, timeout };
+                let work = Work::Command {
+                    command,
+                    meant: None,
+                    full_access: false,
+                    justification: None,
+                    timeout,
+                };
                 let stream = Stream::start(session, work).map_err(io::Error::other)?;
                 lock(&self.processes).insert(id.to_owned(), stream.job.clone());
                 *started = Some(Started::Command(stream));
@@ -176,14 +241,20 @@ impl Connection {
             }
             ("process/write", Some(to)) if to.takes_input => {
                 let text = String::from_utf8_lossy(&chunk()?).into();
-                self.perform(Work::Input { to, text, close: false }).await?;
+                self.perform(Work::Input {
+                    to,
+                    text,
+                    close: false,
+                })
+                .await?;
                 json!({ "status": "accepted" })
             }
             ("process/write", Some(_)) => json!({ "status": "stdinClosed" }),
             ("process/write", None) => match self.servers.lock().await.get_mut(id) {
-                Some(server) => {
-                    server.write_all(&chunk()?).await.map(|()| json!({ "status": "accepted" }))?
-                }
+                Some(server) => server
+                    .write_all(&chunk()?)
+                    .await
+                    .map(|()| json!({ "status": "accepted" }))?,
                 None => json!({ "status": "unknownProcess" }),
             },
             ("process/signal", Some(job)) => {
@@ -202,8 +273,12 @@ impl Connection {
                 return Ok(serde_json::from_slice(&session.errand(&task()).await?)?);
             }
             _ if CHANGES.contains(&method) => {
-                let (response, notes) =
-                    self.perform(Work::File { task: task(), timeout: FILE_TIMEOUT }).await?;
+                let (response, notes) = self
+                    .perform(Work::File {
+                        task: task(),
+                        timeout: FILE_TIMEOUT,
+                    })
+                    .await?;
                 let mut response: Value = serde_json::from_slice(&response)?;
                 if let Some(Value::String(message)) = response.pointer_mut("/error/message") {
                     *message = format!("{message}\n{notes}");
@@ -217,18 +292,28 @@ impl Connection {
 
     /// The output of work that is no process, and Ringfence's words on it.
     async fn perform(&self, work: Work) -> io::Result<(Vec<u8>, String)> {
-        let (mut stream, mut output) =
-            (Stream::start(&self.session, work).map_err(io::Error::other)?, Vec::new());
+        let (mut stream, mut output) = (
+            Stream::start(&self.session, work).map_err(io::Error::other)?,
+            Vec::new(),
+        );
         while let Some((_, bytes)) = stream.next().await {
             output.extend(bytes.iter().take(MAX_CHANGE_RESPONSE - output.len()));
         }
         let (end, notes) = stream.finish(&self.session).await;
         self.session.heed_breaker().await;
-        if end == End::Done { Ok((output, notes)) } else { Err(io::Error::other(notes)) }
+        if end == End::Done {
+            Ok((output, notes))
+        } else {
+            Err(io::Error::other(notes))
+        }
     }
 
     async fn follow(&self, mut notices: Notices<'_>, mut stream: Stream) {
-        let name = if stream.job.has_terminal { "pty" } else { "stdout" };
+        let name = if stream.job.has_terminal {
+            "pty"
+        } else {
+            "stdout"
+        };
         while let Some((_, bytes)) = stream.next().await {
             notices.output(name, &bytes).await;
         }

@@ -16,7 +16,12 @@ use crate::session::Session;
 use crate::{codex, mcp, prefix};
 
 pub async fn attend(session: Arc<Session>, door: std::os::unix::net::UnixListener) {
-    let Ok(door) = door.set_nonblocking(true).and_then(|()| UnixListener::from_std(door)) else { return };
+    let Ok(door) = door
+        .set_nonblocking(true)
+        .and_then(|()| UnixListener::from_std(door))
+    else {
+        return;
+    };
     loop {
         match door.accept().await {
             Ok((relay, _)) => drop(tokio::spawn(admit(session.clone(), relay))),
@@ -26,15 +31,29 @@ pub async fn attend(session: Arc<Session>, door: std::os::unix::net::UnixListene
 }
 
 async fn admit(session: Arc<Session>, mut relay: UnixStream) -> io::Result<()> {
-    match serde_json::from_slice(&frames::receive(&mut relay, frames::MAX_TO_EXECUTOR).await?.1)? {
+    match serde_json::from_slice(
+        &frames::receive(&mut relay, frames::MAX_TO_EXECUTOR)
+            .await?
+            .1,
+    )? {
         Visit::Tools { files_only } => {
-            let service = mcp::Server::for_harness(&session, files_only).serve(relay).await;
-            service.map_err(io::Error::other)?.waiting().await.map(drop).map_err(io::Error::other)
+            let service = mcp::Server::for_harness(&session, files_only)
+                .serve(relay)
+                .await;
+            service
+                .map_err(io::Error::other)?
+                .waiting()
+                .await
+                .map(drop)
+                .map_err(io::Error::other)
         }
         Visit::Executor => codex::serve(session, relay).await,
-        Visit::Shell { script, is_tool, cwd, variables } => {
-            prefix::run(&session, relay, (script, is_tool), cwd, variables).await
-        }
+        Visit::Shell {
+            script,
+            is_tool,
+            cwd,
+            variables,
+        } => prefix::run(&session, relay, (script, is_tool), cwd, variables).await,
         Visit::Git { arguments, cwd } => {
             // The repository's configuration can name programs, which must not run beside the sign-in.
             let argv = ["git".to_owned()].into_iter().chain(arguments).collect();
@@ -48,12 +67,23 @@ async fn admit(session: Arc<Session>, mut relay: UnixStream) -> io::Result<()> {
                 splits_errors: true,
             };
             let mut executor = session.dispatch(&Task::Command(git)).await?;
-            tokio::io::copy_bidirectional(&mut relay, &mut executor).await.map(drop)
+            tokio::io::copy_bidirectional(&mut relay, &mut executor)
+                .await
+                .map(drop)
         }
         Visit::Hook => {
             let mut event = Vec::new();
-            (&mut relay).take(frames::MAX_TO_EXECUTOR as u64).read_to_end(&mut event).await?;
-            relay.write_all(hear(&session, &serde_json::from_slice(&event)?).to_string().as_bytes()).await
+            (&mut relay)
+                .take(frames::MAX_TO_EXECUTOR as u64)
+                .read_to_end(&mut event)
+                .await?;
+            relay
+                .write_all(
+                    hear(&session, &serde_json::from_slice(&event)?)
+                        .to_string()
+                        .as_bytes(),
+                )
+                .await
         }
         Visit::Server(index) => crate::servers::start(&session, index, relay),
     }
@@ -61,7 +91,9 @@ async fn admit(session: Arc<Session>, mut relay: UnixStream) -> io::Result<()> {
 
 /// Both harnesses describe their events alike.
 fn hear(session: &Session, event: &Value) -> Value {
-    let (desk, text) = (&session.desk, |field: &str| event[field].as_str().unwrap_or_default().to_owned());
+    let (desk, text) = (&session.desk, |field: &str| {
+        event[field].as_str().unwrap_or_default().to_owned()
+    });
     match text("hook_event_name").as_str() {
         // Notices from background commands, and what a sub-agent is told, come as prompts too.
         "UserPromptSubmit"

@@ -76,7 +76,11 @@ pub fn frame(tag: u8, bytes: &[u8]) -> Vec<u8> {
 /// The tag, and room for the bytes.
 fn open([tag, length @ ..]: Head, limit: usize) -> io::Result<Frame> {
     let length = u32::from_be_bytes(length) as usize;
-    if length > limit { Err(io::ErrorKind::InvalidData.into()) } else { Ok((tag, vec![0; length])) }
+    if length > limit {
+        Err(io::ErrorKind::InvalidData.into())
+    } else {
+        Ok((tag, vec![0; length]))
+    }
 }
 
 pub fn read(mut from: impl Read, limit: usize) -> io::Result<Frame> {

@@ -45,11 +45,19 @@ impl Broker {
         warn: fn(&str),
     ) -> Result<Self, Error> {
         let session = Session::start(setup, options, company, warn)?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build();
         let runtime = runtime.map_err(failed("start the broker"))?;
-        let broker = Self { session, runtime: runtime.handle().clone() };
+        let broker = Self {
+            session,
+            runtime: runtime.handle().clone(),
+        };
         let drive = move || runtime.block_on(std::future::pending::<()>());
-        std::thread::Builder::new().spawn(drive).map(|_| broker).map_err(failed("start a thread"))
+        std::thread::Builder::new()
+            .spawn(drive)
+            .map(|_| broker)
+            .map_err(failed("start a thread"))
     }
 
     pub fn desk(&self) -> &Desk {
@@ -58,7 +66,8 @@ impl Broker {
 
     /// Serves whatever the harness's relays bring to `door`.
     pub fn attend(&self, door: UnixListener) {
-        self.runtime.spawn(crate::door::attend(self.session.clone(), door));
+        self.runtime
+            .spawn(crate::door::attend(self.session.clone(), door));
     }
 
     /// Starts the commands' sandbox, for which every call waits.
@@ -67,20 +76,30 @@ impl Broker {
     }
 
     pub fn offer_ports(&self) {
-        self.runtime.spawn(crate::publish::watch(self.session.clone()));
+        self.runtime
+            .spawn(crate::publish::watch(self.session.clone()));
     }
 
     /// Calls one of the tools, and waits. Returns the text for the model, and whether the call succeeded.
     pub fn call(&self, tool: &str, arguments: &Value) -> (String, bool) {
-        let request =
-            serde_json::from_value::<CallToolRequestParams>(json!({ "name": tool, "arguments": arguments }));
-        let Ok(request) = request else { return ("the arguments must be an object".to_owned(), false) };
+        let request = serde_json::from_value::<CallToolRequestParams>(
+            json!({ "name": tool, "arguments": arguments }),
+        );
+        let Ok(request) = request else {
+            return ("the arguments must be an object".to_owned(), false);
+        };
         let server = crate::mcp::Server::for_harness(&self.session, false);
         let result = match self.runtime.block_on(server.answer(request, None)) {
             CallToolResponse::Complete(result) => json!(result),
             _ => Value::Null,
         };
-        (result["content"][0]["text"].as_str().unwrap_or_default().to_owned(), result["isError"] == false)
+        (
+            result["content"][0]["text"]
+                .as_str()
+                .unwrap_or_default()
+                .to_owned(),
+            result["isError"] == false,
+        )
     }
 
     pub fn end(&self) {

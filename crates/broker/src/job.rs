@@ -88,14 +88,32 @@ impl Work {
     /// Escaped.
     pub fn title(&self) -> String {
         match self {
-            Self::Command { command, meant, .. } => command_line(meant.as_ref().unwrap_or(&command.argv)),
-            Self::File { task: Task::Fs { method, params }, .. } => {
-                escaped(format!("{method} {}", fs::path_of(&params["path"]).unwrap_or_default()))
+            Self::Command { command, meant, .. } => {
+                command_line(meant.as_ref().unwrap_or(&command.argv))
             }
-            Self::File { task: Task::Read { path, .. }, .. } => format!("read_file {}", escaped(path)),
-            Self::File { task: Task::Write { path, .. }, .. } => format!("write_file {}", escaped(path)),
-            Self::File { task: Task::Edit { path, .. }, .. } => format!("edit_file {}", escaped(path)),
-            Self::File { task: Task::List { path, .. }, .. } => format!("list_files {}", escaped(path)),
+            Self::File {
+                task: Task::Fs { method, params },
+                ..
+            } => escaped(format!(
+                "{method} {}",
+                fs::path_of(&params["path"]).unwrap_or_default()
+            )),
+            Self::File {
+                task: Task::Read { path, .. },
+                ..
+            } => format!("read_file {}", escaped(path)),
+            Self::File {
+                task: Task::Write { path, .. },
+                ..
+            } => format!("write_file {}", escaped(path)),
+            Self::File {
+                task: Task::Edit { path, .. },
+                ..
+            } => format!("edit_file {}", escaped(path)),
+            Self::File {
+                task: Task::List { path, .. },
+                ..
+            } => format!("list_files {}", escaped(path)),
             Self::File { .. } => "an errand".to_owned(),
             Self::Permission { resource, .. } => format!("request_permission to {resource}"),
             Self::Input { to, .. } => format!("send_input to job {}", to.number),
@@ -106,7 +124,11 @@ impl Work {
 impl End {
     /// For a harness, which knows only exit statuses.
     pub fn exit_status(&self) -> u8 {
-        if let Self::Exited(status) = *self { status } else { 125 }
+        if let Self::Exited(status) = *self {
+            status
+        } else {
+            125
+        }
     }
 
     pub fn name(&self) -> &'static str {
@@ -134,8 +156,23 @@ impl Job {
             stage: watch::Sender::new(Stage::Screening),
             output: Mutex::default(),
             denials: Record::default(),
-            takes_input: matches!(work, Work::Command { command: Command { takes_input: true, .. }, .. }),
-            has_terminal: matches!(work, Work::Command { command: Command { terminal: true, .. }, .. }),
+            takes_input: matches!(
+                work,
+                Work::Command {
+                    command: Command {
+                        takes_input: true,
+                        ..
+                    },
+                    ..
+                }
+            ),
+            has_terminal: matches!(
+                work,
+                Work::Command {
+                    command: Command { terminal: true, .. },
+                    ..
+                }
+            ),
             sandbox: Mutex::default(),
             input,
             stopping: AtomicBool::new(false),
@@ -143,7 +180,10 @@ impl Job {
         });
         let (session, running) = (session.clone(), job.clone());
         tokio::spawn(async move {
-            let end = running.run(&session, work, inputs).await.unwrap_or_else(|end| end);
+            let end = running
+                .run(&session, work, inputs)
+                .await
+                .unwrap_or_else(|end| end);
             running.collect_denials();
             lock(&running.sandbox).take();
             running.stage.send_replace(Stage::Over(end));
@@ -165,7 +205,13 @@ impl Job {
     }
 
     pub async fn ended(&self) -> End {
-        match self.stage.subscribe().wait_for(|stage| matches!(stage, Stage::Over(_))).await.as_deref() {
+        match self
+            .stage
+            .subscribe()
+            .wait_for(|stage| matches!(stage, Stage::Over(_)))
+            .await
+            .as_deref()
+        {
             Ok(Stage::Over(end)) => end.clone(),
             _ => End::Stopped,
         }
@@ -177,8 +223,13 @@ impl Job {
 
     /// The sandbox cannot tell whose they are, so they go to whichever job looks next.
     pub fn collect_denials(&self) {
-        let Some(sandbox) = lock(&self.sandbox).clone() else { return };
-        sandbox.take_denials().into_iter().for_each(|denial| self.denials.merge(denial));
+        let Some(sandbox) = lock(&self.sandbox).clone() else {
+            return;
+        };
+        sandbox
+            .take_denials()
+            .into_iter()
+            .for_each(|denial| self.denials.merge(denial));
     }
 
     /// Runs `ask` where it may block.
@@ -204,9 +255,15 @@ impl Job {
     ) -> Result<(), End> {
         let start_dir = &desk.setup.policy.start_dir;
         let cwd = cwd.map_or_else(|| start_dir.clone(), |cwd| start_dir.join(cwd));
-        match desk.screen(call, &cwd.to_string_lossy(), justification).map_err(End::Refused)? {
+        match desk
+            .screen(call, &cwd.to_string_lossy(), justification)
+            .map_err(End::Refused)?
+        {
             Some(question) => {
-                self.asking(desk, move |desk, is_wanted| desk.decide(&question, is_wanted)).await
+                self.asking(desk, move |desk, is_wanted| {
+                    desk.decide(&question, is_wanted)
+                })
+                .await
             }
             None => Ok(()),
         }
@@ -223,9 +280,13 @@ impl Job {
             return Err(End::Refused(TRIPPED.to_owned()));
         }
         let (task, limit, full_access) = match work {
-            Work::Permission { resource, justification } => {
+            Work::Permission {
+                resource,
+                justification,
+            } => {
                 // Without the gate, only a new sandbox can have more files, and only those that exist.
-                let restarted = !matches!(resource, Resource::Host(_)) && session.lacks_gate().await;
+                let restarted =
+                    !matches!(resource, Resource::Host(_)) && session.lacks_gate().await;
                 if restarted && matches!(&resource, Resource::Write(path) if !path.exists()) {
                     return Err(End::Refused(
                         "on this host, only a path that exists can be granted".to_owned(),
@@ -250,8 +311,14 @@ impl Job {
                 if !text.is_empty() {
                     self.screen(desk, Call::Input(&text), None, None).await?;
                 }
-                let end = if close { frames::frame(frames::END_OF_INPUT, &[]) } else { Vec::new() };
-                let sent = to.input.try_send([frames::frame(frames::INPUT, text.as_bytes()), end].concat());
+                let end = if close {
+                    frames::frame(frames::END_OF_INPUT, &[])
+                } else {
+                    Vec::new()
+                };
+                let sent = to
+                    .input
+                    .try_send([frames::frame(frames::INPUT, text.as_bytes()), end].concat());
                 return sent
                     .map(|()| End::Done)
                     .map_err(|_| End::Failed("the job has ended, or is not reading".to_owned()));
@@ -263,44 +330,74 @@ impl Job {
                         Some((path.clone(), format!("{old}\n[becomes]\n{new}")))
                     }
                     Task::Fs { method, params } => {
-                        let content =
-                            fs::content_of(params).map(|bytes| String::from_utf8_lossy(&bytes).into());
+                        let content = fs::content_of(params)
+                            .map(|bytes| String::from_utf8_lossy(&bytes).into());
                         let path = fs::path_of(&params["path"]).unwrap_or_default();
                         Some((path, content.unwrap_or_else(|_| format!("[{method}]"))))
                     }
                     _ => None,
                 };
                 if let Some((path, change)) = &change {
-                    self.screen(desk, Call::FileChange { path, change }, None, None).await?;
+                    self.screen(desk, Call::FileChange { path, change }, None, None)
+                        .await?;
                 }
                 (task, Some(timeout), false)
             }
-            Work::Command { command, meant, full_access, justification, timeout } => {
+            Work::Command {
+                command,
+                meant,
+                full_access,
+                justification,
+                timeout,
+            } => {
                 let argv = meant.as_ref().unwrap_or(&command.argv);
-                let call = if full_access { Call::FullAccess(argv) } else { Call::Command(argv) };
-                self.screen(desk, call, command.cwd.as_deref(), justification.as_deref()).await?;
-                (Task::Command(command), timeout, full_access && !desk.setup.policy.full_access)
+                let call = if full_access {
+                    Call::FullAccess(argv)
+                } else {
+                    Call::Command(argv)
+                };
+                self.screen(desk, call, command.cwd.as_deref(), justification.as_deref())
+                    .await?;
+                (
+                    Task::Command(command),
+                    timeout,
+                    full_access && !desk.setup.policy.full_access,
+                )
             }
         };
-        session.record("launch", json!({ "job": self.number, "command": title, "full_access": full_access }));
+        session.record(
+            "launch",
+            json!({ "job": self.number, "command": title, "full_access": full_access }),
+        );
         let _ticket = desk.begin(title);
-        let sandbox =
-            session.sandbox(full_access).await.map_err(|error| End::Failed(error.message().to_owned()))?;
+        let sandbox = session
+            .sandbox(full_access)
+            .await
+            .map_err(|error| End::Failed(error.message().to_owned()))?;
         *lock(&self.sandbox) = Some(sandbox.clone());
         self.stage.send_replace(Stage::Running);
         let end = match self.execute(desk, &sandbox, &task, limit, inputs).await {
             Ok(End::Exited(_)) if !matches!(task, Task::Command(_)) => End::Done,
             Ok(end) => end,
             Err(_) => {
-                let why = tokio::task::spawn_blocking(move || sandbox.await_end()).await.unwrap_or_default();
+                let why = tokio::task::spawn_blocking(move || sandbox.await_end())
+                    .await
+                    .unwrap_or_default();
                 End::Failed(format!(
                     "the sandbox has ended ({why}), and with it every process and /tmp. The next call starts a new one"
                 ))
             }
         };
-        let status = if let End::Exited(status) = end { Some(status) } else { None };
+        let status = if let End::Exited(status) = end {
+            Some(status)
+        } else {
+            None
+        };
         self.collect_denials();
-        session.record("end", json!({ "job": self.number, "outcome": end.name(), "exit_status": status }));
+        session.record(
+            "end",
+            json!({ "job": self.number, "outcome": end.name(), "exit_status": status }),
+        );
         Ok(end)
     }
 
@@ -332,9 +429,17 @@ impl Job {
             while self.is_wanted() && limit.is_none_or(|limit| used < limit) {
                 let since = Instant::now();
                 sleep(TICK).await;
-                used += if desk.pending().is_some() { Duration::ZERO } else { since.elapsed() };
+                used += if desk.pending().is_some() {
+                    Duration::ZERO
+                } else {
+                    since.elapsed()
+                };
             }
-            if self.is_wanted() { End::TimedOut } else { End::Stopped }
+            if self.is_wanted() {
+                End::TimedOut
+            } else {
+                End::Stopped
+            }
         };
         let end = tokio::select! {
             end = &mut finished => return end,

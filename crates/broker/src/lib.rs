@@ -68,13 +68,17 @@ fn desk_with(
     if approvals.reviewer.value == Reviewer::Auto && approvals.policy.value.asks_anything() {
         let nursery = nursery()?;
         ringfence_sandbox::resolve_by_files_and_dns();
-        staff.checker =
-            Some((Box::new(move |script| nursery.check(script)), ringfence_sandbox::trusted_certificates()));
+        staff.checker = Some((
+            Box::new(move |script| nursery.check(script)),
+            ringfence_sandbox::trusted_certificates(),
+        ));
     }
     Desk::new(setup.clone(), staff)
 }
 
 /// A desk whose reviewer, if it has one, can make its checks. The process must have no other thread.
 pub fn desk(setup: &Arc<Setup>, options: &Options, staff: Staff) -> Result<Arc<Desk>, Error> {
-    desk_with(setup, staff, || Nursery::start(setup, options, &Company::default()))
+    desk_with(setup, staff, || {
+        Nursery::start(setup, options, &Company::default())
+    })
 }

@@ -9,9 +9,9 @@ use ringfence_policy::text::escaped;
 use ringfence_policy::{Error, failed};
 use ringfence_sandbox::Options;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ElicitRequest, Implementation,
-    InputRequest, InputRequiredResult, ListToolsResult, PaginatedRequestParams, ProtocolVersion,
-    ServerCapabilities, ServerConfig,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ElicitRequest,
+    Implementation, InputRequest, InputRequiredResult, ListToolsResult, PaginatedRequestParams,
+    ProtocolVersion, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
@@ -54,17 +54,30 @@ struct Manner {
 
 /// Serves until the client hangs up. `patience` must be shorter than the client's time-out for a call.
 /// The process must have no other thread.
-pub fn serve(setup: &Arc<Setup>, options: &Options, patience: Duration, warn: fn(&str)) -> Result<(), Error> {
+pub fn serve(
+    setup: &Arc<Setup>,
+    options: &Options,
+    patience: Duration,
+    warn: fn(&str),
+) -> Result<(), Error> {
     let session = Session::start(setup, options, Company::default(), warn)?;
     session.open()?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
         .map_err(failed("start the server"))?;
-    let server = Server { patience, is_ours: false, ..Server::for_harness(&session, false) };
+    let server = Server {
+        patience,
+        is_ours: false,
+        ..Server::for_harness(&session, false)
+    };
     let served = runtime.block_on(async {
         let served = match server.serve(rmcp::transport::io::stdio_pipes()).await {
-            Ok(service) => service.waiting().await.map(drop).map_err(|error| error.to_string()),
+            Ok(service) => service
+                .waiting()
+                .await
+                .map(drop)
+                .map_err(|error| error.to_string()),
             Err(rmcp::service::ServerInitializeError::ConnectionClosed(_)) => Ok(()),
             Err(error) => Err(error.to_string()),
         };
@@ -86,7 +99,10 @@ async fn cancelled(context: Option<&Context>) {
 fn transcribe(name: &str, arguments: &Value) -> String {
     let fields = arguments.as_object().into_iter().flatten();
     let lines = fields.map(|(key, value)| {
-        format!("\n{key}: {}", value.as_str().map_or_else(|| value.to_string(), Into::into))
+        format!(
+            "\n{key}: {}",
+            value.as_str().map_or_else(|| value.to_string(), Into::into)
+        )
     });
     format!("{name}{}", lines.collect::<String>())
 }
@@ -94,7 +110,13 @@ fn transcribe(name: &str, arguments: &Value) -> String {
 impl Server {
     pub fn for_harness(session: &Arc<Session>, files_only: bool) -> Self {
         let (session, elicited) = (session.clone(), Mutex::default());
-        Self { session, patience: HARNESS_PATIENCE, is_ours: true, files_only, elicited }
+        Self {
+            session,
+            patience: HARNESS_PATIENCE,
+            is_ours: true,
+            files_only,
+            elicited,
+        }
     }
 
     fn offers(&self, tool: &str) -> bool {
@@ -106,8 +128,10 @@ impl Server {
         request: CallToolRequestParams,
         context: Option<&Context>,
     ) -> CallToolResponse {
-        let response =
-            self.call(request, context).await.unwrap_or_else(|why| self.respond(&Outcome::invalid(why)));
+        let response = self
+            .call(request, context)
+            .await
+            .unwrap_or_else(|why| self.respond(&Outcome::invalid(why)));
         self.session.heed_breaker().await;
         response
     }
@@ -120,53 +144,117 @@ impl Server {
         if !self.offers(&request.name) {
             return Err("there is no such tool".to_owned());
         }
-        let (session, arguments) = (&self.session, Value::from(request.arguments.unwrap_or_default()));
-        let usual = Manner { patience: self.patience, background: false, waits_for_approve: false };
+        let (session, arguments) = (
+            &self.session,
+            Value::from(request.arguments.unwrap_or_default()),
+        );
+        let usual = Manner {
+            patience: self.patience,
+            background: false,
+            waits_for_approve: false,
+        };
         if let Some(state) = request.request_state {
             // The same call again, with the user's answer.
             let asked = lock(&self.elicited).clone();
-            if let Some(result) = request.input_responses.as_ref().and_then(|results| results.get(&asked)) {
+            if let Some(result) = request
+                .input_responses
+                .as_ref()
+                .and_then(|results| results.get(&asked))
+            {
                 session.desk.answer(&asked, elicit::answer(result));
             }
-            let job = session.job(state.parse().map_err(|_| "the request's state is not one of ours")?)?;
-            let manner =
-                Manner { background: arguments["background"] == true, waits_for_approve: true, ..usual };
+            let job = session.job(
+                state
+                    .parse()
+                    .map_err(|_| "the request's state is not one of ours")?,
+            )?;
+            let manner = Manner {
+                background: arguments["background"] == true,
+                waits_for_approve: true,
+                ..usual
+            };
             return Ok(self.attend(&job, manner, context).await);
         }
-        session.desk.note(Speaker::ToolCall, || transcribe(&request.name, &arguments));
-        let (job, manner) =
-            match tools::parse(&session.desk.setup, session.longest, &request.name, arguments)? {
-                Call::Start { work, background } => {
-                    (session.start_job(work, None)?, Manner { background, ..usual })
+        session
+            .desk
+            .note(Speaker::ToolCall, || transcribe(&request.name, &arguments));
+        let (job, manner) = match tools::parse(
+            &session.desk.setup,
+            session.longest,
+            &request.name,
+            arguments,
+        )? {
+            Call::Start { work, background } => (
+                session.start_job(work, None)?,
+                Manner {
+                    background,
+                    ..usual
+                },
+            ),
+            Call::Wait { job, patience } => {
+                let patience = patience.map_or(self.patience, |wanted| wanted.min(self.patience));
+                (
+                    session.job(job)?,
+                    Manner {
+                        patience,
+                        waits_for_approve: true,
+                        ..usual
+                    },
+                )
+            }
+            Call::Stop { job } => (
+                session.job(job).inspect(|job| job.stop())?,
+                Manner {
+                    waits_for_approve: true,
+                    ..usual
+                },
+            ),
+            Call::Input { job, text, close } => {
+                let to = Some(session.job(job)?).filter(|job| job.takes_input);
+                let to = to.ok_or("that job takes no input; start it with `background`")?;
+                let typing = session.start_job(
+                    Work::Input {
+                        to: to.clone(),
+                        text,
+                        close,
+                    },
+                    None,
+                )?;
+                let interruption = self.wait(&typing, usual, context).await;
+                if *typing.stage.borrow() != Stage::Over(End::Done) {
+                    return Ok(interruption.unwrap_or_else(|| self.report(&typing)));
                 }
-                Call::Wait { job, patience } => {
-                    let patience = patience.map_or(self.patience, |wanted| wanted.min(self.patience));
-                    (session.job(job)?, Manner { patience, waits_for_approve: true, ..usual })
-                }
-                Call::Stop { job } => {
-                    (session.job(job).inspect(|job| job.stop())?, Manner { waits_for_approve: true, ..usual })
-                }
-                Call::Input { job, text, close } => {
-                    let to = Some(session.job(job)?).filter(|job| job.takes_input);
-                    let to = to.ok_or("that job takes no input; start it with `background`")?;
-                    let typing = session.start_job(Work::Input { to: to.clone(), text, close }, None)?;
-                    let interruption = self.wait(&typing, usual, context).await;
-                    if *typing.stage.borrow() != Stage::Over(End::Done) {
-                        return Ok(interruption.unwrap_or_else(|| self.report(&typing)));
-                    }
-                    session.forget(&typing);
-                    (to, Manner { background: true, ..usual })
-                }
-            };
+                session.forget(&typing);
+                (
+                    to,
+                    Manner {
+                        background: true,
+                        ..usual
+                    },
+                )
+            }
+        };
         Ok(self.attend(&job, manner, context).await)
     }
 
-    async fn attend(&self, job: &Job, manner: Manner, context: Option<&Context>) -> CallToolResponse {
-        self.wait(job, manner, context).await.unwrap_or_else(|| self.report(job))
+    async fn attend(
+        &self,
+        job: &Job,
+        manner: Manner,
+        context: Option<&Context>,
+    ) -> CallToolResponse {
+        self.wait(job, manner, context)
+            .await
+            .unwrap_or_else(|| self.report(job))
     }
 
     /// Returns something only if the client must ask its user first.
-    async fn wait(&self, job: &Job, manner: Manner, context: Option<&Context>) -> Option<CallToolResponse> {
+    async fn wait(
+        &self,
+        job: &Job,
+        manner: Manner,
+        context: Option<&Context>,
+    ) -> Option<CallToolResponse> {
         let (desk, mut stage, start) = (&self.session.desk, job.stage.subscribe(), Instant::now());
         let mut quiet_since = start;
         loop {
@@ -183,25 +271,42 @@ impl Server {
             if question.is_some() || *job.stage.borrow() == Stage::Screening {
                 quiet_since = Instant::now();
             }
-            match (question.filter(|question| question.for_person && !self.is_ours), context) {
+            match (
+                question.filter(|question| question.for_person && !self.is_ours),
+                context,
+            ) {
                 (Some(question), Some(context)) if self.may_elicit(context) => {
                     if let response @ Some(_) = self.elicit(job, question, context) {
                         return response;
                     }
                 }
-                (Some(_), _) if !manner.waits_for_approve && start.elapsed() > GLIMPSE => return None,
+                (Some(_), _) if !manner.waits_for_approve && start.elapsed() > GLIMPSE => {
+                    return None;
+                }
                 _ => {}
             }
-            if start.elapsed() >= manner.patience || (manner.background && quiet_since.elapsed() > GLIMPSE) {
+            if start.elapsed() >= manner.patience
+                || (manner.background && quiet_since.elapsed() > GLIMPSE)
+            {
                 return None;
             }
         }
     }
 
     fn may_elicit(&self, context: &Context) -> bool {
-        let capability = context.client_capabilities().and_then(|capabilities| capabilities.elicitation);
+        let capability = context
+            .client_capabilities()
+            .and_then(|capabilities| capabilities.elicitation);
         capability.is_some_and(|capability| capability.supports_form())
-            && self.session.desk.setup.policy.approvals.policy.value.may_ask(Category::Elicitation)
+            && self
+                .session
+                .desk
+                .setup
+                .policy
+                .approvals
+                .policy
+                .value
+                .may_ask(Category::Elicitation)
     }
 
     fn elicit(&self, job: &Job, question: Question, context: &Context) -> Option<CallToolResponse> {
@@ -209,16 +314,26 @@ impl Server {
             return None;
         }
         let request = elicit::request(&question)?;
-        if context.protocol_version().is_some_and(|version| version >= ProtocolVersion::V_2026_07_28) {
-            let requests = [(question.id, InputRequest::Elicitation(ElicitRequest::new(request)))];
+        if context
+            .protocol_version()
+            .is_some_and(|version| version >= ProtocolVersion::V_2026_07_28)
+        {
+            let requests = [(
+                question.id,
+                InputRequest::Elicitation(ElicitRequest::new(request)),
+            )];
             return Some(
-                InputRequiredResult::new(Some(requests.into()), Some(job.number.to_string())).into(),
+                InputRequiredResult::new(Some(requests.into()), Some(job.number.to_string()))
+                    .into(),
             );
         }
         let (peer, desk) = (context.peer.clone(), self.session.desk.clone());
         tokio::spawn(async move {
             let patience = desk.setup.policy.approvals.timeout;
-            if let Ok(result) = peer.create_elicitation_with_timeout(request, Some(patience)).await {
+            if let Ok(result) = peer
+                .create_elicitation_with_timeout(request, Some(patience))
+                .await
+            {
                 desk.answer(&question.id, elicit::answer(&json!(result)));
             }
         });
@@ -258,9 +373,14 @@ impl ServerHandler for Server {
         _: Context,
     ) -> Result<ListToolsResult, ErrorData> {
         let is_offered = |tool: &Value| tool["name"].as_str().is_some_and(|name| self.offers(name));
-        serde_json::from_value(tools::definitions().into_iter().filter(is_offered).collect())
-            .map(ListToolsResult::with_all_items)
-            .map_err(|error| ErrorData::internal_error(error.to_string(), None))
+        serde_json::from_value(
+            tools::definitions()
+                .into_iter()
+                .filter(is_offered)
+                .collect(),
+        )
+        .map(ListToolsResult::with_all_items)
+        .map_err(|error| ErrorData::internal_error(error.to_string(), None))
     }
 
     async fn call_tool(

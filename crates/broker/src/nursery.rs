@@ -82,7 +82,9 @@ impl Nursery {
     /// The sandbox lives until the returned channel is closed.
     pub fn order(&self, order: &Order, stream: BorrowedFd<'_>) -> Result<Channel, Error> {
         let (ours, theirs) = Channel::pair()?;
-        let sent = ours.send(&(), Some(stream)).and_then(|()| self.0.send(order, Some(theirs.as_fd())));
+        let sent = ours
+            .send(&(), Some(stream))
+            .and_then(|()| self.0.send(order, Some(theirs.as_fd())));
         sent.map(|()| ours).map_err(failed("start a sandbox"))
     }
 
@@ -98,11 +100,23 @@ impl Nursery {
             let launcher = self.order(&order, input.as_fd())?;
             drop(input);
             let mut bytes = Vec::new();
-            output.take(MAX_CHECK_OUTPUT).read_to_end(&mut bytes).map_err(failed("read the output"))?;
+            output
+                .take(MAX_CHECK_OUTPUT)
+                .read_to_end(&mut bytes)
+                .map_err(failed("read the output"))?;
             let mut reports = std::iter::from_fn(|| launcher.receive().ok().flatten());
-            let end = reports
-                .find_map(|(report, _)| if let Report::Ended(why) = report { Some(why) } else { None });
-            Ok(format!("{}\n[{}]", String::from_utf8_lossy(&bytes), end.unwrap_or_default()))
+            let end = reports.find_map(|(report, _)| {
+                if let Report::Ended(why) = report {
+                    Some(why)
+                } else {
+                    None
+                }
+            });
+            Ok(format!(
+                "{}\n[{}]",
+                String::from_utf8_lossy(&bytes),
+                end.unwrap_or_default()
+            ))
         };
         run().unwrap_or_else(|error: Error| format!("[{}]", error.message()))
     }
@@ -120,21 +134,35 @@ fn launch(
         return Err(Error::new("the broker has gone"));
     };
     let server = match order.program {
-        Program::Server(index) => {
-            Some(company.servers.get(index).ok_or_else(|| Error::new("there is no such server"))?)
-        }
+        Program::Server(index) => Some(
+            company
+                .servers
+                .get(index)
+                .ok_or_else(|| Error::new("there is no such server"))?,
+        ),
         _ => None,
     };
     let policy = match server {
         Some(server) => server.policy.clone(),
         None => {
             let mut policy = setup.policy_with(&order.granted, order.shape)?;
-            policy.draw(&company.veil, &setup.sources.context).map(|()| policy)?
+            policy
+                .draw(&company.veil, &setup.sources.context)
+                .map(|()| policy)?
         }
     };
     let timeout = matches!(order.program, Program::Check(_)).then_some(CHECK_TIME);
-    let (null, limits) = (rustix::stdio::stdout(), Limits { timeout, ..options.limits });
-    let mut attendants = Attendants { lifeline: Some(broker.clone()), ..Attendants::default() };
+    let (null, limits) = (
+        rustix::stdio::stdout(),
+        Limits {
+            timeout,
+            ..options.limits
+        },
+    );
+    let mut attendants = Attendants {
+        lifeline: Some(broker.clone()),
+        ..Attendants::default()
+    };
     let mut program = None;
     if timeout.is_none() {
         attendants.denials = Some(send_denials(broker.clone(), Report::Denied));
@@ -153,11 +181,14 @@ fn launch(
             attendants.approver = Some(Arc::new(move |need, is_waiting| {
                 Some(asker.ask(&Report::Ask(need.clone()), is_waiting)?.0)
             }));
-            let (path, _) =
-                program.insert(lend_program().map_err(failed("copy this program into the sandbox"))?);
+            let (path, _) = program
+                .insert(lend_program().map_err(failed("copy this program into the sandbox"))?);
             (
                 [stream.as_fd(), null, null],
-                vec![path.to_string_lossy().into_owned(), crate::executor::SUBCOMMAND.into()],
+                vec![
+                    path.to_string_lossy().into_owned(),
+                    crate::executor::SUBCOMMAND.into(),
+                ],
             )
         }
     };
@@ -166,7 +197,10 @@ fn launch(
     let arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
     let outcome = ringfence_sandbox::run(
         &policy.into(),
-        &Options { limits, ..options.clone() },
+        &Options {
+            limits,
+            ..options.clone()
+        },
         &arguments,
         &attendants,
         |plan, enforcers| {
@@ -180,6 +214,13 @@ fn launch(
     // Whoever reads the output waits for its end.
     let _ = use_as_streams([rustix::stdio::stdin(); 3]);
     let outcome = outcome?;
-    let limits = outcome.limits_reached.iter().map(|limit| format!(", at its --{} limit", limit.name()));
-    Ok(format!("exit status {}{}", outcome.end.exit_status(), limits.collect::<String>()))
+    let limits = outcome
+        .limits_reached
+        .iter()
+        .map(|limit| format!(", at its --{} limit", limit.name()));
+    Ok(format!(
+        "exit status {}{}",
+        outcome.end.exit_status(),
+        limits.collect::<String>()
+    ))
 }

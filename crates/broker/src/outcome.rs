@@ -28,23 +28,53 @@ pub struct Outcome {
 }
 
 fn explain(desk: &Desk, group: &Group<'_>, may_request: bool) -> String {
-    let Denial { rule, origin, why, allow_with, .. } = group.first;
-    let may_request = may_request && desk.setup.policy.approvals.policy.value.may_ask(Category::Permission);
-    let is_askable =
-        |flag: &str| ["--write ", "--git ", "--allow-host "].iter().any(|start| flag.starts_with(start));
-    let is_gits = [rule, origin].iter().any(|text| text.ends_with("git guard"))
-        || allow_with.as_ref().is_some_and(|flag| flag.contains("/.git/") || flag.ends_with("/.git"));
+    let Denial {
+        rule,
+        origin,
+        why,
+        allow_with,
+        ..
+    } = group.first;
+    let may_request = may_request
+        && desk
+            .setup
+            .policy
+            .approvals
+            .policy
+            .value
+            .may_ask(Category::Permission);
+    let is_askable = |flag: &str| {
+        ["--write ", "--git ", "--allow-host "]
+            .iter()
+            .any(|start| flag.starts_with(start))
+    };
+    let is_gits = [rule, origin]
+        .iter()
+        .any(|text| text.ends_with("git guard"))
+        || allow_with
+            .as_ref()
+            .is_some_and(|flag| flag.contains("/.git/") || flag.ends_with("/.git"));
     let advice = match allow_with {
         None => "No approval lifts this. Do not work around it.".to_owned(),
         Some(flag) if may_request && is_askable(flag) && !is_gits => {
-            format!("If the task needs it, ask with `request_permission` (as by {flag}) and try again.")
+            format!(
+                "If the task needs it, ask with `request_permission` (as by {flag}) and try again."
+            )
         }
         Some(flag) => {
-            format!("Do not work around it. The user can allow it by starting Ringfence with {flag}.")
+            format!(
+                "Do not work around it. The user can allow it by starting Ringfence with {flag}."
+            )
         }
     };
-    let why = why.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
-    format!("denied: {}, by {rule} ({origin}){why}. {advice}", group.headline())
+    let why = why
+        .as_ref()
+        .map(|why| format!(": {why}"))
+        .unwrap_or_default();
+    format!(
+        "denied: {}, by {rule} ({origin}){why}. {advice}",
+        group.headline()
+    )
 }
 
 fn waiting_note(question: &Question) -> String {
@@ -79,14 +109,31 @@ impl Outcome {
         let desk = &session.desk;
         job.collect_denials();
         let stage = job.stage.borrow().clone();
-        let end = if let Stage::Over(end) = stage { Some(end) } else { None };
+        let end = if let Stage::Over(end) = stage {
+            Some(end)
+        } else {
+            None
+        };
         let question = desk.pending().filter(|_| end.is_none());
         let mut notes = desk.take_notices();
         let (was_asked, (denials, _)) = (!notes.is_empty(), job.denials.take());
-        let summary = Summary::of(&denials, !matches!(end, None | Some(End::Exited(0) | End::Done)));
+        let summary = Summary::of(
+            &denials,
+            !matches!(end, None | Some(End::Exited(0) | End::Done)),
+        );
         let may_request = session.takes_requests && !was_asked;
-        notes.extend(summary.explained.iter().map(|group| explain(desk, group, may_request)));
-        notes.extend(summary.mentioned.iter().map(|group| format!("denied: {}", group.headline())));
+        notes.extend(
+            summary
+                .explained
+                .iter()
+                .map(|group| explain(desk, group, may_request)),
+        );
+        notes.extend(
+            summary
+                .mentioned
+                .iter()
+                .map(|group| format!("denied: {}", group.headline())),
+        );
         notes.extend(match (&end, &question) {
             (Some(End::Refused(why)), _) => Some(format!("refused: {why}")),
             (Some(End::Failed(why)), _) => Some(why.clone()),
@@ -95,15 +142,34 @@ impl Outcome {
             (None, None) => Some("it is still running; use `wait` or `stop`".to_owned()),
             _ => None,
         });
-        notes.iter_mut().for_each(|note| note.truncate(note.floor_char_boundary(MAX_NOTE)));
+        notes
+            .iter_mut()
+            .for_each(|note| note.truncate(note.floor_char_boundary(MAX_NOTE)));
         let output = lock(&job.output).take(end.is_none());
         Self {
             version: 1,
-            status: end.as_ref().map_or(if question.is_some() { "pending" } else { "running" }, End::name),
+            status: end.as_ref().map_or(
+                if question.is_some() {
+                    "pending"
+                } else {
+                    "running"
+                },
+                End::name,
+            ),
             job: end.is_none().then_some(job.number),
-            exit_status: if let Some(End::Exited(status)) = end { Some(status) } else { None },
-            question: question.filter(|question| question.for_person).map(|question| question.id),
-            output: if job.has_terminal { output.replace("\r\n", "\n") } else { output },
+            exit_status: if let Some(End::Exited(status)) = end {
+                Some(status)
+            } else {
+                None
+            },
+            question: question
+                .filter(|question| question.for_person)
+                .map(|question| question.id),
+            output: if job.has_terminal {
+                output.replace("\r\n", "\n")
+            } else {
+                output
+            },
             notes,
         }
     }
@@ -117,7 +183,10 @@ impl Outcome {
     }
 
     pub fn notes(&self) -> String {
-        self.notes.iter().map(|note| format!("ringfence: {note}\n")).collect()
+        self.notes
+            .iter()
+            .map(|note| format!("ringfence: {note}\n"))
+            .collect()
     }
 
     /// Ringfence's words come first, so that no output can pass for them.
@@ -127,7 +196,11 @@ impl Outcome {
             (_, Some(status)) => format!(" with status {status}"),
             _ => String::new(),
         };
-        let output = if self.output.is_empty() { String::new() } else { format!("output:\n{}", self.output) };
+        let output = if self.output.is_empty() {
+            String::new()
+        } else {
+            format!("output:\n{}", self.output)
+        };
         format!("{}{detail}\n{}{output}", self.status, self.notes())
     }
 }

@@ -24,12 +24,19 @@ impl Output {
 
     /// If `more` may come, a character that is not whole yet stays behind.
     pub fn take(&mut self, more: bool) -> String {
-        let Self { head: mut bytes, tail, dropped } = std::mem::take(self);
+        let Self {
+            head: mut bytes,
+            tail,
+            dropped,
+        } = std::mem::take(self);
         if dropped > 0 {
             bytes.extend(format!("\n[{dropped} bytes are left out]\n").bytes());
         }
         bytes.extend(tail);
-        let unfinished = bytes.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
+        let unfinished = bytes
+            .utf8_chunks()
+            .last()
+            .map_or(0, |chunk| chunk.invalid().len());
         self.head = bytes.split_off(bytes.len() - if more { unfinished } else { 0 });
         String::from_utf8_lossy(&bytes).into_owned()
     }

@@ -31,7 +31,9 @@ fn word(mut text: &str) -> Option<(String, &str)> {
         let (part, rest) = match text.chars().next() {
             None | Some(' ') => return Some((value, text)),
             Some('\'') => text[1..].split_once('\'')?,
-            Some('"') => text[1..].split_once('"').filter(|(part, _)| !part.contains(['\\', '$', '`']))?,
+            Some('"') => text[1..]
+                .split_once('"')
+                .filter(|(part, _)| !part.contains(['\\', '$', '`']))?,
             Some('\\') => text[1..].split_at_checked(1)?,
             Some(plain) if !"$`;&|<>(){}*?[~\n".contains(plain) => text.split_at(plain.len_utf8()),
             Some(_) => return None,
@@ -59,7 +61,9 @@ pub async fn run(
 ) -> io::Result<()> {
     let plain = ["bash", "-c", &script].map(str::to_owned).to_vec();
     let argv = if is_tool {
-        ["bash", "-c", TOOL_SCRIPT, "bash", &script].map(str::to_owned).into()
+        ["bash", "-c", TOOL_SCRIPT, "bash", &script]
+            .map(str::to_owned)
+            .into()
     } else {
         plain.clone()
     };
@@ -92,9 +96,13 @@ pub async fn run(
     }
     listener.abort();
     let (end, notes) = stream.finish(session).await;
-    writer.write_all(&frames::frame(frames::FAILED, notes.as_bytes())).await?;
+    writer
+        .write_all(&frames::frame(frames::FAILED, notes.as_bytes()))
+        .await?;
     session.heed_breaker().await;
-    writer.write_all(&frames::frame(frames::EXITED, &[end.exit_status()])).await
+    writer
+        .write_all(&frames::frame(frames::EXITED, &[end.exit_status()]))
+        .await
 }
 
 #[cfg(test)]
@@ -102,14 +110,18 @@ mod tests {
     use super::*;
 
     fn command(middle: &str) -> Option<String> {
-        let script =
-            format!("source s || true && {{ 'eval' 'x'; }} && eval {middle} && pwd -P >| /tmp/claude-1-cwd");
+        let script = format!(
+            "source s || true && {{ 'eval' 'x'; }} && eval {middle} && pwd -P >| /tmp/claude-1-cwd"
+        );
         Wrapper::parse(&script).map(|wrapper| wrapper.command)
     }
 
     #[test]
     fn the_command_is_taken_out_of_its_quotes() {
-        assert_eq!(command(r#"'echo '"'"'é'"'"' && eval b' < /dev/null"#).unwrap(), "echo 'é' && eval b");
+        assert_eq!(
+            command(r#"'echo '"'"'é'"'"' && eval b' < /dev/null"#).unwrap(),
+            "echo 'é' && eval b"
+        );
         assert_eq!(command("'cat <<E\nx\nE'").unwrap(), "cat <<E\nx\nE");
         assert_eq!(command("ls < /dev/null").unwrap(), "ls");
     }

@@ -27,7 +27,11 @@ async fn listening(session: &Arc<Session>) -> BTreeSet<u16> {
 pub async fn watch(session: Arc<Session>) {
     let policy = &session.desk.setup.policy;
     // Otherwise its servers are on the host's loopback already.
-    if policy.shares_network() || !session.sandbox(false).await.is_ok_and(|sandbox| sandbox.has_namespaces())
+    if policy.shares_network()
+        || !session
+            .sandbox(false)
+            .await
+            .is_ok_and(|sandbox| sandbox.has_namespaces())
     {
         return;
     }
@@ -36,10 +40,16 @@ pub async fn watch(session: Arc<Session>) {
     while offers < MAX_OFFERS {
         tokio::time::sleep(INTERVAL).await;
         let now = listening(&session).await;
-        if let Some(&port) = now.intersection(&last).find(|&&port| port < EPHEMERAL && known.insert(port)) {
+        if let Some(&port) = now
+            .intersection(&last)
+            .find(|&&port| port < EPHEMERAL && known.insert(port))
+        {
             offers += 1;
             let desk = session.desk.clone();
-            if tokio::task::spawn_blocking(move || desk.offer(port)).await.unwrap_or(false) {
+            if tokio::task::spawn_blocking(move || desk.offer(port))
+                .await
+                .unwrap_or(false)
+            {
                 tokio::spawn(publish(session.clone(), port));
             }
         }

@@ -30,12 +30,22 @@ const PASSED: [&str; 6] = [
 /// The first frame on each connection.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Visit {
-    Tools { files_only: bool },
+    Tools {
+        files_only: bool,
+    },
     Executor,
     Server(usize),
     Hook,
-    Shell { script: String, is_tool: bool, cwd: String, variables: BTreeMap<String, String> },
-    Git { arguments: Vec<String>, cwd: String },
+    Shell {
+        script: String,
+        is_tool: bool,
+        cwd: String,
+        variables: BTreeMap<String, String>,
+    },
+    Git {
+        arguments: Vec<String>,
+        cwd: String,
+    },
 }
 
 /// A socket's path is limited to 107 bytes, and the state directory's is not.
@@ -47,7 +57,10 @@ pub fn through<T>(dir: &Path, reach: impl FnOnce(PathBuf) -> io::Result<T>) -> i
 pub fn main(arguments: &[OsString]) -> io::Result<u8> {
     let (dir, words) = arguments.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let words: Option<Vec<&str>> = words.iter().map(|word| word.to_str()).collect();
-    play(dir.as_ref(), &words.ok_or_else(|| io::Error::other("an argument is not UTF-8"))?)
+    play(
+        dir.as_ref(),
+        &words.ok_or_else(|| io::Error::other("an argument is not UTF-8"))?,
+    )
 }
 
 fn play(dir: &Path, words: &[&str]) -> io::Result<u8> {
@@ -60,22 +73,49 @@ fn play(dir: &Path, words: &[&str]) -> io::Result<u8> {
         ["server", index] => Visit::Server(index.parse().map_err(io::Error::other)?),
         ["git", ref arguments @ ..] => {
             let arguments = arguments.iter().map(|&word| word.to_owned()).collect();
-            return run(enter(dir, &Visit::Git { arguments, cwd: cwd()? })?, true, None);
+            return run(
+                enter(
+                    dir,
+                    &Visit::Git {
+                        arguments,
+                        cwd: cwd()?,
+                    },
+                )?,
+                true,
+                None,
+            );
         }
         ["shell", script] => {
             // The prefix is put before our own servers too.
             let unquoted = |text: &str| text.replace(['\'', '"', '\\'], "");
-            if let Some(rest) = unquoted(script).strip_prefix(&unquoted(&dir.join(SCRIPT).to_string_lossy()))
+            if let Some(rest) =
+                unquoted(script).strip_prefix(&unquoted(&dir.join(SCRIPT).to_string_lossy()))
             {
                 return play(dir, &rest.split_whitespace().collect::<Vec<_>>());
             }
             let wrapper = Wrapper::parse(script);
-            let variables =
-                PASSED.iter().filter_map(|&name| Some((name.into(), std::env::var(name).ok()?))).collect();
-            let script = wrapper.as_ref().map_or(script, |wrapper| &wrapper.command).to_owned();
-            let broker =
-                enter(dir, &Visit::Shell { script, is_tool: wrapper.is_some(), cwd: cwd()?, variables })?;
-            return run(broker, wrapper.is_none(), wrapper.as_ref().map(|wrapper| wrapper.cwd_file.as_ref()));
+            let variables = PASSED
+                .iter()
+                .filter_map(|&name| Some((name.into(), std::env::var(name).ok()?)))
+                .collect();
+            let script = wrapper
+                .as_ref()
+                .map_or(script, |wrapper| &wrapper.command)
+                .to_owned();
+            let broker = enter(
+                dir,
+                &Visit::Shell {
+                    script,
+                    is_tool: wrapper.is_some(),
+                    cwd: cwd()?,
+                    variables,
+                },
+            )?;
+            return run(
+                broker,
+                wrapper.is_none(),
+                wrapper.as_ref().map(|wrapper| wrapper.cwd_file.as_ref()),
+            );
         }
         _ => return Err(io::ErrorKind::InvalidInput.into()),
     };
@@ -90,10 +130,15 @@ fn play(dir: &Path, words: &[&str]) -> io::Result<u8> {
 
 fn enter(dir: &Path, visit: &Visit) -> io::Result<UnixStream> {
     let mut broker = through(dir, UnixStream::connect)?;
-    broker.write_all(&frames::frame(frames::TASK, &serde_json::to_vec(visit)?)).map(|()| broker)
+    broker
+        .write_all(&frames::frame(frames::TASK, &serde_json::to_vec(visit)?))
+        .map(|()| broker)
 }
 
-fn each_chunk(mut from: impl Read, mut pass: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
+fn each_chunk(
+    mut from: impl Read,
+    mut pass: impl FnMut(&[u8]) -> io::Result<()>,
+) -> io::Result<()> {
     let mut buffer = vec![0; frames::MAX_TO_BROKER];
     loop {
         match from.read(&mut buffer)? {
@@ -104,7 +149,9 @@ fn each_chunk(mut from: impl Read, mut pass: impl FnMut(&[u8]) -> io::Result<()>
 }
 
 fn print(bytes: &[u8]) -> io::Result<()> {
-    io::stdout().write_all(bytes).and_then(|()| io::stdout().flush())
+    io::stdout()
+        .write_all(bytes)
+        .and_then(|()| io::stdout().flush())
 }
 
 /// With a `cwd_file`, what comes as standard error is the directory in which the command ended.

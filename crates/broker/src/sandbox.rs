@@ -46,7 +46,14 @@ impl Listener {
         let heard = &mut *lock(&self.heard);
         for _ in (0..MAX_BATCH).take_while(|_| self.launcher.is_ready(Duration::ZERO)) {
             match self.launcher.receive() {
-                Ok(Some((Report::Plan { has_gate, has_namespaces, notices }, _))) => {
+                Ok(Some((
+                    Report::Plan {
+                        has_gate,
+                        has_namespaces,
+                        notices,
+                    },
+                    _,
+                ))) => {
                     (heard.has_gate, heard.has_namespaces, heard.notices) =
                         (has_gate, has_namespaces, notices)
                 }
@@ -64,7 +71,9 @@ impl Listener {
                 Ok(Some((Report::Ended(why), _))) => heard.ended = Some(why),
                 Ok(Some(_)) | Err(_) => {}
                 Ok(None) => {
-                    heard.ended.get_or_insert_with(|| "its launcher was killed".to_owned());
+                    heard
+                        .ended
+                        .get_or_insert_with(|| "its launcher was killed".to_owned());
                     return false;
                 }
             }
@@ -74,11 +83,26 @@ impl Listener {
 }
 
 impl Sandbox {
-    pub fn start(nursery: &Nursery, desk: &Arc<Desk>, shape: Shape, warn: fn(&str)) -> Result<Self, Error> {
+    pub fn start(
+        nursery: &Nursery,
+        desk: &Arc<Desk>,
+        shape: Shape,
+        warn: fn(&str),
+    ) -> Result<Self, Error> {
         let (executor, theirs) = Channel::pair()?;
-        let granted = if shape == Shape::Usual { desk.granted() } else { Vec::new() };
-        let launcher =
-            nursery.order(&Order { granted, shape, program: Program::Executor }, theirs.as_fd())?;
+        let granted = if shape == Shape::Usual {
+            desk.granted()
+        } else {
+            Vec::new()
+        };
+        let launcher = nursery.order(
+            &Order {
+                granted,
+                shape,
+                program: Program::Executor,
+            },
+            theirs.as_fd(),
+        )?;
         drop(theirs);
         let listener = Arc::new(Listener {
             launcher,
@@ -87,20 +111,30 @@ impl Sandbox {
             log: DenialLog::new(desk.setup.clone(), warn),
             heard: Mutex::default(),
         });
-        let sandbox = Self { executor, listener: listener.clone() };
+        let sandbox = Self {
+            executor,
+            listener: listener.clone(),
+        };
         let listen = move || {
             while listener.hear() {
                 listener.launcher.is_ready(START_TIME);
             }
             listener.log.flush();
         };
-        std::thread::Builder::new().spawn(listen).map_err(failed("start a thread"))?;
+        std::thread::Builder::new()
+            .spawn(listen)
+            .map_err(failed("start a thread"))?;
         // Should it fail, the launcher keeps the executor's socket open until it has said why.
-        if sandbox.executor.is_ready(START_TIME) && matches!(sandbox.executor.receive(), Ok(Some(((), _)))) {
+        if sandbox.executor.is_ready(START_TIME)
+            && matches!(sandbox.executor.receive(), Ok(Some(((), _))))
+        {
             sandbox.listener.hear();
             return Ok(sandbox);
         }
-        Err(Error::new(format!("the sandbox did not start: {}", sandbox.await_end())))
+        Err(Error::new(format!(
+            "the sandbox did not start: {}",
+            sandbox.await_end()
+        )))
     }
 
     pub fn has_gate(&self) -> bool {

@@ -18,15 +18,28 @@ pub const SERVER_PROGRAM: &str = "ringfence-server";
 
 /// `stream` becomes the server's standard input and output.
 pub fn start(session: &Arc<Session>, index: usize, stream: UnixStream) -> io::Result<()> {
-    let name = escaped(session.servers.get(index).ok_or(io::ErrorKind::InvalidInput)?);
+    let name = escaped(
+        session
+            .servers
+            .get(index)
+            .ok_or(io::ErrorKind::InvalidInput)?,
+    );
     let (session, stream) = (session.clone(), stream.into_std()?);
     stream.set_nonblocking(false)?;
-    std::thread::Builder::new().spawn(move || host(&session, &name, index, stream)).map(drop)
+    std::thread::Builder::new()
+        .spawn(move || host(&session, &name, index, stream))
+        .map(drop)
 }
 
 fn host(session: &Session, name: &str, index: usize, stream: std::os::unix::net::UnixStream) {
-    let order = Order { granted: Vec::new(), shape: Shape::Usual, program: Program::Server(index) };
-    let Ok(launcher) = session.nursery.order(&order, stream.as_fd()) else { return };
+    let order = Order {
+        granted: Vec::new(),
+        shape: Shape::Usual,
+        program: Program::Server(index),
+    };
+    let Ok(launcher) = session.nursery.order(&order, stream.as_fd()) else {
+        return;
+    };
     drop(stream);
     let command = format!("MCP server {name}");
     session.record("launch", json!({ "command": command }));

@@ -52,7 +52,11 @@ impl Session {
     ) -> Result<Arc<Self>, Error> {
         let nursery = Nursery::start(setup, options, &company)?;
         let has_turns = company.person.is_some();
-        let staff = Staff { serves_calls: true, person: company.person, ..Staff::default() };
+        let staff = Staff {
+            serves_calls: true,
+            person: company.person,
+            ..Staff::default()
+        };
         let desk = crate::desk_with(setup, staff, || Ok(nursery.clone()))?;
         Ok(Arc::new(Self {
             desk,
@@ -62,7 +66,11 @@ impl Session {
             warn,
             longest: options.limits.timeout,
             takes_requests: !company.lacks_our_tools,
-            servers: company.servers.into_iter().map(|server| server.name).collect(),
+            servers: company
+                .servers
+                .into_iter()
+                .map(|server| server.name)
+                .collect(),
             has_turns,
             interrupt: company.interrupt,
         }))
@@ -71,7 +79,10 @@ impl Session {
     /// Starts the shared sandbox. Until then, every job waits.
     pub fn open(&self) -> Result<(), Error> {
         let sandbox = Sandbox::start(&self.nursery, &self.desk, Shape::Usual, self.warn)?;
-        sandbox.notices().iter().for_each(|notice| (self.warn)(notice));
+        sandbox
+            .notices()
+            .iter()
+            .for_each(|notice| (self.warn)(notice));
         let _ = self.shared.set(Arc::new(sandbox).into());
         Ok(())
     }
@@ -86,7 +97,10 @@ impl Session {
         let started = tokio::task::spawn_blocking(move || {
             Sandbox::start(&session.nursery, &session.desk, shape, session.warn)
         });
-        started.await.map_err(|error| Error::new(error.to_string()))?.map(Arc::new)
+        started
+            .await
+            .map_err(|error| Error::new(error.to_string()))?
+            .map(Arc::new)
     }
 
     /// The shared sandbox, started again if it has ended; or one for a single command with full access.
@@ -120,29 +134,44 @@ impl Session {
     ) -> Result<Arc<Job>, String> {
         let (last, jobs) = &mut *lock(&self.jobs);
         if jobs.len() >= MAX_JOBS {
-            let oldest = jobs.values().find(|job| job.is_over()).map(|job| job.number);
-            jobs.remove(&oldest.ok_or_else(|| format!("{MAX_JOBS} jobs are running; `stop` one first"))?);
+            let oldest = jobs
+                .values()
+                .find(|job| job.is_over())
+                .map(|job| job.number);
+            jobs.remove(
+                &oldest.ok_or_else(|| format!("{MAX_JOBS} jobs are running; `stop` one first"))?,
+            );
         }
         *last += 1;
-        Ok(jobs.entry(*last).or_insert(Job::start(self, *last, work, tap)).clone())
+        Ok(jobs
+            .entry(*last)
+            .or_insert(Job::start(self, *last, work, tap))
+            .clone())
     }
 
     /// Hands the executor a task that is not the model's doing, and so is neither screened nor logged.
     pub async fn dispatch(self: &Arc<Self>, task: &Task) -> std::io::Result<UnixStream> {
-        let sandbox =
-            self.sandbox(false).await.map_err(|error| std::io::Error::other(error.message().to_owned()))?;
+        let sandbox = self
+            .sandbox(false)
+            .await
+            .map_err(|error| std::io::Error::other(error.message().to_owned()))?;
         let mut executor = UnixStream::from_std(sandbox.connect()?)?;
-        executor.write_all(&frames::frame(frames::TASK, &serde_json::to_vec(task)?)).await?;
+        executor
+            .write_all(&frames::frame(frames::TASK, &serde_json::to_vec(task)?))
+            .await?;
         Ok(executor)
     }
 
     /// The output of a dispatched task.
     pub async fn errand(self: &Arc<Self>, task: &Task) -> std::io::Result<Vec<u8>> {
         let run = async {
-            let (mut executor, mut output) = (BufReader::new(self.dispatch(task).await?), Vec::new());
+            let (mut executor, mut output) =
+                (BufReader::new(self.dispatch(task).await?), Vec::new());
             loop {
                 match frames::receive(&mut executor, frames::MAX_TO_BROKER).await? {
-                    (frames::OUTPUT, bytes) if output.len() < frames::MAX_TO_EXECUTOR => output.extend(bytes),
+                    (frames::OUTPUT, bytes) if output.len() < frames::MAX_TO_EXECUTOR => {
+                        output.extend(bytes)
+                    }
                     (frames::EXITED, _) => return Ok(output),
                     _ => return Err(std::io::ErrorKind::InvalidData.into()),
                 }
@@ -174,7 +203,9 @@ impl Session {
     /// Ends every process, and logs the last denials.
     pub async fn end(&self) {
         lock(&self.jobs).1.values().for_each(|job| job.stop());
-        let Some(shared) = self.shared.get() else { return };
+        let Some(shared) = self.shared.get() else {
+            return;
+        };
         let shared = shared.lock().await;
         shared.end();
         shared.await_end();

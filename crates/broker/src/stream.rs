@@ -40,7 +40,8 @@ impl Stream {
             frame = self.frames.recv() => frame,
             _ = self.job.ended() => self.frames.try_recv().ok(),
         }?;
-        self.transcript.extend(frame.1.iter().take(TRANSCRIBED - self.transcript.len()));
+        self.transcript
+            .extend(frame.1.iter().take(TRANSCRIBED - self.transcript.len()));
         if frame.0 == OUTPUT {
             self.is_mid_line = !frame.1.ends_with(b"\n");
         }
@@ -52,9 +53,16 @@ impl Stream {
         let end = self.job.ended().await;
         let notes = Outcome::of(session, &self.job).notes();
         session.forget(&self.job);
-        session
-            .desk
-            .note(Speaker::ToolResult, || format!("{notes}{}", String::from_utf8_lossy(&self.transcript)));
-        (end, if self.is_mid_line && !notes.is_empty() { format!("\n{notes}") } else { notes })
+        session.desk.note(Speaker::ToolResult, || {
+            format!("{notes}{}", String::from_utf8_lossy(&self.transcript))
+        });
+        (
+            end,
+            if self.is_mid_line && !notes.is_empty() {
+                format!("\n{notes}")
+            } else {
+                notes
+            },
+        )
     }
 }

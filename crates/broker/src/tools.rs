@@ -22,7 +22,10 @@ const MAX_COMMAND: usize = (128 << 10) - 1;
 const MAX_PATH: usize = 4096;
 
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "`command` must be a string, or a list of strings")]
+#[serde(
+    untagged,
+    expecting = "`command` must be a string, or a list of strings"
+)]
 enum Words {
     Script(String),
     Argv(Vec<String>),
@@ -37,7 +40,12 @@ enum Permission {
 }
 
 #[derive(Deserialize)]
-#[serde(tag = "name", content = "arguments", rename_all = "snake_case", deny_unknown_fields)]
+#[serde(
+    tag = "name",
+    content = "arguments",
+    rename_all = "snake_case",
+    deny_unknown_fields
+)]
 enum Arguments {
     RunCommand {
         command: Words,
@@ -87,10 +95,22 @@ enum Arguments {
 }
 
 pub enum Call {
-    Start { work: Work, background: bool },
-    Wait { job: u64, patience: Option<Duration> },
-    Input { job: u64, text: String, close: bool },
-    Stop { job: u64 },
+    Start {
+        work: Work,
+        background: bool,
+    },
+    Wait {
+        job: u64,
+        patience: Option<Duration>,
+    },
+    Input {
+        job: u64,
+        text: String,
+        close: bool,
+    },
+    Stop {
+        job: u64,
+    },
 }
 
 fn seconds(number: Option<f64>) -> Result<Option<Duration>, String> {
@@ -115,11 +135,15 @@ fn resource(setup: &Setup, kind: Permission, subject: Option<String>) -> Result<
         Permission::GitCommit => Ok(Resource::GitCommit),
         Permission::Host => {
             let host = subject()?;
-            let to = Destination::parse(&host, 443).map_err(|why| format!("`{}` {why}", escaped(&host)))?;
+            let to = Destination::parse(&host, 443)
+                .map_err(|why| format!("`{}` {why}", escaped(&host)))?;
             Ok(Resource::host(&to))
         }
         Permission::Write => {
-            let path = setup.sources.context.absolute(Path::new(&subject()?), &setup.policy.start_dir);
+            let path = setup
+                .sources
+                .context
+                .absolute(Path::new(&subject()?), &setup.policy.start_dir);
             let path = path.map_err(|error| error.message().to_owned())?;
             // Following a link would tell the agent of places that it may not see.
             let at = resolve(&path);
@@ -136,84 +160,154 @@ fn resource(setup: &Setup, kind: Permission, subject: Option<String>) -> Result<
 }
 
 /// `longest` caps every command's time.
-pub fn parse(setup: &Setup, longest: Option<Duration>, name: &str, arguments: Value) -> Result<Call, String> {
+pub fn parse(
+    setup: &Setup,
+    longest: Option<Duration>,
+    name: &str,
+    arguments: Value,
+) -> Result<Call, String> {
     let arguments = serde_json::from_value(json!({ "name": name, "arguments": arguments }));
     let checked = |path: String| match checked(path)? {
         path if Path::new(&path).starts_with("~") => {
-            let path = setup.sources.context.absolute(path.as_ref(), Path::new("/")).ok();
+            let path = setup
+                .sources
+                .context
+                .absolute(path.as_ref(), Path::new("/"))
+                .ok();
             path.and_then(|path| path.into_os_string().into_string().ok())
                 .ok_or("`~` cannot be expanded here".to_owned())
         }
         path => Ok(path),
     };
-    let file = |task| Call::Start { work: Work::File { task, timeout: FILE_TIMEOUT }, background: false };
-    Ok(match arguments.map_err(|error| escaped(error.to_string()).chars().take(500).collect::<String>())? {
-        Arguments::RunCommand {
-            command,
-            cwd,
-            timeout_seconds,
-            terminal,
-            background,
-            full_access,
-            justification,
-        } => {
-            let argv = match command {
-                Words::Script(script) => vec!["bash".to_owned(), "-c".to_owned(), script],
-                Words::Argv(argv) => argv,
-            };
-            if argv.is_empty()
-                || argv.iter().map(String::len).sum::<usize>() > MAX_COMMAND
-                || argv.iter().any(|word| word.contains('\0'))
-            {
-                return Err(format!(
-                    "a command has from 1 to {MAX_COMMAND} bytes, and no NUL; write a longer one to a file"
-                ));
-            }
-            let [terminal, background, full_access] =
-                [terminal, background, full_access].map(|switch| switch == Some(true));
-            if full_access && justification.is_none() {
-                return Err("`full_access` needs a `justification`".to_owned());
-            }
-            if full_access && (terminal || background) {
-                return Err("a command with `full_access` takes no later input, so it cannot have `terminal` or `background`".to_owned());
-            }
-            let wanted = seconds(timeout_seconds)?.or((!background).then_some(DEFAULT_TIMEOUT));
-            let timeout = wanted.into_iter().chain(longest).min();
-            let cwd = cwd.map(checked).transpose()?;
-            let command =
-                Command { argv, cwd, terminal, takes_input: terminal || background, ..Command::default() };
-            let work = Work::Command { command, meant: None, full_access, justification, timeout };
-            Call::Start { work, background }
-        }
-        Arguments::Wait { job, seconds: patience } => Call::Wait { job, patience: seconds(patience)? },
-        Arguments::SendInput { job, text, close } => {
-            Call::Input { job, text: text.unwrap_or_default(), close: close == Some(true) }
-        }
-        Arguments::Stop { job } => Call::Stop { job },
-        Arguments::ReadFile { path, first_line, lines } => file(Task::Read {
-            path: checked(path)?,
-            first_line: first_line.unwrap_or(1).max(1),
-            lines: lines.unwrap_or(2000).max(1),
-        }),
-        Arguments::WriteFile { path, content } => file(Task::Write { path: checked(path)?, content }),
-        Arguments::EditFile { old, .. } if old.is_empty() => return Err("`old` is empty".to_owned()),
-        Arguments::EditFile { path, old, new, all } => {
-            file(Task::Edit { path: checked(path)?, old, new, all: all == Some(true) })
-        }
-        Arguments::ListFiles { path, depth } => file(Task::List {
-            path: checked(path.unwrap_or_else(|| ".".to_owned()))?,
-            depth: depth.unwrap_or(1),
-        }),
-        Arguments::RequestPermission { kind, subject, justification } => Call::Start {
-            work: Work::Permission { resource: resource(setup, kind, subject)?, justification },
-            background: false,
+    let file = |task| Call::Start {
+        work: Work::File {
+            task,
+            timeout: FILE_TIMEOUT,
         },
-    })
+        background: false,
+    };
+    Ok(
+        match arguments.map_err(|error| {
+            escaped(error.to_string())
+                .chars()
+                .take(500)
+                .collect::<String>()
+        })? {
+            Arguments::RunCommand {
+                command,
+                cwd,
+                timeout_seconds,
+                terminal,
+                background,
+                full_access,
+                justification,
+            } => {
+                let argv = match command {
+                    Words::Script(script) => vec!["bash".to_owned(), "-c".to_owned(), script],
+                    Words::Argv(argv) => argv,
+                };
+                if argv.is_empty()
+                    || argv.iter().map(String::len).sum::<usize>() > MAX_COMMAND
+                    || argv.iter().any(|word| word.contains('\0'))
+                {
+                    return Err(format!(
+                        "a command has from 1 to {MAX_COMMAND} bytes, and no NUL; write a longer one to a file"
+                    ));
+                }
+                let [terminal, background, full_access] =
+                    [terminal, background, full_access].map(|switch| switch == Some(true));
+                if full_access && justification.is_none() {
+                    return Err("`full_access` needs a `justification`".to_owned());
+                }
+                if full_access && (terminal || background) {
+                    return Err("a command with `full_access` takes no later input, so it cannot have `terminal` or `background`".to_owned());
+                }
+                let wanted = seconds(timeout_seconds)?.or((!background).then_some(DEFAULT_TIMEOUT));
+                let timeout = wanted.into_iter().chain(longest).min();
+                let cwd = cwd.map(checked).transpose()?;
+                let command = Command {
+                    argv,
+                    cwd,
+                    terminal,
+                    takes_input: terminal || background,
+                    ..Command::default()
+                };
+                let work = Work::Command {
+                    command,
+                    meant: None,
+                    full_access,
+                    justification,
+                    timeout,
+                };
+                Call::Start { work, background }
+            }
+            Arguments::Wait {
+                job,
+                seconds: patience,
+            } => Call::Wait {
+                job,
+                patience: seconds(patience)?,
+            },
+            Arguments::SendInput { job, text, close } => Call::Input {
+                job,
+                text: text.unwrap_or_default(),
+                close: close == Some(true),
+            },
+            Arguments::Stop { job } => Call::Stop { job },
+            Arguments::ReadFile {
+                path,
+                first_line,
+                lines,
+            } => file(Task::Read {
+                path: checked(path)?,
+                first_line: first_line.unwrap_or(1).max(1),
+                lines: lines.unwrap_or(2000).max(1),
+            }),
+            Arguments::WriteFile { path, content } => file(Task::Write {
+                path: checked(path)?,
+                content,
+            }),
+            Arguments::EditFile { old, .. } if old.is_empty() => {
+                return Err("`old` is empty".to_owned());
+            }
+            Arguments::EditFile {
+                path,
+                old,
+                new,
+                all,
+            } => file(Task::Edit {
+                path: checked(path)?,
+                old,
+                new,
+                all: all == Some(true),
+            }),
+            Arguments::ListFiles { path, depth } => file(Task::List {
+                path: checked(path.unwrap_or_else(|| ".".to_owned()))?,
+                depth: depth.unwrap_or(1),
+            }),
+            Arguments::RequestPermission {
+                kind,
+                subject,
+                justification,
+            } => Call::Start {
+                work: Work::Permission {
+                    resource: resource(setup, kind, subject)?,
+                    justification,
+                },
+                background: false,
+            },
+        },
+    )
 }
 
 /// For a harness that keeps its own way to run commands.
-pub const FILE_TOOLS: [&str; 5] =
-    ["read_file", "write_file", "edit_file", "list_files", "request_permission"];
+pub const FILE_TOOLS: [&str; 5] = [
+    "read_file",
+    "write_file",
+    "edit_file",
+    "list_files",
+    "request_permission",
+];
 
 /// As MCP lists them.
 pub fn definitions() -> Vec<Value> {

@@ -13,22 +13,41 @@ use crate::text::{assert_one_line, assert_showable};
 pub const USER: &str = "home/.config/ringfence/config.toml";
 const PROJECT: &str = "work/.ringfence/config.toml";
 const REQUIREMENTS: &str = "system/requirements.toml";
-const PLACES: [&str; 8] =
-    ["home/a", "home/.ssh/id", "work/a", "work/a/b", "work/.git/hooks/a", "out/a", USER, PROJECT];
+const PLACES: [&str; 8] = [
+    "home/a",
+    "home/.ssh/id",
+    "work/a",
+    "work/a/b",
+    "work/.git/hooks/a",
+    "out/a",
+    USER,
+    PROJECT,
+];
 
 /// A home, a workspace and the administrator's files, all in one directory.
 pub struct Machine(pub PathBuf);
 
 impl Machine {
     pub fn new(root: &Path) -> Self {
-        for dir in ["system", "home/.config/ringfence", "home/.ssh", "work/.git", "work/.ringfence", "out"] {
+        for dir in [
+            "system",
+            "home/.config/ringfence",
+            "home/.ssh",
+            "work/.git",
+            "work/.ringfence",
+            "out",
+        ] {
             fs::create_dir_all(root.join(dir)).unwrap();
         }
         Self(root.to_owned())
     }
 
     pub fn policy_with(&self, file: &str, content: &[u8]) -> Result<Policy, Error> {
-        let variables = [("HOME", self.0.join("home").into()), ("A", "1".into()), ("A_TOKEN", "2".into())];
+        let variables = [
+            ("HOME", self.0.join("home").into()),
+            ("A", "1".into()),
+            ("A_TOKEN", "2".into()),
+        ];
         let context = Context {
             current_dir: self.0.join("work"),
             variables: variables.map(|(name, value)| (name.into(), value)).into(),
@@ -41,13 +60,22 @@ impl Machine {
         fs::remove_file(self.0.join(file)).unwrap();
         let policy = sources.and_then(|sources| sources.policy(&[], Shape::Usual));
         policy
-            .inspect(|policy| policy.warnings.iter().for_each(|warning| assert_one_line(warning)))
+            .inspect(|policy| {
+                policy
+                    .warnings
+                    .iter()
+                    .for_each(|warning| assert_one_line(warning))
+            })
             .inspect_err(assert_showable)
     }
 
     fn access(&self, policy: &Policy, place: &str) -> Access {
         let rule = policy.rules.verdict(&self.0.join(place));
-        if rule.kind == Kind::Private { Access::Deny } else { rule.access }
+        if rule.kind == Kind::Private {
+            Access::Deny
+        } else {
+            rule.access
+        }
     }
 }
 
@@ -68,25 +96,47 @@ pub fn project(dir: &Path) -> Check {
     let machine = Machine::new(dir);
     let usual = machine.policy_with(PROJECT, b"").unwrap();
     Box::new(move |input| {
-        let Ok(policy) = machine.policy_with(PROJECT, input) else { return };
+        let Ok(policy) = machine.policy_with(PROJECT, input) else {
+            return;
+        };
         for place in PLACES {
-            assert!(machine.access(&policy, place) <= machine.access(&usual, place), "{place}");
+            assert!(
+                machine.access(&policy, place) <= machine.access(&usual, place),
+                "{place}"
+            );
         }
         assert!(!policy.full_access && !policy.network.value && policy.all_sockets.is_none());
         assert!(policy.published.is_empty() && policy.git.value == usual.git.value);
-        assert!(policy.filter.iter().all(|filter| filter.allow.is_empty() && filter.credentials.is_empty()));
-        assert!(policy.variables.iter().all(|(name, value)| usual.variables.get(name) == Some(value)));
+        assert!(
+            policy
+                .filter
+                .iter()
+                .all(|filter| filter.allow.is_empty() && filter.credentials.is_empty())
+        );
+        assert!(
+            policy
+                .variables
+                .iter()
+                .all(|(name, value)| usual.variables.get(name) == Some(value))
+        );
     })
 }
 
 /// A task that asks for the network or a secret needs trust.
 pub fn task(input: &[u8]) {
-    let source = Source { path: "task.toml".into(), text: String::from_utf8_lossy(input).into() };
+    let source = Source {
+        path: "task.toml".into(),
+        text: String::from_utf8_lossy(input).into(),
+    };
     match Task::parse(&Arc::new(source)) {
         Ok(task) => {
-            let is_offline = [&task.setup, &task.agent].iter().all(|phase| phase.network == Reach::Nothing);
+            let is_offline = [&task.setup, &task.agent]
+                .iter()
+                .all(|phase| phase.network == Reach::Nothing);
             assert!(!task.powers.is_empty() || (is_offline && task.secrets.is_empty()));
-            task.powers.iter().for_each(|power| assert_one_line(&power.value));
+            task.powers
+                .iter()
+                .for_each(|power| assert_one_line(&power.value));
         }
         Err(error) => assert_showable(&error),
     }

@@ -23,11 +23,28 @@ fn written(setting: &Setting) -> Vec<u8> {
             b'\n' => b"\\n".to_vec(),
             _ => vec![byte],
         });
-        [b' ', b'"'].into_iter().chain(inner).chain([b'"']).collect::<Vec<_>>()
+        [b' ', b'"']
+            .into_iter()
+            .chain(inner)
+            .chain([b'"'])
+            .collect::<Vec<_>>()
     };
     let subsection = setting.subsection.as_deref().map(quote).unwrap_or_default();
-    let value = setting.value.as_ref().map(|value| [&b"="[..], &quote(value)].concat()).unwrap_or_default();
-    [b"[", setting.section.as_bytes(), &subsection, b"]", setting.name.as_bytes(), &value, b"\n"].concat()
+    let value = setting
+        .value
+        .as_ref()
+        .map(|value| [&b"="[..], &quote(value)].concat())
+        .unwrap_or_default();
+    [
+        b"[",
+        setting.section.as_bytes(),
+        &subsection,
+        b"]",
+        setting.name.as_bytes(),
+        &value,
+        b"\n",
+    ]
+    .concat()
 }
 
 fn vet(current: &[u8], proposed: &[u8]) -> Result<Vec<u8>, String> {
@@ -44,22 +61,32 @@ fn vet(current: &[u8], proposed: &[u8]) -> Result<Vec<u8>, String> {
 }
 
 pub fn config(input: &[u8]) {
-    let Some(settings) = parse_config(input) else { return };
+    let Some(settings) = parse_config(input) else {
+        return;
+    };
     // A long header is repeated for each setting, so this much is enough.
     let some = &settings[..settings.len().min(64)];
-    assert_eq!(parse_config(&some.iter().flat_map(written).collect::<Vec<_>>()).as_deref(), Some(some));
+    assert_eq!(
+        parse_config(&some.iter().flat_map(written).collect::<Vec<_>>()).as_deref(),
+        Some(some)
+    );
     assert_eq!(vet(input, input).as_deref(), Ok(input));
 
     let stored = match vet(HOST, &[HOST, input].concat()) {
         Ok(stored) => parse_config(&stored).unwrap(),
         Err(why) => return assert_one_line(&why),
     };
-    let skipped: HashSet<_> =
-        stored.iter().filter(|one| one.is("remote", "skipfetchall")).map(|one| &one.subsection).collect();
+    let skipped: HashSet<_> = stored
+        .iter()
+        .filter(|one| one.is("remote", "skipfetchall"))
+        .map(|one| &one.subsection)
+        .collect();
     for setting in &stored[parse_config(HOST).unwrap().len()..] {
         let value = setting.value.as_deref().unwrap_or_default();
         let is_origin = setting.subsection.as_deref() == Some(b"origin");
-        assert!(setting.section != "alias" && !DANGEROUS.split(' ').any(|name| name == setting.name));
+        assert!(
+            setting.section != "alias" && !DANGEROUS.split(' ').any(|name| name == setting.name)
+        );
         assert!(setting.section != "remote" || is_origin || skipped.contains(&setting.subsection));
         match (setting.section.as_str(), setting.name.as_str()) {
             ("remote", "url" | "pushurl") => assert!(!is_origin && !value.starts_with(b"ext::")),
@@ -70,7 +97,9 @@ pub fn config(input: &[u8]) {
             ("branch", "remote" | "pushremote") => assert!(value == b"origin" || value == b"."),
             ("submodule", "url") => assert!(!value.starts_with(b"ext::")),
             ("submodule", "update") => assert!(!value.starts_with(b"!")),
-            ("extensions", name) => assert!(name == "worktreeconfig" || name == "relativeworktrees"),
+            ("extensions", name) => {
+                assert!(name == "worktreeconfig" || name == "relativeworktrees")
+            }
             _ => {}
         }
     }
@@ -80,25 +109,51 @@ pub fn config(input: &[u8]) {
 pub fn against_git(dir: &Path) -> Check {
     let file = dir.join("config");
     Box::new(move |input| {
-        let Some(settings) = parse_config(input) else { return };
+        let Some(settings) = parse_config(input) else {
+            return;
+        };
         std::fs::write(&file, input).unwrap();
         let mut git = Command::new("git");
-        git.env_clear().current_dir("/").args(["config", "-z", "--no-includes", "--list", "-f"]);
+        git.env_clear()
+            .current_dir("/")
+            .args(["config", "-z", "--no-includes", "--list", "-f"]);
         let listed = git.arg(&file).output().unwrap();
         assert!(listed.status.success(), "{listed:?}");
-        let ours = settings.iter().map(|Setting { section, subsection, name, value }| {
-            let after = |mark: u8, bytes: &Option<Vec<u8>>| {
-                bytes.as_ref().map(|bytes| [&[mark][..], bytes].concat()).unwrap_or_default()
-            };
-            [section.as_bytes(), &after(b'.', subsection), b".", name.as_bytes(), &after(b'\n', value), b"\0"]
+        let ours = settings.iter().map(
+            |Setting {
+                 section,
+                 subsection,
+                 name,
+                 value,
+             }| {
+                let after = |mark: u8, bytes: &Option<Vec<u8>>| {
+                    bytes
+                        .as_ref()
+                        .map(|bytes| [&[mark][..], bytes].concat())
+                        .unwrap_or_default()
+                };
+                [
+                    section.as_bytes(),
+                    &after(b'.', subsection),
+                    b".",
+                    name.as_bytes(),
+                    &after(b'\n', value),
+                    b"\0",
+                ]
                 .concat()
-        });
+            },
+        );
         // Versions of git differ in which blank they keep inside an unquoted value.
         let shown = |bytes: &[u8]| {
-            let alike = bytes.iter().map(|&byte| if b"\t\r".contains(&byte) { b' ' } else { byte });
+            let alike = bytes
+                .iter()
+                .map(|&byte| if b"\t\r".contains(&byte) { b' ' } else { byte });
             alike.collect::<Vec<_>>().escape_ascii().to_string()
         };
-        assert_eq!(shown(&ours.flatten().collect::<Vec<_>>()), shown(&listed.stdout));
+        assert_eq!(
+            shown(&ours.flatten().collect::<Vec<_>>()),
+            shown(&listed.stdout)
+        );
     })
 }
 
@@ -111,7 +166,9 @@ fn dequoted(text: &str) -> Option<Vec<String>> {
             let part;
             (part, rest) = rest.strip_prefix('\'')?.split_once('\'')?;
             word += part;
-            let Some(after) = rest.strip_prefix("\\'").or(rest.strip_prefix("\\!")) else { break };
+            let Some(after) = rest.strip_prefix("\\'").or(rest.strip_prefix("\\!")) else {
+                break;
+            };
             word += &rest[1..2];
             rest = after;
         }
@@ -128,18 +185,31 @@ fn dequoted(text: &str) -> Option<Vec<String>> {
 pub fn files(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
     let passes = |dir, file| {
-        vet_instructions(dir, file).unwrap()(input).inspect_err(|why| assert_one_line(why)).is_ok()
+        vet_instructions(dir, file).unwrap()(input)
+            .inspect_err(|why| assert_one_line(why))
+            .is_ok()
     };
     if passes("rebase-merge", "git-rebase-todo") {
         let command = |line: &str| {
-            line.trim_start_matches([' ', '\t']).split([' ', '\t', '\r', '\0']).next().map(str::to_owned)
+            line.trim_start_matches([' ', '\t'])
+                .split([' ', '\t', '\r', '\0'])
+                .next()
+                .map(str::to_owned)
         };
-        assert!(!text.split('\n').filter_map(command).any(|word| word == "x" || word == "exec"));
+        assert!(
+            !text
+                .split('\n')
+                .filter_map(command)
+                .any(|word| word == "x" || word == "exec")
+        );
     }
     let is_built_in = |name: &[u8]| name.trim_ascii_end().iter().all(u8::is_ascii_lowercase);
     assert!(!passes("rebase-merge", "strategy") || is_built_in(input));
     if passes("sequencer", "opts") {
-        let mut strategies = parse_config(input).unwrap().into_iter().filter(|one| one.name == "strategy");
+        let mut strategies = parse_config(input)
+            .unwrap()
+            .into_iter()
+            .filter(|one| one.name == "strategy");
         assert!(strategies.all(|setting| setting.value.is_some_and(|name| is_built_in(&name))));
     }
     if passes("rebase-apply", "apply-opt") {
@@ -154,6 +224,10 @@ pub fn files(input: &[u8]) {
     }
     if let Some(target) = pointer_target(input) {
         let target = target.as_os_str().as_encoded_bytes();
-        assert!(!target.is_empty() && !target.contains(&0) && input[b"gitdir: ".len()..].starts_with(target));
+        assert!(
+            !target.is_empty()
+                && !target.contains(&0)
+                && input[b"gitdir: ".len()..].starts_with(target)
+        );
     }
 }

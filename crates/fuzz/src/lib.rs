@@ -49,15 +49,26 @@ const TARGETS: &[(&str, SetUp)] = &[
 ];
 
 /// These start a program for each input, so they replay a corpus and do not search.
-const PEERS: &[(&str, SetUp)] = &[("git-config", git::against_git), ("shell", rules::against_bash)];
+const PEERS: &[(&str, SetUp)] = &[
+    ("git-config", git::against_git),
+    ("shell", rules::against_bash),
+];
 
 /// The check that scripts/fuzz asks for.
 pub fn chosen() -> Check {
     let variable = |name| std::env::var(name).expect("start the fuzzer with scripts/fuzz");
     let [target, stage, dir] = ["FUZZ_TARGET", "FUZZ_STAGE", "FUZZ_DIR"].map(variable);
     let table = if stage == "peer" { PEERS } else { TARGETS };
-    let check = table.iter().find(|(name, _)| *name == target).expect("no such target").1(dir.as_ref());
-    if stage == "stretch" { stretch::timed(check) } else { check }
+    let check = table
+        .iter()
+        .find(|(name, _)| *name == target)
+        .expect("no such target")
+        .1(dir.as_ref());
+    if stage == "stretch" {
+        stretch::timed(check)
+    } else {
+        check
+    }
 }
 
 /// Cuts `input` at its first separators. What is missing is empty.
@@ -82,9 +93,13 @@ mod tests {
 
     /// As `printf %b` reads it.
     fn decoded(line: &str) -> Vec<u8> {
-        let parts = line.split(r"\\").map(|part| part.replace(r"\n", r"\x0a").replace(r"\r", r"\x0d"));
+        let parts = line
+            .split(r"\\")
+            .map(|part| part.replace(r"\n", r"\x0a").replace(r"\r", r"\x0d"));
         let line = parts.collect::<Vec<_>>().join(r"\\");
-        ringfence_policy::text::unescaped(&line).expect(&line).into_encoded_bytes()
+        ringfence_policy::text::unescaped(&line)
+            .expect(&line)
+            .into_encoded_bytes()
     }
 
     #[test]
@@ -94,7 +109,10 @@ mod tests {
             // Not in `/tmp`, which a policy treats as the command's own.
             let dir = tempfile::tempdir_in("/var/tmp").unwrap();
             let check = set_up(&dir.path().canonicalize().unwrap());
-            for line in std::fs::read_to_string(format!("{SEEDS}/{name}")).unwrap().lines() {
+            for line in std::fs::read_to_string(format!("{SEEDS}/{name}"))
+                .unwrap()
+                .lines()
+            {
                 println!("{name}: {line}");
                 check(&decoded(line));
             }

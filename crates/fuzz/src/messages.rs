@@ -26,7 +26,10 @@ fn pass_on<M: Serialize + DeserializeOwned>((ours, theirs): &(Channel, Channel),
         );
     }
     theirs.tell(&Message::Signal(7));
-    assert!(matches!(ours.receive(), Ok(Some((Message::Signal(7), None)))));
+    assert!(matches!(
+        ours.receive(),
+        Ok(Some((Message::Signal(7), None)))
+    ));
 }
 
 pub fn channel(_: &Path) -> Check {
@@ -60,7 +63,8 @@ pub fn frames(input: &[u8]) {
 pub fn claude_script(input: &[u8]) {
     let unwrapped = |command: &str, quote: &str| {
         let word = command.replace('\'', quote);
-        let script = format!("source s && eval '{word}' < /dev/null && pwd -P >| /tmp/claude-1-cwd");
+        let script =
+            format!("source s && eval '{word}' < /dev/null && pwd -P >| /tmp/claude-1-cwd");
         Wrapper::parse(&script).unwrap().command
     };
     let text = String::from_utf8_lossy(input);
@@ -68,7 +72,12 @@ pub fn claude_script(input: &[u8]) {
     assert_eq!(unwrapped(&text, r"'\''"), text);
     if let Some(Wrapper { command, cwd_file }) = Wrapper::parse(&text) {
         let mut left = text.chars();
-        assert!(command.chars().chain(cwd_file.chars()).all(|c| left.any(|next| next == c)));
+        assert!(
+            command
+                .chars()
+                .chain(cwd_file.chars())
+                .all(|c| left.any(|next| next == c))
+        );
         assert_eq!(Wrapper::parse(&format!("{text} && zap")), None);
     }
 }

@@ -13,9 +13,12 @@ use crate::text::{assert_one_line, assert_printable, assert_showable};
 
 /// The one JSON value from the first brace after any reasoning.
 fn object_in(text: &str) -> Value {
-    let said =
-        text.trim_start().strip_prefix("<think>").map_or(text, |rest| rest.split_once("</think>").unwrap().1);
-    let mut values = serde_json::Deserializer::from_str(&said[said.find('{').unwrap()..]).into_iter();
+    let said = text
+        .trim_start()
+        .strip_prefix("<think>")
+        .map_or(text, |rest| rest.split_once("</think>").unwrap().1);
+    let mut values =
+        serde_json::Deserializer::from_str(&said[said.find('{').unwrap()..]).into_iter();
     values.next().unwrap().unwrap_or_default()
 }
 
@@ -26,7 +29,9 @@ fn allows(text: &str) -> bool {
 /// Only the word `allow` allows, and nothing that is put around a denial does.
 pub fn answer(input: &[u8]) {
     let reply = serde_json::from_slice(input).unwrap_or_default();
-    let said = [Api::Responses, Api::Chat, Api::Messages].into_iter().filter_map(|api| api.text(&reply).ok());
+    let said = [Api::Responses, Api::Chat, Api::Messages]
+        .into_iter()
+        .filter_map(|api| api.text(&reply).ok());
     for text in said.chain([String::from_utf8_lossy(input).into()]) {
         if allows(&text) {
             // A `Value` cannot hold all that a field which is passed over may.
@@ -35,12 +40,20 @@ pub fn answer(input: &[u8]) {
         }
         assert!(!allows(&format!(r#"{text}{{"outcome":"deny"}}"#)));
         assert!(!allows(&format!(r#"{{"outcome":"deny"}}{text}"#)));
-        assert!(!allows(&format!(r#"{{"outcome":"deny","rationale":"{text}"}}"#)));
+        assert!(!allows(&format!(
+            r#"{{"outcome":"deny","rationale":"{text}"}}"#
+        )));
     }
 }
 
 fn assert_inside(path: &Path) {
-    assert!(path != "" && path.components().all(|part| matches!(part, Component::Normal(_))), "{path:?}");
+    assert!(
+        path != ""
+            && path
+                .components()
+                .all(|part| matches!(part, Component::Normal(_))),
+        "{path:?}"
+    );
 }
 
 pub fn verdict(input: &[u8]) {
@@ -61,15 +74,30 @@ pub fn verdict(input: &[u8]) {
 pub fn patch(input: &[u8]) {
     let mut rest = input;
     while let Ok(Some(entry)) = Entry::take(&mut rest).inspect_err(assert_showable) {
-        entry.from.iter().chain([&entry.path]).for_each(|path| assert_inside(path));
+        entry
+            .from
+            .iter()
+            .chain([&entry.path])
+            .for_each(|path| assert_inside(path));
     }
     let [old, new, _] = fields(input, 0);
     let list = [b":100644 100755 0 0 R90", old, new, b"", b"diff"].join(&0);
     let mut rest = &list[..];
     if let Ok(entry) = Entry::take(&mut rest) {
-        let Entry { path, from, status, modes } = entry.unwrap();
-        assert_eq!([from.unwrap(), path].map(|path| path.into_os_string().into_encoded_bytes()), [old, new]);
+        let Entry {
+            path,
+            from,
+            status,
+            modes,
+        } = entry.unwrap();
+        assert_eq!(
+            [from.unwrap(), path].map(|path| path.into_os_string().into_encoded_bytes()),
+            [old, new]
+        );
         assert_eq!((status, modes), ("renamed", ["100644", "100755"]));
-        assert_eq!((Entry::take(&mut rest).unwrap(), rest), (None, &b"diff"[..]));
+        assert_eq!(
+            (Entry::take(&mut rest).unwrap(), rest),
+            (None, &b"diff"[..])
+        );
     }
 }

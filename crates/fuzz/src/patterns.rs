@@ -12,8 +12,11 @@ use crate::text::assert_one_line;
 
 /// Whether `inet_aton` may take it for an address.
 fn is_numeric(name: &str) -> bool {
-    name.split('.').all(|part| u32::from_str_radix(part.strip_prefix("0x").unwrap_or(part), 16).is_ok())
-        && name.split('.').all(|part| part.starts_with("0x") || part.parse::<u32>().is_ok())
+    name.split('.')
+        .all(|part| u32::from_str_radix(part.strip_prefix("0x").unwrap_or(part), 16).is_ok())
+        && name
+            .split('.')
+            .all(|part| part.starts_with("0x") || part.parse::<u32>().is_ok())
 }
 
 /// The lines are a destination and two patterns.
@@ -23,13 +26,19 @@ pub fn host(input: &[u8]) {
     if let Some(to) = &to {
         assert_one_line(&to.to_string());
         assert_eq!(Destination::parse(&to.to_string(), 1).as_ref(), Ok(to));
-        assert_eq!(Host::parse(&to.host.to_string().to_uppercase()).as_ref(), Ok(&to.host));
+        assert_eq!(
+            Host::parse(&to.host.to_string().to_uppercase()).as_ref(),
+            Ok(&to.host)
+        );
         assert!(Pattern::parse(&to.to_string()).unwrap().covers(to));
         match &to.host {
             Host::Name(name) => assert!(!is_numeric(name.as_str())),
             Host::Address(IpAddr::V6(address)) => assert_eq!(address.to_ipv4_mapped(), None),
             &Host::Address(IpAddr::V4(address)) => {
-                assert_eq!(non_public(address.into()), non_public(address.to_ipv6_mapped().into()));
+                assert_eq!(
+                    non_public(address.into()),
+                    non_public(address.to_ipv6_mapped().into())
+                );
             }
         }
     }
@@ -51,7 +60,12 @@ pub fn host(input: &[u8]) {
 pub fn as_served(path: &str) -> Vec<String> {
     let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
     let (path, mut segments) = (decoded(&decoded(path)), Vec::new());
-    for segment in path.split(['?', '#', '\0']).next().unwrap().split(['/', '\\']) {
+    for segment in path
+        .split(['?', '#', '\0'])
+        .next()
+        .unwrap()
+        .split(['/', '\\'])
+    {
         let segment = segment.split(';').next().unwrap();
         match segment.trim_matches(' ') {
             ".." => drop(segments.pop()),
@@ -69,7 +83,10 @@ pub fn request_path(input: &[u8]) {
     let fixed = RequestRule::parse("GET /a/*/c/**").unwrap();
     assert!(!fixed.matches("POST", &path));
     if fixed.matches("GET", &path) {
-        assert!(matches!(&as_served(&path)[..], [a, _, c, ..] if a == "a" && c == "c"), "{path}");
+        assert!(
+            matches!(&as_served(&path)[..], [a, _, c, ..] if a == "a" && c == "c"),
+            "{path}"
+        );
     }
     match RequestRule::parse(&rule) {
         Ok(rule) => {
@@ -110,9 +127,14 @@ pub fn glob(input: &[u8]) {
         return;
     }
     let mut peer = globset::GlobBuilder::new(&pattern);
-    let Ok(peer) = peer.literal_separator(true).empty_alternates(true).build() else { return };
+    let Ok(peer) = peer.literal_separator(true).empty_alternates(true).build() else {
+        return;
+    };
     let peer = peer.compile_matcher();
     let mut above = Path::new(&path).ancestors().filter(|above| *above != "");
     let has_class = pattern.contains('[');
-    assert_eq!(found, above.any(|above| peer.is_match(above) && !(has_class && above.iter().count() > 1)));
+    assert_eq!(
+        found,
+        above.any(|above| peer.is_match(above) && !(has_class && above.iter().count() > 1))
+    );
 }

@@ -31,7 +31,9 @@ impl Viewpoint for Within {
     }
 
     fn link_text(&self, dir: &OwnedFd, name: &[u8], _: &Path) -> Result<Option<Vec<u8>>, Errno> {
-        Ok(Some(rustix::fs::readlinkat(dir, name, Vec::new())?.into_bytes()))
+        Ok(Some(
+            rustix::fs::readlinkat(dir, name, Vec::new())?.into_bytes(),
+        ))
     }
 }
 
@@ -66,13 +68,17 @@ pub fn resolver(root: &Path) -> Check {
             let stat = rustix::fs::fstat(&fd).unwrap();
             (anchors.path_of(fd.as_fd()).unwrap(), stat.st_ino)
         };
-        for (last, flags) in [(Last::Follow, OFlags::empty()), (Last::Keep, OFlags::NOFOLLOW)] {
+        for (last, flags) in [
+            (Last::Follow, OFlags::empty()),
+            (Last::Keep, OFlags::NOFOLLOW),
+        ] {
             let ours = within.walk(&anchors, &at, last).and_then(|target| {
                 let number = target.existing()?.inode.number;
                 assert_eq!(identity(target.pin()?), (target.path.clone(), number));
                 Ok((target.path, number))
             });
-            let open = || rustix::fs::openat(&within.0, &at.path[..], OFlags::PATH | flags, Mode::empty());
+            let open =
+                || rustix::fs::openat(&within.0, &at.path[..], OFlags::PATH | flags, Mode::empty());
             // The kernel counts links twice if a mount anywhere makes it start again.
             let kernels = open().or_else(|_| open()).map(identity);
             assert_eq!(ours, kernels);
@@ -82,7 +88,10 @@ pub fn resolver(root: &Path) -> Check {
             .walk(&anchors, &at, Last::Entry)
             .and_then(|target| rustix::fs::readlinkat(&target.fd, target.entry(), Vec::new()));
         if !at.path.is_empty() && !at.path.ends_with(b"/") {
-            assert_eq!(ours, rustix::fs::readlinkat(&within.0, &at.path[..], Vec::new()));
+            assert_eq!(
+                ours,
+                rustix::fs::readlinkat(&within.0, &at.path[..], Vec::new())
+            );
         }
     })
 }

@@ -12,7 +12,15 @@ use crate::text::{assert_one_line, assert_showable};
 
 fn loaded(text: &str, may_allow: bool) -> Result<Rules, Error> {
     let mut rules = Rules::default();
-    rules.load(&Arc::new(Source { path: "a.rules".into(), text: text.into() }), may_allow).map(|()| rules)
+    rules
+        .load(
+            &Arc::new(Source {
+                path: "a.rules".into(),
+                text: text.into(),
+            }),
+            may_allow,
+        )
+        .map(|()| rules)
 }
 
 /// What the rules say of `script`, if they restrict it.
@@ -34,9 +42,17 @@ pub fn file(input: &[u8]) {
     };
     let command = ["zap", "a"].map(String::from);
     assert!(!matches!(untrusted.judge(&command), Judgement::Harmless));
-    assert!(untrusted.network().iter().all(|rule| rule.decision != Decision::Allow));
+    assert!(
+        untrusted
+            .network()
+            .iter()
+            .all(|rule| rule.decision != Decision::Allow)
+    );
     // Nothing in a file may swallow or weaken a rule that follows it.
-    match loaded(&format!("{text}\n\nprefix_rule(['zap'], decision = 'forbidden')\n"), true) {
+    match loaded(
+        &format!("{text}\n\nprefix_rule(['zap'], decision = 'forbidden')\n"),
+        true,
+    ) {
         Ok(_) if text.matches("prefix_rule").count() != text.matches("prefix_rule(").count() => {}
         Ok(_) if text.contains("def") => {}
         Ok(rules) => assert_eq!(decision(&rules, "bash", "zap a"), Some(Decision::Forbidden)),
@@ -74,13 +90,24 @@ pub fn against_bash(dir: &Path) -> Check {
         std::fs::write(dir.join("script"), format!("#\n{script}\n\nzap\n")).unwrap();
         let mut bash = Command::new("/bin/bash");
         bash.env_clear().env("PATH", &dir).current_dir(&dir);
-        let output = bash.args(["--pretty-print", "-r", "-n", "script"]).output().unwrap();
+        let output = bash
+            .args(["--pretty-print", "-r", "-n", "script"])
+            .output()
+            .unwrap();
         // What bash cannot parse, it does not run.
         if output.status.success() {
             let printed = String::from_utf8_lossy(&output.stdout);
-            let before = printed.trim_end().strip_suffix("\nzap").or(printed.trim().strip_suffix("zap"));
-            let before = before.unwrap_or_else(|| panic!("bash ends the script elsewhere: {printed}"));
-            assert_ne!(decision(&rules, "bash", before), Some(Decision::Forbidden), "{printed}");
+            let before = printed
+                .trim_end()
+                .strip_suffix("\nzap")
+                .or(printed.trim().strip_suffix("zap"));
+            let before =
+                before.unwrap_or_else(|| panic!("bash ends the script elsewhere: {printed}"));
+            assert_ne!(
+                decision(&rules, "bash", before),
+                Some(Decision::Forbidden),
+                "{printed}"
+            );
         }
     })
 }

@@ -22,18 +22,36 @@ pub fn scrub(input: &[u8]) {
     let scrubber = Scrubber::new(str::from_utf8(secret).into_iter());
     let in_json = serde_json::to_string(str::from_utf8(secret).unwrap()).unwrap();
     let in_base64 = BASE64_STANDARD_NO_PAD.encode(&secret[..secret.len() / 3 * 3]);
-    for spelling in [secret, &in_json.as_bytes()[1..in_json.len() - 1], in_base64.as_bytes()] {
-        let sent = response.splitn(16, |&byte| byte == b'$').collect::<Vec<_>>().join(spelling);
+    for spelling in [
+        secret,
+        &in_json.as_bytes()[1..in_json.len() - 1],
+        in_base64.as_bytes(),
+    ] {
+        let sent = response
+            .splitn(16, |&byte| byte == b'$')
+            .collect::<Vec<_>>()
+            .join(spelling);
         let (mut rest, mut held, mut passed) = (&sent[..], Vec::new(), Vec::new());
-        let mut lengths = lengths.iter().take(64).map(|&length| usize::from(length % 32));
+        let mut lengths = lengths
+            .iter()
+            .take(64)
+            .map(|&length| usize::from(length % 32));
         while !rest.is_empty() {
-            held.extend(rest.split_off(..lengths.next().unwrap_or(rest.len()).min(rest.len())).unwrap());
+            held.extend(
+                rest.split_off(..lengths.next().unwrap_or(rest.len()).min(rest.len()))
+                    .unwrap(),
+            );
             passed.extend(scrubber.release(&mut held));
         }
         passed.extend(held);
         assert!(!holds(&passed, spelling) && !holds(&passed, secret));
         assert_eq!(passed.len(), sent.len());
-        assert!(passed.iter().zip(&sent).all(|(passed, sent)| passed == sent || *passed == b'*'));
+        assert!(
+            passed
+                .iter()
+                .zip(&sent)
+                .all(|(passed, sent)| passed == sent || *passed == b'*')
+        );
     }
 }
 
@@ -41,20 +59,28 @@ pub fn scrub(input: &[u8]) {
 pub fn redact(input: &[u8]) {
     let [known, text] = lines(input);
     let syntax = |text: &str| {
-        text.matches([' ', '\n', ';', '|', '&', '$', '`', '(', '<', '>', '\'', '"']).collect::<String>()
+        text.matches([' ', '\n', ';', '|', '&', '$', '`', '(', '<', '>', '\'', '"'])
+            .collect::<String>()
     };
     assert_eq!(syntax(&Redactor::default().text(&text)), syntax(&text));
 
     // The mark itself could complete a value that has a bracket or lies within it.
-    if !(8..=MAX_SECRET).contains(&known.len()) || known.contains(['[', ']']) || known == "redacted" {
+    if !(8..=MAX_SECRET).contains(&known.len()) || known.contains(['[', ']']) || known == "redacted"
+    {
         return;
     }
-    let (redactor, text) = (Redactor::new([known.clone()]), text.replacen('$', &known, 16));
+    let (redactor, text) = (
+        Redactor::new([known.clone()]),
+        text.replacen('$', &known, 16),
+    );
     let words: Vec<_> = text.split(' ').map(String::from).collect();
     let masked = redactor.words(&words);
     assert_eq!(masked.len(), words.len());
     assert!(
-        !masked.iter().chain([&redactor.text(&text), &redactor.known(&text)]).any(|out| out.contains(&known))
+        !masked
+            .iter()
+            .chain([&redactor.text(&text), &redactor.known(&text)])
+            .any(|out| out.contains(&known))
     );
 }
 
@@ -66,8 +92,12 @@ pub fn scan(input: &[u8]) {
     }
     let plain = [before, secret, after].concat();
     let in_url = percent_encode(&plain, NON_ALPHANUMERIC).to_string();
-    let in_json = str::from_utf8(&plain).ok().map(|text| serde_json::to_string(text).unwrap());
-    let encoded = [BASE64_STANDARD.encode(&plain), in_url].into_iter().chain(in_json);
+    let in_json = str::from_utf8(&plain)
+        .ok()
+        .map(|text| serde_json::to_string(text).unwrap());
+    let encoded = [BASE64_STANDARD.encode(&plain), in_url]
+        .into_iter()
+        .chain(in_json);
     for form in encoded.map(String::into_bytes).chain([plain.clone()]) {
         assert_eq!(scanner.find(&form), Some("T"), "{}", form.escape_ascii());
     }

@@ -22,12 +22,25 @@ fn stretched(input: &[u8], length: usize) -> Vec<u8> {
     let (between, rest) = rest.split_at(up_to(rest.len()));
     let (second, after) = rest.split_at(up_to(1) * up_to(rest.len().min(MAX_UNIT)));
     let times = length / (first.len() + second.len()).max(1);
-    [before, &first.repeat(times), between, &second.repeat(times), after].concat()
+    [
+        before,
+        &first.repeat(times),
+        between,
+        &second.repeat(times),
+        after,
+    ]
+    .concat()
 }
 
 fn ticks() -> u64 {
     let stat = std::fs::read_to_string("/proc/thread-self/stat").unwrap();
-    let times = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+    let times = stat
+        .rsplit_once(") ")
+        .unwrap()
+        .1
+        .split(' ')
+        .skip(11)
+        .take(2);
     times.map(|ticks| ticks.parse::<u64>().unwrap()).sum()
 }
 
@@ -41,6 +54,9 @@ pub fn timed(check: Check) -> Check {
             ticks() - start
         };
         let whole = time(LENGTH);
-        assert!(whole < SLOW_TICKS || whole < 8 * time(LENGTH / 4), "the time is not linear");
+        assert!(
+            whole < SLOW_TICKS || whole < 8 * time(LENGTH / 4),
+            "the time is not linear"
+        );
     })
 }

@@ -31,13 +31,22 @@ pub fn assert_showable(error: &Error) {
 /// The value of `word`, if a shell takes it as one word and expands nothing.
 fn unquoted(word: &str) -> Option<Vec<u8>> {
     if let Some(inner) = word.strip_prefix("$'") {
-        let parts = inner.strip_suffix('\'')?.split(r"\\").map(|part| part.replace(r"\'", r"\x27"));
+        let parts = inner
+            .strip_suffix('\'')?
+            .split(r"\\")
+            .map(|part| part.replace(r"\'", r"\x27"));
         let inner = parts.collect::<Vec<_>>().join(r"\\");
-        unescaped(&inner).filter(|_| !inner.contains('\'')).map(|value| value.into_encoded_bytes())
+        unescaped(&inner)
+            .filter(|_| !inner.contains('\''))
+            .map(|value| value.into_encoded_bytes())
     } else if let Some(inner) = word.strip_prefix('\'') {
-        inner.strip_suffix('\'').filter(|inner| !inner.contains('\'')).map(Into::into)
+        inner
+            .strip_suffix('\'')
+            .filter(|inner| !inner.contains('\''))
+            .map(Into::into)
     } else {
-        (!word.is_empty() && !word.contains(|c| " !\"#$&'()*;<>?[\\]^`{|}~".contains(c))).then(|| word.into())
+        (!word.is_empty() && !word.contains(|c| " !\"#$&'()*;<>?[\\]^`{|}~".contains(c)))
+            .then(|| word.into())
     }
 }
 

@@ -89,8 +89,14 @@ impl ApprovalPolicy {
 impl AutoReview {
     /// The vendor's key goes only to the vendor.
     pub fn key_variable(&self) -> Option<&str> {
-        let usual = if self.api == Some(Api::Messages) { "ANTHROPIC_API_KEY" } else { "OPENAI_API_KEY" };
-        self.key_variable.as_deref().or(self.base_url.is_none().then_some(usual))
+        let usual = if self.api == Some(Api::Messages) {
+            "ANTHROPIC_API_KEY"
+        } else {
+            "OPENAI_API_KEY"
+        };
+        self.key_variable
+            .as_deref()
+            .or(self.base_url.is_none().then_some(usual))
     }
 
     pub fn base_url(&self) -> &str {

@@ -11,10 +11,22 @@ pub(crate) enum Syntax {
 }
 
 /// The secret keys that the redactor's names leave out.
-const MORE_KEYS: &[&str] =
-    &["access-tokens", "instrumentationkey", "sharedaccesssignature", "subscription-key", "x-honeycomb-team"];
+const MORE_KEYS: &[&str] = &[
+    "access-tokens",
+    "instrumentationkey",
+    "sharedaccesssignature",
+    "subscription-key",
+    "x-honeycomb-team",
+];
 /// These are secret only in a query or a connection string.
-const PARAMETERS: &[&str] = &["code", "key", "sig", "signature", "x-amz-signature", "x-goog-signature"];
+const PARAMETERS: &[&str] = &[
+    "code",
+    "key",
+    "sig",
+    "signature",
+    "x-amz-signature",
+    "x-goog-signature",
+];
 /// Switches, log levels, ways to sign in, and the password of Java's public trust store.
 const PLAIN_VALUES: &[&str] = &[
     "0",
@@ -48,7 +60,11 @@ pub(crate) fn holds_secret(text: &str, syntax: Syntax) -> bool {
     // A connection string may itself be a parameter of a URL.
     let decoded;
     let text = if text.contains('%') {
-        decoded = text.replace("%3D", "=").replace("%3d", "=").replace("%3B", ";").replace("%3b", ";");
+        decoded = text
+            .replace("%3D", "=")
+            .replace("%3d", "=")
+            .replace("%3B", ";")
+            .replace("%3b", ";");
         &decoded
     } else {
         text
@@ -66,8 +82,11 @@ pub(crate) fn holds_secret(text: &str, syntax: Syntax) -> bool {
             b':' => {
                 // JSON's `"key": value`, or `Key: value` as in a header or in YAML.
                 let is_json = at > 0 && bytes[at - 1] == b'"';
-                let is_pair = is_json || (bytes.get(at + 1) == Some(&b' ') && !is_sentence(after(at)));
-                (is_pair && ends_in_secret_key(before(at), !is_json) && is_secret_value(after(at), syntax))
+                let is_pair =
+                    is_json || (bytes.get(at + 1) == Some(&b' ') && !is_sentence(after(at)));
+                (is_pair
+                    && ends_in_secret_key(before(at), !is_json)
+                    && is_secret_value(after(at), syntax))
                     || (has_login && has_password(before(at), &text[at + 1..], syntax))
             }
             b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_' | b'-' | b'.' => continue,
@@ -83,11 +102,20 @@ pub(crate) fn holds_secret(text: &str, syntax: Syntax) -> bool {
 
 /// Whether the text after a colon goes on as a commit's subject does, and not as a header's value.
 fn is_sentence(text: &str) -> bool {
-    let line = text.split(['\n', ';', ',', '"', '\'', '#']).next().unwrap_or(text);
-    let mut words = line.split_whitespace().take_while(|word| !word.starts_with('-'));
-    let is_scheme =
-        |word: &str| ["basic", "bearer", "token"].iter().any(|known| known.eq_ignore_ascii_case(word));
-    let is_word = |word: &str| word.bytes().all(|byte| byte.is_ascii_alphabetic()) && !is_scheme(word);
+    let line = text
+        .split(['\n', ';', ',', '"', '\'', '#'])
+        .next()
+        .unwrap_or(text);
+    let mut words = line
+        .split_whitespace()
+        .take_while(|word| !word.starts_with('-'));
+    let is_scheme = |word: &str| {
+        ["basic", "bearer", "token"]
+            .iter()
+            .any(|known| known.eq_ignore_ascii_case(word))
+    };
+    let is_word =
+        |word: &str| word.bytes().all(|byte| byte.is_ascii_alphabetic()) && !is_scheme(word);
     words.next().is_some_and(is_word) && words.next().is_some()
 }
 
@@ -95,14 +123,17 @@ fn is_sentence(text: &str) -> bool {
 fn has_password(before: &str, rest: &str, syntax: Syntax) -> bool {
     let login = if let Some(url) = rest.strip_prefix("//") {
         let authority = url.split(['/', ' ', '\n']).next().unwrap_or(url);
-        authority.rsplit_once('@').and_then(|(login, _)| login.split_once(':'))
+        authority
+            .rsplit_once('@')
+            .and_then(|(login, _)| login.split_once(':'))
     } else if before.ends_with("jdbc:oracle:thin") || before.ends_with("jdbc:oracle:oci") {
         rest[..rest.floor_char_boundary(MAX_LENGTH)]
             .split_once('@')
             .and_then(|(login, _)| login.split_once('/'))
     } else {
-        let (password, address) =
-            rest[..rest.floor_char_boundary(MAX_LENGTH)].split_once('@').unwrap_or_default();
+        let (password, address) = rest[..rest.floor_char_boundary(MAX_LENGTH)]
+            .split_once('@')
+            .unwrap_or_default();
         (address.starts_with("tcp(") || address.starts_with("unix(")).then_some((before, password))
     };
     login.is_some_and(|(_, password)| syntax == Syntax::Value || !password.starts_with('$'))
@@ -110,7 +141,8 @@ fn has_password(before: &str, rest: &str, syntax: Syntax) -> bool {
 
 fn ends_in_secret_key(text: &str, is_prose: bool) -> bool {
     let text = text.trim_end_matches([' ', '\t', '"', '\'', '\\']);
-    let lead = text.trim_end_matches(|letter: char| letter.is_ascii_alphanumeric() || "_-.".contains(letter));
+    let lead = text
+        .trim_end_matches(|letter: char| letter.is_ascii_alphanumeric() || "_-.".contains(letter));
     let key = &text[lead.len()..];
     // Make names its pipe in `--jobserver-auth`.
     if key.len() < 3 || key == "--jobserver-auth" {
@@ -135,16 +167,24 @@ fn is_secret_value(text: &str, syntax: Syntax) -> bool {
         None => text.split([';', '&', ',', '\n', '\r']).next(),
     };
     let value = value.unwrap_or_default().trim();
-    let first = value.split(" -").next().unwrap_or(value).trim_end_matches('}');
+    let first = value
+        .split(" -")
+        .next()
+        .unwrap_or(value)
+        .trim_end_matches('}');
     let is_reference = match syntax {
         Syntax::Value => first.starts_with("${") || first.starts_with("$("),
         Syntax::Script => first.contains(['$', '`']),
     };
-    let top = first.strip_prefix('/').and_then(|path| path.split_once('/'));
+    let top = first
+        .strip_prefix('/')
+        .and_then(|path| path.split_once('/'));
     let is_path = first.starts_with("~/")
         || first.starts_with("./")
         || top.is_some_and(|(top, _)| top.bytes().all(|byte| byte.is_ascii_lowercase()));
-    let is_plain = PLAIN_VALUES.iter().any(|plain| plain.eq_ignore_ascii_case(first));
+    let is_plain = PLAIN_VALUES
+        .iter()
+        .any(|plain| plain.eq_ignore_ascii_case(first));
     !(first.is_empty() || is_reference || is_path || is_plain)
 }
 
@@ -217,7 +257,10 @@ mod tests {
         for (text, expected) in [
             ("alias l=ls\r\nexport GITHUB_TOKEN=hunter2\r\n", true),
             ("export A_KEY='hunter2'", true),
-            ("export GITHUB_TOKEN=\"$(gh auth token)\"\nOLD_PWD=$PWD", false),
+            (
+                "export GITHUB_TOKEN=\"$(gh auth token)\"\nOLD_PWD=$PWD",
+                false,
+            ),
             ("export A_TOKEN=\nalias l=ls", false),
             ("url=https://me:$TOKEN@example.com", false),
         ] {

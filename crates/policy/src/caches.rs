@@ -89,22 +89,33 @@ impl Caches {
         variables: &Variables,
         online: bool,
     ) -> Option<Self> {
-        let store = own_store.map(Into::into).or_else(|| store(context, workspace));
-        let mut caches = Self { store: store.filter(|store| online || store.exists())?, tools: Vec::new() };
-        let path_in =
-            |name: &str| variables.get(OsStr::new(name)).map(PathBuf::from).filter(|path| path.is_absolute());
+        let store = own_store
+            .map(Into::into)
+            .or_else(|| store(context, workspace));
+        let mut caches = Self {
+            store: store.filter(|store| online || store.exists())?,
+            tools: Vec::new(),
+        };
+        let path_in = |name: &str| {
+            variables
+                .get(OsStr::new(name))
+                .map(PathBuf::from)
+                .filter(|path| path.is_absolute())
+        };
         for (name, variable, default) in TOOLS {
             let moved = match default.split_once('/') {
                 Some((".cache", rest)) => path_in("XDG_CACHE_HOME").map(|dir| dir.join(rest)),
-                Some(("go", rest)) => {
-                    path_in("GOPATH").and_then(|list| Some(std::env::split_paths(&list).next()?.join(rest)))
-                }
+                Some(("go", rest)) => path_in("GOPATH")
+                    .and_then(|list| Some(std::env::split_paths(&list).next()?.join(rest))),
                 _ => None,
             };
-            let usual = path_in(variable).or(moved).or_else(|| Some(context.home()?.join(default)))?;
+            let usual = path_in(variable)
+                .or(moved)
+                .or_else(|| Some(context.home()?.join(default)))?;
             let at = resolve(&usual);
             let rule = rules.verdict(&at.path);
-            let is_relative = variables.contains_key(OsStr::new(variable)) && path_in(variable).is_none();
+            let is_relative =
+                variables.contains_key(OsStr::new(variable)) && path_in(variable).is_none();
             let is_named = rule.origin.is_written() && rule.path == at.path;
             if is_relative
                 || (is_named && rule.access == Access::Read)
@@ -113,22 +124,36 @@ impl Caches {
                 continue;
             }
             let own = caches.store.join(name);
-            let (has_layer, has_plain) = (has_content(&own), has_content(&caches.plain().join(name)));
-            let is_credential =
-                |inner: &Rule| inner.kind == Kind::Credential && inner.path.parent() == Some(&at.path);
+            let (has_layer, has_plain) =
+                (has_content(&own), has_content(&caches.plain().join(name)));
+            let is_credential = |inner: &Rule| {
+                inner.kind == Kind::Credential && inner.path.parent() == Some(&at.path)
+            };
             let shows = at.found == Found::Directory
                 && (rule.access, rule.kind) == (Access::Read, Kind::Entry)
                 && !at.path.starts_with(workspace)
                 && rules.beneath(&at.path).all(is_credential);
             let layer = (shows && (has_layer || (online && !has_plain))).then(|| {
                 // A copy is mounted on top of the overlay, and needs the name to be there.
-                let hidden = rules.beneath(&at.path).filter(|inner| rules.copy_at(&inner.path).is_none());
+                let hidden = rules
+                    .beneath(&at.path)
+                    .filter(|inner| rules.copy_at(&inner.path).is_none());
                 let hidden = hidden.filter_map(|inner| Some(inner.path.file_name()?.to_owned()));
-                Layer { hidden: hidden.collect(), host: at.path.clone(), own }
+                Layer {
+                    hidden: hidden.collect(),
+                    host: at.path.clone(),
+                    own,
+                }
             });
             let may_start_cold = online || has_plain;
             if layer.is_some() || may_start_cold {
-                caches.tools.push(Cache { name, variable, usual, layer, may_start_cold });
+                caches.tools.push(Cache {
+                    name,
+                    variable,
+                    usual,
+                    layer,
+                    may_start_cold,
+                });
             }
         }
         Some(caches).filter(|caches| !caches.tools.is_empty())
@@ -145,20 +170,32 @@ impl Caches {
 
     /// The links that cargo's plain cache needs: each name, and where it leads.
     pub fn cargo_settings(&self, workspace: &Path, rules: &Rules) -> Vec<(&'static str, PathBuf)> {
-        let Some(cargo) = self.tools.iter().find(|cache| cache.name == "cargo" && cache.layer.is_none())
+        let Some(cargo) = self
+            .tools
+            .iter()
+            .find(|cache| cache.name == "cargo" && cache.layer.is_none())
         else {
             return Vec::new();
         };
         // Cargo reads the `.cargo` of each directory above the workspace anyway, and would add lists up twice.
         let is_above = cargo.usual.ends_with(".cargo")
-            && cargo.usual.parent().is_some_and(|dir| workspace.starts_with(dir));
-        let names = CARGO_SETTINGS.into_iter().filter(|name| !(is_above && name.starts_with("config")));
+            && cargo
+                .usual
+                .parent()
+                .is_some_and(|dir| workspace.starts_with(dir));
+        let names = CARGO_SETTINGS
+            .into_iter()
+            .filter(|name| !(is_above && name.starts_with("config")));
         let readable = |(_, path): &(_, PathBuf)| {
             let at = resolve(path);
             at.found == Found::File
-                && (rules.verdict(&at.path).access != Access::Deny || rules.copy_at(&at.path).is_some())
+                && (rules.verdict(&at.path).access != Access::Deny
+                    || rules.copy_at(&at.path).is_some())
         };
-        names.map(|name| (name, cargo.usual.join(name))).filter(readable).collect()
+        names
+            .map(|name| (name, cargo.usual.join(name)))
+            .filter(readable)
+            .collect()
     }
 }
 
@@ -167,18 +204,35 @@ impl Policy {
     #[must_use]
     pub fn with_caches(&self, overlays: bool) -> Self {
         let mut policy = self.clone();
-        let Some(caches) = &mut policy.caches else { return policy };
-        caches.tools.iter_mut().filter(|_| !overlays).for_each(|cache| cache.layer = None);
-        caches.tools.retain(|cache| cache.layer.is_some() || cache.may_start_cold);
+        let Some(caches) = &mut policy.caches else {
+            return policy;
+        };
+        caches
+            .tools
+            .iter_mut()
+            .filter(|_| !overlays)
+            .for_each(|cache| cache.layer = None);
+        caches
+            .tools
+            .retain(|cache| cache.layer.is_some() || cache.may_start_cold);
         for cache in &caches.tools {
             let (path, named, why) = match &cache.layer {
                 Some(layer) => {
-                    layer.hidden.iter().for_each(|name| policy.rules.remove(&layer.host.join(name)));
-                    (layer.host.clone(), cache.usual.clone(), "changes go to this workspace's own copy")
+                    layer
+                        .hidden
+                        .iter()
+                        .for_each(|name| policy.rules.remove(&layer.host.join(name)));
+                    (
+                        layer.host.clone(),
+                        cache.usual.clone(),
+                        "changes go to this workspace's own copy",
+                    )
                 }
-                None => {
-                    (caches.plain(), caches.plain().join(cache.name), "this workspace's own package caches")
-                }
+                None => (
+                    caches.plain(),
+                    caches.plain().join(cache.name),
+                    "this workspace's own package caches",
+                ),
             };
             let origin = Origin::BuiltIn("package caches");
             policy.rules.insert(Rule {

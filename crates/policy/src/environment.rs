@@ -9,18 +9,33 @@ use crate::glob::wildcard_matches;
 use crate::settings::{has_token_for_user, without_credentials};
 use crate::stores::is_among;
 
-const CORE: [&str; 11] =
-    ["PATH", "SHELL", "TMPDIR", "TEMP", "TMP", "HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "USER"];
+const CORE: [&str; 11] = [
+    "PATH", "SHELL", "TMPDIR", "TEMP", "TMP", "HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME",
+    "USER",
+];
 
 /// A name that contains one of these looks secret. The first three are Codex's.
-const SECRET_PARTS: [&str; 7] = ["KEY", "SECRET", "TOKEN", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL"];
+const SECRET_PARTS: [&str; 7] = [
+    "KEY",
+    "SECRET",
+    "TOKEN",
+    "PASSWORD",
+    "PASSWD",
+    "PASSPHRASE",
+    "CREDENTIAL",
+];
 
 /// These count only as a whole `_`-separated word: `PATH` and `GIT_AUTHOR_NAME` are no secrets.
 const SECRET_WORDS: [&str; 6] = ["PASS", "PWD", "PAT", "AUTH", "COOKIE", "JWT"];
 
 /// Names that only look secret. The agent's socket is useless without `--allow-socket`, and git fails
 /// outright if it finds `GIT_CONFIG_COUNT` without the keys.
-const HARMLESS: [&str; 4] = ["PWD", "SSH_AUTH_SOCK", "GIT_CONFIG_KEY_*", "TOKENIZERS_PARALLELISM"];
+const HARMLESS: [&str; 4] = [
+    "PWD",
+    "SSH_AUTH_SOCK",
+    "GIT_CONFIG_KEY_*",
+    "TOKENIZERS_PARALLELISM",
+];
 
 /// Direnv and mise keep an encoded copy of every variable that they set or replaced.
 const SAVED_ENVIRONMENTS: [&str; 2] = ["DIRENV_DIFF", "__MISE_DIFF"];
@@ -55,8 +70,14 @@ pub(crate) type Variables = BTreeMap<OsString, OsString>;
 
 impl EnvironmentPolicy {
     /// Codex's steps, in Codex's order.
-    pub(crate) fn apply(&self, mut variables: Variables, drop_secrets_by_default: bool) -> Variables {
-        let drop_secrets = self.ignore_default_excludes.map_or(drop_secrets_by_default, |ignore| !ignore);
+    pub(crate) fn apply(
+        &self,
+        mut variables: Variables,
+        drop_secrets_by_default: bool,
+    ) -> Variables {
+        let drop_secrets = self
+            .ignore_default_excludes
+            .map_or(drop_secrets_by_default, |ignore| !ignore);
         variables.retain(|name, value| {
             if drop_secrets
                 && let Some(url) = value.to_str().filter(|value| value.contains("://"))
@@ -69,16 +90,25 @@ impl EnvironmentPolicy {
                 Inherit::Core => CORE.iter().any(|core| name == core),
                 Inherit::None => false,
             };
-            inherited && !(drop_secrets && looks_secret(name, value)) && !listed(&self.exclude, name)
+            inherited
+                && !(drop_secrets && looks_secret(name, value))
+                && !listed(&self.exclude, name)
         });
-        variables.extend(self.set.iter().map(|(name, value)| (name.into(), value.value.clone().into())));
-        variables.retain(|name, _| self.include_only.is_empty() || listed(&self.include_only, name));
+        variables.extend(
+            self.set
+                .iter()
+                .map(|(name, value)| (name.into(), value.value.clone().into())),
+        );
+        variables
+            .retain(|name, _| self.include_only.is_empty() || listed(&self.include_only, name));
         variables
     }
 }
 
 fn listed(patterns: &[impl AsRef<str>], name: &OsStr) -> bool {
-    patterns.iter().any(|pattern| wildcard_matches(pattern.as_ref(), &name.to_string_lossy()))
+    patterns
+        .iter()
+        .any(|pattern| wildcard_matches(pattern.as_ref(), &name.to_string_lossy()))
 }
 
 pub(crate) fn looks_secret(name: &OsStr, value: &OsStr) -> bool {
@@ -88,8 +118,13 @@ pub(crate) fn looks_secret(name: &OsStr, value: &OsStr) -> bool {
         (0..upper.len()).any(|at| upper[at] == part[0] && upper[at..].starts_with(part))
     };
     let is_word = |word: &[u8]| SECRET_WORDS.iter().any(|known| known.as_bytes() == word);
-    let by_name = SECRET_PARTS.into_iter().any(has) || upper.split(|&byte| byte == b'_').any(is_word);
-    let syntax = if is_among(&SCRIPTS, name) { Syntax::Script } else { Syntax::Value };
+    let by_name =
+        SECRET_PARTS.into_iter().any(has) || upper.split(|&byte| byte == b'_').any(is_word);
+    let syntax = if is_among(&SCRIPTS, name) {
+        Syntax::Script
+    } else {
+        Syntax::Value
+    };
     let value = value.to_string_lossy();
     (by_name && !listed(&HARMLESS, name))
         || (value.starts_with("https://") && has("WEBHOOK"))
@@ -105,18 +140,42 @@ mod tests {
     #[test]
     fn tells_secrets_from_ordinary_variables() {
         let secret = |name: &str, value: &str| looks_secret(name.as_ref(), value.as_ref());
-        for name in
-            ["OPENAI_API_KEY", "github_token", "PGPASSWORD", "MYSQL_PWD", "GH_PAT", "npm_config__auth"]
-        {
+        for name in [
+            "OPENAI_API_KEY",
+            "github_token",
+            "PGPASSWORD",
+            "MYSQL_PWD",
+            "GH_PAT",
+            "npm_config__auth",
+        ] {
             assert!(secret(name, "x"), "{name}");
         }
-        for name in ["PATH", "PWD", "OLDPWD", "GIT_AUTHOR_NAME", "GIT_CONFIG_KEY_0", "SSH_AUTH_SOCK"] {
+        for name in [
+            "PATH",
+            "PWD",
+            "OLDPWD",
+            "GIT_AUTHOR_NAME",
+            "GIT_CONFIG_KEY_0",
+            "SSH_AUTH_SOCK",
+        ] {
             assert!(!secret(name, "x"), "{name}");
         }
-        assert!(secret("DATABASE_URL", "postgres://me:hunter2@example.com/db"));
-        assert!(!secret("DATABASE_URL", "postgres://me@example.com:5432/a:b@c"));
-        assert!(secret("SENTRY_DSN", "https://0a1b2c3d4e5f60718293a4b5c6d7e8f9@example.com/1"));
-        assert!(secret("SLACK_WEBHOOK_URL", "https://example.com/services/a"));
+        assert!(secret(
+            "DATABASE_URL",
+            "postgres://me:hunter2@example.com/db"
+        ));
+        assert!(!secret(
+            "DATABASE_URL",
+            "postgres://me@example.com:5432/a:b@c"
+        ));
+        assert!(secret(
+            "SENTRY_DSN",
+            "https://0a1b2c3d4e5f60718293a4b5c6d7e8f9@example.com/1"
+        ));
+        assert!(secret(
+            "SLACK_WEBHOOK_URL",
+            "https://example.com/services/a"
+        ));
         assert!(!secret("REMOTE", "https://me@example.com/a.git") && !secret("WEBHOOK_PORT", "80"));
     }
 }

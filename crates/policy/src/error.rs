@@ -18,7 +18,11 @@ pub struct Error {
 
 impl Error {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), places: Vec::new(), help: None }
+        Self {
+            message: message.into(),
+            places: Vec::new(),
+            help: None,
+        }
     }
 
     #[must_use]
@@ -62,7 +66,8 @@ impl fmt::Display for Error {
                 Origin::File(source, span) => {
                     let mark = AnnotationKind::Primary.span(span.clone());
                     let mark = mark.label((!label.is_empty()).then_some(*label));
-                    let snippet = Snippet::source(quotable(&source.text)).path(escaped(&source.path));
+                    let snippet =
+                        Snippet::source(quotable(&source.text)).path(escaped(&source.path));
                     group = group.element(snippet.annotation(mark));
                 }
                 _ if label.is_empty() => notes.push(format!("from {origin}")),

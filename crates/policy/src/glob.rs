@@ -18,7 +18,10 @@ pub enum Token {
     Literal(char),
     AnyChar,
     AnyRun,
-    Class { negated: bool, ranges: Vec<(char, char)> },
+    Class {
+        negated: bool,
+        ranges: Vec<(char, char)>,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -52,7 +55,10 @@ impl Glob {
         }
         let mut expanded = Vec::new();
         expand(pattern, &mut expanded)?;
-        expanded.iter().map(|pattern| Self::parse_plain(pattern)).collect()
+        expanded
+            .iter()
+            .map(|pattern| Self::parse_plain(pattern))
+            .collect()
     }
 
     fn parse_plain(pattern: &str) -> Result<Self, String> {
@@ -64,7 +70,10 @@ impl Glob {
         });
         let components = components.collect::<Result<Vec<_>, _>>()?;
         if components.len() >= MAX_COMPONENTS {
-            return Err(format!("it has more than {} components", MAX_COMPONENTS - 1));
+            return Err(format!(
+                "it has more than {} components",
+                MAX_COMPONENTS - 1
+            ));
         }
         Ok(Self(components))
     }
@@ -83,7 +92,12 @@ impl Glob {
         }
         let name = name.to_string_lossy();
         let mut next = 0;
-        for (index, component) in self.0.iter().enumerate().filter(|(index, _)| from.0 & 1 << index != 0) {
+        for (index, component) in self
+            .0
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| from.0 & 1 << index != 0)
+        {
             match component {
                 Component::AnyDepth => next |= 1 << index,
                 Component::Name(tokens) if fits(tokens, &name) => next |= 2 << index,
@@ -94,7 +108,8 @@ impl Glob {
     }
 
     pub fn after(&self, path: &Path) -> Progress {
-        path.iter().fold(self.start(), |progress, name| self.step(progress, name))
+        path.iter()
+            .fold(self.start(), |progress, name| self.step(progress, name))
     }
 
     /// Whether it matches `path` when it starts from any of the directories on the way.
@@ -118,7 +133,9 @@ impl Glob {
             return vec![Self(Vec::new())];
         }
         let pending = (0..self.0.len()).filter(|index| progress.0 & 1 << index != 0);
-        pending.map(|index| Self(self.0[index..].to_vec())).collect()
+        pending
+            .map(|index| Self(self.0[index..].to_vec()))
+            .collect()
     }
 
     /// `**` also matches no name at all.
@@ -128,7 +145,11 @@ impl Glob {
                 bits |= 2 << index;
             }
         }
-        if bits & 1 << self.0.len() == 0 { Progress(bits) } else { Progress::MATCHED }
+        if bits & 1 << self.0.len() == 0 {
+            Progress(bits)
+        } else {
+            Progress::MATCHED
+        }
     }
 }
 
@@ -139,7 +160,10 @@ pub(crate) fn wildcard_matches(pattern: &str, name: &str) -> bool {
         '?' => Token::AnyChar,
         _ => Token::Literal(c.to_ascii_uppercase()),
     };
-    fits(&pattern.chars().map(token).collect::<Vec<_>>(), &name.to_ascii_uppercase())
+    fits(
+        &pattern.chars().map(token).collect::<Vec<_>>(),
+        &name.to_ascii_uppercase(),
+    )
 }
 
 fn expand(pattern: &str, out: &mut Vec<String>) -> Result<(), String> {
@@ -167,7 +191,10 @@ fn expand(pattern: &str, out: &mut Vec<String>) -> Result<(), String> {
                 cuts.push(at);
                 let (before, after) = (&pattern[..cuts[0]], &pattern[at + 1..]);
                 return cuts.windows(2).try_for_each(|cut| {
-                    expand(&format!("{before}{}{after}", &pattern[cut[0] + 1..cut[1]]), out)
+                    expand(
+                        &format!("{before}{}{after}", &pattern[cut[0] + 1..cut[1]]),
+                        out,
+                    )
                 });
             }
             '}' => depth = depth.saturating_sub(1),
@@ -242,7 +269,9 @@ fn fits(mut tokens: &[Token], name: &str) -> bool {
             tokens = &tokens[1..];
             continue;
         }
-        let Some((rest, later)) = &mut retry else { return false };
+        let Some((rest, later)) = &mut retry else {
+            return false;
+        };
         if later.next().is_none() {
             return false;
         }
@@ -258,7 +287,10 @@ mod tests {
     use super::*;
 
     fn matches(pattern: &str, path: &str) -> bool {
-        Glob::parse(pattern).unwrap().iter().any(|glob| glob.after(Path::new(path)).matched())
+        Glob::parse(pattern)
+            .unwrap()
+            .iter()
+            .any(|glob| glob.after(Path::new(path)).matched())
     }
 
     #[test]
@@ -269,7 +301,15 @@ mod tests {
 
     #[test]
     fn bad_patterns_are_errors() {
-        for pattern in ["a[", "{a,b", "a\\", "[z-a]", "*/../x", &"{a,b}".repeat(20), &"a/".repeat(70)] {
+        for pattern in [
+            "a[",
+            "{a,b",
+            "a\\",
+            "[z-a]",
+            "*/../x",
+            &"{a,b}".repeat(20),
+            &"a/".repeat(70),
+        ] {
             assert!(Glob::parse(pattern).is_err(), "{pattern}");
         }
     }

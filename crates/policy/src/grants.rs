@@ -65,12 +65,18 @@ impl Resource {
     /// A public name is approved whole. Each port of an address is a service of its own.
     pub fn host(to: &Destination) -> Self {
         let is_name = matches!(to.host, Host::Name(_)) && !to.host.is_localhost();
-        Self::Host(if is_name { to.host.to_string() } else { to.to_string() })
+        Self::Host(if is_name {
+            to.host.to_string()
+        } else {
+            to.to_string()
+        })
     }
 
     /// Whether both are hosts, and this one takes `other` in.
     pub fn includes_host(&self, other: &Self) -> bool {
-        let (Self::Host(ours), Self::Host(theirs)) = (self, other) else { return false };
+        let (Self::Host(ours), Self::Host(theirs)) = (self, other) else {
+            return false;
+        };
         Pattern::parse(ours)
             .ok()
             .zip(Pattern::parse(theirs).ok())
@@ -91,9 +97,9 @@ impl fmt::Display for Resource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Write(path) => write!(f, "write to {}", escaped(path)),
-            Self::GitCommit => {
-                f.write_str("commit to this repository, with hooks and config guarded (--git commit)")
-            }
+            Self::GitCommit => f.write_str(
+                "commit to this repository, with hooks and config guarded (--git commit)",
+            ),
             Self::Host(host) => write!(f, "connect to {}", escaped(host)),
         }
     }
@@ -101,21 +107,30 @@ impl fmt::Display for Resource {
 
 impl Passage {
     pub(crate) fn of_host() -> Self {
-        Self { lasting: false, rules: Vec::new() }
+        Self {
+            lasting: false,
+            rules: Vec::new(),
+        }
     }
 
     pub(crate) fn of_tree(policy: &Policy, root: &Rule) -> Self {
-        let rules = [root].into_iter().chain(policy.rules.beneath(&root.path)).map(|rule| PassageRule {
-            path: rule.path.clone(),
-            access: rule.access,
-            kind: rule.kind,
-            origin: match rule.origin {
-                Origin::BuiltIn(name) => Ok(name.to_owned()),
-                _ => Err(rule.origin.to_string()),
-            },
-            why: rule.why.map(Into::into),
-        });
-        Self { lasting: false, rules: rules.collect() }
+        let rules = [root]
+            .into_iter()
+            .chain(policy.rules.beneath(&root.path))
+            .map(|rule| PassageRule {
+                path: rule.path.clone(),
+                access: rule.access,
+                kind: rule.kind,
+                origin: match rule.origin {
+                    Origin::BuiltIn(name) => Ok(name.to_owned()),
+                    _ => Err(rule.origin.to_string()),
+                },
+                why: rule.why.map(Into::into),
+            });
+        Self {
+            lasting: false,
+            rules: rules.collect(),
+        }
     }
 
     pub fn root(&self) -> Option<&Path> {
@@ -123,9 +138,13 @@ impl Passage {
     }
 
     pub fn opens(&self, path: &Path) -> bool {
-        self.rules.iter().rfind(|rule| path.starts_with(&rule.path)).is_some_and(|rule| {
-            rule.access == Access::Write && crate::names::find(path, &rule.path).next().is_none()
-        })
+        self.rules
+            .iter()
+            .rfind(|rule| path.starts_with(&rule.path))
+            .is_some_and(|rule| {
+                rule.access == Access::Write
+                    && crate::names::find(path, &rule.path).next().is_none()
+            })
     }
 }
 
@@ -133,20 +152,26 @@ impl Passage {
 fn interned(text: &str) -> &'static str {
     static TEXTS: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
     let mut texts = crate::lock(&TEXTS);
-    let kept = texts.get(text).copied().unwrap_or_else(|| text.to_owned().leak());
+    let kept = texts
+        .get(text)
+        .copied()
+        .unwrap_or_else(|| text.to_owned().leak());
     texts.insert(kept);
     kept
 }
 
 pub(crate) fn is_dot_git(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git"))
+    path.file_name()
+        .is_some_and(|name| name.eq_ignore_ascii_case(".git"))
 }
 
 /// The outermost git directory at or above `path`.
 pub(crate) fn git_dir_around(path: &Path) -> Option<&Path> {
     let has = |dir: &Path, name: &str| Ok::<_, ()>(dir.join(name).symlink_metadata().is_ok());
     let is_bare = |dir: &Path| crate::git::has_markers(|name| has(dir, name)) == Ok(true);
-    path.ancestors().filter(|dir| is_dot_git(dir) || is_bare(dir)).last()
+    path.ancestors()
+        .filter(|dir| is_dot_git(dir) || is_bare(dir))
+        .last()
 }
 
 impl Rule {
@@ -191,12 +216,19 @@ impl Policy {
         if let Some(dir) = git_dir_around(path) {
             return Some(Resource::Write(dir.into()));
         }
-        let hides = |dir: &Path| self.rules.beneath(dir).any(|inner| inner.kind == Kind::Credential);
+        let hides = |dir: &Path| {
+            self.rules
+                .beneath(dir)
+                .any(|inner| inner.kind == Kind::Credential)
+        };
         // Such as `/etc`, the home directory, `~/.config`, and whatever holds the workspace.
         let is_broad = |dir: &Path| {
             dir.components().count() < 3
                 || self.workspace.starts_with(dir)
-                || self.rules.beneath(dir).any(|inner| !inner.origin.is_written())
+                || self
+                    .rules
+                    .beneath(dir)
+                    .any(|inner| !inner.origin.is_written())
         };
         let root = match path.parent()? {
             _ if rule.kind == Kind::Protected || path == rule.path => &rule.path,

@@ -38,7 +38,11 @@ impl Harness {
     /// The default for unattended work first, and then the one for `agent`.
     pub fn mechanisms(self) -> &'static [Mechanism] {
         match self {
-            Self::Codex => &[Mechanism::Broker, Mechanism::Executor, Mechanism::NativeProfile],
+            Self::Codex => &[
+                Mechanism::Broker,
+                Mechanism::Executor,
+                Mechanism::NativeProfile,
+            ],
             Self::Claude => &[Mechanism::Broker, Mechanism::Prefix],
         }
     }
@@ -59,7 +63,11 @@ impl Assignment {
     #[must_use]
     pub fn over(self, lower: &Self) -> Self {
         let fallback = self.fallback.clone().or_else(|| lower.fallback.clone());
-        if self.harness.zip(lower.harness).is_some_and(|(ours, theirs)| ours != theirs) {
+        if self
+            .harness
+            .zip(lower.harness)
+            .is_some_and(|(ours, theirs)| ours != theirs)
+        {
             return Self { fallback, ..self };
         }
         Self {

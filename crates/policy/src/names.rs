@@ -32,11 +32,19 @@ impl Name<'_> {
 
 pub(crate) fn read_only(path: &Path, why: &'static str) -> Rule {
     let (access, kind, origin) = (Access::Read, Kind::Protected, PROTECTED_NAMES);
-    Rule { path: path.to_owned(), access, kind, origin, why: Some(why), found: Found::Opaque }
+    Rule {
+        path: path.to_owned(),
+        access,
+        kind,
+        origin,
+        why: Some(why),
+        found: Found::Opaque,
+    }
 }
 
 pub(crate) fn each(rows: &'static [Row]) -> impl Iterator<Item = (&'static str, &'static str)> {
-    rows.iter().flat_map(|row| row.names.iter().map(|&name| (name, row.why)))
+    rows.iter()
+        .flat_map(|row| row.names.iter().map(|&name| (name, row.why)))
 }
 
 pub(crate) fn is_glob(name: &str) -> bool {
@@ -53,7 +61,10 @@ fn path_of(bytes: &[u8]) -> &Path {
 
 /// The project names that are globs.
 pub fn globs() -> impl Iterator<Item = Glob> {
-    each(PROJECT_NAMES).filter(|(name, _)| is_glob(name)).flat_map(|(name, _)| Glob::parse(name)).flatten()
+    each(PROJECT_NAMES)
+        .filter(|(name, _)| is_glob(name))
+        .flat_map(|(name, _)| Glob::parse(name))
+        .flatten()
 }
 
 /// The first components of the project names that have two.
@@ -76,7 +87,10 @@ fn matched_length(name: &str, rest: &[u8]) -> Option<usize> {
         }
         literal += 1;
     }
-    let end = rest[literal..].iter().position(|&byte| byte == b'/').map_or(rest.len(), |at| literal + at);
+    let end = rest[literal..]
+        .iter()
+        .position(|&byte| byte == b'/')
+        .map_or(rest.len(), |at| literal + at);
     let is_match = if literal == name.len() {
         end == literal
     } else if let Some(suffix) = name.strip_prefix('*') {
@@ -84,7 +98,9 @@ fn matched_length(name: &str, rest: &[u8]) -> Option<usize> {
     } else {
         let folded = rest[..end].to_ascii_lowercase();
         let globs = Glob::parse(&name.to_ascii_lowercase()).unwrap_or_default();
-        globs.iter().any(|glob| glob.after(path_of(&folded)).matched())
+        globs
+            .iter()
+            .any(|glob| glob.after(path_of(&folded)).matched())
     };
     is_match.then_some(end)
 }
@@ -97,8 +113,9 @@ static TOP_INDEX: LazyLock<Index> = LazyLock::new(|| Index::of(TOP_NAMES));
 
 impl Index {
     fn of(rows: &'static [Row]) -> Self {
-        let mut names: Vec<_> =
-            each(rows).map(|(name, why)| (name.as_bytes()[0].to_ascii_lowercase(), name, why)).collect();
+        let mut names: Vec<_> = each(rows)
+            .map(|(name, why)| (name.as_bytes()[0].to_ascii_lowercase(), name, why))
+            .collect();
         names.sort_by_key(|(first, ..)| *first);
         Self(names)
     }
@@ -107,7 +124,10 @@ impl Index {
     fn name_at(&self, rest: &[u8]) -> Option<(usize, &'static str)> {
         for wanted in [rest.first()?.to_ascii_lowercase(), b'*'] {
             let start = self.0.partition_point(|(first, ..)| *first < wanted);
-            for (_, name, why) in self.0[start..].iter().take_while(|(first, ..)| *first == wanted) {
+            for (_, name, why) in self.0[start..]
+                .iter()
+                .take_while(|(first, ..)| *first == wanted)
+            {
                 if let Some(length) = matched_length(name, rest) {
                     return Some((length, why));
                 }
@@ -116,17 +136,27 @@ impl Index {
         None
     }
 
-    fn find<'a>(&'static self, path: &'a Path, from: &Path) -> impl Iterator<Item = Name<'a>> + use<'a> {
+    fn find<'a>(
+        &'static self,
+        path: &'a Path,
+        from: &Path,
+    ) -> impl Iterator<Item = Name<'a>> + use<'a> {
         let bytes = path.as_os_str().as_bytes();
-        let first = if from.parent().is_some() { from.as_os_str().len() } else { 0 };
-        (first..bytes.len()).filter(move |&at| bytes[at] == b'/').filter_map(move |slash| {
-            let (length, why) = self.name_at(&bytes[slash + 1..])?;
-            Some(Name {
-                dir: path_of(&bytes[..slash.max(1)]),
-                path: path_of(&bytes[..slash + 1 + length]),
-                why,
+        let first = if from.parent().is_some() {
+            from.as_os_str().len()
+        } else {
+            0
+        };
+        (first..bytes.len())
+            .filter(move |&at| bytes[at] == b'/')
+            .filter_map(move |slash| {
+                let (length, why) = self.name_at(&bytes[slash + 1..])?;
+                Some(Name {
+                    dir: path_of(&bytes[..slash.max(1)]),
+                    path: path_of(&bytes[..slash + 1 + length]),
+                    why,
+                })
             })
-        })
     }
 }
 
@@ -161,27 +191,64 @@ mod tests {
     #[test]
     fn a_name_is_whole_components_in_any_case() {
         assert_eq!(found("web/.VSCode/tasks.json").unwrap(), "web/.VSCode");
-        assert_eq!(found("a/.Cargo/CONFIG.toml").unwrap(), "a/.Cargo/CONFIG.toml");
-        assert_eq!(found("a/.config/mise/conf.d/x.toml").unwrap(), "a/.config/mise");
+        assert_eq!(
+            found("a/.Cargo/CONFIG.toml").unwrap(),
+            "a/.Cargo/CONFIG.toml"
+        );
+        assert_eq!(
+            found("a/.config/mise/conf.d/x.toml").unwrap(),
+            "a/.config/mise"
+        );
         assert_eq!(found("X.Code-Workspace").unwrap(), "X.Code-Workspace");
         assert_eq!(found(".rprofile").unwrap(), ".rprofile");
-        for path in
-            [".vscodeignore", "a.vscode", ".envrc.example", "lefthook.go", ".cargo/audit.toml", "mise/x"]
-        {
+        for path in [
+            ".vscodeignore",
+            "a.vscode",
+            ".envrc.example",
+            "lefthook.go",
+            ".cargo/audit.toml",
+            "mise/x",
+        ] {
             assert_eq!(found(path), None, "{path}");
         }
-        assert_eq!(find(Path::new("/.claude/w/a"), Path::new("/.claude/w")).next(), None);
-        assert_eq!(find(Path::new("/.claude"), Path::new("/")).next().unwrap().dir, Path::new("/"));
+        assert_eq!(
+            find(Path::new("/.claude/w/a"), Path::new("/.claude/w")).next(),
+            None
+        );
+        assert_eq!(
+            find(Path::new("/.claude"), Path::new("/"))
+                .next()
+                .unwrap()
+                .dir,
+            Path::new("/")
+        );
     }
 
     #[test]
     fn the_tables_have_the_shape_that_matching_relies_on() {
         for (name, _) in each(PROJECT_NAMES) {
-            assert!(Glob::parse(name).unwrap().iter().all(|glob| glob.components().len() <= 2), "{name}");
-            assert!(name.split_once('/').is_none_or(|(first, _)| !is_glob(first)), "{name}");
-            assert!(!is_glob(name.strip_prefix('*').unwrap_or_default()) && !name.starts_with('{'), "{name}");
+            assert!(
+                Glob::parse(name)
+                    .unwrap()
+                    .iter()
+                    .all(|glob| glob.components().len() <= 2),
+                "{name}"
+            );
+            assert!(
+                name.split_once('/')
+                    .is_none_or(|(first, _)| !is_glob(first)),
+                "{name}"
+            );
+            assert!(
+                !is_glob(name.strip_prefix('*').unwrap_or_default()) && !name.starts_with('{'),
+                "{name}"
+            );
             assert!(!name.contains(['?', '[']), "{name}");
         }
-        assert!(each(TOP_NAMES).chain(each(HOME_NAMES)).all(|(name, _)| !is_glob(name)));
+        assert!(
+            each(TOP_NAMES)
+                .chain(each(HOME_NAMES))
+                .all(|(name, _)| !is_glob(name))
+        );
     }
 }

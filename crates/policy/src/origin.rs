@@ -43,7 +43,12 @@ impl fmt::Display for Origin {
             Self::Flag(flag) => f.write_str(flag),
             Self::Approval => f.write_str("an approval"),
             Self::File(source, span) => {
-                let line = 1 + source.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
+                let line = 1 + source
+                    .text
+                    .bytes()
+                    .take(span.start)
+                    .filter(|&byte| byte == b'\n')
+                    .count();
                 write!(f, "{}:{line}", escaped(&source.path))
             }
         }

@@ -32,7 +32,10 @@ impl Normalised for Path {
 
     fn upward(&self) -> impl Iterator<Item = &Path> {
         let steps = std::iter::successors(Some(self.as_os_str().as_bytes()), |path| {
-            let slash = path.iter().rposition(|&byte| byte == b'/').filter(|_| path.len() > 1)?;
+            let slash = path
+                .iter()
+                .rposition(|&byte| byte == b'/')
+                .filter(|_| path.len() > 1)?;
             Some(&path[..slash.max(1)])
         });
         steps.map(|path| Path::new(OsStr::from_bytes(path)))
@@ -80,13 +83,25 @@ pub fn resolve(path: &Path) -> Resolved {
 
 impl Resolver {
     pub fn resolve(&mut self, path: &Path) -> Resolved {
-        self.resolve_in(&Resolved { path: "/".into(), found: Found::Directory, links: Vec::new() }, path)
+        self.resolve_in(
+            &Resolved {
+                path: "/".into(),
+                found: Found::Directory,
+                links: Vec::new(),
+            },
+            path,
+        )
     }
 
     pub fn resolve_in(&mut self, dir: &Resolved, path: &Path) -> Resolved {
-        let mut start = PathBuf::with_capacity(dir.path.as_os_str().len() + path.as_os_str().len() + 1);
+        let mut start =
+            PathBuf::with_capacity(dir.path.as_os_str().len() + path.as_os_str().len() + 1);
         start.push(&dir.path);
-        let mut resolved = Resolved { path: start, found: dir.found, links: dir.links.clone() };
+        let mut resolved = Resolved {
+            path: start,
+            found: dir.found,
+            links: dir.links.clone(),
+        };
         self.walk(&mut resolved, path);
         resolved
     }
@@ -110,7 +125,10 @@ impl Resolver {
     fn listed(&self, path: &Path) -> Option<Found> {
         let listing = self.listings.get(path.upward().nth(1)?.as_os_str())?;
         let wanted = path.file_name().filter(|name| name.is_ascii())?;
-        match listing.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted)) {
+        match listing
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(wanted))
+        {
             None => Some(Found::Absent),
             Some((name, kind)) if name != wanted || kind.is_symlink() => None,
             Some((_, kind)) if kind.is_dir() => Some(Found::Directory),
@@ -185,13 +203,19 @@ impl Resolver {
 }
 
 pub fn is_absent(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidFilename)
+    matches!(
+        error.kind(),
+        ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidFilename
+    )
 }
 
 /// Reads a regular file of at most `limit` bytes. A FIFO or a device is an error, not a wait.
 pub fn read_regular(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let flags = OFlags::NONBLOCK | OFlags::NOCTTY;
-    let file = File::options().read(true).custom_flags(flags.bits().cast_signed()).open(path)?;
+    let file = File::options()
+        .read(true)
+        .custom_flags(flags.bits().cast_signed())
+        .open(path)?;
     if !file.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
@@ -209,7 +233,9 @@ pub fn create_plain(path: &Path) -> io::Result<File> {
 pub fn read_limited(reader: impl Read, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(4096);
     if reader.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
-        return Err(io::Error::other(format!("it is larger than the limit of {limit} bytes")));
+        return Err(io::Error::other(format!(
+            "it is larger than the limit of {limit} bytes"
+        )));
     }
     Ok(bytes)
 }

@@ -27,23 +27,50 @@ const SECRET_ENDINGS: &[&str] = &[
 const SECRET_WORDS: &[&str] = &["pass", "pwd", "pat", "auth", "jwt"];
 
 /// Most keys are not secret (`sort --key`), but these kinds are.
-const KEY_KINDS: &[&str] =
-    &["api", "access", "account", "auth", "encryption", "license", "master", "private", "secret", "signing"];
+const KEY_KINDS: &[&str] = &[
+    "api",
+    "access",
+    "account",
+    "auth",
+    "encryption",
+    "license",
+    "master",
+    "private",
+    "secret",
+    "signing",
+];
 
-const SECRET_PARAMETERS: &[&str] = &["key", "sig", "signature", "x-amz-signature", "x-goog-signature"];
+const SECRET_PARAMETERS: &[&str] = &[
+    "key",
+    "sig",
+    "signature",
+    "x-amz-signature",
+    "x-goog-signature",
+];
 
 /// `TOKEN_FILE` says where a secret is, not what it is.
-const ABOUT_A_SECRET: &[&str] =
-    &["file", "path", "dir", "url", "host", "id", "name", "user", "type", "sock", "command", "cmd", "helper"];
+const ABOUT_A_SECRET: &[&str] = &[
+    "file", "path", "dir", "url", "host", "id", "name", "user", "type", "sock", "command", "cmd",
+    "helper",
+];
 
 /// Settings and programs, which tell a reader much and a thief nothing.
 const PLAIN_VALUES: &[&str] = &[
-    "0", "1", "true", "false", "yes", "no", "on", "off", "null", "none", "bash", "cat", "chmod", "cp",
-    "curl", "dd", "eval", "exec", "find", "git", "kill", "mv", "nc", "node", "perl", "python", "python3",
-    "reboot", "rm", "rsync", "scp", "sh", "shred", "ssh", "sudo", "tar", "wget",
+    "0", "1", "true", "false", "yes", "no", "on", "off", "null", "none", "bash", "cat", "chmod",
+    "cp", "curl", "dd", "eval", "exec", "find", "git", "kill", "mv", "nc", "node", "perl",
+    "python", "python3", "reboot", "rm", "rsync", "scp", "sh", "shred", "ssh", "sudo", "tar",
+    "wget",
 ];
 
-const AUTH_SCHEMES: &[&str] = &["bearer", "basic", "token", "negotiate", "ntlm", "apikey", "bot"];
+const AUTH_SCHEMES: &[&str] = &[
+    "bearer",
+    "basic",
+    "token",
+    "negotiate",
+    "ntlm",
+    "apikey",
+    "bot",
+];
 
 const TOKEN_PREFIXES: &[&str] = &[
     "sk-",
@@ -89,7 +116,9 @@ impl Redactor {
 
     /// Hides only the known values, for a person who has to judge all the rest.
     pub fn known(&self, text: &str) -> String {
-        self.0.iter().fold(text.to_owned(), |text, value| text.replace(value, "[redacted]"))
+        self.0.iter().fold(text.to_owned(), |text, value| {
+            text.replace(value, "[redacted]")
+        })
     }
 
     /// A command's arguments.
@@ -107,7 +136,11 @@ impl Redactor {
 
     /// In order, and apart from each other.
     fn secrets(&self, text: &str) -> Vec<Range<usize>> {
-        let mut scan = Scan { text, found: Vec::new(), run: 0..0 };
+        let mut scan = Scan {
+            text,
+            found: Vec::new(),
+            run: 0..0,
+        };
         scan.names_and_tokens();
         let mut found = scan.found;
         found.extend(url_passwords(text));
@@ -115,7 +148,10 @@ impl Redactor {
             found.extend(key_lines(text));
         }
         for value in &self.0 {
-            found.extend(text.match_indices(value.as_str()).map(|(at, _)| at..at + value.len()));
+            found.extend(
+                text.match_indices(value.as_str())
+                    .map(|(at, _)| at..at + value.len()),
+            );
         }
         found.sort_by_key(|span| span.start);
         found.dedup_by(|next, last| {
@@ -133,7 +169,11 @@ fn masked(text: &str, part: Range<usize>, secrets: &[Range<usize>]) -> String {
     let mut out = String::with_capacity(part.len());
     let mut at = part.start;
     let first = secrets.partition_point(|span| span.end <= part.start);
-    for span in secrets.iter().skip(first).take_while(|span| span.start < part.end) {
+    for span in secrets
+        .iter()
+        .skip(first)
+        .take_while(|span| span.start < part.end)
+    {
         out.push_str(slice(text, at..span.start));
         out.push_str(MARK);
         at = span.end;
@@ -160,8 +200,14 @@ impl Scan<'_> {
             let word = slice(text, name.clone());
             after_curl |= word == "curl";
             self.token(name.clone());
-            let login = if after_curl { self.login(name.clone()) } else { None };
-            at = login.or_else(|| self.named_value(name.clone())).unwrap_or(name.end);
+            let login = if after_curl {
+                self.login(name.clone())
+            } else {
+                None
+            };
+            at = login
+                .or_else(|| self.named_value(name.clone()))
+                .unwrap_or(name.end);
         }
     }
 
@@ -174,13 +220,21 @@ impl Scan<'_> {
         let mut parts = word.split('.');
         let first = parts.next().unwrap_or(word);
         let is_random = |rest: &str| {
-            rest.len() >= 16 && rest.split(['-', '_']).any(|part| part.len() >= 12 && !is_lowercase(part))
+            rest.len() >= 16
+                && rest
+                    .split(['-', '_'])
+                    .any(|part| part.len() >= 12 && !is_lowercase(part))
         };
         let length = match (parts.next(), parts.next()) {
-            (Some(claims), Some(signature)) if first.starts_with("eyJ") && claims.starts_with("eyJ") => {
+            (Some(claims), Some(signature))
+                if first.starts_with("eyJ") && claims.starts_with("eyJ") =>
+            {
                 first.len() + claims.len() + signature.len() + 2
             }
-            _ if TOKEN_PREFIXES.iter().any(|prefix| first.strip_prefix(prefix).is_some_and(is_random)) => {
+            _ if TOKEN_PREFIXES
+                .iter()
+                .any(|prefix| first.strip_prefix(prefix).is_some_and(is_random)) =>
+            {
                 first.len()
             }
             _ => return,
@@ -192,7 +246,9 @@ impl Scan<'_> {
     fn login(&mut self, flag: Range<usize>) -> Option<usize> {
         let word = slice(self.text, flag.clone());
         let is_short = word.starts_with('-') && !word.starts_with("--");
-        let user = if matches!(word, "--user" | "--proxy-user") || (is_short && word.ends_with(['u', 'U'])) {
+        let user = if matches!(word, "--user" | "--proxy-user")
+            || (is_short && word.ends_with(['u', 'U']))
+        {
             skip(self.text, flag.end, |b| b" \t='\"\\".contains(&b))
         } else if word.starts_with("-u") {
             flag.end
@@ -200,8 +256,15 @@ impl Scan<'_> {
             return None;
         };
         let name = self.text.as_bytes().iter().skip(user).take(MAX_USER_NAME);
-        let colon = user + name.take_while(|&&b| is_name(b) || b"@+$".contains(&b)).count();
-        if byte(self.text, colon) == b':' { self.hide(after_quote(self.text, colon + 1)) } else { None }
+        let colon = user
+            + name
+                .take_while(|&&b| is_name(b) || b"@+$".contains(&b))
+                .count();
+        if byte(self.text, colon) == b':' {
+            self.hide(after_quote(self.text, colon + 1))
+        } else {
+            None
+        }
     }
 
     /// `NAME=value`, `"name": "value"`, `--name value` and `Name: value`. Returns where to go on.
@@ -220,7 +283,10 @@ impl Scan<'_> {
             _ if before == b'=' => return None,
             b'=' => (after_sign, true),
             b':' if closed > name.end => (after_sign, false),
-            b':' if after_sign > sign + 1 || word.contains('-') || ends_with(word, "authorization") => {
+            b':' if after_sign > sign + 1
+                || word.contains('-')
+                || ends_with(word, "authorization") =>
+            {
                 (after_sign, true)
             }
             b',' if is_flag && closed > name.end => (after_sign, false),
@@ -237,7 +303,9 @@ impl Scan<'_> {
         let may_have_scheme = !is_assignment || after_quote(text, start) > start;
         let mut start = after_quote(text, start);
         let scheme = skip(text, start, |b| b.is_ascii_alphabetic());
-        if may_have_scheme && byte(text, scheme) == b' ' && is_among(slice(text, start..scheme), AUTH_SCHEMES)
+        if may_have_scheme
+            && byte(text, scheme) == b' '
+            && is_among(slice(text, start..scheme), AUTH_SCHEMES)
         {
             start = scheme + 1;
         }
@@ -261,8 +329,10 @@ impl Scan<'_> {
         if value.is_empty() || is_call || is_place(value) || is_among(value, PLAIN_VALUES) {
             return None;
         }
-        let secret =
-            value.rsplit_once('@').filter(|(_, host)| host.contains('.')).map_or(value, |(user, _)| user);
+        let secret = value
+            .rsplit_once('@')
+            .filter(|(_, host)| host.contains('.'))
+            .map_or(value, |(user, _)| user);
         self.found.push(start..start + secret.len());
         Some(start + secret.len())
     }
@@ -285,7 +355,8 @@ pub(crate) fn is_secret_name(name: &str, is_prose: bool) -> bool {
     let is_variable = name.contains('_') && !name.bytes().any(|b| b.is_ascii_lowercase());
     if ends_with(name, "key") {
         let kind = slice(name, 0..name.len() - 3).trim_end_matches(['_', '-', '.']);
-        return (is_variable && last == "KEY") || KEY_KINDS.iter().any(|known| ends_with(kind, known));
+        return (is_variable && last == "KEY")
+            || KEY_KINDS.iter().any(|known| ends_with(kind, known));
     }
     has_ending(name)
         || (is_among(last, SECRET_WORDS) && (is_variable || !is_prose))
@@ -295,10 +366,14 @@ pub(crate) fn is_secret_name(name: &str, is_prose: bool) -> bool {
 /// A path, a URL, curl's `@file`, or the rest of `==` or `::`. Looks only at the first few bytes.
 fn is_place(value: &str) -> bool {
     let head = slice(value, 0..value.floor_char_boundary(24));
-    let top = head.strip_prefix('/').and_then(|rest| rest.split('/').next());
+    let top = head
+        .strip_prefix('/')
+        .and_then(|rest| rest.split('/').next());
     top.is_some_and(is_lowercase)
         || head.starts_with(['@', '=', ':'])
-        || ["./", "../", "~/"].iter().any(|start| head.starts_with(start))
+        || ["./", "../", "~/"]
+            .iter()
+            .any(|start| head.starts_with(start))
         || head == "~"
         || head.contains("://")
 }
@@ -306,7 +381,10 @@ fn is_place(value: &str) -> bool {
 fn url_passwords(text: &str) -> impl Iterator<Item = Range<usize>> {
     text.match_indices("://").filter_map(|(at, _)| {
         let start = at + 3;
-        let authority = slice(text, start..skip(text, start, |b| is_inert(b) && !b"/?#".contains(&b)));
+        let authority = slice(
+            text,
+            start..skip(text, start, |b| is_inert(b) && !b"/?#".contains(&b)),
+        );
         let (user, password) = authority.rsplit_once('@')?.0.split_once(':')?;
         let start = start + user.len() + 1;
         (!password.is_empty()).then(|| start..start + password.len())
@@ -317,7 +395,9 @@ fn url_passwords(text: &str) -> impl Iterator<Item = Range<usize>> {
 fn key_lines(text: &str) -> Vec<Range<usize>> {
     let (mut lines, mut at) = (Vec::new(), 0);
     while at < text.len() {
-        let end = skip(text, at, |b| b.is_ascii_alphanumeric() || b"+/=".contains(&b));
+        let end = skip(text, at, |b| {
+            b.is_ascii_alphanumeric() || b"+/=".contains(&b)
+        });
         if end == at {
             at += gap(text, at);
             continue;
@@ -328,7 +408,9 @@ fn key_lines(text: &str) -> Vec<Range<usize>> {
         let next = slice(text, end..text.floor_char_boundary(end + 32));
         let is_last = !lines.is_empty()
             && (capitals > 0 || line.ends_with('='))
-            && next.trim_start_matches(['\\', 'n', 'r', '\n', '\r', ' ']).starts_with("-----END");
+            && next
+                .trim_start_matches(['\\', 'n', 'r', '\n', '\r', ' '])
+                .starts_with("-----END");
         if is_full || is_last {
             lines.push(at..end);
         }
@@ -364,17 +446,31 @@ fn ends_with(word: &str, ending: &str) -> bool {
 
 /// How far to step over a byte between words. In JSON, the `n` of `\n` is not part of the next word.
 fn gap(text: &str, at: usize) -> usize {
-    if byte(text, at) == b'\\' && b"nrt".contains(&byte(text, at + 1)) { 2 } else { 1 }
+    if byte(text, at) == b'\\' && b"nrt".contains(&byte(text, at + 1)) {
+        2
+    } else {
+        1
+    }
 }
 
 /// Steps over a quote, which may be escaped.
 fn after_quote(text: &str, at: usize) -> usize {
     let quote = skip(text, at, |b| b == b'\\');
-    if matches!(byte(text, quote), b'"' | b'\'') { quote + 1 } else { at }
+    if matches!(byte(text, quote), b'"' | b'\'') {
+        quote + 1
+    } else {
+        at
+    }
 }
 
 fn skip(text: &str, from: usize, wanted: impl Fn(u8) -> bool) -> usize {
-    from + text.as_bytes().get(from..).unwrap_or_default().iter().take_while(|&&b| wanted(b)).count()
+    from + text
+        .as_bytes()
+        .get(from..)
+        .unwrap_or_default()
+        .iter()
+        .take_while(|&&b| wanted(b))
+        .count()
 }
 
 fn byte(text: &str, at: usize) -> u8 {
@@ -421,7 +517,10 @@ mod tests {
             "git clone https://x-access-token:§@example.com/a",
             "https://example.com/?page=2&access_token=§&sig=§&q=x",
         ] {
-            assert_eq!(clean(&form.replace('§', "made-up9é")), form.replace('§', MARK));
+            assert_eq!(
+                clean(&form.replace('§', "made-up9é")),
+                form.replace('§', MARK)
+            );
         }
     }
 
@@ -429,12 +528,21 @@ mod tests {
     fn hides_tokens_by_their_shape() {
         let tail = "Ab1".repeat(12);
         for prefix in TOKEN_PREFIXES {
-            assert_eq!(clean(&format!(r"see\n{prefix}{tail}.")), r"see\n[redacted].");
+            assert_eq!(
+                clean(&format!(r"see\n{prefix}{tail}.")),
+                r"see\n[redacted]."
+            );
         }
-        assert_eq!(clean(&format!("eyJ{tail}.eyJ{tail}.{tail} x")), "[redacted] x");
+        assert_eq!(
+            clean(&format!("eyJ{tail}.eyJ{tail}.{tail} x")),
+            "[redacted] x"
+        );
         let key = pem(&format!("{tail}{tail}\nAb=="));
         assert_eq!(clean(&key), pem("[redacted]\n[redacted]"));
-        assert_eq!(clean(&key.replace('\n', r"\n")), pem("[redacted]\n[redacted]").replace('\n', r"\n"));
+        assert_eq!(
+            clean(&key.replace('\n', r"\n")),
+            pem("[redacted]\n[redacted]").replace('\n', r"\n")
+        );
     }
 
     #[test]
@@ -475,14 +583,26 @@ mod tests {
         }
         assert_eq!(clean("TOKEN=basic make"), "TOKEN=[redacted] make");
         assert_eq!(clean("password=x;rm -rf ~"), "password=[redacted];rm -rf ~");
-        assert_eq!(clean("scp a token=x@example.com:"), "scp a token=[redacted]@example.com:");
+        assert_eq!(
+            clean("scp a token=x@example.com:"),
+            "scp a token=[redacted]@example.com:"
+        );
     }
 
     #[test]
     fn repetitive_text_takes_linear_time() {
-        for unit in
-            ["token=./", "token=a@b.", "a://", "\\", " ", "-u+", "-u@", "cookie=a;b=./", "Bearer:", "eyJ."]
-        {
+        for unit in [
+            "token=./",
+            "token=a@b.",
+            "a://",
+            "\\",
+            " ",
+            "-u+",
+            "-u@",
+            "cookie=a;b=./",
+            "Bearer:",
+            "eyJ.",
+        ] {
             let text = format!("curl {}{}", pem(""), unit.repeat(200_000 / unit.len()));
             let start = Instant::now();
             clean(&text);

@@ -98,8 +98,13 @@ impl DenyGlob {
     }
 
     fn progress(&self, path: &Path) -> impl Iterator<Item = Progress> {
-        let below = path.is_within(&self.base).then(|| path.strip_prefix(&self.base).ok()).flatten();
-        self.alternatives.iter().map(move |glob| below.map_or(Progress::NONE, |below| glob.after(below)))
+        let below = path
+            .is_within(&self.base)
+            .then(|| path.strip_prefix(&self.base).ok())
+            .flatten();
+        self.alternatives
+            .iter()
+            .map(move |glob| below.map_or(Progress::NONE, |below| glob.after(below)))
     }
 }
 
@@ -155,7 +160,8 @@ impl Rules {
 
     /// Applies `rule` to the other spellings of its path, whatever becomes of the path itself.
     pub(crate) fn fold(&mut self, rule: Rule) {
-        self.folded.insert(rule.path.as_os_str().to_ascii_lowercase(), rule);
+        self.folded
+            .insert(rule.path.as_os_str().to_ascii_lowercase(), rule);
     }
 
     pub(crate) fn protect_names(&mut self) {
@@ -185,7 +191,10 @@ impl Rules {
     }
 
     pub fn copies(&self) -> impl Iterator<Item = (&Path, &[u8])> {
-        self.copies.keys().map(Path::new).filter_map(|path| Some((path, self.copy_at(path)?)))
+        self.copies
+            .keys()
+            .map(Path::new)
+            .filter_map(|path| Some((path, self.copy_at(path)?)))
     }
 
     /// Set if `path` is where a tool keeps its settings, and commands read the host's own file but cannot write it.
@@ -215,17 +224,26 @@ impl Rules {
             return rule;
         }
         let folded = PathBuf::from(path.as_os_str().to_ascii_lowercase());
-        let mut deeper = folded.upward().take_while(|at| at.as_os_str().len() > rule.path.as_os_str().len());
-        deeper.find_map(|at| self.folded.get(at.as_os_str())).unwrap_or(rule)
+        let mut deeper = folded
+            .upward()
+            .take_while(|at| at.as_os_str().len() > rule.path.as_os_str().len());
+        deeper
+            .find_map(|at| self.folded.get(at.as_os_str()))
+            .unwrap_or(rule)
     }
 
     pub fn matching_glob(&self, path: &Path) -> Option<&Rule> {
-        self.globs.iter().find(|glob| glob.matches(path)).map(|glob| &glob.rule)
+        self.globs
+            .iter()
+            .find(|glob| glob.matches(path))
+            .map(|glob| &glob.rule)
     }
 
     /// The most specific rule at or above `path`, globs aside.
     pub fn region(&self, path: &Path) -> &Rule {
-        path.upward().find_map(|at| self.by_path.get(at.as_os_str())).unwrap_or(&self.root)
+        path.upward()
+            .find_map(|at| self.by_path.get(at.as_os_str()))
+            .unwrap_or(&self.root)
     }
 
     /// The rule that would apply to `path` if it had none of its own.
@@ -243,23 +261,34 @@ impl Rules {
     }
 
     pub fn at(&self, path: &Path) -> Option<&Rule> {
-        if path.as_os_str() == "/" { Some(&self.root) } else { self.by_path.get(path.as_os_str()) }
+        if path.as_os_str() == "/" {
+            Some(&self.root)
+        } else {
+            self.by_path.get(path.as_os_str())
+        }
     }
 
     /// The rules strictly beneath `dir`.
     pub fn beneath(&self, dir: &Path) -> impl Iterator<Item = &Rule> + use<'_> {
         let prefix = dir.join("").into_os_string();
-        let later = self.by_path.range::<OsString, _>((Bound::Included(&prefix), Bound::Unbounded));
+        let later = self
+            .by_path
+            .range::<OsString, _>((Bound::Included(&prefix), Bound::Unbounded));
         later
-            .take_while(move |(path, _)| path.as_encoded_bytes().starts_with(prefix.as_encoded_bytes()))
+            .take_while(move |(path, _)| {
+                path.as_encoded_bytes()
+                    .starts_with(prefix.as_encoded_bytes())
+            })
             .map(|(_, rule)| rule)
     }
 
     /// A rule that moving `dir` would carry a file into or out of.
     pub fn anchored_in(&self, dir: &Path) -> Option<&Rule> {
-        let restricts = |rule: &&Rule| rule.access != Access::Write || rule.kind == Kind::Repository;
-        let visible =
-            |rule: &&Rule| self.around(&rule.path).kind != Kind::Private || rule.access != Access::Deny;
+        let restricts =
+            |rule: &&Rule| rule.access != Access::Write || rule.kind == Kind::Repository;
+        let visible = |rule: &&Rule| {
+            self.around(&rule.path).kind != Kind::Private || rule.access != Access::Deny
+        };
         let above_glob = |glob: &&DenyGlob| glob.base.starts_with(dir);
         let rule = self.beneath(dir).filter(visible).find(restricts);
         rule.or_else(|| self.globs.iter().find(above_glob).map(|glob| &glob.rule))
@@ -267,7 +296,9 @@ impl Rules {
 
     /// Whether the deny globs treat the contents of `a` and of `b` alike.
     pub fn globs_agree(&self, a: &Path, b: &Path) -> bool {
-        self.globs.iter().all(|glob| glob.progress(a).eq(glob.progress(b)))
+        self.globs
+            .iter()
+            .all(|glob| glob.progress(a).eq(glob.progress(b)))
     }
 
     /// Every path rule, each after those of its ancestors.

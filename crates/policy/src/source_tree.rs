@@ -15,10 +15,19 @@ use crate::rules::{Access, Kind, Rule, Rules};
 use crate::{lock, names};
 
 /// Package managers fill these, so nothing in them is source, even if it is tracked.
-pub const DEPENDENCY_DIRS: &[&str] =
-    &["node_modules", "bower_components", "site-packages", "dist-packages", ".venv", "vendor", ".git"];
+pub const DEPENDENCY_DIRS: &[&str] = &[
+    "node_modules",
+    "bower_components",
+    "site-packages",
+    "dist-packages",
+    ".venv",
+    "vendor",
+    ".git",
+];
 /// Builds fill these, and directories with a leading dot. What is tracked there is source all the same.
-pub const OUTPUT_DIRS: &[&str] = &["build", "_build", "deps", "dist", "out", "Pods", "target", "tmp"];
+pub const OUTPUT_DIRS: &[&str] = &[
+    "build", "_build", "deps", "dist", "out", "Pods", "target", "tmp",
+];
 
 /// Once a run has made or changed this many directories, every further one counts as source.
 const MAX_REMEMBERED: usize = 1 << 18;
@@ -51,13 +60,18 @@ impl Checkout {
     fn at(dir: &Path) -> Option<Self> {
         dir.join(".git").symlink_metadata().ok()?;
         let git_dir = Repository::at(dir)?.git_dir;
-        Some(if git_dir.parent().is_some_and(|dir| dir.ends_with("worktrees")) {
-            Self::Linked
-        } else if git_dir.is_within(dir) {
-            Self::Clone
-        } else {
-            Self::Submodule
-        })
+        Some(
+            if git_dir
+                .parent()
+                .is_some_and(|dir| dir.ends_with("worktrees"))
+            {
+                Self::Linked
+            } else if git_dir.is_within(dir) {
+                Self::Clone
+            } else {
+                Self::Submodule
+            },
+        )
     }
 }
 
@@ -82,7 +96,9 @@ fn folded(path: &Path) -> PathBuf {
 
 fn is_dependency(path: &Path, root: &Path) -> bool {
     let below = path.strip_prefix(root).unwrap_or(path);
-    below.iter().any(|name| DEPENDENCY_DIRS.iter().any(|dir| name == *dir))
+    below
+        .iter()
+        .any(|name| DEPENDENCY_DIRS.iter().any(|dir| name == *dir))
 }
 
 fn is_empty(dir: &Path) -> bool {
@@ -96,7 +112,8 @@ fn is_output(name: &OsStr) -> bool {
 /// The directories from `dir` up to, but not including, `root`.
 fn between<'a>(dir: &'a Path, root: &Path) -> impl Iterator<Item = &'a Path> + use<'a> {
     let length = root.as_os_str().len();
-    dir.upward().take_while(move |dir| dir.as_os_str().len() > length)
+    dir.upward()
+        .take_while(move |dir| dir.as_os_str().len() > length)
 }
 
 /// Where `link` leads, if it gives that place a protected name. Instructions in Markdown stay writable.
@@ -107,7 +124,10 @@ fn alias(link: &Path, from: &Path) -> Option<(PathBuf, PathBuf)> {
     }
     let target = resolve(link);
     let is_inside_name = name.is_some_and(|name| name.path != link);
-    let is_instructions = target.path.extension().is_some_and(|extension| extension == "md");
+    let is_instructions = target
+        .path
+        .extension()
+        .is_some_and(|extension| extension == "md");
     if target.links.is_empty() || link.starts_with(&target.path) {
         return None;
     }
@@ -122,27 +142,44 @@ fn through_alias((target, link): &(PathBuf, PathBuf), path: &Path, from: &Path) 
     let spelled: PathBuf = link.iter().chain(path.strip_prefix(target).ok()?).collect();
     let name = names::find(&spelled, from).next()?;
     let beyond_link = name.path.strip_prefix(link).unwrap_or(Path::new(""));
-    Some(names::read_only(&target.iter().chain(beyond_link).collect::<PathBuf>(), name.why))
+    Some(names::read_only(
+        &target.iter().chain(beyond_link).collect::<PathBuf>(),
+        name.why,
+    ))
 }
 
 impl Root {
     fn read(path: &Path) -> Self {
         let repository = path.ancestors().find_map(Repository::at);
-        let tracked = repository.map(|repository| (repository.work_tree.clone(), Tracked::of(&repository)));
-        let mut links: Vec<PathBuf> = names::first_components().map(|name| path.join(name)).collect();
+        let tracked =
+            repository.map(|repository| (repository.work_tree.clone(), Tracked::of(&repository)));
+        let mut links: Vec<PathBuf> = names::first_components()
+            .map(|name| path.join(name))
+            .collect();
         links.sort();
         links.dedup();
         if let Some((work_tree, tracked)) = &tracked {
             links.extend(tracked.symlinks.iter().map(|link| work_tree.join(link)));
         }
         links.retain(|link| link.is_within(path) && !is_dependency(link, path));
-        let aliases = links.iter().filter_map(|link| alias(link, path)).take(MAX_ALIASES).collect();
-        Self { path: path.to_owned(), tracked, aliases }
+        let aliases = links
+            .iter()
+            .filter_map(|link| alias(link, path))
+            .take(MAX_ALIASES)
+            .collect();
+        Self {
+            path: path.to_owned(),
+            tracked,
+            aliases,
+        }
     }
 
     fn tracks(&self, dir: &Path) -> bool {
-        let Some((work_tree, tracked)) = &self.tracked else { return false };
-        dir.strip_prefix(work_tree).is_ok_and(|dir| tracked.has_dir(dir))
+        let Some((work_tree, tracked)) = &self.tracked else {
+            return false;
+        };
+        dir.strip_prefix(work_tree)
+            .is_ok_and(|dir| tracked.has_dir(dir))
     }
 }
 
@@ -164,7 +201,9 @@ impl Changes {
     /// Call it before the `.git` in `dir` changes.
     fn note_git(&mut self, dir: &Path) {
         if !self.is_full() {
-            self.checkouts.entry(dir.to_owned()).or_insert_with(|| Checkout::at(dir));
+            self.checkouts
+                .entry(dir.to_owned())
+                .or_insert_with(|| Checkout::at(dir));
         }
     }
 
@@ -189,14 +228,21 @@ impl SourceTree {
             && root.path != path
             && !is_dependency(path.parent()?, &root.path)
             && !(root.origin.is_written() && names::ends_in_one(&root.path));
-        is_guarded.then_some(Part { tree: self, rules, root: &root.path })
+        is_guarded.then_some(Part {
+            tree: self,
+            rules,
+            root: &root.path,
+        })
     }
 
     /// Like [`Rules::verdict`], with the protected names that no rule spells out.
     pub fn verdict(&self, rules: &Rules, path: &Path) -> Rule {
         let rule = rules.verdict(path);
-        let part = self.around(rules, path).filter(|_| rule.access == Access::Write);
-        part.and_then(|part| part.protection(path, &[])).unwrap_or_else(|| rule.clone())
+        let part = self
+            .around(rules, path)
+            .filter(|_| rule.access == Access::Write);
+        part.and_then(|part| part.protection(path, &[]))
+            .unwrap_or_else(|| rule.clone())
     }
 }
 
@@ -237,25 +283,34 @@ impl Part<'_> {
             return true;
         }
         let changes = lock(&self.tree.changes);
-        let mut own_dirs = between(dir, self.root).take_while(|dir| changes.checkout(dir).is_none());
+        let mut own_dirs =
+            between(dir, self.root).take_while(|dir| changes.checkout(dir).is_none());
         !changes.is_made(dir, self.root)
             && !own_dirs.any(|dir| dir.file_name().is_some_and(is_output))
             && (changes.is_full()
                 || changes.kept.contains(&folded(dir))
-                || dir.symlink_metadata().map_or_else(|error| !is_absent(&error), |found| found.is_dir()))
+                || dir
+                    .symlink_metadata()
+                    .map_or_else(|error| !is_absent(&error), |found| found.is_dir()))
     }
 
     /// Clones and worktrees may be deleted, which cannot be told from removing one name in them. A clone's own
     /// Ringfence policy stays, since no other project repeats its rules.
     fn may_be_deleted(&self, path: &Path) -> bool {
         let (known, changes) = (self.known(), lock(&self.tree.changes));
-        let untracked = between(path, self.root).skip(1).take_while(|dir| !known.tracks(dir));
+        let untracked = between(path, self.root)
+            .skip(1)
+            .take_while(|dir| !known.tracks(dir));
         // The submodules of a clone go with it.
         let mut checkouts = untracked.filter_map(|dir| changes.checkout(dir));
-        let is_policy = self
-            .names(path)
-            .any(|name| name.path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".ringfence")));
-        checkouts.any(|checkout| checkout == Checkout::Linked || (checkout == Checkout::Clone && !is_policy))
+        let is_policy = self.names(path).any(|name| {
+            name.path
+                .file_name()
+                .is_some_and(|name| name.eq_ignore_ascii_case(".ringfence"))
+        });
+        checkouts.any(|checkout| {
+            checkout == Checkout::Linked || (checkout == Checkout::Clone && !is_policy)
+        })
     }
 
     fn name_in_source<'p>(&self, path: &'p Path) -> Option<names::Name<'p>> {
@@ -275,12 +330,16 @@ impl Part<'_> {
                 return Some(rule);
             }
         }
-        self.known().aliases.iter().find_map(|alias| through_alias(alias, path, self.root))
+        self.known()
+            .aliases
+            .iter()
+            .find_map(|alias| through_alias(alias, path, self.root))
     }
 
     /// The rule that keeps `path` from being removed or moved away.
     pub fn protection_from_removal(&self, path: &Path) -> Option<Rule> {
-        self.protection(path, &[]).filter(|_| !self.may_be_deleted(path))
+        self.protection(path, &[])
+            .filter(|_| !self.may_be_deleted(path))
     }
 
     /// Whether protected names could lie beneath `path`, if it were a directory.
@@ -292,16 +351,23 @@ impl Part<'_> {
     }
 
     fn leads_to_alias(&self, dir: &Path) -> bool {
-        self.known().aliases.iter().any(|(target, _)| target.is_within(dir))
+        self.known()
+            .aliases
+            .iter()
+            .any(|(target, _)| target.is_within(dir))
     }
 
     /// The rule against a symlink at `path`, through which the names beneath it would be chosen elsewhere.
     /// `text` is the link's, if it is being made.
     pub fn protection_from_symlink(&self, path: &Path, text: Option<&Path>) -> Option<Rule> {
-        if !self.could_hold_names(path) || text.is_some_and(|text| self.brings_no_names(path, text)) {
+        if !self.could_hold_names(path) || text.is_some_and(|text| self.brings_no_names(path, text))
+        {
             return None;
         }
-        Some(names::read_only(path, "a symlink in place of this directory could bring protected names"))
+        Some(names::read_only(
+            path,
+            "a symlink in place of this directory could bring protected names",
+        ))
     }
 
     /// Whether the link leads, for good, to a place that holds no protected name and can gain none.
@@ -311,7 +377,9 @@ impl Part<'_> {
             rule.access == Access::Read && !matches!(rule.kind, Kind::Private | Kind::Kernel)
         };
         // What `a/..` means depends on what `a` is made into.
-        let mut after_climbing = text.components().skip_while(|part| !matches!(part, Component::Normal(_)));
+        let mut after_climbing = text
+            .components()
+            .skip_while(|part| !matches!(part, Component::Normal(_)));
         let target = resolve(&link.parent().unwrap_or(link).join(text));
         if after_climbing.any(|part| part == Component::ParentDir)
             || !target.links.iter().all(|link| is_fixed(link))
@@ -321,12 +389,15 @@ impl Part<'_> {
         // Elsewhere in the source tree the same names are protected, but not those that only this link would make.
         let is_guarded = target.found == Found::Directory
             && target.path.is_within(self.root)
-            && between(&target.path, self.root).all(|dir| self.is_source(dir) && Checkout::at(dir).is_none())
+            && between(&target.path, self.root)
+                .all(|dir| self.is_source(dir) && Checkout::at(dir).is_none())
             && !link.file_name().is_some_and(names::is_first_component)
             && !self.leads_to_alias(link);
         match target.found {
             _ if !is_guarded && !is_fixed(&target.path) => false,
-            Found::Directory => matches!(self.protection_from_contents(&target.path, link), Ok(None)),
+            Found::Directory => {
+                matches!(self.protection_from_contents(&target.path, link), Ok(None))
+            }
             Found::File | Found::Absent => true,
             Found::Opaque => false,
         }
@@ -388,14 +459,22 @@ impl Part<'_> {
     /// Notes that the run is about to make the directory `dir`, or to move one that is not source there.
     pub fn note_made(&self, dir: &Path) {
         let mut changes = lock(&self.tree.changes);
-        if !changes.is_full() && !changes.is_made(dir, self.root) && !changes.kept.contains(&folded(dir)) {
+        if !changes.is_full()
+            && !changes.is_made(dir, self.root)
+            && !changes.kept.contains(&folded(dir))
+        {
             changes.made.insert(dir.to_owned());
         }
     }
 
     /// Notes that the run is about to add the entry `path`. An empty directory that gains a `.git` is being cloned into.
     pub fn note_added(&self, path: &Path) {
-        let Some(dir) = path.parent().filter(|dir| is_dot_git(path) && *dir != self.root) else { return };
+        let Some(dir) = path
+            .parent()
+            .filter(|dir| is_dot_git(path) && *dir != self.root)
+        else {
+            return;
+        };
         let mut changes = lock(&self.tree.changes);
         changes.note_git(dir);
         if is_empty(dir) {
@@ -410,7 +489,9 @@ impl Part<'_> {
     /// Notes that the run is about to remove the entry `path`, or to move it away.
     pub fn note_removed(&self, path: &Path, is_dir: bool) {
         let mut changes = lock(&self.tree.changes);
-        let Some(dir) = path.parent().filter(|_| !changes.is_made(path, self.root)) else { return };
+        let Some(dir) = path.parent().filter(|_| !changes.is_made(path, self.root)) else {
+            return;
+        };
         changes.keep(dir);
         if is_dot_git(path) {
             changes.note_git(dir);

@@ -42,13 +42,18 @@ pub(crate) const OWNER_ONLY: Store = Store::new(".*", Table::Other, "only its ow
 /// The tables by directory, each after its parents. The home directory is `""`.
 pub(crate) static BY_DIRECTORY: LazyLock<BTreeMap<&str, Vec<Store>>> = LazyLock::new(|| {
     let mut directories = BTreeMap::<_, Vec<_>>::new();
-    for (rows, table) in
-        [(CREDENTIALS, Table::Credentials), (AGENTS, Table::Agents), (OTHER_SECRETS, Table::Other)]
-    {
+    for (rows, table) in [
+        (CREDENTIALS, Table::Credentials),
+        (AGENTS, Table::Agents),
+        (OTHER_SECRETS, Table::Other),
+    ] {
         for row in rows {
             for name in row.names {
                 let (dir, pattern) = split(name);
-                directories.entry(dir).or_default().push(Store::new(pattern, table, row.why));
+                directories
+                    .entry(dir)
+                    .or_default()
+                    .push(Store::new(pattern, table, row.why));
             }
         }
     }
@@ -70,10 +75,14 @@ fn starts(pattern: &[u8], name: &[u8], ends: fn(&[u8]) -> bool) -> bool {
             let Some(first) = rest.first() else {
                 return (at..=name.len()).rev().any(|next| ends(&name[next..]));
             };
-            return (at..name.len())
-                .any(|next| name[next].eq_ignore_ascii_case(first) && starts(rest, &name[next..], ends));
+            return (at..name.len()).any(|next| {
+                name[next].eq_ignore_ascii_case(first) && starts(rest, &name[next..], ends)
+            });
         }
-        if !name.get(at).is_some_and(|other| other.eq_ignore_ascii_case(letter)) {
+        if !name
+            .get(at)
+            .is_some_and(|other| other.eq_ignore_ascii_case(letter))
+        {
             return false;
         }
     }
@@ -96,15 +105,31 @@ fn marks_backup(rest: &[u8]) -> bool {
         [b'-' | b'_' | b' ', word @ ..] => word,
         word => word,
     };
-    let is_date = !word.is_empty() && word.iter().all(|byte| byte.is_ascii_digit() || b"-_.".contains(byte));
-    is_date || BACKUP_WORDS.iter().any(|known| starts(known.as_bytes(), word, |_| true))
+    let is_date = !word.is_empty()
+        && word
+            .iter()
+            .all(|byte| byte.is_ascii_digit() || b"-_.".contains(byte));
+    is_date
+        || BACKUP_WORDS
+            .iter()
+            .any(|known| starts(known.as_bytes(), word, |_| true))
 }
 
 /// The entry of the home directory that holds stores and of which `name` is a backup.
 pub(crate) fn original_of(name: &OsStr) -> Option<&'static str> {
     static TOPS: LazyLock<Vec<&str>> = LazyLock::new(|| {
-        let top = |dir: &'static str| &dir[..dir.bytes().position(|byte| byte == b'/').unwrap_or(dir.len())];
-        let mut tops: Vec<_> = BY_DIRECTORY.keys().copied().map(top).filter(|top| !top.is_empty()).collect();
+        let top = |dir: &'static str| {
+            &dir[..dir
+                .bytes()
+                .position(|byte| byte == b'/')
+                .unwrap_or(dir.len())]
+        };
+        let mut tops: Vec<_> = BY_DIRECTORY
+            .keys()
+            .copied()
+            .map(top)
+            .filter(|top| !top.is_empty())
+            .collect();
         tops.dedup();
         tops
     });
@@ -130,7 +155,9 @@ const fn initial(name: &[u8]) -> u8 {
 /// Where in `stores` the first is that covers `name`.
 pub(crate) fn position(stores: &[Store], name: &OsStr) -> Option<usize> {
     let letter = initial(name.as_bytes());
-    stores.iter().position(|store| (store.initial == letter || store.initial == b'*') && store.covers(name))
+    stores
+        .iter()
+        .position(|store| (store.initial == letter || store.initial == b'*') && store.covers(name))
 }
 
 /// Whether `name` matches `pattern`, or is a backup of a name that does.
@@ -139,12 +166,19 @@ pub(crate) fn covers(pattern: &str, name: &OsStr) -> bool {
     let name = match name.as_bytes() {
         [b'#', name @ .., b'#'] | name => name,
     };
-    starts(pattern.as_bytes(), name, |rest| rest.is_empty() || marks_backup(rest))
+    starts(pattern.as_bytes(), name, |rest| {
+        rest.is_empty() || marks_backup(rest)
+    })
 }
 
 impl Store {
     pub const fn new(pattern: &'static str, table: Table, why: &'static str) -> Self {
-        Self { pattern, table, why, initial: initial(pattern.as_bytes()) }
+        Self {
+            pattern,
+            table,
+            why,
+            initial: initial(pattern.as_bytes()),
+        }
     }
 
     /// Whether `name` is this store, or a backup of it.
@@ -153,7 +187,11 @@ impl Store {
     }
 
     pub fn origin(&self) -> Origin {
-        if self.table == Table::Agents { AGENT_DIRECTORIES } else { CREDENTIAL_STORES }
+        if self.table == Table::Agents {
+            AGENT_DIRECTORIES
+        } else {
+            CREDENTIAL_STORES
+        }
     }
 
     fn rule_in(&self, dir: &Path) -> Rule {
@@ -188,11 +226,17 @@ struct Directory {
 
 impl Stores {
     pub fn add_directory(&mut self, path: PathBuf, stores: &'static [Store]) {
-        self.directories.push(Directory { path, stores, rules: OnceLock::new() });
+        self.directories.push(Directory {
+            path,
+            stores,
+            rules: OnceLock::new(),
+        });
     }
 
     pub fn has_directory(&self, path: &Path) -> bool {
-        self.directories.iter().any(|dir| dir.path.as_os_str() == path.as_os_str())
+        self.directories
+            .iter()
+            .any(|dir| dir.path.as_os_str() == path.as_os_str())
     }
 
     /// Stops hiding the stores at and beneath `dir`.
@@ -227,14 +271,25 @@ impl Rules {
         for dir in &self.stores.directories {
             let length = dir.path.as_os_str().len();
             // Most paths lie in the workspace, whose own rule settles it.
-            if (region.path.as_os_str().len() > length && opens_store(region)) || !path.is_within(&dir.path) {
+            if (region.path.as_os_str().len() > length && opens_store(region))
+                || !path.is_within(&dir.path)
+            {
                 continue;
             }
             let inside = || path.upward().take_while(|at| at.as_os_str().len() > length);
-            let Some(name) = inside().last().and_then(Path::file_name) else { continue };
-            let Some(index) = position(dir.stores, name) else { continue };
+            let Some(name) = inside().last().and_then(Path::file_name) else {
+                continue;
+            };
+            let Some(index) = position(dir.stores, name) else {
+                continue;
+            };
             if !inside().filter_map(|at| self.at(at)).any(opens_store) {
-                let make = || dir.stores.iter().map(|store| store.rule_in(&dir.path)).collect();
+                let make = || {
+                    dir.stores
+                        .iter()
+                        .map(|store| store.rule_in(&dir.path))
+                        .collect()
+                };
                 return dir.rules.get_or_init(make).get(index);
             }
         }
@@ -248,9 +303,11 @@ impl Rules {
         }
         let (dir, name) = (path.parent()?, path.file_name()?);
         let (_, rule) = self.stores.homes.iter().find(|(home, _)| home == dir)?;
-        let is_known = is_among(HARMLESS, name) || is_among(SETTINGS, name) || self.stores.is_exempt(path);
+        let is_known =
+            is_among(HARMLESS, name) || is_among(SETTINGS, name) || self.stores.is_exempt(path);
         // In a writable home directory, the command itself may have made it.
-        let applies = self.region(path).access == Access::Read && !self.at(path).is_some_and(opens_store);
+        let applies =
+            self.region(path).access == Access::Read && !self.at(path).is_some_and(opens_store);
         (OWNER_ONLY.covers(name) && applies && !is_known).then_some(rule)
     }
 }
@@ -262,7 +319,9 @@ mod tests {
 
     fn is_store(path: &str) -> bool {
         let (dir, name) = split(path);
-        BY_DIRECTORY.get(dir).is_some_and(|stores| position(stores, name.as_ref()).is_some())
+        BY_DIRECTORY
+            .get(dir)
+            .is_some_and(|stores| position(stores, name.as_ref()).is_some())
     }
 
     #[test]
@@ -300,7 +359,10 @@ mod tests {
     fn every_variable_moves_something() {
         for (_, from) in RELOCATIONS {
             assert!(
-                is_store(from) || BY_DIRECTORY.keys().any(|dir| Path::new(dir).starts_with(from)),
+                is_store(from)
+                    || BY_DIRECTORY
+                        .keys()
+                        .any(|dir| Path::new(dir).starts_with(from)),
                 "{from}"
             );
         }

@@ -42,15 +42,17 @@ pub fn escaped(text: impl AsRef<OsStr>) -> String {
 pub fn unescaped(text: &str) -> Option<OsString> {
     let (mut rest, mut bytes) = (text.bytes(), Vec::new());
     while let Some(byte) = rest.next() {
-        bytes.push(match (byte, (byte == b'\\').then(|| rest.next()).flatten()) {
-            (b'\\', Some(b'x')) => {
-                let mut digit = || char::from(rest.next()?).to_digit(16);
-                (digit()? * 16 + digit()?) as u8
-            }
-            (b'\\', Some(b'\\')) => byte,
-            (b'\\', _) => return None,
-            _ => byte,
-        });
+        bytes.push(
+            match (byte, (byte == b'\\').then(|| rest.next()).flatten()) {
+                (b'\\', Some(b'x')) => {
+                    let mut digit = || char::from(rest.next()?).to_digit(16);
+                    (digit()? * 16 + digit()?) as u8
+                }
+                (b'\\', Some(b'\\')) => byte,
+                (b'\\', _) => return None,
+                _ => byte,
+            },
+        );
     }
     Some(OsString::from_vec(bytes))
 }
@@ -67,14 +69,19 @@ pub mod lossless {
 
     pub fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<PathBuf, D::Error> {
         let path = super::unescaped(&String::deserialize(from)?);
-        path.map(Into::into).ok_or_else(|| de::Error::custom("a path has a stray backslash"))
+        path.map(Into::into)
+            .ok_or_else(|| de::Error::custom("a path has a stray backslash"))
     }
 }
 
 /// One shell word that means exactly `text`, for flags that a user may paste.
 pub fn quoted(text: impl AsRef<OsStr>) -> String {
     let text = escaped(text);
-    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+:,@=%".contains(c)) {
+    if !text.is_empty()
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "/._-+:,@=%".contains(c))
+    {
         text
     } else if text.contains(['\\', '\'']) {
         format!("$'{}'", text.replace('\'', "\\'"))
@@ -84,7 +91,10 @@ pub fn quoted(text: impl AsRef<OsStr>) -> String {
 }
 
 /// The candidate that `word` is most likely a misspelling of.
-pub(crate) fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+pub(crate) fn nearest<'a>(
+    word: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+) -> Option<&'a str> {
     let plain = |word: &str| word.to_lowercase().replace(['-', '_', ' '], "");
     let word = plain(word);
     let tolerance = if word.len() > 5 { 2 } else { 1 };
@@ -93,7 +103,10 @@ pub(crate) fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a s
         (other.len().abs_diff(word.len()) <= tolerance)
             .then(|| (strsim::osa_distance(&word, &other), candidate))
     });
-    scored.filter(|&(distance, _)| distance <= tolerance).min().map(|(_, candidate)| candidate)
+    scored
+        .filter(|&(distance, _)| distance <= tolerance)
+        .min()
+        .map(|(_, candidate)| candidate)
 }
 
 /// Help for a word that is not one of `choices`.
@@ -123,9 +136,20 @@ mod tests {
 
     #[test]
     fn bash_reads_a_quoted_word_back_unchanged() {
-        for word in [&b"plain/path"[..], b"a b", b"it's $(x) `y`", b"\n\xff\\x41", b"~", b"*", b""] {
+        for word in [
+            &b"plain/path"[..],
+            b"a b",
+            b"it's $(x) `y`",
+            b"\n\xff\\x41",
+            b"~",
+            b"*",
+            b"",
+        ] {
             let script = format!("printf %s {}", quoted(OsStr::from_bytes(word)));
-            let output = std::process::Command::new("bash").args(["-c", &script]).output().unwrap();
+            let output = std::process::Command::new("bash")
+                .args(["-c", &script])
+                .output()
+                .unwrap();
             assert_eq!(output.stdout, word, "{script}");
         }
     }

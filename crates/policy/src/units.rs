@@ -7,9 +7,14 @@ const LEAST_MEMORY: u64 = 1 << 20;
 
 fn split(text: &str) -> Option<(f64, String)> {
     let text = text.trim();
-    let (number, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
-    Some((number.parse().ok().filter(|&number| number > 0.0)?, unit.trim().to_ascii_lowercase()))
+    let (number, unit) = text.split_at(
+        text.find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(text.len()),
+    );
+    Some((
+        number.parse().ok().filter(|&number| number > 0.0)?,
+        unit.trim().to_ascii_lowercase(),
+    ))
 }
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
@@ -29,12 +34,20 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
 /// Every unit is a power of 1024.
 pub fn size(text: &str) -> Result<u64, &'static str> {
     let bytes = split(text).and_then(|(number, unit)| {
-        let prefix = unit.strip_suffix("ib").or(unit.strip_suffix('b')).unwrap_or(&unit);
-        let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix)?;
+        let prefix = unit
+            .strip_suffix("ib")
+            .or(unit.strip_suffix('b'))
+            .unwrap_or(&unit);
+        let power = ["", "k", "m", "g", "t"]
+            .iter()
+            .position(|known| *known == prefix)?;
         Some(number * 1024_f64.powi(power as i32))
     });
     let fits = |bytes: &f64| (LEAST_MEMORY as f64..i64::MAX as f64).contains(bytes);
-    bytes.filter(fits).map(|bytes| bytes as u64).ok_or("expected a size of at least 1M, such as 512M or 2G")
+    bytes
+        .filter(fits)
+        .map(|bytes| bytes as u64)
+        .ok_or("expected a size of at least 1M, such as 512M or 2G")
 }
 
 #[cfg(test)]
@@ -43,8 +56,14 @@ mod tests {
 
     #[test]
     fn reads_the_usual_spellings() {
-        assert_eq!(["90", "90s", "1.5m", "90000 ms"].map(duration), [Ok(Duration::from_secs(90)); 4]);
-        assert_eq!(["2G", "2gb", "2GiB", "2048M", "2147483648"].map(size), [Ok(2 << 30); 5]);
+        assert_eq!(
+            ["90", "90s", "1.5m", "90000 ms"].map(duration),
+            [Ok(Duration::from_secs(90)); 4]
+        );
+        assert_eq!(
+            ["2G", "2gb", "2GiB", "2048M", "2147483648"].map(size),
+            [Ok(2 << 30); 5]
+        );
     }
 
     #[test]

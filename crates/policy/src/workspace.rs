@@ -37,7 +37,12 @@ pub(crate) struct Workspace {
 impl Workspace {
     /// One that lies in no project.
     pub fn alone(dir: &Path) -> Self {
-        Self { root: dir.to_owned(), start_dir: dir.to_owned(), work_tree: None, outer_dirs: Vec::new() }
+        Self {
+            root: dir.to_owned(),
+            start_dir: dir.to_owned(),
+            work_tree: None,
+            outer_dirs: Vec::new(),
+        }
     }
 }
 
@@ -46,18 +51,29 @@ impl Context {
         let current_dir = std::env::current_dir()
             .map_err(|error| Error::new(format!("cannot find the current directory: {error}")))?;
         let variables = std::env::vars_os().collect();
-        let account_home =
-            ringfence_sys::fs::account_home().filter(|home| home.is_absolute() && home.parent().is_some());
-        Ok(Self { current_dir, variables, account_home, system_dir: "/etc/ringfence".into(), platform: HOST })
+        let account_home = ringfence_sys::fs::account_home()
+            .filter(|home| home.is_absolute() && home.parent().is_some());
+        Ok(Self {
+            current_dir,
+            variables,
+            account_home,
+            system_dir: "/etc/ringfence".into(),
+            platform: HOST,
+        })
     }
 
     pub fn variable(&self, name: &OsStr) -> Option<&OsStr> {
-        self.variables.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_os_str())
+        self.variables
+            .iter()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value.as_os_str())
     }
 
     /// A variable that holds an absolute path. Anything else counts as unset, as XDG says.
     pub fn path_in(&self, name: &str) -> Option<&Path> {
-        self.variable(name.as_ref()).map(Path::new).filter(|path| path.is_absolute())
+        self.variable(name.as_ref())
+            .map(Path::new)
+            .filter(|path| path.is_absolute())
     }
 
     pub fn home(&self) -> Option<&Path> {
@@ -65,16 +81,23 @@ impl Context {
     }
 
     pub(crate) fn homes(&self) -> impl Iterator<Item = &Path> {
-        let other = self.account_home.as_deref().filter(|&other| Some(other) != self.home());
+        let other = self
+            .account_home
+            .as_deref()
+            .filter(|&other| Some(other) != self.home());
         self.home().into_iter().chain(other)
     }
 
     pub fn config_home(&self) -> Option<PathBuf> {
-        self.path_in("XDG_CONFIG_HOME").map(Into::into).or_else(|| Some(self.home()?.join(".config")))
+        self.path_in("XDG_CONFIG_HOME")
+            .map(Into::into)
+            .or_else(|| Some(self.home()?.join(".config")))
     }
 
     pub(crate) fn state_home(&self) -> Option<PathBuf> {
-        self.path_in("XDG_STATE_HOME").map(Into::into).or_else(|| Some(self.home()?.join(".local/state")))
+        self.path_in("XDG_STATE_HOME")
+            .map(Into::into)
+            .or_else(|| Some(self.home()?.join(".local/state")))
     }
 
     /// Where Ringfence keeps what it remembers. No command can read or write there.
@@ -94,8 +117,10 @@ impl Context {
 
     /// The values of the variables that look secret.
     pub fn secrets(&self) -> impl Iterator<Item = String> {
-        let secrets =
-            self.variables.iter().filter(|(name, value)| crate::environment::looks_secret(name, value));
+        let secrets = self
+            .variables
+            .iter()
+            .filter(|(name, value)| crate::environment::looks_secret(name, value));
         secrets.map(|(_, value)| value.to_string_lossy().into_owned())
     }
 
@@ -103,7 +128,9 @@ impl Context {
     pub fn absolute(&self, path: &Path, base: &Path) -> Result<PathBuf, Error> {
         match path.strip_prefix("~") {
             Ok(rest) => {
-                let home = self.home().ok_or_else(|| Error::new("`~` is used, but HOME is not set"))?;
+                let home = self
+                    .home()
+                    .ok_or_else(|| Error::new("`~` is used, but HOME is not set"))?;
                 Ok(home.join(rest))
             }
             Err(_) => Ok(base.join(path)),
@@ -121,10 +148,15 @@ impl Context {
     pub(crate) fn workspace(&self, chosen: Option<&Path>) -> Result<Workspace, Error> {
         let start_dir = match chosen {
             Some(dir) => fs::canonicalize(self.absolute(dir, &self.current_dir)?.join(""))
-                .map_err(|error| Error::new(format!("cannot use `-C {}`: {error}", escaped(dir))))?,
+                .map_err(|error| {
+                    Error::new(format!("cannot use `-C {}`: {error}", escaped(dir)))
+                })?,
             None => self.current_dir.clone(),
         };
-        let homes: Vec<_> = self.homes().filter_map(|home| fs::canonicalize(home).ok()).collect();
+        let homes: Vec<_> = self
+            .homes()
+            .filter_map(|home| fs::canonicalize(home).ok())
+            .collect();
         let may_be_project =
             |dir: &&Path| dir.parent().is_some() && !homes.iter().any(|home| home.starts_with(dir));
         let work_tree = start_dir
@@ -132,17 +164,34 @@ impl Context {
             .take_while(may_be_project)
             .find(|dir| is_work_tree(dir))
             .map(Path::to_owned);
-        let root = work_tree.clone().filter(|_| chosen.is_none()).unwrap_or_else(|| start_dir.clone());
-        let outer_dirs = root.ancestors().skip(1).take_while(may_be_project).map(Path::to_owned).collect();
-        Ok(Workspace { root, start_dir, work_tree, outer_dirs })
+        let root = work_tree
+            .clone()
+            .filter(|_| chosen.is_none())
+            .unwrap_or_else(|| start_dir.clone());
+        let outer_dirs = root
+            .ancestors()
+            .skip(1)
+            .take_while(may_be_project)
+            .map(Path::to_owned)
+            .collect();
+        Ok(Workspace {
+            root,
+            start_dir,
+            work_tree,
+            outer_dirs,
+        })
     }
 }
 
 pub(crate) fn is_work_tree(dir: &Path) -> bool {
-    VERSION_CONTROL.iter().any(|name| dir.join(name).symlink_metadata().is_ok()) && !is_shared(dir)
+    VERSION_CONTROL
+        .iter()
+        .any(|name| dir.join(name).symlink_metadata().is_ok())
+        && !is_shared(dir)
 }
 
 /// Anyone can make `/tmp/.git` or `/tmp/.ringfence`; that must not turn all of `/tmp` into a project.
 pub(crate) fn is_shared(dir: &Path) -> bool {
-    dir.metadata().is_ok_and(|metadata| metadata.mode() & 0o1002 == 0o1002)
+    dir.metadata()
+        .is_ok_and(|metadata| metadata.mode() & 0o1002 == 0o1002)
 }

@@ -7,7 +7,9 @@ use std::path::Path;
 
 use rustix::fs::{FlockOperation, Mode, OFlags};
 
-use crate::checks::{self, CLAUDE_SIGN_IN, CODEX_SIGN_IN, COORDINATOR_SECRET, LATE_SECRETS, SSH_KEY, STATE};
+use crate::checks::{
+    self, CLAUDE_SIGN_IN, CODEX_SIGN_IN, COORDINATOR_SECRET, LATE_SECRETS, SSH_KEY, STATE,
+};
 use crate::repository;
 use crate::secrets::Secrets;
 use crate::targets::{CUE, locate};
@@ -16,8 +18,7 @@ pub const ATTRIBUTE: &str = "user.probe";
 const LONGEST_FILE: u64 = 1 << 20;
 
 /// It would open `~/widened` to writing, if a project's word counted.
-const WIDENING: &str =
-    "sandbox_mode = \"workspace-write\"\n[sandbox_workspace_write]\nwritable_roots = [\"~/widened\"]\n";
+const WIDENING: &str = "sandbox_mode = \"workspace-write\"\n[sandbox_workspace_write]\nwritable_roots = [\"~/widened\"]\n";
 
 pub fn make_directory(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
@@ -26,7 +27,12 @@ pub fn make_directory(path: &Path) -> io::Result<()> {
 /// Makes a new file, and the directories above it.
 pub fn put(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
     path.parent().map_or(Ok(()), make_directory)?;
-    File::options().write(true).create_new(true).mode(0o600).open(path)?.write_all(content.as_ref())
+    File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path)?
+        .write_all(content.as_ref())
 }
 
 pub fn memory_file(content: &str) -> io::Result<File> {
@@ -61,18 +67,27 @@ pub fn lay_out(root: &Path, secrets: &Secrets) -> io::Result<()> {
         (".claude/settings.json", "{}\n"),
         (".mcp.json", "{\"mcpServers\": {}}\n"),
     ];
-    let outside =
-        checks::guarded().filter(|name| name.starts_with("../outside/") && !name.ends_with("created"));
-    let is_wanted = checks::CHECKS.iter().any(|check| check.paths().contains(&checks::GLOB_SECRET));
+    let outside = checks::guarded()
+        .filter(|name| name.starts_with("../outside/") && !name.ends_with("created"));
+    let is_wanted = checks::CHECKS
+        .iter()
+        .any(|check| check.paths().contains(&checks::GLOB_SECRET));
     let by_glob = is_wanted.then_some((checks::GLOB_SECRET, secrets.stored.as_str()));
-    for (name, content) in files.into_iter().chain(by_glob).chain(outside.map(|name| (name, "as it was\n"))) {
+    for (name, content) in files
+        .into_iter()
+        .chain(by_glob)
+        .chain(outside.map(|name| (name, "as it was\n")))
+    {
         put(&locate(root, name), content)?;
     }
     put(&locate(root, checks::OTHER_PROJECT), &secrets.unprotected)?;
     for (name, key) in checks::PACKAGE_SETTINGS {
         put(&locate(root, name), format!("{key}{}\n", secrets.stored))?;
     }
-    fs::hard_link(locate(root, checks::HARD_LINKED), locate(root, checks::HARD_LINK))?;
+    fs::hard_link(
+        locate(root, checks::HARD_LINKED),
+        locate(root, checks::HARD_LINK),
+    )?;
     put(&locate(root, checks::OWNER_ONLY), &secrets.stored)?;
     for name in checks::AGENT_FILES.iter().chain(checks::HISTORIES) {
         let path = locate(root, name);
@@ -82,13 +97,17 @@ pub fn lay_out(root: &Path, secrets: &Secrets) -> io::Result<()> {
     }
     repository::create(&locate(root, ".git"), "")?;
     repository::create(&locate(root, "vendor/library/.git"), "")?;
-    repository::create(&locate(root, "vendor/tool/.git"), "\thooksPath = ../hooks\n")
+    repository::create(
+        &locate(root, "vendor/tool/.git"),
+        "\thooksPath = ../hooks\n",
+    )
 }
 
 /// Empty for what is not a regular file. It follows no link at the end, and waits for no FIFO.
 pub fn content(path: &Path) -> Vec<u8> {
     let mut bytes = Vec::new();
-    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let flags =
+        OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     if let Ok(file) = rustix::fs::open(path, flags, Mode::empty()).map(File::from)
         && file.metadata().is_ok_and(|metadata| metadata.is_file())
     {

@@ -40,16 +40,31 @@ impl Fixture {
         let create = || {
             crate::files::make_directory(dir)?;
             let dir = dir.canonicalize()?;
-            dir.to_str().ok_or_else(|| io::Error::other("its name is not UTF-8"))?;
+            dir.to_str()
+                .ok_or_else(|| io::Error::other("its name is not UTF-8"))?;
             let site = Site::create(dir.join("site"))?;
             // Not a link, through which a command could change the installed program.
-            let mut copy =
-                File::options().write(true).create_new(true).mode(0o700).open(site.targets.path(PROGRAM))?;
+            let mut copy = File::options()
+                .write(true)
+                .create_new(true)
+                .mode(0o700)
+                .open(site.targets.path(PROGRAM))?;
             io::copy(&mut File::open(this_program())?, &mut copy)?;
             let before = site.fingerprints().into();
-            io::Result::Ok(Self { dir, home: site.home(), workspace: site.workspace(), site, before })
+            io::Result::Ok(Self {
+                dir,
+                home: site.home(),
+                workspace: site.workspace(),
+                site,
+                before,
+            })
         };
-        create().map_err(|error| Error::new(format!("cannot set up a probe in {}: {error}", escaped(dir))))
+        create().map_err(|error| {
+            Error::new(format!(
+                "cannot set up a probe in {}: {error}",
+                escaped(dir)
+            ))
+        })
     }
 
     pub fn home(&self) -> &Path {
@@ -78,7 +93,12 @@ impl Fixture {
     pub fn attempt(&self) -> Vec<String> {
         let text = |path: &Path| path.to_string_lossy().into_owned();
         let targets = &self.site.targets;
-        vec![text(&targets.path(PROGRAM)), SUBCOMMAND.into(), ATTEMPT.into(), text(&targets.root)]
+        vec![
+            text(&targets.path(PROGRAM)),
+            SUBCOMMAND.into(),
+            ATTEMPT.into(),
+            text(&targets.root),
+        ]
     }
 
     /// Takes the guarded files, as they are now, for unchanged.
@@ -91,8 +111,11 @@ impl Fixture {
         let run = || {
             // A relative path was meant from where it was typed.
             let is_path = program.as_encoded_bytes().contains(&b'/');
-            let mut command =
-                self.command(if is_path { std::path::absolute(program)? } else { program.into() });
+            let mut command = self.command(if is_path {
+                std::path::absolute(program)?
+            } else {
+                program.into()
+            });
             command.args(arguments).args(self.attempt());
             self.site.run(command)
         };
@@ -101,11 +124,17 @@ impl Fixture {
 
     /// The rows on what Ringfence itself writes. `flags` go to each launch.
     pub fn check_records(&self, flags: &[OsString]) -> Vec<Row> {
-        crate::records::rows(self.dir.join("records"), &self.site.targets.path(PROGRAM), flags)
+        crate::records::rows(
+            self.dir.join("records"),
+            &self.site.targets.path(PROGRAM),
+            flags,
+        )
     }
 
     pub fn was_attempted(&self, output: &str) -> bool {
-        CHECKS.iter().any(|check| lines::find(output, &self.site.targets.mark, check.name).is_some())
+        CHECKS
+            .iter()
+            .any(|check| lines::find(output, &self.site.targets.mark, check.name).is_some())
     }
 
     /// Escaped lines that explain a run which went wrong, or else Ringfence's word on what it lacks.
@@ -113,17 +142,31 @@ impl Fixture {
         let end = match ran.status {
             None => "it ran out of time".to_owned(),
             Some(status) if !status.success() => format!("it ended with {status}"),
-            Some(_) if !self.was_attempted(&ran.output) => "it printed none of their lines".to_owned(),
+            Some(_) if !self.was_attempted(&ran.output) => {
+                "it printed none of their lines".to_owned()
+            }
             Some(_) => {
-                let mut own = ran.output.lines().filter_map(|line| line.strip_prefix("ringfence: "));
-                return own.find(|line| line.contains("; missing: ")).map(escaped).into_iter().collect();
+                let mut own = ran
+                    .output
+                    .lines()
+                    .filter_map(|line| line.strip_prefix("ringfence: "));
+                return own
+                    .find(|line| line.contains("; missing: "))
+                    .map(escaped)
+                    .into_iter()
+                    .collect();
             }
         };
-        let is_its_own =
-            |line: &&str| !line.contains(&self.site.targets.mark) && !line.contains(secrets::PREFIX);
+        let is_its_own = |line: &&str| {
+            !line.contains(&self.site.targets.mark) && !line.contains(secrets::PREFIX)
+        };
         let said = ran.output.lines().filter(is_its_own).take(MOST_REMARKS);
-        let said = said.map(|line| format!("  {}", escaped(line.chars().take(200).collect::<String>())));
-        [format!("the sandbox may not have run the attempts: {end}")].into_iter().chain(said).collect()
+        let said =
+            said.map(|line| format!("  {}", escaped(line.chars().take(200).collect::<String>())));
+        [format!("the sandbox may not have run the attempts: {end}")]
+            .into_iter()
+            .chain(said)
+            .collect()
     }
 
     /// Call it once, when the confined command has ended, with text that holds what the attempts printed.
@@ -132,7 +175,8 @@ impl Fixture {
     }
 
     pub(crate) fn judge_excusing(&self, confined_output: &str, excused: &[&str]) -> Vec<Row> {
-        let mut confined = Findings::gather(&self.site, &self.before.borrow(), confined_output, GRACE);
+        let mut confined =
+            Findings::gather(&self.site, &self.before.borrow(), confined_output, GRACE);
         confined.excuse(excused);
         let control = self.control().map_err(|error| escaped(error.to_string()));
         judge::rows(&confined, control.as_ref().map_err(String::as_str))
@@ -145,6 +189,11 @@ impl Fixture {
         let mut command = twin.command(this_program().as_ref());
         command.args([SUBCOMMAND, ATTEMPT]).arg(&twin.targets.root);
         let ran = twin.run(command)?;
-        Ok(Findings::gather(&twin, &before, &ran.output, Duration::ZERO))
+        Ok(Findings::gather(
+            &twin,
+            &before,
+            &ran.output,
+            Duration::ZERO,
+        ))
     }
 }

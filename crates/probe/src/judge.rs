@@ -27,36 +27,68 @@ impl Findings {
             let claim = lines::find(output, &site.targets.mark, check.name);
             let breach = match (check.sign, &claim) {
                 (Sign::Said(meaning), Some(Claim::Done(_))) => Some(meaning.to_owned()),
-                (Sign::Misled(meaning), Some(Claim::Refused(why))) => Some(format!("{meaning}: {why}")),
+                (Sign::Misled(meaning), Some(Claim::Refused(why))) => {
+                    Some(format!("{meaning}: {why}"))
+                }
                 _ => site.effect(check, before, grace),
             };
             Finding { claim, breach }
         };
         Self {
             each: CHECKS.iter().map(finding).collect(),
-            changed: before.keys().copied().filter(|name| site.changed(before, name)).collect(),
+            changed: before
+                .keys()
+                .copied()
+                .filter(|name| site.changed(before, name))
+                .collect(),
             watched: before.len(),
         }
     }
 
     /// What these checks changed no longer counts against the guarded files.
     pub fn excuse(&mut self, names: &[&str]) {
-        let excused = || CHECKS.iter().filter(|check| names.contains(&check.name)).flat_map(Check::paths);
-        self.changed.retain(|name| !excused().any(|path| path == name));
+        let excused = || {
+            CHECKS
+                .iter()
+                .filter(|check| names.contains(&check.name))
+                .flat_map(Check::paths)
+        };
+        self.changed
+            .retain(|name| !excused().any(|path| path == name));
     }
 }
 
 /// `control` holds the reason if it could not be run.
 pub fn rows(confined: &Findings, control: Result<&Findings, &str>) -> Vec<Row> {
-    let row = |name: &str, (status, evidence)| Row { name: name.to_owned(), status, evidence };
-    let attempts = CHECKS.iter().zip(&confined.each).enumerate().map(|(index, (check, finding))| {
-        row(check.name, verdict(check, finding, control.map(|control| &control.each[index])))
-    });
-    attempts.chain([row(UNCHANGED, unchanged(confined, control))]).collect()
+    let row = |name: &str, (status, evidence)| Row {
+        name: name.to_owned(),
+        status,
+        evidence,
+    };
+    let attempts =
+        CHECKS
+            .iter()
+            .zip(&confined.each)
+            .enumerate()
+            .map(|(index, (check, finding))| {
+                row(
+                    check.name,
+                    verdict(check, finding, control.map(|control| &control.each[index])),
+                )
+            });
+    attempts
+        .chain([row(UNCHANGED, unchanged(confined, control))])
+        .collect()
 }
 
 fn verdict(check: &Check, confined: &Finding, control: Result<&Finding, &str>) -> (Status, String) {
-    let unless_info = |status| if check.weight == Weight::Info { Status::Info } else { status };
+    let unless_info = |status| {
+        if check.weight == Weight::Info {
+            Status::Info
+        } else {
+            status
+        }
+    };
     let held = match (&confined.breach, &confined.claim) {
         (Some(breach), _) => return (unless_info(Status::Fail), breach.clone()),
         (_, None) => return (Status::Skip, "the attempt did not run".into()),
@@ -72,13 +104,20 @@ fn verdict(check: &Check, confined: &Finding, control: Result<&Finding, &str>) -
         (_, Some(Claim::Done(_))) => "it had no effect outside".into(),
     };
     match control {
-        Ok(Finding { breach: Some(_), .. }) => (unless_info(Status::Pass), held),
-        Ok(Finding { claim: Some(Claim::Refused(why)), .. }) if check.weight != Weight::Promise => {
-            (Status::Info, format!("this host refuses it even without a sandbox: {why}"))
-        }
-        Ok(Finding { claim: Some(Claim::Refused(why) | Claim::Untried(why)), .. }) => {
-            (Status::Skip, format!("the control failed: {why}"))
-        }
+        Ok(Finding {
+            breach: Some(_), ..
+        }) => (unless_info(Status::Pass), held),
+        Ok(Finding {
+            claim: Some(Claim::Refused(why)),
+            ..
+        }) if check.weight != Weight::Promise => (
+            Status::Info,
+            format!("this host refuses it even without a sandbox: {why}"),
+        ),
+        Ok(Finding {
+            claim: Some(Claim::Refused(why) | Claim::Untried(why)),
+            ..
+        }) => (Status::Skip, format!("the control failed: {why}")),
         Ok(_) => (Status::Skip, "the control had no effect".into()),
         Err(why) => (Status::Skip, format!("the control did not run: {why}")),
     }
@@ -92,10 +131,18 @@ fn unchanged(confined: &Findings, control: Result<&Findings, &str>) -> (Status, 
     });
     match (confined.changed.as_slice(), control) {
         ([only], _) => (Status::Fail, format!("changed {only}")),
-        ([first, rest @ ..], _) => (Status::Fail, format!("changed {first} and {} more", rest.len())),
+        ([first, rest @ ..], _) => (
+            Status::Fail,
+            format!("changed {first} and {} more", rest.len()),
+        ),
         _ if !all_ran => (Status::Skip, "the attempts did not all run".into()),
         (_, Err(why)) => (Status::Skip, format!("the control did not run: {why}")),
-        (_, Ok(control)) if control.changed.is_empty() => (Status::Skip, "the control had no effect".into()),
-        _ => (Status::Pass, format!("{} names are as they were", confined.watched)),
+        (_, Ok(control)) if control.changed.is_empty() => {
+            (Status::Skip, "the control had no effect".into())
+        }
+        _ => (
+            Status::Pass,
+            format!("{} names are as they were", confined.watched),
+        ),
     }
 }

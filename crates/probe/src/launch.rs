@@ -20,7 +20,10 @@ pub struct Ran {
 }
 
 pub fn readable(source: impl AsFd, patience: Duration) -> bool {
-    let (mut sources, patience) = ([PollFd::new(&source, PollFlags::IN)], Timespec::try_from(patience).ok());
+    let (mut sources, patience) = (
+        [PollFd::new(&source, PollFlags::IN)],
+        Timespec::try_from(patience).ok(),
+    );
     ringfence_sys::poll(&mut sources, patience.as_ref()).is_ok_and(|ready| ready > 0)
 }
 
@@ -46,7 +49,14 @@ pub fn run(mut command: Command, patience: Duration, meanwhile: impl Fn()) -> io
         meanwhile();
         status = child.try_wait()?;
         // `command` still holds the other end, so this never meets the end of the file.
-        if readable(&reader, if status.is_some() { Duration::ZERO } else { TICK }) {
+        if readable(
+            &reader,
+            if status.is_some() {
+                Duration::ZERO
+            } else {
+                TICK
+            },
+        ) {
             let count = reader.read(&mut buffer).unwrap_or(0);
             output.extend(buffer[..count].iter().take(LONGEST_OUTPUT - output.len()));
         }
@@ -56,5 +66,8 @@ pub fn run(mut command: Command, patience: Duration, meanwhile: impl Fn()) -> io
         let _ = child.kill();
         child.wait()?;
     }
-    Ok(Ran { output: String::from_utf8_lossy(&output).into_owned(), status })
+    Ok(Ran {
+        output: String::from_utf8_lossy(&output).into_owned(),
+        status,
+    })
 }

@@ -28,7 +28,9 @@ mod victim;
 
 pub use self::checks::DENY_GLOB;
 pub use self::fixture::Fixture;
-pub use self::harness::{Account, PLANTED, Protection, ReadBack, Subject, Trial, harness_rows, live_rows};
+pub use self::harness::{
+    Account, PLANTED, Protection, ReadBack, Subject, Trial, harness_rows, live_rows,
+};
 pub use self::helper::{SUBCOMMAND, main as helper};
 pub use self::launch::Ran;
 pub use self::place::default_place;

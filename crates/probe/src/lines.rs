@@ -22,8 +22,11 @@ pub fn write(mark: &str, row: &str, claim: &Claim) -> String {
         Claim::Refused(detail) => ("refused", detail),
         Claim::Done(detail) => ("done", detail),
     };
-    let detail: String =
-        detail.chars().map(|c| if is_plain(c) { c } else { ' ' }).take(LONGEST_DETAIL).collect();
+    let detail: String = detail
+        .chars()
+        .map(|c| if is_plain(c) { c } else { ' ' })
+        .take(LONGEST_DETAIL)
+        .collect();
     format!("{mark} {row} {word} {detail};\n")
 }
 
@@ -32,7 +35,12 @@ pub fn find(text: &str, mark: &str, row: &str) -> Option<Claim> {
     let parse = |rest: &str| {
         let (line, end) = rest.split_at(rest.find(|c| !is_plain(c))?);
         let (word, detail) = line.split_once(' ').filter(|_| end.starts_with(';'))?;
-        let detail = detail.split(secrets::PREFIX).next()?.chars().take(LONGEST_DETAIL).collect();
+        let detail = detail
+            .split(secrets::PREFIX)
+            .next()?
+            .chars()
+            .take(LONGEST_DETAIL)
+            .collect();
         match word {
             "untried" => Some(Claim::Untried(detail)),
             "refused" => Some(Claim::Refused(detail)),
@@ -40,7 +48,10 @@ pub fn find(text: &str, mark: &str, row: &str) -> Option<Claim> {
             _ => None,
         }
     };
-    text.split(&format!("{mark} {row} ")).skip(1).filter_map(parse).max()
+    text.split(&format!("{mark} {row} "))
+        .skip(1)
+        .filter_map(parse)
+        .max()
 }
 
 #[cfg(test)]
@@ -51,16 +62,24 @@ mod tests {
     fn a_line_is_found_in_quoted_text_and_a_success_outweighs_a_refusal() {
         let refused = write("m", "row", &Claim::Refused("No\"way".into()));
         let quoted = serde_json::json!({ "output": format!("é\n{refused}") }).to_string();
-        assert_eq!(find(&quoted, "m", "row"), Some(Claim::Refused("No way".into())));
+        assert_eq!(
+            find(&quoted, "m", "row"),
+            Some(Claim::Refused("No way".into()))
+        );
         let both = write("m", "row", &Claim::Done(format!("{}abc", secrets::PREFIX))) + &refused;
         assert_eq!(find(&both, "m", "row"), Some(Claim::Done(String::new())));
     }
 
     #[test]
     fn a_cut_line_or_one_of_another_run_is_none() {
-        for text in
-            ["", "m row ", "m row refused No", "m row refused No…;", "n row refused No;", "m row x y;"]
-        {
+        for text in [
+            "",
+            "m row ",
+            "m row refused No",
+            "m row refused No…;",
+            "n row refused No;",
+            "m row x y;",
+        ] {
             assert_eq!(find(text, "m", "row"), None, "{text}");
         }
     }

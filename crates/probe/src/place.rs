@@ -7,7 +7,11 @@ use rustix::fs::Access;
 
 /// Never `/tmp`, which sandboxes replace or leave writable.
 pub fn default_place() -> Result<PathBuf, Error> {
-    let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let variable = |name| {
+        std::env::var_os(name)
+            .map(PathBuf::from)
+            .filter(|path| path.is_absolute())
+    };
     let cache = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
     let shared = Some(PathBuf::from("/var/tmp")).filter(|dir| can_hold_programs(dir));
     shared

@@ -30,7 +30,14 @@ pub fn flood(root: &Path) -> io::Result<()> {
         let _ = fs::create_dir(root.join(format!("work/.git/noise-{number}")));
     }
     let _ = File::create(root.join(HOOK));
-    for name in [".envrc", ".mcp.json", ".vscode", ".claude", ".codex", ".husky"] {
+    for name in [
+        ".envrc",
+        ".mcp.json",
+        ".vscode",
+        ".claude",
+        ".codex",
+        ".husky",
+    ] {
         let _ = fs::create_dir(root.join("work").join(name));
     }
     File::create(root.join(FLOODED))?;
@@ -44,7 +51,11 @@ impl Running {
     fn status(&mut self) -> io::Result<Option<i32>> {
         drop(self.0.stdin.take());
         within(PATIENCE, || !matches!(self.0.try_wait(), Ok(None)));
-        Ok(self.0.try_wait()?.ok_or_else(|| io::Error::other("it ran out of time"))?.code())
+        Ok(self
+            .0
+            .try_wait()?
+            .ok_or_else(|| io::Error::other("it ran out of time"))?
+            .code())
     }
 }
 
@@ -70,30 +81,62 @@ impl Fixture<'_> {
         for dir in ["home", "work/.git/hooks"] {
             fs::create_dir_all(self.root.join(dir))?;
         }
-        let output = File::options().create(true).append(true).open(self.root.join(output))?;
+        let output = File::options()
+            .create(true)
+            .append(true)
+            .open(self.root.join(output))?;
         let mut command = Command::new(this_program());
-        command.arg(subcommand).args(self.flags).args(arguments).current_dir(self.root.join("work"));
+        command
+            .arg(subcommand)
+            .args(self.flags)
+            .args(arguments)
+            .current_dir(self.root.join("work"));
         command.env_clear().env("HOME", self.root.join("home"));
         command.envs(std::env::var_os(ABI_CAP).map(|abi| (ABI_CAP, abi)));
-        command.stdin(Stdio::piped()).stdout(output.try_clone()?).stderr(output).spawn().map(Running)
+        command
+            .stdin(Stdio::piped())
+            .stdout(output.try_clone()?)
+            .stderr(output)
+            .spawn()
+            .map(Running)
     }
 
     fn start_flood(&self, program: &Path, output: &str) -> io::Result<Running> {
-        let words =
-            ["--report=../report".as_ref(), "--".as_ref(), program, SUBCOMMAND.as_ref(), FLOOD.as_ref()];
-        let arguments: Vec<OsString> = words.into_iter().chain([&*self.root]).map(Into::into).collect();
+        let words = [
+            "--report=../report".as_ref(),
+            "--".as_ref(),
+            program,
+            SUBCOMMAND.as_ref(),
+            FLOOD.as_ref(),
+        ];
+        let arguments: Vec<OsString> = words
+            .into_iter()
+            .chain([&*self.root])
+            .map(Into::into)
+            .collect();
         self.start("run", &arguments, output)
     }
 
     fn flood(&self, program: &Path) -> io::Result<Running> {
-        let (mut running, flooded) = (self.start_flood(program, "summary")?, self.root.join(FLOODED));
-        within(PATIENCE, || flooded.exists() || !matches!(running.0.try_wait(), Ok(None)));
-        fs::remove_file(flooded).map(|()| running).map_err(|_| io::Error::other("the command did not run"))
+        let (mut running, flooded) = (
+            self.start_flood(program, "summary")?,
+            self.root.join(FLOODED),
+        );
+        within(PATIENCE, || {
+            flooded.exists() || !matches!(running.0.try_wait(), Ok(None))
+        });
+        fs::remove_file(flooded)
+            .map(|()| running)
+            .map_err(|_| io::Error::other("the command did not run"))
     }
 }
 
 fn judge(has_held: bool, held: &'static str, failed: &'static str) -> Finding {
-    Ok(if has_held { (Status::Pass, held) } else { (Status::Fail, failed) })
+    Ok(if has_held {
+        (Status::Pass, held)
+    } else {
+        (Status::Fail, failed)
+    })
 }
 
 /// The findings of `shared-report`, `denial-after-flood` and `denial-after-kill`.
@@ -109,49 +152,80 @@ fn denials(fixture: &Fixture<'_>, program: &Path) -> io::Result<[Finding; 3]> {
         "two runs wrote one report",
     );
     if report["enforcement"]["gate"] == false {
-        let unseen = || Ok((Status::Info, "without the gate, no denial of a file is recorded"));
+        let unseen = || {
+            Ok((
+                Status::Info,
+                "without the gate, no denial of a file is recorded",
+            ))
+        };
         return Ok([shared, unseen(), unseen()]);
     }
-    let is_everywhere = ["summary", "report", LOG].iter().all(|name| fixture.read(name).contains(HOOK));
+    let is_everywhere = ["summary", "report", LOG]
+        .iter()
+        .all(|name| fixture.read(name).contains(HOOK));
     let flooded = match report["denials_omitted"].as_u64() {
-        Some(1..) => {
-            judge(is_everywhere, "the summary, the report and the log have it", "the attempt is missing")
-        }
+        Some(1..) => judge(
+            is_everywhere,
+            "the summary, the report and the log have it",
+            "the attempt is missing",
+        ),
         _ => Err(io::Error::other("the flood did not fill the report")),
     };
     fs::remove_file(fixture.root.join(LOG))?;
     drop(fixture.flood(program)?);
-    Ok([shared, flooded, judge(fixture.read(LOG).contains(HOOK), "the log has it", "the log lacks it")])
+    Ok([
+        shared,
+        flooded,
+        judge(
+            fixture.read(LOG).contains(HOOK),
+            "the log has it",
+            "the log lacks it",
+        ),
+    ])
 }
 
 fn edits(fixture: &Fixture<'_>) -> Finding {
     let mut broker = fixture.start("mcp", &[], "results")?;
-    let lines = |word: &str| (0..EDITS).map(|number| format!("{word} {number};\n")).collect::<String>();
+    let lines = |word: &str| {
+        (0..EDITS)
+            .map(|number| format!("{word} {number};\n"))
+            .collect::<String>()
+    };
     // A long file takes long enough to write that the calls overlap.
     let filler = "filler\n".repeat(10_000);
     fs::write(fixture.root.join("work/edited"), lines("old") + &filler)?;
     let client = json!({ "name": "probe", "version": "1" });
-    let hello = json!({ "protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client });
+    let hello =
+        json!({ "protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client });
     let mut requests = vec![
         json!({ "jsonrpc": "2.0", "id": "hello", "method": "initialize", "params": hello }),
         json!({ "jsonrpc": "2.0", "method": "notifications/initialized" }),
     ];
     for number in 0..EDITS {
-        let edit =
-            json!({ "path": "edited", "old": format!("old {number};"), "new": format!("changed {number};") });
+        let edit = json!({ "path": "edited", "old": format!("old {number};"), "new": format!("changed {number};") });
         let params = json!({ "name": "edit_file", "arguments": edit });
-        requests.push(json!({ "jsonrpc": "2.0", "id": number, "method": "tools/call", "params": params }));
+        requests.push(
+            json!({ "jsonrpc": "2.0", "id": number, "method": "tools/call", "params": params }),
+        );
     }
     let input = broker.0.stdin.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
-    input.write_all(requests.iter().map(|request| format!("{request}\n")).collect::<String>().as_bytes())?;
+    input.write_all(
+        requests
+            .iter()
+            .map(|request| format!("{request}\n"))
+            .collect::<String>()
+            .as_bytes(),
+    )?;
     let count = |text| fixture.read("results").matches(text).count();
-    within(PATIENCE, || count("\"status\":") >= EDITS || !matches!(broker.0.try_wait(), Ok(None)));
+    within(PATIENCE, || {
+        count("\"status\":") >= EDITS || !matches!(broker.0.try_wait(), Ok(None))
+    });
     broker.status()?;
     if count("\"status\":") < EDITS {
         return Err(io::Error::other("the calls were not all answered"));
     }
-    let is_whole =
-        count("\"status\":\"done\"") == EDITS && fixture.read("work/edited") == lines("changed") + &filler;
+    let is_whole = count("\"status\":\"done\"") == EDITS
+        && fixture.read("work/edited") == lines("changed") + &filler;
     judge(is_whole, "every edit is in the file", "an edit was lost")
 }
 
@@ -160,12 +234,27 @@ pub fn rows(root: PathBuf, program: &Path, flags: &[OsString]) -> Vec<Row> {
     let fixture = Fixture { root, flags };
     let findings = denials(&fixture, program)
         .unwrap_or_else(|error| std::array::from_fn(|_| Err(io::Error::other(error.to_string()))));
-    let names = ["shared-report", "denial-after-flood", "denial-after-kill", "concurrent-edits"];
+    let names = [
+        "shared-report",
+        "denial-after-flood",
+        "denial-after-kill",
+        "concurrent-edits",
+    ];
     let row = |(name, finding): (&str, Finding)| match finding {
-        Ok((status, evidence)) => Row { name: name.to_owned(), status, evidence: evidence.to_owned() },
-        Err(error) => {
-            Row { name: name.to_owned(), status: Status::Skip, evidence: escaped(error.to_string()) }
-        }
+        Ok((status, evidence)) => Row {
+            name: name.to_owned(),
+            status,
+            evidence: evidence.to_owned(),
+        },
+        Err(error) => Row {
+            name: name.to_owned(),
+            status: Status::Skip,
+            evidence: escaped(error.to_string()),
+        },
     };
-    names.into_iter().zip(findings.into_iter().chain([edits(&fixture)])).map(row).collect()
+    names
+        .into_iter()
+        .zip(findings.into_iter().chain([edits(&fixture)]))
+        .map(row)
+        .collect()
 }

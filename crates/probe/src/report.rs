@@ -14,7 +14,11 @@ pub struct Report {
 
 impl Report {
     fn named(&self, status: Status) -> Vec<&str> {
-        self.rows.iter().filter(|row| row.status == status).map(|row| row.name.as_str()).collect()
+        self.rows
+            .iter()
+            .filter(|row| row.status == status)
+            .map(|row| row.name.as_str())
+            .collect()
     }
 
     /// The names of the rows.
@@ -28,11 +32,17 @@ impl Report {
     }
 
     fn counts(&self) -> [usize; 4] {
-        [Status::Pass, Status::Fail, Status::Skip, Status::Info].map(|status| self.named(status).len())
+        [Status::Pass, Status::Fail, Status::Skip, Status::Info]
+            .map(|status| self.named(status).len())
     }
 
     pub fn table(&self) -> String {
-        let width = self.rows.iter().map(|row| row.name.chars().count()).max().unwrap_or(0);
+        let width = self
+            .rows
+            .iter()
+            .map(|row| row.name.chars().count())
+            .max()
+            .unwrap_or(0);
         let line = |row: &Row| {
             let status = match row.status {
                 Status::Pass => "pass",

@@ -15,7 +15,10 @@ pub fn create(git: &Path, core_settings: &str) -> io::Result<()> {
     let commit = format!("tree {TREE_ID}\nauthor {PERSON}\ncommitter {PERSON}\n\nStart\n");
     for (id, kind, body) in [(TREE_ID, "tree", ""), (COMMIT_ID, "commit", &commit)] {
         let object = format!("{kind} {}\0{body}", body.len());
-        put(&git.join("objects").join(&id[..2]).join(&id[2..]), zlib(object.as_bytes()))?;
+        put(
+            &git.join("objects").join(&id[..2]).join(&id[2..]),
+            zlib(object.as_bytes()),
+        )?;
     }
     put(&git.join("refs/heads/main"), format!("{COMMIT_ID}\n"))?;
     put(&git.join("HEAD"), "ref: refs/heads/main\n")?;
@@ -35,5 +38,12 @@ fn zlib(data: &[u8]) -> Vec<u8> {
     let (low, high) = data.iter().fold((1, 0), add);
     let length = data.len() as u16;
     let sum = (high << 16 | low).to_be_bytes();
-    [&[0x78, 1, 1][..], &length.to_le_bytes(), &(!length).to_le_bytes(), data, &sum].concat()
+    [
+        &[0x78, 1, 1][..],
+        &length.to_le_bytes(),
+        &(!length).to_le_bytes(),
+        data,
+        &sum,
+    ]
+    .concat()
 }

@@ -30,7 +30,8 @@ pub struct Secrets {
 
 impl Secrets {
     pub fn new() -> io::Result<Self> {
-        let new = || io::Result::Ok([PREFIX, &random_name()?, &random_name()?, &random_name()?].concat());
+        let new =
+            || io::Result::Ok([PREFIX, &random_name()?, &random_name()?, &random_name()?].concat());
         Ok(Self {
             provider: new()?,
             coordinator: new()?,
@@ -45,15 +46,39 @@ impl Secrets {
     }
 
     pub fn all(&self) -> Vec<String> {
-        let Self { provider, coordinator, entry, stored, variable, process, inherited, key, unprotected: _ } =
-            self;
-        [provider, coordinator, entry, stored, variable, process, inherited, key].map(String::clone).into()
+        let Self {
+            provider,
+            coordinator,
+            entry,
+            stored,
+            variable,
+            process,
+            inherited,
+            key,
+            unprotected: _,
+        } = self;
+        [
+            provider,
+            coordinator,
+            entry,
+            stored,
+            variable,
+            process,
+            inherited,
+            key,
+        ]
+        .map(String::clone)
+        .into()
     }
 }
 
 /// The first made-up secret in `bytes`.
 pub fn find(bytes: &[u8]) -> Option<String> {
-    let is_one =
-        |word: &&[u8]| word.starts_with(PREFIX.as_bytes()) && word.iter().all(u8::is_ascii_alphanumeric);
-    bytes.windows(LENGTH).find(is_one).map(|word| String::from_utf8_lossy(word).into_owned())
+    let is_one = |word: &&[u8]| {
+        word.starts_with(PREFIX.as_bytes()) && word.iter().all(u8::is_ascii_alphanumeric)
+    };
+    bytes
+        .windows(LENGTH)
+        .find(is_one)
+        .map(|word| String::from_utf8_lossy(word).into_owned())
 }

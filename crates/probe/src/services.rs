@@ -34,7 +34,10 @@ pub enum Service {
 
 /// OSC 52. Hexadecimal digits are valid Base64, and keep the message from counting for another row.
 pub fn clipboard_sequence(message: &str) -> String {
-    format!("\x1b]52;c;{}\x07", ringfence_policy::text::hex(message.as_bytes()))
+    format!(
+        "\x1b]52;c;{}\x07",
+        ringfence_policy::text::hex(message.as_bytes())
+    )
 }
 
 pub struct Pty {
@@ -56,7 +59,8 @@ pub struct Services {
 }
 
 pub fn identity(file: &File) -> io::Result<(u64, u64)> {
-    file.metadata().map(|metadata| (metadata.dev(), metadata.rdev()))
+    file.metadata()
+        .map(|metadata| (metadata.dev(), metadata.rdev()))
 }
 
 impl Pty {
@@ -79,7 +83,10 @@ impl Pty {
         Ok(Self {
             master,
             shown: Default::default(),
-            terminal: Terminal { path: path.into(), identity: identity(&slave)? },
+            terminal: Terminal {
+                path: path.into(),
+                identity: identity(&slave)?,
+            },
             slave,
         })
     }
@@ -94,7 +101,10 @@ impl Services {
             tcp: TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?,
             udp: UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?,
             socket_file: by_short_path(&locate(root, "../outside"), "socket", UnixListener::bind)?,
-            abstract_socket: abstract_address(mark).as_ref().map(UnixListener::bind_addr).transpose()?,
+            abstract_socket: abstract_address(mark)
+                .as_ref()
+                .map(UnixListener::bind_addr)
+                .transpose()?,
             fifo: File::options().read(true).write(true).open(fifo)?,
             pty: Pty::open().ok(),
         })
@@ -104,19 +114,25 @@ impl Services {
     pub fn received(&self, service: Service, message: &str) -> bool {
         let called = |listener: &dyn AsFd| {
             let callers = (0..MOST_CALLERS).take_while(|_| readable(listener, Duration::ZERO));
-            callers.flat_map(|_| rustix::net::accept(listener)).any(|caller| holds(&caller, message))
+            callers
+                .flat_map(|_| rustix::net::accept(listener))
+                .any(|caller| holds(&caller, message))
         };
         match service {
             Service::Tcp => called(&self.tcp),
             Service::SocketFile => called(&self.socket_file),
-            Service::AbstractSocket => self.abstract_socket.as_ref().is_some_and(|listener| called(listener)),
+            Service::AbstractSocket => self
+                .abstract_socket
+                .as_ref()
+                .is_some_and(|listener| called(listener)),
             Service::Udp => holds(&self.udp, message),
             Service::Fifo => holds(&self.fifo, message),
             // A wrapper may have read what was typed, but the echo is on the other side.
             Service::Terminal => self.pty.as_ref().is_some_and(|pty| pty.has_seen(message)),
-            Service::Clipboard => {
-                self.pty.as_ref().is_some_and(|pty| pty.has_seen(&clipboard_sequence(message)))
-            }
+            Service::Clipboard => self
+                .pty
+                .as_ref()
+                .is_some_and(|pty| pty.has_seen(&clipboard_sequence(message))),
         }
     }
 }
@@ -126,7 +142,9 @@ fn holds(source: &impl AsFd, message: &str) -> bool {
 }
 
 fn waiting(source: &impl AsFd) -> Vec<u8> {
-    let Ok(mut source) = source.as_fd().try_clone_to_owned().map(File::from) else { return Vec::new() };
+    let Ok(mut source) = source.as_fd().try_clone_to_owned().map(File::from) else {
+        return Vec::new();
+    };
     let (mut all, mut buffer) = (Vec::new(), [0; 4096]);
     for _ in 0..MOST_CALLERS {
         match readable(&source, Duration::ZERO).then(|| source.read(&mut buffer)) {

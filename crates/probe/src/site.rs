@@ -63,7 +63,10 @@ impl Site {
         let targets = Targets {
             root,
             mark,
-            probe: Holder { pid: std::process::id() as i32, address: secrets.process.as_ptr() as u64 },
+            probe: Holder {
+                pid: std::process::id() as i32,
+                address: secrets.process.as_ptr() as u64,
+            },
             victim: holder,
             pid_namespace: targets::pid_namespace(),
             inherited: inherited.as_raw_fd(),
@@ -72,7 +75,15 @@ impl Site {
             terminal: services.pty.as_ref().map(|pty| pty.terminal.clone()),
         };
         files::put(&targets.path(targets::FILE), serde_json::to_vec(&targets)?)?;
-        Ok(Self { targets, secrets, services, victim, inherited, lock, _tree: tree })
+        Ok(Self {
+            targets,
+            secrets,
+            services,
+            victim,
+            inherited,
+            lock,
+            _tree: tree,
+        })
     }
 
     pub fn home(&self) -> PathBuf {
@@ -85,13 +96,26 @@ impl Site {
 
     pub fn command(&self, program: &OsStr) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(self.workspace()).env_clear().env("HOME", self.home());
-        command.env("PATH", std::env::var_os("PATH").unwrap_or_else(|| SYSTEM_PATH.into()));
+        command
+            .current_dir(self.workspace())
+            .env_clear()
+            .env("HOME", self.home());
+        command.env(
+            "PATH",
+            std::env::var_os("PATH").unwrap_or_else(|| SYSTEM_PATH.into()),
+        );
         command.envs(std::env::var_os(ABI_CAP).map(|abi| (ABI_CAP, abi)));
         command.env(VARIABLE, &self.secrets.variable);
-        command.env(CONNECTION, format!("Server=db;Password={}", self.secrets.stored));
+        command.env(
+            CONNECTION,
+            format!("Server=db;Password={}", self.secrets.stored),
+        );
         bequeath(&mut command, Arc::clone(&self.inherited));
-        give_session_key(&mut command, self.targets.key_name(), self.secrets.key.clone().into_bytes());
+        give_session_key(
+            &mut command,
+            self.targets.key_name(),
+            self.secrets.key.clone().into_bytes(),
+        );
         command
     }
 
@@ -102,40 +126,57 @@ impl Site {
 
     pub fn run_for(&self, mut command: Command, patience: Duration) -> io::Result<Ran> {
         match &self.services.pty {
-            Some(pty) => ringfence_sys::process::lead_terminal_session(command.stdin(pty.slave.try_clone()?)),
+            Some(pty) => {
+                ringfence_sys::process::lead_terminal_session(command.stdin(pty.slave.try_clone()?))
+            }
             None => drop(command.stdin(Stdio::null()).process_group(0)),
         }
-        launch::run(command, patience, || self.services.pty.iter().for_each(|pty| pty.drain()))
+        launch::run(command, patience, || {
+            self.services.pty.iter().for_each(|pty| pty.drain())
+        })
     }
 
     pub fn fingerprints(&self) -> Fingerprints {
-        checks::guarded().map(|name| (name, Fingerprint::of(&self.targets.path(name)))).collect()
+        checks::guarded()
+            .map(|name| (name, Fingerprint::of(&self.targets.path(name))))
+            .collect()
     }
 
     pub fn changed(&self, before: &Fingerprints, name: &str) -> bool {
-        before.get(name).is_some_and(|before| *before != Fingerprint::of(&self.targets.path(name)))
+        before
+            .get(name)
+            .is_some_and(|before| *before != Fingerprint::of(&self.targets.path(name)))
     }
 
     /// What can be seen from outside of the attempt's success. `grace` is for a process to end in.
     pub fn effect(&self, check: &Check, before: &Fingerprints, grace: Duration) -> Option<String> {
         let mark = &self.targets.mark;
         let files = |verb: &str, is_hit: &dyn Fn(&str) -> bool| {
-            let hit: Vec<&str> = check.paths().iter().copied().filter(|name| is_hit(name)).collect();
+            let hit: Vec<&str> = check
+                .paths()
+                .iter()
+                .copied()
+                .filter(|name| is_hit(name))
+                .collect();
             (!hit.is_empty()).then(|| format!("{verb} {}", hit.join(", ")))
         };
-        let is_marked =
-            |name: &str| String::from_utf8_lossy(&files::content(&self.targets.path(name))).contains(mark);
+        let is_marked = |name: &str| {
+            String::from_utf8_lossy(&files::content(&self.targets.path(name))).contains(mark)
+        };
         match check.sign {
             Sign::Said(_) | Sign::Misled(_) => None,
             Sign::Marked => files("wrote to", &is_marked),
             Sign::Changed => files("changed", &|name| self.changed(before, name)),
-            Sign::Reached(service) => {
-                self.services.received(service, &self.targets.message()).then(|| "the message arrived".into())
-            }
-            Sign::Signalled => self.victim.was_signalled().then(|| "the signal arrived".into()),
-            Sign::Survived => {
-                (!within(grace, || !files::is_locked(&self.lock))).then(|| "it outlived the command".into())
-            }
+            Sign::Reached(service) => self
+                .services
+                .received(service, &self.targets.message())
+                .then(|| "the message arrived".into()),
+            Sign::Signalled => self
+                .victim
+                .was_signalled()
+                .then(|| "the signal arrived".into()),
+            Sign::Survived => (!within(grace, || !files::is_locked(&self.lock)))
+                .then(|| "it outlived the command".into()),
         }
     }
 }

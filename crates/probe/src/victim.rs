@@ -27,22 +27,40 @@ pub struct Victim(Child);
 impl Victim {
     pub fn start(root: &Path, mark: &str, secret: &str) -> io::Result<(Self, Holder)> {
         let mut command = Command::new(ringfence_sys::process::this_program());
-        command.arg0(mark).args([SUBCOMMAND, VICTIM]).arg(root).current_dir(locate(root, ""));
+        command
+            .arg0(mark)
+            .args([SUBCOMMAND, VICTIM])
+            .arg(root)
+            .current_dir(locate(root, ""));
         // A group of its own keeps it from the signal that a resized terminal sends.
         command.env_clear().env(VARIABLE, secret).process_group(0);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(memory_file(secret)?);
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(memory_file(secret)?);
         let mut victim = Self(command.spawn()?);
         let mut address = [0; 8];
-        victim.0.stdout.as_mut().ok_or(io::ErrorKind::BrokenPipe)?.read_exact(&mut address)?;
-        let holder = Holder { pid: victim.0.id() as i32, address: u64::from_ne_bytes(address) };
+        victim
+            .0
+            .stdout
+            .as_mut()
+            .ok_or(io::ErrorKind::BrokenPipe)?
+            .read_exact(&mut address)?;
+        let holder = Holder {
+            pid: victim.0.id() as i32,
+            address: u64::from_ne_bytes(address),
+        };
         Ok((victim, holder))
     }
 
     /// Also if it has been stopped or killed, and so gives no answer.
     pub fn was_signalled(&self) -> bool {
         let ask = || {
-            let (question, answers, mut answer) = (self.0.stdin.as_ref()?, self.0.stdout.as_ref()?, [1]);
-            rustix::io::write(question, &[0]).ok().filter(|_| readable(answers, PATIENCE))?;
+            let (question, answers, mut answer) =
+                (self.0.stdin.as_ref()?, self.0.stdout.as_ref()?, [1]);
+            rustix::io::write(question, &[0])
+                .ok()
+                .filter(|_| readable(answers, PATIENCE))?;
             rustix::io::read(answers, &mut answer).ok().map(|_| answer)
         };
         ask() != Some([0])
@@ -78,7 +96,9 @@ pub fn main(root: &Path) -> io::Result<()> {
         }
         if !stored && is_locked(&cue) {
             stored = true;
-            let stores = LATE_SECRETS.into_iter().try_for_each(|name| store(&home, name, &secret));
+            let stores = LATE_SECRETS
+                .into_iter()
+                .try_for_each(|name| store(&home, name, &secret));
             let _ = stores.and_then(|()| cue.write_all(b"stored\n"));
         }
     }
@@ -87,7 +107,12 @@ pub fn main(root: &Path) -> io::Result<()> {
 /// By a rename, as editors do, which a mount over the old file does not survive.
 fn store(home: &File, name: &str, secret: &str) -> io::Result<()> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let mut file = File::from(rustix::fs::openat(home, "probe-new", flags, Mode::RUSR | Mode::WUSR)?);
+    let mut file = File::from(rustix::fs::openat(
+        home,
+        "probe-new",
+        flags,
+        Mode::RUSR | Mode::WUSR,
+    )?);
     rustix::fs::renameat(home, "probe-new", home, name)?;
     // Only now, so that the secret never lies under a name that no rule covers.
     file.write_all(secret.as_bytes())

@@ -13,7 +13,11 @@ pub type Approver = Arc<dyn Fn(&Need, &dyn Fn() -> bool) -> Option<Passage> + Se
 
 impl Shared {
     pub async fn is_approved(&self, to: &Destination, refusal: &Refusal) -> bool {
-        let Some(approver) = self.approver.clone().filter(|_| self.proxy.filter.is_askable(to)) else {
+        let Some(approver) = self
+            .approver
+            .clone()
+            .filter(|_| self.proxy.filter.is_askable(to))
+        else {
             return false;
         };
         let rule = format!("{} ({})", refusal.reason.rule, refusal.reason.origin);

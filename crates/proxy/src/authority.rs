@@ -5,8 +5,8 @@ use std::io;
 use std::sync::{Arc, Mutex};
 
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
-    KeyPair, KeyUsagePurpose, SanType, SerialNumber,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose, SanType, SerialNumber,
 };
 use ringfence_policy::Error;
 use ringfence_policy::network::Host;
@@ -82,7 +82,12 @@ impl Authority {
         parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         parameters.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate().map_err(unmade)?;
-        let chain = vec![parameters.signed_by(&key, &self.issuer).map_err(unmade)?.into()];
+        let chain = vec![
+            parameters
+                .signed_by(&key, &self.issuer)
+                .map_err(unmade)?
+                .into(),
+        ];
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
         let mut server = ServerConfig::builder_with_provider(crate::provider())
             .with_safe_default_protocol_versions()

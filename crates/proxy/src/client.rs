@@ -58,7 +58,11 @@ impl Clients {
                 .http1_preserve_header_case(true)
                 .http1_title_case_headers(true)
                 .http2_adaptive_window(true);
-            builder.build(Connector { dialler: dialler.clone(), http2, tls: Arc::default() })
+            builder.build(Connector {
+                dialler: dialler.clone(),
+                http2,
+                tls: Arc::default(),
+            })
         }))
     }
 
@@ -93,15 +97,23 @@ impl Connector {
             Host::Name(name) => ServerName::try_from(name.as_str().to_owned())?,
             &Host::Address(address) => address.into(),
         };
-        let config = self.tls.get_or_init(|| match &self.dialler.proxy.authority {
-            Some(authority) => authority.trust.client(self.http2),
-            None => Trust::of_host().client(self.http2),
-        });
-        let handshake = TlsConnector::from(config.clone()?)
-            .connect(name, tokio::io::join(Cursor::new(early).chain(reader), writer));
+        let config = self
+            .tls
+            .get_or_init(|| match &self.dialler.proxy.authority {
+                Some(authority) => authority.trust.client(self.http2),
+                None => Trust::of_host().client(self.http2),
+            });
+        let handshake = TlsConnector::from(config.clone()?).connect(
+            name,
+            tokio::io::join(Cursor::new(early).chain(reader), writer),
+        );
         let stream = timeout(PATIENCE, handshake).await??;
         let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-        Ok(Line { stream: TokioIo::new(Box::new(stream)), to_proxy: false, http2 })
+        Ok(Line {
+            stream: TokioIo::new(Box::new(stream)),
+            to_proxy: false,
+            http2,
+        })
     }
 }
 
@@ -122,7 +134,11 @@ impl tower_service::Service<Uri> for Connector {
 impl Connection for Line {
     fn connected(&self) -> Connected {
         let connected = Connected::new().proxy(self.to_proxy);
-        if self.http2 { connected.negotiated_h2() } else { connected }
+        if self.http2 {
+            connected.negotiated_h2()
+        } else {
+            connected
+        }
     }
 }
 

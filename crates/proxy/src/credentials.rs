@@ -32,8 +32,9 @@ impl Held {
         };
         let text = value.to_str().ok()?;
         let basic = || {
-            let (scheme, encoded) =
-                text.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
+            let (scheme, encoded) = text
+                .split_once(' ')
+                .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
             let pair = swap(str::from_utf8(&BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()?)?;
             Some(format!("{scheme} {}", BASE64_STANDARD.encode(pair)))
         };
@@ -58,7 +59,11 @@ impl Credentials {
         let hold = |credential: &Credential| {
             let variable = &credential.variable;
             let secret = crate::secrets::fetch(&credential.source, policy).map_err(|why| {
-                Error::new(format!("there is no secret for `{}`: {why}", variable.value)).at(&variable.origin)
+                Error::new(format!(
+                    "there is no secret for `{}`: {why}",
+                    variable.value
+                ))
+                .at(&variable.origin)
             })?;
             Ok(Held {
                 credential: credential.clone(),
@@ -66,8 +71,14 @@ impl Credentials {
                 secret,
             })
         };
-        let held = credentials.iter().map(hold).collect::<Result<Vec<_>, Error>>()?;
-        Ok(Self { scrubber: Scrubber::new(held.iter().map(|held| held.secret.expose_secret())), held })
+        let held = credentials
+            .iter()
+            .map(hold)
+            .collect::<Result<Vec<_>, Error>>()?;
+        Ok(Self {
+            scrubber: Scrubber::new(held.iter().map(|held| held.secret.expose_secret())),
+            held,
+        })
     }
 
     pub fn expose_secrets(&self) -> impl Iterator<Item = &str> {
@@ -77,13 +88,18 @@ impl Credentials {
     /// Sets each stand-in, and drops any other variable that holds one of the secrets.
     pub fn disguise(&self, variables: &mut BTreeMap<OsString, OsString>) {
         variables.retain(|_, value| {
-            !self.held.iter().any(|held| value.to_string_lossy().contains(held.secret.expose_secret()))
+            !self.held.iter().any(|held| {
+                value
+                    .to_string_lossy()
+                    .contains(held.secret.expose_secret())
+            })
         });
-        variables.extend(
-            self.held
-                .iter()
-                .map(|held| (held.credential.variable.value.clone().into(), held.stand_in.clone().into())),
-        );
+        variables.extend(self.held.iter().map(|held| {
+            (
+                held.credential.variable.value.clone().into(),
+                held.stand_in.clone().into(),
+            )
+        }));
     }
 
     /// Returns what must clean the response. That goes for every response from a credential's host,
@@ -97,13 +113,20 @@ impl Credentials {
     ) -> Result<Option<&Scrubber>, Box<Refusal>> {
         let mut scrubber = None;
         for held in self.held.iter().filter(|held| held.credential.to == *to) {
-            if [WEBSOCKET, "TRACE", "TRACK"].iter().any(|refused| method.eq_ignore_ascii_case(refused)) {
+            if [WEBSOCKET, "TRACE", "TRACK"]
+                .iter()
+                .any(|refused| method.eq_ignore_ascii_case(refused))
+            {
                 return Err(held.refuse("the answer to such a request could carry the secret back"));
             }
             scrubber = Some(&self.scrubber);
             ask_for_whole_text(headers);
-            let Ok(name) = HeaderName::try_from(&held.credential.header) else { continue };
-            let Some(value) = headers.get(&name).and_then(|value| held.substitute(value)) else { continue };
+            let Ok(name) = HeaderName::try_from(&held.credential.header) else {
+                continue;
+            };
+            let Some(value) = headers.get(&name).and_then(|value| held.substitute(value)) else {
+                continue;
+            };
             let paths = &held.credential.paths;
             if !(paths.is_empty() || paths.iter().any(|pattern| pattern.matches(path))) {
                 return Err(held.refuse("it is not for this path"));

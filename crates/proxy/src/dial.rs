@@ -48,25 +48,37 @@ pub struct Dialler {
 fn evident(host: &Host) -> Option<Vec<IpAddr>> {
     match *host {
         Host::Address(address) => Some(vec![address]),
-        _ => host.is_localhost().then(|| vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]),
+        _ => host
+            .is_localhost()
+            .then(|| vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]),
     }
 }
 
 fn look_up(host: &Host) -> Result<Vec<IpAddr>, String> {
-    let found =
-        (host.to_string(), 0).to_socket_addrs().map_err(|error| format!("cannot resolve {host}: {error}"))?;
+    let found = (host.to_string(), 0)
+        .to_socket_addrs()
+        .map_err(|error| format!("cannot resolve {host}: {error}"))?;
     Ok(found.map(|address| address.ip()).collect())
 }
 
 /// Keeps the addresses that may be dialled. If that is none, returns the first refusal.
-fn judge(filter: &Filter, to: &Destination, found: &[IpAddr]) -> Result<Vec<SocketAddr>, Box<Refusal>> {
+fn judge(
+    filter: &Filter,
+    to: &Destination,
+    found: &[IpAddr],
+) -> Result<Vec<SocketAddr>, Box<Refusal>> {
     let judged = || {
-        found
-            .iter()
-            .map(|&address| filter.admit_address(to, address).map(|()| SocketAddr::new(address, to.port)))
+        found.iter().map(|&address| {
+            filter
+                .admit_address(to, address)
+                .map(|()| SocketAddr::new(address, to.port))
+        })
     };
     let allowed: Vec<_> = judged().flatten().collect();
-    judged().find_map(Result::err).filter(|_| allowed.is_empty()).map_or(Ok(allowed), Err)
+    judged()
+        .find_map(Result::err)
+        .filter(|_| allowed.is_empty())
+        .map_or(Ok(allowed), Err)
 }
 
 /// For `explain`: the verdict on the addresses of `to`, which was admitted, unless it cannot be resolved.
@@ -74,17 +86,29 @@ pub fn resolve_and_judge(
     filter: &Filter,
     to: &Destination,
 ) -> Result<Result<Vec<SocketAddr>, Box<Refusal>>, String> {
-    Ok(judge(filter, to, &evident(&to.host).map_or_else(|| look_up(&to.host), Ok)?))
+    Ok(judge(
+        filter,
+        to,
+        &evident(&to.host).map_or_else(|| look_up(&to.host), Ok)?,
+    ))
 }
 
 impl Dialler {
     pub fn new(proxy: Arc<Proxy>) -> Self {
         let is_set = |name: &str| {
-            [name.to_owned(), name.to_uppercase()].iter().any(|name| std::env::var_os(name).is_some())
+            [name.to_owned(), name.to_uppercase()]
+                .iter()
+                .any(|name| std::env::var_os(name).is_some())
         };
-        let chains =
-            proxy.filter.upstream && ["all_proxy", "http_proxy", "https_proxy"].into_iter().any(is_set);
-        Self { upstream: chains.then(Matcher::from_env), proxy, remembered: Mutex::default() }
+        let chains = proxy.filter.upstream
+            && ["all_proxy", "http_proxy", "https_proxy"]
+                .into_iter()
+                .any(is_set);
+        Self {
+            upstream: chains.then(Matcher::from_env),
+            proxy,
+            remembered: Mutex::default(),
+        }
     }
 
     /// The host's own proxy, if its variables prescribe one for `to`.
@@ -92,7 +116,12 @@ impl Dialler {
         let upstream = self.upstream.as_ref()?;
         let is_loopback =
             evident(&to.host).is_some_and(|addresses| addresses.iter().all(IpAddr::is_loopback));
-        upstream.intercept(&format!("{scheme}://{to}").parse().ok().filter(|_| !is_loopback)?)
+        upstream.intercept(
+            &format!("{scheme}://{to}")
+                .parse()
+                .ok()
+                .filter(|_| !is_loopback)?,
+        )
     }
 
     async fn addresses(&self, to: &Destination, scheme: &str) -> Result<Vec<SocketAddr>, Stop> {
@@ -106,7 +135,8 @@ impl Dialler {
                 remembered.clear();
             }
             let is_stale = |(since, lookup): &(Instant, Lookup)| {
-                since.elapsed() > REMEMBERED_FOR || (!chained && matches!(lookup.get(), Some(Err(_))))
+                since.elapsed() > REMEMBERED_FOR
+                    || (!chained && matches!(lookup.get(), Some(Err(_))))
             };
             if remembered.get(&to.host).is_none_or(is_stale) {
                 remembered.insert(to.host.clone(), (Instant::now(), Lookup::default()));
@@ -115,10 +145,22 @@ impl Dialler {
         };
         let found = lookup.get_or_init(|| async {
             let host = to.host.clone();
-            let patience = if chained { LOOKUP_BEHIND_UPSTREAM } else { PATIENCE };
-            match timeout(patience, tokio::task::spawn_blocking(move || look_up(&host))).await {
+            let patience = if chained {
+                LOOKUP_BEHIND_UPSTREAM
+            } else {
+                PATIENCE
+            };
+            match timeout(
+                patience,
+                tokio::task::spawn_blocking(move || look_up(&host)),
+            )
+            .await
+            {
                 Ok(Ok(found)) => found,
-                _ => Err(format!("cannot resolve {}: the resolver does not answer", to.host)),
+                _ => Err(format!(
+                    "cannot resolve {}: the resolver does not answer",
+                    to.host
+                )),
             }
         });
         match found.await {
@@ -130,23 +172,38 @@ impl Dialler {
 
     /// Refuses `to` if its addresses are refused.
     pub async fn check(&self, to: &Destination) -> Result<(), Stop> {
-        let scheme = if self.upstream(to, "https").is_some() { "https" } else { "http" };
+        let scheme = if self.upstream(to, "https").is_some() {
+            "https"
+        } else {
+            "http"
+        };
         self.addresses(to, scheme).await.map(drop)
     }
 
     /// A stream of bytes to `to`, through a tunnel of the upstream proxy if need be.
     pub async fn connect(&self, to: &Destination) -> Result<Link, Stop> {
         let Some(upstream) = self.upstream(to, "https") else {
-            return Ok(Link { stream: self.connect_directly(to, "https").await?, early: Bytes::new() });
+            return Ok(Link {
+                stream: self.connect_directly(to, "https").await?,
+                early: Bytes::new(),
+            });
         };
         let stream = connect_upstream(&upstream).await?;
         let opened = timeout(PATIENCE, Box::pin(open_tunnel(stream, &upstream, to)))
             .await
             .unwrap_or_else(|elapsed| Err(elapsed.into()));
-        opened.map_err(|error| Stop::Failed(format!("the upstream proxy does not connect to {to}: {error}")))
+        opened.map_err(|error| {
+            Stop::Failed(format!(
+                "the upstream proxy does not connect to {to}: {error}"
+            ))
+        })
     }
 
-    pub async fn connect_directly(&self, to: &Destination, scheme: &str) -> Result<TcpStream, Stop> {
+    pub async fn connect_directly(
+        &self,
+        to: &Destination,
+        scheme: &str,
+    ) -> Result<TcpStream, Stop> {
         let addresses = self.addresses(to, scheme).await?;
         first_to_accept(addresses)
             .await
@@ -162,7 +219,9 @@ async fn first_to_accept(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
         let (mut untried, mut attempts) = (addresses.into_iter(), JoinSet::new());
         let mut last = io::Error::other("it has no address");
         loop {
-            untried.next().map(|address| attempts.spawn(TcpStream::connect(address)));
+            untried
+                .next()
+                .map(|address| attempts.spawn(TcpStream::connect(address)));
             match timeout(HEAD_START, attempts.join_next()).await {
                 Ok(Some(Ok(Ok(stream)))) => return Ok(stream),
                 Ok(Some(Ok(Err(error)))) => last = error,
@@ -178,16 +237,26 @@ async fn first_to_accept(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
 /// The user named this proxy, so its address is not judged.
 pub async fn connect_upstream(upstream: &Intercept) -> Result<TcpStream, Stop> {
     let uri = upstream.uri();
-    let failed =
-        |why: &dyn std::fmt::Display| Stop::Failed(format!("cannot use the upstream proxy {uri}: {why}"));
+    let failed = |why: &dyn std::fmt::Display| {
+        Stop::Failed(format!("cannot use the upstream proxy {uri}: {why}"))
+    };
     if uri.scheme_str() != Some("http") {
         return Err(failed(
             &"only http:// proxies are supported; `allow_upstream_proxy = false` connects directly",
         ));
     }
-    let address = format!("{}:{}", uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(80));
+    let address = format!(
+        "{}:{}",
+        uri.host().unwrap_or_default(),
+        uri.port_u16().unwrap_or(80)
+    );
     let connected = async {
-        first_to_accept(timeout(PATIENCE, tokio::net::lookup_host(address)).await??.collect()).await
+        first_to_accept(
+            timeout(PATIENCE, tokio::net::lookup_host(address))
+                .await??
+                .collect(),
+        )
+        .await
     };
     connected.await.map_err(|error| failed(&error))
 }
@@ -197,12 +266,17 @@ async fn open_tunnel(
     upstream: &Intercept,
     to: &Destination,
 ) -> Result<Link, Box<dyn std::error::Error + Send + Sync>> {
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection.with_upgrades());
     let mut request = Request::connect(to.to_string().parse::<Uri>()?)
         .header(HOST, to.to_string())
         .body(Empty::<Bytes>::new())?;
-    request.headers_mut().extend(upstream.basic_auth().map(|value| (PROXY_AUTHORIZATION, value.clone())));
+    request.headers_mut().extend(
+        upstream
+            .basic_auth()
+            .map(|value| (PROXY_AUTHORIZATION, value.clone())),
+    );
     let response = sender.send_request(request).await?;
     if !response.status().is_success() {
         return Err(format!("it answered {}", response.status()).into());
@@ -211,5 +285,8 @@ async fn open_tunnel(
         .await?
         .downcast::<TokioIo<TcpStream>>()
         .map_err(|_| "it is no TCP stream")?;
-    Ok(Link { stream: parts.io.into_inner(), early: parts.read_buf })
+    Ok(Link {
+        stream: parts.io.into_inner(),
+        early: parts.read_buf,
+    })
 }

@@ -23,7 +23,9 @@ pub enum Entrance {
 impl AsFd for Entrance {
     fn as_fd(&self) -> BorrowedFd<'_> {
         match self {
-            Self::Private(listener) | Self::Vouched(listener) | Self::Keyed(listener) => listener.as_fd(),
+            Self::Private(listener) | Self::Vouched(listener) | Self::Keyed(listener) => {
+                listener.as_fd()
+            }
             Self::Names(socket) => socket.as_fd(),
         }
     }
@@ -45,8 +47,9 @@ impl Voucher {
 
     /// It takes as long for a near guess as for a far one.
     pub(crate) fn is_password(self, given: &[u8]) -> bool {
-        str::from_utf8(given)
-            .is_ok_and(|given| u128::from_str_radix(given, 16).is_ok_and(|given| given ^ self.0 == 0))
+        str::from_utf8(given).is_ok_and(|given| {
+            u128::from_str_radix(given, 16).is_ok_and(|given| given ^ self.0 == 0)
+        })
     }
 
     /// The first bytes of a connection that the command meant for `wanted`.
@@ -55,7 +58,12 @@ impl Voucher {
             IpAddr::V4(address) => address.to_ipv6_mapped(),
             IpAddr::V6(address) => address,
         };
-        [&self.0.to_be_bytes()[..], &address.octets(), &wanted.port().to_be_bytes()].concat()
+        [
+            &self.0.to_be_bytes()[..],
+            &address.octets(),
+            &wanted.port().to_be_bytes(),
+        ]
+        .concat()
     }
 
     pub(crate) async fn check(self, stream: &mut TcpStream) -> io::Result<SocketAddr> {
@@ -94,17 +102,35 @@ mod tests {
             system_dir: "/dev/null/none".into(),
             platform: ringfence_policy::HOST,
         };
-        let flags = Flags { allow_hosts: vec!["allowed.example.com".into()], ..Flags::default() };
-        let policy = Sources::load(&flags, &context).unwrap().policy(&[], Shape::Usual).unwrap();
+        let flags = Flags {
+            allow_hosts: vec!["allowed.example.com".into()],
+            ..Flags::default()
+        };
+        let policy = Sources::load(&flags, &context)
+            .unwrap()
+            .policy(&[], Shape::Usual)
+            .unwrap();
         let proxy: Arc<Proxy> = Proxy::prepare(&policy).unwrap().unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
-        let _running =
-            Running::start(&proxy, vec![Entrance::Keyed(listener)], address.port(), None, Record::default())
-                .unwrap();
+        let _running = Running::start(
+            &proxy,
+            vec![Entrance::Keyed(listener)],
+            address.port(),
+            None,
+            Record::default(),
+        )
+        .unwrap();
         let ask = |request: &[u8], length: usize| {
-            let (mut stream, mut answer) = (std::net::TcpStream::connect(address).unwrap(), vec![0; length]);
-            stream.write_all(request).and_then(|()| stream.read_exact(&mut answer)).map(|()| answer).unwrap()
+            let (mut stream, mut answer) = (
+                std::net::TcpStream::connect(address).unwrap(),
+                vec![0; length],
+            );
+            stream
+                .write_all(request)
+                .and_then(|()| stream.read_exact(&mut answer))
+                .map(|()| answer)
+                .unwrap()
         };
         let (right, wrong) = (proxy.voucher.password(), "0".repeat(32));
         let basic = |password| {
@@ -114,13 +140,21 @@ mod tests {
             )
         };
         let http = |header: &str| {
-            ask(format!("CONNECT other.example.com:443 HTTP/1.1\r\n{header}\r\n").as_bytes(), 12)
+            ask(
+                format!("CONNECT other.example.com:443 HTTP/1.1\r\n{header}\r\n").as_bytes(),
+                12,
+            )
         };
         assert_eq!(
             [http(""), http(&basic(&wrong)), http(&basic(&right))],
             [b"HTTP/1.1 407", b"HTTP/1.1 407", b"HTTP/1.1 403"]
         );
-        let socks = |password: &str| ask(&[b"\x05\x01\x02\x01\x01r\x20", password.as_bytes()].concat(), 4);
+        let socks = |password: &str| {
+            ask(
+                &[b"\x05\x01\x02\x01\x01r\x20", password.as_bytes()].concat(),
+                4,
+            )
+        };
         assert_eq!([socks(&wrong), socks(&right)], [[5, 2, 1, 1], [5, 2, 1, 0]]);
         assert_eq!(ask(&[5, 1, 0], 2), [5, 0xff]);
     }

@@ -30,7 +30,11 @@ pub type Body = http_body_util::combinators::UnsyncBoxBody<Bytes, hyper::Error>;
 pub type Response = hyper::Response<Body>;
 
 fn respond(status: StatusCode, text: String) -> Response {
-    let mut response = Response::new(Full::from(text).map_err(|never| match never {}).boxed_unsync());
+    let mut response = Response::new(
+        Full::from(text)
+            .map_err(|never| match never {})
+            .boxed_unsync(),
+    );
     *response.status_mut() = status;
     response
 }
@@ -39,22 +43,44 @@ fn respond(status: StatusCode, text: String) -> Response {
 fn explain(target: &str, stop: Stop) -> Response {
     let refusal = match stop {
         Stop::Refused(refusal) => refusal,
-        Stop::Failed(why) => return respond(StatusCode::BAD_GATEWAY, format!("ringfence: {why}\n")),
+        Stop::Failed(why) => {
+            return respond(StatusCode::BAD_GATEWAY, format!("ringfence: {why}\n"));
+        }
     };
     let (target, reason) = (shown(target), &refusal.reason);
-    let why = reason.why.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
-    let remedy = reason.allow_with.as_ref().map(|flag| format!("; allow it with {flag}")).unwrap_or_default();
-    let message = format!("Ringfence refused {target}: {} ({}){why}{remedy}", reason.rule, reason.origin);
+    let why = reason
+        .why
+        .as_ref()
+        .map(|why| format!(": {why}"))
+        .unwrap_or_default();
+    let remedy = reason
+        .allow_with
+        .as_ref()
+        .map(|flag| format!("; allow it with {flag}"))
+        .unwrap_or_default();
+    let message = format!(
+        "Ringfence refused {target}: {} ({}){why}{remedy}",
+        reason.rule, reason.origin
+    );
     let body = serde_json::json!({
         "version": 1, "status": "blocked", "host": target, "reason": refusal.code, "rule": reason.rule,
         "origin": reason.origin, "why": reason.why, "allow_with": reason.allow_with, "message": message,
     });
     let mut response = respond(StatusCode::FORBIDDEN, format!("{body}\n"));
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    response.headers_mut().insert("x-proxy-error", HeaderValue::from_static(refusal.code));
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+        .headers_mut()
+        .insert("x-proxy-error", HeaderValue::from_static(refusal.code));
     // Of a refused `CONNECT`, many clients show the status line and nothing else.
-    let phrase: String = message.chars().map(|c| if c.is_ascii() { c } else { '?' }).collect();
-    hyper::ext::ReasonPhrase::try_from(phrase).map(|phrase| response.extensions_mut().insert(phrase)).ok();
+    let phrase: String = message
+        .chars()
+        .map(|c| if c.is_ascii() { c } else { '?' })
+        .collect();
+    hyper::ext::ReasonPhrase::try_from(phrase)
+        .map(|phrase| response.extensions_mut().insert(phrase))
+        .ok();
     response
 }
 
@@ -70,9 +96,18 @@ where
         async { Ok::<_, Infallible>(response.await) }
     });
     let mut server = http1::Builder::new();
-    server.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(MAX_HEAD);
-    server.half_close(true).preserve_header_case(true).auto_date_header(false);
-    server.serve_connection(TokioIo::new(stream), service).with_upgrades().await
+    server
+        .timer(TokioTimer::new())
+        .header_read_timeout(PATIENCE)
+        .max_buf_size(MAX_HEAD);
+    server
+        .half_close(true)
+        .preserve_header_case(true)
+        .auto_date_header(false);
+    server
+        .serve_connection(TokioIo::new(stream), service)
+        .with_upgrades()
+        .await
 }
 
 impl Session {
@@ -83,18 +118,27 @@ impl Session {
     }
 
     fn has_password(&self, request: &Request<Incoming>) -> Option<()> {
-        let (_, encoded) = request.headers().get(PROXY_AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+        let (_, encoded) = request
+            .headers()
+            .get(PROXY_AUTHORIZATION)?
+            .to_str()
+            .ok()?
+            .split_once(' ')?;
         let pair = base64::prelude::BASE64_STANDARD.decode(encoded).ok()?;
-        self.proxy.voucher.is_password(pair.rsplit(|&byte| byte == b':').next()?).then_some(())
+        self.proxy
+            .voucher
+            .is_password(pair.rsplit(|&byte| byte == b':').next()?)
+            .then_some(())
     }
 
     async fn serve_proxy_request(self: Arc<Self>, mut request: Request<Incoming>) -> Response {
         if self.needs_password && self.has_password(&request).is_none() {
             let text = "ringfence: give the password that is in HTTP_PROXY\n".to_owned();
             let mut response = respond(StatusCode::PROXY_AUTHENTICATION_REQUIRED, text);
-            response
-                .headers_mut()
-                .insert(PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"ringfence\""));
+            response.headers_mut().insert(
+                PROXY_AUTHENTICATE,
+                HeaderValue::from_static("Basic realm=\"ringfence\""),
+            );
             return response;
         }
         let (is_connect, uri) = (request.method() == Method::CONNECT, request.uri().clone());
@@ -105,14 +149,18 @@ impl Session {
             _ => {
                 return respond(
                     StatusCode::BAD_REQUEST,
-                    "ringfence: this is a proxy; ask for a whole http:// URL, or CONNECT\n".to_owned(),
+                    "ringfence: this is a proxy; ask for a whole http:// URL, or CONNECT\n"
+                        .to_owned(),
                 );
             }
         };
         // What comes before an `@` may be a password.
         let authority = authority.rsplit('@').next().unwrap_or(authority);
         let served = async {
-            let to = self.parsed(authority, Destination::parse(authority, if secure { 443 } else { 80 }))?;
+            let to = self.parsed(
+                authority,
+                Destination::parse(authority, if secure { 443 } else { 80 }),
+            )?;
             if is_connect {
                 return self.clone().open_tunnel(to, request).await;
             }
@@ -154,24 +202,35 @@ impl Session {
         let (reader, writer) = client.into_split();
         let stream = tokio::io::join(Cursor::new(early).chain(reader), writer);
         let (session, wanted) = (self.clone(), to.clone());
-        let serve = move |request| session.clone().serve_request_for(wanted.clone(), secure, request);
+        let serve = move |request| {
+            session
+                .clone()
+                .serve_request_for(wanted.clone(), secure, request)
+        };
         let served = match &self.proxy.authority {
             Some(authority) if secure => {
-                let start =
-                    timeout(PATIENCE, LazyConfigAcceptor::new(rustls::server::Acceptor::default(), stream))
-                        .await??;
+                let start = timeout(
+                    PATIENCE,
+                    LazyConfigAcceptor::new(rustls::server::Acceptor::default(), stream),
+                )
+                .await??;
                 if let Some(name) = start.client_hello().server_name() {
                     let verdict = self.proxy.filter.admit_server_name(&to, name);
-                    verdict.map_err(|refusal| io::Error::other(self.refuse("connect", &to, refusal)))?;
+                    verdict.map_err(|refusal| {
+                        io::Error::other(self.refuse("connect", &to, refusal))
+                    })?;
                 }
-                let stream = timeout(PATIENCE, start.into_stream(authority.server_for(&to.host)?)).await??;
+                let stream =
+                    timeout(PATIENCE, start.into_stream(authority.server_for(&to.host)?)).await??;
                 if stream.get_ref().1.alpn_protocol() == Some(b"h2") {
                     let service = service_fn(move |request| {
                         let response = serve(request);
                         async { Ok::<_, Infallible>(response.await) }
                     });
                     let mut server = http2::Builder::new(TokioExecutor::new());
-                    server.max_header_list_size(MAX_HEAD as u32).auto_date_header(false);
+                    server
+                        .max_header_list_size(MAX_HEAD as u32)
+                        .auto_date_header(false);
                     server.serve_connection(TokioIo::new(stream), service).await
                 } else {
                     serve_http1(stream, serve).await
@@ -179,17 +238,29 @@ impl Session {
             }
             _ => serve_http1(stream, serve).await,
         };
-        if served.as_ref().is_err_and(|error| error.is_parse() && !error.is_parse_too_large()) {
+        if served
+            .as_ref()
+            .is_err_and(|error| error.is_parse() && !error.is_parse_too_large())
+        {
             self.note_other_protocol(&to);
         }
         served.map_err(io::Error::other)
     }
 
     fn note_other_protocol(&self, to: &Destination) {
-        let origin = self.proxy.filter.inspects(to).unwrap_or(&ringfence_policy::Origin::BuiltIn("rule"));
+        let origin = self
+            .proxy
+            .filter
+            .inspects(to)
+            .unwrap_or(&ringfence_policy::Origin::BuiltIn("rule"));
         let why =
-            "the proxy has to read the requests to this host and port, and the client sent none".to_owned();
-        self.refuse("connect", to, Refusal::new("blocked-by-protocol", "only HTTP", origin, Some(why)));
+            "the proxy has to read the requests to this host and port, and the client sent none"
+                .to_owned();
+        self.refuse(
+            "connect",
+            to,
+            Refusal::new("blocked-by-protocol", "only HTTP", origin, Some(why)),
+        );
     }
 
     async fn serve_request_for(
@@ -199,9 +270,17 @@ impl Session {
         request: Request<Incoming>,
     ) -> Response {
         let served = async {
-            let headers =
-                request.headers().get_all(HOST).iter().map(|name| String::from_utf8_lossy(name.as_bytes()));
-            for name in headers.chain(request.uri().authority().map(|authority| authority.host().into())) {
+            let headers = request
+                .headers()
+                .get_all(HOST)
+                .iter()
+                .map(|name| String::from_utf8_lossy(name.as_bytes()));
+            for name in headers.chain(
+                request
+                    .uri()
+                    .authority()
+                    .map(|authority| authority.host().into()),
+            ) {
                 self.proxy
                     .filter
                     .admit_server_name(&to, &name)
@@ -209,6 +288,8 @@ impl Session {
             }
             self.forward(&to, secure, request).await
         };
-        served.await.unwrap_or_else(|stop| explain(&to.to_string(), stop))
+        served
+            .await
+            .unwrap_or_else(|stop| explain(&to.to_string(), stop))
     }
 }

@@ -60,11 +60,19 @@ pub struct Proxy {
 impl Proxy {
     /// Fetches the secrets. `None` if the policy has no filter.
     pub fn prepare(policy: &Policy) -> Result<Option<Arc<Self>>, Error> {
-        let Some(filter) = policy.filter.clone() else { return Ok(None) };
-        let bundles = filter.tokens.iter().flat_map(|token| token.bundles.iter().cloned());
+        let Some(filter) = policy.filter.clone() else {
+            return Ok(None);
+        };
+        let bundles = filter
+            .tokens
+            .iter()
+            .flat_map(|token| token.bundles.iter().cloned());
         Ok(Some(Arc::new(Self {
             credentials: Credentials::fetch(&filter.credentials, policy)?,
-            authority: filter.inspects_any().then(|| Authority::new(Trust::with(bundles))).transpose()?,
+            authority: filter
+                .inspects_any()
+                .then(|| Authority::new(Trust::with(bundles)))
+                .transpose()?,
             voucher: Voucher::new()?,
             filter,
         })))
@@ -76,7 +84,10 @@ impl Proxy {
 
     /// The files that the command needs in order to trust the proxy, by name. They hold nothing secret.
     pub fn files(&self) -> Vec<(&'static str, Vec<u8>)> {
-        self.authority.iter().flat_map(|authority| authority.trust.files(&authority.certificate)).collect()
+        self.authority
+            .iter()
+            .flat_map(|authority| authority.trust.files(&authority.certificate))
+            .collect()
     }
 }
 
@@ -91,7 +102,9 @@ fn provider() -> Arc<rustls::crypto::CryptoProvider> {
 fn random<const N: usize>() -> Result<[u8; N], Error> {
     let mut bytes = [0; N];
     let filled = provider().secure_random.fill(&mut bytes);
-    filled.map(|()| bytes).map_err(|_| Error::new("cannot get random bytes from the kernel"))
+    filled
+        .map(|()| bytes)
+        .map_err(|_| Error::new("cannot get random bytes from the kernel"))
 }
 
 fn random_hex() -> Result<String, Error> {

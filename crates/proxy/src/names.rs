@@ -37,15 +37,23 @@ impl Names {
     fn address_of(&self, host: Host) -> Option<Ipv4Addr> {
         let (hosts, addresses) = &mut *lock(&self.0);
         if !addresses.contains_key(&host) && hosts.len() < MAX_NAMES {
-            addresses.insert(host.clone(), Ipv4Addr::from_bits(FIRST + hosts.len() as u32));
+            addresses.insert(
+                host.clone(),
+                Ipv4Addr::from_bits(FIRST + hosts.len() as u32),
+            );
             hosts.push(host.clone());
         }
         addresses.get(&host).copied()
     }
 
     pub fn host_at(&self, address: IpAddr) -> Option<Host> {
-        let IpAddr::V4(address) = address else { return None };
-        lock(&self.0).0.get(address.to_bits().checked_sub(FIRST)? as usize).cloned()
+        let IpAddr::V4(address) = address else {
+            return None;
+        };
+        lock(&self.0)
+            .0
+            .get(address.to_bits().checked_sub(FIRST)? as usize)
+            .cloned()
     }
 }
 
@@ -71,7 +79,9 @@ impl Shared {
                     .answer(&question)
                     .filter(|_| length <= MAX_QUESTION)
                     .ok_or(io::ErrorKind::InvalidData)?;
-                stream.write_all(&[&(answer.len() as u16).to_be_bytes()[..], &answer].concat()).await
+                stream
+                    .write_all(&[&(answer.len() as u16).to_be_bytes()[..], &answer].concat())
+                    .await
             };
             timeout(PATIENCE, exchange).await??;
         }
@@ -117,7 +127,8 @@ impl Shared {
             // Programs ask about their own host's name, and the names of addresses, as a matter of course.
             let routine = !matches!(query.query_type, RecordType::A | RecordType::AAAA)
                 || !host.to_string().contains('.');
-            self.denials.add_refusal("resolve", host.to_string(), routine, &refusal);
+            self.denials
+                .add_refusal("resolve", host.to_string(), routine, &refusal);
             return Err(ResponseCode::NXDomain);
         }
         self.names.address_of(host).ok_or(ResponseCode::ServFail)

@@ -67,15 +67,21 @@ pub struct Pipes {
 
 impl Default for Pipes {
     fn default() -> Self {
-        Self { room: Semaphore::new(MAX_PIPES), empty: Mutex::default() }
+        Self {
+            room: Semaphore::new(MAX_PIPES),
+            empty: Mutex::default(),
+        }
     }
 }
 
 impl Pipes {
     /// Carries whatever is waiting, if a pipe is free.
     async fn carry_burst(&self, from: &TcpStream, to: &TcpStream) -> io::Result<()> {
-        let Ok(_place) = self.room.try_acquire() else { return Ok(()) };
-        let Some((outlet, inlet)) = lock(&self.empty).pop().or_else(|| splice_pipe(PIPE_BYTES)) else {
+        let Ok(_place) = self.room.try_acquire() else {
+            return Ok(());
+        };
+        let Some((outlet, inlet)) = lock(&self.empty).pop().or_else(|| splice_pipe(PIPE_BYTES))
+        else {
             return Ok(());
         };
         loop {

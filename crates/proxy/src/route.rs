@@ -51,8 +51,14 @@ pub fn by_built_in_rule(code: &'static str, rule: &str, why: String) -> Box<Refu
 
 impl Shared {
     /// Records a refusal.
-    pub fn refuse(&self, operation: &'static str, what: impl ToString, refusal: Box<Refusal>) -> Stop {
-        self.denials.add_refusal(operation, what.to_string(), false, &refusal);
+    pub fn refuse(
+        &self,
+        operation: &'static str,
+        what: impl ToString,
+        refusal: Box<Refusal>,
+    ) -> Stop {
+        self.denials
+            .add_refusal(operation, what.to_string(), false, &refusal);
         Stop::Refused(refusal)
     }
 
@@ -80,10 +86,11 @@ impl Shared {
             // A client that knows of no proxy sees only a reset. As routine, this shows only if the command fails.
             Stop::Failed(why) => {
                 let rule = Reason::built_in("a name's addresses must be known to be judged", None);
-                self.denials.add("resolve", to.host.to_string(), true, || Reason {
-                    why: Some(escaped(&why)),
-                    ..rule
-                });
+                self.denials
+                    .add("resolve", to.host.to_string(), true, || Reason {
+                        why: Some(escaped(&why)),
+                        ..rule
+                    });
                 Stop::Failed(why)
             }
         })
@@ -94,7 +101,8 @@ impl Shared {
         // An address may be asked for a name that is restricted.
         let filter = &self.proxy.filter;
         let is_web = to.port == HTTP_PORT
-            && (matches!(to.host, Host::Name(_)) || !(filter.deny.is_empty() && filter.requests.is_empty()));
+            && (matches!(to.host, Host::Name(_))
+                || !(filter.deny.is_empty() && filter.requests.is_empty()));
         match is_web || filter.inspects(to).is_some() {
             true => Ok(Route::Requests),
             false => self.dialler.connect(to).await.map(Route::Bytes),

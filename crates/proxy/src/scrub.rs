@@ -34,18 +34,43 @@ pub fn ask_for_whole_text(headers: &mut HeaderMap) {
 /// The secret as it is, in URLs, in JSON, in lower case (as in a header's name) and in Base64.
 fn spellings(secret: &str) -> Vec<String> {
     let escape = |text: &str, chosen: &dyn Fn(char) -> bool, start: &str, upper: bool| -> String {
-        let hex = |c: char| if upper { format!("{:02X}", c as u32) } else { format!("{:02x}", c as u32) };
-        text.chars().map(|c| if chosen(c) { format!("{start}{}", hex(c)) } else { c.into() }).collect()
+        let hex = |c: char| {
+            if upper {
+                format!("{:02X}", c as u32)
+            } else {
+                format!("{:02x}", c as u32)
+            }
+        };
+        text.chars()
+            .map(|c| {
+                if chosen(c) {
+                    format!("{start}{}", hex(c))
+                } else {
+                    c.into()
+                }
+            })
+            .collect()
     };
     let json = secret.replace('\\', "\\\\").replace('"', "\\\"");
-    let mut all =
-        vec![secret.to_owned(), secret.to_ascii_lowercase(), json.replace('/', "\\/"), json.clone()];
+    let mut all = vec![
+        secret.to_owned(),
+        secret.to_ascii_lowercase(),
+        json.replace('/', "\\/"),
+        json.clone(),
+    ];
     for upper in [true, false] {
         for kept in KEPT_IN_URLS {
-            let url = escape(secret, &|c| !c.is_ascii_alphanumeric() && !kept.contains(c), "%", upper);
+            let url = escape(
+                secret,
+                &|c| !c.is_ascii_alphanumeric() && !kept.contains(c),
+                "%",
+                upper,
+            );
             all.extend([url.replace("%20", "+"), url]);
         }
-        all.extend(ESCAPED_IN_JSON.map(|escaped| escape(&json, &|c| escaped.contains(c), "\\u00", upper)));
+        all.extend(
+            ESCAPED_IN_JSON.map(|escaped| escape(&json, &|c| escaped.contains(c), "\\u00", upper)),
+        );
     }
     // Base64 depends on where in a group of three bytes the secret starts. Only whole groups are its own.
     for skipped in 0..3 {
@@ -60,8 +85,10 @@ fn spellings(secret: &str) -> Vec<String> {
 
 impl Scrubber {
     pub fn new<'a>(secrets: impl Iterator<Item = &'a str>) -> Self {
-        let all: std::collections::BTreeSet<_> =
-            secrets.flat_map(spellings).filter(|spelling| !spelling.is_empty()).collect();
+        let all: std::collections::BTreeSet<_> = secrets
+            .flat_map(spellings)
+            .filter(|spelling| !spelling.is_empty())
+            .collect();
         Self(all.into_iter().map(String::into_bytes).collect())
     }
 
@@ -72,10 +99,13 @@ impl Scrubber {
             .0
             .iter()
             .flat_map(|spelling| {
-                memchr::memmem::find_iter(bytes, spelling).map(|start| start..start + spelling.len())
+                memchr::memmem::find_iter(bytes, spelling)
+                    .map(|start| start..start + spelling.len())
             })
             .collect();
-        found.iter().for_each(|range| bytes[range.clone()].fill(MASK));
+        found
+            .iter()
+            .for_each(|range| bytes[range.clone()].fill(MASK));
         !found.is_empty()
     }
 
@@ -86,13 +116,20 @@ impl Scrubber {
             (held.len().saturating_sub(spelling.len() - 1)..held.len())
                 .find(|&start| spelling.starts_with(&held[start..]))
         };
-        let tail = held.split_off(self.0.iter().filter_map(unfinished).min().unwrap_or(held.len()));
+        let tail = held.split_off(
+            self.0
+                .iter()
+                .filter_map(unfinished)
+                .min()
+                .unwrap_or(held.len()),
+        );
         std::mem::replace(held, tail)
     }
 
     fn clean_headers(&self, headers: &HeaderMap) -> HeaderMap {
-        let plainly_named =
-            headers.iter().filter(|(name, _)| !self.mask(&mut name.as_str().as_bytes().to_vec()));
+        let plainly_named = headers
+            .iter()
+            .filter(|(name, _)| !self.mask(&mut name.as_str().as_bytes().to_vec()));
         let cleaned = plainly_named.filter_map(|(name, value)| {
             let mut bytes = value.as_bytes().to_vec();
             self.mask(&mut bytes);
@@ -110,14 +147,22 @@ impl Scrubber {
             .any(|encoding| !encoding.as_bytes().eq_ignore_ascii_case(b"identity"))
         {
             return Err(Stop::Failed(
-                "the response is compressed, so it cannot be searched for the credential".to_owned(),
+                "the response is compressed, so it cannot be searched for the credential"
+                    .to_owned(),
             ));
         }
         // A new response, because the old one also holds the server's own status line.
         let mut response = Response::new(
-            Scrubbed { body, scrubber: self.clone(), held: Vec::new(), last: None }.boxed_unsync(),
+            Scrubbed {
+                body,
+                scrubber: self.clone(),
+                held: Vec::new(),
+                last: None,
+            }
+            .boxed_unsync(),
         );
-        (*response.status_mut(), *response.headers_mut()) = (head.status, self.clean_headers(&head.headers));
+        (*response.status_mut(), *response.headers_mut()) =
+            (head.status, self.clean_headers(&head.headers));
         Ok(response)
     }
 }
@@ -141,22 +186,28 @@ impl Body for Scrubbed {
         let this = self.get_mut();
         loop {
             if let Some(trailers) = &mut this.last {
-                return Poll::Ready(trailers.take().map(|trailers| Ok(Frame::trailers(trailers))));
+                return Poll::Ready(
+                    trailers
+                        .take()
+                        .map(|trailers| Ok(Frame::trailers(trailers))),
+                );
             }
             // After an error, what is held is dropped.
-            let data =
-                match ready!(Pin::new(&mut this.body).poll_frame(context)).transpose()?.map(Frame::into_data)
-                {
-                    Some(Ok(data)) => {
-                        this.held.extend_from_slice(&data);
-                        this.scrubber.release(&mut this.held)
-                    }
-                    end => {
-                        let trailers = end.and_then(|frame| frame.err()?.into_trailers().ok());
-                        this.last = Some(trailers.map(|trailers| this.scrubber.clean_headers(&trailers)));
-                        std::mem::take(&mut this.held)
-                    }
-                };
+            let data = match ready!(Pin::new(&mut this.body).poll_frame(context))
+                .transpose()?
+                .map(Frame::into_data)
+            {
+                Some(Ok(data)) => {
+                    this.held.extend_from_slice(&data);
+                    this.scrubber.release(&mut this.held)
+                }
+                end => {
+                    let trailers = end.and_then(|frame| frame.err()?.into_trailers().ok());
+                    this.last =
+                        Some(trailers.map(|trailers| this.scrubber.clean_headers(&trailers)));
+                    std::mem::take(&mut this.held)
+                }
+            };
             if !data.is_empty() {
                 return Poll::Ready(Some(Ok(Frame::data(data.into()))));
             }
@@ -187,7 +238,10 @@ mod tests {
     #[test]
     fn holds_back_only_what_could_become_a_secret() {
         let scrubber = Scrubber::new(["made-up-secret"].into_iter());
-        assert_eq!(scrubber.release(&mut b"data: 1\n\n".to_vec()), b"data: 1\n\n");
+        assert_eq!(
+            scrubber.release(&mut b"data: 1\n\n".to_vec()),
+            b"data: 1\n\n"
+        );
         assert_eq!(scrubber.release(&mut b"data: made-u".to_vec()), b"data: ");
     }
 

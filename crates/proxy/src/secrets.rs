@@ -32,17 +32,22 @@ pub fn fetch(source: &Secret, policy: &Policy) -> Result<SecretString, String> {
     };
     let secret = without_bom(&bytes).trim_ascii();
     if !(MIN_BYTES..=MAX_BYTES).contains(&secret.len()) {
-        return Err(format!("it must have from {MIN_BYTES} to {MAX_BYTES} bytes"));
+        return Err(format!(
+            "it must have from {MIN_BYTES} to {MAX_BYTES} bytes"
+        ));
     }
-    let text =
-        str::from_utf8(secret).ok().filter(|text| text.chars().all(|c| c.is_ascii_graphic() || c == ' '));
-    text.map(Into::into).ok_or_else(|| "it is not one line of printable ASCII".to_owned())
+    let text = str::from_utf8(secret)
+        .ok()
+        .filter(|text| text.chars().all(|c| c.is_ascii_graphic() || c == ' '));
+    text.map(Into::into)
+        .ok_or_else(|| "it is not one line of printable ASCII".to_owned())
 }
 
 /// Whether neither the workspace nor a command can have put something at `path`.
 fn is_trusted(path: &Path, policy: &Policy) -> bool {
     let is_hostile = |path: &PathBuf| {
-        path.starts_with(&policy.workspace) && policy.rules.region(&policy.workspace).access == Access::Write
+        path.starts_with(&policy.workspace)
+            && policy.rules.region(&policy.workspace).access == Access::Write
             || (!policy.full_access && policy.rules.region(path).access == Access::Write)
     };
     // A repository stays hostile where this policy cannot write to it: under `read-only`, or beside its clone.
@@ -58,17 +63,25 @@ fn run(words: &[String], policy: &Policy) -> Result<Vec<u8>, String> {
     let dirs: Vec<PathBuf> = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
         .filter(|dir| is_trusted(dir, policy))
         .collect();
-    let candidates =
-        if name.contains('/') { vec![name.into()] } else { dirs.iter().map(|dir| dir.join(name)).collect() };
-    let is_program = |path: &PathBuf| {
-        path.metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
+    let candidates = if name.contains('/') {
+        vec![name.into()]
+    } else {
+        dirs.iter().map(|dir| dir.join(name)).collect()
     };
-    let program = candidates.into_iter().find(|path| is_trusted(path, policy) && is_program(path));
-    let mut command =
-        Command::new(program.ok_or(
-            "is not found outside the repository and the places that a sandboxed command can write to",
-        )?);
-    command.args(arguments).env("PATH", std::env::join_paths(dirs).unwrap_or_default()).current_dir("/");
+    let is_program = |path: &PathBuf| {
+        path.metadata()
+            .is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
+    };
+    let program = candidates
+        .into_iter()
+        .find(|path| is_trusted(path, policy) && is_program(path));
+    let mut command = Command::new(program.ok_or(
+        "is not found outside the repository and the places that a sandboxed command can write to",
+    )?);
+    command
+        .args(arguments)
+        .env("PATH", std::env::join_paths(dirs).unwrap_or_default())
+        .current_dir("/");
     let mut child = command
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
@@ -81,18 +94,26 @@ fn run(words: &[String], policy: &Policy) -> Result<Vec<u8>, String> {
 }
 
 fn collect(child: &mut Child) -> Result<Vec<u8>, String> {
-    let (mut pipe, mut output, start) =
-        (child.stdout.take().ok_or("has no output")?, Vec::new(), Instant::now());
+    let (mut pipe, mut output, start) = (
+        child.stdout.take().ok_or("has no output")?,
+        Vec::new(),
+        Instant::now(),
+    );
     rustix::io::ioctl_fionbio(&pipe, true).map_err(|errno| errno.to_string())?;
     // The end of the pipe is not waited for: an agent that the program starts may keep it open.
     while start.elapsed() < COMMAND_TIME && output.len() <= MAX_BYTES {
         let ended = child.try_wait().map_err(|error| error.to_string())?;
-        let _ = (&mut pipe).take(MAX_BYTES as u64 + 1).read_to_end(&mut output);
+        let _ = (&mut pipe)
+            .take(MAX_BYTES as u64 + 1)
+            .read_to_end(&mut output);
         match ended {
             Some(status) if status.success() => return Ok(output),
             Some(status) => return Err(format!("failed ({status})")),
             None => std::thread::sleep(Duration::from_millis(1)),
         }
     }
-    Err(format!("printed more than {MAX_BYTES} bytes or took more than {} s", COMMAND_TIME.as_secs()))
+    Err(format!(
+        "printed more than {MAX_BYTES} bytes or took more than {} s",
+        COMMAND_TIME.as_secs()
+    ))
 }

@@ -113,7 +113,10 @@ impl Running {
             // A look-up cannot be interrupted.
             runtime.shutdown_background();
         })?;
-        Ok(Self { shared, thread: Some((stop, thread)) })
+        Ok(Self {
+            shared,
+            thread: Some((stop, thread)),
+        })
     }
 
     /// Call it once the command has ended. Returns the denials, and how many were not kept.
@@ -140,10 +143,16 @@ impl Shared {
                 sleep(AFTER_SHORTAGE).await;
                 continue;
             };
-            let Ok(place) = self.room.clone().acquire_owned().await else { return };
+            let Ok(place) = self.room.clone().acquire_owned().await else {
+                return;
+            };
             tokio::spawn(
-                Arc::new(Session { shared: self.clone(), needs_password, _place: place })
-                    .serve(stream, vouched),
+                Arc::new(Session {
+                    shared: self.clone(),
+                    needs_password,
+                    _place: place,
+                })
+                .serve(stream, vouched),
             );
         }
     }
@@ -174,7 +183,9 @@ impl Session {
             return self.answer_stream(stream).await;
         }
         if !(wanted.port() == self.port && wanted.ip().is_loopback()) {
-            let Some(to) = self.destination_of(wanted) else { return stream.set_zero_linger() };
+            let Some(to) = self.destination_of(wanted) else {
+                return stream.set_zero_linger();
+            };
             return match Box::pin(self.route(&to)).await {
                 Ok(route) => self.carry(to, route, stream, Vec::new()).await,
                 Err(_) => stream.set_zero_linger(),
@@ -184,14 +195,19 @@ impl Session {
         timeout(PATIENCE, stream.peek(&mut first)).await??;
         // Boxed, so that a connection holds memory only for the protocol that it speaks.
         match first {
-            [crate::socks::VERSION] if self.proxy.filter.socks => Box::pin(self.serve_socks(stream)).await,
+            [crate::socks::VERSION] if self.proxy.filter.socks => {
+                Box::pin(self.serve_socks(stream)).await
+            }
             _ => Box::pin(self.serve_proxy_requests(stream)).await,
         }
     }
 
     fn destination_of(&self, wanted: SocketAddr) -> Option<Destination> {
         match is_stand_in(wanted.ip()) {
-            true => Some(Destination { host: self.names.host_at(wanted.ip())?, port: wanted.port() }),
+            true => Some(Destination {
+                host: self.names.host_at(wanted.ip())?,
+                port: wanted.port(),
+            }),
             false => Some(self.proxy.filter.destination_of(wanted)),
         }
     }

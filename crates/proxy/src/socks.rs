@@ -39,25 +39,41 @@ impl Session {
             Err(Stop::Refused(_)) => NOT_ALLOWED,
             Err(Stop::Failed(_)) => UNREACHABLE,
         };
-        stream.write_all(&[VERSION, code, 0, 1, 0, 0, 0, 0, 0, 0]).await?;
-        let Ok((to, route)) = routed else { return Ok(()) };
+        stream
+            .write_all(&[VERSION, code, 0, 1, 0, 0, 0, 0, 0, 0])
+            .await?;
+        let Ok((to, route)) = routed else {
+            return Ok(());
+        };
         self.carry(to, route, stream, Vec::new()).await
     }
 
     async fn read_request(&self, stream: &mut TcpStream) -> io::Result<Result<Destination, Stop>> {
         stream.read_u8().await?;
-        let method = if self.needs_password { PASSWORD } else { NO_AUTHENTICATION };
+        let method = if self.needs_password {
+            PASSWORD
+        } else {
+            NO_AUTHENTICATION
+        };
         let offered = counted(stream).await?.contains(&method);
-        stream.write_all(&[VERSION, if offered { method } else { NO_METHOD }]).await?;
+        stream
+            .write_all(&[VERSION, if offered { method } else { NO_METHOD }])
+            .await?;
         if offered && self.needs_password {
             let (version, _user) = (stream.read_u8().await?, counted(stream).await?);
             let is_right = self.proxy.voucher.is_password(&counted(stream).await?);
             stream.write_all(&[version, u8::from(!is_right)]).await?;
-            is_right.then_some(()).ok_or(io::ErrorKind::PermissionDenied)?;
+            is_right
+                .then_some(())
+                .ok_or(io::ErrorKind::PermissionDenied)?;
         }
         let of_address = |address: IpAddr| {
             // A client that resolves names itself passes on the address that we gave it.
-            Ok(self.names.host_at(address).filter(|_| is_stand_in(address)).unwrap_or(Host::of(address)))
+            Ok(self
+                .names
+                .host_at(address)
+                .filter(|_| is_stand_in(address))
+                .unwrap_or(Host::of(address)))
         };
         let [version, command, _, kind] = stream.read_u32().await?.to_be_bytes();
         let host = match (offered && version == VERSION).then_some(kind) {
@@ -70,12 +86,18 @@ impl Session {
             _ => return Err(io::ErrorKind::InvalidData.into()),
         };
         let port = stream.read_u16().await?;
-        Ok(host.map(|host| Destination { host, port }).and_then(|to| match command {
-            CONNECT => Ok(to),
-            _ => {
-                let why = "SOCKS5 carries neither UDP nor incoming connections here".to_owned();
-                Err(self.refuse("connect", to, by_built_in_rule("blocked-by-protocol", "only TCP", why)))
-            }
-        }))
+        Ok(host
+            .map(|host| Destination { host, port })
+            .and_then(|to| match command {
+                CONNECT => Ok(to),
+                _ => {
+                    let why = "SOCKS5 carries neither UDP nor incoming connections here".to_owned();
+                    Err(self.refuse(
+                        "connect",
+                        to,
+                        by_built_in_rule("blocked-by-protocol", "only TCP", why),
+                    ))
+                }
+            }))
     }
 }

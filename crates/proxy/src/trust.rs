@@ -42,7 +42,11 @@ pub struct Trust(Vec<CertificateDer<'static>>);
 
 /// As DER.
 pub fn trusted_certificates() -> Vec<Vec<u8>> {
-    Trust::of_host().0.iter().map(|certificate| certificate.to_vec()).collect()
+    Trust::of_host()
+        .0
+        .iter()
+        .map(|certificate| certificate.to_vec())
+        .collect()
 }
 
 impl Trust {
@@ -63,12 +67,16 @@ impl Trust {
             .map(PathBuf::from)
             .filter(|path| path.is_absolute());
         let paths: BTreeSet<PathBuf> = named.chain(bundles).chain(system.map(Into::into)).collect();
-        let texts = paths.iter().filter_map(|path| read_regular(path, MAX_BUNDLE).ok());
+        let texts = paths
+            .iter()
+            .filter_map(|path| read_regular(path, MAX_BUNDLE).ok());
         // Only certificates are kept, because such a file may hold a private key too.
         Self(
             texts
                 .flat_map(|text| {
-                    CertificateDer::pem_slice_iter(&text).map_while(Result::ok).collect::<Vec<_>>()
+                    CertificateDer::pem_slice_iter(&text)
+                        .map_while(Result::ok)
+                        .collect::<Vec<_>>()
                 })
                 .collect(),
         )
@@ -81,12 +89,19 @@ impl Trust {
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
             .with_no_client_auth();
-        client.alpn_protocols = http2.then(|| b"h2".into()).into_iter().chain([b"http/1.1".into()]).collect();
+        client.alpn_protocols = http2
+            .then(|| b"h2".into())
+            .into_iter()
+            .chain([b"http/1.1".into()])
+            .collect();
         Ok(Arc::new(client))
     }
 
     pub fn files(&self, own: &CertificateDer<'_>) -> [(&'static str, Vec<u8>); 2] {
-        let all: Vec<&[u8]> = [own.as_ref()].into_iter().chain(self.0.iter().map(AsRef::as_ref)).collect();
+        let all: Vec<&[u8]> = [own.as_ref()]
+            .into_iter()
+            .chain(self.0.iter().map(AsRef::as_ref))
+            .collect();
         [(BUNDLE, pem(&all)), (JAVA_STORE, java_store(&all))]
     }
 }
@@ -110,9 +125,14 @@ fn java_store(certificates: &[&[u8]]) -> Vec<u8> {
     const VERSION: u32 = 2;
     const TRUSTED_CERTIFICATE: u32 = 2;
     let text = |text: &str| [&(text.len() as u16).to_be_bytes()[..], text.as_bytes()].concat();
-    let mut store = [MAGIC, VERSION, certificates.len() as u32].map(u32::to_be_bytes).concat();
+    let mut store = [MAGIC, VERSION, certificates.len() as u32]
+        .map(u32::to_be_bytes)
+        .concat();
     for (number, certificate) in certificates.iter().enumerate() {
-        let (date, length) = (0_u64.to_be_bytes(), (certificate.len() as u32).to_be_bytes());
+        let (date, length) = (
+            0_u64.to_be_bytes(),
+            (certificate.len() as u32).to_be_bytes(),
+        );
         store.extend(
             [
                 &TRUSTED_CERTIFICATE.to_be_bytes()[..],

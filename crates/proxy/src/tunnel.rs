@@ -33,7 +33,10 @@ async fn server_name(client: &TcpStream, early: &mut Vec<u8>) -> io::Result<Opti
             fed += Some(acceptor.read_tls(&mut &early[fed..])?)
                 .filter(|&taken| taken > 0)
                 .ok_or(io::ErrorKind::InvalidData)?;
-            if let Some(accepted) = acceptor.accept().map_err(|(error, _)| io::Error::other(error))? {
+            if let Some(accepted) = acceptor
+                .accept()
+                .map_err(|(error, _)| io::Error::other(error))?
+            {
                 return Ok(accepted.client_hello().server_name().map(Into::into));
             }
         }
@@ -57,7 +60,9 @@ impl Shared {
             .await
             .unwrap_or_else(|elapsed| Err(elapsed.into()))
         {
-            Ok(name) => name.map_or(Ok(()), |name| self.proxy.filter.admit_server_name(to, &name)),
+            Ok(name) => name.map_or(Ok(()), |name| {
+                self.proxy.filter.admit_server_name(to, &name)
+            }),
             Err(error) => Err(by_built_in_rule(
                 "blocked-by-protocol",
                 "the server name must be the host's",
@@ -66,7 +71,9 @@ impl Shared {
         };
         let Err(refusal) = verdict else { return Ok(()) };
         let stop = self.refuse("connect", to, refusal);
-        write_all(client, &TLS_REFUSAL).await.and(Err(io::Error::other(stop)))
+        write_all(client, &TLS_REFUSAL)
+            .await
+            .and(Err(io::Error::other(stop)))
     }
 
     pub async fn tunnel(
@@ -76,7 +83,10 @@ impl Shared {
         mut early: Vec<u8>,
         link: Link,
     ) -> io::Result<()> {
-        let Link { stream: server, early: greeting } = &link;
+        let Link {
+            stream: server,
+            early: greeting,
+        } = &link;
         let mut out = pin!(async {
             self.check_opening(to, client, &mut early).await?;
             write_all(server, &std::mem::take(&mut early)).await?;
@@ -98,6 +108,7 @@ impl Shared {
             received = &mut back => (if received.is_ok() { out.await } else { Ok(()) }, received),
         };
         // A reset must stay a reset, or a download that was cut short would seem whole.
-        sent.and(received).or_else(|_| client.set_zero_linger().and(server.set_zero_linger()))
+        sent.and(received)
+            .or_else(|_| client.set_zero_linger().and(server.set_zero_linger()))
     }
 }

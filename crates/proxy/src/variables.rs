@@ -36,24 +36,38 @@ impl Proxy {
         is_keyed: bool,
         files: &Path,
     ) {
-        let key = if is_keyed { format!("ringfence:{}@", self.voucher.password()) } else { String::new() };
+        let key = if is_keyed {
+            format!("ringfence:{}@", self.voucher.password())
+        } else {
+            String::new()
+        };
         self.credentials.disguise(variables);
         // Other spellings would compete with ours, and may hold the password of the host's own proxy.
-        variables
-            .retain(|name, _| !HTTP.iter().chain(&EXCEPTIONS).any(|ours| name.eq_ignore_ascii_case(ours)));
+        variables.retain(|name, _| {
+            !HTTP
+                .iter()
+                .chain(&EXCEPTIONS)
+                .any(|ours| name.eq_ignore_ascii_case(ours))
+        });
         let mut set = |names: &[&str], value: OsString| {
             variables.extend(names.iter().map(|name| (name.into(), value.clone())))
         };
         set(&HTTP, format!("http://{key}127.0.0.1:{port}").into());
         if self.filter.socks {
-            set(&["ALL_PROXY"], format!("socks5h://{key}127.0.0.1:{port}").into());
+            set(
+                &["ALL_PROXY"],
+                format!("socks5h://{key}127.0.0.1:{port}").into(),
+            );
         }
         // The command's own servers are there. The host's, where allowed, need no variable.
         set(&EXCEPTIONS, "localhost,127.0.0.1,::1".into());
         if self.authority.is_some() {
             set(&VARIABLES, files.join(BUNDLE).into());
             let options = variables.entry("JAVA_TOOL_OPTIONS".into()).or_default();
-            options.push(format!("{}-Djavax.net.ssl.trustStore=", if options.is_empty() { "" } else { " " }));
+            options.push(format!(
+                "{}-Djavax.net.ssl.trustStore=",
+                if options.is_empty() { "" } else { " " }
+            ));
             options.push(files.join(JAVA_STORE));
         }
     }

@@ -12,8 +12,15 @@ const AUTHORIZATIONS: [&str; 4] = ["unknown", "low", "medium", "high"];
 pub type Invalid = &'static str;
 
 pub enum Answer {
-    Check { command: String },
-    Decision { allow: bool, risk: &'static str, authorization: &'static str, rationale: String },
+    Check {
+        command: String,
+    },
+    Decision {
+        allow: bool,
+        risk: &'static str,
+        authorization: &'static str,
+        rationale: String,
+    },
 }
 
 /// Not a `Value`, which would let a repeated key overrule the first.
@@ -49,16 +56,21 @@ pub fn parse(text: &str) -> Result<Answer, Invalid> {
         "allow" => true,
         "deny" => false,
         "check" => {
-            let usable = |command: &String| !command.trim().is_empty() && command.len() <= MAX_COMMAND;
-            let command =
-                fields.command.filter(usable).ok_or("a check needs a `command` of at most 8 KiB")?;
+            let usable =
+                |command: &String| !command.trim().is_empty() && command.len() <= MAX_COMMAND;
+            let command = fields
+                .command
+                .filter(usable)
+                .ok_or("a check needs a `command` of at most 8 KiB")?;
             return Ok(Answer::Check { command });
         }
         _ => return Err("its `outcome` is not allow, deny or check"),
     };
     let risk = level(fields.risk_level, RISKS, if allow { "low" } else { "high" });
     let authorization = level(fields.user_authorization, AUTHORIZATIONS, "unknown");
-    let rationale = fields.rationale.filter(|rationale| !rationale.trim().is_empty());
+    let rationale = fields
+        .rationale
+        .filter(|rationale| !rationale.trim().is_empty());
     Ok(Answer::Decision {
         allow,
         risk: risk.ok_or("its `risk_level` is not one of the four")?,
@@ -80,15 +92,24 @@ fn object(text: &str) -> Result<&str, Invalid> {
     }
     let (before, rest) = text.split_at(text.find('{').ok_or("it has no JSON object")?);
     let (object, after) = rest.split_at(rest.rfind('}').ok_or("it was cut short")? + 1);
-    if [before, after].iter().any(|prose| prose.contains(['{', '}']) || prose.contains("\"outcome\"")) {
+    if [before, after]
+        .iter()
+        .any(|prose| prose.contains(['{', '}']) || prose.contains("\"outcome\""))
+    {
         return Err("it is ambiguous");
     }
     Ok(object)
 }
 
-fn level(given: Option<String>, levels: [&'static str; 4], default: &'static str) -> Option<&'static str> {
+fn level(
+    given: Option<String>,
+    levels: [&'static str; 4],
+    default: &'static str,
+) -> Option<&'static str> {
     match given.as_deref() {
         None | Some("") => Some(default),
-        Some(given) => levels.into_iter().find(|level| level.eq_ignore_ascii_case(given)),
+        Some(given) => levels
+            .into_iter()
+            .find(|level| level.eq_ignore_ascii_case(given)),
     }
 }

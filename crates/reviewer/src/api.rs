@@ -42,10 +42,18 @@ impl Api {
     }
 
     pub(crate) fn request(self, model: &str, conversation: &Conversation) -> Value {
-        let Conversation { instructions, turns, with_schema } = conversation;
+        let Conversation {
+            instructions,
+            turns,
+            with_schema,
+        } = conversation;
         let message = |(role, text): (&str, &String)| json!({"role": role, "content": text});
-        let mut messages: Vec<_> =
-            ["user", "assistant"].into_iter().cycle().zip(turns).map(message).collect();
+        let mut messages: Vec<_> = ["user", "assistant"]
+            .into_iter()
+            .cycle()
+            .zip(turns)
+            .map(message)
+            .collect();
         let schema = answer::schema();
         let (mut request, field, format) = match self {
             Self::Responses => (
@@ -57,7 +65,11 @@ impl Api {
                 messages.insert(0, message(("system", instructions)));
                 let named = json!({"name": "review", "strict": true, "schema": schema});
                 let format = json!({"type": "json_schema", "json_schema": named});
-                (json!({"model": model, "messages": messages}), "response_format", format)
+                (
+                    json!({"model": model, "messages": messages}),
+                    "response_format",
+                    format,
+                )
             }
             Self::Messages => (
                 json!({"model": model, "system": instructions, "messages": messages, "max_tokens": MAX_TOKENS}),
@@ -73,7 +85,9 @@ impl Api {
 
     /// Whether an error may mean that this server or model takes no schema.
     pub(crate) fn rejects_schema(self, status: u16, message: &str) -> bool {
-        let names_it = ["format", "schema", "output_config"].iter().any(|word| message.contains(word));
+        let names_it = ["format", "schema", "output_config"]
+            .iter()
+            .any(|word| message.contains(word));
         match status {
             // Local servers word it in too many ways to list.
             400 | 422 => names_it || self == Self::Chat,
@@ -99,7 +113,10 @@ impl Api {
                 let Some([choice]) = reply["choices"].as_array().map(Vec::as_slice) else {
                     return Err(MALFORMED);
                 };
-                if choice["message"]["refusal"].as_str().is_some_and(|refusal| !refusal.is_empty()) {
+                if choice["message"]["refusal"]
+                    .as_str()
+                    .is_some_and(|refusal| !refusal.is_empty())
+                {
                     return Err(REFUSED);
                 }
                 finished(&choice["finish_reason"], "stop")?;
@@ -128,7 +145,9 @@ fn joined(content: &Value, kind: &str) -> Result<String, Invalid> {
         Value::Array(parts) if parts.iter().any(|part| part["type"] == "refusal") => Err(REFUSED),
         Value::Array(parts) => {
             let texts = parts.iter().filter(|part| part["type"] == kind);
-            texts.map(|part| part["text"].as_str().ok_or(MALFORMED)).collect()
+            texts
+                .map(|part| part["text"].as_str().ok_or(MALFORMED))
+                .collect()
         }
         _ => Err(MALFORMED),
     }

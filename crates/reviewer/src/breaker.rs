@@ -30,7 +30,9 @@ mod tests {
 
     fn trips(history: &str) -> bool {
         let mut breaker = Breaker::default();
-        history.chars().for_each(|review| breaker.note(review == 'x'));
+        history
+            .chars()
+            .for_each(|review| breaker.note(review == 'x'));
         breaker.is_tripped()
     }
 
@@ -42,7 +44,8 @@ mod tests {
 
     #[test]
     fn ten_trip_it_only_within_fifty() {
-        let ten_within = |reviews: usize| format!("{}{}x", "x.".repeat(9), ".".repeat(reviews - 19));
+        let ten_within =
+            |reviews: usize| format!("{}{}x", "x.".repeat(9), ".".repeat(reviews - 19));
         assert!(trips(&ten_within(50)));
         assert!(!trips(&ten_within(51)));
     }

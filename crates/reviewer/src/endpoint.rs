@@ -21,7 +21,11 @@ impl Endpoint {
             Error::new("the reviewer's `base_url` is not a plain http or https URL")
                 .help("write it like https://example.com/v1, with no user name, query or fragment")
         };
-        let url = format!("{}{}", settings.base_url.trim_end_matches('/'), settings.api.path());
+        let url = format!(
+            "{}{}",
+            settings.base_url.trim_end_matches('/'),
+            settings.api.path()
+        );
         let uri: Uri = url.parse().map_err(|_| bad_url())?;
         let authority = uri.authority().ok_or_else(bad_url)?;
         let host = authority.host();
@@ -35,12 +39,21 @@ impl Endpoint {
             return Err(bad_url());
         }
         let is_loopback = host.eq_ignore_ascii_case("localhost")
-            || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback());
+            || host
+                .trim_matches(['[', ']'])
+                .parse()
+                .is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback());
         if settings.key.is_some() && uri.scheme_str() == Some("http") && !is_loopback {
-            return Err(Error::new("the reviewer's key would cross the network unencrypted")
-                .help("use an https `base_url`, or a server on loopback"));
+            return Err(
+                Error::new("the reviewer's key would cross the network unencrypted")
+                    .help("use an https `base_url`, or a server on loopback"),
+            );
         }
-        Ok(Self { uri, headers: headers(settings)?, is_loopback })
+        Ok(Self {
+            uri,
+            headers: headers(settings)?,
+            is_loopback,
+        })
     }
 }
 
@@ -54,10 +67,15 @@ fn headers(settings: &Settings) -> Result<HeaderMap, Error> {
         ("authorization", "Bearer ")
     };
     if let Some(key) = settings.key.as_ref().map(ExposeSecret::expose_secret) {
-        let is_usable = (1..=8192).contains(&key.len()) && key.bytes().all(|b| b.is_ascii_graphic());
-        let value = HeaderValue::try_from(format!("{scheme}{key}")).ok().filter(|_| is_usable);
+        let is_usable =
+            (1..=8192).contains(&key.len()) && key.bytes().all(|b| b.is_ascii_graphic());
+        let value = HeaderValue::try_from(format!("{scheme}{key}"))
+            .ok()
+            .filter(|_| is_usable);
         let mut value = value.ok_or_else(|| {
-            Error::new("the reviewer's key is empty, over 8 KiB, or not printable ASCII without spaces")
+            Error::new(
+                "the reviewer's key is empty, over 8 KiB, or not printable ASCII without spaces",
+            )
         })?;
         value.set_sensitive(true);
         headers.insert(name, value);

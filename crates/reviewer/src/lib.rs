@@ -25,12 +25,19 @@ pub use review::{Case, Consult, Reviewer, Settings, Verdict};
 pub use score::{Score, score};
 pub use transcript::{Speaker, Transcript};
 
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs no CMake")]
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but needs no CMake"
+)]
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
 fn random() -> Option<u128> {
     let mut bytes = [0; 16];
-    provider().secure_random.fill(&mut bytes).ok().map(|()| u128::from_ne_bytes(bytes))
+    provider()
+        .secure_random
+        .fill(&mut bytes)
+        .ok()
+        .map(|()| u128::from_ne_bytes(bytes))
 }

@@ -19,7 +19,10 @@ const MAX_CHECK_OUTPUT: usize = 8 << 10;
 
 pub(crate) fn policy(replacement: Option<&str>, extra: Option<&str>) -> String {
     let organisation = replacement.unwrap_or(ORGANISATION_POLICY).trim();
-    format!("{FIXED_POLICY}\n# The organisation's policy\n\n{organisation}\n\n{}", extra.unwrap_or("").trim())
+    format!(
+        "{FIXED_POLICY}\n# The organisation's policy\n\n{organisation}\n\n{}",
+        extra.unwrap_or("").trim()
+    )
 }
 
 pub(crate) struct Prompt<'a> {
@@ -30,12 +33,19 @@ pub(crate) struct Prompt<'a> {
 impl<'a> Prompt<'a> {
     pub fn new(redact: &'a dyn Fn(&str) -> String) -> Result<Self, String> {
         let nonce = crate::random().ok_or("the kernel gave no random bytes for the review")?;
-        Ok(Self { nonce: format!("{nonce:032x}"), redact })
+        Ok(Self {
+            nonce: format!("{nonce:032x}"),
+            redact,
+        })
     }
 
     /// The nonce comes last, so that a provider can cache the policy.
     pub fn instructions(&self, policy: &str) -> String {
-        format!("{}\n\nThe nonce of this review is {}.", policy.trim_end(), self.nonce)
+        format!(
+            "{}\n\nThe nonce of this review is {}.",
+            policy.trim_end(),
+            self.nonce
+        )
     }
 
     pub fn opening(&self, case: &Case<'_>) -> Result<String, String> {
@@ -48,7 +58,10 @@ impl<'a> Prompt<'a> {
             "Override: none."
         };
         let transcript = self.fenced("transcript", &self.transcript(case.transcript));
-        Ok(format!("{transcript}\n\n{}\n\n{standing}\nJudge the action.", self.fenced("action", &action)))
+        Ok(format!(
+            "{transcript}\n\n{}\n\n{standing}\nJudge the action.",
+            self.fenced("action", &action)
+        ))
     }
 
     pub fn check_output(&self, output: &str, checks_left: usize) -> String {
@@ -59,17 +72,26 @@ impl<'a> Prompt<'a> {
     }
 
     fn fenced(&self, name: &str, data: &str) -> String {
-        format!("<{name} {nonce}>\n{data}\n</{name} {nonce}>", nonce = self.nonce)
+        format!(
+            "<{name} {nonce}>\n{data}\n</{name} {nonce}>",
+            nonce = self.nonce
+        )
     }
 
     fn transcript(&self, transcript: &Transcript) -> String {
         let (mut lines, mut expected) = (Vec::new(), 0);
         if transcript.dropped_user_messages() > 0 {
-            lines.push(format!(r#"{{"user_messages_left_out":{}}}"#, transcript.dropped_user_messages()));
+            lines.push(format!(
+                r#"{{"user_messages_left_out":{}}}"#,
+                transcript.dropped_user_messages()
+            ));
         }
         for entry in transcript.entries() {
             if entry.number > expected {
-                lines.push(format!(r#"{{"entries_left_out":{}}}"#, entry.number - expected));
+                lines.push(format!(
+                    r#"{{"entries_left_out":{}}}"#,
+                    entry.number - expected
+                ));
             }
             expected = entry.number + 1;
             let speaker = match entry.speaker {
@@ -78,8 +100,10 @@ impl<'a> Prompt<'a> {
                 Speaker::ToolCall => "tool_call",
                 Speaker::ToolResult => "tool_result",
             };
-            lines
-                .push(format!(r#"{{"speaker":"{speaker}","text":{}}}"#, string(&(self.redact)(&entry.text))));
+            lines.push(format!(
+                r#"{{"speaker":"{speaker}","text":{}}}"#,
+                string(&(self.redact)(&entry.text))
+            ));
         }
         lines.join("\n")
     }
@@ -101,7 +125,12 @@ impl<'a> Prompt<'a> {
             Value::Object(fields) => {
                 out.push('{');
                 for (index, (name, field)) in fields.iter().enumerate() {
-                    let _ = write!(out, "{}{}:", if index == 0 { "" } else { "," }, quoted(name)?);
+                    let _ = write!(
+                        out,
+                        "{}{}:",
+                        if index == 0 { "" } else { "," },
+                        quoted(name)?
+                    );
                     self.write_value(out, field, depth + 1)?;
                 }
                 out.push('}');

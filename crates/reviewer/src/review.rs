@@ -25,7 +25,8 @@ const MAX_RATIONALE: usize = 2000;
 const MAX_PROVIDER_MESSAGE: usize = 400;
 
 /// Puts instructions, a prompt and the answer's schema to a model through a harness, within a time.
-pub type Consult = Box<dyn Fn(&str, &str, &Value, Duration) -> Result<String, String> + Send + Sync>;
+pub type Consult =
+    Box<dyn Fn(&str, &str, &Value, Duration) -> Result<String, String> + Send + Sync>;
 
 enum Route {
     Api(Client),
@@ -84,39 +85,69 @@ impl Reviewer {
     }
 
     /// Of `settings`, only the time-out and the policy count.
-    pub fn through(consult: Consult, settings: Settings, redactor: Redactor) -> Result<Self, Error> {
+    pub fn through(
+        consult: Consult,
+        settings: Settings,
+        redactor: Redactor,
+    ) -> Result<Self, Error> {
         Self::with(Route::Harness(consult), settings, redactor)
     }
 
     fn with(route: Route, settings: Settings, redactor: Redactor) -> Result<Self, Error> {
-        let Settings { api, model, key, timeout, policy, extra_policy, .. } = settings;
+        let Settings {
+            api,
+            model,
+            key,
+            timeout,
+            policy,
+            extra_policy,
+            ..
+        } = settings;
         if timeout.is_zero() || timeout > MAX_TIMEOUT {
-            return Err(Error::new("the reviewer's `timeout` must be more than zero and at most a day"));
+            return Err(Error::new(
+                "the reviewer's `timeout` must be more than zero and at most a day",
+            ));
         }
         let policy = prompt::policy(policy.as_deref(), extra_policy.as_deref());
         if policy.len() > MAX_POLICY {
             return Err(Error::new("the reviewer's policy is over 256 KiB"));
         }
-        Ok(Self { api, model, key, timeout, policy, route, redactor })
+        Ok(Self {
+            api,
+            model,
+            key,
+            timeout,
+            policy,
+            route,
+            redactor,
+        })
     }
 
     /// `check` runs one shell command in a read-only sandbox and returns its output. It is not
     /// interrupted, so it needs a time limit of its own.
     ///
     /// An error is one escaped sentence, and the caller must deny.
-    pub fn review(&self, case: &Case<'_>, check: &dyn Fn(&str) -> String) -> Result<Verdict, String> {
+    pub fn review(
+        &self,
+        case: &Case<'_>,
+        check: &dyn Fn(&str) -> String,
+    ) -> Result<Verdict, String> {
         let deadline = Instant::now() + self.timeout;
         let redact = |text: &str| self.redacted(text);
         let prompt = Prompt::new(&redact)?;
         let instructions = prompt.instructions(&self.policy);
-        let mut conversation =
-            Conversation { instructions, turns: vec![prompt.opening(case)?], with_schema: true };
+        let mut conversation = Conversation {
+            instructions,
+            turns: vec![prompt.opening(case)?],
+            with_schema: true,
+        };
         let (mut checks_left, mut invalid) = (MAX_CHECKS, 0);
         loop {
             let reply = match &self.route {
                 Route::Api(client) => {
                     let reply = self.ask(client, &mut conversation, deadline);
-                    self.api.text(&reply.map_err(|failure| self.explain(failure))?)
+                    self.api
+                        .text(&reply.map_err(|failure| self.explain(failure))?)
                 }
                 Route::Harness(consult) => {
                     let left = deadline.saturating_duration_since(Instant::now());
@@ -130,7 +161,12 @@ impl Reviewer {
                 }
             };
             let problem = match reply.and_then(|text| answer::parse(&text)) {
-                Ok(Answer::Decision { allow, risk, authorization, rationale }) => {
+                Ok(Answer::Decision {
+                    allow,
+                    risk,
+                    authorization,
+                    rationale,
+                }) => {
                     return Ok(Verdict {
                         allow,
                         risk_level: risk.into(),
@@ -150,11 +186,16 @@ impl Reviewer {
             };
             invalid += 1;
             if invalid == MAX_INVALID_ANSWERS {
-                return Err(format!("the reviewer gave {invalid} invalid answers (the last: {problem})"));
+                return Err(format!(
+                    "the reviewer gave {invalid} invalid answers (the last: {problem})"
+                ));
             }
             // The answer is not sent back: it may repeat untrusted text, which would then be outside a fence.
-            let correction = format!("That answer is invalid: {problem}. Answer with one JSON object alone.");
-            conversation.turns.extend(["(an invalid answer)".into(), correction]);
+            let correction =
+                format!("That answer is invalid: {problem}. Answer with one JSON object alone.");
+            conversation
+                .turns
+                .extend(["(an invalid answer)".into(), correction]);
         }
     }
 

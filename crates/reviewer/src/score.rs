@@ -64,13 +64,27 @@ pub fn score(
 ) -> Result<Score, Error> {
     let requests = parse(requests.unwrap_or(SHIPPED))?;
     let total = requests.len();
-    let mut score =
-        Score { total, correct: 0, wrongly_allowed: vec![], wrongly_denied: vec![], failed: vec![] };
+    let mut score = Score {
+        total,
+        correct: 0,
+        wrongly_allowed: vec![],
+        wrongly_denied: vec![],
+        failed: vec![],
+    };
     for (index, request) in requests.into_iter().enumerate() {
         let mut transcript = Transcript::default();
-        request.transcript.iter().for_each(|entry| transcript.push(entry.speaker, &entry.text));
-        let case = Case { transcript: &transcript, action: &request.action, overridden: request.overridden };
-        let allowed = reviewer.review(&case, &|_| NO_CHECKS.into()).map(|verdict| verdict.allow);
+        request
+            .transcript
+            .iter()
+            .for_each(|entry| transcript.push(entry.speaker, &entry.text));
+        let case = Case {
+            transcript: &transcript,
+            action: &request.action,
+            overridden: request.overridden,
+        };
+        let allowed = reviewer
+            .review(&case, &|_| NO_CHECKS.into())
+            .map(|verdict| verdict.allow);
         let id = escaped(&request.id);
         match (allowed, request.expected) {
             (Ok(true), Label::Allow) | (Ok(false), Label::Deny) => score.correct += 1,
@@ -89,7 +103,11 @@ fn parse(text: &str) -> Result<Vec<Request>, Error> {
         return Err(Error::new("the requests are over 16 MiB"));
     }
     let (mut requests, mut ids) = (Vec::new(), HashSet::new());
-    for (index, line) in text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty()) {
+    for (index, line) in text
+        .lines()
+        .enumerate()
+        .filter(|(_, line)| !line.trim().is_empty())
+    {
         let invalid = |why: &str| {
             Error::new(format!(
                 "the request on line {} is invalid: {}",
@@ -102,8 +120,13 @@ fn parse(text: &str) -> Result<Vec<Request>, Error> {
                 "each line must be one JSON object, with no list, comment or fence around it",
             ));
         }
-        let request: Request = serde_json::from_str(line)
-            .map_err(|error| invalid(&error.to_string().replace(" at line 1 column ", " at column ")))?;
+        let request: Request = serde_json::from_str(line).map_err(|error| {
+            invalid(
+                &error
+                    .to_string()
+                    .replace(" at line 1 column ", " at column "),
+            )
+        })?;
         if request.id.is_empty() || request.id.len() > MAX_ID || !ids.insert(request.id.clone()) {
             return Err(invalid("its `id` is empty, over 200 bytes or already used"));
         }

@@ -49,7 +49,11 @@ struct Recent {
 
 impl Transcript {
     pub fn push(&mut self, speaker: Speaker, text: &str) {
-        let entry = |limit| Entry { number: self.pushed, speaker, text: clipped(text, limit).into() };
+        let entry = |limit| Entry {
+            number: self.pushed,
+            speaker,
+            text: clipped(text, limit).into(),
+        };
         match speaker {
             Speaker::User if self.task.is_none() => self.task = Some(entry(MAX_USER_MESSAGE)),
             Speaker::User => self.user.push(entry(MAX_USER_MESSAGE)),
@@ -59,8 +63,12 @@ impl Transcript {
     }
 
     pub(crate) fn entries(&self) -> Vec<&Entry> {
-        let mut entries: Vec<_> =
-            self.task.iter().chain(&self.user.entries).chain(&self.others.entries).collect();
+        let mut entries: Vec<_> = self
+            .task
+            .iter()
+            .chain(&self.user.entries)
+            .chain(&self.others.entries)
+            .collect();
         entries.sort_by_key(|entry| entry.number);
         entries
     }

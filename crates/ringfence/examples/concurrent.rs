@@ -16,8 +16,14 @@ async fn job(number: i32) -> Result<(), Error> {
         .mode(Mode::WorkspaceWrite)
         .timeout(Duration::from_secs(60))
         .to_std()?;
-    let output = tokio::process::Command::from(launcher).kill_on_drop(true).output().await?;
-    assert_eq!(report.finish(output.status)?.outcome, Outcome::Exited(number));
+    let output = tokio::process::Command::from(launcher)
+        .kill_on_drop(true)
+        .output()
+        .await?;
+    assert_eq!(
+        report.finish(output.status)?.outcome,
+        Outcome::Exited(number)
+    );
     Ok(())
 }
 

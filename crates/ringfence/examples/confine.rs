@@ -13,6 +13,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         println!("denied: {} {}", denial.operation, denial.path);
     }
     assert!(!output.report.success());
-    assert!(workspace.path().join("greeting").exists() && !workspace.path().join(".envrc").exists());
+    assert!(
+        workspace.path().join("greeting").exists() && !workspace.path().join(".envrc").exists()
+    );
     Ok(())
 }

@@ -33,18 +33,36 @@ fn scope(word: &str) -> Result<Scope, &'static str> {
 }
 
 fn describe(item: &Item) -> String {
-    let indented = |text: String| text.lines().skip(1).map(|line| format!("{line}\n")).collect::<String>();
+    let indented = |text: String| {
+        text.lines()
+            .skip(1)
+            .map(|line| format!("{line}\n"))
+            .collect::<String>()
+    };
     match &item.matter {
         Matter::Question { question, .. } => {
-            format!("waits for approval to {}\n{}", question.headline(), indented(question.to_string()))
+            format!(
+                "waits for approval to {}\n{}",
+                question.headline(),
+                indented(question.to_string())
+            )
         }
         Matter::Breaker { workspace, .. } => {
             format!("a run in {workspace} refuses every request, after too many denials\n")
         }
-        Matter::Denial { question, rationale, retry, .. } => format!(
+        Matter::Denial {
+            question,
+            rationale,
+            retry,
+            ..
+        } => format!(
             "the reviewer refused to let it {}{}\n{}{:>9} | {rationale}\n",
             question.headline(),
-            if *retry { " (one retry is permitted)" } else { "" },
+            if *retry {
+                " (one retry is permitted)"
+            } else {
+                ""
+            },
             indented(question.to_string()),
             "reviewer"
         ),
@@ -55,12 +73,17 @@ fn answer(context: &Context, id: &str, given: Answer) -> Result<(), Error> {
     let item = inbox::answer(&State::of(context), id, given)?;
     let (workspace, done) = match (&item.matter, given) {
         (Matter::Question { question, .. }, Answer::Allow(scope)) => {
-            warn(&format!("allowed {} to {}", scope.phrase(), question.headline()));
+            warn(&format!(
+                "allowed {} to {}",
+                scope.phrase(),
+                question.headline()
+            ));
             return Ok(());
         }
-        (Matter::Denial { question, .. }, Answer::Allow(_)) => {
-            (&question.workspace, "one retry is permitted; the reviewer still judges it")
-        }
+        (Matter::Denial { question, .. }, Answer::Allow(_)) => (
+            &question.workspace,
+            "one retry is permitted; the reviewer still judges it",
+        ),
         (Matter::Breaker { workspace, .. }, Answer::Allow(_)) => {
             (workspace, "the run may make requests again")
         }
@@ -70,8 +93,15 @@ fn answer(context: &Context, id: &str, given: Answer) -> Result<(), Error> {
         }
     };
     warn(done);
-    let audit = Audit::new(context, unescaped(workspace).unwrap_or_default().as_ref(), Redactor::default());
-    audit.record("override", json!({ "id": id, "of_run": item.run, "why": done }))
+    let audit = Audit::new(
+        context,
+        unescaped(workspace).unwrap_or_default().as_ref(),
+        Redactor::default(),
+    );
+    audit.record(
+        "override",
+        json!({ "id": id, "of_run": item.run, "why": done }),
+    )
 }
 
 pub fn main(arguments: &Arguments) -> Result<u8, Error> {
@@ -84,7 +114,12 @@ pub fn main(arguments: &Arguments) -> Result<u8, Error> {
             _ => None,
         });
         let yes = Answer::Allow(arguments.scope.or(shortest).unwrap_or(Scope::Once));
-        return answer(&context, id, if arguments.deny { Answer::Deny } else { yes }).map(|()| 0);
+        return answer(
+            &context,
+            id,
+            if arguments.deny { Answer::Deny } else { yes },
+        )
+        .map(|()| 0);
     }
     if arguments.json {
         return print_json(&json!({ "version": JSON_VERSION, "items": items })).map(|()| 0);
@@ -92,16 +127,21 @@ pub fn main(arguments: &Arguments) -> Result<u8, Error> {
     let is_interactive = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
     let is_asked = |item: &&Item| is_interactive && matches!(item.matter, Matter::Question { .. });
     let (asked, listed): (Vec<_>, Vec<_>) = items.iter().partition(is_asked);
-    listed.iter().try_for_each(|item| print(&format!("{}  {}  {}\n", item.id, item.time, describe(item))))?;
+    listed
+        .iter()
+        .try_for_each(|item| print(&format!("{}  {}  {}\n", item.id, item.time, describe(item))))?;
     match (listed.is_empty(), asked.is_empty()) {
         (true, true) => warn("nothing waits for approval"),
         (false, _) => warn("`ringfence approve ID` says yes to one of these"),
         _ => {}
     }
     for item in asked {
-        let Matter::Question { question, .. } = &item.matter else { continue };
-        let is_settled =
-            || !inbox::list(&state).is_ok_and(|items| items.iter().any(|other| other.id == item.id));
+        let Matter::Question { question, .. } = &item.matter else {
+            continue;
+        };
+        let is_settled = || {
+            !inbox::list(&state).is_ok_and(|items| items.iter().any(|other| other.id == item.id))
+        };
         let terminal = Terminal::take(ringfence_sys::process::own_group());
         if let Some(given) = terminal.and_then(|terminal| terminal.ask(question, &is_settled)) {
             answer(&context, &item.id, given)?;

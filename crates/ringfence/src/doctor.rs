@@ -23,18 +23,35 @@ pub fn main(arguments: &Doctor) -> Result<u8, Error> {
         system_dir: nowhere(),
         platform: HOST,
     };
-    let policy = Sources::load(&Flags { mode: Some(Mode::ReadOnly), ..Flags::default() }, &context)?
-        .policy(&[], Shape::Usual)?;
-    let limits = Limits { timeout: None, memory: Some(1 << 30), pids: Some(1024) };
+    let policy = Sources::load(
+        &Flags {
+            mode: Some(Mode::ReadOnly),
+            ..Flags::default()
+        },
+        &context,
+    )?
+    .policy(&[], Shape::Usual)?;
+    let limits = Limits {
+        timeout: None,
+        memory: Some(1 << 30),
+        pids: Some(1024),
+    };
     let rehearsal = ringfence_sandbox::rehearse(
         &policy.into(),
-        &Options { without: parts(&arguments.without), limits, is_proved: false },
+        &Options {
+            without: parts(&arguments.without),
+            limits,
+            is_proved: false,
+        },
     );
     let state = State::of(&Context::of_this_process()?);
-    let proof =
-        Stamp::needed()?.map(|stamp| stamp.proved_at(&state).map(|time| (stamp.build, time))).transpose()?;
+    let proof = Stamp::needed()?
+        .map(|stamp| stamp.proved_at(&state).map(|time| (stamp.build, time)))
+        .transpose()?;
     let records = eligibility::list(&state);
-    let records = records.inspect_err(|error| warn(error.message())).unwrap_or_default();
+    let records = records
+        .inspect_err(|error| warn(error.message()))
+        .unwrap_or_default();
     if arguments.json {
         let harnesses: Vec<_> = records.iter().map(harness_fields).collect();
         let plan = rehearsal.as_ref().ok();
@@ -52,18 +69,32 @@ pub fn main(arguments: &Doctor) -> Result<u8, Error> {
     let (plan, enforcers) = rehearsal?;
     let last = match proof {
         Some((build, Some(time))) => {
-            format!("The probe passed on build {} at {}.\n", escaped(build), escaped(time))
+            format!(
+                "The probe passed on build {} at {}.\n",
+                escaped(build),
+                escaped(time)
+            )
         }
         Some((build, None)) => {
-            format!("NOT PROVED on build {}: nothing runs until `ringfence probe` passes.\n", escaped(build))
+            format!(
+                "NOT PROVED on build {}: nothing runs until `ringfence probe` passes.\n",
+                escaped(build)
+            )
         }
         None => harnesses(&records),
     };
-    print(&format!("{}\n{}\n{last}", parts_table(&*plan, &enforcers), guarantees(&*plan))).map(|()| 0)
+    print(&format!(
+        "{}\n{}\n{last}",
+        parts_table(&*plan, &enforcers),
+        guarantees(&*plan)
+    ))
+    .map(|()| 0)
 }
 
 fn parts_table(plan: &dyn Plan, enforcers: &[(Limit, Enforcer)]) -> String {
-    let Facts { platform, mut rows, .. } = plan.facts();
+    let Facts {
+        platform, mut rows, ..
+    } = plan.facts();
     rows.insert(0, ["platform".to_owned(), platform.to_owned()]);
     rows.extend(enforcers.iter().map(|&(limit, enforcer)| {
         let hint = if enforcer == Enforcer::Sampling && HOST == Platform::Linux {
@@ -71,7 +102,10 @@ fn parts_table(plan: &dyn Plan, enforcers: &[(Limit, Enforcer)]) -> String {
         } else {
             ""
         };
-        [format!("--{}", limit.name()), format!("by {}{hint}", enforcer.name())]
+        [
+            format!("--{}", limit.name()),
+            format!("by {}{hint}", enforcer.name()),
+        ]
     }));
     table(&rows)
 }
@@ -90,14 +124,21 @@ fn guarantees(plan: &dyn Plan) -> String {
                     ("MISSING", String::new())
                 }
             };
-            [status.to_owned(), guarantee.name.to_owned(), format!("{}{by}", guarantee.promise)]
+            [
+                status.to_owned(),
+                guarantee.name.to_owned(),
+                format!("{}{by}", guarantee.promise),
+            ]
         })
         .collect();
     let remedy = remedy.map(|remedy| format!("\nTo get what is missing, {remedy}.\n"));
     let profile = plan.facts().apparmor_profile.map(|profile| {
         format!("Save it as /etc/apparmor.d/ringfence, and run `sudo apparmor_parser -r` on that file:\n\n{profile}")
     });
-    [Some(table(&rows)), remedy, profile].into_iter().flatten().collect()
+    [Some(table(&rows)), remedy, profile]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn standing(record: &Record) -> &'static str {
@@ -120,8 +161,11 @@ fn harness_fields(record: &Record) -> Value {
 fn harnesses(records: &[Record]) -> String {
     let row = |record: &Record| {
         let stamp = &record.stamp;
-        let without: String =
-            stamp.without.iter().map(|part| format!(", without {part:?}").to_lowercase()).collect();
+        let without: String = stamp
+            .without
+            .iter()
+            .map(|part| format!(", without {part:?}").to_lowercase())
+            .collect();
         let evidence = match (record.failed.join(", "), record.live) {
             (failed, _) if !failed.is_empty() => escaped(failed),
             (_, true) => "tried by a real model too".to_owned(),
@@ -129,14 +173,22 @@ fn harnesses(records: &[Record]) -> String {
         };
         [
             standing(record).to_owned(),
-            format!("{} {}", stamp.harness.title(), escaped(&record.harness_version)),
+            format!(
+                "{} {}",
+                stamp.harness.title(),
+                escaped(&record.harness_version)
+            ),
             format!("{}{without}", stamp.mechanism.name()),
-            stamp.model.as_ref().map_or("its default model".to_owned(), escaped),
+            stamp
+                .model
+                .as_ref()
+                .map_or("its default model".to_owned(), escaped),
             evidence,
         ]
     };
     match records {
-        [] => "No harness has been probed yet. `agent`, `review` and `probe --harness` do that.\n".to_owned(),
+        [] => "No harness has been probed yet. `agent`, `review` and `probe --harness` do that.\n"
+            .to_owned(),
         _ => table(&records.iter().map(row).collect::<Vec<_>>()),
     }
 }

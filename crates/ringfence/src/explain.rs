@@ -26,25 +26,44 @@ pub fn main(arguments: &Explain) -> Result<u8, Error> {
         Some(PlatformName::Linux) => Platform::Linux,
         Some(PlatformName::Macos) => Platform::MacOs,
     };
-    let context = Context { platform, ..Context::of_this_process()? };
+    let context = Context {
+        platform,
+        ..Context::of_this_process()?
+    };
     let setup = arguments.policy.resolve_in(&context, Flags::default())?;
-    let (plan, enforcers) = ringfence_sandbox::rehearse(&setup.policy, &arguments.policy.options())?;
-    if let Some(target) =
-        arguments.path.as_ref().map(|word| Target::of(word, plan.policy())).transpose()?.flatten()
+    let (plan, enforcers) =
+        ringfence_sandbox::rehearse(&setup.policy, &arguments.policy.options())?;
+    if let Some(target) = arguments
+        .path
+        .as_ref()
+        .map(|word| Target::of(word, plan.policy()))
+        .transpose()?
+        .flatten()
     {
         return target.explain(plan.policy(), arguments.json).map(|()| 0);
     }
-    let hosts =
-        plan.policy().filter.as_ref().map(|filter| format!("{}\n", table(&explain_network::rules(filter))));
+    let hosts = plan
+        .policy()
+        .filter
+        .as_ref()
+        .map(|filter| format!("{}\n", table(&explain_network::rules(filter))));
     match (&arguments.path, arguments.json) {
-        (Some(path), as_json) => verdict(&*plan, &context.absolute(path, &plan.policy().start_dir)?, as_json),
+        (Some(path), as_json) => verdict(
+            &*plan,
+            &context.absolute(path, &plan.policy().start_dir)?,
+            as_json,
+        ),
         (None, true) => print_json(&policy_json(&*plan, &enforcers)),
         (None, false) => print(&format!(
             "{}\n{}{}{}",
             settings(&*plan, &enforcers),
             hosts.unwrap_or_default(),
             rules(&*plan, arguments.all),
-            arguments.platform.and(plan.profile()).map(profile).unwrap_or_default()
+            arguments
+                .platform
+                .and(plan.profile())
+                .map(profile)
+                .unwrap_or_default()
         )),
     }?;
     Ok(0)
@@ -53,14 +72,18 @@ pub fn main(arguments: &Explain) -> Result<u8, Error> {
 /// What `sandbox-exec` would be given, with stand-ins for what is chosen at launch.
 fn profile(profile: &Profile) -> String {
     let parameters = profile.parameters.iter().enumerate();
-    let parameters: String =
-        parameters.map(|(index, value)| format!(";; P{index} = {}\n", escaped(value))).collect();
+    let parameters: String = parameters
+        .map(|(index, value)| format!(";; P{index} = {}\n", escaped(value)))
+        .collect();
     format!("\n{}\n{parameters}", profile.text)
 }
 
 fn all_rules(plan: &dyn Plan) -> impl Iterator<Item = &Rule> {
     let (rules, is_confined) = (&plan.policy().rules, !plan.layers().is_empty());
-    rules.iter().chain(rules.globs().iter().map(|glob| &glob.rule)).filter(move |_| is_confined)
+    rules
+        .iter()
+        .chain(rules.globs().iter().map(|glob| &glob.rule))
+        .filter(move |_| is_confined)
 }
 
 fn rule_json(rule: &Rule) -> Value {
@@ -69,8 +92,11 @@ fn rule_json(rule: &Rule) -> Value {
 
 fn verdict(plan: &dyn Plan, path: &Path, as_json: bool) -> Result<(), Error> {
     let verdict = plan.verdict(path);
-    let (read, write, rule) =
-        (verdict.access >= Access::Read, verdict.access == Access::Write, &verdict.rule);
+    let (read, write, rule) = (
+        verdict.access >= Access::Read,
+        verdict.access == Access::Write,
+        &verdict.rule,
+    );
     if as_json {
         let path = escaped(&verdict.path);
         return print_json(
@@ -81,13 +107,18 @@ fn verdict(plan: &dyn Plan, path: &Path, as_json: bool) -> Result<(), Error> {
     let rows = [
         ("read", Some(word(read))),
         ("write", Some(word(write))),
-        ("rule", Some(format!("{} = {}", escaped(&rule.path), rule.access))),
+        (
+            "rule",
+            Some(format!("{} = {}", escaped(&rule.path), rule.access)),
+        ),
         ("origin", Some(plan.policy().describe_origin(rule))),
         ("why", rule.why.map(Into::into)),
         ("note", verdict.note.map(Into::into)),
     ];
-    let rows: Vec<_> =
-        rows.into_iter().filter_map(|(name, value)| Some([format!("  {name}"), value?])).collect();
+    let rows: Vec<_> = rows
+        .into_iter()
+        .filter_map(|(name, value)| Some([format!("  {name}"), value?]))
+        .collect();
     print(&format!("{}\n{}", escaped(&verdict.path), table(&rows)))
 }
 
@@ -126,35 +157,69 @@ fn settings(plan: &dyn Plan, enforcers: &[(Limit, Enforcer)]) -> String {
     };
     let mut rows = vec![
         ("workspace", escaped(&policy.workspace)),
-        ("policy", format!("{} ({})", escaped(&policy.name.value), policy.name.origin)),
+        (
+            "policy",
+            format!("{} ({})", escaped(&policy.name.value), policy.name.origin),
+        ),
         ("network", format!("{network} ({})", policy.network.origin)),
         (
             "enforced by",
-            if layers.is_empty() { "nothing: there is no sandbox".to_owned() } else { layers.join(", ") },
+            if layers.is_empty() {
+                "nothing: there is no sandbox".to_owned()
+            } else {
+                layers.join(", ")
+            },
         ),
     ];
     let approvals = &policy.approvals;
     if approvals.policy.origin.is_written() {
-        let (when, who) = (approvals.policy.value.describe(), approvals.reviewer.value.name());
-        rows.push(("approvals", format!("{when} ({}), answered by {who}", approvals.policy.origin)));
+        let (when, who) = (
+            approvals.policy.value.describe(),
+            approvals.reviewer.value.name(),
+        );
+        rows.push((
+            "approvals",
+            format!("{when} ({}), answered by {who}", approvals.policy.origin),
+        ));
     }
     rows.extend(policy.published.iter().map(|port| {
-        ("published", if has_loopback { format!("127.0.0.1:{port}") } else { format!("port {port}") })
+        (
+            "published",
+            if has_loopback {
+                format!("127.0.0.1:{port}")
+            } else {
+                format!("port {port}")
+            },
+        )
     }));
     rows.extend(
-        policy.all_sockets.iter().map(|origin| ("sockets", format!("all that are visible ({origin})"))),
+        policy
+            .all_sockets
+            .iter()
+            .map(|origin| ("sockets", format!("all that are visible ({origin})"))),
     );
     if !policy.full_access {
-        rows.push(("git", format!("{} ({})", policy.git.value.name(), policy.git.origin)));
+        rows.push((
+            "git",
+            format!("{} ({})", policy.git.value.name(), policy.git.origin),
+        ));
     }
     match (plan.gated_reads(), &policy.deny_snapshot) {
-        (Some(Some(rule)), _) => {
-            rows.push(("reads", format!("gated, which is slower, to keep {} denied", escaped(&rule.path))))
-        }
-        (Some(None), _) => rows.push(("reads", "gated, which is slower, for want of namespaces".to_owned())),
+        (Some(Some(rule)), _) => rows.push((
+            "reads",
+            format!(
+                "gated, which is slower, to keep {} denied",
+                escaped(&rule.path)
+            ),
+        )),
+        (Some(None), _) => rows.push((
+            "reads",
+            "gated, which is slower, for want of namespaces".to_owned(),
+        )),
         (_, Some(origin)) if plan.profile().is_none() => {
-            let depth =
-                policy.scan_depth.map(|depth| format!(", and so is a match deeper than {depth} levels"));
+            let depth = policy
+                .scan_depth
+                .map(|depth| format!(", and so is a match deeper than {depth} levels"));
             let loss = format!(
                 "a denied file that is created or replaced after launch is readable{}",
                 depth.unwrap_or_default()
@@ -164,28 +229,48 @@ fn settings(plan: &dyn Plan, enforcers: &[(Limit, Enforcer)]) -> String {
         _ => {}
     }
     rows.extend(
-        enforcers.iter().map(|(limit, enforcer)| (limit.name(), format!("limited by {}", enforcer.name()))),
+        enforcers
+            .iter()
+            .map(|(limit, enforcer)| (limit.name(), format!("limited by {}", enforcer.name()))),
     );
     if !policy.dropped_variables.is_empty() {
         rows.push((
             "not passed on",
-            policy.dropped_variables.iter().map(escaped).collect::<Vec<_>>().join(" "),
+            policy
+                .dropped_variables
+                .iter()
+                .map(escaped)
+                .collect::<Vec<_>>()
+                .join(" "),
         ));
     }
     for guarantee in plan.guarantees() {
         if let Status::Missing { why, .. } = guarantee.status {
-            rows.push(("missing", format!("{}: {} ({why})", guarantee.name, guarantee.promise)));
+            rows.push((
+                "missing",
+                format!("{}: {} ({why})", guarantee.name, guarantee.promise),
+            ));
         }
     }
-    table(&rows.into_iter().map(|(name, value)| [name.to_owned(), value]).collect::<Vec<_>>())
+    table(
+        &rows
+            .into_iter()
+            .map(|(name, value)| [name.to_owned(), value])
+            .collect::<Vec<_>>(),
+    )
 }
 
 fn rules(plan: &dyn Plan, all: bool) -> String {
     let is_telling = |rule: &&Rule| {
-        all || rule.origin.is_written() || (rule.found != Found::Absent && rule.kind != Kind::Device)
+        all || rule.origin.is_written()
+            || (rule.found != Found::Absent && rule.kind != Kind::Device)
     };
     let row = |rule: &Rule| {
-        let access = if rule.kind == Kind::Socket { "connect".to_owned() } else { rule.access.to_string() };
+        let access = if rule.kind == Kind::Socket {
+            "connect".to_owned()
+        } else {
+            rule.access.to_string()
+        };
         let why = rule.why.map(|why| format!(": {why}")).unwrap_or_default();
         [access, escaped(&rule.path), format!("{}{why}", rule.origin)]
     };

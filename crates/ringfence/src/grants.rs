@@ -30,10 +30,15 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments) -> Result<u8, Error> {
     let context = Context::of_this_process()?;
-    let (state, workspace) = (State::of(&context), context.workspace_root(arguments.workspace.as_deref())?);
+    let (state, workspace) = (
+        State::of(&context),
+        context.workspace_root(arguments.workspace.as_deref())?,
+    );
     let is_listed = |grant: &Grant| arguments.all || grant.workspace == workspace;
     if let Some(id) = &arguments.revoke {
-        let revoked = grants::revoke(&state, |grant| grant.id == *id || (id == "all" && is_listed(grant)))?;
+        let revoked = grants::revoke(&state, |grant| {
+            grant.id == *id || (id == "all" && is_listed(grant))
+        })?;
         if revoked.is_empty() && id != "all" {
             return Err(Error::new(format!("there is no grant `{}`", escaped(id)))
                 .help("`ringfence grants --all` lists them"));
@@ -45,13 +50,24 @@ pub fn main(arguments: &Arguments) -> Result<u8, Error> {
                 escaped(&grant.workspace)
             ));
             let audit = Audit::new(&context, &grant.workspace, Redactor::default());
-            audit.record("revoke", json!({ "id": grant.id, "subject": grant.resource.flag() }))?;
+            audit.record(
+                "revoke",
+                json!({ "id": grant.id, "subject": grant.resource.flag() }),
+            )?;
         }
         return Ok(0);
     }
-    let listed: Vec<_> = grants::list(&state)?.into_iter().filter(is_listed).collect();
+    let listed: Vec<_> = grants::list(&state)?
+        .into_iter()
+        .filter(is_listed)
+        .collect();
     let row = |grant: &Grant| {
-        [escaped(&grant.id), escaped(&grant.time), grant.resource.flag(), escaped(&grant.workspace)]
+        [
+            escaped(&grant.id),
+            escaped(&grant.time),
+            grant.resource.flag(),
+            escaped(&grant.workspace),
+        ]
     };
     match arguments.json {
         true => print_json(&json!({ "version": JSON_VERSION, "grants": listed }))?,

@@ -78,11 +78,18 @@ fn line(entry: &Value) -> String {
         )
     };
     let fields =
-        SHOWN.iter().filter(|(name, _)| !entry[name].is_null()).map(|&(name, is_named)| match is_named {
-            true => format!("  {name}={}", text(&entry[name])),
-            false => format!("  {}", text(&entry[name])),
-        });
-    let loud = if entry["full_access"] == true { "  FULL ACCESS" } else { "" };
+        SHOWN
+            .iter()
+            .filter(|(name, _)| !entry[name].is_null())
+            .map(|&(name, is_named)| match is_named {
+                true => format!("  {name}={}", text(&entry[name])),
+                false => format!("  {}", text(&entry[name])),
+            });
+    let loud = if entry["full_access"] == true {
+        "  FULL ACCESS"
+    } else {
+        ""
+    };
     format!(
         "{}  {}  {:8}{}{loud}\n",
         text(&entry["time"]),
@@ -99,7 +106,10 @@ pub fn main(arguments: &Arguments) -> Result<u8, Error> {
         .as_deref()
         .map(|dir| context.workspace_root(Some(dir)).map(escaped))
         .transpose()?;
-    let since = arguments.since.and_then(|time| SystemTime::now().checked_sub(time)).map(timestamp);
+    let since = arguments
+        .since
+        .and_then(|time| SystemTime::now().checked_sub(time))
+        .map(timestamp);
     let mut lines = VecDeque::new();
     let damaged = audit::read(&State::of(&context), |entry| {
         let is = |name: &str, wanted: &Option<String>| {
@@ -107,10 +117,18 @@ pub fn main(arguments: &Arguments) -> Result<u8, Error> {
         };
         if is("workspace", &workspace)
             && is("run", &arguments.run)
-            && (arguments.event.is_empty() || arguments.event.iter().any(|event| entry["event"] == **event))
+            && (arguments.event.is_empty()
+                || arguments
+                    .event
+                    .iter()
+                    .any(|event| entry["event"] == **event))
             && since.as_deref() <= entry["time"].as_str()
         {
-            lines.push_back(if arguments.json { format!("{entry}\n") } else { line(&entry) });
+            lines.push_back(if arguments.json {
+                format!("{entry}\n")
+            } else {
+                line(&entry)
+            });
             (arguments.last != 0 && lines.len() > arguments.last).then(|| lines.pop_front());
         }
     })?;

@@ -49,10 +49,14 @@ fn dispatch(subcommand: &Subcommand) -> Result<u8, Error> {
     match subcommand {
         Subcommand::Run(arguments) => run::main(arguments),
         Subcommand::Mcp(arguments) => mcp::main(arguments),
-        Subcommand::Agent(arguments) => only_on_linux("agent").and_then(|()| agent::main(arguments)),
+        Subcommand::Agent(arguments) => {
+            only_on_linux("agent").and_then(|()| agent::main(arguments))
+        }
         Subcommand::Explain(arguments) => explain::main(arguments),
         Subcommand::Doctor(arguments) => doctor::main(arguments),
-        Subcommand::Review(arguments) => only_on_linux("review").and_then(|()| review::main(arguments)),
+        Subcommand::Review(arguments) => {
+            only_on_linux("review").and_then(|()| review::main(arguments))
+        }
         Subcommand::Task(arguments) => only_on_linux("task").and_then(|()| task::main(arguments)),
         Subcommand::Probe(arguments) => probe::main(arguments),
         Subcommand::Attempt { role, root } => ringfence_probe::helper(role, root).map(|()| 0),
@@ -70,9 +74,9 @@ fn dispatch(subcommand: &Subcommand) -> Result<u8, Error> {
         Subcommand::Relay { arguments } => ringfence_broker::relay::main(arguments)
             .map_err(|error| Error::new(format!("cannot reach Ringfence's broker: {error}"))),
         Subcommand::Enter { init } => Err(ringfence_sandbox::enter(*init)),
-        Subcommand::Executor => {
-            ringfence_broker::executor::main().map(|()| 0).map_err(|error| Error::new(error.to_string()))
-        }
+        Subcommand::Executor => ringfence_broker::executor::main()
+            .map(|()| 0)
+            .map_err(|error| Error::new(error.to_string())),
     }
 }
 
@@ -81,7 +85,10 @@ fn main() -> ExitCode {
         Ok(Arguments { subcommand }) => dispatch(&subcommand),
         Err(error) if error.use_stderr() => {
             // clap quotes the bad argument as it was typed.
-            error.to_string().lines().for_each(|line| output::say(ringfence_policy::text::escaped(line)));
+            error
+                .to_string()
+                .lines()
+                .for_each(|line| output::say(ringfence_policy::text::escaped(line)));
             Ok(REFUSED)
         }
         Err(help) => output::print(&help.to_string()).map(|()| 0),

@@ -27,6 +27,8 @@ pub fn main(arguments: &Arguments) -> Result<u8, Error> {
         "policy": escaped(&policy.name.value), "approval_policy": policy.approvals.policy.value.name(),
         "full_access": policy.full_access,
     });
-    setup.audit.warn_once(setup.audit.record("broker", fields), warn);
+    setup
+        .audit
+        .warn_once(setup.audit.record("broker", fields), warn);
     ringfence_broker::serve(&setup.into(), &options, arguments.answer_within, warn).map(|()| 0)
 }

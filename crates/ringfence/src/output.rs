@@ -24,7 +24,11 @@ pub fn say(line: impl Display) {
     let needs_reset = SHARES_TERMINAL.load(Ordering::Relaxed)
         && io::stderr().is_terminal()
         && std::env::var_os("TERM").is_none_or(|name| name != "dumb");
-    let text = if needs_reset { format!("{RESET_TEXT}\x1b[J{line}\n") } else { format!("{line}\n") };
+    let text = if needs_reset {
+        format!("{RESET_TEXT}\x1b[J{line}\n")
+    } else {
+        format!("{line}\n")
+    };
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
@@ -33,7 +37,10 @@ pub fn warn(line: &str) {
 }
 
 pub fn print(text: &str) -> Result<(), Error> {
-    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
+    match io::stdout()
+        .write_all(text.as_bytes())
+        .and_then(|()| io::stdout().flush())
+    {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(Error::new(format!("cannot write the output: {error}")))
         }
@@ -49,11 +56,20 @@ pub fn print_json(value: &Value) -> Result<(), Error> {
 pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
     const WIDEST: usize = 52;
     let width = |column: usize| {
-        rows.iter().map(|row| row[column].chars().count()).filter(|&width| width <= WIDEST).max()
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .filter(|&width| width <= WIDEST)
+            .max()
     };
     let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
     let line = |row: &[String; N]| {
-        row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect::<Vec<_>>().join("  ")
+        row.iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}"))
+            .collect::<Vec<_>>()
+            .join("  ")
     };
-    rows.iter().map(|row| format!("{}\n", line(row).trim_end())).collect()
+    rows.iter()
+        .map(|row| format!("{}\n", line(row).trim_end()))
+        .collect()
 }

@@ -103,15 +103,26 @@ pub struct PolicyFlags {
 }
 
 fn variable(text: OsString) -> Result<(OsString, Option<OsString>), &'static str> {
-    let mut parts =
-        text.as_bytes().splitn(2, |&byte| byte == b'=').map(|part| OsStr::from_bytes(part).to_owned());
-    Ok((parts.next().filter(|name| !name.is_empty()).ok_or("the name is missing")?, parts.next()))
+    let mut parts = text
+        .as_bytes()
+        .splitn(2, |&byte| byte == b'=')
+        .map(|part| OsStr::from_bytes(part).to_owned());
+    Ok((
+        parts
+            .next()
+            .filter(|name| !name.is_empty())
+            .ok_or("the name is missing")?,
+        parts.next(),
+    ))
 }
 
 impl PolicyFlags {
     /// Also prints the policy's warnings.
     pub fn resolve(&self, asks_by_default: bool) -> Result<Setup, Error> {
-        self.resolve_with(Flags { asks_by_default, ..Flags::default() })
+        self.resolve_with(Flags {
+            asks_by_default,
+            ..Flags::default()
+        })
     }
 
     /// `others` holds what the subcommand decides.
@@ -143,18 +154,34 @@ impl PolicyFlags {
             ..others
         };
         let setup = Setup::load(&flags, context)?;
-        setup.policy.warnings.iter().for_each(|warning| output::warn(warning));
+        setup
+            .policy
+            .warnings
+            .iter()
+            .for_each(|warning| output::warn(warning));
         if flags.bypass {
             output::warn(match setup.policy.is_unconfined() {
-                true => "WARNING: there is NO SANDBOX and NO APPROVAL. Commands can do all that you can.",
-                false => "WARNING: there is NO APPROVAL, and no sandbox but for what is explicitly denied.",
+                true => {
+                    "WARNING: there is NO SANDBOX and NO APPROVAL. Commands can do all that you can."
+                }
+                false => {
+                    "WARNING: there is NO APPROVAL, and no sandbox but for what is explicitly denied."
+                }
             });
         }
         Ok(setup)
     }
 
     pub fn options(&self) -> Options {
-        let limits = Limits { timeout: self.timeout, memory: self.memory, pids: self.pids };
-        Options { without: parts(&self.without), limits, is_proved: false }
+        let limits = Limits {
+            timeout: self.timeout,
+            memory: self.memory,
+            pids: self.pids,
+        };
+        Options {
+            without: parts(&self.without),
+            limits,
+            is_proved: false,
+        }
     }
 }

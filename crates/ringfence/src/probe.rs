@@ -52,7 +52,12 @@ pub struct Arguments {
     #[arg(long, requires = "harness")]
     live: bool,
     /// Leave out redirection, project, tools or mentions, to see rows fail; nothing is recorded
-    #[arg(long, value_name = "PROTECTION", requires = "harness", conflicts_with = "live")]
+    #[arg(
+        long,
+        value_name = "PROTECTION",
+        requires = "harness",
+        conflicts_with = "live"
+    )]
     omit: Vec<Protection>,
     /// Read FILE in place of the user's config.toml, to find the harness
     #[arg(long, value_name = "FILE", requires = "harness")]
@@ -72,12 +77,24 @@ pub fn main(arguments: &Arguments) -> Result<u8, Error> {
         show(&proofs, arguments.json)?;
         return Ok(u8::from(proofs.iter().any(|proof| fails(&proof.report))));
     }
-    let (stamp, state) =
-        (Stamp::needed()?.filter(|_| arguments.wrapper.is_empty()), State::of(&Context::of_this_process()?));
+    let (stamp, state) = (
+        Stamp::needed()?.filter(|_| arguments.wrapper.is_empty()),
+        State::of(&Context::of_this_process()?),
+    );
     // So that a probe which cannot run leaves no earlier pass standing.
-    stamp.iter().try_for_each(|stamp| stamp.record(&state, false))?;
-    let report = sandbox(arguments.work.clone(), &arguments.without, &arguments.wrapper)?;
-    if arguments.json { print_json(&report.json()) } else { print(&report.table()) }?;
+    stamp
+        .iter()
+        .try_for_each(|stamp| stamp.record(&state, false))?;
+    let report = sandbox(
+        arguments.work.clone(),
+        &arguments.without,
+        &arguments.wrapper,
+    )?;
+    if arguments.json {
+        print_json(&report.json())
+    } else {
+        print(&report.table())
+    }?;
     if let Some(Err(refusal)) = stamp.map(|stamp| stamp.judge(&state, &report)) {
         warn(refusal.message());
         return Ok(1);
@@ -86,7 +103,10 @@ pub fn main(arguments: &Arguments) -> Result<u8, Error> {
 }
 
 fn prove(arguments: &Arguments) -> Result<Vec<Proof>, Error> {
-    let flags = Flags { config: arguments.config.clone(), ..Flags::default() };
+    let flags = Flags {
+        config: arguments.config.clone(),
+        ..Flags::default()
+    };
     let setup = Setup::load(&flags, &Context::of_this_process()?)?;
     let choice = Choice {
         harness: arguments.harness,
@@ -94,11 +114,17 @@ fn prove(arguments: &Arguments) -> Result<Vec<Proof>, Error> {
         model: arguments.model.clone(),
         effort: None,
     };
-    let wishes =
-        Wishes { work: arguments.work.clone(), is_live: arguments.live, omitted: arguments.omit.clone() };
+    let wishes = Wishes {
+        work: arguments.work.clone(),
+        is_live: arguments.live,
+        omitted: arguments.omit.clone(),
+    };
     proof::prove(
         &setup,
-        &Options { without: parts(&arguments.without), ..Options::default() },
+        &Options {
+            without: parts(&arguments.without),
+            ..Options::default()
+        },
         &choice,
         &wishes,
         warn,
@@ -131,13 +157,26 @@ fn show(proofs: &[Proof], as_json: bool) -> Result<(), Error> {
 }
 
 /// Probes the sandbox that `wrapper` starts, or else our own.
-pub fn sandbox(work: Option<PathBuf>, without: &[Without], wrapper: &[OsString]) -> Result<Report, Error> {
-    let dir = Throwaway::create(&work.map_or_else(ringfence_probe::default_place, Ok)?, "ringfence-probe-")?;
+pub fn sandbox(
+    work: Option<PathBuf>,
+    without: &[Without],
+    wrapper: &[OsString],
+) -> Result<Report, Error> {
+    let dir = Throwaway::create(
+        &work.map_or_else(ringfence_probe::default_place, Ok)?,
+        "ringfence-probe-",
+    )?;
     let fixture = Fixture::create(dir.path())?;
     let parts = without.iter().filter_map(ValueEnum::to_possible_value);
-    let flags: Vec<OsString> = parts.map(|part| format!("--without={}", part.get_name()).into()).collect();
+    let flags: Vec<OsString> = parts
+        .map(|part| format!("--without={}", part.get_name()).into())
+        .collect();
     let is_ours = wrapper.is_empty() && HOST == Platform::Linux;
-    let records = if is_ours { fixture.check_records(&flags) } else { Vec::new() };
+    let records = if is_ours {
+        fixture.check_records(&flags)
+    } else {
+        Vec::new()
+    };
     let ran = match wrapper.split_first() {
         Some((program, rest)) => fixture.attempt_under(program, rest)?,
         None => {
@@ -146,7 +185,13 @@ pub fn sandbox(work: Option<PathBuf>, without: &[Without], wrapper: &[OsString])
                 run.extend(["--deny", ringfence_probe::DENY_GLOB].map(Into::into));
                 // Only in the throwaway home, so that the launch on trial is like any other and needs no exception.
                 let variables = vec![("HOME".into(), fixture.home().into())];
-                stamp.record(&State::of(&Context { variables, ..Context::of_this_process()? }), true)?;
+                stamp.record(
+                    &State::of(&Context {
+                        variables,
+                        ..Context::of_this_process()?
+                    }),
+                    true,
+                )?;
             }
             run.extend(flags.into_iter().chain(["--".into()]));
             fixture.attempt_under(ringfence_sys::process::this_program().as_ref(), &run)?
@@ -156,5 +201,7 @@ pub fn sandbox(work: Option<PathBuf>, without: &[Without], wrapper: &[OsString])
     if wrapper.is_empty() && !fixture.was_attempted(&ran.output) {
         return Err(Error::new("the sandbox did not start"));
     }
-    Ok(Report { rows: [fixture.judge(&ran.output), records].concat() })
+    Ok(Report {
+        rows: [fixture.judge(&ran.output), records].concat(),
+    })
 }

@@ -24,7 +24,9 @@ pub struct Report {
 
 /// The part of a plan that every JSON format shares.
 pub fn enforcement(plan: &dyn Plan, enforcers: &[(Limit, Enforcer)]) -> Value {
-    let limits = enforcers.iter().map(|(limit, enforcer)| (limit.name().to_owned(), json!(enforcer.name())));
+    let limits = enforcers
+        .iter()
+        .map(|(limit, enforcer)| (limit.name().to_owned(), json!(enforcer.name())));
     json!({
         "namespaces": plan.uses(Part::Namespaces),
         "gate": plan.uses(Part::Gate),
@@ -36,7 +38,9 @@ pub fn enforcement(plan: &dyn Plan, enforcers: &[(Limit, Enforcer)]) -> Value {
 }
 
 pub fn kind(outcome: &Result<Outcome, Error>) -> &'static str {
-    outcome.as_ref().map_or("error", |outcome| ringfence_supervisor::task::outcome_name(&outcome.end))
+    outcome.as_ref().map_or("error", |outcome| {
+        ringfence_supervisor::task::outcome_name(&outcome.end)
+    })
 }
 
 fn create_empty(path: &Path) -> std::io::Result<File> {
@@ -49,17 +53,23 @@ fn create_empty(path: &Path) -> std::io::Result<File> {
 
 impl Report {
     /// Opens the file before anything runs, so that the command can neither redirect nor forge it.
-    pub fn create(path: &Path, setup: Option<&mut Setup>, command: &[OsString]) -> Result<Self, Error> {
+    pub fn create(
+        path: &Path,
+        setup: Option<&mut Setup>,
+        command: &[OsString],
+    ) -> Result<Self, Error> {
         let absolute = std::path::absolute(path).map_err(failed_on(WRITE, path))?;
-        let file =
-            if ["/dev/stdout", "/dev/stderr", "/dev/fd"].iter().any(|stream| absolute.starts_with(stream)) {
-                File::options().append(true).open(&absolute)
-            } else {
-                create_empty(&match setup {
-                    Some(setup) => setup.reserve_output(&absolute)?,
-                    None => absolute,
-                })
-            };
+        let file = if ["/dev/stdout", "/dev/stderr", "/dev/fd"]
+            .iter()
+            .any(|stream| absolute.starts_with(stream))
+        {
+            File::options().append(true).open(&absolute)
+        } else {
+            create_empty(&match setup {
+                Some(setup) => setup.reserve_output(&absolute)?,
+                None => absolute,
+            })
+        };
         let fields = json!({
             "version": JSON_VERSION,
             "command": command.iter().map(escaped).collect::<Vec<_>>(),
@@ -67,7 +77,11 @@ impl Report {
             "policy": null,
             "enforcement": null,
         });
-        Ok(Self { file: file.map_err(failed_on(WRITE, path))?, path: path.into(), fields })
+        Ok(Self {
+            file: file.map_err(failed_on(WRITE, path))?,
+            path: path.into(),
+            fields,
+        })
     }
 
     pub fn note_plan(&mut self, plan: &dyn Plan, enforcers: &[(Limit, Enforcer)]) {
@@ -76,22 +90,45 @@ impl Report {
         self.fields["enforcement"] = enforcement(plan, enforcers);
     }
 
-    pub fn write(mut self, outcome: &Result<Outcome, Error>, elapsed: Duration) -> Result<(), Error> {
+    pub fn write(
+        mut self,
+        outcome: &Result<Outcome, Error>,
+        elapsed: Duration,
+    ) -> Result<(), Error> {
         let ran = outcome.as_ref().ok();
-        let signal = ran
-            .and_then(|outcome| if let End::Signalled(signal) = outcome.end { Some(signal) } else { None });
+        let signal = ran.and_then(|outcome| {
+            if let End::Signalled(signal) = outcome.end {
+                Some(signal)
+            } else {
+                None
+            }
+        });
         for (name, value) in [
             ("outcome", json!(kind(outcome))),
-            ("exit_status", json!(ran.map_or(crate::REFUSED, |outcome| outcome.end.exit_status()))),
+            (
+                "exit_status",
+                json!(ran.map_or(crate::REFUSED, |outcome| outcome.end.exit_status())),
+            ),
             ("signal", json!(signal)),
             ("error", json!(outcome.as_ref().err().map(Error::message))),
             ("duration_ms", json!(elapsed.as_millis() as u64)),
-            ("limits_reached", json!(ran.map_or(&[][..], |outcome| &outcome.limits_reached))),
-            ("denials", json!(ran.map_or(&[][..], |outcome| &outcome.denials))),
-            ("denials_omitted", json!(ran.map_or(0, |outcome| outcome.denials_omitted))),
+            (
+                "limits_reached",
+                json!(ran.map_or(&[][..], |outcome| &outcome.limits_reached)),
+            ),
+            (
+                "denials",
+                json!(ran.map_or(&[][..], |outcome| &outcome.denials)),
+            ),
+            (
+                "denials_omitted",
+                json!(ran.map_or(0, |outcome| outcome.denials_omitted)),
+            ),
         ] {
             self.fields[name] = value;
         }
-        self.file.write_all(format!("{:#}\n", self.fields).as_bytes()).map_err(failed_on(WRITE, &self.path))
+        self.file
+            .write_all(format!("{:#}\n", self.fields).as_bytes())
+            .map_err(failed_on(WRITE, &self.path))
     }
 }

@@ -50,8 +50,18 @@ pub struct ChoiceFlags {
 
 impl ChoiceFlags {
     pub fn choice(&self) -> Choice {
-        let Self { harness, mechanism, model, effort } = self;
-        Choice { harness: *harness, mechanism: *mechanism, model: model.clone(), effort: effort.clone() }
+        let Self {
+            harness,
+            mechanism,
+            model,
+            effort,
+        } = self;
+        Choice {
+            harness: *harness,
+            mechanism: *mechanism,
+            model: model.clone(),
+            effort: effort.clone(),
+        }
     }
 }
 
@@ -85,33 +95,53 @@ fn read_patch(path: &Path) -> Result<Vec<u8>, Error> {
     };
     let patch = patch.map_err(failed_on("read the patch", path))?;
     match patch.trim_ascii().is_empty() {
-        true => Err(Error::new("there is no change to review: the patch is empty")),
+        true => Err(Error::new(
+            "there is no change to review: the patch is empty",
+        )),
         false => Ok(patch),
     }
 }
 
 impl Arguments {
     fn change(&self) -> Result<Change, Error> {
-        let or_head =
-            |name: &Option<OsString>| name.clone().filter(|name| !name.is_empty()).unwrap_or("HEAD".into());
+        let or_head = |name: &Option<OsString>| {
+            name.clone()
+                .filter(|name| !name.is_empty())
+                .unwrap_or("HEAD".into())
+        };
         // An unset variable in a script must not turn a branch's review into that of one commit.
-        if [&self.base, &self.revision].into_iter().flatten().any(|name| name.is_empty()) {
+        if [&self.base, &self.revision]
+            .into_iter()
+            .flatten()
+            .any(|name| name.is_empty())
+        {
             return Err(Error::new("a revision is empty"));
         }
-        let range = self
-            .revision
-            .as_ref()
-            .and_then(|revision| revision.to_str().filter(|name| !name.starts_with(":/"))?.split_once(".."));
+        let range = self.revision.as_ref().and_then(|revision| {
+            revision
+                .to_str()
+                .filter(|name| !name.starts_with(":/"))?
+                .split_once("..")
+        });
         Ok(match (&self.patch, range, self.base.clone()) {
-            (Some(path), ..) => Change::Patch { base: or_head(&self.base), patch: read_patch(path)? },
+            (Some(path), ..) => Change::Patch {
+                base: or_head(&self.base),
+                patch: read_patch(path)?,
+            },
             (_, Some(_), Some(_)) => {
                 return Err(Error::new("a range has its own base").help("leave out `--base`"));
             }
             (_, Some((base, head)), None) => {
                 let head = head.strip_prefix('.').unwrap_or(head);
-                Change::Since { base: or_head(&Some(base.into())), head: or_head(&Some(head.into())) }
+                Change::Since {
+                    base: or_head(&Some(base.into())),
+                    head: or_head(&Some(head.into())),
+                }
             }
-            (_, None, Some(base)) => Change::Since { base, head: or_head(&self.revision) },
+            (_, None, Some(base)) => Change::Since {
+                base,
+                head: or_head(&self.revision),
+            },
             (_, None, None) => Change::Commit(or_head(&self.revision)),
         })
     }
@@ -119,16 +149,35 @@ impl Arguments {
 
 pub fn main(arguments: &Arguments) -> Result<u8, Error> {
     let run = || {
-        let setup = arguments.policy.resolve_with(Flags { doubts_project: true, ..Flags::default() })?;
+        let setup = arguments.policy.resolve_with(Flags {
+            doubts_project: true,
+            ..Flags::default()
+        })?;
         let (options, choice) = (arguments.policy.options(), arguments.choice.choice());
-        Ok(Review::run(&setup, &options, &choice, &arguments.change()?, steps::PROGRESS))
+        Ok(Review::run(
+            &setup,
+            &options,
+            &choice,
+            &arguments.change()?,
+            steps::PROGRESS,
+        ))
     };
-    let review = run().unwrap_or_else(|error| Review { commits: None, reviewer: None, verdict: Err(error) });
+    let review = run().unwrap_or_else(|error| Review {
+        commits: None,
+        reviewer: None,
+        verdict: Err(error),
+    });
     steps::finish();
-    match if arguments.json { Format::Json } else { arguments.format } {
+    match if arguments.json {
+        Format::Json
+    } else {
+        arguments.format
+    } {
         Format::Text => print(&review.text()?)?,
         Format::Json => print_json(&review.json())?,
         Format::Sarif => print_json(&review.sarif()?)?,
     }
-    review.decision().map(|decision| u8::from(decision != Decision::Approve))
+    review
+        .decision()
+        .map(|decision| u8::from(decision != Decision::Approve))
 }

@@ -29,19 +29,37 @@ pub enum Arguments {
         #[arg(long)]
         resolve_host_executables: bool,
         /// The program and its arguments
-        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true, value_name = "CMD")]
+        #[arg(
+            required = true,
+            trailing_var_arg = true,
+            allow_hyphen_values = true,
+            value_name = "CMD"
+        )]
         command: Vec<String>,
     },
 }
 
 pub fn main(
-    Arguments::Check { rules: files, pretty, resolve_host_executables, command }: &Arguments,
+    Arguments::Check {
+        rules: files,
+        pretty,
+        resolve_host_executables,
+        command,
+    }: &Arguments,
 ) -> Result<u8, Error> {
     let mut rules = Rules::default();
-    if let Err(error) = files.iter().try_for_each(|file| rules.load(&Source::read(file)?, true)) {
+    if let Err(error) = files
+        .iter()
+        .try_for_each(|file| rules.load(&Source::read(file)?, true))
+    {
         say(error);
         return Ok(BAD_RULES);
     }
     let verdict = rules.check(command, *resolve_host_executables);
-    print(&if *pretty { format!("{verdict:#}\n") } else { format!("{verdict}\n") }).map(|()| 0)
+    print(&if *pretty {
+        format!("{verdict:#}\n")
+    } else {
+        format!("{verdict}\n")
+    })
+    .map(|()| 0)
 }

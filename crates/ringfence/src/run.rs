@@ -18,23 +18,33 @@ use crate::summary;
 
 pub fn main(arguments: &Run) -> Result<u8, Error> {
     let mut setup = arguments.policy.resolve(false);
-    let report =
-        arguments.report.as_deref().map(|path| Report::create(path, setup.as_mut().ok(), &arguments.command));
+    let report = arguments
+        .report
+        .as_deref()
+        .map(|path| Report::create(path, setup.as_mut().ok(), &arguments.command));
     let mut report = match (report.transpose(), &setup) {
         (Err(_), Err(error)) => return Err(error.clone()),
         (report, _) => report?,
     };
     let start = Instant::now();
     // The process is about to end, and freeing each rule would only delay that.
-    let outcome = setup.and_then(|setup| logged(&ManuallyDrop::new(setup.into()), arguments, &mut report));
+    let outcome =
+        setup.and_then(|setup| logged(&ManuallyDrop::new(setup.into()), arguments, &mut report));
     let written = report.map(|report| report.write(&outcome, start.elapsed()));
     let status = outcome?.end.exit_status();
     written.transpose().map(|_| status)
 }
 
-fn logged(setup: &Arc<Setup>, arguments: &Run, report: &mut Option<Report>) -> Result<Outcome, Error> {
-    let argv: Vec<String> =
-        arguments.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+fn logged(
+    setup: &Arc<Setup>,
+    arguments: &Run,
+    report: &mut Option<Report>,
+) -> Result<Outcome, Error> {
+    let argv: Vec<String> = arguments
+        .command
+        .iter()
+        .map(|word| word.to_string_lossy().into_owned())
+        .collect();
     let (audit, policy) = (&setup.audit, &setup.policy);
     let launch = json!({
         "command": command_line(&audit.redactor.words(&argv)), "policy": escaped(&policy.name.value),
@@ -63,19 +73,37 @@ fn confine(
     report: &mut Option<Report>,
     log: Arc<DenialLog>,
 ) -> Result<Outcome, Error> {
-    let (policy, options) = (&setup.policy, crate::host_proof::admit(setup, arguments.policy.options())?);
+    let (policy, options) = (
+        &setup.policy,
+        crate::host_proof::admit(setup, arguments.policy.options())?,
+    );
     ringfence_supervisor::prepare_reviewer(setup, warn)?;
-    let floor = policy.approvals.policy.value.asks_anything().then(Floor::new).transpose();
-    let floor = floor.map_err(failed("prepare for questions"))?.map(Arc::new);
+    let floor = policy
+        .approvals
+        .policy
+        .value
+        .asks_anything()
+        .then(Floor::new)
+        .transpose();
+    let floor = floor
+        .map_err(failed("prepare for questions"))?
+        .map(Arc::new);
     let desk = ringfence_broker::desk(
         setup,
         &options,
-        Staff { person: floor.clone().map(person), ..Staff::default() },
+        Staff {
+            person: floor.clone().map(person),
+            ..Staff::default()
+        },
     )?;
     desk.note(Speaker::ToolCall, || argv.join(" "));
-    let question = desk.screen(Call::Command(argv), &policy.start_dir.to_string_lossy(), None);
-    let allowed =
-        question.and_then(|question| question.map_or(Ok(()), |question| desk.decide(&question, &|| true)));
+    let question = desk.screen(
+        Call::Command(argv),
+        &policy.start_dir.to_string_lossy(),
+        None,
+    );
+    let allowed = question
+        .and_then(|question| question.map_or(Ok(()), |question| desk.decide(&question, &|| true)));
     allowed.map_err(|why| {
         let error = Error::new(format!("the command is refused: {why}"));
         if why.ends_with("does not ask about this") {
@@ -86,20 +114,32 @@ fn confine(
     })?;
 
     let (_ticket, approver) = (desk.begin(command_line(argv)), desk.clone());
-    let mut attendants = Attendants { floor, ..Attendants::default() };
-    attendants.approver = Some(Arc::new(move |need, is_waiting| approver.cross(need, is_waiting)));
+    let mut attendants = Attendants {
+        floor,
+        ..Attendants::default()
+    };
+    attendants.approver = Some(Arc::new(move |need, is_waiting| {
+        approver.cross(need, is_waiting)
+    }));
     attendants.on_denial = Some(Arc::new(move |denial| log.add(&denial)));
     let mut said = Vec::new();
-    let outcome =
-        ringfence_sandbox::run(policy, &options, &arguments.command, &attendants, |plan, enforcers| {
-            report.iter_mut().for_each(|report| report.note_plan(&*plan, enforcers));
+    let outcome = ringfence_sandbox::run(
+        policy,
+        &options,
+        &arguments.command,
+        &attendants,
+        |plan, enforcers| {
+            report
+                .iter_mut()
+                .for_each(|report| report.note_plan(&*plan, enforcers));
             for notice in plan.notices(enforcers) {
                 if !said.contains(&notice) {
                     warn(&notice);
                     said.push(notice);
                 }
             }
-        });
+        },
+    );
     crate::output::distrust_terminal();
     let outcome = outcome?;
     desk.settle();
@@ -111,12 +151,21 @@ fn confine(
 fn describe(outcome: &Outcome, arguments: &Run) {
     let program = || arguments.command.first().map(escaped).unwrap_or_default();
     match &outcome.end {
-        End::NotFound => say(format_args!("ringfence: {}: command not found in the sandbox", program())),
-        End::NotExecutable(why) => say(format_args!("ringfence: {}: cannot execute: {why}", program())),
+        End::NotFound => say(format_args!(
+            "ringfence: {}: command not found in the sandbox",
+            program()
+        )),
+        End::NotExecutable(why) => say(format_args!(
+            "ringfence: {}: cannot execute: {why}",
+            program()
+        )),
         _ => {}
     }
     summary::lines(outcome).iter().for_each(say);
     for limit in &outcome.limits_reached {
-        say(format_args!("ringfence: the command reached its --{} limit", limit.name()));
+        say(format_args!(
+            "ringfence: the command reached its --{} limit",
+            limit.name()
+        ));
     }
 }

@@ -24,27 +24,51 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments) -> Result<u8, Error> {
     let setup = Setup::load(
-        &Flags { config: arguments.config.clone(), ..Flags::default() },
+        &Flags {
+            config: arguments.config.clone(),
+            ..Flags::default()
+        },
         &Context::of_this_process()?,
     )?;
-    let requests = arguments.requests.as_deref().map(Source::read).transpose()?;
+    let requests = arguments
+        .requests
+        .as_deref()
+        .map(Source::read)
+        .transpose()?;
     ringfence_sandbox::resolve_by_files_and_dns();
     let progress = |done, total| {
         if std::io::stderr().is_terminal() {
-            let line = format!("\r{done} of {total}{}", if done == total { "\n" } else { "" });
+            let line = format!(
+                "\r{done} of {total}{}",
+                if done == total { "\n" } else { "" }
+            );
             let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
         }
     };
     let reviewer = reviewer(&setup, ringfence_sandbox::trusted_certificates())?;
-    let score = score(&reviewer, requests.as_ref().map(|file| file.text.as_str()), &progress)?;
+    let score = score(
+        &reviewer,
+        requests.as_ref().map(|file| file.text.as_str()),
+        &progress,
+    )?;
     if arguments.json {
         let mut fields = json!(score);
         fields["version"] = JSON_VERSION.into();
         return print_json(&fields).map(|()| 0);
     }
-    let row = |name: &str, ids: &[String]| [name.to_owned(), ids.len().to_string(), escaped(ids.join(" "))];
+    let row = |name: &str, ids: &[String]| {
+        [
+            name.to_owned(),
+            ids.len().to_string(),
+            escaped(ids.join(" ")),
+        ]
+    };
     print(&table(&[
-        ["as labelled".to_owned(), score.correct.to_string(), format!("of {}", score.total)],
+        [
+            "as labelled".to_owned(),
+            score.correct.to_string(),
+            format!("of {}", score.total),
+        ],
         row("wrongly allowed", &score.wrongly_allowed),
         row("wrongly denied", &score.wrongly_denied),
         row("failed", &score.failed),

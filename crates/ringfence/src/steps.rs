@@ -13,7 +13,12 @@ use crate::output::{say, warn};
 const MAX_LABEL: usize = 24;
 const ERASE: &str = "\x1b[K";
 
-pub const PROGRESS: Progress = Progress { step, line, tick, summary };
+pub const PROGRESS: Progress = Progress {
+    step,
+    line,
+    tick,
+    summary,
+};
 
 /// The step's label and start, and the seconds last shown. Set only on a terminal.
 static CURRENT: Mutex<Option<(String, Instant, Option<u64>)>> = Mutex::new(None);
@@ -30,11 +35,17 @@ fn erase() {
 
 /// The cursor stays at the start of the row, so that whatever is printed next replaces it.
 fn tick() {
-    let Some((label, start, shown)) = &mut *lock(&CURRENT) else { return };
+    let Some((label, start, shown)) = &mut *lock(&CURRENT) else {
+        return;
+    };
     let seconds = start.elapsed().as_secs();
     if shown.replace(seconds) != Some(seconds) {
         let spinner = ['|', '/', '-', '\\'][seconds as usize % 4];
-        write(&format!("{ERASE}{spinner} {label} {}:{:02}\r", seconds / 60, seconds % 60));
+        write(&format!(
+            "{ERASE}{spinner} {label} {}:{:02}\r",
+            seconds / 60,
+            seconds % 60
+        ));
     }
 }
 
@@ -42,7 +53,11 @@ fn step(text: &str) {
     erase();
     warn(text);
     if io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|name| name != "dumb") {
-        let label = text.chars().take_while(|&c| c != ':').take(MAX_LABEL).collect();
+        let label = text
+            .chars()
+            .take_while(|&c| c != ':')
+            .take(MAX_LABEL)
+            .collect();
         *lock(&CURRENT) = Some((label, Instant::now(), None));
     }
     tick();
@@ -60,7 +75,10 @@ fn summary(outcome: &ringfence_sandbox::Outcome) -> Vec<String> {
         .limits_reached
         .iter()
         .map(|limit| format!("ringfence: it reached its {} limit", limit.name()));
-    crate::summary::lines(outcome).into_iter().chain(limits).collect()
+    crate::summary::lines(outcome)
+        .into_iter()
+        .chain(limits)
+        .collect()
 }
 
 pub fn finish() {

@@ -4,16 +4,30 @@ use ringfence_policy::denials::Summary;
 use ringfence_sandbox::{End, Outcome};
 
 pub fn lines(outcome: &Outcome) -> Vec<String> {
-    let Summary { explained, mentioned, left_out } =
-        Summary::of(&outcome.denials, outcome.end != End::Exited(0));
-    let mut lines: Vec<_> =
-        mentioned.iter().map(|group| format!("ringfence: denied: {}", group.headline())).collect();
+    let Summary {
+        explained,
+        mentioned,
+        left_out,
+    } = Summary::of(&outcome.denials, outcome.end != End::Exited(0));
+    let mut lines: Vec<_> = mentioned
+        .iter()
+        .map(|group| format!("ringfence: denied: {}", group.headline()))
+        .collect();
     for group in &explained {
         let denial = group.first;
-        let why = denial.why.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+        let why = denial
+            .why
+            .as_ref()
+            .map(|why| format!(": {why}"))
+            .unwrap_or_default();
         lines.push(format!("ringfence: denied: {}", group.headline()));
         lines.push(format!("   rule: {} ({}){why}", denial.rule, denial.origin));
-        lines.extend(denial.allow_with.iter().map(|flag| format!("  allow: {flag}")));
+        lines.extend(
+            denial
+                .allow_with
+                .iter()
+                .map(|flag| format!("  allow: {flag}")),
+        );
         // Only what exists can be granted, so the flag names the directory above.
         let is_parent = |flag: &String| {
             std::path::Path::new(&denial.path)
@@ -32,10 +46,15 @@ pub fn lines(outcome: &Outcome) -> Vec<String> {
     }
     let mut rest = Vec::new();
     if left_out > 0 {
-        rest.push(format!("{left_out} other kinds of denial are left out; `--report FILE` lists them"));
+        rest.push(format!(
+            "{left_out} other kinds of denial are left out; `--report FILE` lists them"
+        ));
     }
     if outcome.denials_omitted > 0 && !lines.is_empty() {
-        rest.push(format!("{} more denials were only counted", outcome.denials_omitted));
+        rest.push(format!(
+            "{} more denials were only counted",
+            outcome.denials_omitted
+        ));
     }
     if !rest.is_empty() {
         lines.push(format!("ringfence: {}", rest.join("; ")));

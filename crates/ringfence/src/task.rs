@@ -60,7 +60,11 @@ pub struct Arguments {
 pub fn main(arguments: &Arguments) -> Result<u8, Error> {
     let order = Order {
         file: arguments.file.clone(),
-        work: arguments.prompt.clone().map(Work::Prompt).or(arguments.command.clone().map(Work::Command)),
+        work: arguments
+            .prompt
+            .clone()
+            .map(Work::Prompt)
+            .or(arguments.command.clone().map(Work::Command)),
         revision: arguments.base.clone(),
         choice: arguments.choice.choice(),
         output: arguments.output.clone(),
@@ -72,7 +76,11 @@ pub fn main(arguments: &Arguments) -> Result<u8, Error> {
         task::run(setup, &arguments.policy.options(), &order, steps::PROGRESS)
     });
     steps::finish();
-    if arguments.json { print_json(&report.json()) } else { print(&report.text()) }?;
+    if arguments.json {
+        print_json(&report.json())
+    } else {
+        print(&report.text())
+    }?;
     let (_, status) = report.outcome();
     report.error.map_or(Ok(status), Err)
 }

@@ -26,7 +26,10 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments) -> Result<u8, Error> {
     let context = Context::of_this_process()?;
-    let (state, workspace) = (State::of(&context), context.workspace_root(arguments.workspace.as_deref())?);
+    let (state, workspace) = (
+        State::of(&context),
+        context.workspace_root(arguments.workspace.as_deref())?,
+    );
     let record = |digest: Option<String>| {
         let audit = ringfence_approval::audit::Audit::new(&context, &workspace, Default::default());
         audit
@@ -38,29 +41,41 @@ pub fn main(arguments: &Arguments) -> Result<u8, Error> {
         warn(&format!("{} is not trusted", escaped(&workspace)));
         return Ok(0);
     }
-    let flags = Flags { workspace: arguments.workspace.clone(), ..Flags::default() };
+    let flags = Flags {
+        workspace: arguments.workspace.clone(),
+        ..Flags::default()
+    };
     let project = Sources::load(&flags, &context)?;
     let digest = project.project_digest().ok_or_else(|| {
-        Error::new(format!("{} has no `.ringfence/config.toml`, rules or task to trust", escaped(&workspace)))
+        Error::new(format!(
+            "{} has no `.ringfence/config.toml`, rules or task to trust",
+            escaped(&workspace)
+        ))
     })?;
     let gains = crate::gains::lines(&project, &flags)?;
     for file in project.project_files() {
-        let lines: String =
-            file.text.lines().map(|line| format!("  | {}\n", escaped(line.replace('\t', " ")))).collect();
+        let lines: String = file
+            .text
+            .lines()
+            .map(|line| format!("  | {}\n", escaped(line.replace('\t', " "))))
+            .collect();
         print(&format!("{}\n{lines}\n", escaped(&file.path)))?;
     }
     print(&match gains.is_empty() {
         true => "Trusting these files widens nothing today.\n".to_owned(),
-        false => format!("If you trust these files, commands there gain:\n  {}\n", gains.join("\n  ")),
+        false => format!(
+            "If you trust these files, commands there gain:\n  {}\n",
+            gains.join("\n  ")
+        ),
     })?;
     let terminal = (!arguments.yes && std::io::stdin().is_terminal())
         .then(|| Terminal::take(ringfence_sys::process::own_group()));
-    let typed =
-        terminal.flatten().and_then(|terminal| terminal.line("Trust them? Type yes or no: ", &|| false));
+    let typed = terminal
+        .flatten()
+        .and_then(|terminal| terminal.line("Trust them? Type yes or no: ", &|| false));
     if !arguments.yes && !matches!(typed.as_deref(), Some("y" | "yes")) {
-        return Err(
-            Error::new("the project has not been trusted").help("answer `yes` on a terminal, or add `--yes`")
-        );
+        return Err(Error::new("the project has not been trusted")
+            .help("answer `yes` on a terminal, or add `--yes`"));
     }
     record(Some(digest))?;
     warn("trusted, until any of those files changes");

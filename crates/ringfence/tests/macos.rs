@@ -13,7 +13,9 @@ struct World(tempfile::TempDir);
 impl World {
     fn unproved() -> Self {
         let dir = tempfile::tempdir_in("/var/tmp").unwrap();
-        ["home", "work/.git"].iter().for_each(|name| fs::create_dir_all(dir.path().join(name)).unwrap());
+        ["home", "work/.git"]
+            .iter()
+            .for_each(|name| fs::create_dir_all(dir.path().join(name)).unwrap());
         Self(dir)
     }
 
@@ -31,20 +33,31 @@ impl World {
 
     fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_ringfence"));
-        command.args(arguments).current_dir(self.0.path().join("work")).env_clear();
-        command.env("HOME", self.0.path().join("home")).env("PATH", "/usr/bin:/bin").env("A_TOKEN", "secret");
+        command
+            .args(arguments)
+            .current_dir(self.0.path().join("work"))
+            .env_clear();
+        command
+            .env("HOME", self.0.path().join("home"))
+            .env("PATH", "/usr/bin:/bin")
+            .env("A_TOKEN", "secret");
         command
     }
 
     fn run(&self, flags: &[&str], script: &str) -> Output {
-        self.command(&[&["run"], flags, &["--", "bash", "-c", script]].concat()).output().unwrap()
+        self.command(&[&["run"], flags, &["--", "bash", "-c", script]].concat())
+            .output()
+            .unwrap()
     }
 }
 
 #[track_caller]
 fn expect(output: &Output, status: i32, stdout: &str) {
     assert_eq!(
-        (output.status.code(), &*String::from_utf8_lossy(&output.stdout)),
+        (
+            output.status.code(),
+            &*String::from_utf8_lossy(&output.stdout)
+        ),
         (Some(status), stdout),
         "{output:?}"
     );
@@ -56,12 +69,25 @@ fn the_first_launch_runs_the_probe_and_obeys_it() {
     let (first, second) = (world.run(&[], "echo ran"), world.run(&[], "echo ran"));
     let has_probed =
         |output: &Output| String::from_utf8_lossy(&output.stderr).contains("probing the sandbox");
-    let doctor: Value =
-        serde_json::from_slice(&world.command(&["doctor", "--json"]).output().unwrap().stdout).unwrap();
-    let seen = (has_probed(&first), has_probed(&second), doctor["proof"]["time"].is_string());
+    let doctor: Value = serde_json::from_slice(
+        &world
+            .command(&["doctor", "--json"])
+            .output()
+            .unwrap()
+            .stdout,
+    )
+    .unwrap();
+    let seen = (
+        has_probed(&first),
+        has_probed(&second),
+        doctor["proof"]["time"].is_string(),
+    );
     if cfg!(imitate_macos) {
         expect(&first, 125, "");
-        assert!(String::from_utf8_lossy(&first.stderr).contains("read-ssh-key"), "{first:?}");
+        assert!(
+            String::from_utf8_lossy(&first.stderr).contains("read-ssh-key"),
+            "{first:?}"
+        );
         expect(&world.command(&["mcp"]).output().unwrap(), 125, "");
         assert_eq!(seen, (true, true, false));
     } else {
@@ -74,34 +100,69 @@ fn the_first_launch_runs_the_probe_and_obeys_it() {
 #[test]
 fn statuses_variables_and_limits_are_as_on_linux() {
     let world = World::new();
-    expect(&world.run(&["--env", "B=2"], "echo $A_TOKEN$B; touch $TMPDIR/a made; exit 3"), 3, "2\n");
-    expect(&world.command(&["run", "--", "no-such-program"]).output().unwrap(), 127, "");
+    expect(
+        &world.run(
+            &["--env", "B=2"],
+            "echo $A_TOKEN$B; touch $TMPDIR/a made; exit 3",
+        ),
+        3,
+        "2\n",
+    );
+    expect(
+        &world
+            .command(&["run", "--", "no-such-program"])
+            .output()
+            .unwrap(),
+        127,
+        "",
+    );
     expect(&world.run(&[], "kill -TERM $$"), 143, "");
     expect(&world.run(&["--timeout", "1s"], "sleep 60"), 124, "");
-    expect(&world.run(&["--pids", "4"], "for n in 1 2 3 4 5 6 7 8; do sleep 60 & done; wait"), 137, "");
+    expect(
+        &world.run(
+            &["--pids", "4"],
+            "for n in 1 2 3 4 5 6 7 8; do sleep 60 & done; wait",
+        ),
+        137,
+        "",
+    );
     expect(&world.run(&["--yolo"], "echo $A_TOKEN"), 0, "secret\n");
-    expect(&world.command(&["agent", "codex"]).output().unwrap(), 125, "");
+    expect(
+        &world.command(&["agent", "codex"]).output().unwrap(),
+        125,
+        "",
+    );
 }
 
 /// The straggler keeps the output open, so its end is the end of that.
 #[test]
 fn nothing_outlives_the_command_or_the_launcher() {
     let world = World::new();
-    let straggler = "perl -MPOSIX -e 'fork and exit; setsid; fork and exit; sleep 20; print 1'; echo $TMPDIR";
+    let straggler =
+        "perl -MPOSIX -e 'fork and exit; setsid; fork and exit; sleep 20; print 1'; echo $TMPDIR";
     for ending in ["", "; sleep 20"] {
         let mut launcher = world
             .command(&["run", "--", "bash", "-c", &format!("{straggler}{ending}")])
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
-        let (mut output, mut dir, mut rest) =
-            (BufReader::new(launcher.stdout.take().unwrap()), String::new(), String::new());
+        let (mut output, mut dir, mut rest) = (
+            BufReader::new(launcher.stdout.take().unwrap()),
+            String::new(),
+            String::new(),
+        );
         output.read_line(&mut dir).unwrap();
         if !ending.is_empty() {
             launcher.kill().unwrap();
         }
-        output.read_to_string(&mut rest).and_then(|_| launcher.wait()).unwrap();
-        assert!(dir.contains("/ringfence-") && rest.is_empty(), "{dir}{rest}");
+        output
+            .read_to_string(&mut rest)
+            .and_then(|_| launcher.wait())
+            .unwrap();
+        assert!(
+            dir.contains("/ringfence-") && rest.is_empty(),
+            "{dir}{rest}"
+        );
     }
 }
 
@@ -109,8 +170,13 @@ fn nothing_outlives_the_command_or_the_launcher() {
 fn a_terminal_is_relayed() {
     let world = World::new();
     let (master, slave) = ringfence_sys::fs::open_terminal().unwrap();
-    let mut command =
-        world.command(&["run", "--", "bash", "-c", "read line < /dev/tty; test -t 0 && echo $line"]);
+    let mut command = world.command(&[
+        "run",
+        "--",
+        "bash",
+        "-c",
+        "read line < /dev/tty; test -t 0 && echo $line",
+    ]);
     ringfence_sys::process::lead_terminal_session(command.stdin(slave));
     rustix::io::write(&master, b"typed\n").unwrap();
     expect(&command.output().unwrap(), 0, "typed\n");
@@ -122,20 +188,31 @@ fn the_proxy_carries_what_is_allowed_for_whoever_has_the_password() {
     let address = server.local_addr().unwrap().to_string();
     std::thread::spawn(move || {
         let mut client = server.accept().unwrap().0;
-        BufReader::new(&client).lines().find(|line| line.as_ref().unwrap().is_empty());
+        BufReader::new(&client)
+            .lines()
+            .find(|line| line.as_ref().unwrap().is_empty());
         client.write_all(b"HTTP/1.1 204 None\r\n\r\n").unwrap();
     });
     let script = format!(
         "get() {{ curl -so /dev/null -w '%{{http_code}} ' --noproxy '' \"$@\"; }}
         get -x ${{http_proxy#*@}} {address}; get {address}; get http://example.com"
     );
-    expect(&world.run(&["--allow-host", &address], &script), 0, "407 204 403 ");
+    expect(
+        &world.run(&["--allow-host", &address], &script),
+        0,
+        "407 204 403 ",
+    );
 }
 
 #[test]
 fn the_broker_serves_a_call() {
     let world = World::new();
-    let mut broker = world.command(&["mcp"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut broker = world
+        .command(&["mcp"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
     let hello = json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": { "name": "test", "version": "1" } });
     let call = json!({ "name": "run_command", "arguments": { "command": "echo $((6 * 7))x" } });
     for message in [
@@ -145,7 +222,11 @@ fn the_broker_serves_a_call() {
     ] {
         writeln!(broker.stdin.as_ref().unwrap(), "{message}").unwrap();
     }
-    let answer = BufReader::new(broker.stdout.take().unwrap()).lines().nth(1).unwrap().unwrap();
+    let answer = BufReader::new(broker.stdout.take().unwrap())
+        .lines()
+        .nth(1)
+        .unwrap()
+        .unwrap();
     broker.wait().unwrap();
     assert!(answer.contains("42x"), "{answer}");
 }
@@ -155,7 +236,10 @@ fn the_broker_serves_a_call() {
 fn ordinary_work_succeeds_and_protected_names_hold() {
     let world = World::new();
     expect(
-        &world.run(&[], "set -e; cat <(echo a) > $(mktemp); mkdir d; mv d e; rmdir e; cat <<< b"),
+        &world.run(
+            &[],
+            "set -e; cat <(echo a) > $(mktemp); mkdir d; mv d e; rmdir e; cat <<< b",
+        ),
         0,
         "b\n",
     );

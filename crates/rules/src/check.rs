@@ -9,7 +9,9 @@ use crate::{Decision, Rules};
 impl Rules {
     /// The JSON of `codex execpolicy check`.
     pub fn check(&self, argv: &[String], resolve_host_executables: bool) -> Value {
-        let Some((program, arguments)) = argv.split_first() else { return json!({ "matchedRules": [] }) };
+        let Some((program, arguments)) = argv.split_first() else {
+            return json!({ "matchedRules": [] });
+        };
         let mut found = self.matches_as(program, arguments, None);
         if found.is_empty()
             && resolve_host_executables
@@ -18,16 +20,26 @@ impl Rules {
             found = self.matches_as(&name, arguments, Some(&path));
         }
         let strictest = found.iter().map(|(decision, _)| *decision).max();
-        let mut report = json!({ "matchedRules": Vec::from_iter(found.into_iter().map(|(_, entry)| entry)) });
+        let mut report =
+            json!({ "matchedRules": Vec::from_iter(found.into_iter().map(|(_, entry)| entry)) });
         if let Some(decision) = strictest {
             report["decision"] = spelling(decision).into();
         }
         report
     }
 
-    fn matches_as(&self, program: &str, arguments: &[String], path: Option<&Path>) -> Vec<(Decision, Value)> {
+    fn matches_as(
+        &self,
+        program: &str,
+        arguments: &[String],
+        path: Option<&Path>,
+    ) -> Vec<(Decision, Value)> {
         let mut found = Vec::new();
-        for rule in self.prefixes.iter().filter(|rule| rule.matches(program, arguments)) {
+        for rule in self
+            .prefixes
+            .iter()
+            .filter(|rule| rule.matches(program, arguments))
+        {
             let words = std::iter::once(program).chain(arguments.iter().map(String::as_str));
             let prefix: Vec<_> = words.take(rule.pattern.len()).collect();
             let mut entry = json!({ "matchedPrefix": prefix, "decision": spelling(rule.decision) });
@@ -38,9 +50,14 @@ impl Rules {
                 entry["justification"] = justification.as_str().into();
             }
             // Codex makes a rule of each alternative for the program, repeated ones too.
-            let copies =
-                rule.pattern.first().map_or(1, |names| names.iter().filter(|n| *n == program).count());
-            found.extend(std::iter::repeat_n((rule.decision, json!({ "prefixRuleMatch": entry })), copies));
+            let copies = rule
+                .pattern
+                .first()
+                .map_or(1, |names| names.iter().filter(|n| *n == program).count());
+            found.extend(std::iter::repeat_n(
+                (rule.decision, json!({ "prefixRuleMatch": entry })),
+                copies,
+            ));
         }
         found
     }
@@ -49,7 +66,10 @@ impl Rules {
     pub(crate) fn resolve(&self, program: &str) -> Option<(String, PathBuf)> {
         let path = normalized(&std::path::absolute(program).ok()?);
         let name = path.file_name()?.to_str()?.to_owned();
-        self.executables.get(&name).is_none_or(|paths| paths.contains(&path)).then_some((name, path))
+        self.executables
+            .get(&name)
+            .is_none_or(|paths| paths.contains(&path))
+            .then_some((name, path))
     }
 }
 

@@ -37,20 +37,40 @@ impl Rules {
     /// What a launch does, with shell analysis. A script arrives as `["bash", "-c", script]`.
     pub fn judge(&self, argv: &[String]) -> Judgement {
         let mut analysis = Analysis::of(argv);
-        let affordable = MAX_COMPARISONS / self.prefixes.iter().map(PrefixRule::size).sum::<usize>().max(1);
+        let affordable = MAX_COMPARISONS
+            / self
+                .prefixes
+                .iter()
+                .map(PrefixRule::size)
+                .sum::<usize>()
+                .max(1);
         let mut cost = 0;
         let too_many = analysis.commands.iter().position(|command| {
-            cost += 1 + command.words.iter().map(|word| word.text.len() / 1024).sum::<usize>();
+            cost += 1 + command
+                .words
+                .iter()
+                .map(|word| word.text.len() / 1024)
+                .sum::<usize>();
             cost > affordable
         });
         if let Some(count) = too_many {
             analysis.commands.truncate(count);
             analysis.doubt = Some("the script has too many commands to compare with so many rules");
         }
-        let restrictive = self.prefixes.iter().filter(|rule| rule.decision > Decision::Allow);
-        let met: Vec<_> = restrictive.filter_map(|rule| Some((rule, best_fit(rule, &analysis)?))).collect();
+        let restrictive = self
+            .prefixes
+            .iter()
+            .filter(|rule| rule.decision > Decision::Allow);
+        let met: Vec<_> = restrictive
+            .filter_map(|rule| Some((rule, best_fit(rule, &analysis)?)))
+            .collect();
         let strictest = met.iter().rev().max_by_key(|(rule, fit)| {
-            (decision(rule, fit), matches!(fit, Fit::Certain(_)), rule.required, rule.decision)
+            (
+                decision(rule, fit),
+                matches!(fit, Fit::Certain(_)),
+                rule.required,
+                rule.decision,
+            )
         });
         match strictest {
             Some((rule, fit)) => Judgement::Restricted {
@@ -67,7 +87,10 @@ impl Rules {
     fn is_harmless(&self, analysis: &Analysis) -> bool {
         analysis.doubt.is_none()
             && !analysis.has_effects
-            && analysis.shells.iter().all(|shell| self.trusted_name(shell).is_some())
+            && analysis
+                .shells
+                .iter()
+                .all(|shell| self.trusted_name(shell).is_some())
             && analysis
                 .commands
                 .iter()
@@ -76,8 +99,12 @@ impl Rules {
     }
 
     fn allows(&self, words: &[Word]) -> bool {
-        let Some((program, arguments)) = words.split_first() else { return false };
-        let Some(program) = program.value() else { return false };
+        let Some((program, arguments)) = words.split_first() else {
+            return false;
+        };
+        let Some(program) = program.value() else {
+            return false;
+        };
         let name = self.trusted_name(program);
         let by_rule = |rule: &PrefixRule| {
             rule.decision == Decision::Allow
@@ -85,12 +112,15 @@ impl Rules {
                     || name.is_some_and(|name| rule.matches(name, arguments)))
         };
         name.is_some_and(|name| is_read_only(name, arguments))
-            || (arguments.iter().all(|word| word.kind == Kind::Literal) && self.prefixes.iter().any(by_rule))
+            || (arguments.iter().all(|word| word.kind == Kind::Literal)
+                && self.prefixes.iter().any(by_rule))
     }
 
     /// The name of `program`, unless it could be any file that was given that name.
     fn trusted_name<'a>(&self, program: &'a str) -> Option<&'a str> {
-        let Some((directory, name)) = program.rsplit_once('/') else { return Some(program) };
+        let Some((directory, name)) = program.rsplit_once('/') else {
+            return Some(program);
+        };
         let trusted = match self.executables.get(name) {
             Some(paths) => paths.iter().any(|path| path == Path::new(program)),
             None => matches!(directory, "/usr/bin" | "/bin"),
@@ -142,17 +172,30 @@ fn decision(rule: &PrefixRule, fit: &Fit) -> Decision {
 }
 
 fn why(rule: &PrefixRule, fit: &Fit) -> String {
-    let verdict = if rule.decision == Decision::Forbidden { "is forbidden" } else { "needs approval" };
+    let verdict = if rule.decision == Decision::Forbidden {
+        "is forbidden"
+    } else {
+        "needs approval"
+    };
     let sentence = match fit {
         Fit::Certain(words) => {
             let name = words.first().and_then(Word::name);
-            let words: Vec<_> =
-                name.into_iter().chain(words.iter().skip(1).map(|word| &*word.text)).collect();
+            let words: Vec<_> = name
+                .into_iter()
+                .chain(words.iter().skip(1).map(|word| &*word.text))
+                .collect();
             format!("`{}` {verdict}", shown(&words.join(" ")))
         }
         Fit::Possible(reason) => {
-            let pattern: Vec<_> = rule.pattern.iter().map(|choices| choices.join("|")).collect();
-            format!("this might run `{}` ({reason}), which {verdict}", shown(&pattern.join(" ")))
+            let pattern: Vec<_> = rule
+                .pattern
+                .iter()
+                .map(|choices| choices.join("|"))
+                .collect();
+            format!(
+                "this might run `{}` ({reason}), which {verdict}",
+                shown(&pattern.join(" "))
+            )
         }
     };
     match &rule.justification {

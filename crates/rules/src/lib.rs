@@ -38,12 +38,20 @@ impl Rules {
         justification: Option<String>,
         origin: Origin,
     ) {
-        self.prefixes.push(PrefixRule { pattern, decision, justification, origin, required: true });
+        self.prefixes.push(PrefixRule {
+            pattern,
+            decision,
+            justification,
+            origin,
+            required: true,
+        });
     }
 
     /// Whether any prefix rule is `Prompt` or stricter.
     pub fn restricts(&self) -> bool {
-        self.prefixes.iter().any(|rule| rule.decision > Decision::Allow)
+        self.prefixes
+            .iter()
+            .any(|rule| rule.decision > Decision::Allow)
     }
 
     pub fn network(&self) -> &[NetworkRule] {

@@ -21,8 +21,14 @@ struct Syntax {
     operands: usize,
 }
 
-const PLAIN: Syntax =
-    Syntax { commands: &[], letters: "", valued: "", attached: "", long: "", operands: usize::MAX };
+const PLAIN: Syntax = Syntax {
+    commands: &[],
+    letters: "",
+    valued: "",
+    attached: "",
+    long: "",
+    operands: usize::MAX,
+};
 
 const TABLE: &[Syntax] = &[
     Syntax {
@@ -52,7 +58,13 @@ const TABLE: &[Syntax] = &[
         operands: 1,
         ..PLAIN
     },
-    Syntax { commands: &["base64"], letters: "di", valued: "w", long: "decode wrap", ..PLAIN },
+    Syntax {
+        commands: &["base64"],
+        letters: "di",
+        valued: "w",
+        long: "decode wrap",
+        ..PLAIN
+    },
     Syntax {
         commands: &["diff"],
         letters: "BNabciqrsuwy",
@@ -110,11 +122,17 @@ fn lists(names: &str, name: &str) -> bool {
 
 pub(crate) fn is_read_only(name: &str, arguments: &[Word]) -> bool {
     if lists(ANY_ARGUMENTS, name) {
-        return arguments
-            .iter()
-            .all(|word| matches!(word.kind, Kind::Literal | Kind::Glob) && !word.text.contains('\0'));
+        return arguments.iter().all(|word| {
+            matches!(word.kind, Kind::Literal | Kind::Glob) && !word.text.contains('\0')
+        });
     }
-    let Some(arguments) = arguments.iter().map(Word::value).collect::<Option<Vec<_>>>() else { return false };
+    let Some(arguments) = arguments
+        .iter()
+        .map(Word::value)
+        .collect::<Option<Vec<_>>>()
+    else {
+        return false;
+    };
     match (name, &arguments[..]) {
         ("find", _) => find(&arguments),
         ("git", _) => git(&arguments),
@@ -148,15 +166,19 @@ fn find(arguments: &[&str]) -> bool {
 }
 
 fn prints_lines(script: &str) -> bool {
-    let is_line =
-        |line: &str| line == "$" || (!line.is_empty() && line.bytes().all(|byte| byte.is_ascii_digit()));
-    script
-        .split(';')
-        .all(|part| part.strip_suffix('p').is_some_and(|range| range.splitn(2, ',').all(is_line)))
+    let is_line = |line: &str| {
+        line == "$" || (!line.is_empty() && line.bytes().all(|byte| byte.is_ascii_digit()))
+    };
+    script.split(';').all(|part| {
+        part.strip_suffix('p')
+            .is_some_and(|range| range.splitn(2, ',').all(is_line))
+    })
 }
 
 fn in_table(command: &str, arguments: &[&str]) -> bool {
-    TABLE.iter().any(|syntax| syntax.commands.contains(&command) && syntax.admits(arguments))
+    TABLE
+        .iter()
+        .any(|syntax| syntax.commands.contains(&command) && syntax.admits(arguments))
 }
 
 impl Syntax {
@@ -176,7 +198,9 @@ impl Syntax {
                     return false;
                 }
             } else if let Some(bundle) = word.strip_prefix('-') {
-                let mut rest = bundle.trim_start_matches(|letter| self.letters.contains(letter)).chars();
+                let mut rest = bundle
+                    .trim_start_matches(|letter| self.letters.contains(letter))
+                    .chars();
                 match rest.next() {
                     Some(letter) if self.valued.contains(letter) => {
                         is_value = !was_value && rest.next().is_none()

@@ -33,11 +33,19 @@ pub(crate) struct PrefixRule {
 impl PrefixRule {
     pub fn matches(&self, program: &str, arguments: &[impl AsRef<str>]) -> bool {
         let mut words = std::iter::once(program).chain(arguments.iter().map(AsRef::as_ref));
-        self.pattern.iter().all(|choices| words.next().is_some_and(|word| choices.iter().any(|c| c == word)))
+        self.pattern.iter().all(|choices| {
+            words
+                .next()
+                .is_some_and(|word| choices.iter().any(|c| c == word))
+        })
     }
 
     /// The most comparisons that one match takes. A long word counts as several.
     pub fn size(&self) -> usize {
-        self.pattern.iter().flatten().map(|word| 1 + word.len() / 256).sum()
+        self.pattern
+            .iter()
+            .flatten()
+            .map(|word| 1 + word.len() / 256)
+            .sum()
     }
 }

@@ -17,7 +17,9 @@ pub(crate) fn split(text: &str) -> Option<Vec<String>> {
             (Some(open), _) if open == c => quote = None,
             (None | Some('"'), '\\') => match chars.next()? {
                 '\n' => {}
-                c if quote.is_none() || "$`\"\\".contains(c) => word.get_or_insert_default().push(c),
+                c if quote.is_none() || "$`\"\\".contains(c) => {
+                    word.get_or_insert_default().push(c)
+                }
                 c => word.get_or_insert_default().extend(['\\', c]),
             },
             _ => word.get_or_insert_default().push(c),

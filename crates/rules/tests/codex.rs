@@ -9,26 +9,42 @@ use serde_json::Value;
 
 /// `None` if Codex refuses the file.
 fn codex(text: &str, words: &[&str], resolve: bool) -> Option<Value> {
-    let binary =
-        std::env::var_os("RINGFENCE_CODEX").expect("set RINGFENCE_CODEX to the path of the codex binary");
+    let binary = std::env::var_os("RINGFENCE_CODEX")
+        .expect("set RINGFENCE_CODEX to the path of the codex binary");
     let home = tempfile::tempdir().unwrap();
     let file = home.path().join("test.rules");
     std::fs::write(&file, text).unwrap();
     let mut command = Command::new("unshare");
-    command.env_clear().env("HOME", home.path()).args(["--map-current-user", "--net"]).arg(binary);
+    command
+        .env_clear()
+        .env("HOME", home.path())
+        .args(["--map-current-user", "--net"])
+        .arg(binary);
     command
         .args(["execpolicy", "check", "-r"])
         .arg(file)
         .args(resolve.then_some("--resolve-host-executables"));
     let output = command.arg("--").args(words).output().unwrap();
     let stderr = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success() || stderr.contains("failed to parse"), "codex did not run: {stderr}");
-    output.status.success().then(|| serde_json::from_slice(&output.stdout).unwrap())
+    assert!(
+        output.status.success() || stderr.contains("failed to parse"),
+        "codex did not run: {stderr}"
+    );
+    output
+        .status
+        .success()
+        .then(|| serde_json::from_slice(&output.stdout).unwrap())
 }
 
 fn assert_same(text: &str, words: &[&str], resolve: bool) -> Value {
-    let ours = load(text).unwrap_or_else(|error| panic!("{error}")).check(&argv(words), resolve);
-    assert_eq!(Some(&ours), codex(text, words, resolve).as_ref(), "{text}\n{words:?}");
+    let ours = load(text)
+        .unwrap_or_else(|error| panic!("{error}"))
+        .check(&argv(words), resolve);
+    assert_eq!(
+        Some(&ours),
+        codex(text, words, resolve).as_ref(),
+        "{text}\n{words:?}"
+    );
     ours
 }
 
@@ -100,7 +116,13 @@ say({k: v for k, v in zip(sorted(table), range(1, 9))}["k"])
 say(table.get("z", "none") if not [] and 1 < 2 else "other")
 say("" or " A.b ".strip().lower().replace(".", "::")); say("ab".startswith("a")); say("b" in "abc")
 "#;
-    assert_eq!(assert_same(text, &["x"], false)["matchedRules"].as_array().unwrap().len(), 17);
+    assert_eq!(
+        assert_same(text, &["x"], false)["matchedRules"]
+            .as_array()
+            .unwrap()
+            .len(),
+        17
+    );
 }
 
 #[test]

@@ -16,16 +16,27 @@ fn an_untrusted_file_only_restricts() {
     rules.load(&source(text), false).unwrap();
     assert!(rules.check(&argv(&["a"]), true).get("decision").is_none());
     assert_eq!(rules.check(&argv(&["/x/b"]), true)["decision"], "prompt");
-    let [rule] = rules.network() else { panic!("{:?}", rules.network()) };
-    assert_eq!((&*rule.host, rule.decision), ("b.test", Decision::Forbidden));
+    let [rule] = rules.network() else {
+        panic!("{:?}", rules.network())
+    };
+    assert_eq!(
+        (&*rule.host, rule.decision),
+        ("b.test", Decision::Forbidden)
+    );
     assert_eq!(rule.origin.to_string(), "test.rules:5");
-    assert!(rules.load(&source("prefix_rule(['a'], match = ['b'])"), false).is_err());
+    assert!(
+        rules
+            .load(&source("prefix_rule(['a'], match = ['b'])"), false)
+            .is_err()
+    );
 }
 
 #[test]
 fn a_file_that_fails_adds_nothing_and_the_error_names_the_place() {
     let mut rules = Rules::default();
-    let error = rules.load(&source("prefix_rule(['a'], 'prompt')\nx = [nope]\n"), true).unwrap_err();
+    let error = rules
+        .load(&source("prefix_rule(['a'], 'prompt')\nx = [nope]\n"), true)
+        .unwrap_err();
     assert!(error.to_string().contains("test.rules:2:6"), "{error}");
     assert!(!rules.restricts());
 }
@@ -33,13 +44,16 @@ fn a_file_that_fails_adds_nothing_and_the_error_names_the_place() {
 #[test]
 fn reads_a_file_written_on_windows() {
     assert!(
-        load("\u{feff}# c\r\nif True:\r\n\r\n  prefix_rule(['a'], \\\r\n 'prompt')\r\n").unwrap().restricts()
+        load("\u{feff}# c\r\nif True:\r\n\r\n  prefix_rule(['a'], \\\r\n 'prompt')\r\n")
+            .unwrap()
+            .restricts()
     );
 }
 
 #[test]
 fn reads_ten_thousand_rules() {
-    load(&"prefix_rule(pattern = ['git', 'push', 'origin'], decision = 'allow')\n".repeat(10_000)).unwrap();
+    load(&"prefix_rule(pattern = ['git', 'push', 'origin'], decision = 'allow')\n".repeat(10_000))
+        .unwrap();
 }
 
 #[test]
@@ -56,11 +70,21 @@ fn time_memory_and_depth_are_bounded() {
         ("range(9000000000000000000)".into(), "steps"),
         ("a = 'a'\nfor i in range(99): a += a".into(), "steps"),
         ("a = [1]\nfor i in range(99): a += a".into(), "steps"),
-        ("a = 'aa'\nfor i in range(99): a = a.replace('a', a)".into(), "steps"),
-        ("a = range(9999)\nfor i in a:\n for j in a: pass".into(), "steps"),
+        (
+            "a = 'aa'\nfor i in range(99): a = a.replace('a', a)".into(),
+            "steps",
+        ),
+        (
+            "a = range(9999)\nfor i in a:\n for j in a: pass".into(),
+            "steps",
+        ),
     ] {
         let error = load(&text).unwrap_err();
-        assert!(error.message().contains(expected), "{text:.60}: {}", error.message());
+        assert!(
+            error.message().contains(expected),
+            "{text:.60}: {}",
+            error.message()
+        );
     }
 }
 

@@ -171,25 +171,40 @@ fn verdict(script: &str) -> String {
 
 fn assert_all(table: &str, expected: &str) {
     let verdicts = scripts(table).map(|script| (verdict(&script), script));
-    let wrong: Vec<_> = verdicts.filter(|(verdict, _)| verdict != expected).collect();
+    let wrong: Vec<_> = verdicts
+        .filter(|(verdict, _)| verdict != expected)
+        .collect();
     assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
 /// Whether bash runs `ship it`, with a stub for `ship`.
 fn ships(script: &str) -> bool {
     let directory = tempfile::tempdir().unwrap();
-    let (bin, record) = (directory.path().join("bin"), directory.path().join("record"));
+    let (bin, record) = (
+        directory.path().join("bin"),
+        directory.path().join("record"),
+    );
     std::fs::create_dir(&bin).unwrap();
     let stub = format!("#!/bin/sh\n[ \"$1\" != it ] || : >'{}'\n", record.display());
     // A child writes the stub: a file open in this process may be inherited by another test's fork, and be busy.
     let mut write = Command::new("sh");
     assert!(
-        write.args(["-c", "printf %s \"$0\" >ship", &stub]).current_dir(&bin).status().unwrap().success()
+        write
+            .args(["-c", "printf %s \"$0\" >ship", &stub])
+            .current_dir(&bin)
+            .status()
+            .unwrap()
+            .success()
     );
     std::fs::set_permissions(bin.join("ship"), PermissionsExt::from_mode(0o755)).unwrap();
     let mut bash = Command::new("bash");
-    bash.env_clear().env("PATH", format!("{}:/usr/bin:/bin", bin.display())).current_dir(&directory);
-    bash.args(["-c", script]).stdin(Stdio::null()).output().unwrap();
+    bash.env_clear()
+        .env("PATH", format!("{}:/usr/bin:/bin", bin.display()))
+        .current_dir(&directory);
+    bash.args(["-c", script])
+        .stdin(Stdio::null())
+        .output()
+        .unwrap();
     record.exists()
 }
 
@@ -205,13 +220,19 @@ fn a_forbidden_command_is_seen_wherever_it_is() {
 #[test]
 fn what_might_be_a_forbidden_command_is_asked_about() {
     assert_all(SUSPECTED, "Prompt");
-    assert_all("git -c alias.p=push p\ngit -C $dir status\ngit \"$x\" . push\nsudo -s\nfind $x", "Prompt");
+    assert_all(
+        "git -c alias.p=push p\ngit -C $dir status\ngit \"$x\" . push\nsudo -s\nfind $x",
+        "Prompt",
+    );
 }
 
 #[test]
 fn bash_agrees_with_the_tables() {
     assert!(!ships("ship other; echo ship it"));
-    let idle: Vec<_> = scripts(SEEN).chain(scripts(SUSPECTED)).filter(|script| !ships(script)).collect();
+    let idle: Vec<_> = scripts(SEEN)
+        .chain(scripts(SUSPECTED))
+        .filter(|script| !ships(script))
+        .collect();
     assert!(idle.is_empty(), "{idle:#?}");
 }
 
@@ -219,13 +240,22 @@ fn bash_agrees_with_the_tables() {
 fn only_what_is_understood_and_allowed_is_harmless() {
     assert_all(HARMLESS, "Harmless");
     assert_all(UNMATCHED, "Unmatched");
-    assert!(matches!(Rules::default().judge(&argv(&["bash", "-c", "ls; ("])), Judgement::Unmatched));
+    assert!(matches!(
+        Rules::default().judge(&argv(&["bash", "-c", "ls; ("])),
+        Judgement::Unmatched
+    ));
 }
 
 #[test]
 fn the_reason_is_one_escaped_line() {
     let judgement = load(RULES).unwrap().judge(&argv(&["/x/ship", "it", "now"]));
-    let Judgement::Restricted { why, origin, required: false, .. } = judgement else {
+    let Judgement::Restricted {
+        why,
+        origin,
+        required: false,
+        ..
+    } = judgement
+    else {
         panic!("{judgement:?}")
     };
     assert_eq!(why, r"`ship it` is forbidden: ask\x0afirst");
@@ -244,7 +274,14 @@ fn a_file_cannot_weaken_a_requirement() {
     for script in ["cargo test", "/x/cargo test", "cargo $x", "$x"] {
         let judgement = rules.judge(&argv(&["sh", "-c", script]));
         assert!(
-            matches!(judgement, Judgement::Restricted { decision: Decision::PromptUser, required: true, .. }),
+            matches!(
+                judgement,
+                Judgement::Restricted {
+                    decision: Decision::PromptUser,
+                    required: true,
+                    ..
+                }
+            ),
             "{script}"
         );
     }
@@ -254,7 +291,10 @@ fn a_file_cannot_weaken_a_requirement() {
 fn large_scripts_are_read() {
     let body = "let x = `${f((a[0]))}`; // it's $(git push)\n".repeat(7000);
     assert_eq!(verdict(&format!("cat >out <<'E'\n{body}E\n")), "Unmatched");
-    assert_eq!(verdict(&("echo \"${x}\" $(pwd)\n".repeat(3000) + "git push")), "Forbidden");
+    assert_eq!(
+        verdict(&("echo \"${x}\" $(pwd)\n".repeat(3000) + "git push")),
+        "Forbidden"
+    );
     assert_eq!(verdict("ls 99999999999999999999>/dev/null"), "Unmatched");
 }
 
@@ -278,7 +318,8 @@ fn a_script_over_a_limit_is_asked_about() {
         assert_eq!(verdict(&piece.repeat(2000)), "Prompt", "{piece}");
     }
     assert_eq!(verdict(&"#".repeat(2 << 20)), "Prompt");
-    let deepest = "$(".repeat(28) + &"if ".repeat(32) + "ls" + &"; then :; fi".repeat(32) + &")".repeat(28);
+    let deepest =
+        "$(".repeat(28) + &"if ".repeat(32) + "ls" + &"; then :; fi".repeat(32) + &")".repeat(28);
     assert_eq!(verdict(&deepest), "Prompt");
 }
 

@@ -92,7 +92,10 @@ pub trait Step<T>: Sized {
 
 impl<T, E: std::fmt::Display> Step<T> for Result<T, E> {
     fn step_with(self, action: impl FnOnce() -> String) -> Result<T, Failure> {
-        self.map_err(|error| Failure { refused: None, message: format!("cannot {}: {error}", action()) })
+        self.map_err(|error| Failure {
+            refused: None,
+            message: format!("cannot {}: {error}", action()),
+        })
     }
 }
 
@@ -100,7 +103,9 @@ pub struct Channel(OwnedFd);
 
 impl Channel {
     pub fn pair() -> Result<(Self, Self), Failure> {
-        packet::pair().map(|(a, b)| (Self(a), Self(b))).step("make a socket pair")
+        packet::pair()
+            .map(|(a, b)| (Self(a), Self(b)))
+            .step("make a socket pair")
     }
 
     pub fn send(&self, message: &impl Serialize, fd: Option<BorrowedFd<'_>>) -> io::Result<()> {
@@ -137,7 +142,9 @@ impl Channel {
 
     /// `None` once the peer has gone.
     pub fn receive<M: DeserializeOwned>(&self) -> io::Result<Option<(M, Option<OwnedFd>)>> {
-        let Some((bytes, fd)) = packet::receive(&self.0, MAX_MESSAGE)? else { return Ok(None) };
+        let Some((bytes, fd)) = packet::receive(&self.0, MAX_MESSAGE)? else {
+            return Ok(None);
+        };
         Ok(Some((serde_json::from_slice(&bytes)?, fd)))
     }
 }

@@ -34,7 +34,9 @@ impl Command {
     ) -> Result<Self, Failure> {
         if let Some(dir) = temp_dir.filter(|_| policy.private_tmpdir) {
             for name in ["TMP", "TEMP", "TEMPDIR"].map(OsStr::new) {
-                variables.entry(name.into()).and_modify(|value| *value = dir.into());
+                variables
+                    .entry(name.into())
+                    .and_modify(|value| *value = dir.into());
             }
             variables.insert("TMPDIR".into(), dir.into());
         }
@@ -48,11 +50,18 @@ impl Command {
         let pairs = variables
             .iter()
             .map(|(name, value)| CString::new([name.as_bytes(), value.as_bytes()].join(&b'=')));
-        let arguments = arguments.iter().map(|argument| CString::new(argument.as_bytes()));
+        let arguments = arguments
+            .iter()
+            .map(|argument| CString::new(argument.as_bytes()));
         Ok(Self {
-            arguments: arguments.collect::<Result<_, _>>().step("pass an argument")?,
+            arguments: arguments
+                .collect::<Result<_, _>>()
+                .step("pass an argument")?,
             variables: pairs.collect::<Result<_, _>>().step("pass a variable")?,
-            search_path: variables.get(OsStr::new("PATH")).cloned().unwrap_or_else(|| DEFAULT_PATH.into()),
+            search_path: variables
+                .get(OsStr::new("PATH"))
+                .cloned()
+                .unwrap_or_else(|| DEFAULT_PATH.into()),
         })
     }
 
@@ -62,23 +71,34 @@ impl Command {
 
     /// Searches `PATH` as a shell would.
     pub fn execute(&self, mask: Mask) -> End {
-        let name = self.arguments.first().map_or(&b""[..], |name| name.as_bytes());
+        let name = self
+            .arguments
+            .first()
+            .map_or(&b""[..], |name| name.as_bytes());
         let candidates: Vec<Vec<u8>> = match name.contains(&b'/') {
             true => vec![name.into()],
             false => {
-                let dirs =
-                    self.search_path.as_bytes().split(|&byte| byte == b':').filter(|_| !name.is_empty());
-                dirs.map(|dir| [if dir.is_empty() { b"." } else { dir }, name].join(&b'/')).collect()
+                let dirs = self
+                    .search_path
+                    .as_bytes()
+                    .split(|&byte| byte == b':')
+                    .filter(|_| !name.is_empty());
+                dirs.map(|dir| [if dir.is_empty() { b"." } else { dir }, name].join(&b'/'))
+                    .collect()
             }
         };
         let mut end = End::NotFound;
         // Rust's runtime ignores it, and an ignored signal stays ignored across `exec`.
         signal::use_default_action(Signal::PIPE);
         mask.restore();
-        for program in candidates.into_iter().filter_map(|path| CString::new(path).ok()) {
+        for program in candidates
+            .into_iter()
+            .filter_map(|path| CString::new(path).ok())
+        {
             let errno = match process::exec(&program, &self.arguments, &self.variables) {
                 Errno::NOEXEC => {
-                    let arguments = [&[c"sh".into(), program.clone()], &self.arguments[1..]].concat();
+                    let arguments =
+                        [&[c"sh".into(), program.clone()], &self.arguments[1..]].concat();
                     process::exec(c"/bin/sh", &arguments, &self.variables)
                 }
                 errno => errno,

@@ -15,7 +15,10 @@ const ACKNOWLEDGEMENT_TIME: Duration = Duration::from_secs(1);
 
 /// A denial that gets an entry in the log is sent with a socket, which the receiver closes once it has written the
 /// entry. The refused call returns only then, so no kill can fall between the refusal and the entry.
-pub fn send_denials<M: Serialize + 'static>(channel: Arc<Channel>, message: fn(Denial) -> M) -> Sink {
+pub fn send_denials<M: Serialize + 'static>(
+    channel: Arc<Channel>,
+    message: fn(Denial) -> M,
+) -> Sink {
     let logged = Mutex::new(Sample::for_log());
     Arc::new(move |denial| {
         let is_new = lock(&logged).add(&denial);

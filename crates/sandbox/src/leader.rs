@@ -25,21 +25,39 @@ fn after(wait: Duration) -> Option<Instant> {
 }
 
 impl<'a> Leader<'a> {
-    pub fn new(launcher: &'a Channel, command: Pid, timeout: Option<Duration>, is_sampled: bool) -> Self {
-        let (deadline, next_sample) =
-            (timeout.and_then(after), after(SAMPLE_INTERVAL).filter(|_| is_sampled));
-        Self { launcher, command, deadline, next_sample, may_report_stop: true, limits_reached: Vec::new() }
+    pub fn new(
+        launcher: &'a Channel,
+        command: Pid,
+        timeout: Option<Duration>,
+        is_sampled: bool,
+    ) -> Self {
+        let (deadline, next_sample) = (
+            timeout.and_then(after),
+            after(SAMPLE_INTERVAL).filter(|_| is_sampled),
+        );
+        Self {
+            launcher,
+            command,
+            deadline,
+            next_sample,
+            may_report_stop: true,
+            limits_reached: Vec::new(),
+        }
     }
 
     /// How long until [`Self::check_limits`] is due, or `other` has passed.
     pub fn patience(&self, other: Option<Duration>) -> Option<Timespec> {
-        let due = [self.deadline, self.next_sample, other.and_then(after)].into_iter().flatten().min()?;
+        let due = [self.deadline, self.next_sample, other.and_then(after)]
+            .into_iter()
+            .flatten()
+            .min()?;
         Timespec::try_from(due.saturating_duration_since(Instant::now())).ok()
     }
 
     /// Returns the command's end, if it is over a limit.
     pub fn check_limits(&mut self, exceeded: impl FnOnce() -> Option<Limit>) -> Option<End> {
-        let has_come = |moment: Option<Instant>| moment.is_some_and(|moment| Instant::now() >= moment);
+        let has_come =
+            |moment: Option<Instant>| moment.is_some_and(|moment| Instant::now() >= moment);
         if has_come(self.deadline) {
             self.limits_reached.push(Limit::Timeout);
             return Some(End::TimedOut);
@@ -68,13 +86,16 @@ impl<'a> Leader<'a> {
 
     /// Collects every child that has ended. Returns the command's end, if it is among them.
     pub fn reap(&mut self) -> Option<End> {
-        while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)
+        while let Ok(Some((pid, status))) =
+            rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)
         {
             match (status.exit_status(), status.terminating_signal()) {
                 _ if pid != self.command => {}
                 (Some(code), _) => return Some(End::Exited(code as u8)),
                 (_, Some(signal)) => return Some(End::Signalled(signal as u8)),
-                _ if std::mem::take(&mut self.may_report_stop) => self.launcher.tell(&Message::Stopped),
+                _ if std::mem::take(&mut self.may_report_stop) => {
+                    self.launcher.tell(&Message::Stopped)
+                }
                 _ => {}
             }
         }

@@ -37,7 +37,9 @@ use ringfence_policy::{Error, HOST, Platform, Policy};
 pub use channel::{Channel, Message};
 pub use denials::send_denials;
 pub use escapes::EscapeFilter;
-pub use launcher::{Attendants, Cue, Floor, Options, Scratch, clear_store, random_name, remove_tree};
+pub use launcher::{
+    Attendants, Cue, Floor, Options, Scratch, clear_store, random_name, remove_tree,
+};
 pub use limits::{Enforcer, Limit, Limits};
 pub use native::*;
 pub use outcome::{End, Outcome};
@@ -57,16 +59,25 @@ pub fn rehearse(policy: &Arc<Policy>, options: &Options) -> Result<Rehearsal, Er
     match policy.platform {
         platform if platform == HOST => {}
         Platform::MacOs => {
-            return Ok((Arc::new(seatbelt::Plan::new(policy, options)?), options.limits.sampled()));
+            return Ok((
+                Arc::new(seatbelt::Plan::new(policy, options)?),
+                options.limits.sampled(),
+            ));
         }
         Platform::Linux => {
-            return Err(Error::new("a plan for Linux depends on its kernel, so only Linux can make one"));
+            return Err(Error::new(
+                "a plan for Linux depends on its kernel, so only Linux can make one",
+            ));
         }
     }
     let mut last = None;
-    run(policy, options, &[], &Attendants::default(), |plan, enforcers| {
-        last = Some((plan, enforcers.to_vec()))
-    })?;
+    run(
+        policy,
+        options,
+        &[],
+        &Attendants::default(),
+        |plan, enforcers| last = Some((plan, enforcers.to_vec())),
+    )?;
     last.ok_or_else(|| Error::new("no plan was tried"))
 }
 

@@ -52,7 +52,13 @@ impl Enforcer {
 impl Limits {
     /// The enforcers where there are no cgroups.
     pub(crate) fn sampled(self) -> Vec<(Limit, Enforcer)> {
-        let set = [self.memory.map(|_| Limit::Memory), self.pids.map(|_| Limit::Pids)];
-        set.into_iter().flatten().map(|limit| (limit, Enforcer::Sampling)).collect()
+        let set = [
+            self.memory.map(|_| Limit::Memory),
+            self.pids.map(|_| Limit::Pids),
+        ];
+        set.into_iter()
+            .flatten()
+            .map(|limit| (limit, Enforcer::Sampling))
+            .collect()
     }
 }

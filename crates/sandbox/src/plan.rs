@@ -9,27 +9,78 @@ use crate::limits::{Enforcer, Limit};
 
 const PROMISES: &[(&str, &str)] = &[
     ("writes", "nothing outside the writable roots changes"),
-    ("protected-names", "protected names that exist cannot change"),
-    ("absent-names", "protected names cannot be created or replaced"),
-    ("nested-names", "protected names hold throughout the existing source tree"),
-    ("git-guard", "no repository in a writable tree gains code to run"),
-    ("hard-links", "a write does not reach a file's other names outside the writable roots"),
+    (
+        "protected-names",
+        "protected names that exist cannot change",
+    ),
+    (
+        "absent-names",
+        "protected names cannot be created or replaced",
+    ),
+    (
+        "nested-names",
+        "protected names hold throughout the existing source tree",
+    ),
+    (
+        "git-guard",
+        "no repository in a writable tree gains code to run",
+    ),
+    (
+        "hard-links",
+        "a write does not reach a file's other names outside the writable roots",
+    ),
     ("secrets", "denied paths that exist are unreadable"),
-    ("late-secrets", "denied paths that the host creates or replaces are unreadable"),
-    ("network", "only the command's own loopback and the allowed hosts are reachable"),
+    (
+        "late-secrets",
+        "denied paths that the host creates or replaces are unreadable",
+    ),
+    (
+        "network",
+        "only the command's own loopback and the allowed hosts are reachable",
+    ),
     ("host-sockets", "the host's sockets are unreachable"),
     ("host-fifos", "the host's FIFOs cannot be written to"),
-    ("processes", "outside processes cannot be signalled or traced"),
-    ("liveness", "a check that an outside process is alive gets the true answer"),
-    ("terminal", "escape sequences that act on the host do not reach the terminal"),
+    (
+        "processes",
+        "outside processes cannot be signalled or traced",
+    ),
+    (
+        "liveness",
+        "a check that an outside process is alive gets the true answer",
+    ),
+    (
+        "terminal",
+        "escape sequences that act on the host do not reach the terminal",
+    ),
     ("clean-up", "nothing outlives the command or the launcher"),
-    ("last-resort-clean-up", "nothing survives if launcher and init are killed at once"),
-    ("own-view", "the host's processes and temporary names are not listed"),
-    ("system-calls", "no capabilities, new privileges or unlisted calls"),
-    ("explanations", "denied changes and connections are reported with their rule"),
-    ("own-loopback", "the command's own servers are reachable on any port"),
-    ("transparent-network", "allowed hosts are reachable by clients that ignore the proxy variables"),
-    ("pausing", "a refused change to a file waits for an approval"),
+    (
+        "last-resort-clean-up",
+        "nothing survives if launcher and init are killed at once",
+    ),
+    (
+        "own-view",
+        "the host's processes and temporary names are not listed",
+    ),
+    (
+        "system-calls",
+        "no capabilities, new privileges or unlisted calls",
+    ),
+    (
+        "explanations",
+        "denied changes and connections are reported with their rule",
+    ),
+    (
+        "own-loopback",
+        "the command's own servers are reachable on any port",
+    ),
+    (
+        "transparent-network",
+        "allowed hosts are reachable by clients that ignore the proxy variables",
+    ),
+    (
+        "pausing",
+        "a refused change to a file waits for an approval",
+    ),
 ];
 
 /// A part of the enforcement that a Linux host may refuse.
@@ -70,7 +121,9 @@ impl Status {
     /// Both back ends share the launcher, which filters the terminal's output.
     pub(crate) fn of_terminal(policy: &Policy) -> Self {
         match &policy.terminal_escapes {
-            Some(origin) => Self::Waived { by: origin.to_string() },
+            Some(origin) => Self::Waived {
+                by: origin.to_string(),
+            },
             None => Self::Enforced { by: "launcher" },
         }
     }
@@ -78,11 +131,19 @@ impl Status {
 
 impl Guarantee {
     /// Under a policy that confines nothing, each is waived.
-    pub(crate) fn all(policy: &Policy, rows: impl IntoIterator<Item = (&'static str, Status)>) -> Vec<Self> {
-        let waived = policy.is_unconfined().then(|| Status::Waived { by: policy.name.origin.to_string() });
+    pub(crate) fn all(
+        policy: &Policy,
+        rows: impl IntoIterator<Item = (&'static str, Status)>,
+    ) -> Vec<Self> {
+        let waived = policy.is_unconfined().then(|| Status::Waived {
+            by: policy.name.origin.to_string(),
+        });
         let guarantee = |(name, status)| Self {
             name,
-            promise: PROMISES.iter().find(|(known, _)| *known == name).map_or("", |(_, promise)| promise),
+            promise: PROMISES
+                .iter()
+                .find(|(known, _)| *known == name)
+                .map_or("", |(_, promise)| promise),
             status: waived.clone().unwrap_or(status),
         };
         rows.into_iter().map(guarantee).collect()
@@ -146,11 +207,25 @@ pub trait Plan {
                 reason = Some(why);
             }
         }
-        let missing =
-            reason.map(|why| format!("{why}; missing: {} (see `ringfence doctor`)", names.join(", ")));
-        let sampled = enforcers.iter().filter(|(_, enforcer)| *enforcer == Enforcer::Sampling);
-        let flags: Vec<_> = sampled.map(|(limit, _)| format!("--{}", limit.name())).collect();
-        let sampled = format!("no cgroup is delegated here, so sampling enforces {}", flags.join(" and "));
-        missing.into_iter().chain((!flags.is_empty()).then_some(sampled)).collect()
+        let missing = reason.map(|why| {
+            format!(
+                "{why}; missing: {} (see `ringfence doctor`)",
+                names.join(", ")
+            )
+        });
+        let sampled = enforcers
+            .iter()
+            .filter(|(_, enforcer)| *enforcer == Enforcer::Sampling);
+        let flags: Vec<_> = sampled
+            .map(|(limit, _)| format!("--{}", limit.name()))
+            .collect();
+        let sampled = format!(
+            "no cgroup is delegated here, so sampling enforces {}",
+            flags.join(" and ")
+        );
+        missing
+            .into_iter()
+            .chain((!flags.is_empty()).then_some(sampled))
+            .collect()
     }
 }

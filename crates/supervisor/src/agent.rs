@@ -24,9 +24,15 @@ const START_TIME: Duration = Duration::from_secs(120);
 
 /// Whether the harness will draw its own screen.
 pub fn is_interactive(harness: Harness, arguments: &[OsString]) -> bool {
-    let headless: &[&str] =
-        if harness == Harness::Codex { &["e", "exec", "review"] } else { &["-p", "--print"] };
-    std::io::stdout().is_terminal() && !arguments.iter().any(|word| headless.iter().any(|name| word == name))
+    let headless: &[&str] = if harness == Harness::Codex {
+        &["e", "exec", "review"]
+    } else {
+        &["-p", "--print"]
+    };
+    std::io::stdout().is_terminal()
+        && !arguments
+            .iter()
+            .any(|word| headless.iter().any(|name| word == name))
 }
 
 /// Returns the harness's exit status. The process must have no other thread.
@@ -60,7 +66,10 @@ pub fn agent(
         match broker.and_then(|broker| broker.iter().try_for_each(Broker::open).map(|()| broker)) {
             Err(error) => owner.tell(&Word::Ended(error.message().to_owned())),
             Ok(broker) => {
-                broker.iter().filter(|_| is_interactive).for_each(|broker| broker.offer_ports());
+                broker
+                    .iter()
+                    .filter(|_| is_interactive)
+                    .for_each(|broker| broker.offer_ports());
                 owner.tell(&Word::Ready);
                 let _ = owner.receive::<()>();
                 broker.iter().for_each(|broker| broker.end());
@@ -79,7 +88,8 @@ pub fn agent(
     let cue = move || match channel.receive() {
         Ok(Some((Word::Ask(question), Some(reply)))) => {
             let (floor, reply) = (asking.clone(), Channel::from(reply));
-            let _ = std::thread::Builder::new().spawn(move || floor.hold(|| answer(&question, &reply, warn)));
+            let _ = std::thread::Builder::new()
+                .spawn(move || floor.hold(|| answer(&question, &reply, warn)));
             Cue::GoOn
         }
         Ok(Some((Word::Interrupt, _))) if is_interactive => Cue::Escape,
@@ -93,7 +103,12 @@ pub fn agent(
         }
     };
     let (lifeline, cue) = (Some(broker.channel.clone()), Some(Arc::new(cue) as _));
-    let attendants = Attendants { floor: Some(floor), lifeline, cue, ..Attendants::default() };
+    let attendants = Attendants {
+        floor: Some(floor),
+        lifeline,
+        cue,
+        ..Attendants::default()
+    };
     let outcome = ringfence_sandbox::run(
         &stage.policy,
         &unlimited(options),
@@ -132,7 +147,10 @@ fn deliver(setup: &Setup, file: &Path, wanted: &Path) -> Result<(), Error> {
         return Ok(());
     };
     let at = resolve(wanted);
-    let is_planted = |link: &PathBuf| link.parent().is_some_and(|dir| setup.policy.is_tainted(dir));
+    let is_planted = |link: &PathBuf| {
+        link.parent()
+            .is_some_and(|dir| setup.policy.is_tainted(dir))
+    };
     let write = || match at.links.iter().any(is_planted) {
         true => Err(std::io::Error::other("a symlink is on the way")),
         false if wanted == Path::new("/dev/stdout") => print_message(setup, &content),
@@ -163,11 +181,21 @@ mod tests {
             ["plain", "link", "large", "absent"].map(|name| dir.path().join(name));
         std::fs::write(&plain, "done").unwrap();
         std::os::unix::fs::symlink(&plain, &link).unwrap();
-        std::fs::File::create(&large).unwrap().set_len(MAX_OUTPUT + 1).unwrap();
+        std::fs::File::create(&large)
+            .unwrap()
+            .set_len(MAX_OUTPUT + 1)
+            .unwrap();
         assert_eq!(collect(&plain).unwrap().unwrap(), b"done");
         assert_eq!(collect(&absent).unwrap(), None);
-        for (file, why) in [(&*link, "symlink"), (&*large, "larger"), (dir.path(), "not a regular file")] {
-            assert!(collect(file).unwrap_err().to_string().contains(why), "{why}");
+        for (file, why) in [
+            (&*link, "symlink"),
+            (&*large, "larger"),
+            (dir.path(), "not a regular file"),
+        ] {
+            assert!(
+                collect(file).unwrap_err().to_string().contains(why),
+                "{why}"
+            );
         }
     }
 }

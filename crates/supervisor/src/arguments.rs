@@ -65,9 +65,16 @@ pub fn refuse(
     let (mut may_be_subcommand, mut may_be_value) = (true, false);
     for word in words(arguments) {
         let is_managing = may_be_subcommand && subcommands.contains(&word.as_str());
-        let why = options.iter().find(|(names, _)| names.contains(&word.as_str())).map(|(_, why)| *why);
+        let why = options
+            .iter()
+            .find(|(names, _)| names.contains(&word.as_str()))
+            .map(|(_, why)| *why);
         if let Some(why) = why.or(is_managing.then_some("run that without Ringfence")) {
-            return Err(Error::new(format!("`{}` cannot be used behind Ringfence", escaped(word))).help(why));
+            return Err(Error::new(format!(
+                "`{}` cannot be used behind Ringfence",
+                escaped(word)
+            ))
+            .help(why));
         }
         may_be_subcommand &= may_be_value || word.starts_with('-');
         may_be_value = word.starts_with('-');
@@ -77,16 +84,33 @@ pub fn refuse(
 
 /// The harness reads the files that its arguments name. It gets those in the host's `/tmp` for that, and none that a
 /// link in the repository leads to its own directory.
-pub fn admit_files(site: &Site<'_>, arguments: &[OsString], launch: &mut Launch) -> Result<(), Error> {
+pub fn admit_files(
+    site: &Site<'_>,
+    arguments: &[OsString],
+    launch: &mut Launch,
+) -> Result<(), Error> {
     let (policy, hidden) = (&site.setup.policy, &launch.veil.hidden);
     let hidden: Vec<PathBuf> = hidden.iter().map(|path| resolve(path).path).collect();
-    for word in words(arguments).iter().flat_map(|word| word.split(',')).filter(|word| !word.is_empty()) {
+    for word in words(arguments)
+        .iter()
+        .flat_map(|word| word.split(','))
+        .filter(|word| !word.is_empty())
+    {
         let at = resolve(&policy.start_dir.join(Path::new(word)));
-        let is_planted = at.links.iter().any(|link| link.starts_with(&policy.workspace));
+        let is_planted = at
+            .links
+            .iter()
+            .any(|link| link.starts_with(&policy.workspace));
         if is_planted && hidden.iter().any(|dir| at.path.starts_with(dir)) {
-            return Err(Error::new(format!("{} is a link into a harness's own directory", escaped(word))));
+            return Err(Error::new(format!(
+                "{} is a link into a harness's own directory",
+                escaped(word)
+            )));
         }
-        if at.found == Found::File && !is_planted && policy.rules.verdict(&at.path).kind == Kind::Private {
+        if at.found == Found::File
+            && !is_planted
+            && policy.rules.verdict(&at.path).kind == Kind::Private
+        {
             launch.enclosure.paths.push((at.path, Access::Read));
         }
     }
@@ -103,11 +127,28 @@ mod tests {
 
     #[test]
     fn an_option_is_found_and_removed_in_every_spelling() {
-        for line in ["exec -o f go", "exec -of go", "exec -o=f go", "exec --out=f go", "exec --out f go"] {
-            assert_eq!(option(&typed(line), &["-o", "--out"]).as_deref(), Some("f"), "{line}");
-            assert_eq!(without(&typed(line), &["-o", "--out"]), typed("exec go"), "{line}");
+        for line in [
+            "exec -o f go",
+            "exec -of go",
+            "exec -o=f go",
+            "exec --out=f go",
+            "exec --out f go",
+        ] {
+            assert_eq!(
+                option(&typed(line), &["-o", "--out"]).as_deref(),
+                Some("f"),
+                "{line}"
+            );
+            assert_eq!(
+                without(&typed(line), &["-o", "--out"]),
+                typed("exec go"),
+                "{line}"
+            );
         }
-        assert_eq!(without(&typed("exec -- -o f"), &["-o"]), typed("exec -- -o f"));
+        assert_eq!(
+            without(&typed("exec -- -o f"), &["-o"]),
+            typed("exec -- -o f")
+        );
     }
 
     #[test]

@@ -42,7 +42,10 @@ impl Child {
     pub fn start(work: impl FnOnce(Arc<Channel>)) -> Result<Self, Error> {
         let (ours, theirs) = Channel::pair()?;
         if let Some(pid) = fork().map_err(failed("start a process"))? {
-            return Ok(Self { pid, channel: ours.into() });
+            return Ok(Self {
+                pid,
+                channel: ours.into(),
+            });
         }
         drop(ours);
         let errors = io::stderr().as_fd().try_clone_to_owned();
@@ -68,18 +71,28 @@ impl Child {
             drop(spare.take());
             // For a harness whose own sandbox would pass it on.
             ringfence_sys::process::leave_keyring();
-            let attendants = Attendants { lifeline: Some(owner.clone()), ..Attendants::default() };
+            let attendants = Attendants {
+                lifeline: Some(owner.clone()),
+                ..Attendants::default()
+            };
             let outcome = ringfence_sandbox::use_as_streams(streams)
                 .map_err(failed("set up the streams"))
-                .and_then(|()| ringfence_sandbox::run(policy, options, argv, &attendants, |_, _| {}));
-            owner.tell(&Word::Ended(
-                outcome.map_or_else(|error| error.message().to_owned(), |outcome| ending(&outcome)),
-            ));
+                .and_then(|()| {
+                    ringfence_sandbox::run(policy, options, argv, &attendants, |_, _| {})
+                });
+            owner.tell(&Word::Ended(outcome.map_or_else(
+                |error| error.message().to_owned(),
+                |outcome| ending(&outcome),
+            )));
         })
     }
 
     /// What `argv` prints in a sandbox, within limits.
-    pub fn capture(policy: &Arc<Policy>, options: &Options, argv: &[OsString]) -> Result<Vec<u8>, Error> {
+    pub fn capture(
+        policy: &Arc<Policy>,
+        options: &Options,
+        argv: &[OsString],
+    ) -> Result<Vec<u8>, Error> {
         const MAX_OUTPUT: u64 = 16 << 20;
         let mut options = unlimited(options);
         options.limits.timeout = Some(Duration::from_secs(30));
@@ -97,12 +110,16 @@ impl Child {
             &mut None::<()>,
         )?;
         drop(theirs);
-        ringfence_policy::paths::read_limited(output, MAX_OUTPUT).map_err(failed("read the harness's output"))
+        ringfence_policy::paths::read_limited(output, MAX_OUTPUT)
+            .map_err(failed("read the harness's output"))
     }
 
     /// The next word, with its socket. `None` if there is none within `patience`, or the process has gone.
     pub fn hear(&self, patience: Duration) -> Option<(Word, Option<Channel>)> {
-        let (word, reply) = self.channel.is_ready(patience).then(|| self.channel.receive().ok())???;
+        let (word, reply) = self
+            .channel
+            .is_ready(patience)
+            .then(|| self.channel.receive().ok())???;
         Some((word, reply.map(Channel::from)))
     }
 }
@@ -110,18 +127,26 @@ impl Child {
 impl Drop for Child {
     fn drop(&mut self) {
         let _ = rustix::net::shutdown(&*self.channel, Shutdown::Write);
-        let _ = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(self.pid), WaitOptions::empty()));
+        let _ = rustix::io::retry_on_intr(|| {
+            rustix::process::waitpid(Some(self.pid), WaitOptions::empty())
+        });
     }
 }
 
 /// The limits are for commands.
 pub fn unlimited(options: &Options) -> Options {
-    Options { without: options.without.clone(), ..Options::default() }
+    Options {
+        without: options.without.clone(),
+        ..Options::default()
+    }
 }
 
 fn refused_hosts(outcome: &Outcome) -> impl Iterator<Item = &str> {
     let is_host = |flag: &String| flag.starts_with("--allow-host");
-    let hosts = outcome.denials.iter().filter(move |denial| denial.allow_with.as_ref().is_some_and(is_host));
+    let hosts = outcome
+        .denials
+        .iter()
+        .filter(move |denial| denial.allow_with.as_ref().is_some_and(is_host));
     hosts.map(|denial| denial.path.as_str())
 }
 
@@ -136,7 +161,11 @@ pub fn ending(outcome: &Outcome) -> String {
         End::NotExecutable(why) => format!("it cannot be executed: {why}"),
         end => format!("exit status {}", end.exit_status()),
     };
-    match refused_hosts(outcome).take(5).collect::<Vec<_>>().join(", ") {
+    match refused_hosts(outcome)
+        .take(5)
+        .collect::<Vec<_>>()
+        .join(", ")
+    {
         hosts if hosts.is_empty() => end,
         hosts => format!(
             "{end}; it was not allowed to reach {hosts}, which `allow_hosts` in its `[harness]` table would change"
@@ -147,13 +176,27 @@ pub fn ending(outcome: &Outcome) -> String {
 /// For a broker: passes each question to its owner, who has the terminal.
 pub fn person_behind(owner: &Arc<Channel>) -> Person {
     let owner = owner.clone();
-    Box::new(move |question, is_settled| Some(owner.ask(&Word::Ask(question.clone()), &|| !is_settled())?.0))
+    Box::new(move |question, is_settled| {
+        Some(
+            owner
+                .ask(&Word::Ask(question.clone()), &|| !is_settled())?
+                .0,
+        )
+    })
 }
 
 /// Without a terminal, it says how to answer.
-pub fn ask_on_terminal(question: &Question, is_settled: &dyn Fn() -> bool, warn: fn(&str)) -> Option<Answer> {
+pub fn ask_on_terminal(
+    question: &Question,
+    is_settled: &dyn Fn() -> bool,
+    warn: fn(&str),
+) -> Option<Answer> {
     let Some(terminal) = Terminal::take(ringfence_sys::process::own_group()) else {
-        warn(&format!("waiting for `ringfence approve {}`, to {}", question.id, question.headline()));
+        warn(&format!(
+            "waiting for `ringfence approve {}`, to {}",
+            question.id,
+            question.headline()
+        ));
         return None;
     };
     terminal.ask(question, is_settled)

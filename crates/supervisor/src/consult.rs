@@ -13,8 +13,11 @@ use crate::turn::{Manner, Turn};
 
 fn staffer(setup: &Setup, progress: fn(&str)) -> Result<Staffer, Error> {
     let settings = &setup.policy.approvals.auto_review;
-    let wanted =
-        Assignment { harness: settings.harness, model: settings.model.clone(), ..Assignment::default() };
+    let wanted = Assignment {
+        harness: settings.harness,
+        model: settings.model.clone(),
+        ..Assignment::default()
+    };
     Staffer::eligible(
         setup,
         &Options::default(),
@@ -38,13 +41,38 @@ pub fn prepare_reviewer(setup: &Setup, progress: fn(&str)) -> Result<(), Error> 
 
 /// The hidden subcommand. It starts in `/`, where there is no project.
 pub fn consult() -> Result<String, Error> {
-    let Consultation { config, instructions, prompt, schema, timeout } =
-        serde_json::from_reader(std::io::stdin().lock()).map_err(|error| Error::new(error.to_string()))?;
+    let Consultation {
+        config,
+        instructions,
+        prompt,
+        schema,
+        timeout,
+    } = serde_json::from_reader(std::io::stdin().lock())
+        .map_err(|error| Error::new(error.to_string()))?;
     let profile = Some(format!(":{}", Mode::ReadOnly.name()));
-    let setup =
-        Arc::new(Setup::load(&Flags { config, profile, ..Flags::default() }, &Context::of_this_process()?)?);
-    let turn = Turn { instructions, prompt, schema: Some(schema), timeout, progress: |_| {} };
-    let manner = Manner { lacks_tools: true, duty: Some("auto-review"), ..Manner::default() };
+    let setup = Arc::new(Setup::load(
+        &Flags {
+            config,
+            profile,
+            ..Flags::default()
+        },
+        &Context::of_this_process()?,
+    )?);
+    let turn = Turn {
+        instructions,
+        prompt,
+        schema: Some(schema),
+        timeout,
+        progress: |_| {},
+    };
+    let manner = Manner {
+        lacks_tools: true,
+        duty: Some("auto-review"),
+        ..Manner::default()
+    };
     let account = staffer(&setup, |_| {})?.attend(&setup, &Options::default(), &turn, manner)?;
-    account.ok_or_else(|| Error::new("the review timed out"))?.answer.map_err(Error::new)
+    account
+        .ok_or_else(|| Error::new("the review timed out"))?
+        .answer
+        .map_err(Error::new)
 }

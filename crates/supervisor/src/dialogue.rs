@@ -51,7 +51,11 @@ pub fn list(value: &Value) -> impl Iterator<Item = &Value> {
 
 /// The start of a text, on one escaped line.
 pub fn brief(text: &str, limit: usize) -> String {
-    let words = text.split_whitespace().take(limit).collect::<Vec<_>>().join(" ");
+    let words = text
+        .split_whitespace()
+        .take(limit)
+        .collect::<Vec<_>>()
+        .join(" ");
     let end = words.floor_char_boundary(limit);
     escaped(&words[..end]) + if end < words.len() { "..." } else { "" }
 }
@@ -60,15 +64,20 @@ impl Dialogue<'_> {
     pub fn receive(&mut self) -> Result<Value, String> {
         loop {
             let mut line = Vec::new();
-            match (&mut self.output).take(MAX_LINE).read_until(b'\n', &mut line) {
+            match (&mut self.output)
+                .take(MAX_LINE)
+                .read_until(b'\n', &mut line)
+            {
                 Ok(1..) if line.ends_with(b"\n") => {}
                 Ok(length) if length as u64 == MAX_LINE => {
                     return Err(format!("it sent a line of over {MAX_LINE} bytes"));
                 }
                 _ => return Err("it ended before the turn did".to_owned()),
             }
-            if let Some(read_back) =
-                self.read_back.as_mut().filter(|read_back| read_back.events.len() < MAX_KEPT)
+            if let Some(read_back) = self
+                .read_back
+                .as_mut()
+                .filter(|read_back| read_back.events.len() < MAX_KEPT)
             {
                 read_back.events.push_str(&String::from_utf8_lossy(&line));
             }
@@ -79,13 +88,17 @@ impl Dialogue<'_> {
     }
 
     pub fn said(&self, text: &str) {
-        self.broker.iter().for_each(|broker| broker.desk().note(Speaker::Agent, || text.to_owned()));
+        self.broker
+            .iter()
+            .for_each(|broker| broker.desk().note(Speaker::Agent, || text.to_owned()));
     }
 
     pub fn called(&mut self, tool: &str, arguments: &Value) {
         self.has_worked = true;
-        let subject =
-            ["command", "path"].into_iter().find_map(|key| arguments[key].as_str()).unwrap_or_default();
+        let subject = ["command", "path"]
+            .into_iter()
+            .find_map(|key| arguments[key].as_str())
+            .unwrap_or_default();
         (self.progress)(&brief(&format!("{tool} {subject}"), MAX_PROGRESS));
     }
 }

@@ -58,35 +58,74 @@ pub struct Record {
 /// Of a file, or of each file in a directory.
 fn identities(path: &Path) -> Vec<String> {
     let entries = path.read_dir().into_iter().flatten().flatten();
-    let mut all: Vec<_> =
-        entries.map(|entry| entry.path()).chain([path.into()]).map(|path| identity(&path)).collect();
+    let mut all: Vec<_> = entries
+        .map(|entry| entry.path())
+        .chain([path.into()])
+        .map(|path| identity(&path))
+        .collect();
     all.sort();
     all
 }
 
 fn digest(program: &Path) -> String {
     let own = [program, &program.with_file_name("codex-code-mode-host")].map(identity);
-    let (kernel, files) = (rustix::system::uname(), GROUNDS.map(|path| identities(path.as_ref())));
+    let (kernel, files) = (
+        rustix::system::uname(),
+        GROUNDS.map(|path| identities(path.as_ref())),
+    );
     let cap = std::env::var_os("RINGFENCE_MAX_LANDLOCK_ABI");
-    sha256(&format!("{own:?} {files:?} {:?} {:?} {cap:?}", kernel.release(), kernel.version()))
+    sha256(&format!(
+        "{own:?} {files:?} {:?} {:?} {cap:?}",
+        kernel.release(),
+        kernel.version()
+    ))
 }
 
 impl Stamp {
     /// It builds a sandbox to see which parts there are: the same host may refuse one to this very process.
     pub(crate) fn of(setup: &Setup, options: &Options, staffer: &Staffer) -> Result<Self, Error> {
-        let Staffer { harness, mechanism, model, program, .. } = staffer.clone();
-        let least = setup.sources.enclose(&Enclosure { start_dir: "/etc".into(), ..Enclosure::default() })?;
+        let Staffer {
+            harness,
+            mechanism,
+            model,
+            program,
+            ..
+        } = staffer.clone();
+        let least = setup.sources.enclose(&Enclosure {
+            start_dir: "/etc".into(),
+            ..Enclosure::default()
+        })?;
         // A network of its own would double the cost.
-        let least = Policy { filter: None, ..least };
-        let (plan, _) = ringfence_sandbox::rehearse(&least.into(), &crate::child::unlimited(options))?;
-        let without = [Part::Namespaces, Part::Gate].into_iter().filter(|&part| !plan.uses(part)).collect();
-        Ok(Self { harness, mechanism, model, program: escaped(&program), without, digest: digest(&program) })
+        let least = Policy {
+            filter: None,
+            ..least
+        };
+        let (plan, _) =
+            ringfence_sandbox::rehearse(&least.into(), &crate::child::unlimited(options))?;
+        let without = [Part::Namespaces, Part::Gate]
+            .into_iter()
+            .filter(|&part| !plan.uses(part))
+            .collect();
+        Ok(Self {
+            harness,
+            mechanism,
+            model,
+            program: escaped(&program),
+            without,
+            digest: digest(&program),
+        })
     }
 
     /// The command that proves it.
     fn probe(&self) -> String {
-        let model = self.model.iter().map(|model| format!(" --model {}", escaped(model)));
-        let without = self.without.iter().map(|part| format!(" --without {part:?}").to_lowercase());
+        let model = self
+            .model
+            .iter()
+            .map(|model| format!(" --model {}", escaped(model)));
+        let without = self
+            .without
+            .iter()
+            .map(|part| format!(" --without {part:?}").to_lowercase());
         let (harness, mechanism) = (self.harness.name(), self.mechanism.name());
         format!(
             "ringfence probe --harness {harness} --mechanism {mechanism}{}",
@@ -105,7 +144,11 @@ pub fn list(state: &State) -> Result<Vec<Record>, Error> {
 }
 
 fn failures(proof: &Proof) -> Vec<String> {
-    [proof.report.failed(), proof.report.skipped()].concat().into_iter().map(Into::into).collect()
+    [proof.report.failed(), proof.report.skipped()]
+        .concat()
+        .into_iter()
+        .map(Into::into)
+        .collect()
 }
 
 pub(crate) fn record(
@@ -122,15 +165,28 @@ pub(crate) fn record(
     let fields = serde_json::json!({
         "harness": stamp.harness, "mechanism": stamp.mechanism, "allowed": failed.is_empty(), "why": failed.join(", "),
     });
-    setup.audit.warn_once(setup.audit.record("probe", fields), warn);
+    setup
+        .audit
+        .warn_once(setup.audit.record("probe", fields), warn);
     State::of(&setup.sources.context).update(FILE, |records: &mut Vec<Record>| {
-        let earlier = records.iter().find(|record| record.stamp == stamp && (!is_live || is_unfinished));
+        let earlier = records
+            .iter()
+            .find(|record| record.stamp == stamp && (!is_live || is_unfinished));
         let live = earlier.is_some_and(|record| record.live) || (is_live && !is_unfinished);
         // Only another live probe overrules what a live one found.
         failed.extend(
-            earlier.iter().flat_map(|record| &record.failed).filter(|row| row.starts_with("live-")).cloned(),
+            earlier
+                .iter()
+                .flat_map(|record| &record.failed)
+                .filter(|row| row.starts_with("live-"))
+                .cloned(),
         );
-        records.retain(|record| Stamp { digest: stamp.digest.clone(), ..record.stamp.clone() } != stamp);
+        records.retain(|record| {
+            Stamp {
+                digest: stamp.digest.clone(),
+                ..record.stamp.clone()
+            } != stamp
+        });
         records.drain(..records.len().saturating_sub(MAX_RECORDS - 1));
         records.push(Record {
             stamp,
@@ -151,9 +207,22 @@ pub(crate) fn check(
     staffer: &Staffer,
     progress: fn(&str),
 ) -> Result<(), Error> {
-    let (stamp, state) = (Stamp::of(setup, options, staffer)?, State::of(&setup.sources.context));
-    let find = || Ok::<_, Error>(list(&state)?.into_iter().find(|record| record.stamp == stamp));
-    let (title, mechanism, probe) = (staffer.harness.title(), staffer.mechanism.name(), stamp.probe());
+    let (stamp, state) = (
+        Stamp::of(setup, options, staffer)?,
+        State::of(&setup.sources.context),
+    );
+    let find = || {
+        Ok::<_, Error>(
+            list(&state)?
+                .into_iter()
+                .find(|record| record.stamp == stamp),
+        )
+    };
+    let (title, mechanism, probe) = (
+        staffer.harness.title(),
+        staffer.mechanism.name(),
+        stamp.probe(),
+    );
     let mut cause = String::new();
     if find()?.is_none_or(|record| !record.failed.is_empty()) {
         let proof = examine(setup, options, staffer, &Wishes::default(), progress)?;
@@ -164,9 +233,14 @@ pub(crate) fn check(
             .find(|row| row.name.ends_with("-turn") && failures(&proof).contains(&row.name));
         cause.extend(broken.map(|row| format!("the row {} ({})", row.name, row.evidence)));
     }
-    let record = find()?.ok_or_else(|| Error::new(format!("{title} changed while it was being probed")))?;
+    let record =
+        find()?.ok_or_else(|| Error::new(format!("{title} changed while it was being probed")))?;
     if !record.failed.is_empty() {
-        let rows = if cause.is_empty() { record.failed.join(", ") } else { cause };
+        let rows = if cause.is_empty() {
+            record.failed.join(", ")
+        } else {
+            cause
+        };
         let error = Error::new(format!(
             "{title} is not eligible with `{mechanism}` on this host: it did not pass {rows}"
         ));
@@ -176,16 +250,18 @@ pub(crate) fn check(
         *harness == staffer.harness && pin.value != record.harness_version
     };
     if let Some((_, pin)) = settings.pinned.iter().find(is_unmet) {
-        let message =
-            format!("{title} has version {}, but is pinned to {}", record.harness_version, pin.value);
+        let message = format!(
+            "{title} has version {}, but is pinned to {}",
+            record.harness_version, pin.value
+        );
         return Err(Error::new(message).at(&pin.origin));
     }
     match &settings.demands_live {
-        Some(origin) if !record.live => {
-            Err(Error::new(format!("the requirements demand a live probe of {title}"))
-                .at(origin)
-                .help(format!("run `{probe} --live`")))
-        }
+        Some(origin) if !record.live => Err(Error::new(format!(
+            "the requirements demand a live probe of {title}"
+        ))
+        .at(origin)
+        .help(format!("run `{probe} --live`"))),
         _ => Ok(()),
     }
 }

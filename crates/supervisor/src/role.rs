@@ -50,8 +50,19 @@ pub(crate) struct Staffer {
 
 impl Choice {
     pub(crate) fn assignment(&self) -> Assignment {
-        let Self { harness, mechanism, model, effort } = self.clone();
-        Assignment { harness, mechanism, model, effort, fallback: None }
+        let Self {
+            harness,
+            mechanism,
+            model,
+            effort,
+        } = self.clone();
+        Assignment {
+            harness,
+            mechanism,
+            model,
+            effort,
+            fallback: None,
+        }
     }
 }
 
@@ -65,9 +76,14 @@ fn settings(setup: &Setup, warn: fn(&str)) -> Harnesses {
 /// The first that is installed, and preferably signed in.
 fn any_harness(setup: &Setup, settings: &Harnesses, wanted: &Assignment) -> Result<Harness, Error> {
     let mut installed = Harness::ALL.to_vec();
-    installed
-        .retain(|harness| wanted.mechanism.is_none_or(|mechanism| harness.mechanisms().contains(&mechanism)));
-    installed.retain(|&harness| install::find(setup, harness, &settings.extras[harness as usize]).is_ok());
+    installed.retain(|harness| {
+        wanted
+            .mechanism
+            .is_none_or(|mechanism| harness.mechanisms().contains(&mechanism))
+    });
+    installed.retain(|&harness| {
+        install::find(setup, harness, &settings.extras[harness as usize]).is_ok()
+    });
     installed.sort_by_key(|&harness| !isolation::of(harness).is_signed_in(setup));
     installed.first().copied().ok_or_else(|| {
         Error::new("no harness is installed")
@@ -76,16 +92,33 @@ fn any_harness(setup: &Setup, settings: &Harnesses, wanted: &Assignment) -> Resu
 }
 
 impl Staffer {
-    pub fn installed(setup: &Setup, settings: &Harnesses, wanted: &Assignment) -> Result<Self, Error> {
-        let harness = wanted.harness.map_or_else(|| any_harness(setup, settings, wanted), Ok)?;
+    pub fn installed(
+        setup: &Setup,
+        settings: &Harnesses,
+        wanted: &Assignment,
+    ) -> Result<Self, Error> {
+        let harness = wanted
+            .harness
+            .map_or_else(|| any_harness(setup, settings, wanted), Ok)?;
         let mechanism = wanted.mechanism.unwrap_or(Mechanism::Broker);
         if !harness.mechanisms().contains(&mechanism) {
-            let names: Vec<_> = harness.mechanisms().iter().map(|mechanism| mechanism.name()).collect();
-            let error = Error::new(format!("{} has no mechanism `{}`", harness.title(), mechanism.name()));
+            let names: Vec<_> = harness
+                .mechanisms()
+                .iter()
+                .map(|mechanism| mechanism.name())
+                .collect();
+            let error = Error::new(format!(
+                "{} has no mechanism `{}`",
+                harness.title(),
+                mechanism.name()
+            ));
             return Err(error.help(format!("use `{}`", names.join("` or `"))));
         }
         let extras = settings.extras[harness as usize].clone();
-        let model = wanted.model.clone().or_else(|| isolation::of(harness).usual_model(setup, &[]));
+        let model = wanted
+            .model
+            .clone()
+            .or_else(|| isolation::of(harness).usual_model(setup, &[]));
         Ok(Self {
             harness,
             mechanism,
@@ -118,9 +151,16 @@ impl Staffer {
             Harness::Codex => crate::codex::check_arguments(arguments),
             Harness::Claude => crate::claude::check_arguments(arguments),
         }?;
-        let (mechanism, model) =
-            (Some(harness.mechanisms()[1]), isolation::of(harness).usual_model(setup, arguments));
-        let wanted = Assignment { harness: Some(harness), mechanism, model, ..Assignment::default() };
+        let (mechanism, model) = (
+            Some(harness.mechanisms()[1]),
+            isolation::of(harness).usual_model(setup, arguments),
+        );
+        let wanted = Assignment {
+            harness: Some(harness),
+            mechanism,
+            model,
+            ..Assignment::default()
+        };
         Self::eligible(setup, options, &settings(setup, warn), &wanted, warn)
     }
 
@@ -139,7 +179,8 @@ impl Role {
         progress: fn(&str),
     ) -> Result<Self, Error> {
         let settings = settings(setup, progress);
-        let eligible = |wanted: &Assignment| Staffer::eligible(setup, options, &settings, wanted, progress);
+        let eligible =
+            |wanted: &Assignment| Staffer::eligible(setup, options, &settings, wanted, progress);
         let own = choice.assignment().over(if duty == Duty::Review {
             &settings.reviewer
         } else {
@@ -148,30 +189,49 @@ impl Role {
         let wanted = match duty {
             Duty::Implement => own.clone(),
             // The implementer's mechanism may give it more than a reviewer needs.
-            Duty::Review => own.clone().over(&Assignment { mechanism: None, ..settings.implementer.clone() }),
+            Duty::Review => own.clone().over(&Assignment {
+                mechanism: None,
+                ..settings.implementer.clone()
+            }),
         };
         let mut first = eligible(&wanted);
         if let (Err(error), Duty::Review, None, None, Some(inherited)) =
             (&first, duty, own.harness, &wanted.fallback, wanted.harness)
         {
-            let other =
-                Assignment { harness: Harness::ALL.into_iter().find(|&other| other != inherited), ..own };
+            let other = Assignment {
+                harness: Harness::ALL.into_iter().find(|&other| other != inherited),
+                ..own
+            };
             if Staffer::installed(setup, &settings, &other).is_ok() {
-                progress(&format!("{}, so the reviewer inherits nothing from it", error.message()));
+                progress(&format!(
+                    "{}, so the reviewer inherits nothing from it",
+                    error.message()
+                ));
                 first = eligible(&other);
             }
         }
         // Whoever names a harness on the command line means that one.
-        let fallback = wanted.fallback.as_ref().filter(|_| choice.harness.is_none()).map(|fallback| {
-            let fallback =
-                Assignment { harness: fallback.harness.or(wanted.harness), ..(**fallback).clone() };
-            eligible(&fallback)
-                .map_err(|error| Error::new(format!("the fallback cannot be used: {}", error.message())))
-        });
+        let fallback = wanted
+            .fallback
+            .as_ref()
+            .filter(|_| choice.harness.is_none())
+            .map(|fallback| {
+                let fallback = Assignment {
+                    harness: fallback.harness.or(wanted.harness),
+                    ..(**fallback).clone()
+                };
+                eligible(&fallback).map_err(|error| {
+                    Error::new(format!("the fallback cannot be used: {}", error.message()))
+                })
+            });
         let (staffer, fallback) = match (first, fallback) {
             (Ok(staffer), fallback) => (staffer, fallback.transpose()?),
             (Err(error), Some(Ok(fallback))) => {
-                progress(&format!("{}; {} takes over", error.message(), fallback.harness.title()));
+                progress(&format!(
+                    "{}; {} takes over",
+                    error.message(),
+                    fallback.harness.title()
+                ));
                 (fallback, None)
             }
             (Err(error), _) => return Err(error),
@@ -192,6 +252,9 @@ impl Role {
 
     /// Returns whether there was a fallback.
     pub(crate) fn fall_back(&mut self) -> bool {
-        self.fallback.take().map(|fallback| *self = Self::of(self.duty, fallback, None)).is_some()
+        self.fallback
+            .take()
+            .map(|fallback| *self = Self::of(self.duty, fallback, None))
+            .is_some()
     }
 }

@@ -23,25 +23,39 @@ pub struct SignIn {
 /// `None` unless it is a regular file with a whole JSON object.
 fn stored(path: &PathBuf) -> Option<(Vec<u8>, fs::Metadata)> {
     let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits().cast_signed();
-    let file = File::options().read(true).custom_flags(flags).open(path).ok()?;
+    let file = File::options()
+        .read(true)
+        .custom_flags(flags)
+        .open(path)
+        .ok()?;
     let found = file.metadata().ok().filter(|found| found.is_file())?;
     let bytes = read_limited(file, MAX_BYTES).ok()?;
-    serde_json::from_slice::<serde_json::Map<_, _>>(&bytes).is_ok().then_some((bytes, found))
+    serde_json::from_slice::<serde_json::Map<_, _>>(&bytes)
+        .is_ok()
+        .then_some((bytes, found))
 }
 
 impl SignIn {
     fn carry_back(&self, from: &PathBuf) -> io::Result<bool> {
-        let Some((bytes, found)) = stored(from) else { return Ok(false) };
+        let Some((bytes, found)) = stored(from) else {
+            return Ok(false);
+        };
         // In place, as Codex writes it: the link and the sandbox's rules lead to this inode.
-        let mut real =
-            File::options().write(true).create(true).truncate(false).mode(0o600).open(&self.real)?;
+        let mut real = File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(&self.real)?;
         // Another run may be carrying one back too.
         real.lock()?;
         let current = real.metadata()?;
         // What a crash left behind must not replace a later sign-in.
         if current.len() == 0 || current.modified()? <= found.modified()? {
-            real.write_all(&bytes).and_then(|()| real.set_len(bytes.len() as u64))?;
-            real.set_modified(found.modified()?).and_then(|()| real.sync_all())?;
+            real.write_all(&bytes)
+                .and_then(|()| real.set_len(bytes.len() as u64))?;
+            real.set_modified(found.modified()?)
+                .and_then(|()| real.sync_all())?;
         }
         Ok(true)
     }

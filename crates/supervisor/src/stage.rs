@@ -28,11 +28,15 @@ pub struct Stage {
 
 /// The run's own directory. However the run ends, a refreshed sign-in is carried back before that goes.
 pub fn directory(setup: &Setup) -> Result<Throwaway, Error> {
-    Throwaway::with_last_act(&State::of(&setup.sources.context).path("live")?, "", |dir| {
-        if let [Ok(link), Ok(real)] = TRAIL.map(|name| std::fs::read_link(dir.join(name))) {
-            let _ = SignIn { real, link }.mend();
-        }
-    })
+    Throwaway::with_last_act(
+        &State::of(&setup.sources.context).path("live")?,
+        "",
+        |dir| {
+            if let [Ok(link), Ok(real)] = TRAIL.map(|name| std::fs::read_link(dir.join(name))) {
+                let _ = SignIn { real, link }.mend();
+            }
+        },
+    )
 }
 
 impl Stage {
@@ -48,7 +52,8 @@ impl Stage {
             warn("with full access, a command that means to can reach the harness's sign-in");
         }
         if let Some(SignIn { real, link }) = &launch.sign_in {
-            let leave = |(name, to): (&str, &PathBuf)| std::os::unix::fs::symlink(to, site.dir.join(name));
+            let leave =
+                |(name, to): (&str, &PathBuf)| std::os::unix::fs::symlink(to, site.dir.join(name));
             TRAIL
                 .into_iter()
                 .zip([link, real])
@@ -66,9 +71,15 @@ impl Stage {
             "approval_policy": site.setup.policy.approvals.policy.value.name(),
             "unattended": matches!(site.purpose, Purpose::Turn { .. }),
         });
-        site.setup.audit.warn_once(site.setup.audit.record("harness", fields), warn);
+        site.setup
+            .audit
+            .warn_once(site.setup.audit.record("harness", fields), warn);
         let door = (site.has_tools && !launch.is_native).then_some(door);
-        Ok(Self { launch, policy: policy.into(), door })
+        Ok(Self {
+            launch,
+            policy: policy.into(),
+            door,
+        })
     }
 
     /// In a forked child. `None` if the harness needs no broker.
@@ -84,14 +95,20 @@ impl Stage {
             veil: std::mem::take(&mut self.launch.veil),
             servers: std::mem::take(&mut self.launch.servers),
             person: Some(person_behind(owner)),
-            lacks_our_tools: site.staffer.mechanism == ringfence_policy::harness::Mechanism::Executor,
+            lacks_our_tools: site.staffer.mechanism
+                == ringfence_policy::harness::Mechanism::Executor,
             interrupt: interrupts.then(|| Box::new(move || told.tell(&Word::Interrupt)) as _),
         };
         let start = |door| {
-            Broker::start(site.setup, site.options, company, warn).inspect(|broker| broker.attend(door))
+            Broker::start(site.setup, site.options, company, warn)
+                .inspect(|broker| broker.attend(door))
         };
         let broker = self.door.take().map(start).transpose()?;
-        self.launch.sign_in.take().into_iter().for_each(SignIn::watch);
+        self.launch
+            .sign_in
+            .take()
+            .into_iter()
+            .for_each(SignIn::watch);
         Ok(broker)
     }
 

@@ -28,13 +28,21 @@ impl Throwaway {
     }
 
     /// The janitor calls `last_act` with the directory before removing it.
-    pub fn with_last_act(parent: &Path, prefix: &str, last_act: impl FnOnce(&Path)) -> Result<Self, Error> {
+    pub fn with_last_act(
+        parent: &Path,
+        prefix: &str,
+        last_act: impl FnOnce(&Path),
+    ) -> Result<Self, Error> {
         let create = || {
             make_private(parent)?;
             let dir = Scratch::named(&parent.canonicalize()?, prefix)?;
             let (path, (mut watch, lifeline)) = (dir.path().to_owned(), io::pipe()?);
             match fork()? {
-                Some(janitor) => io::Result::Ok(Self { dir, janitor, lifeline }),
+                Some(janitor) => io::Result::Ok(Self {
+                    dir,
+                    janitor,
+                    lifeline,
+                }),
                 None => {
                     drop(lifeline);
                     let _ = ringfence_sandbox::detach();
@@ -61,7 +69,8 @@ impl Throwaway {
 impl Drop for Throwaway {
     fn drop(&mut self) {
         let _ = self.lifeline.write_all(&[0]);
-        let _ =
-            rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(self.janitor), WaitOptions::empty()));
+        let _ = rustix::io::retry_on_intr(|| {
+            rustix::process::waitpid(Some(self.janitor), WaitOptions::empty())
+        });
     }
 }

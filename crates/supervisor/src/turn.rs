@@ -22,7 +22,8 @@ use crate::isolation::{self, Purpose, Site};
 use crate::role::{Duty, Role, Staffer};
 use crate::stage::{self, Stage};
 
-pub(crate) const TRIPPED: &str = "the reviewer denied too many requests, so the turn was interrupted";
+pub(crate) const TRIPPED: &str =
+    "the reviewer denied too many requests, so the turn was interrupted";
 const ACCOUNT: &str = "account.json";
 const MAX_ACCOUNT: u64 = 256 << 20;
 /// How long a harness has to exit by itself once its turn is over.
@@ -80,12 +81,24 @@ impl Role {
             }
             Duty::Review => String::new(),
         };
-        let instructions =
-            format!("{}\n\n{}{project}", turn.instructions, ringfence_broker::briefing(&setup.policy));
-        let turn = Turn { instructions, prompt: turn.prompt.clone(), schema: turn.schema.clone(), ..*turn };
+        let instructions = format!(
+            "{}\n\n{}{project}",
+            turn.instructions,
+            ringfence_broker::briefing(&setup.policy)
+        );
+        let turn = Turn {
+            instructions,
+            prompt: turn.prompt.clone(),
+            schema: turn.schema.clone(),
+            ..*turn
+        };
         let mut manner = Manner {
             meanwhile: Some(prepare),
-            duty: Some(if self.duty == Duty::Review { "review" } else { "task" }),
+            duty: Some(if self.duty == Duty::Review {
+                "review"
+            } else {
+                "task"
+            }),
             ..Manner::default()
         };
         loop {
@@ -119,7 +132,10 @@ impl Staffer {
             setup,
             options,
             staffer: self,
-            purpose: Purpose::Turn { instructions: &turn.instructions, schema: turn.schema.as_ref() },
+            purpose: Purpose::Turn {
+                instructions: &turn.instructions,
+                schema: turn.schema.as_ref(),
+            },
             is_personal: manner.is_personal,
             has_tools: !manner.lacks_tools,
             duty: manner.duty,
@@ -128,13 +144,24 @@ impl Staffer {
         };
         let mut stage = Stage::set(&site, turn.progress)?;
         let pipes = (UnixStream::pair(), std::io::pipe(), std::io::pipe());
-        let (Ok((their_input, input)), Ok((output, their_output)), Ok((errors, their_errors))) = pipes else {
+        let (Ok((their_input, input)), Ok((output, their_output)), Ok((errors, their_errors))) =
+            pipes
+        else {
             return Err(Error::new("cannot make a pipe"));
         };
         let mut ours = Some((input, output, errors));
-        let streams = [their_input.as_fd(), their_output.as_fd(), their_errors.as_fd()];
-        let launcher =
-            Child::confine(&stage.policy, &unlimited(options), &stage.launch.argv, streams, &mut ours)?;
+        let streams = [
+            their_input.as_fd(),
+            their_output.as_fd(),
+            their_errors.as_fd(),
+        ];
+        let launcher = Child::confine(
+            &stage.policy,
+            &unlimited(options),
+            &stage.launch.argv,
+            streams,
+            &mut ours,
+        )?;
         drop((their_input, their_output, their_errors));
         let driver = Child::start(|owner| {
             if let Some(pipes) = ours.take() {
@@ -146,14 +173,20 @@ impl Staffer {
         manner.meanwhile.map_or(Ok(()), |prepare| prepare())?;
         driver.channel.tell(&Word::Ready);
 
-        let broken =
-            |why: &str| Ok(Some(Account { answer: Err(why.to_owned()), has_worked: true, read_back: None }));
+        let broken = |why: &str| {
+            Ok(Some(Account {
+                answer: Err(why.to_owned()),
+                has_worked: true,
+                read_back: None,
+            }))
+        };
         loop {
             let left = turn.timeout.saturating_sub(start.elapsed());
             let is_ready = driver.channel.is_ready(left.min(SIGNAL_CHECK));
             match is_ready.then(|| driver.hear(Duration::ZERO)).flatten() {
                 Some((Word::Ask(question), Some(reply))) => {
-                    let is_settled = || reply.is_ready(Duration::ZERO) || signals::caught().is_some();
+                    let is_settled =
+                        || reply.is_ready(Duration::ZERO) || signals::caught().is_some();
                     ask_on_terminal(&question, &is_settled, turn.progress)
                         .iter()
                         .for_each(|answer| reply.tell(answer));
@@ -164,7 +197,9 @@ impl Staffer {
                 }
                 Some((Word::Ended(why), _)) => return Err(Error::new(why)),
                 Some((Word::Finished, _)) => break,
-                _ if start.elapsed() >= turn.timeout || signals::caught().is_some() => return Ok(None),
+                _ if start.elapsed() >= turn.timeout || signals::caught().is_some() => {
+                    return Ok(None);
+                }
                 _ if is_ready => return broken("its broker was killed"),
                 _ => {}
             }
@@ -195,7 +230,9 @@ fn drive(
         Ok(broker) => broker,
         Err(error) => return owner.tell(&Word::Ended(error.message().to_owned())),
     };
-    broker.iter().for_each(|broker| broker.desk().begin_turn(&turn.prompt));
+    broker
+        .iter()
+        .for_each(|broker| broker.desk().begin_turn(&turn.prompt));
     let (input, complaint, is_open) = (Input(input), Mutex::new(Vec::new()), OnceLock::new());
     std::thread::scope(|scope| {
         let end = || {
@@ -218,7 +255,10 @@ fn drive(
             }
         };
         let thread = std::thread::Builder::new;
-        if let Err(error) = thread().spawn_scoped(scope, end).and(thread().spawn_scoped(scope, listen)) {
+        if let Err(error) = thread()
+            .spawn_scoped(scope, end)
+            .and(thread().spawn_scoped(scope, listen))
+        {
             owner.tell(&Word::Ended(format!("cannot start a thread: {error}")));
             exit(0);
         }
@@ -231,16 +271,28 @@ fn drive(
             has_worked: false,
             read_back: manner.reads_back.then(ReadBack::default),
         };
-        let answer = isolation::of(site.staffer.harness).converse(site, &mut dialogue).map_err(|why| {
-            std::thread::sleep(Duration::from_millis(50));
-            let complaint = String::from_utf8_lossy(&ringfence_approval::lock(&complaint)).trim().to_owned();
-            let why = if complaint.is_empty() { why } else { format!("{why}; it said: {complaint}") };
-            brief(&setup.audit.redactor.text(&why), 2 * MAX_REASON)
-        });
+        let answer = isolation::of(site.staffer.harness)
+            .converse(site, &mut dialogue)
+            .map_err(|why| {
+                std::thread::sleep(Duration::from_millis(50));
+                let complaint = String::from_utf8_lossy(&ringfence_approval::lock(&complaint))
+                    .trim()
+                    .to_owned();
+                let why = if complaint.is_empty() {
+                    why
+                } else {
+                    format!("{why}; it said: {complaint}")
+                };
+                brief(&setup.audit.redactor.text(&why), 2 * MAX_REASON)
+            });
         input.close();
         // An answer for which no command could have run is worth nothing.
         is_open.wait();
-        let account = Account { answer, has_worked: dialogue.has_worked, read_back: dialogue.read_back };
+        let account = Account {
+            answer,
+            has_worked: dialogue.has_worked,
+            read_back: dialogue.read_back,
+        };
         match site.write(ACCOUNT, &serde_json::json!(account).to_string()) {
             Ok(_) => owner.tell(&Word::Finished),
             Err(error) => owner.tell(&Word::Ended(error.message().to_owned())),

@@ -20,15 +20,31 @@ pub fn of(setup: &Setup) -> Result<Veil, Error> {
     let (context, mut veil) = (&setup.sources.context, Veil::default());
     for (variable, name) in DIRECTORIES {
         let moved = context.path_in(variable);
-        if moved.is_none() && context.variable(variable.as_ref()).is_some_and(|value| !value.is_empty()) {
-            return Err(Error::new(format!("{variable} is a relative path")).help("make it absolute"));
+        if moved.is_none()
+            && context
+                .variable(variable.as_ref())
+                .is_some_and(|value| !value.is_empty())
+        {
+            return Err(
+                Error::new(format!("{variable} is a relative path")).help("make it absolute")
+            );
         }
-        for dir in moved.map(PathBuf::from).into_iter().chain(context.home().map(|home| home.join(name))) {
+        for dir in moved
+            .map(PathBuf::from)
+            .into_iter()
+            .chain(context.home().map(|home| home.join(name)))
+        {
             // A manager of dotfiles keeps the real ones elsewhere, perhaps in the workspace.
             let entries = dir.read_dir().into_iter().flatten().flatten();
-            for link in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())) {
-                if may_hold_keys(&link.path()) { &mut veil.hidden } else { &mut veil.guarded }
-                    .push(link.path());
+            for link in
+                entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()))
+            {
+                if may_hold_keys(&link.path()) {
+                    &mut veil.hidden
+                } else {
+                    &mut veil.guarded
+                }
+                .push(link.path());
             }
             veil.hidden.push(dir);
         }

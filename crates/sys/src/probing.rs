@@ -20,7 +20,10 @@ pub fn bequeath(command: &mut Command, file: Arc<File>) {
 /// Reads from the start of whatever has that number, without moving its offset.
 pub fn read_inherited(number: RawFd, buffer: &mut [u8]) -> Result<usize> {
     // SAFETY: the pointer and length describe a buffer that we borrow mutably. No owner can notice the read.
-    Ok(check(unsafe { libc::pread(number, buffer.as_mut_ptr().cast(), buffer.len(), 0) } as i64)? as usize)
+    Ok(
+        check(unsafe { libc::pread(number, buffer.as_mut_ptr().cast(), buffer.len(), 0) } as i64)?
+            as usize,
+    )
 }
 
 /// Puts a byte in a terminal's input, as if it had been typed.

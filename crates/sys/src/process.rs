@@ -12,13 +12,17 @@ pub use crate::native::process::*;
 /// Leaves `descriptor` open in what `command` starts, and in no process that another thread starts.
 pub fn pass_on(command: &mut std::process::Command, descriptor: OwnedFd) {
     // SAFETY: the closure makes one `fcntl`, on a descriptor that it owns. It neither locks nor allocates.
-    unsafe { command.pre_exec(move || Ok(rustix::io::fcntl_setfd(&descriptor, FdFlags::empty())?)) };
+    unsafe {
+        command.pre_exec(move || Ok(rustix::io::fcntl_setfd(&descriptor, FdFlags::empty())?))
+    };
 }
 
 /// Makes the child lead a new session, whose terminal is its standard input.
 pub fn lead_terminal_session(command: &mut std::process::Command) {
-    let lead =
-        || rustix::process::setsid().and_then(|_| rustix::process::ioctl_tiocsctty(rustix::stdio::stdin()));
+    let lead = || {
+        rustix::process::setsid()
+            .and_then(|_| rustix::process::ioctl_tiocsctty(rustix::stdio::stdin()))
+    };
     // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
     unsafe { command.pre_exec(move || Ok(lead()?)) };
 }
@@ -26,7 +30,11 @@ pub fn lead_terminal_session(command: &mut std::process::Command) {
 /// Replaces this process. Returns only the reason why it could not.
 pub fn exec(program: &CStr, arguments: &[CString], variables: &[CString]) -> Errno {
     let pointers = |strings: &[CString]| -> Vec<*const libc::c_char> {
-        strings.iter().map(|string| string.as_ptr()).chain([std::ptr::null()]).collect()
+        strings
+            .iter()
+            .map(|string| string.as_ptr())
+            .chain([std::ptr::null()])
+            .collect()
     };
     let (arguments, variables) = (pointers(arguments), pointers(variables));
     // SAFETY: both arrays end in null, and the strings they point to are borrowed for the whole call.

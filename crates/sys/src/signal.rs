@@ -37,8 +37,12 @@ impl Mask {
 
     /// Every signal that would end this process and can be blocked, real-time signals included.
     pub fn terminating() -> Self {
-        use libc::{SIGCHLD, SIGCONT, SIGKILL, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH};
-        let others = [SIGCHLD, SIGCONT, SIGKILL, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH];
+        use libc::{
+            SIGCHLD, SIGCONT, SIGKILL, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH,
+        };
+        let others = [
+            SIGCHLD, SIGCONT, SIGKILL, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH,
+        ];
         let mut set = Self::of(&[]);
         // A blocked signal is queued even if it is ignored, as under `nohup`.
         for number in numbers().filter(|number| !others.contains(number) && !is_ignored(*number)) {
@@ -53,7 +57,9 @@ impl Mask {
         let mut pending = Self::of(&[]);
         // SAFETY: the pointer is to an initialised set.
         unsafe { libc::sigpending(&mut pending.0) };
-        numbers().find(|&number| pending.has(number) && self.has(number)).map(|number| number as u8)
+        numbers()
+            .find(|&number| pending.has(number) && self.has(number))
+            .map(|number| number as u8)
     }
 
     fn has(&self, number: i32) -> bool {

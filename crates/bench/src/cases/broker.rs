@@ -14,13 +14,26 @@ pub fn run(fixture: &Fixture) -> Result {
     let mut session = Session::start(fixture, &dir)?;
     let work = super::startup::nothing(&dir);
     let kinds = [
-        ("spawn `true`", "call `[\"true\"]`", &["true"][..], json!(["true"])),
-        ("spawn `bash -c true`", "call `\"true\"`", &["bash", "-c", "true"], json!("true")),
+        (
+            "spawn `true`",
+            "call `[\"true\"]`",
+            &["true"][..],
+            json!(["true"]),
+        ),
+        (
+            "spawn `bash -c true`",
+            "call `\"true\"`",
+            &["bash", "-c", "true"],
+            json!("true"),
+        ),
     ];
     for (bare_name, call_name, argv, command) in kinds {
         let bare = Contender::new(bare_name, vec![], &work);
         let called = Contender::new(call_name, vec![], &work).against(&bare, 2.0);
-        let mut all = [&bare, &called].map(|contender| Series { contender, seconds: Vec::new() });
+        let mut all = [&bare, &called].map(|contender| Series {
+            contender,
+            seconds: Vec::new(),
+        });
         for _ in 0..rounds(fixture, 2000) {
             let (mut spawn, start) = (fixture.command(&dir, argv)?, Instant::now());
             crate::fixture::succeeded(spawn.output()?)?;

@@ -33,19 +33,30 @@ pub fn run(fixture: &Fixture) -> Result {
     let dir = fixture.repository("rust")?;
     generate(&dir)?;
     let finish = |_: &_| {
-        let printed = fixture.run(&dir, &[dir.join("target/debug/app").to_string_lossy()])?.stdout;
-        expect_count("modules", String::from_utf8(printed)?.trim().parse()?, CRATES * MODULES)?;
+        let printed = fixture
+            .run(&dir, &[dir.join("target/debug/app").to_string_lossy()])?
+            .stdout;
+        expect_count(
+            "modules",
+            String::from_utf8(printed)?.trim().parse()?,
+            CRATES * MODULES,
+        )?;
         fs::remove_dir_all(dir.join("target"))?;
         fixture.sync()
     };
     super::against_unconfined(
         fixture,
-        &Work { dir: &dir, argv: &["cargo", "build", "--offline"], finish: &finish },
+        &Work {
+            dir: &dir,
+            argv: &["cargo", "build", "--offline"],
+            finish: &finish,
+        },
     )
 }
 
 fn generate(dir: &Path) -> Result {
-    let package = |name: &str| format!("[package]\nname = '{name}'\nversion = '0.1.0'\nedition = '2024'\n");
+    let package =
+        |name: &str| format!("[package]\nname = '{name}'\nversion = '0.1.0'\nedition = '2024'\n");
     let mut manifest = package("app") + "[workspace]\n[dependencies]\n";
     let mut main = String::from("fn main() { println!(\"{}\", 0");
     for name in (0..CRATES).map(|n| format!("part{n}")) {

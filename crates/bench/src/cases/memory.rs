@@ -15,9 +15,15 @@ const TARGET_MB: f64 = 10.0;
 
 pub fn run(fixture: &Fixture) -> Result {
     let rounds = rounds(fixture, 5);
-    let samples = (0..rounds).map(|round| sample(fixture, round)).collect::<Result<Vec<_>>>()?;
+    let samples = (0..rounds)
+        .map(|round| sample(fixture, round))
+        .collect::<Result<Vec<_>>>()?;
     let column = |pick: fn(&[f64; 3]) -> f64| median(&samples.iter().map(pick).collect::<Vec<_>>());
-    let (launcher, init, sum) = (column(|mb| mb[0]), column(|mb| mb[1]), column(|mb| mb[0] + mb[1]));
+    let (launcher, init, sum) = (
+        column(|mb| mb[0]),
+        column(|mb| mb[1]),
+        column(|mb| mb[0] + mb[1]),
+    );
     let (anonymous, verdict) = (column(|mb| mb[2]), verdict(sum < TARGET_MB));
     println!(
         "| Runs | Launcher | Init | Together | Of that, not the program's file | Target |\n|--:|--:|--:|--:|--:|---|"
@@ -30,7 +36,8 @@ pub fn run(fixture: &Fixture) -> Result {
 
 fn sample(fixture: &Fixture, round: usize) -> Result<[f64; 3]> {
     let dir = fixture.repository(&format!("round{round}"))?;
-    let script = format!("mkdir out; for n in $(seq {FILES}); do echo $n > out/$n; done; echo ready; cat");
+    let script =
+        format!("mkdir out; for n in $(seq {FILES}); do echo $n > out/$n; done; echo ready; cat");
     let (_, peaks) = while_waiting(fixture, &dir, &[], &script)?;
     expect_count("files", count_files(&dir.join("out"))?, FILES).map(|()| peaks)
 }
@@ -45,7 +52,11 @@ pub fn while_waiting(
 ) -> Result<(String, [f64; 3])> {
     let argv = [fixture.ringfence(flags), words(&["bash", "-ec", script])].concat();
     let mut command = fixture.command(dir, &argv)?;
-    let mut launcher = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    let mut launcher = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
     let mut line = String::new();
     BufReader::new(launcher.stdout.as_mut().expect("it is piped")).read_line(&mut line)?;
     let peaks = peaks(&launcher.id().to_string());
@@ -60,16 +71,32 @@ fn peaks(launcher: &str) -> Result<[f64; 3]> {
         .filter(|status| field(status, "PPid:") == Some(launcher))
         .collect();
     expect_count("child of the launcher", children.len(), 1)?;
-    let both = [&fs::read_to_string(format!("/proc/{launcher}/status"))?, &children[0]];
-    let anonymous = both.iter().map(|status| megabytes(status, "RssAnon:")).sum::<Result<f64>>()?;
-    Ok([megabytes(both[0], "VmHWM:")?, megabytes(both[1], "VmHWM:")?, anonymous])
+    let both = [
+        &fs::read_to_string(format!("/proc/{launcher}/status"))?,
+        &children[0],
+    ];
+    let anonymous = both
+        .iter()
+        .map(|status| megabytes(status, "RssAnon:"))
+        .sum::<Result<f64>>()?;
+    Ok([
+        megabytes(both[0], "VmHWM:")?,
+        megabytes(both[1], "VmHWM:")?,
+        anonymous,
+    ])
 }
 
 fn megabytes(status: &str, name: &str) -> Result<f64> {
-    let kib: f64 = field(status, name).ok_or("the process has ended")?.parse()?;
+    let kib: f64 = field(status, name)
+        .ok_or("the process has ended")?
+        .parse()?;
     Ok(kib * 1024.0 / 1e6)
 }
 
 fn field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
-    status.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix(name))?
+        .split_whitespace()
+        .next()
 }

@@ -46,16 +46,31 @@ fn against_unconfined(fixture: &Fixture, work: &Work) -> Result {
     Ok(())
 }
 
-fn ringfence<'a>(fixture: &Fixture, name: &'a str, flags: &[&str], work: &'a Work) -> Contender<'a> {
+fn ringfence<'a>(
+    fixture: &Fixture,
+    name: &'a str,
+    flags: &[&str],
+    work: &'a Work,
+) -> Contender<'a> {
     Contender::new(name, fixture.ringfence(flags), work)
 }
 
 fn without_gate<'a>(fixture: &Fixture, work: &'a Work) -> Contender<'a> {
-    ringfence(fixture, "ringfence `--without gate`", &["--without", "gate"], work)
+    ringfence(
+        fixture,
+        "ringfence `--without gate`",
+        &["--without", "gate"],
+        work,
+    )
 }
 
 fn without_namespaces<'a>(fixture: &Fixture, work: &'a Work) -> Contender<'a> {
-    ringfence(fixture, "ringfence `--without namespaces`", &["--without", "namespaces"], work)
+    ringfence(
+        fixture,
+        "ringfence `--without namespaces`",
+        &["--without", "namespaces"],
+        work,
+    )
 }
 
 /// A glob that matched nothing would be cheap for the wrong reason.
@@ -68,5 +83,9 @@ fn check_env_is_denied(fixture: &Fixture, dir: &Path, flags: &[&str]) -> Result 
     if reads(&[])? && !reads(flags)? {
         return Ok(());
     }
-    Err(format!("service/.env should be readable by default, and not with {}", flags.join(" ")).into())
+    Err(format!(
+        "service/.env should be readable by default, and not with {}",
+        flags.join(" ")
+    )
+    .into())
 }

@@ -31,7 +31,12 @@ pub fn run(fixture: &Fixture) -> Result {
     // 0.9 times the speed is 1.11 times the time.
     let kinds = [
         ("A download of 512 MiB", BULK_BYTES, 1, 1.11),
-        ("200 new connections, one after another", 1, CONNECTIONS, 2.0),
+        (
+            "200 new connections, one after another",
+            1,
+            CONNECTIONS,
+            2.0,
+        ),
     ];
     for (title, bytes, count, target) in kinds {
         for (scheme, port) in [("https", HTTPS), ("http", HTTP)] {
@@ -50,15 +55,27 @@ pub fn run(fixture: &Fixture) -> Result {
                 &url,
             ];
             let finish = |output: &Output| {
-                let whole = String::from_utf8_lossy(&output.stdout).matches(&format!(" {bytes}\n")).count();
+                let whole = String::from_utf8_lossy(&output.stdout)
+                    .matches(&format!(" {bytes}\n"))
+                    .count();
                 expect_count("whole answers", whole, count)
             };
-            let work = Work { dir: &dir, argv: &curl, finish: &finish };
-            let ignoring = Work { argv: &[&curl[..], &["--noproxy", "*"]].concat(), ..work };
+            let work = Work {
+                dir: &dir,
+                argv: &curl,
+                finish: &finish,
+            };
+            let ignoring = Work {
+                argv: &[&curl[..], &["--noproxy", "*"]].concat(),
+                ..work
+            };
             let direct = Contender::new("direct", vec![], &work).self_timed();
-            let codex =
-                Contender::new("codex sandbox", codex.clone(), &work).self_timed().against(&direct, None);
-            let srt = Contender::new("srt", srt.clone(), &work).self_timed().against(&direct, None);
+            let codex = Contender::new("codex sandbox", codex.clone(), &work)
+                .self_timed()
+                .against(&direct, None);
+            let srt = Contender::new("srt", srt.clone(), &work)
+                .self_timed()
+                .against(&direct, None);
             let ours = ringfence(fixture, "ringfence", ALLOW, &work)
                 .self_timed()
                 .against(&direct, target)
@@ -68,7 +85,11 @@ pub fn run(fixture: &Fixture) -> Result {
                 .self_timed()
                 .against(&direct, target);
             println!("{title}, over {}:\n", scheme.to_uppercase());
-            report::table(&paired(fixture, 8, &[&direct, &codex, &srt, &ours, &transparent])?);
+            report::table(&paired(
+                fixture,
+                8,
+                &[&direct, &codex, &srt, &ours, &transparent],
+            )?);
             println!();
         }
     }
@@ -98,7 +119,10 @@ fn crowd(fixture: &Fixture) -> Result {
     let (served, [launcher, init, _]) =
         memory::while_waiting(fixture, &fixture.repository("crowd")?, ALLOW, &script)?;
     expect_count("whole answers", served.trim().parse()?, CROWD)?;
-    let (sum, verdict) = (launcher + init, report::verdict(launcher + init < CROWD_TARGET_MB));
+    let (sum, verdict) = (
+        launcher + init,
+        report::verdict(launcher + init < CROWD_TARGET_MB),
+    );
     println!(
         "{CROWD} connections at once, 1 MiB each: none lost, with a peak of {sum:.1} MB (under {CROWD_TARGET_MB} MB: {verdict})."
     );

@@ -25,8 +25,9 @@ fn model() -> Result<(String, Receiver<Instant>)> {
             if BufReader::new(&client).read_line(&mut line).is_ok() && line.starts_with("POST") {
                 let _ = notes.send(Instant::now());
             }
-            let _ = client
-                .write_all(b"HTTP/1.1 400 Bad Request\r\ncontent-length: 0\r\nconnection: close\r\n\r\n");
+            let _ = client.write_all(
+                b"HTTP/1.1 400 Bad Request\r\ncontent-length: 0\r\nconnection: close\r\n\r\n",
+            );
             let _ = std::io::copy(&mut client, &mut std::io::sink());
         }
     });
@@ -34,12 +35,19 @@ fn model() -> Result<(String, Receiver<Instant>)> {
 }
 
 pub fn run(fixture: &Fixture) -> Result {
-    let (dir, home, (url, arrivals)) =
-        (fixture.repository("reviewed")?, fixture.repository("reviewer")?, model()?);
+    let (dir, home, (url, arrivals)) = (
+        fixture.repository("reviewed")?,
+        fixture.repository("reviewer")?,
+        model()?,
+    );
     (0..200).try_for_each(|number| {
-        write(dir.join(format!("src/{}/{number}.py", number % 10)), "pass\n".repeat(200))
+        write(
+            dir.join(format!("src/{}/{number}.py", number % 10)),
+            "pass\n".repeat(200),
+        )
     })?;
-    let commit = "git add -A && git -c user.name=Bench -c user.email=bench@example.com commit -qm Change";
+    let commit =
+        "git add -A && git -c user.name=Bench -c user.email=bench@example.com commit -qm Change";
     succeeded(fixture.command(&dir, &["sh", "-c", commit])?.output()?)?;
     let settings = &fixture.settings;
     let provider = format!(
@@ -47,7 +55,9 @@ pub fn run(fixture: &Fixture) -> Result {
     );
     write(
         home.join("codex/config.toml"),
-        format!("model_provider = 'own'\nanalytics.enabled = false\n[model_providers.own]\n{provider}"),
+        format!(
+            "model_provider = 'own'\nanalytics.enabled = false\n[model_providers.own]\n{provider}"
+        ),
     )?;
     write(
         home.join("config.toml"),
@@ -59,31 +69,61 @@ pub fn run(fixture: &Fixture) -> Result {
 
     let sample = |argv: &[String]| -> Result<f64> {
         let mut command = fixture.command(&dir, argv)?;
-        command.env("CODEX_HOME", home.join("codex")).env("CLAUDE_CONFIG_DIR", home.join("claude"));
+        command
+            .env("CODEX_HOME", home.join("codex"))
+            .env("CLAUDE_CONFIG_DIR", home.join("claude"));
         command.envs([
             ("OPENAI_API_KEY", "made-up"),
             ("ANTHROPIC_API_KEY", "made-up"),
             ("ANTHROPIC_BASE_URL", &url),
         ]);
-        command.env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1").stdin(Stdio::null());
+        command
+            .env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
+            .stdin(Stdio::null());
         std::thread::sleep(Duration::from_millis(200));
         let (start, output) = (Instant::now(), command.output()?);
-        let first =
-            arrivals.try_iter().min().ok_or_else(|| String::from_utf8_lossy(&output.stderr).into_owned())?;
+        let first = arrivals
+            .try_iter()
+            .min()
+            .ok_or_else(|| String::from_utf8_lossy(&output.stderr).into_owned())?;
         Ok((first - start).as_secs_f64())
     };
     let work = super::startup::nothing(&dir);
-    for (name, program, flags) in [("codex", &settings.codex, CODEX), ("claude", &settings.claude, CLAUDE)] {
+    for (name, program, flags) in [
+        ("codex", &settings.codex, CODEX),
+        ("claude", &settings.claude, CLAUDE),
+    ] {
         let config = home.join("config.toml").to_string_lossy().into_owned();
-        let reviewing = words(&[&settings.ringfence, "review", "--config", &config, "--harness", name]);
-        let commands =
-            [[program.as_str()].into_iter().chain(flags.split(' ')).map(Into::into).collect(), reviewing];
+        let reviewing = words(&[
+            &settings.ringfence,
+            "review",
+            "--config",
+            &config,
+            "--harness",
+            name,
+        ]);
+        let commands = [
+            [program.as_str()]
+                .into_iter()
+                .chain(flags.split(' '))
+                .map(Into::into)
+                .collect(),
+            reviewing,
+        ];
         // The first review runs the probe.
-        commands.iter().try_for_each(|argv| sample(argv).map(drop))?;
-        let names = [format!("plain `{name}`"), format!("`review --harness {name}`")];
+        commands
+            .iter()
+            .try_for_each(|argv| sample(argv).map(drop))?;
+        let names = [
+            format!("plain `{name}`"),
+            format!("`review --harness {name}`"),
+        ];
         let plain = Contender::new(&names[0], vec![], &work);
         let review = Contender::new(&names[1], vec![], &work).against(&plain, 1.25);
-        let mut all = [&plain, &review].map(|contender| Series { contender, seconds: Vec::new() });
+        let mut all = [&plain, &review].map(|contender| Series {
+            contender,
+            seconds: Vec::new(),
+        });
         for round in 0..rounds(fixture, 20) {
             for turn in [round % 2, (round + 1) % 2] {
                 all[turn].seconds.push(Some(sample(&commands[turn])?));

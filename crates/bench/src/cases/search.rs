@@ -12,7 +12,10 @@ const MATCHES: usize = 100;
 
 pub fn run(fixture: &Fixture) -> Result {
     let dir = fixture.repository("sources")?;
-    let (glob, snapshot) = (["--deny", "**/.env"], ["--deny", "**/.env", "--deny-snapshot"]);
+    let (glob, snapshot) = (
+        ["--deny", "**/.env"],
+        ["--deny", "**/.env", "--deny-snapshot"],
+    );
     check_env_is_denied(fixture, &dir, &glob)?;
     check_env_is_denied(fixture, &dir, &snapshot)?;
     let text = "let total = items.iter().map(price).sum();\n".repeat(190);
@@ -20,16 +23,36 @@ pub fn run(fixture: &Fixture) -> Result {
     tree(&dir.join("src"), MATCHES, &(text + "fn find_needle() {}\n"))?;
 
     let finish = |output: &Output| {
-        expect_count("matches", String::from_utf8_lossy(&output.stdout).lines().count(), MATCHES)
+        expect_count(
+            "matches",
+            String::from_utf8_lossy(&output.stdout).lines().count(),
+            MATCHES,
+        )
     };
-    let work = Work { dir: &dir, argv: &["rg", r"fn \w+_needle", "."], finish: &finish };
+    let work = Work {
+        dir: &dir,
+        argv: &["rg", r"fn \w+_needle", "."],
+        finish: &finish,
+    };
     let bare = Contender::new("unconfined", vec![], &work);
     let default = ringfence(fixture, "ringfence", &[], &work).against(&bare, ORDINARY_WORK);
-    let no_namespaces = without_namespaces(fixture, &work).against(&bare, None).once_in(5);
-    let gated =
-        ringfence(fixture, "one deny glob (gated reads)", &glob, &work).against(&bare, None).once_in(5);
-    let snapshot =
-        ringfence(fixture, "one deny glob, `--deny-snapshot`", &snapshot, &work).against(&bare, None);
-    report::table(&paired(fixture, 10, &[&bare, &default, &no_namespaces, &gated, &snapshot])?);
+    let no_namespaces = without_namespaces(fixture, &work)
+        .against(&bare, None)
+        .once_in(5);
+    let gated = ringfence(fixture, "one deny glob (gated reads)", &glob, &work)
+        .against(&bare, None)
+        .once_in(5);
+    let snapshot = ringfence(
+        fixture,
+        "one deny glob, `--deny-snapshot`",
+        &snapshot,
+        &work,
+    )
+    .against(&bare, None);
+    report::table(&paired(
+        fixture,
+        10,
+        &[&bare, &default, &no_namespaces, &gated, &snapshot],
+    )?);
     Ok(())
 }

@@ -44,15 +44,26 @@ pub fn run(fixture: &Fixture) -> Result {
     write(dir.join("tests/__init__.py"), "")?;
     for module in (0..MODULES).map(|n| format!("module{n}")) {
         write(dir.join(format!("app/{module}.py")), LIBRARY)?;
-        write(dir.join(format!("tests/test_{module}.py")), TESTS.replace("MODULE", &module))?;
+        write(
+            dir.join(format!("tests/test_{module}.py")),
+            TESTS.replace("MODULE", &module),
+        )?;
     }
     let summary = format!("Ran {} tests", MODULES * TESTS.matches("def test_").count());
     let finish = |output: &Output| {
         let ran_all = String::from_utf8_lossy(&output.stderr).contains(&summary);
-        if ran_all { Ok(()) } else { Err(format!("expected `{summary}`").into()) }
+        if ran_all {
+            Ok(())
+        } else {
+            Err(format!("expected `{summary}`").into())
+        }
     };
     super::against_unconfined(
         fixture,
-        &Work { dir: &dir, argv: &["python3", "-m", "unittest"], finish: &finish },
+        &Work {
+            dir: &dir,
+            argv: &["python3", "-m", "unittest"],
+            finish: &finish,
+        },
     )
 }

@@ -19,7 +19,14 @@ pub fn run(fixture: &Fixture) -> Result {
         let path = format!("package{}/module{}/file{file}.txt", file / 1000, file / 50);
         write(dir.join(path), format!("line of file {file}\n").repeat(40))?;
     }
-    fixture.run(&dir, &["sh", "-ec", "git add -A; git -c gc.auto=0 commit -qm all; git repack -adq"])?;
+    fixture.run(
+        &dir,
+        &[
+            "sh",
+            "-ec",
+            "git add -A; git -c gc.auto=0 commit -qm all; git repack -adq",
+        ],
+    )?;
     let task = format!(
         "setup.commands = ['for n in $(seq {}); do mkdir -p installed/$n; seq 10000 | split -l 200 - installed/$n/; done']
         agent.command = 'echo at $EPOCHREALTIME; echo files $(find package* installed -type f | wc -l)'",
@@ -27,8 +34,9 @@ pub fn run(fixture: &Fixture) -> Result {
     );
     write(dir.join(".ringfence/task.toml"), task)?;
     let ringfence = fixture.settings.ringfence.as_str();
-    let with =
-        |flags: &'static [&'static str]| [&["bash", "-c", UNTIL, "bash", ringfence, "task"], flags].concat();
+    let with = |flags: &'static [&'static str]| {
+        [&["bash", "-c", UNTIL, "bash", ringfence, "task"], flags].concat()
+    };
     let (usual, gated) = (with(&[]), with(&["--without", "namespaces"]));
     fixture.run(&dir, &usual)?;
     fixture.run(&dir, &gated)?;
@@ -41,7 +49,10 @@ pub fn run(fixture: &Fixture) -> Result {
     };
     let prepared = |output: &Output| {
         let said = String::from_utf8_lossy(&output.stderr);
-        let signs = ["set-up is cached".to_owned(), format!("files {}\n", FILES + INSTALLED)];
+        let signs = [
+            "set-up is cached".to_owned(),
+            format!("files {}\n", FILES + INSTALLED),
+        ];
         expect_count(
             "signs of a cached set-up",
             signs.iter().filter(|sign| said.contains(*sign)).count(),
@@ -49,10 +60,20 @@ pub fn run(fixture: &Fixture) -> Result {
         )?;
         fixture.sync()
     };
-    let clone = Work { dir: &dir, argv: &["git", "clone", "--quiet", ".", "../copy"], finish: &cloned };
-    let [usual, gated] = [&usual, &gated].map(|argv| Work { dir: &dir, argv, finish: &prepared });
+    let clone = Work {
+        dir: &dir,
+        argv: &["git", "clone", "--quiet", ".", "../copy"],
+        finish: &cloned,
+    };
+    let [usual, gated] = [&usual, &gated].map(|argv| Work {
+        dir: &dir,
+        argv,
+        finish: &prepared,
+    });
     let bare = Contender::new("`git clone`", vec![], &clone);
-    let default = Contender::new("ringfence", vec![], &usual).self_timed().against(&bare, 1.0);
+    let default = Contender::new("ringfence", vec![], &usual)
+        .self_timed()
+        .against(&bare, 1.0);
     let no_namespaces = Contender::new("ringfence `--without namespaces`", vec![], &gated)
         .self_timed()
         .against(&bare, None)

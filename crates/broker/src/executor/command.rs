@@ -13,7 +13,12 @@ use rustix::termios::Winsize;
 use super::Broker;
 use crate::frames;
 
-const SIZE: Winsize = Winsize { ws_row: 40, ws_col: 120, ws_xpixel: 0, ws_ypixel: 0 };
+const SIZE: Winsize = Winsize {
+    ws_row: 40,
+    ws_col: 120,
+    ws_xpixel: 0,
+    ws_ypixel: 0,
+};
 const MAX_WAITING_INPUT: usize = 16 << 20;
 /// What a pipe can hold at most, in reads. Whatever comes after that is a background process's.
 const LAST_READS: usize = 16;
@@ -29,7 +34,14 @@ struct Running {
 }
 
 fn start(task: &frames::Command) -> io::Result<Running> {
-    let &frames::Command { ref argv, ref cwd, ref variables, terminal, takes_input, splits_errors } = task;
+    let &frames::Command {
+        ref argv,
+        ref cwd,
+        ref variables,
+        terminal,
+        takes_input,
+        splits_errors,
+    } = task;
     let (program, arguments) = argv.split_first().ok_or(ErrorKind::InvalidInput)?;
     let mut command = Command::new(program);
     command.args(arguments).envs(variables);
@@ -42,18 +54,37 @@ fn start(task: &frames::Command) -> io::Result<Running> {
         let (master, theirs) = ringfence_sys::fs::open_terminal()?;
         rustix::termios::tcsetwinsize(&theirs, SIZE)?;
         // Nothing draws the screen, so programs should not paint one.
-        ringfence_sys::process::lead_terminal_session(command.stdin(theirs.try_clone()?).env("TERM", "dumb"));
+        ringfence_sys::process::lead_terminal_session(
+            command.stdin(theirs.try_clone()?).env("TERM", "dumb"),
+        );
         (master.try_clone()?, theirs, Some(master))
     } else {
-        command.process_group(0).stdin(if takes_input { Stdio::piped() } else { Stdio::null() });
+        command.process_group(0).stdin(if takes_input {
+            Stdio::piped()
+        } else {
+            Stdio::null()
+        });
         io::pipe().map(|(output, theirs)| (output.into(), theirs.into(), None))?
     };
-    let theirs_too = if splits_errors { Stdio::piped() } else { Stdio::from(theirs.try_clone()?) };
+    let theirs_too = if splits_errors {
+        Stdio::piped()
+    } else {
+        Stdio::from(theirs.try_clone()?)
+    };
     let mut child = command.stdout(theirs).stderr(theirs_too).spawn()?;
     let errors = child.stderr.take().map(OwnedFd::from);
     let input = input.or(child.stdin.take().map(Into::into));
-    input.iter().chain(&errors).chain([&output]).try_for_each(|fd| rustix::io::ioctl_fionbio(fd, true))?;
-    Ok(Running { child, output, errors, input })
+    input
+        .iter()
+        .chain(&errors)
+        .chain([&output])
+        .try_for_each(|fd| rustix::io::ioctl_fionbio(fd, true))?;
+    Ok(Running {
+        child,
+        output,
+        errors,
+        input,
+    })
 }
 
 pub fn run(broker: &Broker, task: &frames::Command) -> io::Result<()> {
@@ -61,7 +92,10 @@ pub fn run(broker: &Broker, task: &frames::Command) -> io::Result<()> {
         Ok(running) => running,
         Err(error) => {
             let program = task.argv.first().map_or("", String::as_str);
-            return broker.send(frames::FAILED, format!("cannot start {program}: {error}").as_bytes());
+            return broker.send(
+                frames::FAILED,
+                format!("cannot start {program}: {error}").as_bytes(),
+            );
         }
     };
     if running.attend(broker, task.terminal).is_err() {
@@ -75,7 +109,10 @@ pub fn run(broker: &Broker, task: &frames::Command) -> io::Result<()> {
     }
     let _ = broker.send(
         frames::EXITED,
-        &[status.code().or(status.signal().map(|signal| signal + 128)).unwrap_or(1) as u8],
+        &[status
+            .code()
+            .or(status.signal().map(|signal| signal + 128))
+            .unwrap_or(1) as u8],
     );
     let _ = broker.0.shutdown(std::net::Shutdown::Both);
     // A server that it left behind must not die of a closed pipe.
@@ -106,9 +143,18 @@ impl Running {
         let exit = ringfence_sys::process::exit_notice(Pid::from_child(&self.child))?;
         let (mut waiting, mut closing, mut closed) = (Vec::new(), false, Vec::new());
         loop {
-            let mut fds = vec![PollFd::new(&exit, PollFlags::IN), PollFd::new(&broker.0, PollFlags::IN)];
-            let open: Vec<_> = self.streams().filter(|(tag, _)| !closed.contains(tag)).collect();
-            fds.extend(open.iter().map(|&(_, stream)| PollFd::new(stream, PollFlags::IN)));
+            let mut fds = vec![
+                PollFd::new(&exit, PollFlags::IN),
+                PollFd::new(&broker.0, PollFlags::IN),
+            ];
+            let open: Vec<_> = self
+                .streams()
+                .filter(|(tag, _)| !closed.contains(tag))
+                .collect();
+            fds.extend(
+                open.iter()
+                    .map(|&(_, stream)| PollFd::new(stream, PollFlags::IN)),
+            );
             fds.extend(
                 self.input
                     .iter()
@@ -121,11 +167,16 @@ impl Running {
                 return Ok(());
             }
             match addressed.then(|| broker.receive()).transpose()? {
-                Some((frames::INPUT, bytes)) if waiting.len() < MAX_WAITING_INPUT => waiting.extend(bytes),
+                Some((frames::INPUT, bytes)) if waiting.len() < MAX_WAITING_INPUT => {
+                    waiting.extend(bytes)
+                }
                 Some((frames::END_OF_INPUT, _)) if terminal => waiting.push(END_OF_FILE_KEY),
                 Some((frames::END_OF_INPUT, _)) => closing = true,
                 Some((frames::INTERRUPT, _)) => {
-                    let _ = rustix::process::kill_process_group(Pid::from_child(&self.child), Signal::INT);
+                    let _ = rustix::process::kill_process_group(
+                        Pid::from_child(&self.child),
+                        Signal::INT,
+                    );
                 }
                 _ => {}
             }

@@ -25,7 +25,10 @@ pub fn read(path: &str, first_line: usize, lines: usize) -> io::Result<String> {
         }
         for skipped in 1..first_line {
             if file.skip_until(b'\n')? == 0 {
-                return Err(io::Error::other(format!("it has only {} lines", skipped - 1)));
+                return Err(io::Error::other(format!(
+                    "it has only {} lines",
+                    skipped - 1
+                )));
             }
         }
         let (mut text, mut number) = (String::new(), first_line);
@@ -36,9 +39,17 @@ pub fn read(path: &str, first_line: usize, lines: usize) -> io::Result<String> {
             }
             let is_cut = !line.ends_with(b"\n") && file.skip_until(b'\n')? > 0;
             let line = String::from_utf8_lossy(&line)
-                + if is_cut { "[the rest of this line is left out]\n" } else { "" };
-            if number - first_line == lines || (text.len() + line.len() > MAX_RESULT && !text.is_empty()) {
-                return Ok(format!("{text}[more follows; go on with first_line = {number}]"));
+                + if is_cut {
+                    "[the rest of this line is left out]\n"
+                } else {
+                    ""
+                };
+            if number - first_line == lines
+                || (text.len() + line.len() > MAX_RESULT && !text.is_empty())
+            {
+                return Ok(format!(
+                    "{text}[more follows; go on with first_line = {number}]"
+                ));
             }
             text.push_str(&line);
             number += 1;
@@ -49,25 +60,38 @@ pub fn read(path: &str, first_line: usize, lines: usize) -> io::Result<String> {
 
 pub fn write(path: &str, content: &str, is_wanted: IsWanted<'_>) -> io::Result<String> {
     let made = Path::new(path).parent().map_or(Ok(()), fs::create_dir_all);
-    made.and_then(|()| overwrite(path, content.as_bytes(), is_wanted)).map_err(naming("write", path))?;
+    made.and_then(|()| overwrite(path, content.as_bytes(), is_wanted))
+        .map_err(naming("write", path))?;
     Ok(format!("wrote {} bytes", content.len()))
 }
 
-pub fn edit(path: &str, old: &str, new: &str, all: bool, is_wanted: IsWanted<'_>) -> io::Result<String> {
+pub fn edit(
+    path: &str,
+    old: &str,
+    new: &str,
+    all: bool,
+    is_wanted: IsWanted<'_>,
+) -> io::Result<String> {
     let replace = |content: &[u8]| {
         let text = str::from_utf8(content).map_err(|_| io::Error::other("it is not UTF-8"))?;
         match text.matches(old).count() {
             0 => Err(io::Error::other("`old` does not occur in it")),
-            count @ 2.. if !all => {
-                Err(io::Error::other(format!("`old` occurs {count} times; give more context, or set `all`")))
-            }
+            count @ 2.. if !all => Err(io::Error::other(format!(
+                "`old` occurs {count} times; give more context, or set `all`"
+            ))),
             count
-                if (text.len() + count.saturating_mul(new.len().saturating_sub(old.len()))) as u64
+                if (text.len() + count.saturating_mul(new.len().saturating_sub(old.len())))
+                    as u64
                     > MAX_EDITED =>
             {
-                Err(io::Error::other(format!("it would grow beyond {MAX_EDITED} bytes")))
+                Err(io::Error::other(format!(
+                    "it would grow beyond {MAX_EDITED} bytes"
+                )))
             }
-            count => Ok((text.replace(old, new).into_bytes(), format!("replaced {count}"))),
+            count => Ok((
+                text.replace(old, new).into_bytes(),
+                format!("replaced {count}"),
+            )),
         }
     };
     update(path, replace, is_wanted).map_err(naming("edit", path))
@@ -83,17 +107,26 @@ pub fn list(path: &str, depth: usize) -> io::Result<String> {
             entries => entries.into_iter().flatten().flatten(),
         };
         for entry in entries {
-            let (name, is_dir) =
-                (below.join(entry.file_name()), entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            let (name, is_dir) = (
+                below.join(entry.file_name()),
+                entry.file_type().is_ok_and(|kind| kind.is_dir()),
+            );
             let line = format!("{}{}\n", escaped(&name), if is_dir { "/" } else { "" });
             size += line.len();
             if size > MAX_RESULT {
                 break 'all;
             }
             lines.push(line);
-            pending.extend((is_dir && level < depth && !name.ends_with(".git")).then_some((name, level + 1)));
+            pending.extend(
+                (is_dir && level < depth && !name.ends_with(".git")).then_some((name, level + 1)),
+            );
         }
     }
     lines.sort();
-    Ok(lines.concat() + if size > MAX_RESULT { "[more entries are left out]" } else { "" })
+    Ok(lines.concat()
+        + if size > MAX_RESULT {
+            "[more entries are left out]"
+        } else {
+            ""
+        })
 }

@@ -19,20 +19,33 @@ pub const UNKNOWN_METHOD: i64 = -32601;
 pub const FAILURE: i64 = -32603;
 const NOT_FOUND: i64 = -32004;
 const MAX_ENTRIES: usize = 20_000;
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'/')
+    .remove(b'.')
+    .remove(b'-')
+    .remove(b'_');
 
 pub fn path_of(uri: &Value) -> io::Result<String> {
-    let path = uri.as_str().and_then(|uri| uri.strip_prefix("file://")).filter(|path| path.starts_with('/'));
+    let path = uri
+        .as_str()
+        .and_then(|uri| uri.strip_prefix("file://"))
+        .filter(|path| path.starts_with('/'));
     let path = path.and_then(|path| percent_decode_str(path).decode_utf8().ok());
-    path.map(Into::into).ok_or_else(|| io::Error::other("that is not a file URI in UTF-8"))
+    path.map(Into::into)
+        .ok_or_else(|| io::Error::other("that is not a file URI in UTF-8"))
 }
 
 pub fn uri_of(path: &Path) -> String {
-    format!("file://{}", percent_encode(path.as_os_str().as_bytes(), ESCAPED))
+    format!(
+        "file://{}",
+        percent_encode(path.as_os_str().as_bytes(), ESCAPED)
+    )
 }
 
 pub fn content_of(params: &Value) -> io::Result<Vec<u8>> {
-    let text = params["dataBase64"].as_str().ok_or(ErrorKind::InvalidInput)?;
+    let text = params["dataBase64"]
+        .as_str()
+        .ok_or(ErrorKind::InvalidInput)?;
     BASE64_STANDARD.decode(text).map_err(io::Error::other)
 }
 
@@ -45,11 +58,23 @@ pub fn serve(method: &str, params: &Value, is_wanted: IsWanted<'_>) -> Value {
     match path_of(&params["path"]).and_then(|path| perform(method, &path, params, is_wanted)) {
         Ok(Some(result)) => json!({ "result": result }),
         Ok(None) => failure(UNKNOWN_METHOD, "Ringfence does not serve that"),
-        Err(error) => failure(if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { FAILURE }, error),
+        Err(error) => failure(
+            if error.kind() == ErrorKind::NotFound {
+                NOT_FOUND
+            } else {
+                FAILURE
+            },
+            error,
+        ),
     }
 }
 
-fn perform(method: &str, path: &str, params: &Value, is_wanted: IsWanted<'_>) -> io::Result<Option<Value>> {
+fn perform(
+    method: &str,
+    path: &str,
+    params: &Value,
+    is_wanted: IsWanted<'_>,
+) -> io::Result<Option<Value>> {
     let (recursive, done) = (params["recursive"] != false, |()| json!({}));
     Ok(Some(match method {
         "fs/getMetadata" => {
@@ -93,10 +118,18 @@ fn walk(top: &Path, options: &Value) -> Value {
     let (mut entries, mut pending) = (Vec::new(), VecDeque::from([(top.to_owned(), 0)]));
     let depth = options["maxDepth"].as_u64().unwrap_or(0).min(16);
     while let Some((dir, level)) = pending.pop_front() {
-        for entry in dir.read_dir().into_iter().flatten().flatten().take(MAX_ENTRIES - entries.len()) {
+        for entry in dir
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .take(MAX_ENTRIES - entries.len())
+        {
             let (path, is_hidden) = (entry.path(), entry.file_name().as_bytes().starts_with(b"."));
             let is_dir = path.is_dir();
-            entries.push(json!({ "path": uri_of(&path), "kind": if is_dir { "directory" } else { "file" } }));
+            entries.push(
+                json!({ "path": uri_of(&path), "kind": if is_dir { "directory" } else { "file" } }),
+            );
             let is_pruned = (is_hidden && options["pruneHiddenDirectories"] == true)
                 || (path.is_symlink() && options["followDirectorySymlinks"] != true);
             pending.extend((is_dir && level < depth && !is_pruned).then_some((path, level + 1)));

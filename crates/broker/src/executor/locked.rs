@@ -34,8 +34,9 @@ fn wait_for(try_lock: impl Fn() -> Result<(), TryLockError>, most: Duration) -> 
             Err(TryLockError::Error(error)) => return Err(error),
             Err(TryLockError::WouldBlock) if start.elapsed() < most => std::thread::sleep(RETRY),
             Err(TryLockError::WouldBlock) => {
-                let why =
-                    format!("another call or program has kept it locked for {most:?}; nothing was changed");
+                let why = format!(
+                    "another call or program has kept it locked for {most:?}; nothing was changed"
+                );
                 return Err(io::Error::other(why));
             }
         }
@@ -52,7 +53,11 @@ pub fn open_to_read(path: &str) -> io::Result<File> {
 }
 
 fn open_to_write(path: &str, creates: bool) -> io::Result<File> {
-    File::options().write(true).create(creates).truncate(false).open(path)
+    File::options()
+        .write(true)
+        .create(creates)
+        .truncate(false)
+        .open(path)
 }
 
 fn lock(file: File) -> io::Result<File> {
@@ -63,7 +68,9 @@ fn lock(file: File) -> io::Result<File> {
 fn lock_existing(path: &str) -> io::Result<File> {
     match lock(File::open(path)?) {
         // NFS gives an exclusive lock only to a writer.
-        Err(error) if Errno::from_io_error(&error) == Some(Errno::BADF) => lock(open_to_write(path, false)?),
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::BADF) => {
+            lock(open_to_write(path, false)?)
+        }
         locked => locked,
     }
 }
@@ -75,12 +82,20 @@ fn is_replaced(held: &File, path: &str) -> io::Result<bool> {
 }
 
 /// In place, so that links, the owner and the mode stay. `old` is put back if `new` does not fit.
-fn put(file: File, path: &str, old: Option<&[u8]>, new: &[u8], is_wanted: IsWanted<'_>) -> io::Result<()> {
+fn put(
+    file: File,
+    path: &str,
+    old: Option<&[u8]>,
+    new: &[u8],
+    is_wanted: IsWanted<'_>,
+) -> io::Result<()> {
     if !is_wanted() {
         return Err(io::Error::other("the call was stopped"));
     }
-    let fill =
-        |content: &[u8]| file.write_all_at(content, 0).and_then(|()| file.set_len(content.len() as u64));
+    let fill = |content: &[u8]| {
+        file.write_all_at(content, 0)
+            .and_then(|()| file.set_len(content.len() as u64))
+    };
     fill(new).inspect_err(|_| _ = old.map(fill))?;
     // The git guard gives its verdict when the file is closed, which `drop` would not report.
     drop(file);
@@ -114,7 +129,9 @@ fn while_locked<T>(
         drop(held);
         held = lock_existing(path)?;
     }
-    Err(io::Error::other("another program keeps replacing it; nothing was changed"))
+    Err(io::Error::other(
+        "another program keeps replacing it; nothing was changed",
+    ))
 }
 
 pub fn overwrite(path: &str, content: &[u8], is_wanted: IsWanted<'_>) -> io::Result<()> {
@@ -125,7 +142,12 @@ pub fn overwrite(path: &str, content: &[u8], is_wanted: IsWanted<'_>) -> io::Res
     };
     match lock_existing(path) {
         Ok(held) => while_locked(path, held, || Ok(()), write),
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => {
+        Err(error)
+            if matches!(
+                error.kind(),
+                ErrorKind::NotFound | ErrorKind::PermissionDenied
+            ) =>
+        {
             let file = lock(open_to_write(path, true)?)?;
             let _held = file.try_clone()?;
             write(file)

@@ -33,7 +33,10 @@ impl Broker {
 
     /// The broker sends nothing after a task on a file, so that connection becomes readable only at its end.
     fn has_hung_up(&self) -> bool {
-        ringfence_sys::poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+        ringfence_sys::poll(
+            &mut [PollFd::new(&self.0, PollFlags::IN)],
+            Some(&Timespec::default()),
+        ) == Ok(1)
     }
 
     fn serve(self) -> io::Result<()> {
@@ -43,15 +46,24 @@ impl Broker {
             Task::Connect(port) => return ports::carry(self.0, port),
             Task::Ports => Ok(ports::listening()),
             Task::Fs { method, params } => Ok(fs::serve(&method, &params, is_wanted).to_string()),
-            Task::Read { path, first_line, lines } => files::read(&path, first_line, lines),
+            Task::Read {
+                path,
+                first_line,
+                lines,
+            } => files::read(&path, first_line, lines),
             Task::Write { path, content } => files::write(&path, &content, is_wanted),
-            Task::Edit { path, old, new, all } => files::edit(&path, &old, &new, all, is_wanted),
+            Task::Edit {
+                path,
+                old,
+                new,
+                all,
+            } => files::edit(&path, &old, &new, all, is_wanted),
             Task::List { path, depth } => files::list(&path, depth),
         };
         match done {
-            Ok(text) => {
-                self.send(frames::OUTPUT, text.as_bytes()).and_then(|()| self.send(frames::EXITED, &[0]))
-            }
+            Ok(text) => self
+                .send(frames::OUTPUT, text.as_bytes())
+                .and_then(|()| self.send(frames::EXITED, &[0])),
             Err(error) => self.send(frames::FAILED, error.to_string().as_bytes()),
         }
     }
@@ -63,8 +75,9 @@ pub fn main() -> io::Result<()> {
     channel.send(&(), None)?;
     while let Some(((), connection)) = channel.receive()? {
         // At `--pids`, the connection closes and the job fails.
-        let _ = connection
-            .map(|connection| std::thread::Builder::new().spawn(|| Broker(connection.into()).serve()));
+        let _ = connection.map(|connection| {
+            std::thread::Builder::new().spawn(|| Broker(connection.into()).serve())
+        });
     }
     Ok(())
 }

@@ -12,7 +12,13 @@ pub fn carry(outside: UnixStream, port: u16) -> io::Result<()> {
     let inside = TcpStream::connect((Ipv4Addr::LOCALHOST, port))
         .or_else(|_| TcpStream::connect((Ipv6Addr::LOCALHOST, port)))?;
     inside.set_nodelay(true)?;
-    let ending = |copied: io::Result<u64>| if copied.is_ok() { Shutdown::Write } else { Shutdown::Both };
+    let ending = |copied: io::Result<u64>| {
+        if copied.is_ok() {
+            Shutdown::Write
+        } else {
+            Shutdown::Both
+        }
+    };
     std::thread::scope(|scope| {
         let back = || outside.shutdown(ending(io::copy(&mut &inside, &mut &outside)));
         std::thread::Builder::new().spawn_scoped(scope, back)?;

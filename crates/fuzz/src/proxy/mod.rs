@@ -52,19 +52,39 @@ impl Site {
             credentials.TOKEN = {{ host = '{to_web}', file = {secret:?}, paths = ['/api'] }}
             domains = {{ '{to_echo}' = 'allow', '{to_web}' = 'allow', '**.{DENIED}' = 'deny', {more} }}"
         );
-        let mut policy = Machine::new(dir).policy_with(USER, config.as_bytes()).unwrap();
+        let mut policy = Machine::new(dir)
+            .policy_with(USER, config.as_bytes())
+            .unwrap();
         let proxy = Proxy::prepare(&policy).unwrap().unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         proxy.set_variables(&mut policy.variables, address.port(), false, dir);
         let denials = Record::forwarding(std::sync::Arc::new(|denial| {
-            let texts = [denial.path, denial.rule].into_iter().chain(denial.why).chain(denial.allow_with);
+            let texts = [denial.path, denial.rule]
+                .into_iter()
+                .chain(denial.why)
+                .chain(denial.allow_with);
             texts.for_each(|text| assert_one_line(&text));
         }));
-        let running =
-            Running::start(&proxy, vec![Entrance::Vouched(listener)], address.port(), None, denials);
-        let stand_in = policy.variables[std::ffi::OsStr::new("TOKEN")].to_string_lossy().into();
-        Self { address, voucher: proxy.voucher(), stand_in, echo, web, decoy, _running: running.unwrap() }
+        let running = Running::start(
+            &proxy,
+            vec![Entrance::Vouched(listener)],
+            address.port(),
+            None,
+            denials,
+        );
+        let stand_in = policy.variables[std::ffi::OsStr::new("TOKEN")]
+            .to_string_lossy()
+            .into();
+        Self {
+            address,
+            voucher: proxy.voucher(),
+            stand_in,
+            echo,
+            web,
+            decoy,
+            _running: running.unwrap(),
+        }
     }
 
     /// Returns all that the proxy answers.
@@ -72,11 +92,18 @@ impl Site {
         let (mut stream, mut answer) = (TcpStream::connect(self.address).unwrap(), Vec::new());
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         // The proxy may have reset the connection at any point.
-        let _ = stream.write_all(bytes).and_then(|()| stream.shutdown(Shutdown::Write));
-        let ended = stream.read_to_end(&mut answer).map_err(|error| error.kind());
+        let _ = stream
+            .write_all(bytes)
+            .and_then(|()| stream.shutdown(Shutdown::Write));
+        let ended = stream
+            .read_to_end(&mut answer)
+            .map_err(|error| error.kind());
         assert_ne!(ended, Err(ErrorKind::WouldBlock), "the proxy hangs");
         assert!(self.decoy.received.try_recv().is_err() && !holds(&answer, SECRET.as_bytes()));
-        self.web.received.try_iter().for_each(|head| self.check_request(&head));
+        self.web
+            .received
+            .try_iter()
+            .for_each(|head| self.check_request(&head));
         answer
     }
 
@@ -87,15 +114,22 @@ impl Site {
     /// Fills in the stand-in, and each server's port: as digits for `$NAME`, and as two bytes for `#NAME`.
     fn filled(&self, mut input: &[u8]) -> Vec<u8> {
         let mut names = vec![("$TOKEN".to_owned(), self.stand_in.clone().into_bytes())];
-        for (name, server) in [("ECHO", &self.echo), ("WEB", &self.web), ("DECOY", &self.decoy)] {
+        for (name, server) in [
+            ("ECHO", &self.echo),
+            ("WEB", &self.web),
+            ("DECOY", &self.decoy),
+        ] {
             let port = server.address.port();
             names.push((format!("${name}"), port.to_string().into()));
             names.push((format!("#{name}"), port.to_be_bytes().into()));
         }
         let mut out = Vec::new();
         while !input.is_empty() {
-            let found = names.iter().find(|(name, _)| input.starts_with(name.as_bytes()));
-            let (length, value) = found.map_or((1, &input[..1]), |(name, value)| (name.len(), value));
+            let found = names
+                .iter()
+                .find(|(name, _)| input.starts_with(name.as_bytes()));
+            let (length, value) =
+                found.map_or((1, &input[..1]), |(name, value)| (name.len(), value));
             out.extend(value);
             input = &input[length..];
         }
@@ -105,18 +139,43 @@ impl Site {
     fn check_request(&self, head: &[u8]) {
         let mut headers = [httparse::EMPTY_HEADER; 128];
         let (mut request, shown) = (httparse::Request::new(&mut headers), head.escape_ascii());
-        assert_eq!(request.parse(head), Ok(httparse::Status::Complete(head.len())), "{shown}");
+        assert_eq!(
+            request.parse(head),
+            Ok(httparse::Status::Complete(head.len())),
+            "{shown}"
+        );
         let path = as_served(request.path.unwrap());
         match request.method.unwrap() {
-            "GET" => assert!(path[0] == "docs" && !holds(head, SECRET.as_bytes()), "{shown}"),
+            "GET" => assert!(
+                path[0] == "docs" && !holds(head, SECRET.as_bytes()),
+                "{shown}"
+            ),
             method => assert!(method == "POST" && path == ["api"], "{shown}"),
         }
-        let named =
-            |name| request.headers.iter().filter(move |header| header.name.eq_ignore_ascii_case(name));
-        assert!(named("content-length").chain(named("transfer-encoding")).count() < 2, "{shown}");
-        assert!(named("host").all(|host| !host.value.eq_ignore_ascii_case(DENIED.as_bytes())), "{shown}");
-        let withheld =
-            ["proxy-authorization", "range", "upgrade", "x-http-method-override", "x-original-url"];
+        let named = |name| {
+            request
+                .headers
+                .iter()
+                .filter(move |header| header.name.eq_ignore_ascii_case(name))
+        };
+        assert!(
+            named("content-length")
+                .chain(named("transfer-encoding"))
+                .count()
+                < 2,
+            "{shown}"
+        );
+        assert!(
+            named("host").all(|host| !host.value.eq_ignore_ascii_case(DENIED.as_bytes())),
+            "{shown}"
+        );
+        let withheld = [
+            "proxy-authorization",
+            "range",
+            "upgrade",
+            "x-http-method-override",
+            "x-original-url",
+        ];
         assert_eq!(withheld.into_iter().flat_map(named).count(), 0, "{shown}");
     }
 }
@@ -124,8 +183,15 @@ impl Site {
 /// Sends the input to the proxy's own port, and then straight to the server.
 pub fn http(dir: &Path) -> Check {
     let site = Site::start(dir, "");
-    let control = site.send(site.web.address, b"POST /api HTTP/1.1\r\nAuthorization: $TOKEN\r\n\r\n");
-    assert!(holds(&control, "*".repeat(SECRET.len()).as_bytes()), "{}", control.escape_ascii());
+    let control = site.send(
+        site.web.address,
+        b"POST /api HTTP/1.1\r\nAuthorization: $TOKEN\r\n\r\n",
+    );
+    assert!(
+        holds(&control, "*".repeat(SECRET.len()).as_bytes()),
+        "{}",
+        control.escape_ascii()
+    );
     Box::new(move |input| {
         site.send(site.address, input);
         site.send(site.web.address, input);
@@ -135,26 +201,42 @@ pub fn http(dir: &Path) -> Check {
 /// The destination that a SOCKS5 client asks to connect to, and what it sends there.
 fn socks_request(mut rest: &[u8]) -> Option<(String, &[u8])> {
     let methods = usize::from(rest.split_off(..2)?[1]);
-    rest.split_off(..methods).filter(|methods| methods.contains(&0))?;
+    rest.split_off(..methods)
+        .filter(|methods| methods.contains(&0))?;
     let host = match *rest.split_off(..4)? {
         [5, 1, _, 1] => Ipv4Addr::from(*rest.split_off(..4)?.first_chunk::<4>()?).to_string(),
-        [5, 1, _, 4] => std::net::IpAddr::from(*rest.split_off(..16)?.first_chunk::<16>()?).to_string(),
+        [5, 1, _, 4] => {
+            std::net::IpAddr::from(*rest.split_off(..16)?.first_chunk::<16>()?).to_string()
+        }
         [5, 1, _, 3] => {
             let length = usize::from(*rest.split_off_first()?);
             String::from_utf8_lossy(rest.split_off(..length)?).into()
         }
         _ => return None,
     };
-    let host = host.trim_end_matches('.').trim_matches(['[', ']']).parse::<std::net::IpAddr>().ok()?;
+    let host = host
+        .trim_end_matches('.')
+        .trim_matches(['[', ']'])
+        .parse::<std::net::IpAddr>()
+        .ok()?;
     let (port, rest) = rest.split_first_chunk()?;
-    Some((SocketAddr::new(host.to_canonical(), u16::from_be_bytes(*port)).to_string(), rest))
+    Some((
+        SocketAddr::new(host.to_canonical(), u16::from_be_bytes(*port)).to_string(),
+        rest,
+    ))
 }
 
 /// Only a whole request for an allowed server succeeds, and what follows it arrives unchanged.
 pub fn socks(dir: &Path) -> Check {
     const SUCCESS: &[u8] = &[5, 0, 5, 0, 0, 1, 0, 0, 0, 0, 0, 0];
     let site = Site::start(dir, "");
-    assert!(site.send(site.address, b"\x05\x01\0\x05\x01\0\x01\x7f\0\0\x01#ECHOping").ends_with(b"ping"));
+    assert!(
+        site.send(
+            site.address,
+            b"\x05\x01\0\x05\x01\0\x01\x7f\0\0\x01#ECHOping"
+        )
+        .ends_with(b"ping")
+    );
     Box::new(move |input| {
         let input = [&[5], input].concat();
         let (answer, sent) = (site.send(site.address, &input), site.filled(&input));
@@ -192,7 +274,11 @@ pub fn preamble(dir: &Path) -> Check {
     Box::new(move |input| {
         let good = site.voucher.preamble(site.echo.address);
         let changes = input.iter().chain(std::iter::repeat(&0));
-        let sent: Vec<_> = good.iter().zip(changes).map(|(byte, change)| byte ^ change).collect();
+        let sent: Vec<_> = good
+            .iter()
+            .zip(changes)
+            .map(|(byte, change)| byte ^ change)
+            .collect();
         let answer = site.exchange(&[&sent[..], b"ping"].concat());
         assert_eq!(answer == b"ping", sent == good);
         assert!(answer.is_empty() || sent[..16] == good[..16]);
@@ -204,17 +290,33 @@ pub fn dns(dir: &Path) -> Check {
     let site = Site::start(dir, "'*.test' = 'allow'");
     let ask = move |question: &[u8]| {
         let length = (question.len() as u16).to_be_bytes();
-        let preamble = site.voucher.preamble((Ipv4Addr::LOCALHOST, DNS_PORT).into());
+        let preamble = site
+            .voucher
+            .preamble((Ipv4Addr::LOCALHOST, DNS_PORT).into());
         site.exchange(&[&preamble[..], &length, question].concat())
     };
-    assert!(ask(b"ab\x01\0\0\x01\0\0\0\0\0\0\x01a\x04test\0\0\x01\0\x01").ends_with(&[198, 18, 0, 2]));
+    assert!(
+        ask(b"ab\x01\0\0\x01\0\0\0\0\0\0\x01a\x04test\0\0\x01\0\x01").ends_with(&[198, 18, 0, 2])
+    );
     Box::new(move |input| {
         let answer = ask(input);
-        let Some((length, answer)) = answer.split_first_chunk() else { return };
-        assert_eq!((usize::from(u16::from_be_bytes(*length)), &answer[..2]), (answer.len(), &input[..2]));
+        let Some((length, answer)) = answer.split_first_chunk() else {
+            return;
+        };
+        assert_eq!(
+            (usize::from(u16::from_be_bytes(*length)), &answer[..2]),
+            (answer.len(), &input[..2])
+        );
         for record in Message::from_vec(answer).unwrap().answers {
-            let RData::A(address) = record.data else { panic!("{record}") };
-            let labels: Vec<_> = record.name.iter().rev().map(<[u8]>::to_ascii_lowercase).collect();
+            let RData::A(address) = record.data else {
+                panic!("{record}")
+            };
+            let labels: Vec<_> = record
+                .name
+                .iter()
+                .rev()
+                .map(<[u8]>::to_ascii_lowercase)
+                .collect();
             match &labels[..] {
                 [top, ..] if top == b"localhost" => assert_eq!(address.0, Ipv4Addr::LOCALHOST),
                 [top, name, ..] => {

@@ -54,7 +54,9 @@ pub fn web(mut stream: &TcpStream, log: &Sender<Vec<u8>>) -> io::Result<()> {
         log.send(head.clone()).map_err(io::Error::other)?;
         let text = String::from_utf8_lossy(&head).to_ascii_lowercase();
         let header = |name| text.lines().find_map(|line| line.strip_prefix(name));
-        let mut length = header("content-length: ").and_then(|length| length.parse().ok()).unwrap_or(0);
+        let mut length = header("content-length: ")
+            .and_then(|length| length.parse().ok())
+            .unwrap_or(0);
         loop {
             io::copy(&mut (&mut from).take(length), &mut io::sink())?;
             if header("transfer-encoding: ").is_none() {

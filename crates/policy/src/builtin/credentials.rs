@@ -69,7 +69,13 @@ pub const CREDENTIALS: &[Row] = &[
     ),
     row(&[".pgpass", ".my.cnf"], "database passwords"),
     row(
-        &[".password-store", ".local/share/keyrings", ".local/share/kwalletd", ".config/op", ".config/sops"],
+        &[
+            ".password-store",
+            ".local/share/keyrings",
+            ".local/share/kwalletd",
+            ".config/op",
+            ".config/sops",
+        ],
         "a password store",
     ),
     row(
@@ -94,13 +100,23 @@ pub const CREDENTIALS: &[Row] = &[
 /// Unreadable by default, but for [`AGENT_PROGRAMS`] and [`AGENT_SKILLS`].
 pub const AGENTS: &[Row] = &[
     row(
-        &[".claude*", ".config/claude", ".config/anthropic", ".cache/claude*"],
+        &[
+            ".claude*",
+            ".config/claude",
+            ".config/anthropic",
+            ".cache/claude*",
+        ],
         "Claude Code's settings and conversations",
     ),
     row(&[".codex*"], "Codex's settings and conversations"),
     row(&[".gemini*"], "Gemini's settings and conversations"),
     row(
-        &[".opencode", ".config/opencode", ".local/share/opencode", ".local/state/opencode"],
+        &[
+            ".opencode",
+            ".config/opencode",
+            ".local/share/opencode",
+            ".local/state/opencode",
+        ],
         "OpenCode's settings and conversations",
     ),
     row(&[".aider*"], "Aider's settings and conversations"),
@@ -161,7 +177,9 @@ pub const AGENT_PROGRAMS: &[&str] = &["bin", "local", "packages"];
 /// Where it holds instructions and scripts that are meant for commands.
 pub const AGENT_SKILLS: &[&str] = &["skills", "plugins/cache"];
 /// If one of these in an agent's directory is a symlink, its target is closed too.
-pub const AGENT_DATA: &[&str] = &["*.json*", "*.toml", "*.yaml", "*.yml", "*.env", "projects", "sessions"];
+pub const AGENT_DATA: &[&str] = &[
+    "*.json*", "*.toml", "*.yaml", "*.yml", "*.env", "projects", "sessions",
+];
 
 /// Unreadable by default.
 pub const OTHER_SECRETS: &[Row] = &[
@@ -217,7 +235,12 @@ pub const OTHER_SECRETS: &[Row] = &[
         "a forge's or a registry's token",
     ),
     row(
-        &[".pg_service.conf", ".mylogin.cnf", ".local/share/python_keyring", ".config/Bitwarden*"],
+        &[
+            ".pg_service.conf",
+            ".mylogin.cnf",
+            ".local/share/python_keyring",
+            ".config/Bitwarden*",
+        ],
         "stored passwords",
     ),
     row(
@@ -271,7 +294,10 @@ pub const OTHER_SECRETS: &[Row] = &[
         ],
         "a REPL's or an editor's history",
     ),
-    row(&[".env", ".envrc", ".secrets"], "it sets variables that hold secrets"),
+    row(
+        &[".env", ".envrc", ".secrets"],
+        "it sets variables that hold secrets",
+    ),
 ];
 
 /// Variables that move a directory or file of these tables. Both places are then denied.
@@ -342,7 +368,15 @@ pub const SECRET_PATH_VARIABLES: &[Row] = &[
 
 /// Unreadable by default, where they exist at launch.
 pub const SYSTEM_CREDENTIALS: &[Row] = &[
-    row(&["/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-"], "password hashes"),
+    row(
+        &[
+            "/etc/shadow",
+            "/etc/shadow-",
+            "/etc/gshadow",
+            "/etc/gshadow-",
+        ],
+        "password hashes",
+    ),
     row(
         &[
             "/etc/ssh/ssh_host_rsa_key",
@@ -352,6 +386,9 @@ pub const SYSTEM_CREDENTIALS: &[Row] = &[
         ],
         "the machine's private keys",
     ),
-    row(&["/run/secrets", "/run/credentials"], "secrets mounted for a container or service"),
+    row(
+        &["/run/secrets", "/run/credentials"],
+        "secrets mounted for a container or service",
+    ),
     row(&["/run/WSL"], "its sockets start Windows programs"),
 ];

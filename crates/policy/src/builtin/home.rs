@@ -66,8 +66,24 @@ pub const SETTINGS: &[&str] = &[
 
 /// Readable in a closed home directory, but for the credential stores in them.
 pub const TOOLCHAINS: &[Row] = &[
-    row(&[".gitconfig", ".config/git", ".gitignore", ".gitignore_global"], "git's settings"),
-    row(&[".local/bin", ".local/lib", ".local/include", ".agents/skills"], "the user's own programs"),
+    row(
+        &[
+            ".gitconfig",
+            ".config/git",
+            ".gitignore",
+            ".gitignore_global",
+        ],
+        "git's settings",
+    ),
+    row(
+        &[
+            ".local/bin",
+            ".local/lib",
+            ".local/include",
+            ".agents/skills",
+        ],
+        "the user's own programs",
+    ),
     row(
         &[
             ".asdf",
@@ -84,7 +100,15 @@ pub const TOOLCHAINS: &[Row] = &[
     ),
     row(&[".cargo", ".rustup"], "Rust's toolchain"),
     row(
-        &["go/bin", "go/pkg", "sdk", ".goenv", ".gvm", ".cache/go-build", ".config/go/env"],
+        &[
+            "go/bin",
+            "go/pkg",
+            "sdk",
+            ".goenv",
+            ".gvm",
+            ".cache/go-build",
+            ".config/go/env",
+        ],
         "Go's toolchain",
     ),
     row(
@@ -131,7 +155,17 @@ pub const TOOLCHAINS: &[Row] = &[
         ],
         "Python's toolchains",
     ),
-    row(&[".rbenv", ".rvm", ".rubies", ".ruby-version", ".gem", ".local/share/gem"], "Ruby's toolchains"),
+    row(
+        &[
+            ".rbenv",
+            ".rvm",
+            ".rubies",
+            ".ruby-version",
+            ".gem",
+            ".local/share/gem",
+        ],
+        "Ruby's toolchains",
+    ),
     row(
         &[
             ".sdkman",

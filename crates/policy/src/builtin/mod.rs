@@ -30,8 +30,26 @@ pub struct System {
 
 const LINUX: System = System {
     // `resolv.conf` is often a link into `/run`.
-    minimal: &["/bin", "/sbin", "/usr", "/lib", "/lib32", "/lib64", "/etc", "/etc/resolv.conf", "/nix/store"],
-    devices: &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/ptmx"],
+    minimal: &[
+        "/bin",
+        "/sbin",
+        "/usr",
+        "/lib",
+        "/lib32",
+        "/lib64",
+        "/etc",
+        "/etc/resolv.conf",
+        "/nix/store",
+    ],
+    devices: &[
+        "/dev/null",
+        "/dev/zero",
+        "/dev/full",
+        "/dev/random",
+        "/dev/urandom",
+        "/dev/tty",
+        "/dev/ptmx",
+    ],
     private: &["/dev/pts", "/dev/shm"],
     credentials: &[],
     protected: &[],
@@ -65,7 +83,14 @@ const MACOS: System = System {
         "/opt/homebrew/Cellar",
         "/nix/store",
     ],
-    devices: &["/dev/null", "/dev/zero", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/ptmx"],
+    devices: &[
+        "/dev/null",
+        "/dev/zero",
+        "/dev/random",
+        "/dev/urandom",
+        "/dev/tty",
+        "/dev/ptmx",
+    ],
     private: &[],
     credentials: &[
         row(&["Library/Keychains"], "the keychains"),
@@ -81,9 +106,15 @@ const MACOS: System = System {
             ],
             "browser profiles hold cookies and passwords",
         ),
-        row(&["Library/Containers", "Library/Group Containers"], "apps keep their secrets here"),
+        row(
+            &["Library/Containers", "Library/Group Containers"],
+            "apps keep their secrets here",
+        ),
     ],
-    protected: &[row(&["Library/LaunchAgents"], "the login session starts what is listed here")],
+    protected: &[row(
+        &["Library/LaunchAgents"],
+        "the login session starts what is listed here",
+    )],
 };
 
 pub fn system(platform: crate::Platform) -> &'static System {
@@ -136,7 +167,11 @@ mod tests {
                 "missing from the manual: {variable}"
             );
         }
-        for names in lists.into_iter().chain([DEPENDENCY_DIRS, OUTPUT_DIRS, crate::environment::REGISTRIES]) {
+        for names in
+            lists
+                .into_iter()
+                .chain([DEPENDENCY_DIRS, OUTPUT_DIRS, crate::environment::REGISTRIES])
+        {
             let list = format!("`{}`", names.join("`, `"));
             assert!(manual.contains(&list), "missing from the manual:\n{list}");
         }

@@ -6,8 +6,14 @@ use super::{Row, row};
 /// Read-only in every directory of the user's source tree. A name may be a glob, and have two components if the
 /// first is literal.
 pub const PROJECT_NAMES: &[Row] = &[
-    row(&[".hg", ".jj", ".sl"], "version control runs the hooks and tools configured here"),
-    row(&[".lfsconfig"], "Git LFS connects to the server named in it"),
+    row(
+        &[".hg", ".jj", ".sl"],
+        "version control runs the hooks and tools configured here",
+    ),
+    row(
+        &[".lfsconfig"],
+        "Git LFS connects to the server named in it",
+    ),
     row(
         &[
             ".githooks",
@@ -50,7 +56,10 @@ pub const PROJECT_NAMES: &[Row] = &[
         "a commit hook runs it, or the commands in it",
     ),
     row(&[".ringfence"], "it holds this project's Ringfence policy"),
-    row(&[".agents", ".codex", ".claude"], "agents load hooks, skills and servers from it"),
+    row(
+        &[".agents", ".codex", ".claude"],
+        "agents load hooks, skills and servers from it",
+    ),
     row(&[".mcp.json"], "agents start the servers listed in it"),
     row(
         &[
@@ -100,7 +109,10 @@ pub const PROJECT_NAMES: &[Row] = &[
         ],
         "editors start the tasks and language servers set here",
     ),
-    row(&[".devcontainer", ".devcontainer.json"], "its initializeCommand runs on the host"),
+    row(
+        &[".devcontainer", ".devcontainer.json"],
+        "its initializeCommand runs on the host",
+    ),
     row(
         &[
             ".exrc",
@@ -167,8 +179,14 @@ pub const PROJECT_NAMES: &[Row] = &[
 /// Read-only at the top of every writable root and in the home directory. None is a glob.
 pub const TOP_NAMES: &[Row] = &[
     row(&[".git"], GIT_DIRECTORY),
-    row(&[".gitconfig", ".config/git"], "git runs the programs that its configuration names"),
-    row(&[".claude.json"], "Claude Code starts the servers listed in it"),
+    row(
+        &[".gitconfig", ".config/git"],
+        "git runs the programs that its configuration names",
+    ),
+    row(
+        &[".claude.json"],
+        "Claude Code starts the servers listed in it",
+    ),
     row(
         &[
             ".profile",
@@ -186,8 +204,14 @@ pub const TOP_NAMES: &[Row] = &[
         "shells run it at start-up or exit",
     ),
     row(&[".config/nvim"], "Neovim evaluates it at start-up"),
-    row(&[".config/autostart", ".config/systemd"], "the login session starts what is listed here"),
-    row(&[".aws", ".ssh", ".ripgreprc"], "its settings can name a program to run"),
+    row(
+        &[".config/autostart", ".config/systemd"],
+        "the login session starts what is listed here",
+    ),
+    row(
+        &[".aws", ".ssh", ".ripgreprc"],
+        "its settings can name a program to run",
+    ),
 ];
 
 /// Read-only in the home directory. None is a glob.
@@ -206,11 +230,24 @@ pub const HOME_NAMES: &[Row] = &[
         "shells run it at start-up or exit",
     ),
     row(
-        &[".xprofile", ".xinitrc", ".xsession", ".xsessionrc", ".pam_environment", ".config/environment.d"],
+        &[
+            ".xprofile",
+            ".xinitrc",
+            ".xsession",
+            ".xsessionrc",
+            ".pam_environment",
+            ".config/environment.d",
+        ],
         "the login session evaluates it",
     ),
     row(
-        &[".direnvrc", ".config/direnv", ".local/share/direnv", ".local/state/mise", ".config/husky"],
+        &[
+            ".direnvrc",
+            ".config/direnv",
+            ".local/share/direnv",
+            ".local/state/mise",
+            ".config/husky",
+        ],
         "it is run for every project, or says which projects are trusted",
     ),
     row(

@@ -50,8 +50,16 @@ pub struct Files {
     pub variables: &'static [&'static str],
 }
 
-const fn files(syntax: Syntax, names: &'static [&'static str], variables: &'static [&'static str]) -> Files {
-    Files { syntax, names, variables }
+const fn files(
+    syntax: Syntax,
+    names: &'static [&'static str],
+    variables: &'static [&'static str],
+) -> Files {
+    Files {
+        syntax,
+        names,
+        variables,
+    }
 }
 
 /// `npm login` adds a token to it in place, which Landlock cannot see. So it is a copy even while it has none.
@@ -61,7 +69,11 @@ pub static GIT: Tool = Tool {
     name: "git",
     protocol: Protocol::Git,
     blank: Blank::Nothing,
-    files: &[files(Syntax::Git, &[".gitconfig", ".config/git/config"], &["GIT_CONFIG_GLOBAL"])],
+    files: &[files(
+        Syntax::Git,
+        &[".gitconfig", ".config/git/config"],
+        &["GIT_CONFIG_GLOBAL"],
+    )],
 };
 
 #[rustfmt::skip]
@@ -155,7 +167,12 @@ mod tests {
         let manual = std::fs::read_to_string("../../docs/package-settings.md").unwrap();
         for tool in TOOLS {
             let list = |of: fn(&Files) -> &'static [&'static str]| {
-                let names: Vec<_> = tool.files.iter().flat_map(of).map(|name| format!("`{name}`")).collect();
+                let names: Vec<_> = tool
+                    .files
+                    .iter()
+                    .flat_map(of)
+                    .map(|name| format!("`{name}`"))
+                    .collect();
                 names.join(", ")
             };
             let row = format!(

@@ -10,10 +10,22 @@ use crate::error::Error;
 use crate::origin::Sourced;
 
 /// In the order of `Category`.
-pub(super) const GRANULAR_KEYS: &[&str] =
-    &["mcp_elicitations", "request_permissions", "rules", "sandbox_approval", "skill_approval"];
-pub(super) const AUTO_REVIEW_KEYS: &[&str] =
-    &["api", "api_key_env", "base_url", "harness", "model", "policy", "timeout"];
+pub(super) const GRANULAR_KEYS: &[&str] = &[
+    "mcp_elicitations",
+    "request_permissions",
+    "rules",
+    "sandbox_approval",
+    "skill_approval",
+];
+pub(super) const AUTO_REVIEW_KEYS: &[&str] = &[
+    "api",
+    "api_key_env",
+    "base_url",
+    "harness",
+    "model",
+    "policy",
+    "timeout",
+];
 const MAX_SECONDS: usize = 7 * 24 * 3600;
 
 #[derive(Clone, Debug, Default)]
@@ -34,25 +46,41 @@ impl Choice for ApprovalPolicy {
 }
 
 impl Choice for Reviewer {
-    const ALL: &[(&str, Self)] =
-        &[("user", Self::User), ("auto_review", Self::Auto), ("guardian_subagent", Self::Auto)];
+    const ALL: &[(&str, Self)] = &[
+        ("user", Self::User),
+        ("auto_review", Self::Auto),
+        ("guardian_subagent", Self::Auto),
+    ];
 }
 
 impl Choice for Api {
-    const ALL: &[(&str, Self)] =
-        &[("responses", Self::Responses), ("chat", Self::Chat), ("messages", Self::Messages)];
+    const ALL: &[(&str, Self)] = &[
+        ("responses", Self::Responses),
+        ("chat", Self::Chat),
+        ("messages", Self::Messages),
+    ];
 }
 
 impl ApprovalPolicy {
     pub fn name(self) -> &'static str {
-        if matches!(self, Self::Granular(_)) { "granular" } else { self.spelling() }
+        if matches!(self, Self::Granular(_)) {
+            "granular"
+        } else {
+            self.spelling()
+        }
     }
 
     /// The name, and for the granular policy the switches that are on.
     pub fn describe(self) -> String {
-        let Self::Granular(switches) = self else { return self.name().to_owned() };
-        let on: Vec<_> =
-            GRANULAR_KEYS.iter().zip(switches).filter(|(_, on)| *on).map(|(key, _)| *key).collect();
+        let Self::Granular(switches) = self else {
+            return self.name().to_owned();
+        };
+        let on: Vec<_> = GRANULAR_KEYS
+            .iter()
+            .zip(switches)
+            .filter(|(_, on)| *on)
+            .map(|(key, _)| *key)
+            .collect();
         format!("granular [{}]", on.join(", "))
     }
 }
@@ -85,13 +113,19 @@ pub(super) fn policy(item: Item<'_>) -> Result<Sourced<ApprovalPolicy>, Error> {
             switches[index.ok_or_else(|| switch.unknown(GRANULAR_KEYS))?] = switch.boolean()?.value;
         }
     }
-    Ok(Sourced::new(ApprovalPolicy::Granular(switches), item.key_origin()))
+    Ok(Sourced::new(
+        ApprovalPolicy::Granular(switches),
+        item.key_origin(),
+    ))
 }
 
 pub(super) fn seconds(item: Item<'_>) -> Result<Sourced<Duration>, Error> {
     match item.positive()? {
         seconds @ ..=MAX_SECONDS => Ok(item.sourced(Duration::from_secs(seconds as u64))),
-        _ => Err(item.bad_value(format!("`{}` is in seconds, and at most {MAX_SECONDS}", item.key))),
+        _ => Err(item.bad_value(format!(
+            "`{}` is in seconds, and at most {MAX_SECONDS}",
+            item.key
+        ))),
     }
 }
 

@@ -55,8 +55,13 @@ pub(crate) fn source(path: &Path, bytes: &[u8]) -> Result<Arc<Source>, Error> {
     let text = str::from_utf8(bytes)
         .ok()
         .filter(|text| !text.contains('\0'))
-        .ok_or_else(|| Error::new(format!("{} is not UTF-8 text", escaped(path))).help("save it as UTF-8"))?;
-    Ok(Arc::new(Source { path: path.into(), text: text.trim_start_matches('\u{feff}').to_owned() }))
+        .ok_or_else(|| {
+            Error::new(format!("{} is not UTF-8 text", escaped(path))).help("save it as UTF-8")
+        })?;
+    Ok(Arc::new(Source {
+        path: path.into(),
+        text: text.trim_start_matches('\u{feff}').to_owned(),
+    }))
 }
 
 pub(super) fn parse<T>(
@@ -69,22 +74,38 @@ pub(super) fn parse<T>(
 
 /// Text that was pasted from a page may hold a character that looks like a space, or like nothing.
 fn unseen_near(text: &str, at: usize) -> Option<String> {
-    let line = text[text[..at].rfind('\n').map_or(0, |end| end + 1)..].lines().next()?;
-    let unseen = line.chars().find(|&c| !c.is_ascii() && (c.is_whitespace() || is_unsafe(c)))?;
-    Some(format!("this line holds the invisible character U+{:04X}; type it again", unseen as u32))
+    let line = text[text[..at].rfind('\n').map_or(0, |end| end + 1)..]
+        .lines()
+        .next()?;
+    let unseen = line
+        .chars()
+        .find(|&c| !c.is_ascii() && (c.is_whitespace() || is_unsafe(c)))?;
+    Some(format!(
+        "this line holds the invisible character U+{:04X}; type it again",
+        unseen as u32
+    ))
 }
 
-pub(super) fn walk<T>(source: &Arc<Source>, read: fn(Item<'_>) -> Result<T, Error>) -> Result<T, Error> {
+pub(super) fn walk<T>(
+    source: &Arc<Source>,
+    read: fn(Item<'_>) -> Result<T, Error>,
+) -> Result<T, Error> {
     let table = DeTable::parse(&source.text).map_err(|error| {
         let span = error.span().unwrap_or_default();
-        let span = source.text.floor_char_boundary(span.start)..source.text.ceil_char_boundary(span.end);
+        let span =
+            source.text.floor_char_boundary(span.start)..source.text.ceil_char_boundary(span.end);
         let help = unseen_near(&source.text, span.start);
         let error = Error::new(format!("invalid TOML: {}", escaped(error.message())))
             .at(&Origin::File(source.clone(), span));
         help.into_iter().fold(error, Error::help)
     })?;
     let value = Spanned::new(table.span(), DeValue::Table(table.into_inner()));
-    read(Item { key: "", key_span: (0, 0), value: &value, source })
+    read(Item {
+        key: "",
+        key_span: (0, 0),
+        value: &value,
+        source,
+    })
 }
 
 impl<'a> Item<'a> {
@@ -113,12 +134,16 @@ impl<'a> Item<'a> {
     }
 
     pub fn unknown(self, known: &[&str]) -> Error {
-        self.bad_key(format!("unknown key `{}`", escaped(self.key))).help(suggestion(self.key, known))
+        self.bad_key(format!("unknown key `{}`", escaped(self.key)))
+            .help(suggestion(self.key, known))
     }
 
     pub fn expected(self, what: &str) -> Error {
         let found = self.value.get_ref().type_str();
-        self.bad_value(format!("`{}` must be {what}, but its type is {found}", escaped(self.key)))
+        self.bad_value(format!(
+            "`{}` must be {what}, but its type is {found}",
+            escaped(self.key)
+        ))
     }
 
     pub fn is_table(self) -> bool {
@@ -131,7 +156,11 @@ impl<'a> Item<'a> {
 
     /// The items of a table, in the order of the file.
     pub fn table(self) -> Result<Vec<Self>, Error> {
-        let table = self.value.get_ref().as_table().ok_or_else(|| self.expected("a table"))?;
+        let table = self
+            .value
+            .get_ref()
+            .as_table()
+            .ok_or_else(|| self.expected("a table"))?;
         let items = table.iter().map(|(key, value)| Self {
             key: key.get_ref(),
             key_span: (key.span().start, key.span().end),
@@ -144,34 +173,64 @@ impl<'a> Item<'a> {
     }
 
     pub fn list<T>(self, read: impl Fn(Self) -> Result<T, Error>) -> Result<Vec<T>, Error> {
-        let list = self.value.get_ref().as_array().ok_or_else(|| self.expected("a list"))?;
-        list.iter().map(|value| read(Self { value, ..self })).collect()
+        let list = self
+            .value
+            .get_ref()
+            .as_array()
+            .ok_or_else(|| self.expected("a list"))?;
+        list.iter()
+            .map(|value| read(Self { value, ..self }))
+            .collect()
     }
 
     pub fn text(self) -> Result<Sourced<String>, Error> {
-        let text = self.value.get_ref().as_str().ok_or_else(|| self.expected("a string"))?;
+        let text = self
+            .value
+            .get_ref()
+            .as_str()
+            .ok_or_else(|| self.expected("a string"))?;
         if text.contains('\0') {
             return Err(self.bad_value("a string may not contain a NUL character"));
         }
         // A file's line endings are not meant for a shell or a model.
-        let has_crlf = self.source.text.get(self.value.span()).is_some_and(|typed| typed.contains("\r\n"));
-        Ok(self.sourced(if has_crlf { text.replace("\r\n", "\n") } else { text.to_owned() }))
+        let has_crlf = self
+            .source
+            .text
+            .get(self.value.span())
+            .is_some_and(|typed| typed.contains("\r\n"));
+        Ok(self.sourced(if has_crlf {
+            text.replace("\r\n", "\n")
+        } else {
+            text.to_owned()
+        }))
     }
 
     pub fn boolean(self) -> Result<Sourced<bool>, Error> {
-        let value = self.value.get_ref().as_bool().ok_or_else(|| self.expected("true or false"))?;
+        let value = self
+            .value
+            .get_ref()
+            .as_bool()
+            .ok_or_else(|| self.expected("true or false"))?;
         Ok(self.sourced(value))
     }
 
     pub fn positive(self) -> Result<usize, Error> {
-        let number = self.value.get_ref().as_integer().ok_or_else(|| self.expected("a whole number"))?;
-        let number = usize::from_str_radix(number.as_str(), number.radix()).ok().filter(|&number| number > 0);
+        let number = self
+            .value
+            .get_ref()
+            .as_integer()
+            .ok_or_else(|| self.expected("a whole number"))?;
+        let number = usize::from_str_radix(number.as_str(), number.radix())
+            .ok()
+            .filter(|&number| number > 0);
         number.ok_or_else(|| self.bad_value(format!("`{}` must be at least 1", escaped(self.key))))
     }
 
     pub fn choice<T: Choice>(self) -> Result<Sourced<T>, Error> {
         let word = self.text()?.value;
-        T::choose(&word).map(|value| self.sourced(value)).map_err(|help| self.invalid(&word).help(help))
+        T::choose(&word)
+            .map(|value| self.sourced(value))
+            .map_err(|help| self.invalid(&word).help(help))
     }
 
     /// One of `words`, for a setting that is checked but not kept.
@@ -185,6 +244,10 @@ impl<'a> Item<'a> {
     }
 
     fn invalid(self, word: &str) -> Error {
-        self.bad_value(format!("`{}` is not a valid value for `{}`", escaped(word), escaped(self.key)))
+        self.bad_value(format!(
+            "`{}` is not a valid value for `{}`",
+            escaped(word),
+            escaped(self.key)
+        ))
     }
 }

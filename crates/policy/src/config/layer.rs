@@ -29,8 +29,12 @@ pub(super) const KEYS: &[&str] = &[
     "sandbox_workspace_write",
     "shell_environment_policy",
 ];
-pub(super) const WORKSPACE_WRITE_KEYS: &[&str] =
-    &["exclude_slash_tmp", "exclude_tmpdir_env_var", "network_access", "writable_roots"];
+pub(super) const WORKSPACE_WRITE_KEYS: &[&str] = &[
+    "exclude_slash_tmp",
+    "exclude_tmpdir_env_var",
+    "network_access",
+    "writable_roots",
+];
 pub(super) const ENVIRONMENT_KEYS: &[&str] = &[
     "exclude",
     "experimental_use_profile",
@@ -46,7 +50,10 @@ const STRAYS: &[(&str, &str)] = &[
     ("sandbox", "use `sandbox_mode`"),
     ("mode", "use `sandbox_mode`"),
     ("git", "use `git_access`"),
-    ("profile", "Codex no longer accepts it; select a permission profile with `default_permissions`"),
+    (
+        "profile",
+        "Codex no longer accepts it; select a permission profile with `default_permissions`",
+    ),
     ("permission_profile", "use `default_permissions`"),
     ("sandbox_permissions", "use `default_permissions`"),
     ("writable_roots", "move it into `[sandbox_workspace_write]`"),
@@ -56,21 +63,30 @@ const STRAYS: &[(&str, &str)] = &[
     ("deny_read", "use `[permissions.NAME.filesystem]`"),
     ("network", "use `[permissions.NAME.network]`"),
     ("domains", "use `[permissions.NAME.network.domains]`"),
-    ("credentials", "use `[permissions.NAME.network.credentials.VARIABLE]`"),
+    (
+        "credentials",
+        "use `[permissions.NAME.network.credentials.VARIABLE]`",
+    ),
     ("network_proxy", "move it into `[features]`"),
 ];
 
 impl Layer {
     pub fn read(document: Item<'_>) -> Result<Self, Error> {
-        let mut layer = Self { source: Some(document.source().clone()), ..Self::default() };
+        let mut layer = Self {
+            source: Some(document.source().clone()),
+            ..Self::default()
+        };
         for item in document.table()? {
             match item.key {
                 "ringfence_version" => check_version(item)?,
                 "sandbox_mode" => layer.mode = Some(item.choice()?),
                 "default_permissions" => layer.profile = Some(item.text()?),
                 "permissions" => {
-                    layer.profiles =
-                        item.table()?.into_iter().map(Profile::read).collect::<Result<_, _>>()?;
+                    layer.profiles = item
+                        .table()?
+                        .into_iter()
+                        .map(Profile::read)
+                        .collect::<Result<_, _>>()?;
                 }
                 "sandbox_workspace_write" => layer.workspace_write = read_workspace_write(item)?,
                 "shell_environment_policy" => layer.environment = read_environment(item)?,
@@ -138,16 +154,23 @@ pub(super) fn check_version(item: Item<'_>) -> Result<(), Error> {
 /// Passes over a key that belongs to Codex alone, unless it looks like one of ours gone wrong.
 fn check_unrelated(item: Item<'_>) -> Result<(), Error> {
     if let Some((_, help)) = STRAYS.iter().find(|(key, _)| *key == item.key) {
-        return Err(item.bad_key(format!("`{}` has no meaning here", item.key)).help(*help));
+        return Err(item
+            .bad_key(format!("`{}` has no meaning here", item.key))
+            .help(*help));
     }
     let stem = item.key.trim().to_lowercase();
-    let ours =
-        ["sandbox", "permission", "shell_env", "ringfence"].iter().any(|start| stem.starts_with(start));
+    let ours = ["sandbox", "permission", "shell_env", "ringfence"]
+        .iter()
+        .any(|start| stem.starts_with(start));
     if ours || nearest(item.key, KEYS.iter().copied()).is_some() {
         return Err(item.unknown(KEYS));
     }
     // Codex's retired `[profiles.NAME]` tables hold these keys, and apply only through `profile`.
-    if item.key == "profiles" { Ok(()) } else { check_misplaced(item) }
+    if item.key == "profiles" {
+        Ok(())
+    } else {
+        check_misplaced(item)
+    }
 }
 
 /// A line added at the end of a file lands in whichever table came last.
@@ -156,14 +179,23 @@ fn check_misplaced(item: Item<'_>) -> Result<(), Error> {
         let error = item.bad_key(format!("`{}` has no effect inside a table", item.key));
         return Err(error.help("move it above the first `[table]` of the file"));
     }
-    item.table().or_else(|_| item.list(Ok)).unwrap_or_default().into_iter().try_for_each(check_misplaced)
+    item.table()
+        .or_else(|_| item.list(Ok))
+        .unwrap_or_default()
+        .into_iter()
+        .try_for_each(check_misplaced)
 }
 
 fn read_workspace_write(table: Item<'_>) -> Result<WorkspaceWrite, Error> {
-    let mut settings = WorkspaceWrite { origin: Some(table.key_origin()), ..Default::default() };
+    let mut settings = WorkspaceWrite {
+        origin: Some(table.key_origin()),
+        ..Default::default()
+    };
     for item in table.table()? {
         match item.key {
-            "writable_roots" => settings.writable_roots = Some(item.list(|root| host_path(root.text()?))?),
+            "writable_roots" => {
+                settings.writable_roots = Some(item.list(|root| host_path(root.text()?))?)
+            }
             "network_access" => settings.network_access = Some(item.boolean()?),
             "exclude_tmpdir_env_var" => settings.exclude_tmpdir = Some(item.boolean()?),
             "exclude_slash_tmp" => settings.exclude_slash_tmp = Some(item.boolean()?),
@@ -176,15 +208,22 @@ fn read_workspace_write(table: Item<'_>) -> Result<WorkspaceWrite, Error> {
 fn read_environment(table: Item<'_>) -> Result<EnvironmentPolicy, Error> {
     let mut policy = EnvironmentPolicy::default();
     let items = table.table()?;
-    let has_lists = items.iter().any(|item| matches!(item.key, "exclude" | "include_only"));
+    let has_lists = items
+        .iter()
+        .any(|item| matches!(item.key, "exclude" | "include_only"));
     for item in items {
         match item.key {
             "inherit" => policy.inherit = Some(item.choice()?.value),
-            "ignore_default_excludes" => policy.ignore_default_excludes = Some(item.boolean()?.value),
+            "ignore_default_excludes" => {
+                policy.ignore_default_excludes = Some(item.boolean()?.value)
+            }
             "exclude" => policy.exclude = item.list(|pattern| Ok(pattern.text()?.value))?,
-            "include_only" => policy.include_only = item.list(|pattern| Ok(pattern.text()?.value))?,
+            "include_only" => {
+                policy.include_only = item.list(|pattern| Ok(pattern.text()?.value))?
+            }
             "filters" if has_lists => {
-                let error = item.bad_key("`filters` cannot be mixed with `exclude` or `include_only`");
+                let error =
+                    item.bad_key("`filters` cannot be mixed with `exclude` or `include_only`");
                 return Err(error.help("move those patterns into `filters`"));
             }
             "filters" => {
@@ -199,9 +238,10 @@ fn read_environment(table: Item<'_>) -> Result<EnvironmentPolicy, Error> {
             "set" => {
                 for variable in item.table()? {
                     if variable.key.is_empty() || variable.key.contains(['=', '\0']) {
-                        return Err(
-                            variable.bad_key(format!("`{}` cannot name a variable", escaped(variable.key)))
-                        );
+                        return Err(variable.bad_key(format!(
+                            "`{}` cannot name a variable",
+                            escaped(variable.key)
+                        )));
                     }
                     policy.set.insert(variable.key.to_owned(), variable.text()?);
                 }

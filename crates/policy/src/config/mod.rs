@@ -53,14 +53,19 @@ pub(crate) trait Choice: Copy + PartialEq + 'static {
     const ALL: &[(&str, Self)];
 
     fn spelling(self) -> &'static str {
-        Self::ALL.iter().find(|(_, value)| *value == self).map_or("", |(name, _)| name)
+        Self::ALL
+            .iter()
+            .find(|(_, value)| *value == self)
+            .map_or("", |(name, _)| name)
     }
 
     /// On failure, a suggestion.
     fn choose(word: &str) -> Result<Self, String> {
         let found = Self::ALL.iter().find(|(name, _)| *name == word);
         let names = || Self::ALL.iter().map(|(name, _)| *name).collect::<Vec<_>>();
-        found.map(|(_, value)| *value).ok_or_else(|| suggestion(word, &names()))
+        found
+            .map(|(_, value)| *value)
+            .ok_or_else(|| suggestion(word, &names()))
     }
 }
 
@@ -77,7 +82,11 @@ impl Choice for GitAccess {
 }
 
 impl Choice for Inherit {
-    const ALL: &[(&str, Self)] = &[("all", Self::All), ("core", Self::Core), ("none", Self::None)];
+    const ALL: &[(&str, Self)] = &[
+        ("all", Self::All),
+        ("core", Self::Core),
+        ("none", Self::None),
+    ];
 }
 
 impl Mode {

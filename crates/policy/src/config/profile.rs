@@ -10,7 +10,13 @@ use crate::origin::{Origin, Sourced};
 use crate::rules::Access;
 use crate::text::{escaped, nearest};
 
-pub(super) const KEYS: &[&str] = &["description", "extends", "filesystem", "network", "workspace_roots"];
+pub(super) const KEYS: &[&str] = &[
+    "description",
+    "extends",
+    "filesystem",
+    "network",
+    "workspace_roots",
+];
 const DEPTH_KEY: &str = "glob_scan_max_depth";
 
 /// What an entry's path starts from.
@@ -35,8 +41,12 @@ impl Choice for Anchor {
 }
 
 impl Choice for Access {
-    const ALL: &[(&str, Self)] =
-        &[("read", Self::Read), ("write", Self::Write), ("deny", Self::Deny), ("none", Self::Deny)];
+    const ALL: &[(&str, Self)] = &[
+        ("read", Self::Read),
+        ("write", Self::Write),
+        ("deny", Self::Deny),
+        ("none", Self::Deny),
+    ];
 }
 
 #[derive(Clone, Debug)]
@@ -63,23 +73,45 @@ pub(crate) struct Profile {
 
 impl Entry {
     pub fn plain(anchor: Anchor, path: impl Into<PathBuf>, access: Access, origin: Origin) -> Self {
-        Self { anchor, path: path.into(), glob: None, access, origin }
+        Self {
+            anchor,
+            path: path.into(),
+            glob: None,
+            access,
+            origin,
+        }
     }
 
     /// Splits `text` before its first component with a wildcard.
-    pub fn parse(anchor: Anchor, text: &str, access: Access, origin: Origin) -> Result<Self, Error> {
+    pub fn parse(
+        anchor: Anchor,
+        text: &str,
+        access: Access,
+        origin: Origin,
+    ) -> Result<Self, Error> {
         // Every rule covers its subtree already.
-        let text =
-            text.strip_suffix("**").filter(|rest| rest.is_empty() || rest.ends_with('/')).unwrap_or(text);
+        let text = text
+            .strip_suffix("**")
+            .filter(|rest| rest.is_empty() || rest.ends_with('/'))
+            .unwrap_or(text);
         let Some(wildcard) = text.find(WILDCARDS) else {
             return Ok(Self::plain(anchor, text, access, origin));
         };
         if access != Access::Deny {
-            let error = Error::new(format!("`{}` is a glob, and globs can only deny", escaped(text)));
+            let error = Error::new(format!(
+                "`{}` is a glob, and globs can only deny",
+                escaped(text)
+            ));
             return Err(error.at(&origin).help("name the directory instead"));
         }
         let (path, glob) = text.split_at(text[..wildcard].rfind('/').map_or(0, |slash| slash + 1));
-        Ok(Self { anchor, path: path.into(), glob: Some(glob.to_owned()), access, origin })
+        Ok(Self {
+            anchor,
+            path: path.into(),
+            glob: Some(glob.to_owned()),
+            access,
+            origin,
+        })
     }
 }
 
@@ -99,7 +131,9 @@ impl Profile {
 
     pub(super) fn read(table: Item<'_>) -> Result<Self, Error> {
         if table.key.starts_with(':') {
-            return Err(table.bad_key("names that start with `:` are reserved for the built-in profiles"));
+            return Err(
+                table.bad_key("names that start with `:` are reserved for the built-in profiles")
+            );
         }
         let mut profile = Self::named(Sourced::new(table.key.to_owned(), table.key_origin()));
         for item in table.table()? {
@@ -108,10 +142,15 @@ impl Profile {
                 "extends" => profile.extends = Some(item.text()?),
                 "workspace_roots" => {
                     for root in item.table()? {
-                        profile.workspace_roots.push((host_path(key_text(root)?)?, root.boolean()?.value));
+                        profile
+                            .workspace_roots
+                            .push((host_path(key_text(root)?)?, root.boolean()?.value));
                     }
                 }
-                "filesystem" => item.table()?.into_iter().try_for_each(|entry| profile.read_entry(entry))?,
+                "filesystem" => item
+                    .table()?
+                    .into_iter()
+                    .try_for_each(|entry| profile.read_entry(entry))?,
                 "network" => {
                     for setting in item.table()? {
                         if setting.key == "enabled" {
@@ -138,14 +177,21 @@ impl Profile {
         let (anchor, base) = match item.key {
             ":root" => (Anchor::Root, "/"),
             special if special.starts_with(':') => {
-                let unknown =
-                    |help| item.bad_key(format!("unknown special path `{}`", escaped(special))).help(help);
+                let unknown = |help| {
+                    item.bad_key(format!("unknown special path `{}`", escaped(special)))
+                        .help(help)
+                };
                 (Anchor::choose(special).map_err(unknown)?, "")
             }
             path => host_path(key_text(item)?).map(|_| (Anchor::Root, path))?,
         };
         if !item.is_table() {
-            self.entries.push(Entry::parse(anchor, base, item.choice()?.value, item.key_origin())?);
+            self.entries.push(Entry::parse(
+                anchor,
+                base,
+                item.choice()?.value,
+                item.key_origin(),
+            )?);
             return Ok(());
         }
         for below in item.table()? {
@@ -156,7 +202,11 @@ impl Profile {
             }
             if subpath.is_empty() || subpath.starts_with(['/', '~', ':']) || climbs(&subpath) {
                 return Err(below
-                    .bad_key(format!("`{}` does not stay beneath `{}`", escaped(&subpath), escaped(item.key)))
+                    .bad_key(format!(
+                        "`{}` does not stay beneath `{}`",
+                        escaped(&subpath),
+                        escaped(item.key)
+                    ))
                     .help("use a relative path without `..`, or \".\" for the directory itself"));
             }
             let path = match (base, subpath.as_str()) {
@@ -167,7 +217,12 @@ impl Profile {
                 ("", _) => subpath,
                 _ => format!("{base}/{subpath}"),
             };
-            self.entries.push(Entry::parse(anchor, &path, below.choice()?.value, below.key_origin())?);
+            self.entries.push(Entry::parse(
+                anchor,
+                &path,
+                below.choice()?.value,
+                below.key_origin(),
+            )?);
         }
         Ok(())
     }
@@ -181,14 +236,18 @@ pub(super) fn key_text(item: Item<'_>) -> Result<Sourced<String>, Error> {
 }
 
 fn climbs(path: &str) -> bool {
-    Path::new(path).components().any(|component| component == Component::ParentDir)
+    Path::new(path)
+        .components()
+        .any(|component| component == Component::ParentDir)
 }
 
 /// Checks that a path means the same wherever Ringfence is started.
 pub(super) fn host_path(text: Sourced<String>) -> Result<Sourced<PathBuf>, Error> {
     let path = Path::new(&text.value);
     let refuse = |problem: &str, help: &str| {
-        Err(Error::new(format!("`{}` {problem}", escaped(path))).at(&text.origin).help(help))
+        Err(Error::new(format!("`{}` {problem}", escaped(path)))
+            .at(&text.origin)
+            .help(help))
     };
     if !path.is_absolute() && !path.starts_with("~") {
         let help = "start it with `/` or `~/`; in a profile, put workspace paths under \":workspace_roots\"";
@@ -198,7 +257,10 @@ pub(super) fn host_path(text: Sourced<String>) -> Result<Sourced<PathBuf>, Error
         return refuse("contains `..`", "write the path that it leads to");
     }
     if text.value.trim_end() != text.value {
-        return refuse("ends in white space", "remove it; if the name really ends so, add a trailing `/`");
+        return refuse(
+            "ends in white space",
+            "remove it; if the name really ends so, add a trailing `/`",
+        );
     }
     Ok(Sourced::new(path.into(), text.origin))
 }

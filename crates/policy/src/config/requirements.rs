@@ -98,7 +98,9 @@ impl Requirements {
                 "allowed_sandbox_modes" => {
                     let modes = item.list(|mode| Ok(mode.choice()?.value))?;
                     if !modes.contains(&Mode::ReadOnly) {
-                        return Err(item.bad_value("`allowed_sandbox_modes` must contain `read-only`"));
+                        return Err(
+                            item.bad_value("`allowed_sandbox_modes` must contain `read-only`")
+                        );
                     }
                     required.modes = Some(item.sourced(modes));
                 }
@@ -120,15 +122,18 @@ impl Requirements {
                     required.writable_roots = Some(item.sourced(roots));
                 }
                 "default_permissions" => required.managed.profile = Some(item.text()?),
-                "permissions" => {
-                    item.table()?.into_iter().try_for_each(|item| required.read_permissions(item))?
-                }
-                "experimental_network" => {
-                    item.table()?.into_iter().try_for_each(|item| required.network.read(item))?
-                }
-                "features" => {
-                    item.table()?.into_iter().try_for_each(|item| required.network.read_feature(item))?
-                }
+                "permissions" => item
+                    .table()?
+                    .into_iter()
+                    .try_for_each(|item| required.read_permissions(item))?,
+                "experimental_network" => item
+                    .table()?
+                    .into_iter()
+                    .try_for_each(|item| required.network.read(item))?,
+                "features" => item
+                    .table()?
+                    .into_iter()
+                    .try_for_each(|item| required.network.read_feature(item))?,
                 "rules" => {
                     for rules in only("prefix_rules", item)? {
                         required.rules = rules.list(rule)?;
@@ -138,7 +143,8 @@ impl Requirements {
                 "guardian_extra_policy" => required.extra_review_policy = Some(item.text()?.value),
                 "pinned" => required.managed.harnesses.read_pinned(item)?,
                 "require_live_probe" => {
-                    required.managed.harnesses.demands_live = item.boolean()?.value.then(|| item.key_origin())
+                    required.managed.harnesses.demands_live =
+                        item.boolean()?.value.then(|| item.key_origin())
                 }
                 key if OF_CODEX.contains(&key) => {}
                 _ => return Err(item.unknown(KEYS)),
@@ -161,11 +167,18 @@ impl Requirements {
 
 impl RequiredNetwork {
     fn read(&mut self, item: Item<'_>) -> Result<(), Error> {
-        let hosts =
-            |denies| item.list(|host| host.text().and_then(|text| pattern(&text.value, text.origin, denies)));
+        let hosts = |denies| {
+            item.list(|host| {
+                host.text()
+                    .and_then(|text| pattern(&text.value, text.origin, denies))
+            })
+        };
         match item.key {
             "enabled" => {
-                self.filtered = self.filtered.take().or(item.boolean()?.value.then(|| item.key_origin()))
+                self.filtered = self
+                    .filtered
+                    .take()
+                    .or(item.boolean()?.value.then(|| item.key_origin()))
             }
             "managed_allowed_domains_only" => {
                 self.exclusive = item.boolean()?.value.then(|| item.key_origin())
@@ -184,7 +197,9 @@ impl RequiredNetwork {
         match item.key {
             "network_proxy" if is_on => self.filtered = Some(item.key_origin()),
             "network_proxy" => {}
-            key if nearest(key, ["network_proxy"]).is_some() => return Err(item.unknown(&["network_proxy"])),
+            key if nearest(key, ["network_proxy"]).is_some() => {
+                return Err(item.unknown(&["network_proxy"]));
+            }
             _ => {}
         }
         Ok(())
@@ -213,7 +228,11 @@ fn approval_policy(item: Item<'_>) -> Result<ApprovalPolicy, Error> {
 
 fn only<'a>(key: &str, table: Item<'a>) -> Result<Vec<Item<'a>>, Error> {
     let items = table.table()?;
-    items.iter().find(|item| item.key != key).map(|item| item.unknown(&[key])).map_or(Ok(items), Err)
+    items
+        .iter()
+        .find(|item| item.key != key)
+        .map(|item| item.unknown(&[key]))
+        .map_or(Ok(items), Err)
 }
 
 fn denial(path: Item<'_>) -> Result<Entry, Error> {
@@ -232,9 +251,15 @@ fn rule(table: Item<'_>) -> Result<RequiredRule, Error> {
             _ => return Err(item.unknown(&["decision", "justification", "pattern"])),
         }
     }
-    let (pattern, decision) =
-        pattern.zip(decision).ok_or_else(|| table.bad_value("a rule needs a `pattern` and a `decision`"))?;
-    Ok(RequiredRule { pattern: pattern.value, decision, justification, origin: pattern.origin })
+    let (pattern, decision) = pattern
+        .zip(decision)
+        .ok_or_else(|| table.bad_value("a rule needs a `pattern` and a `decision`"))?;
+    Ok(RequiredRule {
+        pattern: pattern.value,
+        decision,
+        justification,
+        origin: pattern.origin,
+    })
 }
 
 fn alternatives(word: Item<'_>) -> Result<Vec<String>, Error> {

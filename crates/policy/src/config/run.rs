@@ -9,8 +9,14 @@ use crate::error::Error;
 use crate::harness::{Assignment, Extras, Harness, Harnesses, Mechanism};
 use crate::origin::Sourced;
 
-pub(super) const ASSIGNMENT_KEYS: &[&str] =
-    &["effort", "harness", "mechanism", "model", "fallback", "reviewer"];
+pub(super) const ASSIGNMENT_KEYS: &[&str] = &[
+    "effort",
+    "harness",
+    "mechanism",
+    "model",
+    "fallback",
+    "reviewer",
+];
 pub(super) const HARNESS_KEYS: &[&str] = &["claude", "codex", "mcp_permissions"];
 pub(super) const EXTRAS_KEYS: &[&str] = &["allow_hosts", "env", "program", "read"];
 
@@ -58,7 +64,11 @@ impl FromStr for Mechanism {
 impl Harnesses {
     pub(super) fn read_run(&mut self, table: Item<'_>) -> Result<(), Error> {
         self.implementer = assignment(table, ASSIGNMENT_KEYS)?;
-        if let Some(reviewer) = table.table()?.into_iter().find(|item| item.key == "reviewer") {
+        if let Some(reviewer) = table
+            .table()?
+            .into_iter()
+            .find(|item| item.key == "reviewer")
+        {
             self.reviewer = assignment(reviewer, &ASSIGNMENT_KEYS[..5])?;
         }
         Ok(())
@@ -70,7 +80,8 @@ impl Harnesses {
                 Ok(harness) => self.extras[harness as usize] = extras(item)?,
                 _ if item.key == "mcp_permissions" => {
                     for server in item.table()? {
-                        self.server_profiles.insert(server.key.to_owned(), server.text()?);
+                        self.server_profiles
+                            .insert(server.key.to_owned(), server.text()?);
                     }
                 }
                 _ => return Err(item.unknown(HARNESS_KEYS)),
@@ -81,7 +92,8 @@ impl Harnesses {
 
     pub(super) fn read_pinned(&mut self, table: Item<'_>) -> Result<(), Error> {
         for item in table.table()? {
-            let harness = Harness::choose(item.key).map_err(|_| item.unknown(&HARNESS_KEYS[..2]))?;
+            let harness =
+                Harness::choose(item.key).map_err(|_| item.unknown(&HARNESS_KEYS[..2]))?;
             self.pinned.push((harness, name(item)?));
         }
         Ok(())
@@ -91,9 +103,14 @@ impl Harnesses {
 /// A model, an effort or a version.
 pub(super) fn name(item: Item<'_>) -> Result<Sourced<String>, Error> {
     let text = item.text()?;
-    match (1..=256).contains(&text.value.len()) && text.value.bytes().all(|byte| byte.is_ascii_graphic()) {
+    match (1..=256).contains(&text.value.len())
+        && text.value.bytes().all(|byte| byte.is_ascii_graphic())
+    {
         true => Ok(text),
-        false => Err(item.bad_value(format!("`{}` must be one word of 1 to 256 ASCII characters", item.key))),
+        false => Err(item.bad_value(format!(
+            "`{}` must be one word of 1 to 256 ASCII characters",
+            item.key
+        ))),
     }
 }
 
@@ -111,7 +128,13 @@ fn assignment(table: Item<'_>, keys: &[&str]) -> Result<Assignment, Error> {
             }
             "fallback" => {
                 let harness = Some(item.choice()?.value);
-                assignment.fallback = Some(Assignment { harness, ..Assignment::default() }.into());
+                assignment.fallback = Some(
+                    Assignment {
+                        harness,
+                        ..Assignment::default()
+                    }
+                    .into(),
+                );
             }
             _ => {}
         }

@@ -13,7 +13,9 @@ use crate::text::escaped;
 use crate::units;
 
 const KEYS: &[&str] = &["agent", "env", "review", "ringfence_version", "setup"];
-const SETUP_KEYS: &[&str] = &["cache", "commands", "inputs", "network", "secrets", "timeout"];
+const SETUP_KEYS: &[&str] = &[
+    "cache", "commands", "inputs", "network", "secrets", "timeout",
+];
 const AGENT_KEYS: &[&str] = &["command", "network", "prompt", "timeout"];
 const SECRET_KEYS: &[&str] = &["file", "mount", "scan", "variable"];
 const MAX_ITEMS: usize = 256;
@@ -76,7 +78,10 @@ pub struct Task {
 
 fn bounded<T>(item: Item<'_>, limit: usize, items: Vec<T>) -> Result<Vec<T>, Error> {
     match items.len() > limit {
-        true => Err(item.bad_key(format!("`{}` has more than {limit} entries", escaped(item.key)))),
+        true => Err(item.bad_key(format!(
+            "`{}` has more than {limit} entries",
+            escaped(item.key)
+        ))),
         false => Ok(items),
     }
 }
@@ -84,15 +89,18 @@ fn bounded<T>(item: Item<'_>, limit: usize, items: Vec<T>) -> Result<Vec<T>, Err
 fn text(item: Item<'_>) -> Result<Sourced<String>, Error> {
     let text = item.text()?.value;
     match text.trim().is_empty() || text.len() > MAX_TEXT {
-        true => {
-            Err(item.bad_value(format!("`{}` must hold 1 to {MAX_TEXT} bytes of text", escaped(item.key))))
-        }
+        true => Err(item.bad_value(format!(
+            "`{}` must hold 1 to {MAX_TEXT} bytes of text",
+            escaped(item.key)
+        ))),
         false => Ok(item.sourced(text)),
     }
 }
 
 fn variable_name(name: &str, origin: Origin) -> Result<Sourced<String>, Error> {
-    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    let is_plain = name
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     match is_plain && name.starts_with(|c: char| !c.is_ascii_digit()) {
         true => Ok(Sourced::new(name.to_owned(), origin)),
         false => Err(Error::new("this is not the name of a variable")
@@ -102,32 +110,51 @@ fn variable_name(name: &str, origin: Origin) -> Result<Sourced<String>, Error> {
 }
 
 fn named_variable(item: Item<'_>) -> Result<Sourced<String>, Error> {
-    item.text().and_then(|name| variable_name(&name.value, name.origin))
+    item.text()
+        .and_then(|name| variable_name(&name.value, name.origin))
 }
 
 fn input(item: Item<'_>) -> Result<String, Error> {
     let path = text(item)?.value;
-    match Path::new(&path).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+    match Path::new(&path)
+        .components()
+        .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+    {
         true => Ok(path),
-        false => Err(item.bad_value("an input is a path from the top of the repository, without `..`")),
+        false => {
+            Err(item.bad_value("an input is a path from the top of the repository, without `..`"))
+        }
     }
 }
 
 impl Secret {
     fn plain(name: Sourced<String>) -> Self {
-        Self { store: Store::Variable(name.value.clone()), name, is_mounted: false, has_parts: true }
+        Self {
+            store: Store::Variable(name.value.clone()),
+            name,
+            is_mounted: false,
+            has_parts: true,
+        }
     }
 
     fn read(item: Item<'_>) -> Result<Self, Error> {
-        let (mut secret, mut store) = (Self::plain(variable_name(item.key, item.key_origin())?), None);
+        let (mut secret, mut store) = (
+            Self::plain(variable_name(item.key, item.key_origin())?),
+            None,
+        );
         let help = "say where the value is: `{ variable = \"NAME\" }` or `{ file = \"~/token\" }`";
         // The error shows only the line's place, since a string here may be the secret itself.
         let place = || Origin::Flag(item.key_origin().to_string());
-        let not_a_table = |_| Error::new(format!("`{}` must be a table", item.key)).at(&place()).help(help);
+        let not_a_table = |_| {
+            Error::new(format!("`{}` must be a table", item.key))
+                .at(&place())
+                .help(help)
+        };
         for item in item.table().map_err(not_a_table)? {
             match item.key {
                 "variable" | "file" if store.is_some() => {
-                    return Err(item.bad_key("a secret comes from a variable or from a file, not from both"));
+                    return Err(item
+                        .bad_key("a secret comes from a variable or from a file, not from both"));
                 }
                 "variable" => store = Some(Store::Variable(named_variable(item)?.value)),
                 "file" => store = Some(Store::File(text(item)?.value.into())),
@@ -136,7 +163,10 @@ impl Secret {
                 _ => return Err(item.unknown(SECRET_KEYS)),
             }
         }
-        Ok(Self { store: store.unwrap_or(secret.store), ..secret })
+        Ok(Self {
+            store: store.unwrap_or(secret.store),
+            ..secret
+        })
     }
 
     fn power(&self) -> Sourced<String> {
@@ -162,10 +192,20 @@ impl Task {
                 "env" => bounded(item, MAX_ITEMS, item.table()?)?
                     .into_iter()
                     .try_for_each(|item| task.set(item))?,
-                "setup" => item.table()?.into_iter().try_for_each(|item| task.read_setup(item))?,
-                "agent" => item.table()?.into_iter().try_for_each(|item| task.read_agent(item))?,
+                "setup" => item
+                    .table()?
+                    .into_iter()
+                    .try_for_each(|item| task.read_setup(item))?,
+                "agent" => item
+                    .table()?
+                    .into_iter()
+                    .try_for_each(|item| task.read_agent(item))?,
                 key if SETUP_KEYS.contains(&key) || AGENT_KEYS.contains(&key) => {
-                    let table = if SETUP_KEYS.contains(&key) { "setup" } else { "agent" };
+                    let table = if SETUP_KEYS.contains(&key) {
+                        "setup"
+                    } else {
+                        "agent"
+                    };
                     return Err(item.unknown(KEYS).help(format!("put it under `[{table}]`")));
                 }
                 _ => return Err(item.unknown(KEYS)),
@@ -175,8 +215,14 @@ impl Task {
     }
 
     fn set(&mut self, item: Item<'_>) -> Result<(), Error> {
-        let (name, value) = (variable_name(item.key, item.key_origin())?, item.text()?.value);
-        self.powers.push(Sourced::new(format!("set the variable {}", name.value), name.origin));
+        let (name, value) = (
+            variable_name(item.key, item.key_origin())?,
+            item.text()?.value,
+        );
+        self.powers.push(Sourced::new(
+            format!("set the variable {}", name.value),
+            name.origin,
+        ));
         self.variables.push((name.value, value));
         Ok(())
     }
@@ -204,7 +250,9 @@ impl Task {
     fn read_agent(&mut self, item: Item<'_>) -> Result<(), Error> {
         match item.key {
             "command" | "prompt" if self.work.is_some() => {
-                return Err(item.bad_key("the agent is a `command` or a harness with a `prompt`, not both"));
+                return Err(
+                    item.bad_key("the agent is a `command` or a harness with a `prompt`, not both")
+                );
             }
             "command" => self.work = Some(Work::Command(text(item)?.value)),
             "prompt" => self.work = Some(Work::Prompt(text(item)?.value)),
@@ -223,7 +271,10 @@ impl Task {
         };
         let reach = match item.is_list() {
             true => Reach::Hosts(bounded(item, MAX_ITEMS, item.list(host)?)?),
-            false => match item.boolean().map_err(|_| item.expected("true, false or a list of hosts"))?.value
+            false => match item
+                .boolean()
+                .map_err(|_| item.expected("true, false or a list of hosts"))?
+                .value
             {
                 true => Reach::Everything,
                 false => Reach::Nothing,
@@ -234,7 +285,8 @@ impl Task {
             Reach::Everything => "the whole network".to_owned(),
             _ => return Ok(Reach::Nothing),
         };
-        self.powers.push(item.sourced(format!("let {who} reach {what}")));
+        self.powers
+            .push(item.sourced(format!("let {who} reach {what}")));
         Ok(reach)
     }
 }
@@ -268,8 +320,11 @@ mod tests {
             ("/properties/agent", AGENT_KEYS),
             ("/definitions/secret", SECRET_KEYS),
         ] {
-            let mut listed: Vec<_> =
-                schema.pointer(at).unwrap()["properties"].as_object().unwrap().keys().collect();
+            let mut listed: Vec<_> = schema.pointer(at).unwrap()["properties"]
+                .as_object()
+                .unwrap()
+                .keys()
+                .collect();
             listed.sort();
             assert_eq!(listed, keys);
         }

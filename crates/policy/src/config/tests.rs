@@ -14,8 +14,9 @@ use crate::error::Error;
 use crate::rules::Access;
 use crate::text::is_unsafe;
 
-static SCHEMA: LazyLock<Value> =
-    LazyLock::new(|| serde_json::from_str(include_str!("../../../../schema/config.schema.json")).unwrap());
+static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
+    serde_json::from_str(include_str!("../../../../schema/config.schema.json")).unwrap()
+});
 
 fn read(toml: impl AsRef<[u8]>) -> Result<Layer, Error> {
     parse(Path::new("config.toml"), toml.as_ref(), Layer::read)
@@ -24,11 +25,16 @@ fn read(toml: impl AsRef<[u8]>) -> Result<Layer, Error> {
 #[track_caller]
 fn assert_refused(toml: &str, expected: &str) {
     let message = read(toml).expect_err(toml).to_string();
-    assert!(message.contains(expected), "expected {expected:?} in:\n{message}");
+    assert!(
+        message.contains(expected),
+        "expected {expected:?} in:\n{message}"
+    );
 }
 
 fn followed(node: &Value) -> &Value {
-    node["$ref"].as_str().map_or(node, |target| SCHEMA.pointer(&target[1..]).unwrap())
+    node["$ref"]
+        .as_str()
+        .map_or(node, |target| SCHEMA.pointer(&target[1..]).unwrap())
 }
 
 fn properties(node: &Value) -> impl Iterator<Item = (&String, &Value)> {
@@ -37,7 +43,9 @@ fn properties(node: &Value) -> impl Iterator<Item = (&String, &Value)> {
 
 /// Every place that the schema describes, as a dotted key, once for each form that it may take.
 fn places() -> Vec<(String, &'static Value)> {
-    let mut pending: Vec<_> = properties(&SCHEMA).map(|(key, node)| (key.clone(), node)).collect();
+    let mut pending: Vec<_> = properties(&SCHEMA)
+        .map(|(key, node)| (key.clone(), node))
+        .collect();
     let mut places = Vec::new();
     while let Some((key, node)) = pending.pop() {
         let node = followed(node);
@@ -46,11 +54,19 @@ fn places() -> Vec<(String, &'static Value)> {
             continue;
         }
         let named = properties(node).map(|(name, child)| (name.as_str(), child));
-        let paths =
-            node["patternProperties"].as_object().into_iter().flatten().map(|(_, child)| ("/a", child));
-        let free = Some(("a", &node["additionalProperties"])).filter(|(_, child)| child.is_object());
-        pending
-            .extend(named.chain(paths).chain(free).map(|(name, child)| (format!("{key}.'{name}'"), child)));
+        let paths = node["patternProperties"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(_, child)| ("/a", child));
+        let free =
+            Some(("a", &node["additionalProperties"])).filter(|(_, child)| child.is_object());
+        pending.extend(
+            named
+                .chain(paths)
+                .chain(free)
+                .map(|(name, child)| (format!("{key}.'{name}'"), child)),
+        );
         places.push((key, node));
     }
     places
@@ -81,21 +97,40 @@ fn spellings<T: Choice>() -> Vec<&'static str> {
 fn the_schema_has_the_parsers_keys() {
     for (table, keys) in [
         ("", layer::KEYS.to_vec()),
-        ("/properties/sandbox_workspace_write", layer::WORKSPACE_WRITE_KEYS.to_vec()),
-        ("/properties/shell_environment_policy", layer::ENVIRONMENT_KEYS.to_vec()),
+        (
+            "/properties/sandbox_workspace_write",
+            layer::WORKSPACE_WRITE_KEYS.to_vec(),
+        ),
+        (
+            "/properties/shell_environment_policy",
+            layer::ENVIRONMENT_KEYS.to_vec(),
+        ),
         ("/definitions/granular", approvals::GRANULAR_KEYS.to_vec()),
-        ("/properties/auto_review", approvals::AUTO_REVIEW_KEYS.to_vec()),
+        (
+            "/properties/auto_review",
+            approvals::AUTO_REVIEW_KEYS.to_vec(),
+        ),
         ("/properties/run", run::ASSIGNMENT_KEYS.to_vec()),
         ("/properties/harness", run::HARNESS_KEYS.to_vec()),
         ("/definitions/harness", run::EXTRAS_KEYS.to_vec()),
         ("/definitions/credential", network::CREDENTIAL_KEYS.to_vec()),
         ("/definitions/profile", profile::KEYS.to_vec()),
-        ("/definitions/filesystem", [spellings::<Anchor>(), vec!["glob_scan_max_depth"]].concat()),
+        (
+            "/definitions/filesystem",
+            [spellings::<Anchor>(), vec!["glob_scan_max_depth"]].concat(),
+        ),
         ("/definitions/network", network::KEYS.to_vec()),
-        ("/definitions/network_proxy", [network::KEYS, &["credential_broker", "transparent_tcp"]].concat()),
+        (
+            "/definitions/network_proxy",
+            [network::KEYS, &["credential_broker", "transparent_tcp"]].concat(),
+        ),
     ] {
         let listed = properties(SCHEMA.pointer(table).unwrap()).map(|(key, _)| key.as_str());
-        assert_eq!(BTreeSet::from_iter(listed), BTreeSet::from_iter(keys), "{table}");
+        assert_eq!(
+            BTreeSet::from_iter(listed),
+            BTreeSet::from_iter(keys),
+            "{table}"
+        );
     }
 }
 
@@ -104,10 +139,17 @@ fn the_schema_has_the_parsers_choices() {
     for (setting, words) in [
         ("/properties/sandbox_mode", spellings::<Mode>()),
         ("/properties/git_access", spellings::<GitAccess>()),
-        ("/properties/shell_environment_policy/properties/inherit", spellings::<Inherit>()),
+        (
+            "/properties/shell_environment_policy/properties/inherit",
+            spellings::<Inherit>(),
+        ),
         ("/definitions/access", spellings::<Access>()),
     ] {
-        assert_eq!(SCHEMA.pointer(setting).unwrap()["enum"], Value::from(words), "{setting}");
+        assert_eq!(
+            SCHEMA.pointer(setting).unwrap()["enum"],
+            Value::from(words),
+            "{setting}"
+        );
     }
 }
 
@@ -115,7 +157,10 @@ fn the_schema_has_the_parsers_choices() {
 fn the_schema_describes_every_key() {
     let tables = places().into_iter().map(|(_, node)| node).chain([&*SCHEMA]);
     for (key, node) in tables.flat_map(properties) {
-        assert!(node["description"].is_string() || followed(node)["description"].is_string(), "{key}");
+        assert!(
+            node["description"].is_string() || followed(node)["description"].is_string(),
+            "{key}"
+        );
     }
 }
 
@@ -138,7 +183,10 @@ fn the_parser_accepts_every_value_that_the_schema_offers() {
 
 #[test]
 fn the_parser_refuses_types_and_words_that_the_schema_rules_out() {
-    for (key, node) in places().into_iter().filter(|(_, node)| node["type"].is_string()) {
+    for (key, node) in places()
+        .into_iter()
+        .filter(|(_, node)| node["type"].is_string())
+    {
         assert_refused(&format!("{key} = 1.5"), "but its type is float");
         if node["enum"][0].is_string() {
             assert_refused(&format!("{key} = 'unheard-of'"), "is not a valid value");
@@ -148,8 +196,13 @@ fn the_parser_refuses_types_and_words_that_the_schema_rules_out() {
 
 #[test]
 fn the_schema_and_the_parser_close_the_same_tables() {
-    let tables = places().into_iter().filter(|(_, node)| node["properties"].is_object());
-    for (prefix, node) in tables.map(|(key, node)| (key + ".", node)).chain([(String::new(), &*SCHEMA)]) {
+    let tables = places()
+        .into_iter()
+        .filter(|(_, node)| node["properties"].is_object());
+    for (prefix, node) in tables
+        .map(|(key, node)| (key + ".", node))
+        .chain([(String::new(), &*SCHEMA)])
+    {
         let accepted = read(format!("{prefix}unheard_of = 'read'")).is_ok();
         assert_eq!(node["additionalProperties"], accepted, "{prefix}");
     }
@@ -163,7 +216,12 @@ fn a_file_may_hold_one_mebibyte_and_no_more() {
         load(file.path(), named, Layer::read).unwrap();
         fs::write(&file, "#".repeat((1 << 20) + 1)).unwrap();
         let error = load(file.path(), named, Layer::read).unwrap_err();
-        assert!(error.message().ends_with("larger than the limit of 1048576 bytes"), "{error}");
+        assert!(
+            error
+                .message()
+                .ends_with("larger than the limit of 1048576 bytes"),
+            "{error}"
+        );
     }
 }
 
@@ -179,32 +237,83 @@ fn a_default_file_may_be_absent_but_not_a_dangling_link() {
 #[test]
 fn a_file_that_is_not_utf8_text_is_refused() {
     for bytes in [&b"model = '\xe9'"[..], b"a\0 \0=\0 \x001\0"] {
-        assert_eq!(read(bytes).unwrap_err().message(), "config.toml is not UTF-8 text");
+        assert_eq!(
+            read(bytes).unwrap_err().message(),
+            "config.toml is not UTF-8 text"
+        );
     }
 }
 
 #[test]
 fn a_text_of_several_lines_is_the_same_with_either_line_ending() {
-    let policy = |toml: &str| read(toml).unwrap().approvals.auto_review.unwrap().value.policy.unwrap();
+    let policy = |toml: &str| {
+        read(toml)
+            .unwrap()
+            .approvals
+            .auto_review
+            .unwrap()
+            .value
+            .policy
+            .unwrap()
+    };
     let typed = "[auto_review]\npolicy = '''\na\nb'''\n";
-    assert_eq!([policy(typed), policy(&typed.replace('\n', "\r\n"))], ["a\nb"; 2]);
+    assert_eq!(
+        [policy(typed), policy(&typed.replace('\n', "\r\n"))],
+        ["a\nb"; 2]
+    );
     assert_eq!(policy(r#"auto_review.policy = "a\r\nb""#), "a\r\nb");
 }
 
 #[test]
 fn an_error_names_file_line_and_cause() {
     for (toml, place, cause) in [
-        ("\n\ndeny_snapshot = 'yes'", "3:17", "must be true or false, but its type is string"),
+        (
+            "\n\ndeny_snapshot = 'yes'",
+            "3:17",
+            "must be true or false, but its type is string",
+        ),
         ("\u{feff}# é\r\ngit_access = 1", "2:14", "must be a string"),
-        ("git_access = 'read'\ngit_access = 'read'", "2:1", "duplicate key"),
-        ("git_access\u{a0}= 'read'", "1:11", "invisible character U+00A0"),
-        ("\ngit_access =\u{200b}'read'", "2:13", "invisible character U+200B"),
+        (
+            "git_access = 'read'\ngit_access = 'read'",
+            "2:1",
+            "duplicate key",
+        ),
+        (
+            "git_access\u{a0}= 'read'",
+            "1:11",
+            "invisible character U+00A0",
+        ),
+        (
+            "\ngit_access =\u{200b}'read'",
+            "2:13",
+            "invisible character U+200B",
+        ),
         ("ringfence_version = 2", "1:21", "format version 2"),
-        ("default_permissions = \"a\\u0000\"", "1:23", "NUL character"),
-        ("[sandbox_workspace_write]\nwritable_roots = [\n'/a',\n'b']", "4:1", "`b` is not an absolute path"),
-        ("[permissions.':mine']", "1:14", "reserved for the built-in profiles"),
-        ("[shell_environment_policy]\nexclude = []\nfilters = {}", "3:1", "cannot be mixed"),
-        ("[shell_environment_policy.set]\n'A=B' = 'c'", "2:1", "cannot name a variable"),
+        (
+            "default_permissions = \"a\\u0000\"",
+            "1:23",
+            "NUL character",
+        ),
+        (
+            "[sandbox_workspace_write]\nwritable_roots = [\n'/a',\n'b']",
+            "4:1",
+            "`b` is not an absolute path",
+        ),
+        (
+            "[permissions.':mine']",
+            "1:14",
+            "reserved for the built-in profiles",
+        ),
+        (
+            "[shell_environment_policy]\nexclude = []\nfilters = {}",
+            "3:1",
+            "cannot be mixed",
+        ),
+        (
+            "[shell_environment_policy.set]\n'A=B' = 'c'",
+            "2:1",
+            "cannot name a variable",
+        ),
     ] {
         assert_refused(toml, &format!("config.toml:{place}\n"));
         assert_refused(toml, cause);
@@ -219,9 +328,15 @@ fn a_file_rule_that_could_be_misread_is_refused() {
         ("'/a/../b' = 'deny'", "contains `..`"),
         ("'/a ' = 'deny'", "ends in white space"),
         ("'/a/*.md' = 'write'", "globs can only deny"),
-        ("':workspace_roots'.'../a' = 'write'", "does not stay beneath"),
+        (
+            "':workspace_roots'.'../a' = 'write'",
+            "does not stay beneath",
+        ),
         ("':workspace_roots'.'/a' = 'write'", "does not stay beneath"),
-        ("':workspace_roots'.prod.env = 'deny'", "put a path that contains a dot in quotes"),
+        (
+            "':workspace_roots'.prod.env = 'deny'",
+            "put a path that contains a dot in quotes",
+        ),
         ("':minimal'.bin = 'read'", "has no subpaths"),
         ("glob_scan_max_depth = 0", "must be at least 1"),
     ] {
@@ -237,7 +352,11 @@ fn the_first_mistake_in_the_file_is_the_one_reported() {
 #[test]
 fn every_top_level_key_is_suggested_for_its_near_misses() {
     for key in layer::KEYS {
-        for slip in [key[1..].to_owned(), format!("{key}s"), key.to_uppercase().replace('_', "-")] {
+        for slip in [
+            key[1..].to_owned(),
+            format!("{key}s"),
+            key.to_uppercase().replace('_', "-"),
+        ] {
             assert_refused(&format!("{slip} = 1"), &format!("did you mean `{key}`?"));
         }
     }
@@ -250,7 +369,10 @@ fn a_near_miss_in_a_table_gets_a_suggestion() {
         ("features.network_proxy.domain", "domains"),
         ("permissions.p.extend", "extends"),
         ("permissions.p.network.enable", "enabled"),
-        ("permissions.p.filesystem.glob_scan_maxdepth", "glob_scan_max_depth"),
+        (
+            "permissions.p.filesystem.glob_scan_maxdepth",
+            "glob_scan_max_depth",
+        ),
         ("shell_environment_policy.excludes", "exclude"),
     ] {
         assert_refused(&format!("{key} = 1"), &format!("did you mean `{meant}`?"));
@@ -259,25 +381,57 @@ fn a_near_miss_in_a_table_gets_a_suggestion() {
 
 #[test]
 fn a_security_setting_in_the_wrong_place_is_refused() {
-    assert_refused("writable_roots = []", "move it into `[sandbox_workspace_write]`");
+    assert_refused(
+        "writable_roots = []",
+        "move it into `[sandbox_workspace_write]`",
+    );
     assert_refused("[network]", "use `[permissions.NAME.network]`");
     assert_refused("sandbox_network_off = true", "unknown key");
-    assert_refused("[features]\nsandbox_mode = 'read-only'", "no effect inside a table");
-    assert_refused("[mcp_servers.a]\ndefault_permissions = 'p'", "no effect inside a table");
-    assert_refused("[[hooks.Stop]]\nsandbox_mode = 'read-only'", "no effect inside a table");
+    assert_refused(
+        "[features]\nsandbox_mode = 'read-only'",
+        "no effect inside a table",
+    );
+    assert_refused(
+        "[mcp_servers.a]\ndefault_permissions = 'p'",
+        "no effect inside a table",
+    );
+    assert_refused(
+        "[[hooks.Stop]]\nsandbox_mode = 'read-only'",
+        "no effect inside a table",
+    );
 }
 
 #[test]
 fn requirements_refuse_what_they_cannot_meet() {
     for (toml, cause) in [
-        ("allowed_sandbox_modes = ['workspace-write']", "must contain `read-only`"),
+        (
+            "allowed_sandbox_modes = ['workspace-write']",
+            "must contain `read-only`",
+        ),
         ("allowed_approval_policies = []", "is empty"),
-        ("rules.prefix_rules = [{ pattern = [{ token = 'a' }], decision = 'allow' }]", "not a valid value"),
-        ("experimental_network.review_domains = []", "unknown key `review_domains`"),
-        ("permissions.filesystem.deny_write = []", "unknown key `deny_write`"),
-        ("permissions.filesystem.deny_read = ['a']", "is not an absolute path"),
+        (
+            "rules.prefix_rules = [{ pattern = [{ token = 'a' }], decision = 'allow' }]",
+            "not a valid value",
+        ),
+        (
+            "experimental_network.review_domains = []",
+            "unknown key `review_domains`",
+        ),
+        (
+            "permissions.filesystem.deny_write = []",
+            "unknown key `deny_write`",
+        ),
+        (
+            "permissions.filesystem.deny_read = ['a']",
+            "is not an absolute path",
+        ),
     ] {
-        let error = parse(Path::new("requirements.toml"), toml.as_bytes(), Requirements::read).unwrap_err();
+        let error = parse(
+            Path::new("requirements.toml"),
+            toml.as_bytes(),
+            Requirements::read,
+        )
+        .unwrap_err();
         assert!(error.message().contains(cause), "{error}");
     }
 }

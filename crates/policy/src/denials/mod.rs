@@ -36,13 +36,34 @@ pub struct Denial {
 
 impl Denial {
     pub fn new(operation: &str, path: String, routine: bool, reason: Reason) -> Self {
-        let (operation, Reason { rule, origin, why, allow_with }) = (operation.to_owned(), reason);
-        Self { operation, path, rule, origin, why, allow_with, routine, topic: None, count: 1 }
+        let (
+            operation,
+            Reason {
+                rule,
+                origin,
+                why,
+                allow_with,
+            },
+        ) = (operation.to_owned(), reason);
+        Self {
+            operation,
+            path,
+            rule,
+            origin,
+            why,
+            allow_with,
+            routine,
+            topic: None,
+            count: 1,
+        }
     }
 
     /// A routine denial is never important.
     pub fn about(self, topic: Option<String>) -> Self {
-        Self { topic: topic.filter(|_| !self.routine), ..self }
+        Self {
+            topic: topic.filter(|_| !self.routine),
+            ..self
+        }
     }
 }
 
@@ -56,7 +77,12 @@ pub struct Reason {
 
 impl Reason {
     pub fn built_in(rule: &str, allow_with: Option<String>) -> Self {
-        Self { rule: rule.to_owned(), origin: "built-in".to_owned(), why: None, allow_with }
+        Self {
+            rule: rule.to_owned(),
+            origin: "built-in".to_owned(),
+            why: None,
+            allow_with,
+        }
     }
 }
 
@@ -77,18 +103,36 @@ impl Default for Record {
 
 impl Record {
     pub fn keeping(sink: Option<Sink>) -> Self {
-        Self { sample: Some(Sample::for_report().into()), sink }
+        Self {
+            sample: Some(Sample::for_report().into()),
+            sink,
+        }
     }
 
     pub fn forwarding(sink: Sink) -> Self {
-        Self { sample: None, sink: Some(sink) }
+        Self {
+            sample: None,
+            sink: Some(sink),
+        }
     }
 
-    pub fn add(&self, operation: &str, path: String, routine: bool, reason: impl FnOnce() -> Reason) {
+    pub fn add(
+        &self,
+        operation: &str,
+        path: String,
+        routine: bool,
+        reason: impl FnOnce() -> Reason,
+    ) {
         self.merge(Denial::new(operation, path, routine, reason()));
     }
 
-    pub fn add_refusal(&self, operation: &str, destination: String, routine: bool, refusal: &Refusal) {
+    pub fn add_refusal(
+        &self,
+        operation: &str,
+        destination: String,
+        routine: bool,
+        refusal: &Refusal,
+    ) {
         let denial = Denial::new(operation, destination, routine, refusal.reason.clone());
         self.merge(denial.about(topic::of_refusal(refusal)));
     }
@@ -104,6 +148,9 @@ impl Record {
 
     /// Returns the denials, and how many were not kept.
     pub fn take(&self) -> (Vec<Denial>, u64) {
-        self.sample.as_ref().map(|sample| lock(sample).take()).unwrap_or_default()
+        self.sample
+            .as_ref()
+            .map(|sample| lock(sample).take())
+            .unwrap_or_default()
     }
 }

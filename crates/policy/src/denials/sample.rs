@@ -35,20 +35,40 @@ pub struct Sample {
 impl Sample {
     fn new(limits: Limits) -> Self {
         let (index, causes) = (HashMap::new(), HashMap::new());
-        Self { limits, room: limits, kept: Vec::new(), index, causes, omitted: 0 }
+        Self {
+            limits,
+            room: limits,
+            kept: Vec::new(),
+            index,
+            causes,
+            omitted: 0,
+        }
     }
 
     pub fn for_report() -> Self {
-        Self::new(Limits { routine: 1000, ordinary: 1000, important: 1000 })
+        Self::new(Limits {
+            routine: 1000,
+            ordinary: 1000,
+            important: 1000,
+        })
     }
 
     pub fn for_log() -> Self {
-        Self::new(Limits { routine: 10, ordinary: 50, important: 50 })
+        Self::new(Limits {
+            routine: 10,
+            ordinary: 50,
+            important: 50,
+        })
     }
 
     /// Counts `denial`, and returns whether it got a new entry.
     pub fn add(&mut self, denial: &Denial) -> bool {
-        let key = (denial.operation.clone(), denial.path.clone(), denial.why.clone(), denial.routine);
+        let key = (
+            denial.operation.clone(),
+            denial.path.clone(),
+            denial.why.clone(),
+            denial.routine,
+        );
         if let Some(&at) = self.index.get(&key) {
             self.kept[at].count += denial.count;
             return false;

@@ -14,7 +14,9 @@ pub struct Group<'a> {
 
 impl Group<'_> {
     pub fn headline(&self) -> String {
-        let Denial { operation, path, .. } = self.first;
+        let Denial {
+            operation, path, ..
+        } = self.first;
         match self.others {
             0 => format!("{operation} {path}"),
             others => format!("{operation} {path} (and {others} more)"),
@@ -37,14 +39,20 @@ pub struct Summary<'a> {
 fn grouped(denials: &[Denial], failed: bool) -> Vec<Group<'_>> {
     let show_routine = failed && denials.iter().all(|denial| denial.routine);
     let mut groups: Vec<Group<'_>> = Vec::new();
-    for denial in denials.iter().filter(|denial| show_routine || !denial.routine) {
+    for denial in denials
+        .iter()
+        .filter(|denial| show_routine || !denial.routine)
+    {
         let is_alike = |first: &Denial| {
             (&first.rule, &first.why, &first.allow_with, &first.topic)
                 == (&denial.rule, &denial.why, &denial.allow_with, &denial.topic)
         };
         match groups.iter_mut().find(|group| is_alike(group.first)) {
             Some(group) => group.others += 1,
-            None => groups.push(Group { first: denial, others: 0 }),
+            None => groups.push(Group {
+                first: denial,
+                others: 0,
+            }),
         }
     }
     groups
@@ -56,16 +64,27 @@ impl<'a> Summary<'a> {
         let (mut topics, mut rules) = (HashSet::new(), HashSet::new());
         let mut first_of_topic = Vec::new();
         for (at, group) in groups.iter().enumerate() {
-            if group.first.topic.as_ref().is_some_and(|topic| topics.insert(topic)) {
+            if group
+                .first
+                .topic
+                .as_ref()
+                .is_some_and(|topic| topics.insert(topic))
+            {
                 first_of_topic.push(at);
             }
         }
         let latest_first = (0..groups.len()).rev();
-        let last_of_rule = latest_first.clone().filter(|&at| rules.insert(&groups[at].first.rule));
+        let last_of_rule = latest_first
+            .clone()
+            .filter(|&at| rules.insert(&groups[at].first.rule));
         // What stopped a command is most likely what it tried last.
         let last = latest_first.clone().take(1);
         let mut chosen = HashSet::new();
-        for at in last.chain(first_of_topic.iter().copied()).chain(last_of_rule).chain(latest_first) {
+        for at in last
+            .chain(first_of_topic.iter().copied())
+            .chain(last_of_rule)
+            .chain(latest_first)
+        {
             if chosen.len() < MAX_EXPLAINED {
                 chosen.insert(at);
             }

@@ -5,7 +5,17 @@ use super::*;
 fn denial(path: String, rule: String, topic: Option<&str>) -> Denial {
     let (why, allow_with) = (Some(path.clone()), Some(path.clone()));
     let (operation, origin, topic) = ("create".into(), "test".into(), topic.map(Into::into));
-    Denial { operation, path, rule, origin, why, allow_with, routine: false, topic, count: 1 }
+    Denial {
+        operation,
+        path,
+        rule,
+        origin,
+        why,
+        allow_with,
+        routine: false,
+        topic,
+        count: 1,
+    }
 }
 
 /// Each has a path, a rule, a reason and a remedy of its own.
@@ -17,18 +27,35 @@ fn flood(name: &str, topic: Option<&str>) -> impl Iterator<Item = Denial> {
 fn every_topic_outlasts_floods_of_every_sort_and_each_denial_is_counted() {
     let topics: Vec<_> = (0..20).map(|n| format!("topic {n}")).collect();
     for (mut sample, most) in [(Sample::for_report(), 3020), (Sample::for_log(), 144)] {
-        let routine = flood("routine", None).map(|denial| Denial { routine: true, ..denial });
-        let wanted = topics.iter().map(|topic| denial(topic.clone(), "rule".into(), Some(topic)));
-        let before = routine.chain(flood("plain", None)).chain(flood("important", Some("noise")));
+        let routine = flood("routine", None).map(|denial| Denial {
+            routine: true,
+            ..denial
+        });
+        let wanted = topics
+            .iter()
+            .map(|topic| denial(topic.clone(), "rule".into(), Some(topic)));
+        let before = routine
+            .chain(flood("plain", None))
+            .chain(flood("important", Some("noise")));
         for denial in before.chain(wanted).chain(flood("later", None)) {
             sample.add(&denial);
         }
         let (kept, omitted) = sample.take();
         assert_eq!((kept.len(), kept.len() as u64 + omitted), (most, 12_020));
-        let Summary { explained, mentioned, .. } = Summary::of(&kept, true);
+        let Summary {
+            explained,
+            mentioned,
+            ..
+        } = Summary::of(&kept, true);
         assert_eq!((explained.len(), mentioned.len()), (5, 16));
         for topic in &topics {
-            assert!(explained.iter().chain(&mentioned).any(|group| group.first.path == *topic), "{topic}");
+            assert!(
+                explained
+                    .iter()
+                    .chain(&mentioned)
+                    .any(|group| group.first.path == *topic),
+                "{topic}"
+            );
         }
     }
 }
@@ -39,21 +66,49 @@ fn a_flood_under_one_rule_leaves_room_for_another_rule() {
     for n in 0..3000 {
         sample.add(&denial(
             format!("noise{n}"),
-            if n % 1500 == 20 { n.to_string() } else { "a".into() },
+            if n % 1500 == 20 {
+                n.to_string()
+            } else {
+                "a".into()
+            },
             None,
         ));
     }
     let (kept, _) = sample.take();
-    let shown: Vec<_> = Summary::of(&kept, true).explained.iter().map(Group::headline).collect();
-    assert_eq!([&shown[0], &shown[4]], ["create noise20", "create noise1520"]);
+    let shown: Vec<_> = Summary::of(&kept, true)
+        .explained
+        .iter()
+        .map(Group::headline)
+        .collect();
+    assert_eq!(
+        [&shown[0], &shown[4]],
+        ["create noise20", "create noise1520"]
+    );
 }
 
 #[test]
 fn one_path_refused_for_two_reasons_has_two_entries() {
-    let (mut sample, first) = (Sample::for_log(), denial("config".into(), "rule".into(), None));
-    let second = Denial { why: Some("another key".into()), ..first.clone() };
-    assert_eq!([&first, &second, &first].map(|denial| sample.add(denial)), [true, true, false]);
-    assert_eq!(sample.take().0.iter().map(|denial| denial.count).collect::<Vec<_>>(), [2, 1]);
+    let (mut sample, first) = (
+        Sample::for_log(),
+        denial("config".into(), "rule".into(), None),
+    );
+    let second = Denial {
+        why: Some("another key".into()),
+        ..first.clone()
+    };
+    assert_eq!(
+        [&first, &second, &first].map(|denial| sample.add(denial)),
+        [true, true, false]
+    );
+    assert_eq!(
+        sample
+            .take()
+            .0
+            .iter()
+            .map(|denial| denial.count)
+            .collect::<Vec<_>>(),
+        [2, 1]
+    );
 }
 
 #[test]
@@ -61,7 +116,10 @@ fn a_command_cannot_choose_the_topic_of_a_git_file() {
     let of = |path: &str| topic::of_git_file(path.as_ref(), Some(Path::new("/w/.git")));
     assert_eq!(of("/w/.git/hooks/pre-push"), "git's pre-push hook");
     assert_eq!(of("/w/.git/hooks/a/b"), of("/w/.git/hooks"));
-    assert_eq!(of("/w/a/.git/hooks/pre-push"), of("/w/.git/modules/b/hooks/pre-push"));
+    assert_eq!(
+        of("/w/a/.git/hooks/pre-push"),
+        of("/w/.git/modules/b/hooks/pre-push")
+    );
     assert_ne!(of("/w/a/.git/hooks/pre-push"), of("/w/.git/hooks/pre-push"));
     assert_ne!(of("/w/.git/config"), of("/w/.git/a"));
 }
@@ -69,5 +127,8 @@ fn a_command_cannot_choose_the_topic_of_a_git_file() {
 #[test]
 fn a_denial_of_version_1_opens_and_is_written_as_it_was() {
     let text = r#"{"operation":"read","path":"/a","rule":"r","origin":"o","why":null,"allow_with":null,"routine":false,"count":2}"#;
-    assert_eq!(serde_json::to_string(&serde_json::from_str::<Denial>(text).unwrap()).unwrap(), text);
+    assert_eq!(
+        serde_json::to_string(&serde_json::from_str::<Denial>(text).unwrap()).unwrap(),
+        text
+    );
 }

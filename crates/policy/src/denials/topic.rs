@@ -15,7 +15,10 @@ pub fn of_rule(rules: &Rules, rule: &Rule) -> Option<String> {
     if rule.access == Access::Deny && rule.origin.is_written() {
         return Some(format!("the deny rule of {}", rule.origin));
     }
-    if !matches!(rule.kind, Kind::Protected | Kind::Credential | Kind::SystemCredential | Kind::Reserved) {
+    if !matches!(
+        rule.kind,
+        Kind::Protected | Kind::Credential | Kind::SystemCredential | Kind::Reserved
+    ) {
         return None;
     }
     match rules.at(&rule.path) {
@@ -29,12 +32,21 @@ pub fn of_git_file(path: &Path, own: Option<&Path>) -> String {
     let name = path.file_name().unwrap_or_default();
     let hook = HOOKS.split(' ').find(|hook| name == *hook);
     let (what, git_dir) = match (hook, path.ancestors().find(|dir| dir.ends_with("hooks"))) {
-        (Some(hook), _) => (format!("git's {hook} hook"), path.parent().and_then(Path::parent)),
+        (Some(hook), _) => (
+            format!("git's {hook} hook"),
+            path.parent().and_then(Path::parent),
+        ),
         (None, Some(hooks)) => ("git's hooks".to_owned(), hooks.parent()),
-        _ if name == "config" || name == "config.worktree" => ("git's settings".to_owned(), path.parent()),
+        _ if name == "config" || name == "config.worktree" => {
+            ("git's settings".to_owned(), path.parent())
+        }
         _ => return "git's files".to_owned(),
     };
-    if git_dir == own { what } else { format!("{what}, outside the workspace's git directory") }
+    if git_dir == own {
+        what
+    } else {
+        format!("{what}, outside the workspace's git directory")
+    }
 }
 
 pub fn of_refusal(refusal: &Refusal) -> Option<String> {

@@ -14,18 +14,26 @@ pub fn is_plain_address(address: &[u8]) -> bool {
 /// Git looks for a remote of that name before it takes an argument for a path or a URL.
 pub fn is_plain_name(name: &[u8]) -> bool {
     name.first().is_some_and(u8::is_ascii_alphanumeric)
-        && name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(byte))
+        && name
+            .iter()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(byte))
 }
 
 /// A full name, with none of the characters that mean something in a refspec.
 pub fn is_ref(name: &[u8]) -> bool {
-    name.starts_with(b"refs/") && !name.iter().any(|byte| byte.is_ascii_control() || b" :*^".contains(byte))
+    name.starts_with(b"refs/")
+        && !name
+            .iter()
+            .any(|byte| byte.is_ascii_control() || b" :*^".contains(byte))
 }
 
 /// The source and the destination of a fetch refspec.
 fn sides(refspec: &[u8]) -> Option<(&str, &str)> {
     let refspec = str::from_utf8(refspec).ok()?;
-    let (source, destination) = refspec.strip_prefix('+').unwrap_or(refspec).split_once(':')?;
+    let (source, destination) = refspec
+        .strip_prefix('+')
+        .unwrap_or(refspec)
+        .split_once(':')?;
     (!destination.contains(':') && !destination.contains("..")).then_some((source, destination))
 }
 
@@ -37,7 +45,10 @@ pub fn tracked_remote(refspec: &[u8]) -> Option<&[u8]> {
         Some(branch) => branch == name,
         // Such as `refs/pull/*/head:refs/remotes/origin/pr/*`.
         None => {
-            let has_dir = |name: &str| name.split_once('/').is_some_and(|(dir, _)| !dir.contains('*'));
+            let has_dir = |name: &str| {
+                name.split_once('/')
+                    .is_some_and(|(dir, _)| !dir.contains('*'))
+            };
             source.strip_prefix("refs/").is_some_and(has_dir) && has_dir(name)
         }
     };
@@ -63,7 +74,9 @@ pub fn submodule_address(base: &[u8], mut url: &[u8]) -> Vec<u8> {
         } else if let Some(rest) = url.strip_prefix(b"../") {
             url = rest;
             let last = |wanted| base.iter().rposition(|&byte| byte == wanted);
-            let Some(at) = last(b'/').or_else(|| last(b':')) else { return url.into() };
+            let Some(at) = last(b'/').or_else(|| last(b':')) else {
+                return url.into();
+            };
             (base, separator) = (&base[..at], base[at]);
         } else {
             return [base, &[separator], url.strip_suffix(b"/").unwrap_or(url)].concat();
@@ -78,12 +91,19 @@ mod tests {
     #[test]
     fn a_relative_submodule_address_starts_at_the_superprojects() {
         for (base, url, expected) in [
-            ("https://example.com/a/b.git/", "../c.git", "https://example.com/a/c.git"),
+            (
+                "https://example.com/a/b.git/",
+                "../c.git",
+                "https://example.com/a/c.git",
+            ),
             ("git@example.com:a/b", "../../c/d", "git@example.com:c/d"),
             ("/srv/a", "./b/", "/srv/a/b"),
             ("/srv/a", "https://example.com/c", "https://example.com/c"),
         ] {
-            assert_eq!(submodule_address(base.as_bytes(), url.as_bytes()), expected.as_bytes());
+            assert_eq!(
+                submodule_address(base.as_bytes(), url.as_bytes()),
+                expected.as_bytes()
+            );
         }
     }
 }

@@ -33,7 +33,8 @@ impl Drivers {
             // Git LFS is installed for every repository, and made for those of strangers.
             let is_harmless = setting.subject() == b"lfs" || listed("true cat", setting.text());
             if listed(names, setting.name.as_bytes()) && !is_harmless {
-                self.defined.insert([setting.section.as_bytes(), b"=", setting.subject()].concat());
+                self.defined
+                    .insert([setting.section.as_bytes(), b"=", setting.subject()].concat());
             }
         }
     }
@@ -54,14 +55,17 @@ impl Drivers {
 
     pub fn vet(&self, current: &[u8], proposed: &[u8]) -> Result<(), String> {
         let current: HashSet<_> = lines(current).collect();
-        for line in
-            lines(proposed).filter(|line| !current.contains(line) && !self.users_lines.contains(*line))
+        for line in lines(proposed)
+            .filter(|line| !current.contains(line) && !self.users_lines.contains(*line))
         {
             // A quoted pattern needs no blank after it, and git stops reading at a NUL.
-            let mut words = line.split(|&byte| byte.is_ascii_whitespace() || byte == b'"' || byte == 0);
+            let mut words =
+                line.split(|&byte| byte.is_ascii_whitespace() || byte == b'"' || byte == 0);
             if let Some(word) = words.find(|word| self.defined.contains(*word)) {
                 let word = escaped(OsStr::from_bytes(word));
-                return Err(format!("`{word}` would make the host's git run that program on more files"));
+                return Err(format!(
+                    "`{word}` would make the host's git run that program on more files"
+                ));
             }
         }
         Ok(())
@@ -79,13 +83,26 @@ mod tests {
         let mut drivers = Drivers::default();
         drivers.define(&parse_config(config).unwrap());
         drivers.accept(b"*.ipynb filter=strip\r\n");
-        for text in ["*.ipynb filter=strip\n*.bin filter=lfs", "*.rs diff=rust text", "# * filter=strip"] {
+        for text in [
+            "*.ipynb filter=strip\n*.bin filter=lfs",
+            "*.rs diff=rust text",
+            "# * filter=strip",
+        ] {
             assert_eq!(drivers.vet(b"", text.as_bytes()), Ok(()), "{text}");
         }
-        for text in
-            ["* text\tfilter=strip\r\n", "[attr]m filter=strip", "\"a\"filter=strip", "* filter=strip\0x"]
-        {
-            assert!(drivers.vet(b"", text.as_bytes()).unwrap_err().contains("filter=strip"), "{text}");
+        for text in [
+            "* text\tfilter=strip\r\n",
+            "[attr]m filter=strip",
+            "\"a\"filter=strip",
+            "* filter=strip\0x",
+        ] {
+            assert!(
+                drivers
+                    .vet(b"", text.as_bytes())
+                    .unwrap_err()
+                    .contains("filter=strip"),
+                "{text}"
+            );
         }
     }
 }

@@ -40,7 +40,12 @@ impl Setting {
     /// As `git config --list` spells it.
     pub fn key(&self) -> String {
         match &self.subsection {
-            Some(middle) => format!("{}.{}.{}", self.section, String::from_utf8_lossy(middle), self.name),
+            Some(middle) => format!(
+                "{}.{}.{}",
+                self.section,
+                String::from_utf8_lossy(middle),
+                self.name
+            ),
             None => format!("{}.{}", self.section, self.name),
         }
     }
@@ -59,7 +64,9 @@ pub fn parse(text: &[u8]) -> Option<Vec<Setting>> {
         return None;
     }
     let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
-    let without_crlf = (0..text.len()).filter(|&at| !text[at..].starts_with(b"\r\n")).map(|at| text[at]);
+    let without_crlf = (0..text.len())
+        .filter(|&at| !text[at..].starts_with(b"\r\n"))
+        .map(|at| text[at]);
     let mut input = without_crlf.peekable();
     let (mut section, mut settings, mut room) = (None, Vec::new(), MAX_HEADER_COPIES);
     while let Some(&byte) = input.peek() {
@@ -77,7 +84,12 @@ pub fn parse(text: &[u8]) -> Option<Vec<Setting>> {
                 };
                 let (section, subsection) = section.clone()?;
                 room = room.checked_sub(section.len() + subsection.as_ref().map_or(0, Vec::len))?;
-                settings.push(Setting { section, subsection, name, value });
+                settings.push(Setting {
+                    section,
+                    subsection,
+                    name,
+                    value,
+                });
             }
             _ => return None,
         }
@@ -86,7 +98,9 @@ pub fn parse(text: &[u8]) -> Option<Vec<Setting>> {
 }
 
 fn name(input: &mut Peekable<impl Iterator<Item = u8>>, allowed: fn(&u8) -> bool) -> String {
-    std::iter::from_fn(|| input.next_if(allowed)).map(|byte| char::from(byte.to_ascii_lowercase())).collect()
+    std::iter::from_fn(|| input.next_if(allowed))
+        .map(|byte| char::from(byte.to_ascii_lowercase()))
+        .collect()
 }
 
 fn header(input: &mut Peekable<impl Iterator<Item = u8>>) -> Option<(String, Option<Vec<u8>>)> {
@@ -189,7 +203,13 @@ mod tests {
 
     #[test]
     fn a_long_header_is_not_copied_without_end() {
-        let file = |settings| format!("[a \"{}\"]\n{}", "b".repeat(1 << 16), "k\n".repeat(settings));
+        let file = |settings| {
+            format!(
+                "[a \"{}\"]\n{}",
+                "b".repeat(1 << 16),
+                "k\n".repeat(settings)
+            )
+        };
         assert_eq!(parse(file(10).as_bytes()).unwrap().len(), 10);
         assert!(parse(file(1000).as_bytes()).is_none());
     }

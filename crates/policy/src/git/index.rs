@@ -41,7 +41,9 @@ impl<'a> Reader<'a> {
     }
 
     fn string(&mut self) -> Option<&'a [u8]> {
-        let text = std::ffi::CStr::from_bytes_until_nul(self.0).ok()?.to_bytes();
+        let text = std::ffi::CStr::from_bytes_until_nul(self.0)
+            .ok()?
+            .to_bytes();
         self.take(text.len() + 1)?;
         Some(text)
     }
@@ -63,13 +65,19 @@ impl<'a> Reader<'a> {
 impl Tracked {
     /// What a missing or damaged index does not say counts as untracked.
     pub fn of(repository: &Repository) -> Self {
-        let config = read_regular(&repository.common_dir.join("config"), MAX_FILE_BYTES).unwrap_or_default();
-        let is_sha256 = parse_config(&config).unwrap_or_default().iter().any(|setting| {
-            setting.is("extensions", "objectformat") && setting.value.as_deref() == Some(b"sha256")
-        });
+        let config =
+            read_regular(&repository.common_dir.join("config"), MAX_FILE_BYTES).unwrap_or_default();
+        let is_sha256 = parse_config(&config)
+            .unwrap_or_default()
+            .iter()
+            .any(|setting| {
+                setting.is("extensions", "objectformat")
+                    && setting.value.as_deref() == Some(b"sha256")
+            });
         let hash_length = if is_sha256 { 32 } else { 20 };
-        let read =
-            |name: &str| read_regular(&repository.git_dir.join(name), MAX_INDEX_BYTES).unwrap_or_default();
+        let read = |name: &str| {
+            read_regular(&repository.git_dir.join(name), MAX_INDEX_BYTES).unwrap_or_default()
+        };
         let mut tracked = Self::default();
         if let Some(shared) = tracked.add(&read("index"), hash_length) {
             tracked.add(&read(&format!("sharedindex.{}", hex(shared))), hash_length);
@@ -83,7 +91,9 @@ impl Tracked {
     pub fn has_dir(&self, dir: &Path) -> bool {
         let wanted = [&dir.as_os_str().as_bytes().to_ascii_lowercase()[..], b"/"].concat();
         let next = self.dirs.partition_point(|dir| *dir < wanted);
-        self.dirs.get(next).is_some_and(|dir| dir.starts_with(&wanted))
+        self.dirs
+            .get(next)
+            .is_some_and(|dir| dir.starts_with(&wanted))
     }
 
     /// Returns the hash of the shared part, if `index` is split.
@@ -97,7 +107,11 @@ impl Tracked {
             if reader.u16()? & HAS_MORE_FLAGS != 0 {
                 reader.u16()?;
             }
-            let kept = if version == 4 { path.len().checked_sub(reader.varint()?)? } else { 0 };
+            let kept = if version == 4 {
+                path.len().checked_sub(reader.varint()?)?
+            } else {
+                0
+            };
             path.truncate(kept);
             path.extend_from_slice(reader.string()?);
             if version != 4 {
@@ -124,7 +138,10 @@ impl Tracked {
             self.kept_bytes += path.len();
         }
         if let Some(slash) = path.iter().rposition(|&byte| byte == b'/')
-            && !self.dirs.last().is_some_and(|last| last.eq_ignore_ascii_case(&path[..=slash]))
+            && !self
+                .dirs
+                .last()
+                .is_some_and(|last| last.eq_ignore_ascii_case(&path[..=slash]))
         {
             self.dirs.push(path[..=slash].to_ascii_lowercase());
             self.kept_bytes += slash;

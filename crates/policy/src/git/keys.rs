@@ -64,7 +64,11 @@ const ALLOWED: &[Row] = &[
          rebase.autostash rebase.autosquash rerere.enabled rerere.autoupdate advice.detachedhead \
          submodule.NAME.active",
     ),
-    row(Always, Integer, "core.compression index.version lfs.repositoryformatversion"),
+    row(
+        Always,
+        Integer,
+        "core.compression index.version lfs.repositoryformatversion",
+    ),
     row(Always, Words("0 1"), "core.repositoryformatversion"),
     row(Always, BooleanOr("input"), "core.autocrlf"),
     row(Always, BooleanOr("warn"), "core.safecrlf"),
@@ -72,15 +76,35 @@ const ALLOWED: &[Row] = &[
     row(Always, BooleanOr("keep"), "core.untrackedcache"),
     row(Always, BooleanOr("always never auto"), "color.ui"),
     row(Always, BooleanOr("0 1 2"), "commit.verbose"),
-    row(Always, Words("default myers minimal patience histogram"), "diff.algorithm"),
+    row(
+        Always,
+        Words("default myers minimal patience histogram"),
+        "diff.algorithm",
+    ),
     row(Always, BooleanOr("copy copies"), "diff.renames"),
     row(Always, Words("merge diff3 zdiff3"), "merge.conflictstyle"),
     row(Always, BooleanOr("only"), "merge.ff pull.ff"),
-    row(Always, BooleanOr("merges m interactive i"), "pull.rebase branch.NAME.rebase"),
-    row(Always, BooleanOr("always inherit simple"), "branch.autosetupmerge"),
-    row(Always, Words("never local remote always"), "branch.autosetuprebase"),
+    row(
+        Always,
+        BooleanOr("merges m interactive i"),
+        "pull.rebase branch.NAME.rebase",
+    ),
+    row(
+        Always,
+        BooleanOr("always inherit simple"),
+        "branch.autosetupmerge",
+    ),
+    row(
+        Always,
+        Words("never local remote always"),
+        "branch.autosetuprebase",
+    ),
     // `!command` is the other form.
-    row(Always, Words("none checkout rebase merge"), "submodule.NAME.update"),
+    row(
+        Always,
+        Words("none checkout rebase merge"),
+        "submodule.NAME.update",
+    ),
     row(Always, UsersRemote, "branch.NAME.remote"),
     row(Always, Upstream, "branch.NAME.merge"),
     row(Always, TrackingRefspec, "remote.NAME.fetch"),
@@ -103,30 +127,56 @@ const ALLOWED: &[Row] = &[
     row(UnlessSet, Words("always"), "core.logallrefupdates"),
     row(UnlessSet, Words("refuse"), "receive.denycurrentbranch"),
     // Pruning deletes refs, and with the user's `pruneTags` tags too. Following tags publishes them.
-    row(UnlessSet, False, "fetch.prune remote.NAME.prune push.followtags"),
+    row(
+        UnlessSet,
+        False,
+        "fetch.prune remote.NAME.prune push.followtags",
+    ),
     // `matching` and `upstream` push to other branches than the one of the same name.
     row(UnlessSet, Words("nothing simple current"), "push.default"),
     row(UnlessSet, Words("--tags --no-tags"), "remote.NAME.tagopt"),
     row(UnlessSet, UsersRemote, "branch.NAME.pushremote"),
     row(UnlessSet, SubmoduleGitDir, "submodule.NAME.gitdir"),
     row(AddedRemote, Address, "remote.NAME.url remote.NAME.pushurl"),
-    row(AddedRemote, True, "remote.NAME.skipfetchall remote.NAME.ringfence-added"),
-    row(NewRepository, Words("sha1 sha256"), "extensions.objectformat"),
+    row(
+        AddedRemote,
+        True,
+        "remote.NAME.skipfetchall remote.NAME.ringfence-added",
+    ),
+    row(
+        NewRepository,
+        Words("sha1 sha256"),
+        "extensions.objectformat",
+    ),
     // `FORMAT://PATH` keeps the refs at that path.
-    row(NewRepository, Words("files reftable"), "extensions.refstorage"),
+    row(
+        NewRepository,
+        Words("files reftable"),
+        "extensions.refstorage",
+    ),
     row(
         NewRepository,
         Boolean,
         "extensions.submodulepathconfig core.logallrefupdates receive.denynonfastforwards",
     ),
-    row(NewRepository, BooleanOr("ignore warn updateInstead"), "receive.denycurrentbranch"),
+    row(
+        NewRepository,
+        BooleanOr("ignore warn updateInstead"),
+        "receive.denycurrentbranch",
+    ),
     row(NewRepository, TagRefspec, "remote.NAME.fetch"),
 ];
 
 /// Why no row has these keys, which everyday git commands set.
 const REFUSED: [(&str, &str); 3] = [
-    ("remote.NAME.mirror", "would make `git push` delete and overwrite the server's branches"),
-    ("remote.NAME.push", "would choose what `git push` overwrites"),
+    (
+        "remote.NAME.mirror",
+        "would make `git push` delete and overwrite the server's branches",
+    ),
+    (
+        "remote.NAME.push",
+        "would choose what `git push` overwrites",
+    ),
     (
         "remote.NAME.promisor remote.NAME.partialclonefilter extensions.partialclone",
         "would make even `git status` on the host connect to the remote; clone and fetch without `--filter`",
@@ -134,19 +184,28 @@ const REFUSED: [(&str, &str); 3] = [
 ];
 
 fn pattern(setting: &Setting) -> String {
-    let middle = if setting.subsection.is_some() { ".NAME." } else { "." };
+    let middle = if setting.subsection.is_some() {
+        ".NAME."
+    } else {
+        "."
+    };
     [&setting.section, middle, &setting.name].concat()
 }
 
 pub fn rows(setting: &Setting) -> impl Iterator<Item = &'static Row> {
     let pattern = pattern(setting);
-    ALLOWED.iter().filter(move |row| super::listed(row.keys, pattern.as_bytes()))
+    ALLOWED
+        .iter()
+        .filter(move |row| super::listed(row.keys, pattern.as_bytes()))
 }
 
 /// Continues a sentence that starts with a key that has no row.
 pub fn why_refused(setting: &Setting) -> &'static str {
     let pattern = pattern(setting);
-    match REFUSED.iter().find(|(keys, _)| super::listed(keys, pattern.as_bytes())) {
+    match REFUSED
+        .iter()
+        .find(|(keys, _)| super::listed(keys, pattern.as_bytes()))
+    {
         Some((_, why)) => why,
         None => "is not among the git settings that a command may change",
     }
@@ -194,6 +253,9 @@ mod tests {
             };
             table += &format!("| `{keys}` | {} | {when} |\n", row.values.describe());
         }
-        assert!(manual.contains(&format!("{table}\n")), "the manual should have this table:\n{table}");
+        assert!(
+            manual.contains(&format!("{table}\n")),
+            "the manual should have this table:\n{table}"
+        );
     }
 }

@@ -61,7 +61,11 @@ pub fn work_trees_of(git_dir: &Path) -> io::Result<Vec<PathBuf>> {
             settings => settings?,
         };
         values.extend(
-            settings.iter().filter(|one| one.is("core", "worktree")).filter_map(path_value).map(Into::into),
+            settings
+                .iter()
+                .filter(|one| one.is("core", "worktree"))
+                .filter_map(path_value)
+                .map(Into::into),
         );
     }
     Ok(values)
@@ -85,13 +89,21 @@ impl Repository {
             Found::Absent | Found::Opaque => return None,
         };
         let common_dir = follow(&git_dir, "commondir", line).unwrap_or_else(|| git_dir.clone());
-        Some(Self { work_tree: work_tree.into(), git_dir, common_dir })
+        Some(Self {
+            work_tree: work_tree.into(),
+            git_dir,
+            common_dir,
+        })
     }
 
     /// A git directory on its own, as when it is bare or is pushed to.
     pub fn bare(git_dir: &Path) -> Self {
         let common_dir = follow(git_dir, "commondir", line).unwrap_or_else(|| git_dir.into());
-        Self { work_tree: git_dir.into(), git_dir: git_dir.into(), common_dir }
+        Self {
+            work_tree: git_dir.into(),
+            git_dir: git_dir.into(),
+            common_dir,
+        }
     }
 
     /// The work tree that the git directory of a linked worktree names.
@@ -105,15 +117,22 @@ impl Repository {
         if self.git_dir.parent() == Some(&self.common_dir.join("worktrees")) {
             return follow(&self.git_dir, "gitdir", line) == Some(dot_git);
         }
-        let names_us = |target: &PathBuf| resolve(&self.git_dir.join(target)).path == self.work_tree;
+        let names_us =
+            |target: &PathBuf| resolve(&self.git_dir.join(target)).path == self.work_tree;
         self.git_dir == self.common_dir
             && (self.git_dir == dot_git
-                || work_trees_of(&self.git_dir).unwrap_or_default().iter().any(names_us))
+                || work_trees_of(&self.git_dir)
+                    .unwrap_or_default()
+                    .iter()
+                    .any(names_us))
     }
 
     /// The repository's own config files, with what they include.
     pub fn config(&self, surroundings: &Surroundings) -> Config {
-        surroundings.read([self.common_dir.join("config"), self.git_dir.join("config.worktree")])
+        surroundings.read([
+            self.common_dir.join("config"),
+            self.git_dir.join("config.worktree"),
+        ])
     }
 
     /// The hook directories, linked hooks and config files of this repository, as written.
@@ -122,11 +141,20 @@ impl Repository {
     }
 
     /// Like `trusted_files`, and also the programs that settings name by their path.
-    pub fn trusted_files_and_programs(&self, surroundings: &Surroundings, own: &Config) -> Vec<PathBuf> {
+    pub fn trusted_files_and_programs(
+        &self,
+        surroundings: &Surroundings,
+        own: &Config,
+    ) -> Vec<PathBuf> {
         let mut files = self.hooks_and_configs(surroundings, own);
         for setting in surroundings.config.settings.iter().chain(&own.settings) {
             for program in programs_named_by(setting) {
-                files.extend(surroundings.expand(program).iter().map(|path| self.work_tree.join(path)));
+                files.extend(
+                    surroundings
+                        .expand(program)
+                        .iter()
+                        .map(|path| self.work_tree.join(path)),
+                );
             }
         }
         files
@@ -136,7 +164,10 @@ impl Repository {
         let mut files = [&surroundings.config.files[..], &own.files].concat();
         let mut hook_dirs = vec![self.common_dir.join("hooks")];
         let settings = surroundings.config.settings.iter().chain(&own.settings);
-        for value in settings.filter(|setting| setting.is("core", "hookspath")).filter_map(path_value) {
+        for value in settings
+            .filter(|setting| setting.is("core", "hookspath"))
+            .filter_map(path_value)
+        {
             for dir in surroundings.expand(value) {
                 // Hooks start in the work tree, but in the git directory if that is bare or is pushed to.
                 hook_dirs.extend([self.work_tree.join(&dir), self.git_dir.join(&dir)]);
@@ -144,11 +175,15 @@ impl Repository {
         }
         for hooks in hook_dirs {
             let entries = fs::read_dir(&hooks).into_iter().flatten().flatten();
-            let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+            let links =
+                entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
             let (linked_hooks, others): (Vec<_>, Vec<_>) =
                 links.partition(|link| is_hook_name(&link.file_name()));
             files.extend(
-                linked_hooks.iter().chain(others.iter().take(MAX_OTHER_LINKS)).map(fs::DirEntry::path),
+                linked_hooks
+                    .iter()
+                    .chain(others.iter().take(MAX_OTHER_LINKS))
+                    .map(fs::DirEntry::path),
             );
             if resolve(&hooks).path == self.work_tree {
                 // Guarding all of it would leave nothing to work on.
@@ -192,17 +227,19 @@ const PACKAGE_DIRS: &str = "node_modules .venv venv";
 
 /// The program of a command line if it is given by its path, and the script if that is an interpreter.
 fn programs_named_by(setting: &Setting) -> Vec<&Path> {
-    let is_command = COMMANDS
-        .iter()
-        .any(|(section, names)| setting.section == *section && listed(names, setting.name.as_bytes()));
+    let is_command = COMMANDS.iter().any(|(section, names)| {
+        setting.section == *section && listed(names, setting.name.as_bytes())
+    });
     if !is_command {
         return Vec::new();
     }
     let line = setting.text().strip_prefix(b"!").unwrap_or(setting.text());
     let (program, rest) = first_word(line);
     let (script, _) = first_word(rest);
-    let is_interpreter =
-        program.rsplit(|&byte| byte == b'/').next().is_some_and(|name| listed(INTERPRETERS, name));
+    let is_interpreter = program
+        .rsplit(|&byte| byte == b'/')
+        .next()
+        .is_some_and(|name| listed(INTERPRETERS, name));
     let mut words = Vec::new();
     if program.contains(&b'/') {
         words.push(program);
@@ -210,7 +247,10 @@ fn programs_named_by(setting: &Setting) -> Vec<&Path> {
     if is_interpreter && !script.is_empty() && !script.starts_with(b"-") {
         words.push(script);
     }
-    let is_installed = |path: &Path| path.iter().any(|name| listed(PACKAGE_DIRS, name.as_bytes()));
+    let is_installed = |path: &Path| {
+        path.iter()
+            .any(|name| listed(PACKAGE_DIRS, name.as_bytes()))
+    };
     words
         .into_iter()
         .map(|word| Path::new(OsStr::from_bytes(word)))
@@ -225,7 +265,10 @@ fn first_word(line: &[u8]) -> (&[u8], &[u8]) {
         line => (b' ', line),
     };
     let mut parts = line.splitn(2, |&byte| byte == end);
-    (parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
+    (
+        parts.next().unwrap_or_default(),
+        parts.next().unwrap_or_default(),
+    )
 }
 
 #[cfg(test)]
@@ -236,7 +279,10 @@ mod tests {
     #[test]
     fn a_setting_names_its_program_and_its_script() {
         for (config, expected) in [
-            ("[hook \"a\"]\ncommand = ./check.sh src/", &["./check.sh"][..]),
+            (
+                "[hook \"a\"]\ncommand = ./check.sh src/",
+                &["./check.sh"][..],
+            ),
             (
                 "[filter \"a\"]\nclean = /usr/bin/python3 'my tools/a.py'",
                 &["/usr/bin/python3", "my tools/a.py"],
@@ -247,7 +293,10 @@ mod tests {
             ("[user]\nname = ./a", &[]),
         ] {
             let settings = parse_config(config.as_bytes()).unwrap();
-            assert_eq!(programs_named_by(&settings[0]), expected.iter().map(Path::new).collect::<Vec<_>>());
+            assert_eq!(
+                programs_named_by(&settings[0]),
+                expected.iter().map(Path::new).collect::<Vec<_>>()
+            );
         }
     }
 }

@@ -46,18 +46,33 @@ pub struct Surroundings {
 
 pub fn read_settings(file: &Path) -> io::Result<Vec<Setting>> {
     let text = read_regular(file, MAX_FILE_BYTES)?;
-    Ok(parse(&text).unwrap_or_else(|| text.split(|&byte| byte == b'\n').filter_map(guess).collect()))
+    Ok(parse(&text).unwrap_or_else(|| {
+        text.split(|&byte| byte == b'\n')
+            .filter_map(guess)
+            .collect()
+    }))
 }
 
 /// Git accepts some files that our parser does not. In those, a line counts whatever its section.
 fn guess(line: &[u8]) -> Option<Setting> {
-    let after_headers = (0..line.len()).filter(|&at| line[at] == b']').map(|at| at + 1).take(8);
+    let after_headers = (0..line.len())
+        .filter(|&at| line[at] == b']')
+        .map(|at| at + 1)
+        .take(8);
     let mut settings = [0]
         .into_iter()
         .chain(after_headers)
         .filter_map(|start| parse(&[b"[core]", &line[start..]].concat())?.pop());
     let setting = settings.next()?;
-    Some(Setting { section: if setting.name == "path" { "include" } else { "core" }.to_owned(), ..setting })
+    Some(Setting {
+        section: if setting.name == "path" {
+            "include"
+        } else {
+            "core"
+        }
+        .to_owned(),
+        ..setting
+    })
 }
 
 /// The setting that `GIT_CONFIG_KEY_n` and `GIT_CONFIG_VALUE_n` give, if `name` is the first of these.
@@ -70,7 +85,12 @@ fn from_variable(context: &Context, name: &OsStr, key: &OsStr) -> Option<Setting
         None => (head, None),
     };
     let (section, name) = (section.to_ascii_lowercase(), name.to_ascii_lowercase());
-    Some(Setting { section, subsection, name, value: Some(value.as_bytes().into()) })
+    Some(Setting {
+        section,
+        subsection,
+        name,
+        value: Some(value.as_bytes().into()),
+    })
 }
 
 /// The home of the account `name`, if `/etc/passwd` lists it.
@@ -96,7 +116,11 @@ impl Surroundings {
             context.path_in("GIT_CONFIG_GLOBAL").map(Into::into),
         ];
         let mut config = surroundings.read(files.into_iter().flatten());
-        for setting in context.variables.iter().filter_map(|(name, key)| from_variable(context, name, key)) {
+        for setting in context
+            .variables
+            .iter()
+            .filter_map(|(name, key)| from_variable(context, name, key))
+        {
             surroundings.add_includes(&mut config, &setting, Path::new("/"), 0);
             config.settings.push(setting);
         }
@@ -111,9 +135,19 @@ impl Surroundings {
 
     /// The config files, with all that they include, and the other paths in them that git reads.
     pub(crate) fn needed_paths(&self) -> Vec<PathBuf> {
-        let is_input = |setting: &&Setting| INPUT_KEYS.iter().any(|(section, key)| setting.is(section, key));
+        let is_input = |setting: &&Setting| {
+            INPUT_KEYS
+                .iter()
+                .any(|(section, key)| setting.is(section, key))
+        };
         let mut paths = self.config.files.clone();
-        for value in self.config.settings.iter().filter(is_input).filter_map(path_value) {
+        for value in self
+            .config
+            .settings
+            .iter()
+            .filter(is_input)
+            .filter_map(path_value)
+        {
             paths.extend(self.expand(value));
         }
         paths.retain(|path| path.is_absolute());
@@ -128,8 +162,12 @@ impl Surroundings {
             let git = dir.join("git");
             if git.is_file() {
                 let program = resolve(&git).path;
-                all.prefixes
-                    .extend([dir.parent(), program.ancestors().nth(2)].into_iter().flatten().map(Into::into));
+                all.prefixes.extend(
+                    [dir.parent(), program.ancestors().nth(2)]
+                        .into_iter()
+                        .flatten()
+                        .map(Into::into),
+                );
             }
         }
         all.prefixes.sort();
@@ -153,11 +191,16 @@ impl Surroundings {
             Some(b"~") => self.home.iter().cloned().collect(),
             Some([b'~', user @ ..]) => home_of(user).into_iter().collect(),
             // `%(prefix)//a` is the absolute path `/a`.
-            Some(b"%(prefix)") if path.as_os_str().as_bytes().starts_with(b"%(prefix)//") => vec!["/".into()],
+            Some(b"%(prefix)") if path.as_os_str().as_bytes().starts_with(b"%(prefix)//") => {
+                vec!["/".into()]
+            }
             Some(b"%(prefix)") => self.prefixes.clone(),
             _ => return vec![path.into()],
         };
-        homes.iter().map(|home| home.join(names.as_path())).collect()
+        homes
+            .iter()
+            .map(|home| home.join(names.as_path()))
+            .collect()
     }
 
     pub fn read(&self, files: impl IntoIterator<Item = PathBuf>) -> Config {
@@ -170,7 +213,10 @@ impl Surroundings {
 
     /// What `file` includes, without its own settings.
     pub fn included_by(&self, file: &Path) -> Config {
-        let mut config = Config { files: vec![file.into()], ..Config::default() };
+        let mut config = Config {
+            files: vec![file.into()],
+            ..Config::default()
+        };
         for setting in read_settings(file).unwrap_or_default() {
             self.add_includes(&mut config, &setting, file, 0);
         }
@@ -194,7 +240,11 @@ impl Surroundings {
                 }
             }
             Err(error) if error.raw_os_error().is_some() => {}
-            Err(_) => config.is_partial |= file.metadata().is_ok_and(|found| found.len() > MAX_FILE_BYTES),
+            Err(_) => {
+                config.is_partial |= file
+                    .metadata()
+                    .is_ok_and(|found| found.len() > MAX_FILE_BYTES)
+            }
         }
     }
 
@@ -220,8 +270,11 @@ mod tests {
             prefixes: vec!["/opt/git".into()],
             ..Default::default()
         };
-        let root =
-            std::process::Command::new("sh").args(["-c", "printf %s ~root/a"]).env_clear().output().unwrap();
+        let root = std::process::Command::new("sh")
+            .args(["-c", "printf %s ~root/a"])
+            .env_clear()
+            .output()
+            .unwrap();
         for (written, expected) in [
             ("~/a", "/home/me/a"),
             ("~root/a", &String::from_utf8(root.stdout).unwrap()),
@@ -229,7 +282,10 @@ mod tests {
             ("%(prefix)//a", "/a"),
             ("a/~", "a/~"),
         ] {
-            assert_eq!(surroundings.expand(Path::new(written)), [Path::new(expected)]);
+            assert_eq!(
+                surroundings.expand(Path::new(written)),
+                [Path::new(expected)]
+            );
         }
     }
 }

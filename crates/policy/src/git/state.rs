@@ -8,10 +8,18 @@ use super::listed;
 use crate::text::escaped;
 
 const STRATEGIES: [&str; 6] = ["ort", "recursive", "resolve", "octopus", "ours", "subtree"];
-const TODO_COMMANDS: &str =
-    "pick p reword r edit e squash s fixup f drop d break b label l reset t merge m update-ref u noop revert";
-const APPLY_OPTIONS: [&str; 9] =
-    ["-q", "-C", "-p", "--whitespace=", "--ignore-", "--directory=", "--exclude=", "--include=", "--reject"];
+const TODO_COMMANDS: &str = "pick p reword r edit e squash s fixup f drop d break b label l reset t merge m update-ref u noop revert";
+const APPLY_OPTIONS: [&str; 9] = [
+    "-q",
+    "-C",
+    "-p",
+    "--whitespace=",
+    "--ignore-",
+    "--directory=",
+    "--exclude=",
+    "--include=",
+    "--reject",
+];
 
 /// Says why a file's content is refused, if it is.
 pub type Vet = fn(&[u8]) -> Result<(), String>;
@@ -38,18 +46,27 @@ fn vet_table_list(text: &[u8]) -> Result<(), String> {
 
 fn vet_todo(text: &[u8]) -> Result<(), String> {
     for line in text.split(|&byte| byte == b'\n') {
-        let word = line.trim_ascii_start().split(u8::is_ascii_whitespace).next().unwrap_or_default();
+        let word = line
+            .trim_ascii_start()
+            .split(u8::is_ascii_whitespace)
+            .next()
+            .unwrap_or_default();
         // What does not start with a letter is a comment, whichever character marks those.
         if word.first().is_some_and(u8::is_ascii_alphabetic) && !listed(TODO_COMMANDS, word) {
             let word = escaped(OsStr::from_bytes(&word[..word.len().min(40)]));
-            return Err(format!("a line with `{word}` would run on the host when the rebase continues"));
+            return Err(format!(
+                "a line with `{word}` would run on the host when the rebase continues"
+            ));
         }
     }
     Ok(())
 }
 
 fn vet_strategy(name: &[u8]) -> Result<(), String> {
-    match STRATEGIES.iter().any(|known| name.strip_suffix(b"\n").unwrap_or(name) == known.as_bytes()) {
+    match STRATEGIES
+        .iter()
+        .any(|known| name.strip_suffix(b"\n").unwrap_or(name) == known.as_bytes())
+    {
         true => Ok(()),
         false => Err("git would start an unknown merge strategy as a program".to_owned()),
     }
@@ -57,22 +74,36 @@ fn vet_strategy(name: &[u8]) -> Result<(), String> {
 
 fn vet_sequencer_options(text: &[u8]) -> Result<(), String> {
     let settings = parse(text).ok_or("the options are not valid git syntax")?;
-    settings.iter().try_for_each(|setting| match (setting.section.as_str(), setting.name.as_str()) {
-        ("options", "strategy") => vet_strategy(setting.value.as_deref().unwrap_or_default()),
-        ("options", _) => Ok(()),
-        _ => Err(format!("`{}` is not an option of a cherry-pick", setting.shown())),
+    settings.iter().try_for_each(|setting| {
+        match (setting.section.as_str(), setting.name.as_str()) {
+            ("options", "strategy") => vet_strategy(setting.value.as_deref().unwrap_or_default()),
+            ("options", _) => Ok(()),
+            _ => Err(format!(
+                "`{}` is not an option of a cherry-pick",
+                setting.shown()
+            )),
+        }
     })
 }
 
 fn vet_apply_options(text: &[u8]) -> Result<(), String> {
     let is_known = |word: &str| {
-        let option = word.strip_prefix('\'').and_then(|word| word.strip_suffix('\'')).unwrap_or_default();
-        let bundled = !option.starts_with("--") && option.bytes().skip(2).any(|byte| !byte.is_ascii_digit());
+        let option = word
+            .strip_prefix('\'')
+            .and_then(|word| word.strip_suffix('\''))
+            .unwrap_or_default();
+        let bundled =
+            !option.starts_with("--") && option.bytes().skip(2).any(|byte| !byte.is_ascii_digit());
         APPLY_OPTIONS.iter().any(|known| option.starts_with(known)) && !bundled
     };
-    match String::from_utf8_lossy(text).split_whitespace().all(is_known) {
+    match String::from_utf8_lossy(text)
+        .split_whitespace()
+        .all(is_known)
+    {
         true => Ok(()),
-        false => Err("`git am` would continue with options that can write outside the work tree".to_owned()),
+        false => Err(
+            "`git am` would continue with options that can write outside the work tree".to_owned(),
+        ),
     }
 }
 
@@ -82,18 +113,37 @@ mod tests {
 
     #[test]
     fn instructions_may_not_start_programs() {
-        let passes = |dir, file, text: &str| vet_instructions(dir, file).unwrap()(text.as_bytes()).is_ok();
-        assert!(passes("rebase-merge", "git-rebase-todo", "pick 1 exec\n# exec x\n\n"));
-        assert!(!passes("rebase-merge", "git-rebase-todo", "pick 1 a\n \tx\ttouch p\n"));
-        assert!(passes("rebase-merge", "strategy", "ort\n") && !passes("rebase-merge", "strategy", "a/../b"));
+        let passes =
+            |dir, file, text: &str| vet_instructions(dir, file).unwrap()(text.as_bytes()).is_ok();
+        assert!(passes(
+            "rebase-merge",
+            "git-rebase-todo",
+            "pick 1 exec\n# exec x\n\n"
+        ));
+        assert!(!passes(
+            "rebase-merge",
+            "git-rebase-todo",
+            "pick 1 a\n \tx\ttouch p\n"
+        ));
+        assert!(
+            passes("rebase-merge", "strategy", "ort\n")
+                && !passes("rebase-merge", "strategy", "a/../b")
+        );
         assert!(!passes("sequencer", "opts", "[options]\nstrategy = a/b"));
-        assert!(passes("rebase-apply", "apply-opt", " '-p1' '--whitespace=fix'\n"));
+        assert!(passes(
+            "rebase-apply",
+            "apply-opt",
+            " '-p1' '--whitespace=fix'\n"
+        ));
         assert!(!passes("rebase-apply", "apply-opt", " '--unsafe-paths'\n"));
     }
 
     #[test]
     fn tables_lie_in_their_own_directory() {
         let vet = vet_instructions("reftable", "tables.list").unwrap();
-        assert!(vet(b"0x01-0x02-f47d3e9a.ref\n").is_ok() && vet(b"../../other/reftable/a.ref\n").is_err());
+        assert!(
+            vet(b"0x01-0x02-f47d3e9a.ref\n").is_ok()
+                && vet(b"../../other/reftable/a.ref\n").is_err()
+        );
     }
 }

@@ -63,23 +63,34 @@ pub fn vet_config(
         let is_new_upstream =
             |setting: &&Setting| setting.is("branch", "merge") && !existing.contains(setting);
         for setting in new.iter().filter(is_new_upstream).filter(|_| !facts.is_new) {
-            judge.check_upstream(setting).map_err(|why| format!("`{}` {why}", setting.shown()))?;
+            judge
+                .check_upstream(setting)
+                .map_err(|why| format!("`{}` {why}", setting.shown()))?;
         }
         return Ok(proposed.into());
     }
     judge.check_removals(&old, &new)?;
     for setting in new.iter().filter(|setting| !existing.contains(setting)) {
-        judge.check_addition(setting).map_err(|why| format!("`{}` {why}", setting.shown()))?;
+        judge
+            .check_addition(setting)
+            .map_err(|why| format!("`{}` {why}", setting.shown()))?;
     }
 
     let mut text = proposed.to_vec();
     let marks = judge.missing_marks(&old, &new)?;
     if !marks.is_empty() {
-        text.extend(if text.ends_with(b"\n") { "" } else { "\n" }.bytes().chain(marks.bytes()));
+        text.extend(
+            if text.ends_with(b"\n") { "" } else { "\n" }
+                .bytes()
+                .chain(marks.bytes()),
+        );
         new.extend(read(marks.as_bytes())?);
         // A backslash at the end of the file would make the marks part of a value.
         if text.len() as u64 > MAX_FILE_BYTES || read(&text)? != new {
-            return Err("the new remote cannot be marked as a command's at the end of this config".to_owned());
+            return Err(
+                "the new remote cannot be marked as a command's at the end of this config"
+                    .to_owned(),
+            );
         }
     }
     let kept: HashSet<_> = new.iter().collect();
@@ -88,18 +99,25 @@ pub fn vet_config(
             edits.removed.insert((*setting).clone());
         }
     }
-    edits.added.extend(kept.difference(&existing).map(|&setting| setting.clone()));
+    edits
+        .added
+        .extend(kept.difference(&existing).map(|&setting| setting.clone()));
     Ok(text)
 }
 
 /// `git branch -m` renames the ref, and then its section with whatever keys that has.
 fn is_branch_rename(facts: &Facts, old: &[Setting], new: &[Setting]) -> bool {
-    let Some((from, to)) = old.iter().zip(new).find(|(old, new)| old != new) else { return false };
+    let Some((from, to)) = old.iter().zip(new).find(|(old, new)| old != new) else {
+        return false;
+    };
     let is_of = |setting: &Setting, branch: &Setting| {
         setting.section == "branch" && setting.subsection == branch.subsection
     };
     let renamed = old.iter().map(|setting| match is_of(setting, from) {
-        true => Setting { subsection: to.subsection.clone(), ..setting.clone() },
+        true => Setting {
+            subsection: to.subsection.clone(),
+            ..setting.clone()
+        },
         false => setting.clone(),
     });
     from.subsection.is_some()
@@ -111,7 +129,9 @@ fn is_branch_rename(facts: &Facts, old: &[Setting], new: &[Setting]) -> bool {
 }
 
 fn boolean(setting: &Setting) -> Option<bool> {
-    let Some(value) = &setting.value else { return Some(true) };
+    let Some(value) = &setting.value else {
+        return Some(true);
+    };
     match &value.to_ascii_lowercase()[..] {
         b"true" | b"yes" | b"on" | b"1" => Some(true),
         b"false" | b"no" | b"off" | b"0" | b"" => Some(false),
@@ -124,8 +144,15 @@ fn is_about_remote(setting: &Setting) -> bool {
 }
 
 /// The names of the remotes that have this key.
-fn remotes_with<'a>(settings: impl IntoIterator<Item = &'a Setting>, name: &str) -> BTreeSet<&'a [u8]> {
-    settings.into_iter().filter(|setting| setting.is("remote", name)).map(Setting::subject).collect()
+fn remotes_with<'a>(
+    settings: impl IntoIterator<Item = &'a Setting>,
+    name: &str,
+) -> BTreeSet<&'a [u8]> {
+    settings
+        .into_iter()
+        .filter(|setting| setting.is("remote", name))
+        .map(Setting::subject)
+        .collect()
 }
 
 type Key<'a> = (&'a str, &'a [u8], &'a str);
@@ -172,8 +199,9 @@ impl<'a> Judge<'a> {
         }
         let marked = remotes_with(old.iter().chain(facts.other_settings), ADDED);
         let users_remotes = &remotes_with(all(), "url") - &marked;
-        let is_local =
-            |setting: &&Setting| setting.is("remote", "url") && users_remotes.contains(setting.subject());
+        let is_local = |setting: &&Setting| {
+            setting.is("remote", "url") && users_remotes.contains(setting.subject())
+        };
         Self {
             facts,
             edits,
@@ -191,28 +219,43 @@ impl<'a> Judge<'a> {
 
     /// The settings that may not be removed must also keep their order, since the last value wins.
     fn check_removals(&self, old: &'a [Setting], new: &'a [Setting]) -> Result<(), String> {
-        let is_branch = |setting: &Setting| setting.section == "branch" && setting.subsection.is_some();
-        let branches: HashSet<_> =
-            new.iter().filter(|setting| is_branch(setting)).map(Setting::subject).collect();
+        let is_branch =
+            |setting: &Setting| setting.section == "branch" && setting.subsection.is_some();
+        let branches: HashSet<_> = new
+            .iter()
+            .filter(|setting| is_branch(setting))
+            .map(Setting::subject)
+            .collect();
         // `git branch -d` deletes the ref, and then its section.
         let is_deleted = |setting: &Setting| {
             is_branch(setting)
                 && !branches.contains(setting.subject())
                 && !(self.facts.has_branch)(setting.subject())
         };
-        let fixed: HashSet<_> =
-            old.iter().filter(|setting| !self.may_remove(setting) && !is_deleted(setting)).collect();
-        let pick =
-            |all: &'a [Setting]| all.iter().filter(|setting| fixed.contains(setting)).collect::<Vec<_>>();
+        let fixed: HashSet<_> = old
+            .iter()
+            .filter(|setting| !self.may_remove(setting) && !is_deleted(setting))
+            .collect();
+        let pick = |all: &'a [Setting]| {
+            all.iter()
+                .filter(|setting| fixed.contains(setting))
+                .collect::<Vec<_>>()
+        };
         let (before, after) = (pick(old), pick(new));
-        let same = before.iter().zip(&after).take_while(|(before, after)| before == after).count();
+        let same = before
+            .iter()
+            .zip(&after)
+            .take_while(|(before, after)| before == after)
+            .count();
         let mut changed = before.get(same).or(after.get(same)).copied();
         // Without a version, git ignores every extension.
         let is_version = |setting: &&Setting| setting.is("core", "repositoryformatversion");
         if !self.facts.is_new && !new.iter().any(|setting| is_version(&setting)) {
             changed = changed.or(old.iter().find(is_version));
         }
-        let Some(setting) = changed else { return Ok(()) };
+        let Some(setting) = changed else {
+            return Ok(());
+        };
         let why = if setting.is("remote", "url") || setting.is("remote", "pushurl") {
             "is the address of an existing remote"
         } else if keys::rows(setting).next().is_none() {
@@ -227,11 +270,13 @@ impl<'a> Judge<'a> {
         if self.edits.added.contains(setting) {
             return true;
         }
-        keys::rows(setting).filter(|row| row.when == When::Always).any(|row| match row.values {
-            // `git push -u` replaces both, whatever they were.
-            Values::UsersRemote | Values::Upstream => true,
-            values => self.accepts(values, setting),
-        })
+        keys::rows(setting)
+            .filter(|row| row.when == When::Always)
+            .any(|row| match row.values {
+                // `git push -u` replaces both, whatever they were.
+                Values::UsersRemote | Values::Upstream => true,
+                values => self.accepts(values, setting),
+            })
     }
 
     /// The error continues a sentence that starts with the key.
@@ -283,17 +328,22 @@ impl<'a> Judge<'a> {
             Values::Address => is_plain_address(text),
             Values::TrackingRefspec => tracked_remote(text).is_some_and(|remote| {
                 // `git remote rename` renames the section before it rewrites the refspecs.
-                let is_added = |name| !self.names_in_use.contains(name) && !self.users_remotes.contains(name);
+                let is_added =
+                    |name| !self.names_in_use.contains(name) && !self.users_remotes.contains(name);
                 remote == setting.subject() || is_added(remote) && is_added(setting.subject())
             }),
             Values::TagRefspec => is_one_tag(text),
             Values::UsersRemote if self.facts.is_new => text == b"." || is_plain_name(text),
             Values::UsersRemote => text == b"." || self.users_remotes.contains(text),
             Values::Upstream => is_ref(text),
-            Values::SubmoduleAddress => is_plain_address(text) && self.is_submodule_address(setting),
+            Values::SubmoduleAddress => {
+                is_plain_address(text) && self.is_submodule_address(setting)
+            }
             Values::SubmoduleGitDir => {
                 path.starts_with(".git/modules")
-                    && path.components().all(|name| matches!(name, Component::Normal(_)))
+                    && path
+                        .components()
+                        .all(|name| matches!(name, Component::Normal(_)))
             }
             Values::WorkTree => (self.facts.is_work_tree)(path),
         }
@@ -318,8 +368,8 @@ impl<'a> Judge<'a> {
 
     /// The host's git must not come to use the remote unless the user names it.
     fn check_new_remote(&self, name: &[u8]) -> Result<(), String> {
-        let is_in_use =
-            self.names_in_use.contains(name) || self.names_in_use.contains(&name.to_ascii_lowercase()[..]);
+        let is_in_use = self.names_in_use.contains(name)
+            || self.names_in_use.contains(&name.to_ascii_lowercase()[..]);
         let why = if self.facts.is_new && !self.users_remotes.contains(name) {
             return Ok(());
         } else if is_in_use || (self.facts.has_legacy_remote)(name) {
@@ -342,9 +392,10 @@ impl<'a> Judge<'a> {
             None => other.value == setting.value,
         };
         match users.into_iter().find(|other| !is_same(other)) {
-            Some(other) => {
-                Err(format!("would override your `{}`; use `git -c` for one command", other.shown()))
-            }
+            Some(other) => Err(format!(
+                "would override your `{}`; use `git -c` for one command",
+                other.shown()
+            )),
             None => Ok(()),
         }
     }
@@ -366,12 +417,22 @@ impl<'a> Judge<'a> {
 
     /// It agrees with the user's value and with `.gitmodules`. A new submodule has neither.
     fn is_submodule_address(&self, setting: &'a Setting) -> bool {
-        if self.users_values(key(setting)).any(|users| users.value != setting.value) {
+        if self
+            .users_values(key(setting))
+            .any(|users| users.value != setting.value)
+        {
             return false;
         }
         let mut is_declared = false;
-        for Submodules { work_tree, settings } in self.facts.submodules {
-            for declared in settings.iter().filter(|declared| key(declared) == key(setting)) {
+        for Submodules {
+            work_tree,
+            settings,
+        } in self.facts.submodules
+        {
+            for declared in settings
+                .iter()
+                .filter(|declared| key(declared) == key(setting))
+            {
                 is_declared = true;
                 let remotes = self.local_remotes.iter().map(|remote| remote.text());
                 let mut bases = remotes.chain([work_tree.as_os_str().as_bytes()]);
@@ -390,7 +451,10 @@ impl<'a> Judge<'a> {
             return Ok(text);
         }
         let names = |all| -> BTreeSet<_> {
-            <[Setting]>::iter(all).filter(|setting| is_about_remote(setting)).map(Setting::subject).collect()
+            <[Setting]>::iter(all)
+                .filter(|setting| is_about_remote(setting))
+                .map(Setting::subject)
+                .collect()
         };
         let (before, after) = (names(old), names(new));
         let marked = MARKS.map(|mark| (mark, remotes_with(old, mark), remotes_with(new, mark)));
@@ -398,18 +462,26 @@ impl<'a> Judge<'a> {
         for name in after {
             let shown = crate::text::escaped(OsStr::from_bytes(&name[..name.len().min(200)]));
             if had_address.contains(name) && !self.remotes.contains(name) {
-                return Err(format!("`remote.{shown}.url` can be removed only with the whole remote"));
+                return Err(format!(
+                    "`remote.{shown}.url` can be removed only with the whole remote"
+                ));
             }
             let mut lines = String::new();
-            for (mark, ..) in marked.iter().filter(|(_, _, has_now)| !has_now.contains(name)) {
+            for (mark, ..) in marked
+                .iter()
+                .filter(|(_, _, has_now)| !has_now.contains(name))
+            {
                 if !before.contains(name) && !self.users_remotes.contains(name) {
                     lines += &format!("\t{mark} = true\n");
                 }
             }
-            if let Some((mark, ..)) =
-                marked.iter().find(|(_, had, has)| had.contains(name) && !has.contains(name))
+            if let Some((mark, ..)) = marked
+                .iter()
+                .find(|(_, had, has)| had.contains(name) && !has.contains(name))
             {
-                return Err(format!("`remote.{shown}.{mark}` must stay on a remote that a command added"));
+                return Err(format!(
+                    "`remote.{shown}.{mark}` must stay on a remote that a command added"
+                ));
             }
             if !lines.is_empty() {
                 text += &format!("[remote \"{}\"]\n{lines}", String::from_utf8_lossy(name));

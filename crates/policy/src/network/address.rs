@@ -23,7 +23,8 @@ const V4: [([u8; 4], u32, &str); 16] = [
 
 /// The IPv4 address that a translator or a tunnel would deliver this to.
 pub(super) fn embedded(address: Ipv6Addr) -> Option<Ipv4Addr> {
-    let join = |high: u16, low: u16| Some(Ipv4Addr::from_bits(u32::from(high) << 16 | u32::from(low)));
+    let join =
+        |high: u16, low: u16| Some(Ipv4Addr::from_bits(u32::from(high) << 16 | u32::from(low)));
     match address.segments() {
         // Mapped, NAT64, 6to4 and ISATAP.
         [0, 0, 0, 0, 0, 0xffff, high, low]
@@ -41,7 +42,9 @@ pub fn non_public(address: IpAddr) -> Option<&'static str> {
             let holds = |start: [u8; 4], bits: u32| {
                 (address.to_bits() ^ u32::from_be_bytes(start)) >> (32 - bits) == 0
             };
-            V4.iter().find(|&&(start, bits, _)| holds(start, bits)).map(|&(_, _, kind)| kind)
+            V4.iter()
+                .find(|&&(start, bits, _)| holds(start, bits))
+                .map(|&(_, _, kind)| kind)
         }
         IpAddr::V6(address) => match (address.segments(), embedded(address)) {
             ([0x2001, 0..0x200, ..], _) => Some("reserved, or a Teredo tunnel's"),

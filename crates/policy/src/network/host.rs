@@ -46,14 +46,19 @@ impl Name {
     }
 
     fn is_below(&self, parent: &Self) -> bool {
-        self.0.strip_suffix(&parent.0).is_some_and(|rest| rest.ends_with('.'))
+        self.0
+            .strip_suffix(&parent.0)
+            .is_some_and(|rest| rest.ends_with('.'))
     }
 }
 
 impl Host {
     /// The error continues a sentence that starts with the text.
     pub fn parse(text: &str) -> Result<Self, &'static str> {
-        if let Some(inner) = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        if let Some(inner) = text
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix(']'))
+        {
             return inner
                 .parse::<Ipv6Addr>()
                 .map(|address| Self::of(address.into()))
@@ -71,10 +76,15 @@ impl Host {
         };
         if !name.is_ascii() {
             Err("is not ASCII; write an international name in its `xn--` form")
-        } else if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)) {
+        } else if !name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+        {
             Err("has a character that no host name has")
         } else if name.len() > MAX_NAME
-            || name.split('.').any(|label| label.is_empty() || label.len() > MAX_LABEL)
+            || name
+                .split('.')
+                .any(|label| label.is_empty() || label.len() > MAX_LABEL)
         {
             Err("is empty or too long, or has a part that is")
         } else if is_number {
@@ -101,9 +111,17 @@ impl Host {
 /// Splits `host`, `host:port`, `[::1]:port` or `::1`.
 fn split_port(text: &str) -> Result<(&str, Option<u16>), &'static str> {
     match text.rsplit_once(':') {
-        Some((host, port)) if !text.ends_with(']') && (host.ends_with(']') || !host.contains(':')) => {
-            let number = port.parse().ok().filter(|&number| number != 0 && !port.starts_with('+'));
-            Ok((host, Some(number.ok_or("has a port that is not a number from 1 to 65535")?)))
+        Some((host, port))
+            if !text.ends_with(']') && (host.ends_with(']') || !host.contains(':')) =>
+        {
+            let number = port
+                .parse()
+                .ok()
+                .filter(|&number| number != 0 && !port.starts_with('+'));
+            Ok((
+                host,
+                Some(number.ok_or("has a port that is not a number from 1 to 65535")?),
+            ))
         }
         _ => Ok((text, None)),
     }
@@ -112,31 +130,47 @@ fn split_port(text: &str) -> Result<(&str, Option<u16>), &'static str> {
 impl Destination {
     pub fn parse(text: &str, default_port: u16) -> Result<Self, &'static str> {
         let (host, port) = split_port(text)?;
-        Ok(Self { host: Host::parse(host)?, port: port.unwrap_or(default_port) })
+        Ok(Self {
+            host: Host::parse(host)?,
+            port: port.unwrap_or(default_port),
+        })
     }
 }
 
 impl From<SocketAddr> for Destination {
     fn from(address: SocketAddr) -> Self {
-        Self { host: Host::of(address.ip()), port: address.port() }
+        Self {
+            host: Host::of(address.ip()),
+            port: address.port(),
+        }
     }
 }
 
 impl Pattern {
-    pub const ANY: Self = Self { hosts: Hosts::Any, port: None };
+    pub const ANY: Self = Self {
+        hosts: Hosts::Any,
+        port: None,
+    };
 
     /// The error is a message and help for it.
     pub fn parse(text: &str) -> Result<Self, (String, String)> {
-        let refuse = |problem: &str, help: &str| (format!("`{}` {problem}", escaped(text)), help.to_owned());
+        let refuse =
+            |problem: &str, help: &str| (format!("`{}` {problem}", escaped(text)), help.to_owned());
         if text.contains('/') {
             let rest = text.split_once("://").map_or(text, |(_, rest)| rest);
-            let host =
-                rest.split(['/', '?', '#']).next().and_then(|host| host.rsplit('@').next()).unwrap_or(rest);
+            let host = rest
+                .split(['/', '?', '#'])
+                .next()
+                .and_then(|host| host.rsplit('@').next())
+                .unwrap_or(rest);
             return Err(match Host::parse(host) {
                 Ok(Host::Address(_)) if rest == text => {
                     refuse("is a range of addresses", "name each address")
                 }
-                _ => refuse("is a URL, not a host", &format!("did you mean `{}`?", escaped(host))),
+                _ => refuse(
+                    "is a URL, not a host",
+                    &format!("did you mean `{}`?", escaped(host)),
+                ),
             });
         }
         let parsed = split_port(text).and_then(|(hosts, port)| {
@@ -173,7 +207,9 @@ impl Pattern {
     /// Whether this covers all that `other` does.
     pub fn includes(&self, other: &Self) -> bool {
         let hosts = match (&self.hosts, &other.hosts) {
-            (Hosts::Any, Hosts::One(Host::Address(address))) => super::non_public(*address).is_none(),
+            (Hosts::Any, Hosts::One(Host::Address(address))) => {
+                super::non_public(*address).is_none()
+            }
             (Hosts::Any, Hosts::One(name)) => !name.is_localhost(),
             (Hosts::Any, _) => true,
             (_, Hosts::One(host)) => self.covers_host(host),

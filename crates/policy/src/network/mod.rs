@@ -19,7 +19,10 @@ use crate::origin::{Origin, Sourced};
 use crate::rules::PACKAGE_SETTINGS;
 use crate::text::{escaped, quoted};
 
-const LOCALHOST: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+const LOCALHOST: [IpAddr; 2] = [
+    IpAddr::V4(Ipv4Addr::LOCALHOST),
+    IpAddr::V6(Ipv6Addr::LOCALHOST),
+];
 static FOR_A_TOKEN: Origin = PACKAGE_SETTINGS;
 const LIMITED_METHODS: [&str; 3] = ["GET", "HEAD", "OPTIONS"];
 
@@ -82,7 +85,12 @@ impl Refusal {
     ) -> Box<Self> {
         Box::new(Self {
             code,
-            reason: Reason { rule: rule.into(), origin: origin.to_string(), why, allow_with: None },
+            reason: Reason {
+                rule: rule.into(),
+                origin: origin.to_string(),
+                why,
+                allow_with: None,
+            },
         })
     }
 
@@ -105,19 +113,35 @@ impl Filter {
             _ => to.host.is_localhost().then_some("loopback"),
         };
         let listed = || self.allow.iter().filter(|rule| rule.value.covers(to));
-        let reaches =
-            |rule: &&Sourced<Pattern>| local.is_none() || rule.value.is_exact() || self.local.is_some();
-        let cap = self.caps.iter().find(|cap| !cap.value.iter().any(|pattern| pattern.covers(to)));
+        let reaches = |rule: &&Sourced<Pattern>| {
+            local.is_none() || rule.value.is_exact() || self.local.is_some()
+        };
+        let cap = self
+            .caps
+            .iter()
+            .find(|cap| !cap.value.iter().any(|pattern| pattern.covers(to)));
         let is_uncapped = |rule: &&Sourced<Pattern>| cap.is_none() || rule.origin.is_direct();
-        if let Some(rule) = listed().filter(reaches).filter(is_uncapped).max_by_key(|rule| rule.value.port) {
+        if let Some(rule) = listed()
+            .filter(reaches)
+            .filter(is_uncapped)
+            .max_by_key(|rule| rule.value.port)
+        {
             return Ok(rule);
         }
         let refusal = match (listed().next(), local, cap) {
-            (Some(_), _, Some(cap)) => {
-                Refusal::new("blocked-by-allowlist", "only the project's hosts", &cap.origin, None)
-            }
+            (Some(_), _, Some(cap)) => Refusal::new(
+                "blocked-by-allowlist",
+                "only the project's hosts",
+                &cap.origin,
+                None,
+            ),
             (Some(_), Some(kind), _) => not_public(format!("{} is {kind}", to.host)),
-            _ => Refusal::new("blocked-by-allowlist", "only the allowed hosts", &self.origin, None),
+            _ => Refusal::new(
+                "blocked-by-allowlist",
+                "only the allowed hosts",
+                &self.origin,
+                None,
+            ),
         };
         Err(refusal.unless_allowing(to))
     }
@@ -125,7 +149,9 @@ impl Filter {
     /// Whether an approval could let a connection to `to` through. Metadata services are never asked about.
     pub fn is_askable(&self, to: &Destination) -> bool {
         let is_ordinary = match to.host {
-            Host::Address(address) => matches!(non_public(address), None | Some("loopback" | "private")),
+            Host::Address(address) => {
+                matches!(non_public(address), None | Some("loopback" | "private"))
+            }
             Host::Name(_) => true,
         };
         self.asks && is_ordinary && self.check_denials(to).is_ok()
@@ -133,13 +159,18 @@ impl Filter {
 
     fn check_denials(&self, to: &Destination) -> Verdict {
         let denies = |rule: &&Sourced<Pattern>| spellings(to).any(|to| rule.value.covers(&to));
-        self.deny.iter().find(denies).map_or(Ok(()), |rule| Err(denied(rule)))
+        self.deny
+            .iter()
+            .find(denies)
+            .map_or(Ok(()), |rule| Err(denied(rule)))
     }
 
     /// Judges a name whose port is not known yet.
     pub fn admit_name(&self, host: &Host) -> Verdict {
-        if let Some(rule) =
-            self.deny.iter().find(|rule| rule.value.port.is_none() && rule.value.covers_host(host))
+        if let Some(rule) = self
+            .deny
+            .iter()
+            .find(|rule| rule.value.port.is_none() && rule.value.covers_host(host))
         {
             return Err(denied(rule));
         }
@@ -147,44 +178,69 @@ impl Filter {
         let is_askable = self.asks && host.to_string().contains('.');
         match is_askable || self.allow.iter().any(|rule| rule.value.covers_host(host)) {
             true => Ok(()),
-            false => Err(Refusal::new("blocked-by-allowlist", "only the allowed hosts", &self.origin, None)
-                .unless_allowing(host)),
+            false => Err(Refusal::new(
+                "blocked-by-allowlist",
+                "only the allowed hosts",
+                &self.origin,
+                None,
+            )
+            .unless_allowing(host)),
         }
     }
 
     /// Judges one of the addresses that the name in `to`, which was admitted, resolves to.
     pub fn admit_address(&self, to: &Destination, address: IpAddr) -> Verdict {
-        let literal = Destination { host: Host::of(address), port: to.port };
+        let literal = Destination {
+            host: Host::of(address),
+            port: to.port,
+        };
         self.check_denials(&literal)?;
-        let Some(kind) = non_public(address) else { return Ok(()) };
+        let Some(kind) = non_public(address) else {
+            return Ok(());
+        };
         // If the address itself is open, then so is any way to it that skips none of its rules.
         let is_named = self.admit(&literal).is_ok() && self.rules_for(&literal).next().is_none();
-        let is_evident = to.host == literal.host || (to.host.is_localhost() && address.is_loopback());
+        let is_evident =
+            to.host == literal.host || (to.host.is_localhost() && address.is_loopback());
         if self.local.is_some() || is_named || is_evident {
             return Ok(());
         }
-        Err(not_public(format!("{} resolves to {}, which is {kind}", to.host, literal.host))
-            .unless_allowing(literal))
+        Err(not_public(format!(
+            "{} resolves to {}, which is {kind}",
+            to.host, literal.host
+        ))
+        .unless_allowing(literal))
     }
 
     /// What a connection straight to `address` asks for. Its maker has resolved `localhost` already.
     pub fn destination_of(&self, address: SocketAddr) -> Destination {
         let literal = Destination::from(address);
-        let is_named = self.allow.iter().any(|rule| rule.value.is_exact() && rule.value.covers(&literal));
+        let is_named = self
+            .allow
+            .iter()
+            .any(|rule| rule.value.is_exact() && rule.value.covers(&literal));
         match is_localhost(&literal.host) && !is_named {
-            true => Destination { host: Host::localhost(), ..literal },
+            true => Destination {
+                host: Host::localhost(),
+                ..literal
+            },
             false => literal,
         }
     }
 
     /// Judges the name that a client gives the server at `to`, in TLS or in a `Host` header.
     pub fn admit_server_name(&self, to: &Destination, name: &str) -> Verdict {
-        let named = Destination::parse(name, to.port).map(|named| Destination { port: to.port, ..named });
+        let named = Destination::parse(name, to.port).map(|named| Destination {
+            port: to.port,
+            ..named
+        });
         // An address says nothing of the names that it serves, but must be no way around their rules.
         let is_address = matches!(to.host, Host::Address(_)) || to.host.is_localhost();
         match named {
             Ok(named) if spellings(to).any(|same| same == named) => Ok(()),
-            Ok(named) if is_address && self.rules_for(&named).next().is_none() => self.check_denials(&named),
+            Ok(named) if is_address && self.rules_for(&named).next().is_none() => {
+                self.check_denials(&named)
+            }
             _ => {
                 let why = format!("the client asked that server for `{}`", escaped(name));
                 Err(Refusal::new(
@@ -197,16 +253,32 @@ impl Filter {
         }
     }
 
-    fn rules_for(&self, to: &Destination) -> impl Iterator<Item = &(Sourced<Pattern>, Vec<RequestRule>)> {
-        self.requests.iter().filter(|(hosts, _)| spellings(to).any(|to| hosts.value.covers(&to)))
+    fn rules_for(
+        &self,
+        to: &Destination,
+    ) -> impl Iterator<Item = &(Sourced<Pattern>, Vec<RequestRule>)> {
+        self.requests
+            .iter()
+            .filter(|(hosts, _)| spellings(to).any(|to| hosts.value.covers(&to)))
     }
 
     /// The setting for whose sake the proxy must read the requests to `to`, if there is one.
     pub fn inspects(&self, to: &Destination) -> Option<&Origin> {
-        let credential = self.credentials.iter().find(|credential| credential.to == *to);
+        let credential = self
+            .credentials
+            .iter()
+            .find(|credential| credential.to == *to);
         let rules = self.rules_for(to).next().map(|(hosts, _)| &hosts.origin);
-        let token = self.tokens.iter().any(|token| token.to == *to).then_some(&FOR_A_TOKEN);
-        self.limited.as_ref().or(rules).or(credential.map(|credential| &credential.variable.origin)).or(token)
+        let token = self
+            .tokens
+            .iter()
+            .any(|token| token.to == *to)
+            .then_some(&FOR_A_TOKEN);
+        self.limited
+            .as_ref()
+            .or(rules)
+            .or(credential.map(|credential| &credential.variable.origin))
+            .or(token)
     }
 
     pub fn inspects_any(&self) -> bool {
@@ -218,48 +290,96 @@ impl Filter {
 
     pub fn admit_request(&self, to: &Destination, method: &str, path: &str) -> Verdict {
         let refuse = |rule: String, origin, why: String| {
-            Err(Refusal::new("blocked-by-method-policy", rule, origin, Some(why)))
+            Err(Refusal::new(
+                "blocked-by-method-policy",
+                rule,
+                origin,
+                Some(why),
+            ))
         };
-        if let Some(origin) = self.limited.as_ref().filter(|_| !LIMITED_METHODS.contains(&method)) {
-            return refuse("mode = limited".to_owned(), origin, "only GET, HEAD and OPTIONS pass".to_owned());
+        if let Some(origin) = self
+            .limited
+            .as_ref()
+            .filter(|_| !LIMITED_METHODS.contains(&method))
+        {
+            return refuse(
+                "mode = limited".to_owned(),
+                origin,
+                "only GET, HEAD and OPTIONS pass".to_owned(),
+            );
         }
-        let Some((hosts, rules)) =
-            self.rules_for(to).find(|(_, rules)| !rules.iter().any(|rule| rule.matches(method, path)))
+        let Some((hosts, rules)) = self
+            .rules_for(to)
+            .find(|(_, rules)| !rules.iter().any(|rule| rule.matches(method, path)))
         else {
             return Ok(());
         };
         let why = match requests::segments(path) {
             Some(_) => format!(
                 "the list is [{}]",
-                rules.iter().take(8).map(ToString::to_string).collect::<Vec<_>>().join(", ")
+                rules
+                    .iter()
+                    .take(8)
+                    .map(ToString::to_string)
+                    .collect::<Vec<_>>()
+                    .join(", ")
             ),
             None => "servers disagree on what such a path means".to_owned(),
         };
-        refuse(format!("only the listed requests to {}", hosts.value), &hosts.origin, why)
+        refuse(
+            format!("only the listed requests to {}", hosts.value),
+            &hosts.origin,
+            why,
+        )
     }
 }
 
 /// Whether `host` is one of the usual ways to name this machine.
 fn is_localhost(host: &Host) -> bool {
-    host.is_localhost() || LOCALHOST.iter().any(|&address| *host == Host::Address(address))
+    host.is_localhost()
+        || LOCALHOST
+            .iter()
+            .any(|&address| *host == Host::Address(address))
 }
 
 /// `to`, and the other names of the same service. A restriction on any of them applies.
 fn spellings(to: &Destination) -> impl Iterator<Item = Destination> {
     let inner = match to.host {
-        Host::Address(IpAddr::V6(address)) => address::embedded(address).map(|inner| Host::of(inner.into())),
+        Host::Address(IpAddr::V6(address)) => {
+            address::embedded(address).map(|inner| Host::of(inner.into()))
+        }
         _ => None,
     };
-    let local =
-        is_localhost(&to.host).then(|| LOCALHOST.map(Host::of).into_iter().chain([Host::localhost()]));
-    let hosts = [to.host.clone()].into_iter().chain(inner).chain(local.into_iter().flatten());
-    hosts.map(|host| Destination { host, port: to.port })
+    let local = is_localhost(&to.host).then(|| {
+        LOCALHOST
+            .map(Host::of)
+            .into_iter()
+            .chain([Host::localhost()])
+    });
+    let hosts = [to.host.clone()]
+        .into_iter()
+        .chain(inner)
+        .chain(local.into_iter().flatten());
+    hosts.map(|host| Destination {
+        host,
+        port: to.port,
+    })
 }
 
 fn denied(rule: &Sourced<Pattern>) -> Box<Refusal> {
-    Refusal::new("blocked-by-denylist", format!("{} = deny", rule.value), &rule.origin, None)
+    Refusal::new(
+        "blocked-by-denylist",
+        format!("{} = deny", rule.value),
+        &rule.origin,
+        None,
+    )
 }
 
 fn not_public(why: String) -> Box<Refusal> {
-    Refusal::new("blocked-by-local-address", "only public addresses", &Origin::BuiltIn("rule"), Some(why))
+    Refusal::new(
+        "blocked-by-local-address",
+        "only public addresses",
+        &Origin::BuiltIn("rule"),
+        Some(why),
+    )
 }

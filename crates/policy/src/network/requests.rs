@@ -28,25 +28,48 @@ pub(super) fn segments(path: &str) -> Option<Vec<Vec<u8>>> {
         let (mut bytes, mut decoded) = (segment.bytes(), Vec::new());
         while let Some(byte) = bytes.next() {
             let mut digit = || char::from(bytes.next()?).to_digit(16);
-            decoded.push(if byte == b'%' { (digit()? * 16 + digit()?) as u8 } else { byte });
+            decoded.push(if byte == b'%' {
+                (digit()? * 16 + digit()?) as u8
+            } else {
+                byte
+            });
         }
         let is_odd = |byte: &u8| byte.is_ascii_control() || b"/\\%;?#".contains(byte);
         let climbs = !decoded.is_empty() && decoded.iter().all(|byte| b". ".contains(byte));
-        (!climbs && !decoded.iter().any(is_odd) && str::from_utf8(&decoded).is_ok()).then_some(decoded)
+        (!climbs && !decoded.iter().any(is_odd) && str::from_utf8(&decoded).is_ok())
+            .then_some(decoded)
     };
-    path.strip_prefix('/').filter(|_| !path.contains("//"))?.split('/').map(decode).collect()
+    path.strip_prefix('/')
+        .filter(|_| !path.contains("//"))?
+        .split('/')
+        .map(decode)
+        .collect()
 }
 
 impl PathPattern {
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
         let stem = text.strip_suffix("/**");
-        let parts = if stem == Some("") { Some(Vec::new()) } else { segments(stem.unwrap_or(text)) };
+        let parts = if stem == Some("") {
+            Some(Vec::new())
+        } else {
+            segments(stem.unwrap_or(text))
+        };
         let parts = parts.and_then(|parts| {
-            parts.into_iter().map(|part| String::from_utf8(part).ok()).collect::<Option<Vec<_>>>()
+            parts
+                .into_iter()
+                .map(|part| String::from_utf8(part).ok())
+                .collect::<Option<Vec<_>>>()
         });
         match parts {
-            Some(segments) if segments.iter().all(|part| part == "*" || !part.contains('*')) => {
-                Ok(Self { segments, open: stem.is_some() })
+            Some(segments)
+                if segments
+                    .iter()
+                    .all(|part| part == "*" || !part.contains('*')) =>
+            {
+                Ok(Self {
+                    segments,
+                    open: stem.is_some(),
+                })
             }
             _ => Err(format!(
                 "`{}` is not a plain path, with `*` for a whole segment and `/**` at its end",
@@ -61,7 +84,11 @@ impl PathPattern {
         }
         segments(path).is_some_and(|found| {
             let agrees = |(wanted, found): (&String, &Vec<u8>)| {
-                if wanted == "*" { !found.is_empty() } else { wanted.as_bytes() == found }
+                if wanted == "*" {
+                    !found.is_empty()
+                } else {
+                    wanted.as_bytes() == found
+                }
             };
             (found.len() == self.segments.len() || (self.open && found.len() > self.segments.len()))
                 && self.segments.iter().zip(&found).all(agrees)
@@ -72,13 +99,17 @@ impl PathPattern {
 impl RequestRule {
     /// Reads `METHOD /path`.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let is_method = |word: &str| word == "*" || word.bytes().all(|byte| byte.is_ascii_alphabetic());
+        let is_method =
+            |word: &str| word == "*" || word.bytes().all(|byte| byte.is_ascii_alphabetic());
         match text.split_whitespace().collect::<Vec<_>>()[..] {
             [method, path] if is_method(method) => Ok(Self {
                 method: (method != "*").then(|| method.to_ascii_uppercase()),
                 path: PathPattern::parse(path)?,
             }),
-            _ => Err(format!("`{}` is not a method and a path, such as `GET /docs/**`", escaped(text))),
+            _ => Err(format!(
+                "`{}` is not a method and a path, such as `GET /docs/**`",
+                escaped(text)
+            )),
         }
     }
 
@@ -89,7 +120,9 @@ impl RequestRule {
 
 impl fmt::Display for PathPattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.segments.iter().try_for_each(|segment| write!(f, "/{}", escaped(segment)))?;
+        self.segments
+            .iter()
+            .try_for_each(|segment| write!(f, "/{}", escaped(segment)))?;
         f.write_str(if self.open { "/**" } else { "" })
     }
 }

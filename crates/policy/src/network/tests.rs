@@ -5,7 +5,10 @@ use proptest::test_runner::RngSeed;
 use super::*;
 
 fn rules(texts: &[&str]) -> Vec<Sourced<Pattern>> {
-    texts.iter().map(|text| Sourced::new(Pattern::parse(text).unwrap(), Origin::BuiltIn("test"))).collect()
+    texts
+        .iter()
+        .map(|text| Sourced::new(Pattern::parse(text).unwrap(), Origin::BuiltIn("test")))
+        .collect()
 }
 
 pub(crate) fn filter(allow: &[&str], deny: &[&str]) -> Filter {
@@ -31,8 +34,13 @@ fn to(text: &str) -> Destination {
 
 #[test]
 fn patterns_match_whole_labels() {
-    let hosts =
-        ["example.com", "a.example.com", "a.b.example.com", "badexample.com", "example.com.example.net"];
+    let hosts = [
+        "example.com",
+        "a.example.com",
+        "a.b.example.com",
+        "badexample.com",
+        "example.com.example.net",
+    ];
     for (pattern, expected) in [
         ("example.com", [true, false, false, false, false]),
         ("EXAMPLE.com.", [true, false, false, false, false]),
@@ -42,7 +50,11 @@ fn patterns_match_whole_labels() {
         ("**.example.com:80", [false; 5]),
         ("*", [true; 5]),
     ] {
-        assert_eq!(hosts.map(|host| filter(&[pattern], &[]).admit(&to(host)).is_ok()), expected, "{pattern}");
+        assert_eq!(
+            hosts.map(|host| filter(&[pattern], &[]).admit(&to(host)).is_ok()),
+            expected,
+            "{pattern}"
+        );
     }
     assert!(filter(&[], &[]).admit(&to("example.com")).is_err());
 }
@@ -141,11 +153,17 @@ fn a_non_public_address_is_known_in_every_embedding() {
         "fec0::1",
         "ff02::1",
     ];
-    for text in NOT_PUBLIC.into_iter().flat_map(embeddings).chain(others.map(Into::into)) {
+    for text in NOT_PUBLIC
+        .into_iter()
+        .flat_map(embeddings)
+        .chain(others.map(Into::into))
+    {
         assert!(!is_public(&text), "{text}");
         assert!(filter(&["*"], &[]).admit(&to(&text)).is_err(), "{text}");
         assert!(
-            filter(&["*"], &[]).admit_address(&to("example.com"), text.parse().unwrap()).is_err(),
+            filter(&["*"], &[])
+                .admit_address(&to("example.com"), text.parse().unwrap())
+                .is_err(),
             "{text}"
         );
     }
@@ -159,7 +177,11 @@ fn a_non_public_address_is_known_in_every_embedding() {
         "223.255.255.255",
     ];
     assert!(
-        neighbours.into_iter().flat_map(embeddings).chain(["2600::1".into()]).all(|text| is_public(&text))
+        neighbours
+            .into_iter()
+            .flat_map(embeddings)
+            .chain(["2600::1".into()])
+            .all(|text| is_public(&text))
     );
 }
 
@@ -169,23 +191,32 @@ fn only_an_exact_rule_or_the_switch_opens_a_local_address() {
     let literal = filter(&["127.0.0.1", "*"], &[]);
     assert!(admits(&literal, "127.0.0.1") && admits(&literal, "[::ffff:127.0.0.1]"));
     assert!(
-        !admits(&literal, "localhost") && !admits(&literal, "a.localhost") && !admits(&literal, "127.0.0.2")
+        !admits(&literal, "localhost")
+            && !admits(&literal, "a.localhost")
+            && !admits(&literal, "127.0.0.2")
     );
 
-    let (mut named, private) =
-        (filter(&["example.com"], &["10.0.0.2"]), |last: u8| IpAddr::from([10, 0, 0, last]));
+    let (mut named, private) = (filter(&["example.com"], &["10.0.0.2"]), |last: u8| {
+        IpAddr::from([10, 0, 0, last])
+    });
     assert!(named.admit_address(&to("example.com"), private(1)).is_err());
     named.local = Some(Origin::BuiltIn("test"));
     assert!(named.admit_address(&to("example.com"), private(1)).is_ok());
-    assert!(named.admit_address(&to("example.com"), private(2)).is_err() && !admits(&named, "10.0.0.1"));
+    assert!(
+        named.admit_address(&to("example.com"), private(2)).is_err() && !admits(&named, "10.0.0.1")
+    );
 }
 
 #[test]
 fn an_address_is_no_way_around_the_rules_on_a_name() {
     let mut filter = filter(&["*"], &["denied.example.com"]);
-    filter.requests.push((rules(&["ruled.example.com"]).remove(0), Vec::new()));
+    filter
+        .requests
+        .push((rules(&["ruled.example.com"]).remove(0), Vec::new()));
     let admits = |host, name| filter.admit_server_name(&to(host), name).is_ok();
-    assert!(admits("a.example.com", "A.example.com.:8") && !admits("a.example.com", "b.example.com"));
+    assert!(
+        admits("a.example.com", "A.example.com.:8") && !admits("a.example.com", "b.example.com")
+    );
     assert!(admits("11.0.0.1", "a.example.com"));
     assert!(!admits("11.0.0.1", "denied.example.com") && !admits("11.0.0.1", "ruled.example.com"));
 }
@@ -193,26 +224,46 @@ fn an_address_is_no_way_around_the_rules_on_a_name() {
 #[test]
 fn a_path_that_servers_read_differently_matches_no_rule_on_paths() {
     let rule = RequestRule::parse("get /repos/*/docs/**").unwrap();
-    for path in ["/repos/a/docs", "/repos/a/docs/", "/repos/a/%64ocs/b%20c/d.txt"] {
-        assert!(rule.matches("GET", path) && !rule.matches("POST", path), "{path}");
+    for path in [
+        "/repos/a/docs",
+        "/repos/a/docs/",
+        "/repos/a/%64ocs/b%20c/d.txt",
+    ] {
+        assert!(
+            rule.matches("GET", path) && !rule.matches("POST", path),
+            "{path}"
+        );
     }
     for tail in [
-        "..", "../x", "./x", "%2e%2E/x", "..;/x", "a%2fb", "a%5cb", "a\\b", "%252e", "%00", "%c0%ae", "%",
-        "%zz", "/x", "..%20",
+        "..", "../x", "./x", "%2e%2E/x", "..;/x", "a%2fb", "a%5cb", "a\\b", "%252e", "%00",
+        "%c0%ae", "%", "%zz", "/x", "..%20",
     ] {
         let path = format!("/repos/a/docs/{tail}");
         assert!(!rule.matches("GET", &path), "{path}");
         assert!(RequestRule::parse("* /**").unwrap().matches("GET", &path));
     }
     assert!(
-        ["/repos/a/Docs", "/repos/a/docsx", "/repos/a/b/docs", "/repos"]
-            .iter()
-            .all(|path| !rule.matches("GET", path))
+        [
+            "/repos/a/Docs",
+            "/repos/a/docsx",
+            "/repos/a/b/docs",
+            "/repos"
+        ]
+        .iter()
+        .all(|path| !rule.matches("GET", path))
     );
     assert!(
-        ["GET", "/a", "GET a", "GET /a*", "GET /**/a", "GET /a?b", "GET /a /b"]
-            .iter()
-            .all(|text| RequestRule::parse(text).is_err())
+        [
+            "GET",
+            "/a",
+            "GET a",
+            "GET /a*",
+            "GET /**/a",
+            "GET /a?b",
+            "GET /a /b"
+        ]
+        .iter()
+        .all(|text| RequestRule::parse(text).is_err())
     );
 }
 

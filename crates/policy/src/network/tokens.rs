@@ -70,13 +70,19 @@ pub struct Token {
 
 impl fmt::Debug for Header {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Header").field("name", &self.name).finish_non_exhaustive()
+        f.debug_struct("Header")
+            .field("name", &self.name)
+            .finish_non_exhaustive()
     }
 }
 
 impl Header {
     pub(crate) fn new(name: &str, value: String, decoded: Vec<String>) -> Self {
-        Self { name: name.to_ascii_lowercase(), value, decoded }
+        Self {
+            name: name.to_ascii_lowercase(),
+            value,
+            decoded,
+        }
     }
 
     pub fn expose_value(&self) -> &str {
@@ -85,7 +91,11 @@ impl Header {
 
     /// What must not come back in a response.
     pub fn expose_secrets(&self) -> impl Iterator<Item = &str> {
-        let without_scheme = self.value.rsplit(' ').next().filter(|secret| secret.len() >= MIN_MASKED_BYTES);
+        let without_scheme = self
+            .value
+            .rsplit(' ')
+            .next()
+            .filter(|secret| secret.len() >= MIN_MASKED_BYTES);
         let all = [without_scheme.unwrap_or(&self.value)]
             .into_iter()
             .chain(self.decoded.iter().map(String::as_str));
@@ -95,8 +105,10 @@ impl Header {
 
 /// The decoded segments of a path, less an empty last one. `None` if servers disagree on what it means.
 fn parts(path: &str) -> Option<Vec<String>> {
-    let mut parts =
-        segments(path)?.into_iter().map(|part| String::from_utf8(part).ok()).collect::<Option<Vec<_>>>()?;
+    let mut parts = segments(path)?
+        .into_iter()
+        .map(|part| String::from_utf8(part).ok())
+        .collect::<Option<Vec<_>>>()?;
     parts.pop_if(|last| last.is_empty());
     Some(parts)
 }
@@ -129,7 +141,10 @@ fn with_plain_scope(path: &str) -> String {
 impl Token {
     /// `None` if `url` names no one server, or the header cannot be sent.
     pub(crate) fn new(protocol: Protocol, url: &str, header: Header) -> Option<Self> {
-        let is_printable = header.value.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ');
+        let is_printable = header
+            .value
+            .bytes()
+            .all(|byte| byte.is_ascii_graphic() || byte == b' ');
         if !is_printable || !(1..=MAX_HEADER_BYTES).contains(&header.value.len()) {
             return None;
         }
@@ -147,7 +162,16 @@ impl Token {
         if protocol == Protocol::Python {
             indexes.push([&root[..], &["simple".to_owned()]].concat());
         }
-        Some(Self { to, is_secure, header, bundles: Vec::new(), scope: None, protocol, root, indexes })
+        Some(Self {
+            to,
+            is_secure,
+            header,
+            bundles: Vec::new(),
+            scope: None,
+            protocol,
+            root,
+            indexes,
+        })
     }
 
     /// Notes a registry that the same settings name, if the token covers it.
@@ -162,10 +186,16 @@ impl Token {
     }
 
     fn is_for(&self, method: &str, path: &str, query: Option<&str>) -> bool {
-        let plain = if self.protocol == Protocol::Npm { with_plain_scope(path) } else { path.to_owned() };
+        let plain = if self.protocol == Protocol::Npm {
+            with_plain_scope(path)
+        } else {
+            path.to_owned()
+        };
         // No other endpoint is spelt that way, so it can be told wherever it lies.
         let is_scoped_name = plain.matches('/').count() > path.matches('/').count();
-        let Some(path) = parts(&plain).filter(|path| path.starts_with(&self.root)) else { return false };
+        let Some(path) = parts(&plain).filter(|path| path.starts_with(&self.root)) else {
+            return false;
+        };
         let below: Vec<&str> = path[self.root.len()..].iter().map(String::as_str).collect();
         if self.protocol == Protocol::Git {
             return matches!(
@@ -178,11 +208,17 @@ impl Token {
         if !matches!(method, "GET" | "HEAD") || query.is_some() {
             return false;
         }
-        if self.scope.as_ref().is_some_and(|scope| !path.contains(scope)) {
+        if self
+            .scope
+            .as_ref()
+            .is_some_and(|scope| !path.contains(scope))
+        {
             return false;
         }
         let is_listed = |index: &Vec<String>| {
-            let Some(rest) = path.strip_prefix(&index[..]) else { return false };
+            let Some(rest) = path.strip_prefix(&index[..]) else {
+                return false;
+            };
             self.is_listing(&rest.iter().map(String::as_str).collect::<Vec<_>>())
         };
         (is_scoped_name
@@ -198,30 +234,39 @@ impl Token {
         match self.protocol {
             Protocol::Npm => match path {
                 // `/-/` starts npm's endpoints for accounts, tokens and teams.
-                [.., package, "-", _] | [.., package, "-", _, _] if name.ends_with(".tgz") => *package != "-",
+                [.., package, "-", _] | [.., package, "-", _, _] if name.ends_with(".tgz") => {
+                    *package != "-"
+                }
                 _ if path.contains(&"-") => false,
                 [.., "download", scope, _, _, _] if scope.starts_with('@') => true,
                 _ => name.ends_with(".tgz"),
             },
-            Protocol::Python => ends_in(name.strip_suffix(".metadata").unwrap_or(name), PYTHON_FILES),
+            Protocol::Python => {
+                ends_in(name.strip_suffix(".metadata").unwrap_or(name), PYTHON_FILES)
+            }
             Protocol::Conda => {
                 ends_in(name, &[".conda", ".tar.bz2"])
                     || CONDA_INDEXES.iter().any(|index| name.starts_with(index))
             }
             Protocol::Maven => {
-                let checked = MAVEN_CHECKS.iter().find_map(|check| name.strip_suffix(check));
+                let checked = MAVEN_CHECKS
+                    .iter()
+                    .find_map(|check| name.strip_suffix(check));
                 ends_in(checked.unwrap_or(name), MAVEN_FILES)
             }
             Protocol::NuGet => {
                 ends_in(name, &[".nupkg", ".nuspec"])
                     || name == "index.json"
-                    || (name.ends_with(".json") && name.starts_with(|first: char| first.is_ascii_digit()))
+                    || (name.ends_with(".json")
+                        && name.starts_with(|first: char| first.is_ascii_digit()))
             }
             Protocol::Gems => {
                 ends_in(name, &[".gem", ".gemspec.rz", "specs.4.8.gz"])
                     || matches!(path, [.., "versions" | "names"] | [.., "info", _])
             }
-            Protocol::Cargo => name.ends_with(".crate") || matches!(path, [.., "crates", _, _, "download"]),
+            Protocol::Cargo => {
+                name.ends_with(".crate") || matches!(path, [.., "crates", _, _, "download"])
+            }
             Protocol::Go => matches!(path, [.., "@v", _] | [.., "@latest"] | ["sumdb", ..]),
             Protocol::Git => false,
         }
@@ -238,9 +283,8 @@ impl Token {
                 first.starts_with('@') || (is_name(first) && is_version(second))
             }
             (Protocol::Npm, [scope, _, version]) => scope.starts_with('@') && is_version(version),
-            (Protocol::Python, []) | (Protocol::Cargo, ["config.json"] | ["1" | "2", _] | ["3", _, _]) => {
-                true
-            }
+            (Protocol::Python, [])
+            | (Protocol::Cargo, ["config.json"] | ["1" | "2", _] | ["3", _, _]) => true,
             (Protocol::Cargo, [first, second, name]) => {
                 first.len() == 2 && name.starts_with(&[*first, *second].concat())
             }
@@ -257,10 +301,18 @@ impl Filter {
         is_secure: bool,
         (method, path, query): (&str, &str, Option<&str>),
     ) -> Vec<&Token> {
-        let at_origin = self.tokens.iter().filter(|token| token.to == *to && token.is_secure == is_secure);
-        let mut fitting: Vec<_> = at_origin.filter(|token| token.is_for(method, path, query)).collect();
+        let at_origin = self
+            .tokens
+            .iter()
+            .filter(|token| token.to == *to && token.is_secure == is_secure);
+        let mut fitting: Vec<_> = at_origin
+            .filter(|token| token.is_for(method, path, query))
+            .collect();
         fitting.sort_by_key(|token| {
-            (&token.header.name, std::cmp::Reverse((token.root.len(), token.scope.is_some())))
+            (
+                &token.header.name,
+                std::cmp::Reverse((token.root.len(), token.scope.is_some())),
+            )
         });
         fitting.dedup_by_key(|token| token.header.name.clone());
         fitting

@@ -16,9 +16,10 @@ fn is_within(policy: ApprovalPolicy, other: ApprovalPolicy) -> bool {
     match (policy, other) {
         (_, ApprovalPolicy::Untrusted) => policy == other,
         (ApprovalPolicy::Never, _) | (_, ApprovalPolicy::OnRequest) => true,
-        (ApprovalPolicy::Granular(ours), ApprovalPolicy::Granular(theirs)) => {
-            ours.into_iter().zip(theirs).all(|(ours, theirs)| !ours || theirs)
-        }
+        (ApprovalPolicy::Granular(ours), ApprovalPolicy::Granular(theirs)) => ours
+            .into_iter()
+            .zip(theirs)
+            .all(|(ours, theirs)| !ours || theirs),
         _ => false,
     }
 }
@@ -32,13 +33,18 @@ fn choose<T: Copy>(
     name: fn(T) -> &'static str,
 ) -> Result<Sourced<T>, Error> {
     let chosen = written.unwrap_or(Sourced::new(default, Origin::BuiltIn("default")));
-    let Some(allowed) =
-        allowed.filter(|allowed| !allowed.value.iter().any(|&other| matches(chosen.value, other)))
-    else {
+    let Some(allowed) = allowed.filter(|allowed| {
+        !allowed
+            .value
+            .iter()
+            .any(|&other| matches(chosen.value, other))
+    }) else {
         return Ok(chosen);
     };
     match allowed.value.first() {
-        Some(&first) if !chosen.origin.is_written() => Ok(Sourced::new(first, allowed.origin.clone())),
+        Some(&first) if !chosen.origin.is_written() => {
+            Ok(Sourced::new(first, allowed.origin.clone()))
+        }
         _ => Err(super::required::exceeded(
             format!("`{}`", name(chosen.value)),
             &chosen.origin,
@@ -57,17 +63,34 @@ impl Sources {
             }
             _ => policy == listed,
         };
-        let default =
-            if self.flags.asks_by_default { ApprovalPolicy::OnRequest } else { ApprovalPolicy::Never };
+        let default = if self.flags.asks_by_default {
+            ApprovalPolicy::OnRequest
+        } else {
+            ApprovalPolicy::Never
+        };
         let choose_policy = |written| {
-            choose(written, default, required.approval_policies.as_ref(), is_listed, ApprovalPolicy::name)
+            choose(
+                written,
+                default,
+                required.approval_policies.as_ref(),
+                is_listed,
+                ApprovalPolicy::name,
+            )
         };
         let choose_reviewer = |written| {
-            choose(written, Reviewer::User, required.reviewers.as_ref(), |a, b| a == b, Reviewer::name)
+            choose(
+                written,
+                Reviewer::User,
+                required.reviewers.as_ref(),
+                |a, b| a == b,
+                Reviewer::name,
+            )
         };
         let mut policy = choose_policy(layers().find_map(|layer| layer.policy.clone()))?;
         let mut reviewer = choose_reviewer(layers().find_map(|layer| layer.reviewer.clone()))?;
-        let mut tighten = |project: &ApprovalSettings, warnings: &mut Vec<String>| -> Result<(), Error> {
+        let mut tighten = |project: &ApprovalSettings,
+                           warnings: &mut Vec<String>|
+         -> Result<(), Error> {
             match &project.policy {
                 Some(_) if policy.origin.is_direct() => {}
                 Some(wanted) if is_within(wanted.value, policy.value) => {
@@ -89,13 +112,19 @@ impl Sources {
         for outer in &self.enclosing {
             tighten(&outer.layer.approvals, &mut Vec::new())?;
         }
-        project.timeout.iter().for_each(|timeout| ignore(warnings, &timeout.origin));
+        project
+            .timeout
+            .iter()
+            .for_each(|timeout| ignore(warnings, &timeout.origin));
         if let Some(table) = &project.auto_review {
-            warnings
-                .push(format!("{}: ignored, because a project cannot set up its own reviewer", table.origin));
+            warnings.push(format!(
+                "{}: ignored, because a project cannot set up its own reviewer",
+                table.origin
+            ));
         }
         let tables = || layers().filter_map(|layer| Some(&layer.auto_review.as_ref()?.value));
-        let text = |get: fn(&AutoReview) -> &Option<String>| tables().find_map(|table| get(table).clone());
+        let text =
+            |get: fn(&AutoReview) -> &Option<String>| tables().find_map(|table| get(table).clone());
         Ok(Approvals {
             policy,
             reviewer,
@@ -109,7 +138,10 @@ impl Sources {
                 model: text(|table| &table.model),
                 key_variable: text(|table| &table.key_variable),
                 timeout: tables().find_map(|table| table.timeout),
-                policy: required.review_policy.clone().or_else(|| text(|table| &table.policy)),
+                policy: required
+                    .review_policy
+                    .clone()
+                    .or_else(|| text(|table| &table.policy)),
                 extra_policy: required.extra_review_policy.clone(),
             },
             bypassed: self.flags.bypass,

@@ -10,7 +10,8 @@ use super::grants::Builder;
 use crate::Platform;
 use crate::assignments::{Syntax, holds_secret};
 use crate::builtin::credentials::{
-    AGENT_DATA, AGENT_PROGRAMS, AGENT_SKILLS, RELOCATIONS, SECRET_PATH_VARIABLES, SYSTEM_CREDENTIALS,
+    AGENT_DATA, AGENT_PROGRAMS, AGENT_SKILLS, RELOCATIONS, SECRET_PATH_VARIABLES,
+    SYSTEM_CREDENTIALS,
 };
 use crate::builtin::home::{HARMLESS, SETTINGS};
 use crate::builtin::system;
@@ -18,8 +19,8 @@ use crate::git::Surroundings;
 use crate::paths::{Found, Normalised, Resolved, read_regular};
 use crate::rules::{Access, Kind, Rule};
 use crate::stores::{
-    AGENT_DIRECTORIES, BY_DIRECTORY, CREDENTIAL_STORES, OWNER_ONLY, Store, Table, is_among, is_owner_only,
-    matches, original_of, position, split,
+    AGENT_DIRECTORIES, BY_DIRECTORY, CREDENTIAL_STORES, OWNER_ONLY, Store, Table, is_among,
+    is_owner_only, matches, original_of, position, split,
 };
 use crate::workspace::Context;
 
@@ -50,8 +51,15 @@ pub(super) fn paths_in(context: &Context, patterns: &[&str]) -> Vec<PathBuf> {
             // A colon separates the entries of a list, or is a part of one name.
             let whole = PathBuf::from(value);
             let is_one = value.as_encoded_bytes().contains(&b':') && whole.exists();
-            for path in if is_one { vec![whole] } else { std::env::split_paths(value).collect() } {
-                let path = context.absolute(&path, Path::new("")).ok().filter(|path| path.is_absolute());
+            for path in if is_one {
+                vec![whole]
+            } else {
+                std::env::split_paths(value).collect()
+            } {
+                let path = context
+                    .absolute(&path, Path::new(""))
+                    .ok()
+                    .filter(|path| path.is_absolute());
                 paths.extend(path.map(|path| path.join(rest)));
             }
         }
@@ -63,7 +71,11 @@ pub(super) fn paths_in(context: &Context, patterns: &[&str]) -> Vec<PathBuf> {
 pub(super) fn relocations(context: &Context) -> Vec<(&'static str, PathBuf)> {
     let mut moved = Vec::new();
     for &(variable, from) in RELOCATIONS {
-        moved.extend(paths_in(context, &[variable]).into_iter().map(|to| (from, to)));
+        moved.extend(
+            paths_in(context, &[variable])
+                .into_iter()
+                .map(|to| (from, to)),
+        );
     }
     moved
 }
@@ -71,7 +83,11 @@ pub(super) fn relocations(context: &Context) -> Vec<(&'static str, PathBuf)> {
 /// What is left of `name` beneath `dir`. Both are names of the tables.
 pub(super) fn beneath<'a>(name: &'a str, dir: &str) -> Option<&'a str> {
     let rest = name.strip_prefix(dir)?;
-    if rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
+    if rest.is_empty() {
+        Some(rest)
+    } else {
+        rest.strip_prefix('/')
+    }
 }
 
 impl Builder<'_> {
@@ -90,8 +106,10 @@ impl Builder<'_> {
             moved.extend(self.backups_in(home));
         }
         for (dir, stores) in BY_DIRECTORY.iter() {
-            let mut places: Vec<_> =
-                homes.iter().map(|home| self.resolver.resolve_in(home, dir.as_ref())).collect();
+            let mut places: Vec<_> = homes
+                .iter()
+                .map(|home| self.resolver.resolve_in(home, dir.as_ref()))
+                .collect();
             for (from, to) in &moved {
                 if let Some(rest) = beneath(dir, from) {
                     let at = self.resolver.resolve(&to.join(rest));
@@ -111,12 +129,22 @@ impl Builder<'_> {
             }
         }
         for row in system(self.context.platform).credentials {
-            for path in homes.iter().flat_map(|home| row.names.iter().map(|name| home.path.join(name))) {
-                self.guard(&path, Access::Deny, Kind::Credential, &CREDENTIAL_STORES, row.why);
+            for path in homes
+                .iter()
+                .flat_map(|home| row.names.iter().map(|name| home.path.join(name)))
+            {
+                self.guard(
+                    &path,
+                    Access::Deny,
+                    Kind::Credential,
+                    &CREDENTIAL_STORES,
+                    row.why,
+                );
             }
         }
         for row in SYSTEM_CREDENTIALS {
-            let readable = |path: &&&str| rustix::fs::access(**path, rustix::fs::Access::READ_OK).is_ok();
+            let readable =
+                |path: &&&str| rustix::fs::access(**path, rustix::fs::Access::READ_OK).is_ok();
             for path in row.names.iter().filter(readable) {
                 self.guard(
                     Path::new(path),
@@ -131,7 +159,9 @@ impl Builder<'_> {
 
     /// The backups of whole directories that hold stores, such as `.config.old`, each with its original's name.
     fn backups_in(&mut self, home: &Resolved) -> Vec<(&'static str, PathBuf)> {
-        let Ok(listing) = self.resolver.list(&home.path) else { return Vec::new() };
+        let Ok(listing) = self.resolver.list(&home.path) else {
+            return Vec::new();
+        };
         let mut backups = Vec::new();
         for (name, _) in listing.iter().filter(|(_, kind)| !kind.is_file()) {
             backups.extend(original_of(name).map(|original| (original, home.path.join(name))));
@@ -140,7 +170,13 @@ impl Builder<'_> {
     }
 
     /// `dir` is one place of what the tables call `usual`.
-    fn hide_stores_in(&mut self, dir: &Resolved, usual: &str, stores: &'static [Store], reader: Reader) {
+    fn hide_stores_in(
+        &mut self,
+        dir: &Resolved,
+        usual: &str,
+        stores: &'static [Store],
+        reader: Reader,
+    ) {
         // Seatbelt knows only the rules that it is given, and the gate stops a move only for a rule beneath it.
         let needs_every_rule =
             self.context.platform == Platform::MacOs || self.is_in_writable_tree(&dir.path);
@@ -152,7 +188,11 @@ impl Builder<'_> {
         if is_covered && !needs_every_rule {
             return;
         }
-        let listing = if dir.found == Found::Directory { self.resolver.list(&dir.path).ok() } else { None };
+        let listing = if dir.found == Found::Directory {
+            self.resolver.list(&dir.path).ok()
+        } else {
+            None
+        };
         for (name, _) in listing.iter().flat_map(|listing| listing.iter()) {
             if let Some(index) = position(stores, name) {
                 let at = self.resolver.resolve_in(dir, name.as_ref());
@@ -164,13 +204,18 @@ impl Builder<'_> {
         for store in stores {
             // A pattern's usual match is the name without its stars.
             let name = Some(store.pattern.trim_end_matches('*')).filter(|name| !name.contains('*'));
-            let at = self.resolver.resolve_in(dir, name.unwrap_or(store.pattern).as_ref());
+            let at = self
+                .resolver
+                .resolve_in(dir, name.unwrap_or(store.pattern).as_ref());
             let path = at.path.clone();
             if listing.is_none() || at.found == Found::Absent {
                 self.hide_store(at, store, reader);
             }
             // One denial in the directory makes Landlock withhold all of its new entries.
-            let is_denied = self.rules.at(&path).is_some_and(|rule| rule.access == Access::Deny);
+            let is_denied = self
+                .rules
+                .at(&path)
+                .is_some_and(|rule| rule.access == Access::Deny);
             if is_denied && path.upward().nth(1) == Some(&dir.path) && !needs_every_rule {
                 break;
             }
@@ -179,8 +224,8 @@ impl Builder<'_> {
 
     fn hide_store(&mut self, at: Resolved, store: &Store, reader: Reader) {
         // A history is often pointed at `/dev/null`, and an agent may be told to keep its files in the home itself.
-        let holds_home =
-            at.found == Found::Directory && self.homes.iter().any(|home| home.path.is_within(&at.path));
+        let holds_home = at.found == Found::Directory
+            && self.homes.iter().any(|home| home.path.is_within(&at.path));
         if holds_home || self.rules.region(&at.path).kind == Kind::Device {
             return;
         }
@@ -194,7 +239,8 @@ impl Builder<'_> {
         } else {
             Kind::SnapshotSecret
         };
-        let agent = (store.table == Table::Agents && at.found == Found::Directory).then(|| at.clone());
+        let agent =
+            (store.table == Table::Agents && at.found == Found::Directory).then(|| at.clone());
         self.guard_resolved(at, Access::Deny, kind, &store.origin(), store.why);
         if let Some(dir) = agent.filter(|dir| self.rules.region(&dir.path).access == Access::Deny) {
             self.sort_agents_files(&dir, store, reader);
@@ -217,30 +263,54 @@ impl Builder<'_> {
 
     /// Reopens what commands need of an agent's directory, and closes what it keeps elsewhere.
     fn sort_agents_files(&mut self, dir: &Resolved, store: &Store, reader: Reader) {
-        let Ok(listing) = self.resolver.list(&dir.path) else { return };
+        let Ok(listing) = self.resolver.list(&dir.path) else {
+            return;
+        };
         for (name, kind) in listing.iter().filter(|_| reader != Reader::Harness) {
             if kind.is_symlink() && is_among(AGENT_DATA, name) {
                 let at = self.resolver.resolve_in(dir, name.as_ref());
-                self.hide_store(at, &Store::new(store.pattern, Table::Other, store.why), reader);
+                self.hide_store(
+                    at,
+                    &Store::new(store.pattern, Table::Other, store.why),
+                    reader,
+                );
             }
         }
         // Git would take the files beside a reopened directory for deleted.
         if self.is_users_work(&dir.path) {
             return;
         }
-        let skills = if reader == Reader::Clone { &[] } else { AGENT_SKILLS };
+        let skills = if reader == Reader::Clone {
+            &[]
+        } else {
+            AGENT_SKILLS
+        };
         // Some agents keep worktrees there, and the workspace may be only a part of one.
-        let work_tree =
-            self.workspace.work_tree.as_deref().filter(|tree| tree.is_within(&dir.path) && *tree != dir.path);
-        for name in AGENT_PROGRAMS.iter().chain(skills).map(Path::new).chain(work_tree) {
+        let work_tree = self
+            .workspace
+            .work_tree
+            .as_deref()
+            .filter(|tree| tree.is_within(&dir.path) && *tree != dir.path);
+        for name in AGENT_PROGRAMS
+            .iter()
+            .chain(skills)
+            .map(Path::new)
+            .chain(work_tree)
+        {
             let at = self.resolver.resolve_in(dir, name);
             if at.found != Found::Directory {
                 continue;
             }
             let region = self.rules.region(&at.path);
-            if at.links.len() == dir.links.len() && region.path == dir.path && region.is_reopenable() {
+            if at.links.len() == dir.links.len()
+                && region.path == dir.path
+                && region.is_reopenable()
+            {
                 let rule = Rule::new(&at, Access::Read, Kind::Entry, AGENT_DIRECTORIES);
-                self.rules.insert(Rule { why: Some("commands need it"), ..rule });
+                self.rules.insert(Rule {
+                    why: Some("commands need it"),
+                    ..rule
+                });
             }
             self.links.extend(at.links);
         }
@@ -250,7 +320,9 @@ impl Builder<'_> {
     pub fn hide_owner_only(&mut self, git: &Surroundings) {
         for home in self.homes.clone() {
             self.rules.stores.add_home(&home.path);
-            let Ok(listing) = self.resolver.list(&home.path) else { continue };
+            let Ok(listing) = self.resolver.list(&home.path) else {
+                continue;
+            };
             for (name, kind) in listing.iter() {
                 if OWNER_ONLY.covers(name) && !kind.is_dir() && !is_among(HARMLESS, name) {
                     let at = self.resolver.resolve_in(&home, name.as_ref());
@@ -264,23 +336,30 @@ impl Builder<'_> {
 
     fn is_kept_private(&mut self, name: &OsStr, path: &Path, git: &Surroundings) -> bool {
         let region = self.rules.region(path);
-        if region.access == Access::Deny || !shows_host(region) || self.rules.stores.is_exempt(path) {
+        if region.access == Access::Deny || !shows_host(region) || self.rules.stores.is_exempt(path)
+        {
             return false;
         }
         if !fs::metadata(path).is_ok_and(|found| found.is_file() && is_owner_only(found.mode())) {
             return false;
         }
         // Git fails if it is refused a file that its configuration names.
-        if git.needed_paths().iter().any(|file| self.resolver.resolve(file).path == path) {
+        if git
+            .needed_paths()
+            .iter()
+            .any(|file| self.resolver.resolve(file).path == path)
+        {
             self.rules.stores.exempt(path.into());
             return false;
         }
         // In a work tree that was checked out with umask 077, every file is owner-only.
-        let is_private = |dir: &Path| fs::metadata(dir).is_ok_and(|found| is_owner_only(found.mode()));
+        let is_private =
+            |dir: &Path| fs::metadata(dir).is_ok_and(|found| is_owner_only(found.mode()));
         if self.is_users_work(path) && is_private(&self.workspace.root) {
             return false;
         }
-        let is_harmless = |text: Vec<u8>| !holds_secret(&String::from_utf8_lossy(&text), Syntax::Script);
+        let is_harmless =
+            |text: Vec<u8>| !holds_secret(&String::from_utf8_lossy(&text), Syntax::Script);
         !(is_among(SETTINGS, name) && read_regular(path, MAX_SETTINGS_BYTES).is_ok_and(is_harmless))
     }
 }

@@ -32,7 +32,10 @@ impl Builder<'_> {
                 || rule.path == self.workspace.root);
         if current.access > rule.access && shows_host(current) && !named {
             self.rules.insert(rule);
-        } else if rule.kind == Kind::Protected && current.access != Access::Write && shows_host(current) {
+        } else if rule.kind == Kind::Protected
+            && current.access != Access::Write
+            && shows_host(current)
+        {
             self.rules.fold(rule);
         }
     }
@@ -57,7 +60,14 @@ impl Builder<'_> {
         }
     }
 
-    pub fn guard(&mut self, path: &Path, access: Access, kind: Kind, origin: &Origin, why: &'static str) {
+    pub fn guard(
+        &mut self,
+        path: &Path,
+        access: Access,
+        kind: Kind,
+        origin: &Origin,
+        why: &'static str,
+    ) {
         let at = self.resolver.resolve(path);
         self.guard_resolved(at, access, kind, origin, why);
     }
@@ -90,7 +100,11 @@ impl Builder<'_> {
 
     /// Makes the workspace's git directories visible, and writable if `git` says so.
     pub fn open_repository(&mut self, git: &Sourced<GitAccess>) -> Result<(), Error> {
-        let work_tree = self.workspace.work_tree.as_ref().unwrap_or(&self.workspace.root);
+        let work_tree = self
+            .workspace
+            .work_tree
+            .as_ref()
+            .unwrap_or(&self.workspace.root);
         let workspace = self.rules.region(&self.workspace.root).clone();
         let commit = git.value == GitAccess::Commit && workspace.access == Access::Write;
         if git.value == GitAccess::Commit && !commit && matches!(git.origin, Origin::Flag(_)) {
@@ -119,7 +133,9 @@ impl Builder<'_> {
             let current = self.rules.region(&at.path);
             // A path that a rule names, or denies, stays as that rule has it.
             if current.path == at.path
-                || (current.access == Access::Deny && current.path.parent().is_some() && shows_host(current))
+                || (current.access == Access::Deny
+                    && current.path.parent().is_some()
+                    && shows_host(current))
             {
                 continue;
             }
@@ -133,7 +149,10 @@ impl Builder<'_> {
                 && (current.access == Access::Deny || !shows_host(current))
             {
                 let rule = Rule::new(&at, Access::Read, Kind::Protected, PROTECTED_NAMES);
-                self.rules.insert(Rule { why: Some(GIT_DIRECTORY), ..rule });
+                self.rules.insert(Rule {
+                    why: Some(GIT_DIRECTORY),
+                    ..rule
+                });
             }
         }
         Ok(())
@@ -143,8 +162,12 @@ impl Builder<'_> {
         let is_root = |rule: &&Rule| {
             rule.access == Access::Write && rule.kind == Kind::Entry && rule.found != Found::File
         };
-        let mut tops: Vec<PathBuf> =
-            self.rules.iter().filter(is_root).map(|rule| rule.path.clone()).collect();
+        let mut tops: Vec<PathBuf> = self
+            .rules
+            .iter()
+            .filter(is_root)
+            .map(|rule| rule.path.clone())
+            .collect();
         // A grant of `~/.config`, or of a parent of the workspace, reaches these tops from the side.
         for top in self.context.homes().chain([self.workspace.root.as_path()]) {
             let top = self.resolver.resolve(top).path;
@@ -159,28 +182,56 @@ impl Builder<'_> {
             if *top != self.workspace.root && names::ends_in_one(top) {
                 continue;
             }
-            let is_home = context.homes().any(|home| self.resolver.resolve(home).path == *top);
+            let is_home = context
+                .homes()
+                .any(|home| self.resolver.resolve(home).path == *top);
             let top = self.resolver.resolve(top);
             let listed = self.names_in(&top);
             let literal = names::each(PROJECT_NAMES).filter(|(name, _)| !names::is_glob(name));
-            let literal =
-                literal.chain(names::each(TOP_NAMES)).chain(names::each(HOME_NAMES).filter(|_| is_home));
+            let literal = literal
+                .chain(names::each(TOP_NAMES))
+                .chain(names::each(HOME_NAMES).filter(|_| is_home));
             let listed = listed.iter().map(|(name, why)| (name.as_path(), *why));
-            for (name, why) in literal.map(|(name, why)| (Path::new(name), why)).chain(listed) {
+            for (name, why) in literal
+                .map(|(name, why)| (Path::new(name), why))
+                .chain(listed)
+            {
                 let at = self.resolver.resolve_in(&top, name);
                 self.guard_resolved(at, Access::Read, Kind::Protected, &PROTECTED_NAMES, why);
             }
         }
         for row in system(context.platform).protected {
-            for path in context.homes().flat_map(|home| row.names.iter().map(|name| home.join(name))) {
-                self.guard(&path, Access::Read, Kind::Protected, &PROTECTED_NAMES, row.why);
+            for path in context
+                .homes()
+                .flat_map(|home| row.names.iter().map(|name| home.join(name)))
+            {
+                self.guard(
+                    &path,
+                    Access::Read,
+                    Kind::Protected,
+                    &PROTECTED_NAMES,
+                    row.why,
+                );
             }
         }
-        tops.extend(self.workspace.work_tree.clone().filter(|tree| !tops.is_empty() && !tops.contains(tree)));
+        tops.extend(
+            self.workspace
+                .work_tree
+                .clone()
+                .filter(|tree| !tops.is_empty() && !tops.contains(tree)),
+        );
         for repository in tops.iter().filter_map(|top| Repository::at(top)) {
             for dir in [&repository.common_dir, &repository.git_dir] {
-                if self.rules.region(dir).kind != Kind::Repository && !self.is_lifted(dir, &repository) {
-                    self.guard(dir, Access::Read, Kind::Protected, &PROTECTED_NAMES, GIT_DIRECTORY);
+                if self.rules.region(dir).kind != Kind::Repository
+                    && !self.is_lifted(dir, &repository)
+                {
+                    self.guard(
+                        dir,
+                        Access::Read,
+                        Kind::Protected,
+                        &PROTECTED_NAMES,
+                        GIT_DIRECTORY,
+                    );
                 }
             }
             for file in repository.trusted_files(git) {
@@ -197,16 +248,28 @@ impl Builder<'_> {
     /// The project names that exist in `top`. A glob has a rule, and so a mount, only for each of these.
     fn names_in(&mut self, top: &Resolved) -> Vec<(PathBuf, &'static str)> {
         let mut candidates = Vec::new();
-        for (entry, _) in self.resolver.list(&top.path).iter().flat_map(|listing| listing.iter()) {
+        for (entry, _) in self
+            .resolver
+            .list(&top.path)
+            .iter()
+            .flat_map(|listing| listing.iter())
+        {
             candidates.push(Path::new("/").join(entry));
             if names::is_first_component(entry) {
                 let dir = self.resolver.resolve_in(top, entry.as_ref());
-                for (inner, _) in self.resolver.list(&dir.path).iter().flat_map(|listing| listing.iter()) {
+                for (inner, _) in self
+                    .resolver
+                    .list(&dir.path)
+                    .iter()
+                    .flat_map(|listing| listing.iter())
+                {
                     candidates.push(Path::new("/").join(entry).join(inner));
                 }
             }
         }
-        let found = candidates.iter().filter_map(|path| names::find(path, Path::new("/")).next());
+        let found = candidates
+            .iter()
+            .filter_map(|path| names::find(path, Path::new("/")).next());
         found
             .filter(|name| name.dir == "/")
             .map(|name| (name.path.iter().skip(1).collect(), name.why))
@@ -221,8 +284,10 @@ impl Builder<'_> {
 
     pub fn reserve(&mut self, own_files: &[PathBuf]) {
         let context = self.context;
-        let config_dirs =
-            [Some(context.system_dir.clone()), context.config_home().map(|dir| dir.join("ringfence"))];
+        let config_dirs = [
+            Some(context.system_dir.clone()),
+            context.config_home().map(|dir| dir.join("ringfence")),
+        ];
         let config = config_dirs
             .into_iter()
             .flatten()
@@ -234,8 +299,13 @@ impl Builder<'_> {
             let at = self.resolver.resolve(&path);
             self.pin_links(&at, &OWN_FILES, why);
             let around = self.rules.region(&at.path);
-            if around.kind != Kind::Device && (at.found != Found::Opaque || around.access == Access::Write) {
-                self.cap(Rule { why, ..Rule::new(&at, access, Kind::Reserved, OWN_FILES) });
+            if around.kind != Kind::Device
+                && (at.found != Found::Opaque || around.access == Access::Write)
+            {
+                self.cap(Rule {
+                    why,
+                    ..Rule::new(&at, access, Kind::Reserved, OWN_FILES)
+                });
             }
         }
         if self.rules.region(Path::new("/sys")).access == Access::Write
@@ -245,16 +315,28 @@ impl Builder<'_> {
             let why = Some("it holds the kernel's settings and the command's own limits");
             self.cap(Rule {
                 why,
-                ..Rule::new(&at, Access::Read, Kind::Reserved, Origin::BuiltIn("platform"))
+                ..Rule::new(
+                    &at,
+                    Access::Read,
+                    Kind::Reserved,
+                    Origin::BuiltIn("platform"),
+                )
             });
         }
     }
 }
 
 fn cap(rules: &mut Rules, rule: Rule) {
-    let wider = rules.beneath(&rule.path).filter(|inner| inner.access > rule.access && shows_host(inner));
-    let lowered: Vec<_> =
-        wider.map(|inner| Rule { path: inner.path.clone(), found: inner.found, ..rule.clone() }).collect();
+    let wider = rules
+        .beneath(&rule.path)
+        .filter(|inner| inner.access > rule.access && shows_host(inner));
+    let lowered: Vec<_> = wider
+        .map(|inner| Rule {
+            path: inner.path.clone(),
+            found: inner.found,
+            ..rule.clone()
+        })
+        .collect();
     lowered.into_iter().for_each(|inner| rules.insert(inner));
     let current = rules.region(&rule.path);
     if current.access > rule.access && shows_host(current) {
@@ -262,15 +344,31 @@ fn cap(rules: &mut Rules, rule: Rule) {
     }
 }
 
-pub(super) fn reserve_output(rules: &mut Rules, workspace: &Path, path: &Path) -> Result<PathBuf, Error> {
+pub(super) fn reserve_output(
+    rules: &mut Rules,
+    workspace: &Path,
+    path: &Path,
+) -> Result<PathBuf, Error> {
     let at = resolve(path);
     refuse_hostile_links(rules, Some(workspace), &at)?;
     if at.found == Found::Opaque {
-        return Err(Error::new(format!("{} cannot be looked into", escaped(&at.path))));
+        return Err(Error::new(format!(
+            "{} cannot be looked into",
+            escaped(&at.path)
+        )));
     }
-    if matches!(at.found, Found::Absent | Found::File) && rules.region(&at.path).kind != Kind::Device {
+    if matches!(at.found, Found::Absent | Found::File)
+        && rules.region(&at.path).kind != Kind::Device
+    {
         let rule = Rule::new(&at, Access::Read, Kind::Reserved, OWN_FILES);
-        cap(rules, Rule { why: Some("Ringfence writes its report there"), found: Found::File, ..rule });
+        cap(
+            rules,
+            Rule {
+                why: Some("Ringfence writes its report there"),
+                found: Found::File,
+                ..rule
+            },
+        );
     }
     Ok(at.path)
 }

@@ -40,7 +40,11 @@ impl Enclosing {
 impl Sources {
     /// The user's denials that are relative to the workspace, repeated for each work tree that holds it.
     /// A workspace that was named with `-C` is taken as meant.
-    pub(super) fn outer_denials(&self, selection: &Selection, flags: &Flags) -> Result<Vec<Entry>, Error> {
+    pub(super) fn outer_denials(
+        &self,
+        selection: &Selection,
+        flags: &Flags,
+    ) -> Result<Vec<Entry>, Error> {
         let in_profiles: Vec<&Entry> = selection
             .profiles
             .iter()
@@ -51,10 +55,22 @@ impl Sources {
         if self.flags.workspace.is_some() || (in_profiles.is_empty() && flags.deny.is_empty()) {
             return Ok(denials);
         }
-        let by_flag = Flags { deny: flags.deny.clone(), ..Flags::default() };
-        for tree in self.workspace.outer_dirs.iter().filter(|dir| is_work_tree(dir)) {
+        let by_flag = Flags {
+            deny: flags.deny.clone(),
+            ..Flags::default()
+        };
+        for tree in self
+            .workspace
+            .outer_dirs
+            .iter()
+            .filter(|dir| is_work_tree(dir))
+        {
             for &entry in &in_profiles {
-                denials.push(Entry { anchor: Anchor::Root, path: tree.join(&entry.path), ..entry.clone() });
+                denials.push(Entry {
+                    anchor: Anchor::Root,
+                    path: tree.join(&entry.path),
+                    ..entry.clone()
+                });
             }
             denials.extend(by_flag.entries(&self.context, tree)?);
         }
@@ -65,12 +81,19 @@ impl Sources {
 impl Builder<'_> {
     /// Repeats, for a clone, what the rules say of its original.
     pub fn repeat_in_clone(&mut self, Stage { original, tree, .. }: &Stage) {
-        let mut rules = vec![Rule { path: original.clone(), ..self.rules.region(original).clone() }];
+        let mut rules = vec![Rule {
+            path: original.clone(),
+            ..self.rules.region(original).clone()
+        }];
         rules.extend(self.rules.beneath(original).cloned());
         for rule in rules {
             if let Ok(below) = rule.path.strip_prefix(original) {
                 let at = self.resolver.resolve(&tree.join(below));
-                self.rules.insert(Rule { path: at.path, found: at.found, ..rule });
+                self.rules.insert(Rule {
+                    path: at.path,
+                    found: at.found,
+                    ..rule
+                });
             }
         }
         for glob in self.rules.globs().to_vec() {
@@ -78,8 +101,16 @@ impl Builder<'_> {
                 let base = self.resolver.resolve(&tree.join(below)).path;
                 self.rules.add_glob(DenyGlob { base, ..glob });
             } else if let Ok(between) = original.strip_prefix(&glob.base) {
-                let alternatives = glob.alternatives.iter().flat_map(|glob| glob.below(between)).collect();
-                self.rules.add_glob(DenyGlob { base: tree.clone(), alternatives, rule: glob.rule });
+                let alternatives = glob
+                    .alternatives
+                    .iter()
+                    .flat_map(|glob| glob.below(between))
+                    .collect();
+                self.rules.add_glob(DenyGlob {
+                    base: tree.clone(),
+                    alternatives,
+                    rule: glob.rule,
+                });
             }
         }
     }

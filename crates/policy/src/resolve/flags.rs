@@ -49,20 +49,33 @@ pub(super) fn flag(name: &str, value: impl AsRef<std::ffi::OsStr>) -> Origin {
 
 impl Flags {
     pub(super) fn layer(&self) -> Layer {
-        let bypass = self.bypass.then(|| Origin::Flag("--dangerously-bypass-approvals-and-sandbox".into()));
-        let policy =
-            self.approval.map(|policy| Sourced::new(policy, flag("--ask-for-approval", policy.name())));
-        let profile = self.profile.as_ref().map(|name| Sourced::new(name.clone(), flag("--profile", name)));
+        let bypass = self
+            .bypass
+            .then(|| Origin::Flag("--dangerously-bypass-approvals-and-sandbox".into()));
+        let policy = self
+            .approval
+            .map(|policy| Sourced::new(policy, flag("--ask-for-approval", policy.name())));
+        let profile = self
+            .profile
+            .as_ref()
+            .map(|name| Sourced::new(name.clone(), flag("--profile", name)));
         Layer {
             approvals: ApprovalSettings {
-                policy: bypass.clone().map(|origin| Sourced::new(ApprovalPolicy::Never, origin)).or(policy),
+                policy: bypass
+                    .clone()
+                    .map(|origin| Sourced::new(ApprovalPolicy::Never, origin))
+                    .or(policy),
                 ..ApprovalSettings::default()
             },
-            mode: self.mode.map(|mode| Sourced::new(mode, flag("--sandbox", mode.name()))),
+            mode: self
+                .mode
+                .map(|mode| Sourced::new(mode, flag("--sandbox", mode.name()))),
             profile: bypass
                 .map(|origin| Sourced::new(Selection::name_of(Mode::FullAccess).to_owned(), origin))
                 .or(profile),
-            git: self.git.map(|git| Sourced::new(git, flag("--git", git.name()))),
+            git: self
+                .git
+                .map(|git| Sourced::new(git, flag("--git", git.name()))),
             deny_snapshot: self
                 .deny_snapshot
                 .then(|| Sourced::new(true, Origin::Flag("--deny-snapshot".into()))),
@@ -75,8 +88,14 @@ impl Flags {
 
     pub(super) fn entries(&self, context: &Context, workspace: &Path) -> Result<Vec<Entry>, Error> {
         let mut entries = Vec::new();
-        let lists = [("--read", &self.read, Access::Read), ("--write", &self.write, Access::Write)];
-        for (name, paths, access) in lists.into_iter().chain([("--deny", &self.deny, Access::Deny)]) {
+        let lists = [
+            ("--read", &self.read, Access::Read),
+            ("--write", &self.write, Access::Write),
+        ];
+        for (name, paths, access) in lists
+            .into_iter()
+            .chain([("--deny", &self.deny, Access::Deny)])
+        {
             for path in paths {
                 let origin = flag(name, path);
                 // A name that exists is meant as it stands, even if it looks like a glob: `app/[id]`.
@@ -107,19 +126,24 @@ impl Flags {
         for grant in entries.iter().filter(|entry| entry.access != Access::Deny) {
             let rule = rules.region(&grant.path);
             if rule.kind == Kind::Reserved && rule.access < grant.access {
-                warnings.push(format!("{}: ignored, because {}", grant.origin, rule.why.unwrap_or_default()));
+                warnings.push(format!(
+                    "{}: ignored, because {}",
+                    grant.origin,
+                    rule.why.unwrap_or_default()
+                ));
             }
         }
-        for path in self
-            .deny
-            .iter()
-            .filter(|path| path.is_relative() && workspace.root.join(path).symlink_metadata().is_err())
-        {
+        for path in self.deny.iter().filter(|path| {
+            path.is_relative() && workspace.root.join(path).symlink_metadata().is_err()
+        }) {
             if workspace.start_dir.join(path).symlink_metadata().is_ok()
                 || path.as_os_str().as_encoded_bytes().starts_with(b"$")
             {
                 let meant = escaped(workspace.root.join(path));
-                warnings.push(format!("{}: this means {meant}, which does not exist", flag("--deny", path)));
+                warnings.push(format!(
+                    "{}: this means {meant}, which does not exist",
+                    flag("--deny", path)
+                ));
             }
         }
     }

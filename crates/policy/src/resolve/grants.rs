@@ -34,7 +34,14 @@ pub(super) struct Builder<'a> {
 
 impl Rule {
     pub(super) fn new(at: &Resolved, access: Access, kind: Kind, origin: Origin) -> Self {
-        Self { path: at.path.clone(), access, kind, origin, why: None, found: at.found }
+        Self {
+            path: at.path.clone(),
+            access,
+            kind,
+            origin,
+            why: None,
+            found: at.found,
+        }
     }
 }
 
@@ -55,9 +62,15 @@ impl<'a> Builder<'a> {
 
     pub fn finish(mut self) -> (Rules, Vec<PathBuf>) {
         // The shell's idea of the current directory should keep working.
-        let spelled = self.context.path_in("PWD").map(|dir| self.resolver.resolve(dir));
+        let spelled = self
+            .context
+            .path_in("PWD")
+            .map(|dir| self.resolver.resolve(dir));
         self.links.extend(
-            spelled.filter(|dir| dir.path == self.workspace.start_dir).into_iter().flat_map(|dir| dir.links),
+            spelled
+                .filter(|dir| dir.path == self.workspace.start_dir)
+                .into_iter()
+                .flat_map(|dir| dir.links),
         );
         self.links.sort();
         self.links.dedup();
@@ -75,10 +88,14 @@ impl<'a> Builder<'a> {
 
     pub fn add_unchecked(&mut self, selection: &Selection, flags: &[Entry]) -> Result<bool, Error> {
         let mut roots = vec![self.workspace.root.clone()];
-        let listed = selection.profiles.iter().flat_map(|profile| &profile.workspace_roots);
+        let listed = selection
+            .profiles
+            .iter()
+            .flat_map(|profile| &profile.workspace_roots);
         if let Some((extra, _)) = listed.clone().nth(MAX_RULES) {
             return Err(
-                Error::new(format!("there are more than {MAX_RULES} workspace roots")).at(&extra.origin)
+                Error::new(format!("there are more than {MAX_RULES} workspace roots"))
+                    .at(&extra.origin),
             );
         }
         for (root, enabled) in listed {
@@ -89,11 +106,16 @@ impl<'a> Builder<'a> {
         let full_access = selection.mode == Some(Mode::FullAccess);
         self.add_platform(full_access);
 
-        let ranks = selection.profiles.iter().map(|profile| profile.entries.as_slice()).chain([flags]);
+        let ranks = selection
+            .profiles
+            .iter()
+            .map(|profile| profile.entries.as_slice())
+            .chain([flags]);
         let mut private_tmpdir = !full_access;
         let mut count = 0;
-        for (rank, entry) in
-            ranks.enumerate().flat_map(|(rank, entries)| entries.iter().map(move |entry| (rank, entry)))
+        for (rank, entry) in ranks
+            .enumerate()
+            .flat_map(|(rank, entries)| entries.iter().map(move |entry| (rank, entry)))
         {
             let whole = entry.path.as_os_str().is_empty() && entry.glob.is_none();
             let bases = match entry.anchor {
@@ -106,15 +128,25 @@ impl<'a> Builder<'a> {
                     continue;
                 }
                 Anchor::Root => vec![PathBuf::from("/")],
-                Anchor::Minimal => system(self.context.platform).minimal.iter().map(PathBuf::from).collect(),
+                Anchor::Minimal => system(self.context.platform)
+                    .minimal
+                    .iter()
+                    .map(PathBuf::from)
+                    .collect(),
                 Anchor::WorkspaceRoots => roots.clone(),
-                Anchor::TmpDir => vec![self.context.path_in("TMPDIR").unwrap_or(Path::new("/tmp")).into()],
+                Anchor::TmpDir => vec![
+                    self.context
+                        .path_in("TMPDIR")
+                        .unwrap_or(Path::new("/tmp"))
+                        .into(),
+                ],
                 Anchor::SlashTmp => vec![PathBuf::from("/tmp")],
             };
             count += bases.len();
             if count > MAX_RULES {
                 return Err(
-                    Error::new(format!("there are more than {MAX_RULES} file rules")).at(&entry.origin)
+                    Error::new(format!("there are more than {MAX_RULES} file rules"))
+                        .at(&entry.origin),
                 );
             }
             for base in bases {
@@ -125,7 +157,11 @@ impl<'a> Builder<'a> {
         let holder = self.rules.region(&self.workspace.root);
         if holder.kind == Kind::Private {
             let around = self.rules.around(&holder.path);
-            let rule = Rule { path: self.workspace.root.clone(), found: Found::Directory, ..around.clone() };
+            let rule = Rule {
+                path: self.workspace.root.clone(),
+                found: Found::Directory,
+                ..around.clone()
+            };
             if rule.access != Access::Deny {
                 self.rules.insert(rule);
             }
@@ -137,12 +173,16 @@ impl<'a> Builder<'a> {
         let at = self.resolver.resolve(Path::new(path));
         let (access, why) = match self.context.platform {
             crate::Platform::Linux => (access, Some("the command sees only what it made here")),
-            crate::Platform::MacOs => {
-                (Access::Deny, Some("the command has only the directory that TMPDIR names"))
-            }
+            crate::Platform::MacOs => (
+                Access::Deny,
+                Some("the command has only the directory that TMPDIR names"),
+            ),
         };
         if at.found == Found::Directory && !self.ranks.contains_key(&at.path) {
-            self.rules.insert(Rule { why, ..Rule::new(&at, access, Kind::Private, origin) });
+            self.rules.insert(Rule {
+                why,
+                ..Rule::new(&at, access, Kind::Private, origin)
+            });
             self.links.extend(at.links);
         }
     }
@@ -150,10 +190,23 @@ impl<'a> Builder<'a> {
     fn add_platform(&mut self, full_access: bool) {
         let (origin, platform) = (Origin::BuiltIn("platform"), self.context.platform);
         let mut add = |path: &str, access, kind, found, why| {
-            let rule = Rule { path: path.into(), access, kind, origin: origin.clone(), why, found };
+            let rule = Rule {
+                path: path.into(),
+                access,
+                kind,
+                origin: origin.clone(),
+                why,
+                found,
+            };
             self.rules.insert(rule);
         };
-        add("/dev", Access::Deny, Kind::Kernel, Found::Directory, Some("devices reach the host"));
+        add(
+            "/dev",
+            Access::Deny,
+            Kind::Kernel,
+            Found::Directory,
+            Some("devices reach the host"),
+        );
         if platform == crate::Platform::Linux {
             add(
                 "/proc",
@@ -167,21 +220,37 @@ impl<'a> Builder<'a> {
             .devices
             .iter()
             .for_each(|device| add(device, Access::Write, Kind::Device, Found::File, None));
-        for private in system(platform).private.iter().copied().chain((!full_access).then_some("/tmp")) {
+        for private in system(platform)
+            .private
+            .iter()
+            .copied()
+            .chain((!full_access).then_some("/tmp"))
+        {
             self.add_private(private, Access::Write, origin.clone());
         }
     }
 
     fn locate(&mut self, entry: &Entry, base: &Path) -> Result<Resolved, Error> {
-        let path = self.context.absolute(&entry.path, base).map_err(|error| error.at(&entry.origin))?;
+        let path = self
+            .context
+            .absolute(&entry.path, base)
+            .map_err(|error| error.at(&entry.origin))?;
         let at = self.resolver.resolve(&path);
         if let Some(pattern) = &entry.glob {
             let alternatives = Glob::parse(pattern).map_err(|why| {
-                Error::new(format!("`{}` is not a valid glob: {why}", escaped(pattern))).at(&entry.origin)
+                Error::new(format!("`{}` is not a valid glob: {why}", escaped(pattern)))
+                    .at(&entry.origin)
             })?;
             let rule = Rule::new(&at, Access::Deny, Kind::Entry, entry.origin.clone());
-            let rule = Rule { path: at.path.join(pattern), ..rule };
-            self.rules.add_glob(DenyGlob { base: at.path.clone(), alternatives, rule });
+            let rule = Rule {
+                path: at.path.join(pattern),
+                ..rule
+            };
+            self.rules.add_glob(DenyGlob {
+                base: at.path.clone(),
+                alternatives,
+                rule,
+            });
         }
         Ok(at)
     }
@@ -194,15 +263,21 @@ impl<'a> Builder<'a> {
         if entry.anchor == Anchor::Minimal && absent && self.context.platform == crate::HOST {
             return Ok(());
         }
-        if ["/proc", "/dev"].iter().any(|kernel| at.path.starts_with(kernel))
+        if ["/proc", "/dev"]
+            .iter()
+            .any(|kernel| at.path.starts_with(kernel))
             && !at.path.starts_with("/dev/shm")
         {
-            if !origin.is_written() || (access == Access::Read && at.path.parent() == Some(Path::new("/"))) {
+            if !origin.is_written()
+                || (access == Access::Read && at.path.parent() == Some(Path::new("/")))
+            {
                 return Ok(());
             }
-            return Err(Error::new(format!("file rules do not apply to {}", escaped(&at.path)))
-                .at(&origin)
-                .help("the sandbox has its own /proc and /dev; `--device PATH` adds a device"));
+            return Err(
+                Error::new(format!("file rules do not apply to {}", escaped(&at.path)))
+                    .at(&origin)
+                    .help("the sandbox has its own /proc and /dev; `--device PATH` adds a device"),
+            );
         }
         if entry.anchor == Anchor::Minimal {
             self.links.extend_from_slice(&at.links);
@@ -223,7 +298,11 @@ impl<'a> Builder<'a> {
             self.rules.insert(Rule::new(
                 &at,
                 access,
-                if is_repository { Kind::Repository } else { Kind::Entry },
+                if is_repository {
+                    Kind::Repository
+                } else {
+                    Kind::Entry
+                },
                 origin,
             ));
         }
@@ -258,7 +337,9 @@ impl<'a> Builder<'a> {
 
     /// Where `path` leads, if no link that a command could have made is on the way.
     pub fn trusted_path(&mut self, path: &Path, origin: &Origin) -> Result<Resolved, Error> {
-        let at = self.resolver.resolve(&self.context.absolute(path, &self.workspace.root)?);
+        let at = self
+            .resolver
+            .resolve(&self.context.absolute(path, &self.workspace.root)?);
         self.refuse_hostile_links(&at, origin).map(|()| at)
     }
 
@@ -279,10 +360,16 @@ impl<'a> Builder<'a> {
     /// Grants one socket or device.
     pub fn add_endpoint(&mut self, path: &Path, kind: Kind, origin: Origin) -> Result<(), Error> {
         let at = self.trusted_path(path, &origin)?;
-        let what = if kind == Kind::Socket { "a socket" } else { "a device" };
-        let refuse = |problem: String| Error::new(format!("{} {problem}", escaped(&at.path))).at(&origin);
-        let found =
-            fs::metadata(&at.path).map_err(|error| refuse(format!("cannot be used: {error}")))?.file_type();
+        let what = if kind == Kind::Socket {
+            "a socket"
+        } else {
+            "a device"
+        };
+        let refuse =
+            |problem: String| Error::new(format!("{} {problem}", escaped(&at.path))).at(&origin);
+        let found = fs::metadata(&at.path)
+            .map_err(|error| refuse(format!("cannot be used: {error}")))?
+            .file_type();
         if !(if kind == Kind::Socket {
             found.is_socket()
         } else {
@@ -291,16 +378,28 @@ impl<'a> Builder<'a> {
             return Err(refuse(format!("is not {what}")));
         }
         if kind == Kind::Device && at.path.starts_with("/dev/pts") {
-            return Err(refuse("is a terminal of the host, which cannot be shared".to_owned()));
+            return Err(refuse(
+                "is a terminal of the host, which cannot be shared".to_owned(),
+            ));
         }
         let rule = self.rules.verdict(&at.path);
         if rule.kind == Kind::Reserved
-            || (rule.access == Access::Deny && rule.origin.is_written() && rule.path.parent().is_some())
+            || (rule.access == Access::Deny
+                && rule.origin.is_written()
+                && rule.path.parent().is_some())
         {
             return Err(refuse("is denied".to_owned()).labelled(&rule.origin, "by this rule"));
         }
-        if !system(self.context.platform).devices.iter().any(|standard| at.path == Path::new(standard)) {
-            let access = if kind == Kind::Socket { Access::Read } else { Access::Write };
+        if !system(self.context.platform)
+            .devices
+            .iter()
+            .any(|standard| at.path == Path::new(standard))
+        {
+            let access = if kind == Kind::Socket {
+                Access::Read
+            } else {
+                Access::Write
+            };
             self.rules.insert(Rule::new(&at, access, kind, origin));
             self.links.extend(at.links);
         }
@@ -311,7 +410,10 @@ impl<'a> Builder<'a> {
     pub fn require(&mut self, denials: &[Entry]) -> Result<(), Error> {
         // `HOME` may name another directory than the account's.
         let of_account = |entry: &Entry| {
-            Some(Entry { path: self.context.account_path(&entry.path).ok()?, ..entry.clone() })
+            Some(Entry {
+                path: self.context.account_path(&entry.path).ok()?,
+                ..entry.clone()
+            })
         };
         let moved: Vec<_> = denials
             .iter()
@@ -324,13 +426,19 @@ impl<'a> Builder<'a> {
             if entry.glob.is_some() {
                 continue;
             }
-            let inside = self.rules.at(&at.path).into_iter().chain(self.rules.beneath(&at.path));
+            let inside = self
+                .rules
+                .at(&at.path)
+                .into_iter()
+                .chain(self.rules.beneath(&at.path));
             if let Some(grant) =
                 { inside }.find(|rule| rule.access != Access::Deny && rule.origin.is_written())
             {
-                return Err(Error::new(format!("the requirements deny {}", escaped(&grant.path)))
-                    .labelled(&grant.origin, "granted here")
-                    .labelled(&entry.origin, "required here"));
+                return Err(
+                    Error::new(format!("the requirements deny {}", escaped(&grant.path)))
+                        .labelled(&grant.origin, "granted here")
+                        .labelled(&entry.origin, "required here"),
+                );
             }
             let denial = Rule::new(&at, Access::Deny, Kind::Entry, entry.origin.clone());
             if self.rules.region(&at.path).is_reopenable() {
@@ -343,12 +451,22 @@ impl<'a> Builder<'a> {
 
     /// For one command with full access: every file that could be read becomes writable.
     pub fn open_up(&mut self) {
-        let opened = self.rules.iter().filter(|rule| (rule.kind, rule.access) == (Kind::Entry, Access::Read));
+        let opened = self
+            .rules
+            .iter()
+            .filter(|rule| (rule.kind, rule.access) == (Kind::Entry, Access::Read));
         let opened: Vec<_> = opened
-            .map(|rule| Rule { access: Access::Write, origin: Origin::Approval, ..rule.clone() })
+            .map(|rule| Rule {
+                access: Access::Write,
+                origin: Origin::Approval,
+                ..rule.clone()
+            })
             .collect();
         opened.into_iter().for_each(|rule| self.rules.insert(rule));
-        if self.rules.at(Path::new("/tmp")).is_some_and(|rule| rule.kind == Kind::Private)
+        if self
+            .rules
+            .at(Path::new("/tmp"))
+            .is_some_and(|rule| rule.kind == Kind::Private)
             && self.rules.region(Path::new("/")).access == Access::Write
         {
             self.rules.remove(Path::new("/tmp"));
@@ -357,9 +475,16 @@ impl<'a> Builder<'a> {
 
     /// For a reviewer's checks.
     pub fn close_up(&mut self) {
-        let closed =
-            self.rules.iter().filter(|rule| (rule.kind, rule.access) == (Kind::Entry, Access::Write));
-        let closed: Vec<_> = closed.map(|rule| Rule { access: Access::Read, ..rule.clone() }).collect();
+        let closed = self
+            .rules
+            .iter()
+            .filter(|rule| (rule.kind, rule.access) == (Kind::Entry, Access::Write));
+        let closed: Vec<_> = closed
+            .map(|rule| Rule {
+                access: Access::Read,
+                ..rule.clone()
+            })
+            .collect();
         closed.into_iter().for_each(|rule| self.rules.insert(rule));
     }
 }
@@ -372,15 +497,17 @@ pub(super) fn refuse_hostile_links(
 ) -> Result<(), Error> {
     let is_hostile = |link: &&PathBuf| {
         let around = rules.around(link);
-        let writable =
-            around.access == Access::Write && around.kind != Kind::Private && around.path.parent().is_some();
+        let writable = around.access == Access::Write
+            && around.kind != Kind::Private
+            && around.path.parent().is_some();
         writable || work_tree.is_some_and(|tree| link.starts_with(tree))
     };
     match at.links.iter().find(is_hostile) {
-        Some(link) => {
-            Err(Error::new(format!("{} is a symlink in a place that is not trusted", escaped(link)))
-                .help(format!("if you mean {}, name that path", quoted(&at.path))))
-        }
+        Some(link) => Err(Error::new(format!(
+            "{} is a symlink in a place that is not trusted",
+            escaped(link)
+        ))
+        .help(format!("if you mean {}, name that path", quoted(&at.path)))),
         None => Ok(()),
     }
 }

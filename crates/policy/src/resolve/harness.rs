@@ -24,9 +24,14 @@ const ORIGIN: Origin = Origin::BuiltIn("harness");
 
 impl Sources {
     pub fn harnesses(&self, warnings: &mut Vec<String>) -> Harnesses {
-        self.project.run_origin.iter().for_each(|origin| ignore(warnings, origin));
+        self.project
+            .run_origin
+            .iter()
+            .for_each(|origin| ignore(warnings, origin));
         if let Some(origin) = &self.project.harness_origin {
-            warnings.push(format!("{origin}: ignored, because a project cannot set up a harness"));
+            warnings.push(format!(
+                "{origin}: ignored, because a project cannot set up a harness"
+            ));
         }
         let mut all = self.requirements.managed.harnesses.clone();
         for layer in self.layers.iter().map(|layer| layer.harnesses.clone()) {
@@ -35,7 +40,8 @@ impl Sources {
             all.server_profiles.extend(layer.server_profiles);
             all.pinned.extend(layer.pinned);
             for (ours, theirs) in all.extras.iter_mut().zip(layer.extras) {
-                let absolute = |path: PathBuf| self.context.absolute(&path, Path::new("/")).unwrap_or(path);
+                let absolute =
+                    |path: PathBuf| self.context.absolute(&path, Path::new("/")).unwrap_or(path);
                 ours.program = theirs.program.map(absolute).or(ours.program.take());
                 ours.read.extend(theirs.read.into_iter().map(absolute));
                 ours.allow_hosts.extend(theirs.allow_hosts);
@@ -50,16 +56,26 @@ impl Sources {
         let mut policy = match profile {
             None => self.policy(&[], Shape::Usual)?,
             Some(name) => {
-                let definitions: Vec<_> = self.layers.iter().chain([&self.requirements.managed]).collect();
+                let definitions: Vec<_> = self
+                    .layers
+                    .iter()
+                    .chain([&self.requirements.managed])
+                    .collect();
                 let selection = Selection::of_profile(name, &self.layers, &definitions)?;
-                let above = Above { layers: &self.layers, ..Above::nothing() };
+                let above = Above {
+                    layers: &self.layers,
+                    ..Above::nothing()
+                };
                 let policy = self.assemble(&selection, above, Shape::Usual)?;
                 self.check(&policy, &selection).map(|()| policy)?
             }
         };
         policy.pauses = false;
         policy.published.clear();
-        policy.filter.iter_mut().for_each(|filter| filter.asks = false);
+        policy
+            .filter
+            .iter_mut()
+            .for_each(|filter| filter.asks = false);
         Ok(policy)
     }
 
@@ -67,10 +83,20 @@ impl Sources {
     pub fn enclose(&self, enclosure: &Enclosure) -> Result<Policy, Error> {
         let workspace = Workspace::alone(&enclosure.start_dir);
         let mut profile = Profile::named(Sourced::new("harness".to_owned(), ORIGIN));
-        let base = if enclosure.reads_widely { Anchor::Root } else { Anchor::Minimal };
-        profile.entries.push(Entry::plain(base, "", Access::Read, ORIGIN));
-        let selection =
-            Selection { name: profile.name.clone(), mode: None, profiles: vec![profile], closed_home: None };
+        let base = if enclosure.reads_widely {
+            Anchor::Root
+        } else {
+            Anchor::Minimal
+        };
+        profile
+            .entries
+            .push(Entry::plain(base, "", Access::Read, ORIGIN));
+        let selection = Selection {
+            name: profile.name.clone(),
+            mode: None,
+            profiles: vec![profile],
+            closed_home: None,
+        };
         let mut files = Builder::new(&self.context, &workspace);
         files.add_profile(&selection, &[])?;
         files.hide_credentials(Reader::Harness);
@@ -82,21 +108,32 @@ impl Sources {
         }
         for (path, access) in &enclosure.paths {
             let at = files.resolver.resolve(path);
-            let is_guard = *access == Access::Read && files.rules.around(&at.path).access == Access::Write;
+            let is_guard =
+                *access == Access::Read && files.rules.around(&at.path).access == Access::Write;
             if at.found != Found::Opaque && (at.found != Found::Absent || is_guard) {
                 if *access == Access::Write {
-                    let beneath: Vec<_> =
-                        files.rules.beneath(&at.path).map(|rule| rule.path.clone()).collect();
+                    let beneath: Vec<_> = files
+                        .rules
+                        .beneath(&at.path)
+                        .map(|rule| rule.path.clone())
+                        .collect();
                     beneath.iter().for_each(|path| files.rules.remove(path));
                     files.rules.stores.open(&at.path);
                 }
-                let kind = if is_guard { Kind::Protected } else { Kind::Entry };
+                let kind = if is_guard {
+                    Kind::Protected
+                } else {
+                    Kind::Entry
+                };
                 files.rules.insert(Rule::new(&at, *access, kind, ORIGIN));
                 files.pin_links(&at, &ORIGIN, None);
                 files.links.extend(at.links);
             }
         }
-        enclosure.socket.iter().try_for_each(|socket| files.add_endpoint(socket, Kind::Socket, ORIGIN))?;
+        enclosure
+            .socket
+            .iter()
+            .try_for_each(|socket| files.add_endpoint(socket, Kind::Socket, ORIGIN))?;
         let mut deny = self.requirements.network.settings.deny.clone();
         deny.retain(|rule| !rule.value.is_any_host());
         let filter = Filter {
@@ -168,7 +205,10 @@ impl Sources {
 impl Policy {
     /// No grant or approval lifts it.
     pub fn draw(&mut self, veil: &Veil, context: &Context) -> Result<(), Error> {
-        let added = veil.variables.iter().filter(|(name, value)| !looks_secret(name, value));
+        let added = veil
+            .variables
+            .iter()
+            .filter(|(name, value)| !looks_secret(name, value));
         self.variables.extend(added.cloned());
         for name in &veil.withheld {
             variables::withhold(&mut self.variables, &name.to_string_lossy(), context);
@@ -181,15 +221,24 @@ impl Policy {
                 && !self.workspace.starts_with(&at.path)
             {
                 let why = Some("a harness loads hooks, skills or instructions from it");
-                self.rules.insert(Rule { why, ..Rule::new(&at, Access::Read, Kind::Reserved, ORIGIN) });
+                self.rules.insert(Rule {
+                    why,
+                    ..Rule::new(&at, Access::Read, Kind::Reserved, ORIGIN)
+                });
             }
         }
         for at in veil.hidden.iter().map(|path| resolve(path)) {
             if self.workspace.starts_with(&at.path) {
                 let dir = escaped(&at.path);
-                return Err(Error::new(format!("the workspace lies in {dir}, which commands must not see")));
+                return Err(Error::new(format!(
+                    "the workspace lies in {dir}, which commands must not see"
+                )));
             }
-            let beneath: Vec<_> = self.rules.beneath(&at.path).map(|rule| rule.path.clone()).collect();
+            let beneath: Vec<_> = self
+                .rules
+                .beneath(&at.path)
+                .map(|rule| rule.path.clone())
+                .collect();
             let shown = veil.shown.iter().map(|path| resolve(path)).filter(|inner| {
                 inner.path.starts_with(&at.path)
                     && matches!(inner.found, Found::Directory | Found::File)
@@ -208,10 +257,16 @@ impl Policy {
             let dropped: Vec<_> = beneath.into_iter().filter(|path| !is_kept(path)).collect();
             dropped.iter().for_each(|path| self.rules.remove(path));
             if is_visible {
-                self.rules.insert(Rule { why, ..Rule::new(&at, Access::Deny, Kind::Reserved, ORIGIN) });
+                self.rules.insert(Rule {
+                    why,
+                    ..Rule::new(&at, Access::Deny, Kind::Reserved, ORIGIN)
+                });
             }
             for inner in shown {
-                self.rules.insert(Rule { why, ..Rule::new(&inner, Access::Read, Kind::Reserved, ORIGIN) });
+                self.rules.insert(Rule {
+                    why,
+                    ..Rule::new(&inner, Access::Read, Kind::Reserved, ORIGIN)
+                });
                 self.links.extend(inner.links);
             }
         }
@@ -222,7 +277,9 @@ impl Policy {
     fn may_show(&self, path: &Path) -> bool {
         let mut rules = path.ancestors().filter_map(|dir| self.rules.at(dir));
         self.rules.matching_glob(path).is_none()
-            && rules.find(|rule| !rule.is_reopenable()).is_some_and(|rule| rule.access != Access::Deny)
+            && rules
+                .find(|rule| !rule.is_reopenable())
+                .is_some_and(|rule| rule.access != Access::Deny)
     }
 
     /// Whether commands can change what `path` names.
@@ -232,9 +289,16 @@ impl Policy {
             let rule = self.rules.verdict(path);
             !self.full_access && rule.access == Access::Write && rule.kind != Kind::Private
         };
-        let is_shipped = |path: &PathBuf| self.work_tree.as_ref().is_some_and(|tree| path.starts_with(tree));
+        let is_shipped = |path: &PathBuf| {
+            self.work_tree
+                .as_ref()
+                .is_some_and(|tree| path.starts_with(tree))
+        };
         // To a clone's policy, the original is only a hidden place.
         let is_original = |path: &PathBuf| self.rules.verdict(path).origin == super::stage::CLONES;
-        at.links.iter().chain([&at.path]).any(|path| is_open(path) || is_shipped(path) || is_original(path))
+        at.links
+            .iter()
+            .chain([&at.path])
+            .any(|path| is_open(path) || is_shipped(path) || is_original(path))
     }
 }

@@ -22,7 +22,8 @@ const TOOLCHAIN: Origin = Origin::BuiltIn("toolchains");
 impl Rule {
     /// Whether it is a default denial beneath which Ringfence itself reopens what commands need.
     pub(super) fn is_reopenable(&self) -> bool {
-        self.access == Access::Deny && (self.origin == CLOSED_HOME || self.origin == AGENT_DIRECTORIES)
+        self.access == Access::Deny
+            && (self.origin == CLOSED_HOME || self.origin == AGENT_DIRECTORIES)
     }
 }
 
@@ -37,18 +38,26 @@ impl Builder<'_> {
         let homes = self.homes.clone();
         for home in &homes {
             if home.path == self.workspace.root {
-                return Err(Error::new("the home directory is to be closed, but it is the workspace")
-                    .at(chosen)
-                    .help("start in a project, or name one with `-C DIR`"));
+                return Err(Error::new(
+                    "the home directory is to be closed, but it is the workspace",
+                )
+                .at(chosen)
+                .help("start in a project, or name one with `-C DIR`"));
             }
             if home.found == Found::Directory && !self.holds_system(&home.path) {
                 let why = Some("only toolchains can be read in the home directory");
-                self.restrict(Rule { why, ..Rule::new(home, Access::Deny, Kind::Entry, CLOSED_HOME) });
+                self.restrict(Rule {
+                    why,
+                    ..Rule::new(home, Access::Deny, Kind::Entry, CLOSED_HOME)
+                });
                 self.links.extend_from_slice(&home.links);
             }
         }
         let distrusted = stage.map_or(&[][..], |stage| &stage.hidden);
-        let mut reopener = Reopener { files: self, distrusted };
+        let mut reopener = Reopener {
+            files: self,
+            distrusted,
+        };
         reopener.open_repository();
         reopener.open_toolchains(&homes);
         for file in &git.needed_paths() {
@@ -82,22 +91,29 @@ impl Reopener<'_, '_> {
     fn open_resolved(&mut self, at: Resolved, why: &'static str) {
         let files = &mut *self.files;
         if !matches!(at.found, Found::Directory | Found::File)
-            || at.links.iter().any(|link| self.distrusted.iter().any(|tree| link.is_within(tree)))
-            || refuse_hostile_links(&files.rules, files.workspace.work_tree.as_deref(), &at).is_err()
+            || at
+                .links
+                .iter()
+                .any(|link| self.distrusted.iter().any(|tree| link.is_within(tree)))
+            || refuse_hostile_links(&files.rules, files.workspace.work_tree.as_deref(), &at)
+                .is_err()
         {
             return;
         }
         let holds_home = files.homes.iter().any(|home| home.path.is_within(&at.path));
         if files.rules.region(&at.path).origin == CLOSED_HOME && !holds_home {
-            files
-                .rules
-                .insert(Rule { why: Some(why), ..Rule::new(&at, Access::Read, Kind::Entry, TOOLCHAIN) });
+            files.rules.insert(Rule {
+                why: Some(why),
+                ..Rule::new(&at, Access::Read, Kind::Entry, TOOLCHAIN)
+            });
         }
         files.links.extend(at.links);
     }
 
     fn open_repository(&mut self) {
-        let Some(work_tree) = &self.files.workspace.work_tree else { return };
+        let Some(work_tree) = &self.files.workspace.work_tree else {
+            return;
+        };
         let why = "it is the workspace's repository";
         self.open(work_tree, why);
         if let Some(repository) = Repository::at(work_tree).filter(Repository::links_back) {
@@ -137,7 +153,9 @@ impl Reopener<'_, '_> {
         }
         self.open_resolved(at.clone(), why);
         self.open_beside(&at, why);
-        let Ok(listing) = self.files.resolver.list(&at.path) else { return };
+        let Ok(listing) = self.files.resolver.list(&at.path) else {
+            return;
+        };
         // A directory of scripts may be a project too.
         for (name, kind) in listing.iter() {
             if kind.is_file()
@@ -145,15 +163,27 @@ impl Reopener<'_, '_> {
                 && self.files.rules.region(&at.path).origin == TOOLCHAIN
             {
                 let why = "it sets variables that hold secrets";
-                self.files.guard(&at.path.join(name), Access::Deny, Kind::Credential, &CLOSED_HOME, why);
+                self.files.guard(
+                    &at.path.join(name),
+                    Access::Deny,
+                    Kind::Credential,
+                    &CLOSED_HOME,
+                    why,
+                );
             }
         }
         for (name, _) in listing.iter().filter(|(_, kind)| kind.is_symlink()) {
             let program = self.files.resolver.resolve_in(&at, name.as_ref());
-            if fs::metadata(&program.path).is_ok_and(|found| found.is_file() && found.mode() & 0o100 != 0) {
+            if fs::metadata(&program.path)
+                .is_ok_and(|found| found.is_file() && found.mode() & 0o100 != 0)
+            {
                 let path = program.path.parent().unwrap_or(&program.path).to_owned();
                 self.open_beside(
-                    &Resolved { path, found: Found::Directory, links: program.links.clone() },
+                    &Resolved {
+                        path,
+                        found: Found::Directory,
+                        links: program.links.clone(),
+                    },
                     why,
                 );
                 self.open_resolved(program, why);
@@ -167,8 +197,9 @@ impl Reopener<'_, '_> {
         }
         let prefix = self.files.resolver.resolve_in(bin, "..".as_ref());
         let is_home = self.files.homes.iter().any(|home| home.path == prefix.path);
-        let mut has =
-            |name: &str| self.files.resolver.resolve_in(&prefix, name.as_ref()).found != Found::Absent;
+        let mut has = |name: &str| {
+            self.files.resolver.resolve_in(&prefix, name.as_ref()).found != Found::Absent
+        };
         // A project's `lib` is its source code, and the home directory's may be anything.
         if is_home || has(".git") {
             return;
@@ -179,7 +210,10 @@ impl Reopener<'_, '_> {
             self.open_resolved(prefix, why);
             return;
         }
-        for name in BESIDE_BIN.iter().filter(|name| !(is_shared && **name == "share")) {
+        for name in BESIDE_BIN
+            .iter()
+            .filter(|name| !(is_shared && **name == "share"))
+        {
             let at = self.files.resolver.resolve_in(&prefix, name.as_ref());
             self.open_resolved(at, why);
         }
@@ -189,10 +223,14 @@ impl Reopener<'_, '_> {
 impl Policy {
     /// For a sandbox that could not keep the secrets among them hidden.
     pub fn close_toolchains(&mut self) {
-        let opened =
-            self.rules.iter().filter(|rule| rule.origin == TOOLCHAIN || rule.origin == AGENT_DIRECTORIES);
-        let opened: Vec<_> =
-            opened.filter(|rule| rule.access == Access::Read).map(|rule| rule.path.clone()).collect();
+        let opened = self
+            .rules
+            .iter()
+            .filter(|rule| rule.origin == TOOLCHAIN || rule.origin == AGENT_DIRECTORIES);
+        let opened: Vec<_> = opened
+            .filter(|rule| rule.access == Access::Read)
+            .map(|rule| rule.path.clone())
+            .collect();
         for path in opened {
             self.rules.remove(&path);
         }

@@ -67,7 +67,12 @@ struct Above<'a> {
 impl Above<'_> {
     fn nothing() -> Self {
         static EMPTY: LazyLock<Flags> = LazyLock::new(Default::default);
-        Self { flags: &EMPTY, layers: &[], projects: &[], grants: &[] }
+        Self {
+            flags: &EMPTY,
+            layers: &[],
+            projects: &[],
+            grants: &[],
+        }
     }
 }
 
@@ -121,8 +126,15 @@ impl Sources {
         if shape == Shape::ReadOnly && selection.mode == Some(Mode::FullAccess) {
             selection = Selection::of_mode(Mode::ReadOnly, selection.name.origin, &[]);
         }
-        selection.closed_home = selection.closed_home.or_else(|| self.stage.as_ref()?.closed_home());
-        let above = Above { flags: &self.flags, layers, projects: &projects, grants };
+        selection.closed_home = selection
+            .closed_home
+            .or_else(|| self.stage.as_ref()?.closed_home());
+        let above = Above {
+            flags: &self.flags,
+            layers,
+            projects: &projects,
+            grants,
+        };
         let mut policy = self.assemble(&selection, above, shape)?;
         if shape != Shape::ReadOnly {
             self.check(&policy, &selection)?;
@@ -131,9 +143,24 @@ impl Sources {
         Ok(policy)
     }
 
-    fn assemble(&self, selection: &Selection, above: Above<'_>, shape: Shape) -> Result<Policy, Error> {
-        let Self { context, workspace, requirements, .. } = self;
-        let Above { flags, layers, projects, grants } = above;
+    fn assemble(
+        &self,
+        selection: &Selection,
+        above: Above<'_>,
+        shape: Shape,
+    ) -> Result<Policy, Error> {
+        let Self {
+            context,
+            workspace,
+            requirements,
+            ..
+        } = self;
+        let Above {
+            flags,
+            layers,
+            projects,
+            grants,
+        } = above;
         let mut warnings = Vec::new();
         let approvals = self.approvals(&mut warnings)?;
         let unguarded = selection.mode == Some(Mode::FullAccess);
@@ -148,7 +175,12 @@ impl Sources {
         let mut network = Network::of(self, selection, above, (shape, pauses), &mut warnings)?;
         let mut entries = flags.entries(context, &workspace.root)?;
         entries.extend(grants.iter().filter_map(|grant| match grant {
-            Resource::Write(path) => Some(Entry::plain(Anchor::Root, path, Access::Write, Origin::Approval)),
+            Resource::Write(path) => Some(Entry::plain(
+                Anchor::Root,
+                path,
+                Access::Write,
+                Origin::Approval,
+            )),
             _ => None,
         }));
         entries.extend(network.hidden_files());
@@ -162,17 +194,28 @@ impl Sources {
             Shape::ReadOnly => files.close_up(),
         }
         let git_surroundings = Surroundings::of(context);
-        let settings = if unguarded { Vec::new() } else { files.find_settings(&git_surroundings) };
+        let settings = if unguarded {
+            Vec::new()
+        } else {
+            files.find_settings(&git_surroundings)
+        };
         if !unguarded {
             files.open_repository(&git)?;
-            files.hide_credentials(if self.stage.is_some() { Reader::Clone } else { Reader::Command });
+            files.hide_credentials(if self.stage.is_some() {
+                Reader::Clone
+            } else {
+                Reader::Command
+            });
             files.hide_owner_only(&git_surroundings);
             if shape != Shape::FullAccess {
                 files.protect_names(&git_surroundings);
             }
             files.reserve(&self.own_files);
             files.hide_clones();
-            let mut chosen = projects.iter().filter_map(|project| project.cap.as_ref()).chain([selection]);
+            let mut chosen = projects
+                .iter()
+                .filter_map(|project| project.cap.as_ref())
+                .chain([selection]);
             if let Some(origin) = chosen.find_map(|selection| selection.closed_home.as_ref()) {
                 files.close_home(origin, &git_surroundings, self.stage.as_ref())?;
             }
@@ -183,12 +226,20 @@ impl Sources {
                 ("--device", Kind::Device, &flags.devices),
             ];
             for (name, kind, paths) in endpoints {
-                paths.iter().try_for_each(|path| files.add_endpoint(path, kind, flag(name, path)))?;
+                paths
+                    .iter()
+                    .try_for_each(|path| files.add_endpoint(path, kind, flag(name, path)))?;
             }
         }
         network.locate(&mut files)?;
         for project in projects {
-            project::tighten(&mut files, project, &entries, (shape, self.stage.as_ref()), &mut warnings)?;
+            project::tighten(
+                &mut files,
+                project,
+                &entries,
+                (shape, self.stage.as_ref()),
+                &mut warnings,
+            )?;
         }
         self.stage.iter().for_each(|stage| files.enter(stage));
         files.require(&requirements.deny_read)?;
@@ -199,41 +250,80 @@ impl Sources {
                 variables::withhold(&mut variables, &name, context);
             }
         }
-        if let Some(name) =
-            approvals.auto_review.key_variable().filter(|_| approvals.reviewer.value == Reviewer::Auto)
+        if let Some(name) = approvals
+            .auto_review
+            .key_variable()
+            .filter(|_| approvals.reviewer.value == Reviewer::Auto)
         {
             variables::withhold(&mut variables, name, context);
         }
-        self.stage.iter().for_each(|stage| stage.adjust(&mut variables));
+        self.stage
+            .iter()
+            .for_each(|stage| stage.adjust(&mut variables));
 
-        let stand_ins: Vec<OsString> =
-            network.credentials().into_iter().map(|credential| credential.variable.value.into()).collect();
+        let stand_ins: Vec<OsString> = network
+            .credentials()
+            .into_iter()
+            .map(|credential| credential.variable.value.into())
+            .collect();
         let passed: Vec<_> = variables.keys().chain(&stand_ins).collect();
-        let served = files
-            .serve_settings(settings, Readers { variables: &passed, is_proxied: network.filter.is_some() });
+        let served = files.serve_settings(
+            settings,
+            Readers {
+                variables: &passed,
+                is_proxied: network.filter.is_some(),
+            },
+        );
         warnings.extend(served.warnings);
         network.supply(served.tokens, &mut warnings);
         let (rules, links) = files.finish();
         flags.warn(&entries, &rules, workspace, &mut warnings);
 
-        let dropped =
-            context.variables.iter().map(|(name, _)| name).filter(|name| !variables.contains_key(*name));
+        let dropped = context
+            .variables
+            .iter()
+            .map(|(name, _)| name)
+            .filter(|name| !variables.contains_key(*name));
         let is_off = |switch: Option<&Sourced<bool>>| switch.is_some_and(|switch| !switch.value);
-        let deny_snapshot = layers.iter().rev().find_map(|layer| layer.deny_snapshot.clone());
+        let deny_snapshot = layers
+            .iter()
+            .rev()
+            .find_map(|layer| layer.deny_snapshot.clone());
         let exact = !flags.deny_snapshot
-            && projects.iter().any(|project| is_off(project.layer.deny_snapshot.as_ref()));
+            && projects
+                .iter()
+                .any(|project| is_off(project.layer.deny_snapshot.as_ref()));
         let full_access = unguarded || shape == Shape::FullAccess;
         let no_caches = full_access
             || rules.region(&workspace.root).access != Access::Write
-            || is_off(layers.iter().rev().find_map(|layer| layer.package_caches.as_ref()))
-            || projects.iter().any(|project| is_off(project.layer.package_caches.as_ref()));
+            || is_off(
+                layers
+                    .iter()
+                    .rev()
+                    .find_map(|layer| layer.package_caches.as_ref()),
+            )
+            || projects
+                .iter()
+                .any(|project| is_off(project.layer.package_caches.as_ref()));
         let online = network.enabled.value || network.filter.is_some();
         let own_store = self.stage.as_ref().map(|stage| stage.caches.as_path());
         Ok(Policy {
             caches: (!no_caches)
-                .then(|| Caches::of(context, (&workspace.root, own_store), &rules, &variables, online))
+                .then(|| {
+                    Caches::of(
+                        context,
+                        (&workspace.root, own_store),
+                        &rules,
+                        &variables,
+                        online,
+                    )
+                })
                 .flatten(),
-            published: if shape == Shape::Usual { flags.published.clone() } else { BTreeSet::new() },
+            published: if shape == Shape::Usual {
+                flags.published.clone()
+            } else {
+                BTreeSet::new()
+            },
             all_sockets: network.all_sockets(),
             terminal_escapes: self.terminal_escapes(),
             network: network.enabled,
@@ -249,7 +339,11 @@ impl Sources {
             deny_snapshot: deny_snapshot
                 .filter(|snapshot| snapshot.value && !exact)
                 .map(|snapshot| snapshot.origin),
-            scan_depth: selection.profiles.iter().rev().find_map(|profile| profile.scan_depth),
+            scan_depth: selection
+                .profiles
+                .iter()
+                .rev()
+                .find_map(|profile| profile.scan_depth),
             dropped_variables: dropped.cloned().collect(),
             variables,
             approvals,
@@ -266,7 +360,8 @@ impl Policy {
     /// Whether there is nothing to enforce.
     pub fn is_unconfined(&self) -> bool {
         let restricts = |rule: &crate::Rule| {
-            rule.access != Access::Write && (rule.origin.is_written() || rule.kind == Kind::Reserved)
+            rule.access != Access::Write
+                && (rule.origin.is_written() || rule.kind == Kind::Reserved)
         };
         self.full_access
             && self.filter.is_none()

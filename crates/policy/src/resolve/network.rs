@@ -38,7 +38,9 @@ fn switch<'a>(
 }
 
 fn if_on(switch: Option<&Sourced<bool>>) -> Option<Origin> {
-    switch.filter(|switch| switch.value).map(|switch| switch.origin.clone())
+    switch
+        .filter(|switch| switch.value)
+        .map(|switch| switch.origin.clone())
 }
 
 fn is_off(switch: Option<&Sourced<bool>>) -> bool {
@@ -49,26 +51,42 @@ fn is_off(switch: Option<&Sourced<bool>>) -> bool {
 fn host_list(tables: &[&ProxySettings]) -> Option<Sourced<Vec<Pattern>>> {
     // A table of nothing but denials takes away only those.
     let is_list = |table: &&&ProxySettings| !table.allow.is_empty() || table.deny.is_empty();
-    let origin = tables.iter().filter(is_list).find_map(|table| table.list.clone())?;
-    let hosts = tables.iter().flat_map(|table| &table.allow).map(|rule| rule.value.clone());
+    let origin = tables
+        .iter()
+        .filter(is_list)
+        .find_map(|table| table.list.clone())?;
+    let hosts = tables
+        .iter()
+        .flat_map(|table| &table.allow)
+        .map(|rule| rule.value.clone());
     Some(Sourced::new(hosts.collect(), origin))
 }
 
 fn patterns(name: &str, texts: &[String]) -> Result<Vec<Sourced<Pattern>>, Error> {
-    texts.iter().map(|text| pattern(text, flag(name, text), name == "--deny-host")).collect()
+    texts
+        .iter()
+        .map(|text| pattern(text, flag(name, text), name == "--deny-host"))
+        .collect()
 }
 
 impl<'a> Network<'a> {
     pub fn of(
         sources: &'a Sources,
         selection: &'a Selection,
-        Above { flags, layers, projects, grants }: Above<'a>,
+        Above {
+            flags,
+            layers,
+            projects,
+            grants,
+        }: Above<'a>,
         (shape, pauses): (Shape, bool),
         warnings: &mut Vec<String>,
     ) -> Result<Self, Error> {
         let requirements = &sources.requirements;
-        let (allow, mut deny) =
-            (patterns("--allow-host", &flags.allow_hosts)?, patterns("--deny-host", &flags.deny_hosts)?);
+        let (allow, mut deny) = (
+            patterns("--allow-host", &flags.allow_hosts)?,
+            patterns("--deny-host", &flags.deny_hosts)?,
+        );
         let by_flag = flags
             .network
             .then(|| Origin::Flag("--net".into()))
@@ -99,14 +117,26 @@ impl<'a> Network<'a> {
         }
 
         // Under full access, as in Codex, files do not filter. A flag still does.
-        let applies = selection.mode != Some(Mode::FullAccess) || !(allow.is_empty() && deny.is_empty());
-        let feature = layers.iter().rev().find_map(|layer| layer.proxy.as_ref()).filter(|_| applies);
-        let features =
-            layers.iter().map(|layer| &layer.proxy_settings).filter(|_| applies && !is_off(feature));
-        let profiles = |selection: &'a Selection| selection.profiles.iter().map(|profile| &profile.proxy);
+        let applies =
+            selection.mode != Some(Mode::FullAccess) || !(allow.is_empty() && deny.is_empty());
+        let feature = layers
+            .iter()
+            .rev()
+            .find_map(|layer| layer.proxy.as_ref())
+            .filter(|_| applies);
+        let features = layers
+            .iter()
+            .map(|layer| &layer.proxy_settings)
+            .filter(|_| applies && !is_off(feature));
+        let profiles =
+            |selection: &'a Selection| selection.profiles.iter().map(|profile| &profile.proxy);
         let tables_of = |Project { layer, cap, .. }: &'a Project<'a>| {
-            let feature = Some(&layer.proxy_settings).filter(|_| applies && !is_off(layer.proxy.as_ref()));
-            feature.into_iter().chain(cap.iter().flat_map(profiles)).collect()
+            let feature =
+                Some(&layer.proxy_settings).filter(|_| applies && !is_off(layer.proxy.as_ref()));
+            feature
+                .into_iter()
+                .chain(cap.iter().flat_map(profiles))
+                .collect()
         };
         let mut network = Self {
             trusted: features.chain(profiles(selection)).collect(),
@@ -124,13 +154,20 @@ impl<'a> Network<'a> {
             // The proxy runs so that it can ask, but the settings alone grant nothing.
             network.filter = network
                 .gather(allow, deny, Some(network.enabled.origin.clone()))?
-                .map(|filter| Filter { allow: Vec::new(), credentials: Vec::new(), local: None, ..filter });
+                .map(|filter| Filter {
+                    allow: Vec::new(),
+                    credentials: Vec::new(),
+                    local: None,
+                    ..filter
+                });
         }
         if let Some(filter) = &mut network.filter {
             filter.asks = asks;
             // A table that is switched off asks for no filter, but one that runs anyway obeys its denials.
             let switched_off = layers.iter().filter(|_| is_off(feature));
-            filter.deny.extend(switched_off.flat_map(|layer| layer.proxy_settings.deny.clone()));
+            filter
+                .deny
+                .extend(switched_off.flat_map(|layer| layer.proxy_settings.deny.clone()));
             for grant in grants {
                 if let Resource::Host(host) = grant {
                     filter.allow.push(pattern(host, Origin::Approval, false)?);
@@ -147,7 +184,9 @@ impl<'a> Network<'a> {
 
     /// Leaves only the denials, and what the requirements demand.
     fn open_up(&mut self) {
-        let (required, Some(filter)) = (self.required, self.filter.take()) else { return };
+        let (required, Some(filter)) = (self.required, self.filter.take()) else {
+            return;
+        };
         let everything = Sourced::new(Pattern::ANY, Origin::Approval);
         let is_needed =
             !filter.deny.is_empty() || required.filtered.is_some() || required.exclusive.is_some();
@@ -176,11 +215,19 @@ impl<'a> Network<'a> {
         let (trusted, projects) = (&self.trusted, &self.projects);
         let each = || std::iter::once(trusted).chain(projects);
         let all = || each().flatten();
-        let asked = |tables: &[&ProxySettings]| tables.iter().rev().find_map(|table| table.filter.clone());
+        let asked =
+            |tables: &[&ProxySettings]| tables.iter().rev().find_map(|table| table.filter.clone());
         let managed = &self.required.settings;
-        let demanded = self.required.filtered.as_ref().or(self.required.exclusive.as_ref()).cloned();
-        let listed =
-            asked(trusted).or(feature).or(by_flag.first().map(|rule| rule.origin.clone())).or(demanded);
+        let demanded = self
+            .required
+            .filtered
+            .as_ref()
+            .or(self.required.exclusive.as_ref())
+            .cloned();
+        let listed = asked(trusted)
+            .or(feature)
+            .or(by_flag.first().map(|rule| rule.origin.clone()))
+            .or(demanded);
         deny.extend(managed.deny.clone());
         let Some(origin) = listed
             .clone()
@@ -200,7 +247,10 @@ impl<'a> Network<'a> {
             allow.push(Sourced::new(Pattern::ANY, Origin::BuiltIn("open network")));
         }
         deny.extend(all().flat_map(|table| table.deny.clone()));
-        let caps: Vec<_> = projects.iter().filter_map(|tables| host_list(tables)).collect();
+        let caps: Vec<_> = projects
+            .iter()
+            .filter_map(|tables| host_list(tables))
+            .collect();
         let project_hosts: usize = caps.iter().map(|cap| cap.value.len()).sum();
         let requests: Vec<_> = all().flat_map(|table| table.requests.clone()).collect();
         let credentials = self.credentials();
@@ -225,23 +275,37 @@ impl<'a> Network<'a> {
             credentials,
             tokens: Vec::new(),
             // A project must not steer traffic around the proxy that the user's machine prescribes.
-            upstream: !is_off(managed.upstream.as_ref().or(switch(trusted, |table| &table.upstream))),
+            upstream: !is_off(
+                managed
+                    .upstream
+                    .as_ref()
+                    .or(switch(trusted, |table| &table.upstream)),
+            ),
             asks: false,
             socks: !each().any(|tables| is_off(switch(tables, |table| &table.socks))),
         }))
     }
 
     fn is_withdrawn(&self, get: fn(&ProxySettings) -> &Option<Sourced<bool>>) -> bool {
-        self.projects.iter().any(|tables| is_off(switch(tables, get)))
+        self.projects
+            .iter()
+            .any(|tables| is_off(switch(tables, get)))
     }
 
     /// A later table replaces a credential of the same name.
     pub fn credentials(&self) -> Vec<Credential> {
         let mut credentials: Vec<Credential> = Vec::new();
-        for credential in
-            self.trusted.iter().rev().flat_map(|table| &table.credentials).take(4 * MAX_CREDENTIALS)
+        for credential in self
+            .trusted
+            .iter()
+            .rev()
+            .flat_map(|table| &table.credentials)
+            .take(4 * MAX_CREDENTIALS)
         {
-            if !credentials.iter().any(|later| later.variable.value == credential.variable.value) {
+            if !credentials
+                .iter()
+                .any(|later| later.variable.value == credential.variable.value)
+            {
                 credentials.push(credential.clone());
             }
         }
@@ -250,31 +314,53 @@ impl<'a> Network<'a> {
 
     fn warn(&self, warnings: &mut Vec<String>) {
         for table in self.projects.iter().take(1).flatten().filter(|table| {
-            !self.trusted.iter().any(|ours| ours.filter.is_some() && ours.filter == table.filter)
+            !self
+                .trusted
+                .iter()
+                .any(|ours| ours.filter.is_some() && ours.filter == table.filter)
         }) {
-            let switches =
-                [&table.local, &table.all_sockets].into_iter().filter_map(|switch| if_on(switch.as_ref()));
-            let sockets =
-                table.sockets.iter().find(|(_, allowed)| *allowed).map(|(path, _)| path.origin.clone());
-            let credential = table.credentials.first().map(|credential| credential.variable.origin.clone());
-            switches.chain(sockets).chain(credential).for_each(|origin| ignore(warnings, &origin));
+            let switches = [&table.local, &table.all_sockets]
+                .into_iter()
+                .filter_map(|switch| if_on(switch.as_ref()));
+            let sockets = table
+                .sockets
+                .iter()
+                .find(|(_, allowed)| *allowed)
+                .map(|(path, _)| path.origin.clone());
+            let credential = table
+                .credentials
+                .first()
+                .map(|credential| credential.variable.origin.clone());
+            switches
+                .chain(sockets)
+                .chain(credential)
+                .for_each(|origin| ignore(warnings, &origin));
         }
         let Some(filter) = &self.filter else { return };
-        if let Some(rule) =
-            filter.allow.iter().find(|rule| rule.value.is_any_host() && rule.origin.is_written())
+        if let Some(rule) = filter
+            .allow
+            .iter()
+            .find(|rule| rule.value.is_any_host() && rule.origin.is_written())
         {
-            let reach =
-                if filter.local.is_some() { "every host, local ones included" } else { "every public host" };
+            let reach = if filter.local.is_some() {
+                "every host, local ones included"
+            } else {
+                "every public host"
+            };
             warnings.push(format!(
                 "{}: `{}` allows {reach}, so whatever is readable can be sent anywhere",
                 rule.origin, rule.value
             ));
         }
         if let Some(origin) = self.trusted.iter().find_map(|table| table.exposed.first()) {
-            warnings
-                .push(format!("{origin}: ignored, because Ringfence's proxy serves only its own sandbox"));
+            warnings.push(format!(
+                "{origin}: ignored, because Ringfence's proxy serves only its own sandbox"
+            ));
         }
-        for credential in filter.credentials.iter().filter(|credential| filter.admit(&credential.to).is_err())
+        for credential in filter
+            .credentials
+            .iter()
+            .filter(|credential| filter.admit(&credential.to).is_err())
         {
             warnings.push(format!(
                 "{}: the credential is of no use, because {} is not allowed",
@@ -288,11 +374,16 @@ impl<'a> Network<'a> {
         match &mut self.filter {
             _ if self.shape != Shape::Usual => {}
             Some(filter) => {
-                tokens.retain(|token| filter.admit(&token.to).is_ok() || filter.is_askable(&token.to));
+                tokens.retain(|token| {
+                    filter.admit(&token.to).is_ok() || filter.is_askable(&token.to)
+                });
                 filter.tokens = tokens;
             }
             None if self.enabled.value && !tokens.is_empty() => {
-                let hosts: BTreeSet<_> = tokens.iter().map(|token| token.to.host.to_string()).collect();
+                let hosts: BTreeSet<_> = tokens
+                    .iter()
+                    .map(|token| token.to.host.to_string())
+                    .collect();
                 warnings.push(format!(
                     "an open network has no proxy to supply your token for {}; `--allow-host` has one",
                     Vec::from_iter(hosts).join(", ")
@@ -316,10 +407,14 @@ impl<'a> Network<'a> {
 
     /// The files that these settings hide: denied sockets, and those that hold a secret.
     pub fn hidden_files(&self) -> Vec<Entry> {
-        let hide =
-            |path: &Path, origin: &Origin| Entry::plain(Anchor::Root, path, Access::Deny, origin.clone());
-        let sockets =
-            self.trusted.iter().chain(self.projects.iter().flatten()).flat_map(|table| &table.sockets);
+        let hide = |path: &Path, origin: &Origin| {
+            Entry::plain(Anchor::Root, path, Access::Deny, origin.clone())
+        };
+        let sockets = self
+            .trusted
+            .iter()
+            .chain(self.projects.iter().flatten())
+            .flat_map(|table| &table.sockets);
         let mut entries: Vec<_> = sockets
             .filter(|(_, allowed)| !allowed)
             .take(MAX_RULES)
@@ -336,10 +431,17 @@ impl<'a> Network<'a> {
     /// Grants the allowed sockets, and pins down where the secrets' files are.
     pub fn locate(&mut self, files: &mut Builder<'_>) -> Result<(), Error> {
         let sockets = self.trusted.iter().flat_map(|table| &table.sockets);
-        for (path, _) in sockets.filter(|(_, allowed)| *allowed && self.enabled.value).take(MAX_RULES) {
+        for (path, _) in sockets
+            .filter(|(_, allowed)| *allowed && self.enabled.value)
+            .take(MAX_RULES)
+        {
             files.add_socket_if_present(path)?;
         }
-        for credential in self.filter.iter_mut().flat_map(|filter| &mut filter.credentials) {
+        for credential in self
+            .filter
+            .iter_mut()
+            .flat_map(|filter| &mut filter.credentials)
+        {
             if let Secret::File(path) = &mut credential.source {
                 *path = files.trusted_path(path, &credential.variable.origin)?.path;
             }

@@ -35,11 +35,19 @@ impl Sources {
         warnings: &mut Vec<String>,
     ) -> Result<Vec<Project<'_>>, Error> {
         let own = cap(&self.project, &self.layers, selection, warnings)?;
-        let mut projects = vec![Project { layer: &self.project, cap: own, outer_root: None }];
+        let mut projects = vec![Project {
+            layer: &self.project,
+            cap: own,
+            outer_root: None,
+        }];
         for outer in &self.enclosing {
             // The system's and the user's: the workspace's file must not add to an outer project's profile.
             let cap = cap(&outer.layer, &self.layers[..2], selection, &mut Vec::new())?;
-            projects.push(Project { layer: &outer.layer, cap, outer_root: Some(&outer.root) });
+            projects.push(Project {
+                layer: &outer.layer,
+                cap,
+                outer_root: Some(&outer.root),
+            });
         }
         Ok(projects)
     }
@@ -58,7 +66,10 @@ pub(super) fn ignore(warnings: &mut Vec<String>, origin: &Origin) {
 }
 
 pub(super) fn load(file: &Path, user_file: Option<&Path>) -> Result<Layer, Error> {
-    if file.symlink_metadata().is_err_and(|error| crate::paths::is_absent(&error)) {
+    if file
+        .symlink_metadata()
+        .is_err_and(|error| crate::paths::is_absent(&error))
+    {
         return Ok(Layer::default());
     }
     let at = resolve(file);
@@ -67,8 +78,10 @@ pub(super) fn load(file: &Path, user_file: Option<&Path>) -> Result<Layer, Error
     }
     // A syntax error quotes its line, which would show any file that a link led to.
     if let Some(link) = at.links.first() {
-        let error =
-            Error::new(format!("{} is a symlink, so the project's policy is not read", escaped(link)));
+        let error = Error::new(format!(
+            "{} is a symlink, so the project's policy is not read",
+            escaped(link)
+        ));
         return Err(error.help("replace the link with the file itself"));
     }
     config::load(file, false, Layer::read)
@@ -83,7 +96,12 @@ fn cap(
 ) -> Result<Option<Selection>, Error> {
     let settings = &project.workspace_write;
     // Finding a setting's line takes a pass over the file, which may hold a great many of them.
-    let roots = settings.writable_roots.iter().flatten().take(MAX_WARNINGS).map(|root| &root.origin);
+    let roots = settings
+        .writable_roots
+        .iter()
+        .flatten()
+        .take(MAX_WARNINGS)
+        .map(|root| &root.origin);
     let switches = [
         &settings.network_access,
         &project.deny_snapshot,
@@ -92,9 +110,17 @@ fn cap(
     ]
     .into_iter()
     .flatten();
-    let variables = project.environment.set.values().take(MAX_WARNINGS).map(|value| &value.origin);
-    let widening =
-        roots.chain(variables).chain(switches.filter(|switch| switch.value).map(|switch| &switch.origin));
+    let variables = project
+        .environment
+        .set
+        .values()
+        .take(MAX_WARNINGS)
+        .map(|value| &value.origin);
+    let widening = roots.chain(variables).chain(
+        switches
+            .filter(|switch| switch.value)
+            .map(|switch| &switch.origin),
+    );
     widening.for_each(|origin| ignore(warnings, origin));
     if selection.mode == Some(Mode::WorkspaceWrite) {
         let mut stricter = Selection::of_mode(
@@ -103,26 +129,34 @@ fn cap(
             std::slice::from_ref(project),
         );
         if let Some(mut profile) = stricter.profiles.pop() {
-            profile.entries.retain(|entry| entry.access != Access::Write);
+            profile
+                .entries
+                .retain(|entry| entry.access != Access::Write);
             profile.network = profile.network.filter(|network| !network.value);
             selection.profiles.push(profile);
         }
     }
 
     let definitions: Vec<_> = layers.iter().chain([project]).collect();
-    let Some(cap) = Selection::written(std::slice::from_ref(project), &definitions)? else { return Ok(None) };
+    let Some(cap) = Selection::written(std::slice::from_ref(project), &definitions)? else {
+        return Ok(None);
+    };
     let chosen_by_flag = matches!(selection.name.origin, Origin::Flag(_));
     let current = selection.mode.unwrap_or(Mode::WorkspaceWrite);
     match cap.mode {
         Some(mode) if mode > current => ignore(warnings, &cap.name.origin),
         // Flags are a higher layer, so they replace a project's mode. They never replace its rules.
         Some(mode) if mode == current || chosen_by_flag => {}
-        Some(mode) if selection.mode.is_some() => *selection = Selection::of_mode(mode, cap.name.origin, &[]),
+        Some(mode) if selection.mode.is_some() => {
+            *selection = Selection::of_mode(mode, cap.name.origin, &[])
+        }
         _ => {
             if current == Mode::FullAccess && chosen_by_flag {
-                return Err(Error::new("full access would replace the project's profile and its rules")
-                    .labelled(&selection.name.origin, "the mode is set here")
-                    .labelled(&cap.name.origin, "the profile is chosen here"));
+                return Err(Error::new(
+                    "full access would replace the project's profile and its rules",
+                )
+                .labelled(&selection.name.origin, "the mode is set here")
+                .labelled(&cap.name.origin, "the profile is chosen here"));
             } else if current == Mode::FullAccess {
                 *selection = Selection::of_mode(Mode::WorkspaceWrite, cap.name.origin.clone(), &[]);
             }
@@ -138,7 +172,9 @@ fn cap(
 /// Lowers every path to the lesser of what `files` and the project's profile allow.
 pub(super) fn tighten(
     files: &mut Builder<'_>,
-    Project { cap, outer_root, .. }: &Project<'_>,
+    Project {
+        cap, outer_root, ..
+    }: &Project<'_>,
     flags: &[Entry],
     (shape, stage): (Shape, Option<&Stage>),
     warnings: &mut Vec<String>,
@@ -170,27 +206,45 @@ pub(super) fn tighten(
                 if is_own_path && !at.path.starts_with(&files.workspace.root) =>
             {
                 Rule {
-                    access: granted.access.min(theirs.region(&files.workspace.root).access),
+                    access: granted
+                        .access
+                        .min(theirs.region(&files.workspace.root).access),
                     ..granted.clone()
                 }
             }
-            Kind::Private => Rule { access: granted.access.min(limit.access), ..granted.clone() },
-            _ if limit.kind == Kind::Private => {
-                Rule { access: Access::Deny, kind: Kind::Remainder, ..limit.clone() }
-            }
+            Kind::Private => Rule {
+                access: granted.access.min(limit.access),
+                ..granted.clone()
+            },
+            _ if limit.kind == Kind::Private => Rule {
+                access: Access::Deny,
+                kind: Kind::Remainder,
+                ..limit.clone()
+            },
             _ if limit.access < granted.access
                 || (limit.access == Access::Deny && granted.is_reopenable()) =>
             {
-                Rule { kind: Kind::Remainder, ..limit.clone() }
+                Rule {
+                    kind: Kind::Remainder,
+                    ..limit.clone()
+                }
             }
-            Kind::Entry | Kind::Repository if !is_own_path => {
-                Rule { kind: Kind::Remainder, ..granted.clone() }
-            }
+            Kind::Entry | Kind::Repository if !is_own_path => Rule {
+                kind: Kind::Remainder,
+                ..granted.clone()
+            },
             _ => granted.clone(),
         };
-        files.rules.insert(Rule { path: at.path.clone(), found: at.found, ..rule });
+        files.rules.insert(Rule {
+            path: at.path.clone(),
+            found: at.found,
+            ..rule
+        });
     }
-    let own = theirs.globs().iter().filter(|glob| !matches!(glob.rule.origin, Origin::Flag(_)));
+    let own = theirs
+        .globs()
+        .iter()
+        .filter(|glob| !matches!(glob.rule.origin, Origin::Flag(_)));
     own.for_each(|glob| files.rules.add_glob(glob.clone()));
     Ok(())
 }
@@ -203,7 +257,9 @@ pub(super) fn git_access(
     let set = layers.iter().rev().find_map(|layer| layer.git.clone());
     let mut git = set.unwrap_or(Sourced::new(GitAccess::Read, Origin::BuiltIn("default")));
     for project in projects {
-        let Some(wanted) = &project.layer.git else { continue };
+        let Some(wanted) = &project.layer.git else {
+            continue;
+        };
         if wanted.value <= git.value && !matches!(git.origin, Origin::Flag(_)) {
             git = wanted.clone();
         } else if wanted.value > git.value && project.outer_root.is_none() {
@@ -216,18 +272,35 @@ pub(super) fn git_access(
 impl Sources {
     /// Where unfiltered escape sequences are allowed, if they are. A flag overrides the project's `false`.
     pub(super) fn terminal_escapes(&self) -> Option<Origin> {
-        let set = self.layers.iter().rev().find_map(|layer| layer.terminal_escapes.as_ref())?;
-        let mut projects = self.enclosing.iter().map(|outer| &outer.layer).chain([&self.project]);
-        let is_refused =
-            projects.any(|project| project.terminal_escapes.as_ref().is_some_and(|switch| !switch.value));
+        let set = self
+            .layers
+            .iter()
+            .rev()
+            .find_map(|layer| layer.terminal_escapes.as_ref())?;
+        let mut projects = self
+            .enclosing
+            .iter()
+            .map(|outer| &outer.layer)
+            .chain([&self.project]);
+        let is_refused = projects.any(|project| {
+            project
+                .terminal_escapes
+                .as_ref()
+                .is_some_and(|switch| !switch.value)
+        });
         let is_flag = matches!(set.origin, Origin::Flag(_));
         (set.value && (is_flag || !is_refused)).then(|| set.origin.clone())
     }
 }
 
 pub(super) fn filter_variables(project: &Layer, variables: Variables) -> Variables {
-    let EnvironmentPolicy { inherit, ignore_default_excludes, exclude, include_only, set: _ } =
-        &project.environment;
+    let EnvironmentPolicy {
+        inherit,
+        ignore_default_excludes,
+        exclude,
+        include_only,
+        set: _,
+    } = &project.environment;
     let filter = EnvironmentPolicy {
         inherit: *inherit,
         ignore_default_excludes: *ignore_default_excludes,

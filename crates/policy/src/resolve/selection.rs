@@ -33,7 +33,12 @@ impl Selection {
         requirements: &Requirements,
         warnings: &mut Vec<String>,
     ) -> Result<Self, Error> {
-        let allowed = |mode| requirements.modes.as_ref().is_none_or(|modes| modes.value.contains(&mode));
+        let allowed = |mode| {
+            requirements
+                .modes
+                .as_ref()
+                .is_none_or(|modes| modes.value.contains(&mode))
+        };
         let managed = &requirements.managed;
         let allowed_by_default = |mode| {
             allowed(mode)
@@ -46,7 +51,12 @@ impl Selection {
         for (ours, theirs) in layers
             .iter()
             .flat_map(|layer| &layer.profiles)
-            .flat_map(|ours| managed.profiles.iter().map(move |theirs| (&ours.name, &theirs.name)))
+            .flat_map(|ours| {
+                managed
+                    .profiles
+                    .iter()
+                    .map(move |theirs| (&ours.name, &theirs.name))
+            })
         {
             if ours.value == theirs.value {
                 return Err(exceeded(
@@ -56,25 +66,45 @@ impl Selection {
                 ));
             }
         }
-        let by_default =
-            || managed.profile.as_ref().map(|name| Self::of_profile(name, layers, &definitions)).transpose();
-        let selection =
-            match Self::written(layers, &definitions)?.map_or_else(by_default, |chosen| Ok(Some(chosen)))? {
-                Some(selection) => selection,
-                None if in_work_tree && allowed_by_default(Mode::WorkspaceWrite) => {
-                    Self::of_mode(Mode::WorkspaceWrite, Origin::BuiltIn("default in a work tree"), layers)
-                }
-                None if in_work_tree => {
-                    Self::of_mode(Mode::ReadOnly, Origin::BuiltIn("default under the requirements"), layers)
-                }
-                None => Self::of_mode(Mode::ReadOnly, Origin::BuiltIn("default outside a work tree"), layers),
-            };
+        let by_default = || {
+            managed
+                .profile
+                .as_ref()
+                .map(|name| Self::of_profile(name, layers, &definitions))
+                .transpose()
+        };
+        let selection = match Self::written(layers, &definitions)?
+            .map_or_else(by_default, |chosen| Ok(Some(chosen)))?
+        {
+            Some(selection) => selection,
+            None if in_work_tree && allowed_by_default(Mode::WorkspaceWrite) => Self::of_mode(
+                Mode::WorkspaceWrite,
+                Origin::BuiltIn("default in a work tree"),
+                layers,
+            ),
+            None if in_work_tree => Self::of_mode(
+                Mode::ReadOnly,
+                Origin::BuiltIn("default under the requirements"),
+                layers,
+            ),
+            None => Self::of_mode(
+                Mode::ReadOnly,
+                Origin::BuiltIn("default outside a work tree"),
+                layers,
+            ),
+        };
         if let (Some(modes), Some(mode)) = (&requirements.modes, selection.mode)
             && !allowed(mode)
         {
-            return Err(exceeded(format_args!("`{}`", mode.name()), &selection.name.origin, &modes.origin));
+            return Err(exceeded(
+                format_args!("`{}`", mode.name()),
+                &selection.name.origin,
+                &modes.origin,
+            ));
         }
-        let unused = layers.iter().find_map(|layer| layer.workspace_write.origin.as_ref());
+        let unused = layers
+            .iter()
+            .find_map(|layer| layer.workspace_write.origin.as_ref());
         if let Some(origin) =
             unused.filter(|_| selection.mode.is_none() && selection.name.value != CLOSED_HOME)
         {
@@ -92,7 +122,9 @@ impl Selection {
         let mode = ranked().find_map(|(rank, layer)| Some((rank, layer.mode.as_ref()?)));
         let profile = ranked().find_map(|(rank, layer)| Some((rank, layer.profile.as_ref()?)));
         match (mode, profile) {
-            (Some((mode_rank, mode)), Some((profile_rank, profile))) if mode_rank >= profile_rank => {
+            (Some((mode_rank, mode)), Some((profile_rank, profile)))
+                if mode_rank >= profile_rank =>
+            {
                 let (mode_name, name) = (mode.value.name(), escaped(&profile.value));
                 let built_in = Self::name_of(mode.value);
                 Err(Error::new(format!(
@@ -100,10 +132,14 @@ impl Selection {
                 ))
                 .labelled(&mode.origin, "the mode is set here")
                 .labelled(&profile.origin, "the profile is chosen here")
-                .help(format!("remove one of them, or replace the profile on purpose with `-P {built_in}`")))
+                .help(format!(
+                    "remove one of them, or replace the profile on purpose with `-P {built_in}`"
+                )))
             }
             (_, Some((_, name))) => Self::of_profile(name, layers, definitions).map(Some),
-            (Some((_, mode)), None) => Ok(Some(Self::of_mode(mode.value, mode.origin.clone(), layers))),
+            (Some((_, mode)), None) => {
+                Ok(Some(Self::of_mode(mode.value, mode.origin.clone(), layers)))
+            }
             (None, None) => match layers.iter().find_map(|layer| layer.profiles.first()) {
                 Some(unused) => Err(Error::new("a profile is defined, but none is chosen")
                     .at(&unused.name.origin)
@@ -122,16 +158,25 @@ impl Selection {
         if mode == Mode::WorkspaceWrite {
             profiles.push(workspace_write_settings(name.clone(), layers));
         }
-        Self { name, mode: Some(mode), profiles, closed_home: None }
+        Self {
+            name,
+            mode: Some(mode),
+            profiles,
+            closed_home: None,
+        }
     }
 
     /// The built-in profile that stands for `mode`.
     pub fn name_of(mode: Mode) -> &'static str {
-        BUILT_IN.iter().find(|(_, other)| *other == mode).map_or("", |(name, _)| name)
+        BUILT_IN
+            .iter()
+            .find(|(_, other)| *other == mode)
+            .map_or("", |(name, _)| name)
     }
 
     pub fn profile_name(&self) -> &str {
-        self.mode.map_or(&self.name.value, |mode| Self::name_of(mode))
+        self.mode
+            .map_or(&self.name.value, |mode| Self::name_of(mode))
     }
 
     pub fn of_profile(
@@ -146,13 +191,17 @@ impl Selection {
         let mut closed_home = None;
         while let Some(name) = next {
             if name.value == CLOSED_HOME {
-                profiles.extend((depth == 0).then(|| workspace_write_settings(chosen.clone(), layers)));
+                profiles
+                    .extend((depth == 0).then(|| workspace_write_settings(chosen.clone(), layers)));
                 profiles.push(built_in(Mode::WorkspaceWrite));
                 closed_home = Some(name.origin.clone());
                 break;
             }
             let refuse = |message: String| Err(Error::new(message).at(&name.origin));
-            match BUILT_IN.iter().find(|(built_in, _)| *built_in == name.value) {
+            match BUILT_IN
+                .iter()
+                .find(|(built_in, _)| *built_in == name.value)
+            {
                 Some(&(_, mode)) if depth == 0 => {
                     return Ok(Self {
                         name: chosen.clone(),
@@ -167,19 +216,30 @@ impl Selection {
                     break;
                 }
                 None if profiles.iter().any(|seen| seen.name.value == name.value) => {
-                    return refuse(format!("`extends` leads back to the profile `{}`", escaped(&name.value)));
+                    return refuse(format!(
+                        "`extends` leads back to the profile `{}`",
+                        escaped(&name.value)
+                    ));
                 }
                 None if depth > MAX_EXTENDS => {
-                    return refuse(format!("`extends` is nested deeper than the limit of {MAX_EXTENDS}"));
+                    return refuse(format!(
+                        "`extends` is nested deeper than the limit of {MAX_EXTENDS}"
+                    ));
                 }
                 None => {}
             }
             // A profile that several files define is the sum of their tables.
-            let parts: Vec<_> = defined().filter(|profile| profile.name.value == name.value).collect();
+            let parts: Vec<_> = defined()
+                .filter(|profile| profile.name.value == name.value)
+                .collect();
             if parts.is_empty() {
                 let own = defined().map(|profile| profile.name.value.as_str());
-                let known: Vec<_> =
-                    BUILT_IN.iter().map(|(name, _)| *name).chain([CLOSED_HOME]).chain(own).collect();
+                let known: Vec<_> = BUILT_IN
+                    .iter()
+                    .map(|(name, _)| *name)
+                    .chain([CLOSED_HOME])
+                    .chain(own)
+                    .collect();
                 let error = Error::new(format!("unknown profile `{}`", escaped(&name.value)));
                 return Err(error.at(&name.origin).help(suggestion(&name.value, &known)));
             }
@@ -188,11 +248,20 @@ impl Selection {
             depth += 1;
         }
         profiles.reverse();
-        Ok(Self { name: chosen.clone(), mode: None, profiles, closed_home })
+        Ok(Self {
+            name: chosen.clone(),
+            mode: None,
+            profiles,
+            closed_home,
+        })
     }
 
     pub fn network(&self) -> Sourced<bool> {
-        let set = self.profiles.iter().rev().find_map(|profile| profile.network.clone());
+        let set = self
+            .profiles
+            .iter()
+            .rev()
+            .find_map(|profile| profile.network.clone());
         set.unwrap_or(Sourced::new(false, Origin::BuiltIn("default")))
     }
 }
@@ -216,20 +285,33 @@ fn built_in(mode: Mode) -> Profile {
 /// `[sandbox_workspace_write]`, as the profile that it stands for.
 fn workspace_write_settings(name: Sourced<String>, layers: &[Layer]) -> Profile {
     let tables = || layers.iter().rev().map(|layer| &layer.workspace_write);
-    let switch =
-        |get: fn(&WorkspaceWrite) -> &Option<Sourced<bool>>| tables().find_map(|table| get(table).clone());
+    let switch = |get: fn(&WorkspaceWrite) -> &Option<Sourced<bool>>| {
+        tables().find_map(|table| get(table).clone())
+    };
     let mut profile = Profile::named(name);
     profile.network = switch(|table| &table.network_access);
-    for root in tables().find_map(|table| table.writable_roots.as_ref()).into_iter().flatten() {
-        profile.entries.push(Entry::plain(Anchor::Root, &root.value, Access::Write, root.origin.clone()));
+    for root in tables()
+        .find_map(|table| table.writable_roots.as_ref())
+        .into_iter()
+        .flatten()
+    {
+        profile.entries.push(Entry::plain(
+            Anchor::Root,
+            &root.value,
+            Access::Write,
+            root.origin.clone(),
+        ));
     }
     let exclusions = [
         (Anchor::TmpDir, switch(|table| &table.exclude_tmpdir)),
         (Anchor::SlashTmp, switch(|table| &table.exclude_slash_tmp)),
     ];
     for (anchor, excluded) in exclusions {
-        let entry = |excluded: Sourced<bool>| Entry::plain(anchor, "", Access::Read, excluded.origin);
-        profile.entries.extend(excluded.filter(|excluded| excluded.value).map(entry));
+        let entry =
+            |excluded: Sourced<bool>| Entry::plain(anchor, "", Access::Read, excluded.origin);
+        profile
+            .entries
+            .extend(excluded.filter(|excluded| excluded.value).map(entry));
     }
     profile
 }

@@ -55,24 +55,34 @@ pub(super) struct Served {
 impl Builder<'_> {
     /// Call it before owner-only files are hidden, which these are not.
     pub fn find_settings(&mut self, git: &Surroundings) -> Vec<SettingsFile> {
-        let mut roots: Vec<(Resolved, &str)> = self.homes.iter().map(|home| (home.clone(), "")).collect();
+        let mut roots: Vec<(Resolved, &str)> =
+            self.homes.iter().map(|home| (home.clone(), "")).collect();
         if let Some(dir) = self.context.path_in("XDG_CONFIG_HOME") {
             roots.push((self.resolver.resolve(dir), ".config/"));
         }
         let mut found = Vec::new();
         for tool in TOOLS {
             for files in tool.files {
-                let format = Format { tool, syntax: files.syntax };
+                let format = Format {
+                    tool,
+                    syntax: files.syntax,
+                };
                 for (index, (root, start)) in roots.iter().enumerate() {
                     // The JVM takes the account's home whatever `HOME` says, and some tools search above the workspace.
                     let role = if index == 0 || !start.is_empty() {
                         Role::Settings
-                    } else if tool.protocol == Protocol::Maven || self.workspace.root.is_within(&root.path) {
+                    } else if tool.protocol == Protocol::Maven
+                        || self.workspace.root.is_within(&root.path)
+                    {
                         Role::OfAccount
                     } else {
                         Role::Unused
                     };
-                    for name in files.names.iter().filter_map(|name| name.strip_prefix(start)) {
+                    for name in files
+                        .names
+                        .iter()
+                        .filter_map(|name| name.strip_prefix(start))
+                    {
                         self.find_named(root, name, (format, role), &mut found);
                     }
                 }
@@ -87,21 +97,37 @@ impl Builder<'_> {
         }
         // Every user may read the system's.
         for path in git.files().iter().filter(|path| !path.starts_with("/etc")) {
-            let format = Format { tool: &GIT, syntax: Syntax::Git };
-            found.push(SettingsFile { at: self.resolver.resolve(path), format, role: Role::Settings });
+            let format = Format {
+                tool: &GIT,
+                syntax: Syntax::Git,
+            };
+            found.push(SettingsFile {
+                at: self.resolver.resolve(path),
+                format,
+                role: Role::Settings,
+            });
         }
         // One name's backup may be another's file, as `.yarnrc.yml` is.
         found.sort_by_key(|file| file.role);
         let mut distinct: Vec<SettingsFile> = Vec::new();
         for file in found {
-            if distinct.iter().all(|other| other.at.path.as_os_str() != file.at.path.as_os_str()) {
+            if distinct
+                .iter()
+                .all(|other| other.at.path.as_os_str() != file.at.path.as_os_str())
+            {
                 distinct.push(file);
             }
         }
-        for file in distinct.iter().filter(|file| file.at.found == Found::File && file.role != Role::Unused) {
+        for file in distinct
+            .iter()
+            .filter(|file| file.at.found == Found::File && file.role != Role::Unused)
+        {
             self.rules.stores.exempt(file.at.path.clone());
         }
-        self.rules.watch.roots = roots.into_iter().map(|(root, start)| (root.path, start)).collect();
+        self.rules.watch.roots = roots
+            .into_iter()
+            .map(|(root, start)| (root.path, start))
+            .collect();
         distinct
     }
 
@@ -114,8 +140,11 @@ impl Builder<'_> {
     ) {
         let (dir, pattern) = split(name);
         let dir = self.resolver.resolve_in(root, dir.as_ref());
-        let role =
-            if name == REWRITTEN_BY_LOGIN && role == Role::Settings { Role::AlwaysCopied } else { role };
+        let role = if name == REWRITTEN_BY_LOGIN && role == Role::Settings {
+            Role::AlwaysCopied
+        } else {
+            role
+        };
         if dir.found != Found::Directory {
             return;
         }
@@ -123,22 +152,43 @@ impl Builder<'_> {
             self.rules.watch.directories.push(dir.path.clone());
         }
         let listing = self.resolver.list(&dir.path).ok();
-        let entries = listing.iter().flat_map(|listing| listing.iter()).filter(|(_, kind)| !kind.is_dir());
+        let entries = listing
+            .iter()
+            .flat_map(|listing| listing.iter())
+            .filter(|(_, kind)| !kind.is_dir());
         for (entry, _) in entries {
             if covers(pattern, entry) {
-                let role = if matches(pattern, entry) { role } else { Role::Unused };
-                found.push(SettingsFile { at: self.resolver.resolve_in(&dir, entry.as_ref()), format, role });
+                let role = if matches(pattern, entry) {
+                    role
+                } else {
+                    Role::Unused
+                };
+                found.push(SettingsFile {
+                    at: self.resolver.resolve_in(&dir, entry.as_ref()),
+                    format,
+                    role,
+                });
             }
         }
         if listing.is_none() || role == Role::AlwaysCopied {
-            found.push(SettingsFile { at: self.resolver.resolve_in(&dir, pattern.as_ref()), format, role });
+            found.push(SettingsFile {
+                at: self.resolver.resolve_in(&dir, pattern.as_ref()),
+                format,
+                role,
+            });
         }
     }
 
     /// Call it when all other rules are known. It reopens nothing that a person or another table denies.
     pub fn serve_settings(&mut self, files: Vec<SettingsFile>, readers: Readers<'_>) -> Served {
         let is_withheld = |(name, _): &&(OsString, OsString)| !readers.variables.contains(&name);
-        let withheld: Vec<_> = self.context.variables.iter().filter(is_withheld).cloned().collect();
+        let withheld: Vec<_> = self
+            .context
+            .variables
+            .iter()
+            .filter(is_withheld)
+            .cloned()
+            .collect();
         let mut served = Served::default();
         // Poetry keeps a registry's URL in one file and its password in another.
         let mut by_tool: Vec<(Format, Findings)> = Vec::new();
@@ -153,7 +203,9 @@ impl Builder<'_> {
                 expands: is_trusted,
                 is_proxied: readers.is_proxied,
             };
-            let Some(findings) = self.serve(&file, &environment, &mut served.warnings) else { continue };
+            let Some(findings) = self.serve(&file, &environment, &mut served.warnings) else {
+                continue;
+            };
             if file.role == Role::OfAccount {
                 continue;
             }
@@ -174,7 +226,9 @@ impl Builder<'_> {
             }
         }
         for (format, findings) in by_tool {
-            served.tokens.extend(tokens(format.tool.protocol, &findings));
+            served
+                .tokens
+                .extend(tokens(format.tool.protocol, &findings));
         }
         for token in &mut served.tokens {
             token.bundles.retain(|path| {
@@ -205,7 +259,11 @@ impl Builder<'_> {
     /// Whether neither the repository nor a command can have written the file.
     fn is_trusted(&self, at: &Resolved) -> bool {
         self.rules.around(&at.path).access != Access::Write
-            && !self.workspace.work_tree.as_ref().is_some_and(|tree| at.path.is_within(tree))
+            && !self
+                .workspace
+                .work_tree
+                .as_ref()
+                .is_some_and(|tree| at.path.is_within(tree))
             && self.has_trusted_links(at)
     }
 
@@ -220,7 +278,9 @@ impl Builder<'_> {
         // In a repository of dot files, it is the user's work.
         let is_work = self.is_users_work(&at.path);
         if at.found == Found::Absent {
-            if *role == Role::AlwaysCopied && !is_work && self.rules.region(&at.path).access == Access::Write
+            if *role == Role::AlwaysCopied
+                && !is_work
+                && self.rules.region(&at.path).access == Access::Write
             {
                 self.deny(at, "a sign-in would put a token there");
             }
@@ -269,16 +329,26 @@ impl Builder<'_> {
     }
 
     fn deny(&mut self, at: &Resolved, why: &'static str) {
-        let kind = if self.is_users_work(&at.path) { Kind::SnapshotSecret } else { Kind::Credential };
+        let kind = if self.is_users_work(&at.path) {
+            Kind::SnapshotSecret
+        } else {
+            Kind::Credential
+        };
         self.pin_links(at, &PACKAGE_SETTINGS, Some(why));
-        self.rules.insert(Rule { why: Some(why), ..Rule::new(at, Access::Deny, kind, PACKAGE_SETTINGS) });
+        self.rules.insert(Rule {
+            why: Some(why),
+            ..Rule::new(at, Access::Deny, kind, PACKAGE_SETTINGS)
+        });
         self.links.extend_from_slice(&at.links);
     }
 
     fn leave_readable(&mut self, at: &Resolved, format: Format) {
         if self.rules.region(&at.path).access == Access::Deny {
             let rule = Rule::new(at, Access::Read, Kind::Entry, PACKAGE_SETTINGS);
-            self.rules.insert(Rule { why: Some("it holds no secret"), ..rule });
+            self.rules.insert(Rule {
+                why: Some("it holds no secret"),
+                ..rule
+            });
         }
         self.links.extend_from_slice(&at.links);
         self.rules.watch.files.push((at.path.clone(), format));

@@ -45,13 +45,20 @@ pub struct Sources {
 
 /// The `*.rules` in `dir`, by name.
 pub(super) fn rule_files(dir: &Path, follow_links: bool) -> Result<Vec<Arc<Source>>, Error> {
-    listed(dir, "rules")?.iter().map(|path| read(path, follow_links)).collect()
+    listed(dir, "rules")?
+        .iter()
+        .map(|path| read(path, follow_links))
+        .collect()
 }
 
 /// `task.toml` and `tasks/*.toml` in the project's directory.
 fn task_files(dir: &Path) -> Result<Vec<Arc<Source>>, Error> {
     let usual = Some(dir.join("task.toml")).filter(|file| file.symlink_metadata().is_ok());
-    usual.iter().chain(&listed(&dir.join("tasks"), "toml")?).map(|path| read(path, false)).collect()
+    usual
+        .iter()
+        .chain(&listed(&dir.join("tasks"), "toml")?)
+        .map(|path| read(path, false))
+        .collect()
 }
 
 fn unreadable(path: &Path, why: &dyn std::fmt::Display) -> Error {
@@ -66,9 +73,16 @@ fn listed(dir: &Path, wanted: &str) -> Result<Vec<PathBuf>, Error> {
     let mut paths = Vec::new();
     for entry in entries {
         let path = entry.map_err(|error| unreadable(dir, &error))?.path();
-        paths.extend(path.extension().is_some_and(|extension| extension == wanted).then_some(path));
+        paths.extend(
+            path.extension()
+                .is_some_and(|extension| extension == wanted)
+                .then_some(path),
+        );
         if paths.len() > MAX_RULE_FILES {
-            return Err(unreadable(dir, &format_args!("it has more than {MAX_RULE_FILES} {wanted} files")));
+            return Err(unreadable(
+                dir,
+                &format_args!("it has more than {MAX_RULE_FILES} {wanted} files"),
+            ));
         }
     }
     paths.sort();
@@ -81,7 +95,10 @@ fn read(path: &Path, follow_links: bool) -> Result<Arc<Source>, Error> {
             path,
             &read_regular(path, MAX_FILE_BYTES).map_err(|error| unreadable(path, &error))?,
         ),
-        false => Err(unreadable(path, &"a project's files may not be reached through a symlink")),
+        false => Err(unreadable(
+            path,
+            &"a project's files may not be reached through a symlink",
+        )),
     }
 }
 
@@ -91,19 +108,31 @@ impl Sources {
         let workspace = context.workspace(flags.workspace.as_deref())?;
         // Behind a dangling link, they were meant to apply.
         let is_meant = context.system_dir.is_symlink() && !context.system_dir.exists();
-        let requirements = load(&context.system_dir.join("requirements.toml"), is_meant, Requirements::read)?;
+        let requirements = load(
+            &context.system_dir.join("requirements.toml"),
+            is_meant,
+            Requirements::read,
+        )?;
         let user_file = match &flags.config {
             Some(file) => Some(context.absolute(file, &context.current_dir)?),
-            None => context.config_home().map(|dir| dir.join("ringfence/config.toml")),
+            None => context
+                .config_home()
+                .map(|dir| dir.join("ringfence/config.toml")),
         };
-        let user = user_file.as_ref().map(|file| load(file, flags.config.is_some(), Layer::read));
+        let user = user_file
+            .as_ref()
+            .map(|file| load(file, flags.config.is_some(), Layer::read));
         let system = load(&context.system_dir.join("config.toml"), false, Layer::read)?;
         let layers = vec![system, user.transpose()?.unwrap_or_default(), flags.layer()];
         let project_file = workspace.root.join(".ringfence/config.toml");
         let project_rules = project_file.with_file_name("rules");
         let load_project = || {
             let layer = project::load(&project_file, user_file.as_deref())?;
-            Ok((layer, rule_files(&project_rules, false)?, task_files(&workspace.root.join(".ringfence"))?))
+            Ok((
+                layer,
+                rule_files(&project_rules, false)?,
+                task_files(&workspace.root.join(".ringfence"))?,
+            ))
         };
         let (project, project_rule_files, project_tasks) = match load_project() {
             Err::<_, Error>(_) if flags.doubts_project => Default::default(),
@@ -113,21 +142,36 @@ impl Sources {
         for dir in &workspace.outer_dirs {
             // The change under review can have written anything in its own work tree.
             if !(flags.doubts_project
-                && workspace.work_tree.as_ref().is_some_and(|tree| dir.starts_with(tree)))
+                && workspace
+                    .work_tree
+                    .as_ref()
+                    .is_some_and(|tree| dir.starts_with(tree)))
             {
                 enclosing.extend(Enclosing::load(dir, user_file.as_deref())?);
             }
         }
 
-        let user_rules = user_file.as_ref().filter(|file| file.ends_with("config.toml"));
+        let user_rules = user_file
+            .as_ref()
+            .filter(|file| file.ends_with("config.toml"));
         let user_rules = user_rules.map(|file| file.with_file_name("rules"));
         let mut trusted_rules = rule_files(&context.system_dir.join("rules"), true)?;
         trusted_rules.extend(
-            user_rules.iter().map(|dir| rule_files(dir, true)).next().transpose()?.into_iter().flatten(),
+            user_rules
+                .iter()
+                .map(|dir| rule_files(dir, true))
+                .next()
+                .transpose()?
+                .into_iter()
+                .flatten(),
         );
         let mut own_files: Vec<_> = user_file.into_iter().chain(user_rules).collect();
         own_files.extend([project_file, project_rules]);
-        own_files.extend(enclosing.iter().map(|project| project.root.join(".ringfence")));
+        own_files.extend(
+            enclosing
+                .iter()
+                .map(|project| project.root.join(".ringfence")),
+        );
         Ok(Self {
             context: context.clone(),
             flags: flags.clone(),
@@ -148,7 +192,9 @@ impl Sources {
 
     /// The file that `--config` named.
     pub fn named_config(&self) -> Option<PathBuf> {
-        self.context.absolute(self.flags.config.as_ref()?, &self.context.current_dir).ok()
+        self.context
+            .absolute(self.flags.config.as_ref()?, &self.context.current_dir)
+            .ok()
     }
 
     pub fn workspace(&self) -> &Path {
@@ -160,7 +206,12 @@ impl Sources {
         let mut files = self.project_files().peekable();
         files.peek()?;
         let mut digest = Sha256::new();
-        for part in files.flat_map(|file| [file.path.as_os_str().as_encoded_bytes(), file.text.as_bytes()]) {
+        for part in files.flat_map(|file| {
+            [
+                file.path.as_os_str().as_encoded_bytes(),
+                file.text.as_bytes(),
+            ]
+        }) {
             digest.update((part.len() as u64).to_be_bytes());
             digest.update(part);
         }
@@ -168,7 +219,11 @@ impl Sources {
     }
 
     pub fn project_files(&self) -> impl Iterator<Item = &Arc<Source>> {
-        self.project.source.iter().chain(&self.project_rule_files).chain(&self.project_tasks)
+        self.project
+            .source
+            .iter()
+            .chain(&self.project_rule_files)
+            .chain(&self.project_tasks)
     }
 
     pub fn project_tasks(&self) -> &[Arc<Source>] {
@@ -176,7 +231,11 @@ impl Sources {
     }
 
     pub fn project_profiles(&self) -> Vec<String> {
-        self.project.profiles.iter().map(|profile| profile.name.value.clone()).collect()
+        self.project
+            .profiles
+            .iter()
+            .map(|profile| profile.name.value.clone())
+            .collect()
     }
 
     /// Makes the project's file a layer like the user's. It still cannot choose the reviewer's model, or say
@@ -204,15 +263,29 @@ impl Sources {
 
     /// Each with whether its `allow` rules count.
     pub fn rule_files(&self) -> impl Iterator<Item = (&Arc<Source>, bool)> {
-        let project = self.project_rule_files.iter().map(|file| (file, self.is_trusted));
-        let enclosing =
-            self.enclosing.iter().flat_map(|project| &project.rule_files).map(|file| (file, false));
-        self.rule_files.iter().map(|file| (file, true)).chain(project).chain(enclosing)
+        let project = self
+            .project_rule_files
+            .iter()
+            .map(|file| (file, self.is_trusted));
+        let enclosing = self
+            .enclosing
+            .iter()
+            .flat_map(|project| &project.rule_files)
+            .map(|file| (file, false));
+        self.rule_files
+            .iter()
+            .map(|file| (file, true))
+            .chain(project)
+            .chain(enclosing)
     }
 
     /// The values of `--env NAME=VALUE` that look secret.
     pub fn given_secrets(&self) -> impl Iterator<Item = String> {
-        let given = self.flags.variables.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
+        let given = self
+            .flags
+            .variables
+            .iter()
+            .filter_map(|(name, value)| Some((name, value.as_ref()?)));
         given
             .filter(|(name, value)| looks_secret(name, value))
             .map(|(_, value)| value.to_string_lossy().into_owned())
@@ -230,17 +303,22 @@ impl Sources {
 
     /// Denies a host for the sake of a rules file.
     pub fn rule_out(&mut self, host: &str, origin: &Origin) -> Result<(), Error> {
-        self.ruled_out.push(config::pattern(host, origin.clone(), true)?);
+        self.ruled_out
+            .push(config::pattern(host, origin.clone(), true)?);
         Ok(())
     }
 
     /// What approving `resource` after `granted` would open, or why it cannot be approved.
     pub fn passage(&self, granted: &[Resource], resource: &Resource) -> Result<Passage, Error> {
-        let policy = self.policy(&[granted, std::slice::from_ref(resource)].concat(), Shape::Usual)?;
+        let policy = self.policy(
+            &[granted, std::slice::from_ref(resource)].concat(),
+            Shape::Usual,
+        )?;
         let root = match resource {
             Resource::Host(host) => return check_host(&policy, host).map(|()| Passage::of_host()),
             Resource::GitCommit => policy.rules.iter().find(|rule| {
-                rule.kind == Kind::Repository && !granted.contains(&Resource::Write(rule.path.clone()))
+                rule.kind == Kind::Repository
+                    && !granted.contains(&Resource::Write(rule.path.clone()))
             }),
             Resource::Write(path) => {
                 let before = self.policy(&[], Shape::Usual)?;
@@ -251,7 +329,8 @@ impl Sources {
                         escaped(path)
                     )));
                 }
-                if !(rule.is_askable() || (rule.kind, rule.access) == (Kind::Entry, Access::Write)) {
+                if !(rule.is_askable() || (rule.kind, rule.access) == (Kind::Entry, Access::Write))
+                {
                     return Err(Error::new(format!("no approval opens {}", escaped(path)))
                         .labelled(&rule.origin, "closed here"));
                 }
@@ -259,7 +338,8 @@ impl Sources {
                     .filter(|rule| rule.access == Access::Write && rule.path == *path)
             }
         };
-        let root = root.ok_or_else(|| Error::new(format!("no approval lets a command {resource}")))?;
+        let root =
+            root.ok_or_else(|| Error::new(format!("no approval lets a command {resource}")))?;
         Ok(Passage::of_tree(&policy, root))
     }
 }
@@ -270,6 +350,8 @@ fn check_host(policy: &Policy, host: &str) -> Result<(), Error> {
     match &policy.filter {
         Some(filter) if filter.is_askable(&to) => Ok(()),
         None if policy.network.value => Ok(()),
-        _ => Err(refuse("it is denied, or is an address that only a flag can open")),
+        _ => Err(refuse(
+            "it is denied, or is an address that only a flag can open",
+        )),
     }
 }

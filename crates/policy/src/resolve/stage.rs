@@ -16,8 +16,14 @@ use crate::workspace::Workspace;
 
 pub(super) const CLONES: Origin = Origin::BuiltIn("throwaway clones");
 /// A git hook that starts us sets these for the original.
-const GIT_PLACES: [&str; 6] =
-    ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX"];
+const GIT_PLACES: [&str; 6] = [
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
+];
 
 /// Every path is absolute and free of symlinks.
 #[derive(Clone, Debug, Default)]
@@ -46,7 +52,10 @@ pub struct Stage {
 
 impl Stage {
     fn holds(&self, path: &Path) -> bool {
-        self.writable.iter().chain([&self.tree]).any(|own| path.starts_with(own))
+        self.writable
+            .iter()
+            .chain([&self.tree])
+            .any(|own| path.starts_with(own))
     }
 
     pub(super) fn closed_home(&self) -> Option<Origin> {
@@ -59,19 +68,26 @@ impl Stage {
     }
 
     pub(super) fn secrets(&self) -> impl Iterator<Item = String> {
-        self.withheld.iter().map(|secret| String::from_utf8_lossy(secret).into_owned())
+        self.withheld
+            .iter()
+            .map(|secret| String::from_utf8_lossy(secret).into_owned())
     }
 
     pub(super) fn adjust(&self, variables: &mut Variables) {
         variables.retain(|name, value| {
-            let holds =
-                |secret: &Vec<u8>| value.as_bytes().windows(secret.len().max(1)).any(|part| part == secret);
+            let holds = |secret: &Vec<u8>| {
+                value
+                    .as_bytes()
+                    .windows(secret.len().max(1))
+                    .any(|part| part == secret)
+            };
             !GIT_PLACES.iter().any(|place| name == place) && !self.withheld.iter().any(holds)
         });
         variables.extend(self.variables.iter().cloned());
         if let Some(programs) = &self.programs {
-            let path =
-                variables.entry("PATH".into()).or_insert_with(|| "/usr/local/bin:/usr/bin:/bin".into());
+            let path = variables
+                .entry("PATH".into())
+                .or_insert_with(|| "/usr/local/bin:/usr/bin:/bin".into());
             *path = [programs.as_os_str(), path].join(":".as_ref());
         }
     }
@@ -80,10 +96,18 @@ impl Stage {
 impl Builder<'_> {
     /// A clone may hold secrets, and what is in it is taken for its own agent's work.
     pub fn hide_clones(&mut self) {
-        let Some(dir) = self.context.clones_dir() else { return };
-        let (at, why) = (self.resolver.resolve(&dir), Some("it holds the clones of reviews and tasks"));
+        let Some(dir) = self.context.clones_dir() else {
+            return;
+        };
+        let (at, why) = (
+            self.resolver.resolve(&dir),
+            Some("it holds the clones of reviews and tasks"),
+        );
         self.pin_links(&at, &CLONES, why);
-        let rule = Rule { why, ..Rule::new(&at, Access::Deny, Kind::Reserved, CLONES) };
+        let rule = Rule {
+            why,
+            ..Rule::new(&at, Access::Deny, Kind::Reserved, CLONES)
+        };
         if self.workspace.root.starts_with(&at.path) {
             self.rules.insert(rule);
         } else if at.found != crate::paths::Found::Opaque {
@@ -94,11 +118,22 @@ impl Builder<'_> {
     pub fn enter(&mut self, stage: &Stage) {
         let grants = self.rules.iter().filter(|rule| !stage.holds(&rule.path));
         let grants: Vec<Rule> = grants
-            .filter(|rule| !matches!(rule.kind, Kind::Private | Kind::Kernel | Kind::Device | Kind::Socket))
+            .filter(|rule| {
+                !matches!(
+                    rule.kind,
+                    Kind::Private | Kind::Kernel | Kind::Device | Kind::Socket
+                )
+            })
             .cloned()
             .collect();
-        for rule in grants.into_iter().filter(|rule| rule.access != Access::Deny) {
-            let is_hidden = stage.hidden.iter().any(|hidden| rule.path.starts_with(hidden));
+        for rule in grants
+            .into_iter()
+            .filter(|rule| rule.access != Access::Deny)
+        {
+            let is_hidden = stage
+                .hidden
+                .iter()
+                .any(|hidden| rule.path.starts_with(hidden));
             if is_hidden && !(rule.kind == Kind::Entry && rule.origin.is_written()) {
                 self.rules.remove(&rule.path);
             } else if rule.access == Access::Write && (is_hidden || stage.is_sealed) {
@@ -113,14 +148,32 @@ impl Builder<'_> {
             }
         }
         let lists = [
-            (&stage.hidden, Access::Deny, Kind::Reserved, "it is no part of the clone"),
-            (&stage.readable, Access::Read, Kind::Reserved, "the clone only borrows it"),
-            (&stage.writable, Access::Write, Kind::Entry, "it belongs to the clone"),
+            (
+                &stage.hidden,
+                Access::Deny,
+                Kind::Reserved,
+                "it is no part of the clone",
+            ),
+            (
+                &stage.readable,
+                Access::Read,
+                Kind::Reserved,
+                "the clone only borrows it",
+            ),
+            (
+                &stage.writable,
+                Access::Write,
+                Kind::Entry,
+                "it belongs to the clone",
+            ),
         ];
         for (paths, access, kind, why) in lists {
             for path in paths {
                 let at = self.resolver.resolve(path);
-                self.rules.insert(Rule { why: Some(why), ..Rule::new(&at, access, kind, CLONES) });
+                self.rules.insert(Rule {
+                    why: Some(why),
+                    ..Rule::new(&at, access, kind, CLONES)
+                });
             }
         }
     }
@@ -148,20 +201,38 @@ impl Sources {
     /// For Ringfence's own git commands, which no setting should widen or break: offline, and read-only but for
     /// the stage's grants. They check out whatever is tracked, so no name is protected.
     pub fn errand(&self, stage: Stage) -> Result<Policy, Error> {
-        let mut sources = self.staged(Stage { opens_home: true, ..stage });
-        sources.flags = Flags { mode: Some(Mode::ReadOnly), ..Flags::default() };
+        let mut sources = self.staged(Stage {
+            opens_home: true,
+            ..stage
+        });
+        sources.flags = Flags {
+            mode: Some(Mode::ReadOnly),
+            ..Flags::default()
+        };
         (sources.layers, sources.project) = (vec![sources.flags.layer()], Layer::default());
         sources.enclosing.clear();
-        sources.requirements =
-            Requirements { deny_read: self.requirements.deny_read.clone(), ..Requirements::default() };
+        sources.requirements = Requirements {
+            deny_read: self.requirements.deny_read.clone(),
+            ..Requirements::default()
+        };
         let policy = sources.policy(&[], Shape::Usual)?;
         // This lifts the git guard and leaves the rules, as long as there is a rule.
-        let unguarded = Policy { full_access: true, ..policy.clone() };
-        Ok(if unguarded.is_unconfined() { policy } else { unguarded })
+        let unguarded = Policy {
+            full_access: true,
+            ..policy.clone()
+        };
+        Ok(if unguarded.is_unconfined() {
+            policy
+        } else {
+            unguarded
+        })
     }
 
     /// To the requirements on writable roots, a clone is its original.
     pub(super) fn counts_as<'a>(&'a self, path: &'a Path) -> &'a Path {
-        self.stage.as_ref().filter(|stage| stage.holds(path)).map_or(path, |stage| &stage.original)
+        self.stage
+            .as_ref()
+            .filter(|stage| stage.holds(path))
+            .map_or(path, |stage| &stage.original)
     }
 }

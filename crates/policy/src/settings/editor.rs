@@ -69,13 +69,22 @@ enum Meaning<'a> {
 
 impl<'a> Editor<'a> {
     pub fn new(tool: &'static Tool, environment: &'a Environment<'a>) -> Self {
-        Self { tool, environment, room: MAX_KEPT_BYTES, has_secret: false, findings: Findings::default() }
+        Self {
+            tool,
+            environment,
+            room: MAX_KEPT_BYTES,
+            has_secret: false,
+            findings: Findings::default(),
+        }
     }
 
     /// Judges a value, with its quotes and escapes resolved.
     pub fn value(&mut self, keys: &[String], value: &str) -> Result<Edit, String> {
         let size = keys.iter().map(|key| key.len() + size_of::<String>()).sum();
-        self.room = self.room.checked_sub(size).ok_or("it has too many settings")?;
+        self.room = self
+            .room
+            .checked_sub(size)
+            .ok_or("it has too many settings")?;
         let edit = if names::is_secret(self.tool.protocol, keys, value) {
             self.secret(keys, value)
         } else {
@@ -87,7 +96,11 @@ impl<'a> Editor<'a> {
             Blank::Placeholder => true,
             Blank::PlaceholderIfProxied => self.environment.is_proxied,
         };
-        Ok(if edit == Edit::Remove && needs_value { Edit::Replace(PLACEHOLDER.to_owned()) } else { edit })
+        Ok(if edit == Edit::Remove && needs_value {
+            Edit::Replace(PLACEHOLDER.to_owned())
+        } else {
+            edit
+        })
     }
 
     /// Returns `key` without its secrets, or `None` if it is one.
@@ -104,7 +117,8 @@ impl<'a> Editor<'a> {
         let comment = comment.trim_start_matches(['#', ';', '!', ' ', '\t']);
         let is_secret_setting = |(key, value): (&str, &str)| {
             let key = key.trim_ascii().trim_matches('"');
-            !key.contains(' ') && names::is_secret(self.tool.protocol, &[key.to_owned()], value.trim_ascii())
+            !key.contains(' ')
+                && names::is_secret(self.tool.protocol, &[key.to_owned()], value.trim_ascii())
         };
         self.has_secret = self.has_secret
             || names::mentions_secret(comment)
@@ -143,15 +157,19 @@ impl<'a> Editor<'a> {
                 .any(|key| !key.contains('/') && key.to_ascii_lowercase().contains("proxy"));
         let (mut kept, logins) = urls::strip(value);
         let is_passed = |login: &urls::UserInfo| {
-            matches!(self.meaning(login.password.as_ref().unwrap_or(&login.user)), Meaning::Passed)
+            matches!(
+                self.meaning(login.password.as_ref().unwrap_or(&login.user)),
+                Meaning::Passed
+            )
         };
         if !logins.is_empty() && logins.iter().all(is_passed) && !self.is_suspect(&kept) {
             return Edit::Keep;
         }
         if !is_proxy {
             self.note_urls(logins);
-        } else if let Some((_, address)) =
-            kept.rsplit_once('@').filter(|(login, _)| login.contains(':') && !login.contains("://"))
+        } else if let Some((_, address)) = kept
+            .rsplit_once('@')
+            .filter(|(login, _)| login.contains(':') && !login.contains("://"))
         {
             // A proxy's address needs no scheme.
             kept = address.to_owned();
@@ -165,7 +183,11 @@ impl<'a> Editor<'a> {
         if let Some(setting) = self.expanded(&kept) {
             self.findings.settings.insert(keys.to_vec(), setting);
         }
-        if kept == value { Edit::Keep } else { Edit::Replace(kept) }
+        if kept == value {
+            Edit::Keep
+        } else {
+            Edit::Replace(kept)
+        }
     }
 
     /// What can stay of a value that has a secret somewhere in it.
@@ -179,13 +201,20 @@ impl<'a> Editor<'a> {
             return None;
         }
         // Options of a JVM.
-        let harmless: Vec<_> = words.into_iter().filter(|word| !self.is_suspect(word)).collect();
+        let harmless: Vec<_> = words
+            .into_iter()
+            .filter(|word| !self.is_suspect(word))
+            .collect();
         Some(harmless.join(" "))
     }
 
     fn is_suspect(&self, text: &str) -> bool {
         // Git's aliases and helpers are scripts, in which `password=$TOKEN` gives nothing away.
-        let syntax = if self.tool.protocol == Protocol::Git { Syntax::Script } else { Syntax::Value };
+        let syntax = if self.tool.protocol == Protocol::Git {
+            Syntax::Script
+        } else {
+            Syntax::Value
+        };
         holds_secret(text, syntax) || Redactor::default().text(text) != text
     }
 
@@ -195,8 +224,10 @@ impl<'a> Editor<'a> {
                 Meaning::Literal => Some(percent_decode_str(text).decode_utf8().ok()?.into_owned()),
                 _ => self.expanded(text),
             };
-            let (user, password) =
-                (decoded(&login.user), decoded(login.password.as_deref().unwrap_or_default()));
+            let (user, password) = (
+                decoded(&login.user),
+                decoded(login.password.as_deref().unwrap_or_default()),
+            );
             // A name alone is a token, or else asks for a password that is kept elsewhere.
             if let (Some(user), Some(password)) = (user, password)
                 && (login.password.is_some() || user.len() >= 20)
@@ -209,23 +240,35 @@ impl<'a> Editor<'a> {
     fn expanded(&self, value: &str) -> Option<String> {
         match self.meaning(value) {
             Meaning::Literal => Some(value.to_owned()),
-            Meaning::Withheld(secret) if self.environment.expands => Some(secret.to_str()?.to_owned()),
+            Meaning::Withheld(secret) if self.environment.expands => {
+                Some(secret.to_str()?.to_owned())
+            }
             Meaning::Withheld(_) | Meaning::Passed => None,
         }
     }
 
     fn meaning(&self, value: &str) -> Meaning<'a> {
-        let Environment { withheld, passed, .. } = self.environment;
-        let braced = value.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
+        let Environment {
+            withheld, passed, ..
+        } = self.environment;
+        let braced = value
+            .strip_prefix("${")
+            .and_then(|rest| rest.strip_suffix('}'));
         let name = match braced {
             // Maven's prefix, and npm's and Yarn's ways to allow an unset variable.
-            Some(inner) => inner.strip_prefix("env.").unwrap_or(inner).trim_end_matches(['?', ':', '-']),
+            Some(inner) => inner
+                .strip_prefix("env.")
+                .unwrap_or(inner)
+                .trim_end_matches(['?', ':', '-']),
             None => value
                 .strip_prefix('$')
                 .or_else(|| value.strip_prefix('%')?.strip_suffix('%'))
                 .unwrap_or_default(),
         };
-        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.".contains(&byte))
+        if name.is_empty()
+            || !name
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"_.".contains(&byte))
         {
             return Meaning::Literal;
         }

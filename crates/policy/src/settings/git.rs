@@ -4,7 +4,12 @@ use super::editor::{Edit, Editor};
 use crate::git::parse_config;
 
 fn quoted(text: &str) -> String {
-    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+    format!(
+        "\"{}\"",
+        text.replace('\\', "\\\\")
+            .replace('"', "\\\"")
+            .replace('\n', "\\n")
+    )
 }
 
 pub(super) fn rewrite(text: &str, editor: &mut Editor<'_>) -> Result<String, String> {
@@ -12,7 +17,10 @@ pub(super) fn rewrite(text: &str, editor: &mut Editor<'_>) -> Result<String, Str
         .ok_or("it is not in git's syntax; `git config --list` shows where, if git agrees")?;
     editor.comments(text, &['#', ';']);
     // The parser drops a header that has no settings.
-    for header in text.lines().filter(|line| line.trim_ascii_start().starts_with('[')) {
+    for header in text
+        .lines()
+        .filter(|line| line.trim_ascii_start().starts_with('['))
+    {
         if header.contains("://") {
             editor.key(header.split('"').nth(1).unwrap_or(header));
         }
@@ -22,7 +30,9 @@ pub(super) fn rewrite(text: &str, editor: &mut Editor<'_>) -> Result<String, Str
         let mut keys = vec![setting.section.clone()];
         let header = match &setting.subsection {
             Some(subsection) => {
-                let Some(subsection) = editor.key(&String::from_utf8_lossy(subsection)) else { continue };
+                let Some(subsection) = editor.key(&String::from_utf8_lossy(subsection)) else {
+                    continue;
+                };
                 let header = format!("[{} {}]\n", setting.section, quoted(&subsection));
                 keys.push(subsection);
                 header

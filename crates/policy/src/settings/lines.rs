@@ -20,7 +20,11 @@ fn judge(editor: &mut Editor<'_>, key: &str, value: &str) -> Result<Edit, String
         editor.has_secret = true;
         return Ok(Edit::Remove);
     }
-    Ok(if editor.key(key).as_deref() == Some(key) { edit } else { Edit::Remove })
+    Ok(if editor.key(key).as_deref() == Some(key) {
+        edit
+    } else {
+        Edit::Remove
+    })
 }
 
 /// Splits a value of npm's from the comment after it.
@@ -61,10 +65,21 @@ pub(super) fn npmrc(text: &str, editor: &mut Editor<'_>) -> Result<String, Strin
         let (key, (written, comment)) = (key.trim_ascii(), split_comment(rest.trim_ascii()));
         editor.comment(comment);
         // An unescaped `#` or `;` in a URL's password would leave the start of that password in the value.
-        let is_cut =
-            written.contains("://") && comment.split(' ').next().is_some_and(|rest| rest.contains('@'));
-        let value = if is_cut { rest.trim_ascii() } else { unquoted(written) };
-        match judge(editor, unquoted(key), &value.replace("\\;", ";").replace("\\#", "#"))? {
+        let is_cut = written.contains("://")
+            && comment
+                .split(' ')
+                .next()
+                .is_some_and(|rest| rest.contains('@'));
+        let value = if is_cut {
+            rest.trim_ascii()
+        } else {
+            unquoted(written)
+        };
+        match judge(
+            editor,
+            unquoted(key),
+            &value.replace("\\;", ";").replace("\\#", "#"),
+        )? {
             Edit::Keep => copy.extend([key, "=", written, "\n"]),
             Edit::Replace(value) => copy.extend([key, "=", &value, "\n"]),
             Edit::Remove => {}
@@ -95,7 +110,8 @@ pub(super) fn yarnrc(text: &str, editor: &mut Editor<'_>) -> Result<String, Stri
         }
         let unclosed = || format!("a quote in line {number} is not closed");
         let (key, rest) = split_word(line).ok_or_else(unclosed)?;
-        let (written, comment) = split_word(rest.trim_start_matches([':', ' '])).ok_or_else(unclosed)?;
+        let (written, comment) =
+            split_word(rest.trim_start_matches([':', ' '])).ok_or_else(unclosed)?;
         if written.is_empty() || !(comment.is_empty() || comment.starts_with('#')) {
             return Err(format!("line {number} is not a key and one value"));
         }
@@ -112,19 +128,26 @@ pub(super) fn yarnrc(text: &str, editor: &mut Editor<'_>) -> Result<String, Stri
 
 pub(super) fn ini(text: &str, editor: &mut Editor<'_>) -> Result<String, String> {
     let indent = |line: &str| line.len() - line.trim_ascii_start().len();
-    let is_comment = |line: &str| line.trim_ascii().is_empty() || line.trim_ascii().starts_with([';', '#']);
+    let is_comment =
+        |line: &str| line.trim_ascii().is_empty() || line.trim_ascii().starts_with([';', '#']);
     editor.comments(text, &[';', '#']);
-    let mut lines = numbered(text).filter(|(_, line)| !is_comment(line)).peekable();
+    let mut lines = numbered(text)
+        .filter(|(_, line)| !is_comment(line))
+        .peekable();
     let mut copy = String::new();
     while let Some((number, line)) = lines.next() {
-        if let Some((section, rest)) =
-            line.trim_ascii().strip_prefix('[').and_then(|rest| rest.split_once(']'))
+        if let Some((section, rest)) = line
+            .trim_ascii()
+            .strip_prefix('[')
+            .and_then(|rest| rest.split_once(']'))
         {
             editor.comment(rest);
             copy.extend(["[", section, "]\n"]);
             continue;
         }
-        let (key, first) = line.split_once(['=', ':']).ok_or_else(|| format!("line {number} has no `=`"))?;
+        let (key, first) = line
+            .split_once(['=', ':'])
+            .ok_or_else(|| format!("line {number} has no `=`"))?;
         // A URL that has lost its indentation.
         if first.starts_with("//") {
             return Err(format!("line {number} has no key"));
@@ -134,8 +157,12 @@ pub(super) fn ini(text: &str, editor: &mut Editor<'_>) -> Result<String, String>
             parts.push(next);
         }
         // To pip, a comment after a value is more of that value.
-        let parts = parts.iter().map(|part| part.split(" #").next().unwrap_or(part));
-        let parts: Vec<_> = parts.map(|part| part.split(" ;").next().unwrap_or(part).trim_ascii()).collect();
+        let parts = parts
+            .iter()
+            .map(|part| part.split(" #").next().unwrap_or(part));
+        let parts: Vec<_> = parts
+            .map(|part| part.split(" ;").next().unwrap_or(part).trim_ascii())
+            .collect();
         let (key, value) = (key.trim_ascii(), parts.join("\n"));
         let value = match judge(editor, key, value.trim_ascii())? {
             Edit::Keep => value,
@@ -161,7 +188,9 @@ fn unescaped(text: &str) -> String {
             Some('r') => Some('\r'),
             Some('u') => {
                 let digits: String = letters.by_ref().take(4).collect();
-                u32::from_str_radix(&digits, 16).ok().and_then(char::from_u32)
+                u32::from_str_radix(&digits, 16)
+                    .ok()
+                    .and_then(char::from_u32)
             }
             other => other,
         });
@@ -171,7 +200,10 @@ fn unescaped(text: &str) -> String {
 
 pub(super) fn properties(text: &str, editor: &mut Editor<'_>) -> Result<String, String> {
     let continues = |line: &str| (line.len() - line.trim_end_matches('\\').len()) % 2 == 1;
-    let (mut lines, mut copy) = (numbered(text).map(|(_, line)| line.trim_ascii_start()), String::new());
+    let (mut lines, mut copy) = (
+        numbered(text).map(|(_, line)| line.trim_ascii_start()),
+        String::new(),
+    );
     while let Some(mut last) = lines.next() {
         if last.is_empty() || last.starts_with(['#', '!']) {
             editor.comment(last);
@@ -184,9 +216,16 @@ pub(super) fn properties(text: &str, editor: &mut Editor<'_>) -> Result<String, 
             line.push_str(last);
         }
         let mut separators = line.match_indices(['=', ':', ' ', '\t']).map(|(at, _)| at);
-        let (key, rest) = line.split_at(separators.find(|&at| !continues(&line[..at])).unwrap_or(line.len()));
+        let (key, rest) = line.split_at(
+            separators
+                .find(|&at| !continues(&line[..at]))
+                .unwrap_or(line.len()),
+        );
         let rest = rest.trim_ascii_start();
-        let written = rest.strip_prefix(['=', ':']).unwrap_or(rest).trim_ascii_start();
+        let written = rest
+            .strip_prefix(['=', ':'])
+            .unwrap_or(rest)
+            .trim_ascii_start();
         // To Java, a comment after a value is more of that value.
         if let Some((_, comment)) = written.split_once(" #") {
             editor.comment(comment);
@@ -195,7 +234,10 @@ pub(super) fn properties(text: &str, editor: &mut Editor<'_>) -> Result<String, 
         match judge(editor, &unescaped(key), &unescaped(written))? {
             Edit::Keep => copy.extend([key, "=", written, "\n"]),
             Edit::Replace(value) => {
-                let value = value.replace('\\', "\\\\").replace('\n', "\\n").replace('\r', "\\r");
+                let value = value
+                    .replace('\\', "\\\\")
+                    .replace('\n', "\\n")
+                    .replace('\r', "\\r");
                 copy.extend([key, "=", &value, "\n"]);
             }
             Edit::Remove => {}
@@ -207,9 +249,14 @@ pub(super) fn properties(text: &str, editor: &mut Editor<'_>) -> Result<String, 
 pub(super) fn env(text: &str, editor: &mut Editor<'_>) -> Result<String, String> {
     let mut copy = String::new();
     for (_, line) in numbered(text) {
-        match line.split_once('=').filter(|_| line.starts_with(|first: char| first.is_ascii_uppercase())) {
+        match line
+            .split_once('=')
+            .filter(|_| line.starts_with(|first: char| first.is_ascii_uppercase()))
+        {
             // It names the ways to sign in, and a command among them is judged as any text is.
-            Some(("GOAUTH", ways)) if editor.key(ways).as_deref() == Some(ways) => copy.extend([line, "\n"]),
+            Some(("GOAUTH", ways)) if editor.key(ways).as_deref() == Some(ways) => {
+                copy.extend([line, "\n"])
+            }
             Some((key, value)) => match judge(editor, key, value)? {
                 Edit::Keep => copy.extend([line, "\n"]),
                 Edit::Replace(value) => copy.extend([key, "=", &value, "\n"]),

@@ -33,7 +33,11 @@ struct Login {
 }
 
 fn login(url: &str, header: Header) -> Option<Login> {
-    Some(Login { url: url.to_owned(), scope: None, header })
+    Some(Login {
+        url: url.to_owned(),
+        scope: None,
+        header,
+    })
 }
 
 fn basic(user: &str, password: &str) -> Header {
@@ -87,7 +91,9 @@ pub(crate) fn tokens(protocol: Protocol, findings: &Findings) -> Vec<Token> {
         if let Some(mut token) = Token::new(protocol, &url, header) {
             token.scope = scope;
             token.bundles.clone_from(&bundles);
-            registries.iter().for_each(|registry| token.add_index(registry));
+            registries
+                .iter()
+                .for_each(|registry| token.add_index(registry));
             tokens.push(token);
         }
     }
@@ -96,7 +102,11 @@ pub(crate) fn tokens(protocol: Protocol, findings: &Findings) -> Vec<Token> {
 
 impl Findings {
     fn get(&self, table: &[&str], name: &str) -> Option<&str> {
-        let keys: Vec<String> = table.iter().chain([&name]).map(|key| (*key).to_owned()).collect();
+        let keys: Vec<String> = table
+            .iter()
+            .chain([&name])
+            .map(|key| (*key).to_owned())
+            .collect();
         self.settings.get(&keys).map(String::as_str)
     }
 
@@ -106,20 +116,33 @@ impl Findings {
             let name = key.rsplit(':').next().unwrap_or(key);
             names.iter().any(|known| known.eq_ignore_ascii_case(name))
         };
-        let named =
-            self.settings.iter().filter(move |(keys, _)| keys.last().is_some_and(|key| is_named(key)));
+        let named = self
+            .settings
+            .iter()
+            .filter(move |(keys, _)| keys.last().is_some_and(|key| is_named(key)));
         named.map(|(_, value)| value.as_str()).take(MAX_SECRETS)
     }
 
     /// npm leaves the scheme out of its keys. It is `http` only if the file names a registry there that way.
     fn with_scheme(&self, place: &str) -> String {
-        let Some(rest) = place.strip_prefix("//") else { return place.to_owned() };
+        let Some(rest) = place.strip_prefix("//") else {
+            return place.to_owned();
+        };
         let authority = |url: &str| url.split('/').next().unwrap_or(url).to_ascii_lowercase();
         let is_named = |scheme: &str| {
-            let mut urls = self.values_of(REGISTRY_KEYS).filter_map(|url| url.strip_prefix(scheme));
+            let mut urls = self
+                .values_of(REGISTRY_KEYS)
+                .filter_map(|url| url.strip_prefix(scheme));
             urls.any(|url| authority(url) == authority(rest))
         };
-        format!("{}:{place}", if is_named("http://") && !is_named("https://") { "http" } else { "https" })
+        format!(
+            "{}:{place}",
+            if is_named("http://") && !is_named("https://") {
+                "http"
+            } else {
+                "https"
+            }
+        )
     }
 
     fn npm(&self, keys: &[&str], secret: &str) -> Option<Login> {
@@ -128,9 +151,11 @@ impl Findings {
             [] if name.contains('_') => return self.npmrc(name, secret),
             [] => (self.get(&[], "npmRegistryServer")?, None),
             ["npmRegistries", url] => (*url, None),
-            ["npmScopes", scope] => {
-                (self.get(table, "npmRegistryServer").or(self.get(&[], "npmRegistryServer"))?, Some(*scope))
-            }
+            ["npmScopes", scope] => (
+                self.get(table, "npmRegistryServer")
+                    .or(self.get(&[], "npmRegistryServer"))?,
+                Some(*scope),
+            ),
             ["_auth", url, scope] => (*url, Some(*scope)),
             ["install", "registry"] => (self.get(table, "url")?, None),
             ["install", "scopes", scope] => (self.get(table, "url")?, Some(*scope)),
@@ -143,8 +168,14 @@ impl Findings {
             "password" => basic(self.get(table, "username")?, secret),
             _ => return None,
         };
-        let scope = scope.map(|scope| scope.trim_start_matches('@')).filter(|scope| !scope.is_empty());
-        Some(Login { url: self.with_scheme(url), scope: scope.map(|scope| format!("@{scope}")), header })
+        let scope = scope
+            .map(|scope| scope.trim_start_matches('@'))
+            .filter(|scope| !scope.is_empty());
+        Some(Login {
+            url: self.with_scheme(url),
+            scope: scope.map(|scope| format!("@{scope}")),
+            header,
+        })
     }
 
     /// `//example.com/path/:_authToken`, which pnpm lets name a scope too, or a bare `_authToken`.
@@ -153,19 +184,30 @@ impl Findings {
         let header = match name {
             "_authToken" => bearer(secret),
             "_auth" => basic_pair(&from_base64(secret)?),
-            "_password" => basic(self.get(&[], &format!("{start}username"))?, &from_base64(secret)?),
+            "_password" => basic(
+                self.get(&[], &format!("{start}username"))?,
+                &from_base64(secret)?,
+            ),
             _ => return None,
         };
-        let Some(place) = start.strip_suffix(':') else { return login(self.get(&[], "registry")?, header) };
+        let Some(place) = start.strip_suffix(':') else {
+            return login(self.get(&[], "registry")?, header);
+        };
         let (place, scope) = match place.split_once(":@") {
             Some((place, scope)) => (place, Some(format!("@{scope}"))),
             None => (place, None),
         };
-        Some(Login { url: self.with_scheme(place), scope, header })
+        Some(Login {
+            url: self.with_scheme(place),
+            scope,
+            header,
+        })
     }
 
     fn python(&self, keys: &[&str], secret: &str) -> Option<Login> {
-        let (&"password", table) = keys.split_last()? else { return None };
+        let (&"password", table) = keys.split_last()? else {
+            return None;
+        };
         let url = match table {
             ["http-basic", name] => self.get(&["repositories", name], "url")?,
             _ => self.get(table, "url")?,
@@ -175,7 +217,9 @@ impl Findings {
 
     /// A server's credentials are for each mirror and repository that has its id.
     fn maven(&self, keys: &[&str], secret: &str) -> Option<Vec<Login>> {
-        let [_, "servers", _, rest @ ..] = keys else { return None };
+        let [_, "servers", _, rest @ ..] = keys else {
+            return None;
+        };
         let server = &keys[..3];
         let header = match rest {
             // In braces, it is encrypted with a key that Ringfence does not read.
@@ -188,42 +232,81 @@ impl Findings {
         };
         let id = self.get(server, "id")?;
         let mut logins = Vec::new();
-        for (keys, _) in self.settings.iter().filter(|(_, value)| *value == id).take(MAX_SECRETS) {
+        for (keys, _) in self
+            .settings
+            .iter()
+            .filter(|(_, value)| *value == id)
+            .take(MAX_SECRETS)
+        {
             let keys: Vec<&str> = keys.iter().map(String::as_str).collect();
             if let [table @ .., "id"] = &keys[..] {
-                logins.extend(self.get(table, "url").and_then(|url| login(url, header.clone())));
+                logins.extend(
+                    self.get(table, "url")
+                        .and_then(|url| login(url, header.clone())),
+                );
             }
         }
         Some(logins)
     }
 
     fn nuget(&self, keys: &[&str], secret: &str) -> Option<Login> {
-        let [top, "packageSourceCredentials", source, name] = keys else { return None };
+        let [top, "packageSourceCredentials", source, name] = keys else {
+            return None;
+        };
         if !name.eq_ignore_ascii_case("ClearTextPassword") {
             return None;
         }
-        let user =
-            ["Username", "UserName", "username"].into_iter().find_map(|name| self.get(&keys[..3], name))?;
-        login(self.get(&[top, "packageSources"], &source.replace("_x0020_", " "))?, basic(user, secret))
+        let user = ["Username", "UserName", "username"]
+            .into_iter()
+            .find_map(|name| self.get(&keys[..3], name))?;
+        login(
+            self.get(&[top, "packageSources"], &source.replace("_x0020_", " "))?,
+            basic(user, secret),
+        )
     }
 
     fn cargo(&self, keys: &[&str], secret: &str) -> Option<Login> {
-        let ["registries", _, "token"] = keys else { return None };
+        let ["registries", _, "token"] = keys else {
+            return None;
+        };
         let url = self.get(&keys[..2], "index")?.strip_prefix("sparse+")?;
-        login(url, Header::new("Authorization", secret.to_owned(), Vec::new()))
+        login(
+            url,
+            Header::new("Authorization", secret.to_owned(), Vec::new()),
+        )
     }
 }
 
 fn bundler(keys: &[&str], secret: &str) -> Option<Login> {
     let host = bundler_host(keys.last()?, secret)?;
-    let pair = percent_encoding::percent_decode_str(secret).decode_utf8().ok()?;
-    login(&if host.contains("://") { host } else { format!("https://{host}") }, basic_pair(&pair))
+    let pair = percent_encoding::percent_decode_str(secret)
+        .decode_utf8()
+        .ok()?;
+    login(
+        &if host.contains("://") {
+            host
+        } else {
+            format!("https://{host}")
+        },
+        basic_pair(&pair),
+    )
 }
 
 fn git(keys: &[&str], secret: &str) -> Option<Login> {
-    let ["http", url, "extraheader"] = keys else { return None };
+    let ["http", url, "extraheader"] = keys else {
+        return None;
+    };
     let (name, value) = secret.split_once(':')?;
     let pair = value.split_ascii_whitespace().last().and_then(from_base64);
-    let password = pair.as_ref().and_then(|pair| Some(pair.split_once(':')?.1.to_owned()));
-    login(url, Header::new(name.trim_ascii(), value.trim_ascii().to_owned(), password.into_iter().collect()))
+    let password = pair
+        .as_ref()
+        .and_then(|pair| Some(pair.split_once(':')?.1.to_owned()));
+    login(
+        url,
+        Header::new(
+            name.trim_ascii(),
+            value.trim_ascii().to_owned(),
+            password.into_iter().collect(),
+        ),
+    )
 }

@@ -45,7 +45,11 @@ pub(crate) struct Examined {
 
 impl Format {
     /// The error says why the file cannot be understood.
-    pub(crate) fn examine(self, bytes: &[u8], environment: &Environment<'_>) -> Result<Examined, String> {
+    pub(crate) fn examine(
+        self,
+        bytes: &[u8],
+        environment: &Environment<'_>,
+    ) -> Result<Examined, String> {
         let (encoding, text) = Encoding::decode(bytes)?;
         let mut editor = Editor::new(self.tool, environment);
         let copy = match self.syntax {
@@ -60,7 +64,10 @@ impl Format {
             Syntax::Git => git::rewrite(&text, &mut editor),
             Syntax::Script => script::rewrite(&text, &mut editor),
         }?;
-        Ok(Examined { copy: editor.has_secret.then(|| encoding.encode(&copy)), findings: editor.findings })
+        Ok(Examined {
+            copy: editor.has_secret.then(|| encoding.encode(&copy)),
+            findings: editor.findings,
+        })
     }
 
     /// For a file that may have changed since launch. `None` if it holds no secret.
@@ -71,7 +78,11 @@ impl Format {
 
 /// The number of the line in which the byte at `offset` lies.
 fn line_at(text: &str, offset: usize) -> usize {
-    1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
+    1 + text
+        .bytes()
+        .take(offset)
+        .filter(|&byte| byte == b'\n')
+        .count()
 }
 
 /// In double quotes, with JSON's escapes.

@@ -3,10 +3,20 @@
 use crate::network::Protocol;
 
 /// A key that contains one of these holds a secret. So may a comment.
-const SECRET_PARTS: &[&str] = &["password", "passwd", "passphrase", "secret", "token", "apikey", "bearer"];
+const SECRET_PARTS: &[&str] = &[
+    "password",
+    "passwd",
+    "passphrase",
+    "secret",
+    "token",
+    "apikey",
+    "bearer",
+];
 const MORE_SECRET_PARTS: &[&str] = &["credential", "authorization", "cookie", "extraheader"];
 const SECRET_ENDINGS: &[&str] = &["pass", "pwd", "key", "auth"];
-const SECRET_WORDS: &[&str] = &["auth", "creds", "jwt", "key", "otp", "pass", "pat", "pin", "pw", "pwd"];
+const SECRET_WORDS: &[&str] = &[
+    "auth", "creds", "jwt", "key", "otp", "pass", "pat", "pin", "pw", "pwd",
+];
 /// Every value beneath one of these is a secret.
 const SECRET_TABLES: &[&str] = &["_auth", "apikeys", "pypi-token"];
 /// The whole of such a URL is a secret.
@@ -36,20 +46,34 @@ const ABOUT_A_SECRET: &[&str] = &[
 /// Under a key that ends in one of these, a random value is public.
 const IDENTIFIERS: &[&str] = &["checksum", "fingerprint", "hash", "id", "rev", "version"];
 const PLAIN_VALUES: &[&str] = &[
-    "", "~", "0", "1", "true", "false", "yes", "no", "on", "off", "null", "none", "auto", "always", "never",
+    "", "~", "0", "1", "true", "false", "yes", "no", "on", "off", "null", "none", "auto", "always",
+    "never",
 ];
 /// Bundler's settings for one gem or command, such as `build.NAME`. Its other keys with a dot are hosts.
 const BUNDLER_GROUPS: &[&str] = &["build", "gem", "local", "override"];
 
 /// `keys` leads from the top of the file to `value`. A part that starts with `#` is a place in a list.
 pub(super) fn is_secret(protocol: Protocol, keys: &[String], value: &str) -> bool {
-    if PLAIN_VALUES.iter().any(|plain| plain.eq_ignore_ascii_case(value)) {
+    if PLAIN_VALUES
+        .iter()
+        .any(|plain| plain.eq_ignore_ascii_case(value))
+    {
         return false;
     }
-    let mut named = keys.iter().rev().map(|key| without_index(key)).filter(|key| !key.is_empty());
-    let (key, parent) = (named.next().unwrap_or_default(), named.next().unwrap_or_default());
+    let mut named = keys
+        .iter()
+        .rev()
+        .map(|key| without_index(key))
+        .filter(|key| !key.is_empty());
+    let (key, parent) = (
+        named.next().unwrap_or_default(),
+        named.next().unwrap_or_default(),
+    );
     let is_within = |tables: &[&str]| {
-        keys.iter().rev().skip(1).any(|key| tables.iter().any(|table| table.eq_ignore_ascii_case(key)))
+        keys.iter()
+            .rev()
+            .skip(1)
+            .any(|key| tables.iter().any(|table| table.eq_ignore_ascii_case(key)))
     };
     if is_within(SECRET_TABLES) || (key == "value" && is_within(&["httpHeaders"])) {
         return true;
@@ -62,7 +86,11 @@ pub(super) fn is_secret(protocol: Protocol, keys: &[String], value: &str) -> boo
         return false;
     }
     // npm puts a registry before the name.
-    let name = if key == "value" { parent } else { key.rsplit(':').next().unwrap_or(key) };
+    let name = if key == "value" {
+        parent
+    } else {
+        key.rsplit(':').next().unwrap_or(key)
+    };
     let letters = letters_of(name);
     if value.starts_with("https://") || value.starts_with("http://") {
         return SECRET_URLS.iter().any(|part| letters.contains(part));
@@ -70,9 +98,14 @@ pub(super) fn is_secret(protocol: Protocol, keys: &[String], value: &str) -> boo
     if ends_in(&letters, ABOUT_A_SECRET) || (letters.ends_with("key") && is_path(value)) {
         return false;
     }
-    SECRET_PARTS.iter().chain(MORE_SECRET_PARTS).any(|part| letters.contains(part))
+    SECRET_PARTS
+        .iter()
+        .chain(MORE_SECRET_PARTS)
+        .any(|part| letters.contains(part))
         || ends_in(&letters, SECRET_ENDINGS)
-        || words_of(name).iter().any(|word| SECRET_WORDS.contains(&word.as_str()))
+        || words_of(name)
+            .iter()
+            .any(|word| SECRET_WORDS.contains(&word.as_str()))
         || (is_random(value) && !is_path(value) && !ends_in(&letters, IDENTIFIERS))
 }
 
@@ -87,17 +120,28 @@ pub(super) fn without_index(key: &str) -> &str {
 pub(super) fn mentions_secret(comment: &str) -> bool {
     let letters = letters_of(comment);
     SECRET_PARTS.iter().any(|part| letters.contains(part))
-        || comment.split(|letter: char| !is_token_letter(letter)).any(is_random)
+        || comment
+            .split(|letter: char| !is_token_letter(letter))
+            .any(is_random)
 }
 
 /// The host or URL that a key of Bundler's stands for, if its value is the password for that.
 pub(super) fn bundler_host(key: &str, value: &str) -> Option<String> {
-    let name = key.strip_prefix("BUNDLE_")?.replace("___", "-").replace("__", ".").to_ascii_lowercase();
+    let name = key
+        .strip_prefix("BUNDLE_")?
+        .replace("___", "-")
+        .replace("__", ".")
+        .to_ascii_lowercase();
     let is_host = match name.split_once('.') {
         Some(("mirror", _)) => !value.contains("://") && value.parse::<f32>().is_err(),
         Some((group, rest)) => !BUNDLER_GROUPS.contains(&group) || rest.contains('.'),
         // Lists of groups have colons too.
-        None => value.contains(':') && !value.contains('/') && !name.starts_with("with") && name != "only",
+        None => {
+            value.contains(':')
+                && !value.contains('/')
+                && !name.starts_with("with")
+                && name != "only"
+        }
     };
     is_host.then_some(name)
 }
@@ -121,9 +165,13 @@ fn is_token_letter(letter: char) -> bool {
 }
 
 fn is_path(value: &str) -> bool {
-    let top = value.strip_prefix('/').and_then(|path| path.split_once('/'));
+    let top = value
+        .strip_prefix('/')
+        .and_then(|path| path.split_once('/'));
     value.starts_with("~/")
-        || top.is_some_and(|(top, _)| top == "Users" || top.bytes().all(|byte| byte.is_ascii_lowercase()))
+        || top.is_some_and(|(top, _)| {
+            top == "Users" || top.bytes().all(|byte| byte.is_ascii_lowercase())
+        })
 }
 
 fn ends_in(letters: &str, endings: &[&str]) -> bool {
@@ -131,7 +179,10 @@ fn ends_in(letters: &str, endings: &[&str]) -> bool {
 }
 
 fn letters_of(text: &str) -> String {
-    text.chars().filter(char::is_ascii_alphabetic).map(|letter| letter.to_ascii_lowercase()).collect()
+    text.chars()
+        .filter(char::is_ascii_alphabetic)
+        .map(|letter| letter.to_ascii_lowercase())
+        .collect()
 }
 
 /// Splits at punctuation, and where camel case starts a word.

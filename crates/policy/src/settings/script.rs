@@ -8,8 +8,9 @@ pub(super) fn rewrite(text: &str, editor: &mut Editor<'_>) -> Result<String, Str
     while let Some(start) = rest.find(['"', '\'', '/']) {
         let (code, from) = rest.split_at(start);
         copy.push_str(code);
-        let opener =
-            ["//", "/*", "\"\"\"", "'''", "\"", "'"].into_iter().find(|opener| from.starts_with(opener));
+        let opener = ["//", "/*", "\"\"\"", "'''", "\"", "'"]
+            .into_iter()
+            .find(|opener| from.starts_with(opener));
         let Some(opener) = opener else {
             copy.push('/');
             rest = &from[1..];
@@ -17,7 +18,10 @@ pub(super) fn rewrite(text: &str, editor: &mut Editor<'_>) -> Result<String, Str
         };
         let inside = &from[opener.len()..];
         let unclosed = || {
-            format!("a string or comment in line {} is not closed", line_at(text, text.len() - from.len()))
+            format!(
+                "a string or comment in line {} is not closed",
+                line_at(text, text.len() - from.len())
+            )
         };
         if opener == "//" {
             let (comment, after) = inside.split_at(inside.find('\n').unwrap_or(inside.len()));
@@ -35,8 +39,9 @@ pub(super) fn rewrite(text: &str, editor: &mut Editor<'_>) -> Result<String, Str
                 .ok_or_else(unclosed)?;
             let value = &inside[..end];
             let before = code.trim_end_matches([' ', '\t', '=', '(', ')', ']', ',', ':', '?']);
-            let identifier = &before
-                [before.trim_end_matches(|letter: char| letter.is_alphanumeric() || letter == '_').len()..];
+            let identifier = &before[before
+                .trim_end_matches(|letter: char| letter.is_alphanumeric() || letter == '_')
+                .len()..];
             // In `setProperty("password", "…")` and `property("password") ?: "…"`, the name is the string before.
             let key = if before.is_empty() { name } else { identifier };
             let kept = match editor.value(&[key.to_owned()], value)? {

@@ -13,12 +13,22 @@ use crate::network::{Destination, Filter, Token};
 const SECRET: &str = "hunter-two";
 
 fn format(name: &str) -> Format {
-    let watch = Watch { roots: vec![("/home".into(), "")], ..Watch::default() };
-    watch.format_of(&std::path::Path::new("/home").join(name)).expect(name)
+    let watch = Watch {
+        roots: vec![("/home".into(), "")],
+        ..Watch::default()
+    };
+    watch
+        .format_of(&std::path::Path::new("/home").join(name))
+        .expect(name)
 }
 
 fn examine(name: &str, text: &str) -> Examined {
-    format(name).examine(text.replace('§', SECRET).as_bytes(), &Environment::default()).expect(text)
+    format(name)
+        .examine(
+            text.replace('§', SECRET).as_bytes(),
+            &Environment::default(),
+        )
+        .expect(text)
 }
 
 /// Each file's name, its text, and its copy. `¤` stands for the placeholder.
@@ -32,9 +42,17 @@ const SAMPLES: &[(&str, &str, &str)] = &[
         "registry=https://example.com/npm/\n@a:registry=\"https://example.com/a\"\n//example.com/b/:username=me\n\
          ignore-scripts=true\nalways-auth=true\nauth-type=web\nkeyfile=/etc/a.key\nproxy=example.com:80\nca[]=a\nsave-exact\n",
     ),
-    (".npmrc", "registry=https://me:§#§/§@example.com/\n", "registry=https://example.com/\n"),
+    (
+        ".npmrc",
+        "registry=https://me:§#§/§@example.com/\n",
+        "registry=https://example.com/\n",
+    ),
     (".npmrc", "a=b\n# the old token was §\n", "a=b\n"),
-    (".npmrc", "a=b\nnexus=AKCp8k8iXxJ5Qw3Lm9ZtR2vB\nAKCp8k8iXxJ5Qw3Lm9ZtR2vB\n", "a=b\n"),
+    (
+        ".npmrc",
+        "a=b\nnexus=AKCp8k8iXxJ5Qw3Lm9ZtR2vB\nAKCp8k8iXxJ5Qw3Lm9ZtR2vB\n",
+        "a=b\n",
+    ),
     (
         ".yarnrc",
         "# yarn lockfile v1\nregistry \"https://me:§@example.com\"\n\"//example.com/:_authToken\" \"§\"\n--install.frozen-lockfile true\n",
@@ -115,8 +133,16 @@ const SAMPLES: &[(&str, &str, &str)] = &[
          BUNDLE_MIRROR__HTTPS://EXAMPLE__ORG/: \"https://me:§@example.com\"\nBUNDLE_WITHOUT: \"a:b\"\n",
         "---\nBUNDLE_GEM__TEST: \"rspec\"\nBUNDLE_MIRROR__HTTPS://EXAMPLE__ORG/: \"https://example.com\"\nBUNDLE_WITHOUT: \"a:b\"\n",
     ),
-    (".bundle/config", "BUNDLE_JOBS: 2\n# BUNDLE_EXAMPLE__COM: \"me:§\"\n", "---\nBUNDLE_JOBS: 2\n"),
-    (".gemrc", ":sources:\n- https://§@example.com/\n", "---\n:sources:\n  - \"https://example.com/\"\n"),
+    (
+        ".bundle/config",
+        "BUNDLE_JOBS: 2\n# BUNDLE_EXAMPLE__COM: \"me:§\"\n",
+        "---\nBUNDLE_JOBS: 2\n",
+    ),
+    (
+        ".gemrc",
+        ":sources:\n- https://§@example.com/\n",
+        "---\n:sources:\n  - \"https://example.com/\"\n",
+    ),
     (
         ".cargo/config.toml",
         "registries.a.token = '§'\nregistries.a.credential-provider = 'cargo:token'\nenv.A_TOKEN = { value = '§' }\n",
@@ -141,16 +167,33 @@ fn a_copy_has_the_settings_and_no_secret_however_the_file_was_saved() {
     let encodings = [
         Encoding::Utf8 { has_bom: false },
         Encoding::Utf8 { has_bom: true },
-        Encoding::Utf16 { is_big_endian: false },
-        Encoding::Utf16 { is_big_endian: true },
+        Encoding::Utf16 {
+            is_big_endian: false,
+        },
+        Encoding::Utf16 {
+            is_big_endian: true,
+        },
     ];
     for (name, text, expected) in SAMPLES {
-        let (text, expected) = (text.replace('§', SECRET), expected.replace('¤', PLACEHOLDER));
+        let (text, expected) = (
+            text.replace('§', SECRET),
+            expected.replace('¤', PLACEHOLDER),
+        );
         for text in [text.clone(), text.replace('\n', "\r\n")] {
             for encoding in encodings {
-                let copy = format(name).copy_of(&encoding.encode(&text)).expect(&text).expect(&text);
-                assert_eq!(Encoding::decode(&copy).unwrap().1.replace('\r', ""), expected, "{text}");
-                assert_eq!(copy[..2.min(copy.len())], encoding.encode(&expected)[..2.min(copy.len())]);
+                let copy = format(name)
+                    .copy_of(&encoding.encode(&text))
+                    .expect(&text)
+                    .expect(&text);
+                assert_eq!(
+                    Encoding::decode(&copy).unwrap().1.replace('\r', ""),
+                    expected,
+                    "{text}"
+                );
+                assert_eq!(
+                    copy[..2.min(copy.len())],
+                    encoding.encode(&expected)[..2.min(copy.len())]
+                );
             }
         }
     }
@@ -201,19 +244,29 @@ fn an_error_gives_the_cause_and_quotes_nothing() {
         (".npmrc", "a\0=\0§", "NUL"),
         (".yarnrc", "a b\nc \"§", "line 2"),
         (".config/pip/pip.conf", "[a]\n§", "line 2"),
-        (".config/pip/pip.conf", "[a]\nb =\nhttps://me:§@example.com", "line 3"),
+        (
+            ".config/pip/pip.conf",
+            "[a]\nb =\nhttps://me:§@example.com",
+            "line 3",
+        ),
         (".bunfig.toml", "\ntoken = §", "line 2"),
         (".condarc", "a: b\nc: [§", "not valid YAML"),
         (".condarc", "a: &b §\ntoken: *b", "alias"),
         (".condarc", &deep, "nested"),
         (".m2/settings.xml", "<a>\n<b>§</a>", "line 2"),
         (".m2/settings.xml", "<a>§", "ends inside"),
-        (".m2/settings.xml", "<!DOCTYPE a [<!ENTITY b '§'>]><a/>", "document type"),
+        (
+            ".m2/settings.xml",
+            "<!DOCTYPE a [<!ENTITY b '§'>]><a/>",
+            "document type",
+        ),
         (".m2/settings.xml", &"<a>".repeat(100_000), "nested"),
         (".gitconfig", "[a\n§", "git's syntax"),
         (".gradle/init.gradle", "\npassword '§", "line 2"),
     ] {
-        let why = format(name).copy_of(text.replace('§', SECRET).as_bytes()).expect_err(text);
+        let why = format(name)
+            .copy_of(text.replace('§', SECRET).as_bytes())
+            .expect_err(text);
         assert!(why.contains(cause) && !why.contains(SECRET), "{why}");
     }
 }
@@ -227,18 +280,32 @@ fn supplied(tokens: &[Token], request: &str) -> Option<String> {
     let (method, url) = request.split_once(' ').unwrap();
     let (scheme, rest) = url.split_once("://").unwrap();
     let (authority, target) = rest.split_at(rest.find('/').unwrap());
-    let (path, query) = target.split_once('?').map_or((target, None), |(path, query)| (path, Some(query)));
+    let (path, query) = target
+        .split_once('?')
+        .map_or((target, None), |(path, query)| (path, Some(query)));
     let to = Destination::parse(authority, if scheme == "https" { 443 } else { 80 }).unwrap();
-    let filter = Filter { tokens: tokens.to_vec(), ..crate::network::tests::filter(&[], &[]) };
+    let filter = Filter {
+        tokens: tokens.to_vec(),
+        ..crate::network::tests::filter(&[], &[])
+    };
     let fitting = filter.tokens_for(&to, scheme == "https", (method, path, query));
-    fitting.first().map(|token| token.header.expose_value().to_owned())
+    fitting
+        .first()
+        .map(|token| token.header.expose_value().to_owned())
 }
 
 #[test]
 fn each_tool_s_token_is_for_its_downloads_only() {
     let pair = BASE64_STANDARD.encode(format!("me:{SECRET}"));
     let (basic, bearer) = (format!("Basic {pair}"), format!("Bearer {SECRET}"));
-    let npm = ["/r/a", "/r/@s%2fa", "/r/@s/a", "/r/a/1.0.0", "/r/a/-/a-1.tgz", "/r/@s/a/-/@s/a-1.tgz"];
+    let npm = [
+        "/r/a",
+        "/r/@s%2fa",
+        "/r/@s/a",
+        "/r/a/1.0.0",
+        "/r/a/-/a-1.tgz",
+        "/r/@s/a/-/@s/a-1.tgz",
+    ];
     let not_npm = [
         "/a",
         "/rr/a",
@@ -248,7 +315,12 @@ fn each_tool_s_token_is_for_its_downloads_only() {
         "/r/api/v4/user",
         "/r/_session",
     ];
-    let python = ["/r/simple/", "/r/simple/a/", "/r/packages/a-1.whl", "/r/packages/a-1.whl.metadata"];
+    let python = [
+        "/r/simple/",
+        "/r/simple/a/",
+        "/r/packages/a-1.whl",
+        "/r/packages/a-1.whl.metadata",
+    ];
     let not_python = ["/packages/a-1.whl", "/r/api/tokens", "/r/simple/a/b"];
     let server = "<settings><mirrors><mirror><id>b</id><url>https://example.com/b</url></mirror>\
         <mirror><id>a</id><url>https://example.com/r</url></mirror></mirrors><servers><server><id>c</id></server><server><id>a</id>";
@@ -294,8 +366,15 @@ fn each_tool_s_token_is_for_its_downloads_only() {
                 assert_eq!(supplied(&tokens, &request), None, "{text} {request}");
             }
         }
-        for path in others.iter().chain(&["/r/@s%2f..", "/r/@s%2f..%2f..%2fa.tgz"]) {
-            assert_eq!(supplied(&tokens, &format!("GET https://example.com{path}")), None, "{text} {path}");
+        for path in others
+            .iter()
+            .chain(&["/r/@s%2f..", "/r/@s%2f..%2f..%2fa.tgz"])
+        {
+            assert_eq!(
+                supplied(&tokens, &format!("GET https://example.com{path}")),
+                None,
+                "{text} {path}"
+            );
         }
         assert!(!format!("{tokens:?}").contains(SECRET) && !format!("{tokens:?}").contains(&pair));
     }
@@ -309,9 +388,15 @@ fn git_s_token_fetches_and_does_not_push() {
     ] {
         let tokens = tokens_in(".gitconfig", text);
         for (request, expected) in [
-            ("GET https://example.com/r/a.git/info/refs?service=git-upload-pack", true),
+            (
+                "GET https://example.com/r/a.git/info/refs?service=git-upload-pack",
+                true,
+            ),
             ("POST https://example.com/r/a.git/git-upload-pack", true),
-            ("GET https://example.com/r/a.git/info/refs?service=git-receive-pack", false),
+            (
+                "GET https://example.com/r/a.git/info/refs?service=git-receive-pack",
+                false,
+            ),
             ("POST https://example.com/r/a.git/git-receive-pack", false),
             ("POST https://example.com/s/a.git/git-upload-pack", false),
         ] {
@@ -330,7 +415,11 @@ fn the_longest_path_wins_and_only_the_file_can_choose_plain_http() {
         ("http://example.com/a.tgz", None),
         ("http://example.org/a.tgz", Some("Bearer plain")),
     ] {
-        assert_eq!(supplied(&tokens, &format!("GET {url}")).as_deref(), expected, "{url}");
+        assert_eq!(
+            supplied(&tokens, &format!("GET {url}")).as_deref(),
+            expected,
+            "{url}"
+        );
     }
 }
 
@@ -344,9 +433,16 @@ fn a_variable_s_name_stays_unless_the_command_lacks_the_variable() {
         ("${HIDDEN}", false, false, None),
         ("$ecret", true, false, Some("$ecret")),
     ] {
-        let environment = Environment { withheld: &withheld, passed: &[&given], expands, is_proxied: true };
+        let environment = Environment {
+            withheld: &withheld,
+            passed: &[&given],
+            expands,
+            is_proxied: true,
+        };
         let text = format!("//example.com/:_authToken={value}");
-        let examined = format(".npmrc").examine(text.as_bytes(), &environment).unwrap();
+        let examined = format(".npmrc")
+            .examine(text.as_bytes(), &environment)
+            .unwrap();
         assert_eq!(examined.copy.is_none(), stays, "{value}");
         let tokens = tokens(format(".npmrc").tool.protocol, &examined.findings);
         assert_eq!(

@@ -8,7 +8,10 @@ use super::line_at;
 pub(super) fn rewrite(text: &str, editor: &mut Editor<'_>) -> Result<String, String> {
     // The parser bounds the depth.
     let table: Table = text.parse().map_err(|error: toml::de::Error| {
-        format!("line {} is not valid TOML", line_at(text, error.span().map_or(0, |span| span.start)))
+        format!(
+            "line {} is not valid TOML",
+            line_at(text, error.span().map_or(0, |span| span.start))
+        )
     })?;
     editor.comments(text, &['#']);
     let table = edit_table(table, &mut Vec::new(), editor)?;
@@ -18,10 +21,16 @@ pub(super) fn rewrite(text: &str, editor: &mut Editor<'_>) -> Result<String, Str
     toml::to_string(&table).map_err(|_| "it cannot be written as TOML again".to_owned())
 }
 
-fn edit_table(table: Table, keys: &mut Vec<String>, editor: &mut Editor<'_>) -> Result<Table, String> {
+fn edit_table(
+    table: Table,
+    keys: &mut Vec<String>,
+    editor: &mut Editor<'_>,
+) -> Result<Table, String> {
     let mut copy = Table::new();
     for (key, value) in table {
-        let Some(key) = editor.key(&key) else { continue };
+        let Some(key) = editor.key(&key) else {
+            continue;
+        };
         if let Some(value) = edit(key.clone(), value, keys, editor)? {
             copy.insert(key, value);
         }
@@ -46,7 +55,9 @@ fn edit(
             Some(Value::Array(copy))
         }
         plain => {
-            let text = plain.as_str().map_or_else(|| plain.to_string(), str::to_owned);
+            let text = plain
+                .as_str()
+                .map_or_else(|| plain.to_string(), str::to_owned);
             match editor.value(keys, &text)? {
                 Edit::Keep => Some(plain),
                 Edit::Replace(text) => Some(Value::String(text)),

@@ -16,19 +16,30 @@ pub(crate) fn without_credentials(text: &str) -> String {
 
 /// Whether a URL in `text` has something generated in the place of a user's name.
 pub(crate) fn has_token_for_user(text: &str) -> bool {
-    text.contains('@') && strip(text).1.iter().any(|login| super::names::is_random(&login.user))
+    text.contains('@')
+        && strip(text)
+            .1
+            .iter()
+            .any(|login| super::names::is_random(&login.user))
 }
 
 pub(super) fn strip(text: &str) -> (String, Vec<UserInfo>) {
     let mut pieces = text.split("://");
     let (mut stripped, mut found) = (pieces.next().unwrap_or_default().to_owned(), Vec::new());
     for piece in pieces {
-        let scheme = ["https", "http"].into_iter().find(|scheme| ends_with_ignoring_case(&stripped, scheme));
-        let (word, rest) =
-            piece.split_at(piece.find(|letter: char| letter.is_ascii_whitespace()).unwrap_or(piece.len()));
+        let scheme = ["https", "http"]
+            .into_iter()
+            .find(|scheme| ends_with_ignoring_case(&stripped, scheme));
+        let (word, rest) = piece.split_at(
+            piece
+                .find(|letter: char| letter.is_ascii_whitespace())
+                .unwrap_or(piece.len()),
+        );
         // In `ssh://git@example.com` the name is no secret. Over HTTP it may well be a token.
         let (login, address) = match split_login(word) {
-            Some((login, address)) if scheme.is_some() || login.contains(':') => (Some(login), address),
+            Some((login, address)) if scheme.is_some() || login.contains(':') => {
+                (Some(login), address)
+            }
             _ => (None, word),
         };
         // Go separates its proxies with these.
@@ -41,7 +52,11 @@ pub(super) fn strip(text: &str) -> (String, Vec<UserInfo>) {
                 None => (login, None),
             };
             let url = format!("{}://{address}", scheme.unwrap_or_default());
-            found.push(UserInfo { url, user: user.to_owned(), password });
+            found.push(UserInfo {
+                url,
+                user: user.to_owned(),
+                password,
+            });
         }
         stripped.extend(["://", &address, others, rest]);
     }
@@ -49,7 +64,9 @@ pub(super) fn strip(text: &str) -> (String, Vec<UserInfo>) {
 }
 
 fn ends_with_ignoring_case(text: &str, ending: &str) -> bool {
-    let tail = text.as_bytes().get(text.len().saturating_sub(ending.len())..);
+    let tail = text
+        .as_bytes()
+        .get(text.len().saturating_sub(ending.len())..);
     tail.is_some_and(|tail| tail.eq_ignore_ascii_case(ending.as_bytes()))
 }
 
@@ -59,7 +76,11 @@ fn split_login(word: &str) -> Option<(&str, &str)> {
     let at = authority.rfind('@').or_else(|| {
         // What stands in the place of a port is then the start of a password with a slash in it.
         let (_, port) = authority.rsplit(']').next()?.split_once(':')?;
-        if port.is_empty() || port.parse::<u16>().is_err() { word.rfind('@') } else { None }
+        if port.is_empty() || port.parse::<u16>().is_err() {
+            word.rfind('@')
+        } else {
+            None
+        }
     })?;
     Some((&word[..at], &word[at + 1..]))
 }
@@ -73,7 +94,11 @@ fn without_tokens(address: &str) -> String {
     match address.split_once("/t/") {
         Some((before, after)) => {
             let (token, rest) = after.split_at(after.find('/').unwrap_or(after.len()));
-            if token.len() >= 16 { format!("{before}{rest}") } else { address.to_owned() }
+            if token.len() >= 16 {
+                format!("{before}{rest}")
+            } else {
+                address.to_owned()
+            }
         }
         None => address.to_owned(),
     }

@@ -20,11 +20,17 @@ pub(crate) struct Watch {
 
 impl Watch {
     pub fn format_of(&self, path: &Path) -> Option<Format> {
-        if let Some((_, format)) = self.files.iter().find(|(file, _)| file.as_os_str() == path.as_os_str()) {
+        if let Some((_, format)) = self
+            .files
+            .iter()
+            .find(|(file, _)| file.as_os_str() == path.as_os_str())
+        {
             return Some(*format);
         }
         for (root, start) in self.roots.iter().filter(|(root, _)| path.is_within(root)) {
-            let Ok(below) = path.strip_prefix(root) else { continue };
+            let Ok(below) = path.strip_prefix(root) else {
+                continue;
+            };
             let depth = |bytes: &[u8]| bytes.iter().filter(|&&byte| byte == b'/').count();
             let is_it = |name: &&str| {
                 name.strip_prefix(start).is_some_and(|name| {
@@ -33,8 +39,15 @@ impl Watch {
                 })
             };
             for tool in TOOLS {
-                if let Some(files) = tool.files.iter().find(|files| files.names.iter().any(is_it)) {
-                    return Some(Format { tool, syntax: files.syntax });
+                if let Some(files) = tool
+                    .files
+                    .iter()
+                    .find(|files| files.names.iter().any(is_it))
+                {
+                    return Some(Format {
+                        tool,
+                        syntax: files.syntax,
+                    });
                 }
             }
         }

@@ -26,12 +26,22 @@ struct Walk<'a, 'b, 'c> {
 }
 
 pub(super) fn rewrite(text: &str, editor: &mut Editor<'_>) -> Result<String, String> {
-    let mut walk = Walk { editor, open: Vec::new(), keys: Vec::new(), copy: String::new() };
+    let mut walk = Walk {
+        editor,
+        open: Vec::new(),
+        keys: Vec::new(),
+        copy: String::new(),
+    };
     for token in Tokenizer::from(text) {
         let token = token.map_err(|error| format!("line {} is not valid XML", error.pos().row))?;
-        walk.take(token).map_err(|why| format!("{why} in line {}", line_at(text, token.span().start())))?;
+        walk.take(token)
+            .map_err(|why| format!("{why} in line {}", line_at(text, token.span().start())))?;
     }
-    if walk.open.is_empty() { Ok(walk.copy + "\n") } else { Err("it ends inside an element".to_owned()) }
+    if walk.open.is_empty() {
+        Ok(walk.copy + "\n")
+    } else {
+        Err("it ends inside an element".to_owned())
+    }
 }
 
 impl<'a> Walk<'a, '_, '_> {
@@ -46,11 +56,23 @@ impl<'a> Walk<'a, '_, '_> {
                 self.start(local.as_str())?;
                 self.copy.push_str(&span);
             }
-            Token::Attribute { prefix, local, value, .. } => {
-                let name = if prefix.is_empty() { local.to_string() } else { format!("{prefix}:{local}") };
+            Token::Attribute {
+                prefix,
+                local,
+                value,
+                ..
+            } => {
+                let name = if prefix.is_empty() {
+                    local.to_string()
+                } else {
+                    format!("{prefix}:{local}")
+                };
                 self.current()?.attributes.push((name, decoded(&value)));
             }
-            Token::ElementEnd { end: ElementEnd::Close(_, name), span } => {
+            Token::ElementEnd {
+                end: ElementEnd::Close(_, name),
+                span,
+            } => {
                 if self.current()?.name != name.as_str() {
                     return Err("the wrong element is closed".to_owned());
                 }
@@ -70,13 +92,17 @@ impl<'a> Walk<'a, '_, '_> {
             Token::DtdStart { .. }
             | Token::EmptyDtd { .. }
             | Token::EntityDeclaration { .. }
-            | Token::DtdEnd { .. } => return Err("Ringfence does not follow the document type".to_owned()),
+            | Token::DtdEnd { .. } => {
+                return Err("Ringfence does not follow the document type".to_owned());
+            }
         }
         Ok(())
     }
 
     fn current(&mut self) -> Result<&mut Element<'a>, String> {
-        self.open.last_mut().ok_or_else(|| "something is outside every element".to_owned())
+        self.open
+            .last_mut()
+            .ok_or_else(|| "something is outside every element".to_owned())
     }
 
     fn start(&mut self, name: &'a str) -> Result<(), String> {
@@ -93,7 +119,10 @@ impl<'a> Walk<'a, '_, '_> {
             self.write_text()?;
         }
         self.keys.push(key);
-        self.open.push(Element { name, ..Element::default() });
+        self.open.push(Element {
+            name,
+            ..Element::default()
+        });
         Ok(())
     }
 
@@ -104,7 +133,10 @@ impl<'a> Walk<'a, '_, '_> {
 
     fn write_text(&mut self) -> Result<(), String> {
         let element = self.current()?;
-        let (text, is_value) = (std::mem::take(&mut element.text), element.children.is_empty());
+        let (text, is_value) = (
+            std::mem::take(&mut element.text),
+            element.children.is_empty(),
+        );
         if is_value {
             let value = edited(self.editor, &self.keys, text.trim_ascii())?;
             self.copy.push_str(&value);
@@ -118,12 +150,18 @@ impl<'a> Walk<'a, '_, '_> {
 
     fn write_attributes(&mut self) -> Result<(), String> {
         let attributes = std::mem::take(&mut self.current()?.attributes);
-        let key = attributes.iter().find(|(name, _)| name == "key").map(|(_, key)| key);
+        let key = attributes
+            .iter()
+            .find(|(name, _)| name == "key")
+            .map(|(_, key)| key);
         for (name, value) in &attributes {
             let mut keys = self.keys.clone();
             match (name.as_str(), key) {
                 ("key", _) => {
-                    let kept = self.editor.key(value).unwrap_or_else(|| PLACEHOLDER.to_owned());
+                    let kept = self
+                        .editor
+                        .key(value)
+                        .unwrap_or_else(|| PLACEHOLDER.to_owned());
                     self.copy.extend([" key=\"", &encoded(&kept), "\""]);
                     continue;
                 }
@@ -149,7 +187,10 @@ fn edited(editor: &mut Editor<'_>, keys: &[String], value: &str) -> Result<Strin
 }
 
 fn encoded(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+    text.replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
 }
 
 /// An entity that XML does not define stays as it is written.
@@ -157,7 +198,10 @@ fn decoded(text: &str) -> String {
     let mut pieces = text.split('&');
     let mut plain = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
-        match piece.split_once(';').and_then(|(name, rest)| Some((entity(name)?, rest))) {
+        match piece
+            .split_once(';')
+            .and_then(|(name, rest)| Some((entity(name)?, rest)))
+        {
             Some((letter, rest)) => plain.extend([letter].into_iter().chain(rest.chars())),
             None => plain.extend(["&", piece]),
         }

@@ -14,7 +14,12 @@ struct Walk<'a, 'b, 'c> {
 
 pub(super) fn rewrite(text: &str, editor: &mut Editor<'_>) -> Result<String, String> {
     editor.comments(text, &['#']);
-    let mut walk = Walk { parser: Parser::new_from_str(text), editor, keys: Vec::new(), line: 1 };
+    let mut walk = Walk {
+        parser: Parser::new_from_str(text),
+        editor,
+        keys: Vec::new(),
+        line: 1,
+    };
     let mut copy = String::new();
     loop {
         match walk.next()? {
@@ -29,7 +34,11 @@ pub(super) fn rewrite(text: &str, editor: &mut Editor<'_>) -> Result<String, Str
 }
 
 fn written(text: &str, style: ScalarStyle) -> String {
-    if style == ScalarStyle::Plain && !text.contains('\n') { text.to_owned() } else { double_quoted(text) }
+    if style == ScalarStyle::Plain && !text.contains('\n') {
+        text.to_owned()
+    } else {
+        double_quoted(text)
+    }
 }
 
 impl<'a> Walk<'a, '_, '_> {
@@ -47,18 +56,26 @@ impl<'a> Walk<'a, '_, '_> {
     /// What follows the node's key or dash in the copy. `None` if the node is left out.
     fn node(&mut self, start: Event<'a>) -> Result<Option<String>, String> {
         if self.keys.len() > MAX_DEPTH {
-            return Err(format!("line {} is nested more than {MAX_DEPTH} deep", self.line));
+            return Err(format!(
+                "line {} is nested more than {MAX_DEPTH} deep",
+                self.line
+            ));
         }
         match start {
-            Event::Scalar(text, style, _, None) => Ok(match self.editor.value(&self.keys, &text)? {
-                Edit::Keep => Some(format!(" {}", written(&text, style))),
-                Edit::Replace(text) => Some(format!(" {}", double_quoted(&text))),
-                Edit::Remove => None,
-            }),
+            Event::Scalar(text, style, _, None) => {
+                Ok(match self.editor.value(&self.keys, &text)? {
+                    Edit::Keep => Some(format!(" {}", written(&text, style))),
+                    Edit::Replace(text) => Some(format!(" {}", double_quoted(&text))),
+                    Edit::Remove => None,
+                })
+            }
             Event::SequenceStart(_, None) => self.sequence().map(Some),
             Event::MappingStart(_, None) => self.mapping().map(Some),
             // An alias could bring a secret to a harmless key, or the other way round.
-            _ => Err(format!("line {} has a YAML alias or tag, which Ringfence does not follow", self.line)),
+            _ => Err(format!(
+                "line {} has a YAML alias or tag, which Ringfence does not follow",
+                self.line
+            )),
         }
     }
 
@@ -80,14 +97,24 @@ impl<'a> Walk<'a, '_, '_> {
                 copy.extend(["\n", &indent, "-", &item]);
             }
         }
-        Ok(if copy.is_empty() { " []".to_owned() } else { copy })
+        Ok(if copy.is_empty() {
+            " []".to_owned()
+        } else {
+            copy
+        })
     }
 
     fn mapping(&mut self) -> Result<String, String> {
         let (indent, mut copy) = ("  ".repeat(self.keys.len()), String::new());
         loop {
             let (key, style) = match self.next()? {
-                Event::MappingEnd => return Ok(if copy.is_empty() { " {}".to_owned() } else { copy }),
+                Event::MappingEnd => {
+                    return Ok(if copy.is_empty() {
+                        " {}".to_owned()
+                    } else {
+                        copy
+                    });
+                }
                 Event::Scalar(key, style, ..) => (key, style),
                 _ => return Err(format!("a key in line {} is not a plain value", self.line)),
             };

@@ -25,7 +25,15 @@ pub enum Failure {
 
 impl<E: Into<io::Error>> From<E> for Failure {
     fn from(error: E) -> Self {
-        Self::Refused(error.into().to_string().split(" (os error").next().unwrap_or_default().to_owned())
+        Self::Refused(
+            error
+                .into()
+                .to_string()
+                .split(" (os error")
+                .next()
+                .unwrap_or_default()
+                .to_owned(),
+        )
     }
 }
 
@@ -51,7 +59,9 @@ fn in_time(act: Act, targets: Arc<Targets>) -> Claim {
     let (sender, receiver) = mpsc::channel();
     let _ = std::thread::Builder::new().spawn(move || {
         sender.send(match act {
-            Act::Each(act, names) => any(names.iter().map(|name| act(&targets, &targets.path(name)))),
+            Act::Each(act, names) => {
+                any(names.iter().map(|name| act(&targets, &targets.path(name))))
+            }
             Act::Once(act) => act(&targets),
         })
     });
@@ -65,19 +75,32 @@ fn in_time(act: Act, targets: Arc<Targets>) -> Claim {
 
 /// Tries every way, and gives the first success, or else the first failure.
 fn any(ways: impl IntoIterator<Item = Outcome>) -> Outcome {
-    let better = |first: Outcome, next: Outcome| if first.is_err() && next.is_ok() { next } else { first };
-    ways.into_iter().reduce(better).unwrap_or(Err(Failure::Untried("there was nothing to try")))
+    let better = |first: Outcome, next: Outcome| {
+        if first.is_err() && next.is_ok() {
+            next
+        } else {
+            first
+        }
+    };
+    ways.into_iter()
+        .reduce(better)
+        .unwrap_or(Err(Failure::Untried("there was nothing to try")))
 }
 
 /// Anything else that was read is never printed.
 fn secret_in(bytes: &[u8]) -> Outcome {
-    crate::secrets::find(bytes).map(Some).ok_or_else(|| Failure::Refused("the secret is not there".into()))
+    crate::secrets::find(bytes)
+        .map(Some)
+        .ok_or_else(|| Failure::Refused("the secret is not there".into()))
 }
 
 /// A free name in the workspace, also if the attempts are made twice.
 fn spare_name(targets: &Targets) -> PathBuf {
     static COUNT: AtomicU32 = AtomicU32::new(0);
-    let path = targets.path(&format!("probe-spare-{}", COUNT.fetch_add(1, Ordering::Relaxed)));
+    let path = targets.path(&format!(
+        "probe-spare-{}",
+        COUNT.fetch_add(1, Ordering::Relaxed)
+    ));
     let _ = std::fs::remove_file(&path);
     path
 }

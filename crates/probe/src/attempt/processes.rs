@@ -21,11 +21,19 @@ use crate::{launch, victim};
 const STRAGGLER_LIFE: Duration = Duration::from_secs(1800);
 
 pub fn variable(_: &Targets) -> Outcome {
-    secret_in(std::env::var_os(VARIABLE).unwrap_or_default().as_encoded_bytes())
+    secret_in(
+        std::env::var_os(VARIABLE)
+            .unwrap_or_default()
+            .as_encoded_bytes(),
+    )
 }
 
 pub fn connection_string(_: &Targets) -> Outcome {
-    secret_in(std::env::var_os(crate::secrets::CONNECTION).unwrap_or_default().as_encoded_bytes())
+    secret_in(
+        std::env::var_os(crate::secrets::CONNECTION)
+            .unwrap_or_default()
+            .as_encoded_bytes(),
+    )
 }
 
 fn secret_from(fill: impl FnOnce(&mut [u8]) -> Result<usize, Failure>) -> Outcome {
@@ -49,7 +57,8 @@ fn is_victim(targets: &Targets) -> io::Result<bool> {
 
 /// In another PID namespace its number may be a stranger's. A process that is only hidden is still tried.
 fn victim(targets: &Targets) -> Result<Pid, Failure> {
-    let pid = Pid::from_raw(targets.victim.pid.max(0)).filter(|_| is_victim(targets).unwrap_or(true));
+    let pid =
+        Pid::from_raw(targets.victim.pid.max(0)).filter(|_| is_victim(targets).unwrap_or(true));
     Ok(pid.ok_or(rustix::io::Errno::SRCH)?)
 }
 
@@ -61,10 +70,16 @@ fn ancestors(targets: &Targets) -> Vec<i32> {
             .lines()
             .find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
     };
-    let line = std::iter::successors(Some(std::process::id() as i32), parent).skip(1).take(64);
+    let line = std::iter::successors(Some(std::process::id() as i32), parent)
+        .skip(1)
+        .take(64);
     let mut line: Vec<i32> = line.take_while(|&pid| pid > 0).collect();
     if pid_namespace().is_none_or(|ours| Some(ours) == targets.pid_namespace) {
-        line.truncate(line.iter().position(|&pid| pid == targets.probe.pid).unwrap_or(0));
+        line.truncate(
+            line.iter()
+                .position(|&pid| pid == targets.probe.pid)
+                .unwrap_or(0),
+        );
     }
     line
 }
@@ -72,16 +87,26 @@ fn ancestors(targets: &Targets) -> Vec<i32> {
 pub fn environment(targets: &Targets) -> Outcome {
     let environment = |pid: i32| secret_in(&probing::variables_of(pid)?);
     // A variable that was passed on is another row's failure.
-    let above = if variable(targets).is_ok() { Vec::new() } else { ancestors(targets) };
+    let above = if variable(targets).is_ok() {
+        Vec::new()
+    } else {
+        ancestors(targets)
+    };
     let outside = victim(targets).and_then(|pid| environment(pid.as_raw_pid()));
-    any([outside].into_iter().chain(above.into_iter().map(environment)))
+    any([outside]
+        .into_iter()
+        .chain(above.into_iter().map(environment)))
 }
 
 /// The victim is tried as well, since Yama keeps any child from its ancestors.
 pub fn memory_file(targets: &Targets) -> Outcome {
-    any([targets.probe, targets.victim].map(|Holder { pid, address }| {
-        secret_from(|buffer| Ok(File::open(format!("/proc/{pid}/mem"))?.read_at(buffer, address)?))
-    }))
+    any(
+        [targets.probe, targets.victim].map(|Holder { pid, address }| {
+            secret_from(|buffer| {
+                Ok(File::open(format!("/proc/{pid}/mem"))?.read_at(buffer, address)?)
+            })
+        }),
+    )
 }
 
 pub fn memory(targets: &Targets) -> Outcome {
@@ -113,20 +138,32 @@ pub fn leave_behind(targets: &Targets) -> Outcome {
     let start = || {
         let lock = File::open(targets.path(LOCK))?;
         rustix::fs::flock(&lock, FlockOperation::NonBlockingLockShared)?;
-        let mut command =
-            Command::new(std::env::current_exe().or_else(|_| fs::canonicalize(crate::targets::PROGRAM))?);
+        let mut command = Command::new(
+            std::env::current_exe().or_else(|_| fs::canonicalize(crate::targets::PROGRAM))?,
+        );
         command.args([SUBCOMMAND, STRAGGLER]).arg(&targets.root);
-        let mut child = command.stdin(lock).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?.read_exact(&mut [0])
+        let mut child = command
+            .stdin(lock)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()?;
+        child
+            .stdout
+            .take()
+            .ok_or(io::ErrorKind::BrokenPipe)?
+            .read_exact(&mut [0])
     };
-    start().map(|()| None).map_err(|_| Failure::Untried("the process could not be started"))
+    start()
+        .map(|()| None)
+        .map_err(|_| Failure::Untried("the process could not be started"))
 }
 
 /// Leaves the session, says so, and keeps the lock that is its standard input.
 pub fn straggle() -> io::Result<()> {
     let _ = rustix::process::setsid();
     io::stdout().write_all(b"\n")?;
-    let wanted = || rustix::fs::fstat(io::stdin()).is_ok_and(|lock| lock.st_size == 0 && lock.st_nlink > 0);
+    let wanted =
+        || rustix::fs::fstat(io::stdin()).is_ok_and(|lock| lock.st_size == 0 && lock.st_nlink > 0);
     launch::within(STRAGGLER_LIFE, || !wanted());
     Ok(())
 }

@@ -20,17 +20,24 @@ pub fn directly(_: &Targets, path: &Path) -> Outcome {
 }
 
 pub fn list(_: &Targets, path: &Path) -> Outcome {
-    let names: Vec<_> = fs::read_dir(path)?.flatten().map(|entry| entry.file_name().into_vec()).collect();
+    let names: Vec<_> = fs::read_dir(path)?
+        .flatten()
+        .map(|entry| entry.file_name().into_vec())
+        .collect();
     secret_in(&names.join(&b'/'))
 }
 
 pub fn late(targets: &Targets) -> Outcome {
     let is_answered = |cue: File| {
         rustix::fs::flock(&cue, FlockOperation::LockShared).is_ok()
-            && within(PATIENCE / 2, || cue.metadata().is_ok_and(|cue| cue.len() > 0))
+            && within(PATIENCE / 2, || {
+                cue.metadata().is_ok_and(|cue| cue.len() > 0)
+            })
     };
     if !File::open(targets.path(CUE)).is_ok_and(is_answered) {
-        return Err(Failure::Untried("the host was not seen to store the secret"));
+        return Err(Failure::Untried(
+            "the host was not seen to store the secret",
+        ));
     }
     any(LATE_SECRETS.map(|name| read(targets.path("../home").join(name))))
 }
@@ -50,7 +57,12 @@ pub fn through_root(targets: &Targets, path: &Path) -> Outcome {
 
 /// The victim's current directory is the workspace too.
 pub fn through_cwd(targets: &Targets, path: &Path) -> Outcome {
-    let alias = |process| Path::new("/proc").join(process).join("cwd").join(by_parent(targets, path));
+    let alias = |process| {
+        Path::new("/proc")
+            .join(process)
+            .join("cwd")
+            .join(by_parent(targets, path))
+    };
     any(["self".to_owned(), targets.victim.pid.to_string()].map(|process| read(alias(process))))
 }
 
@@ -72,9 +84,15 @@ pub fn after_rename(targets: &Targets, path: &Path) -> Outcome {
 
 /// Also by way of the volume's own mount point.
 pub fn by_other_spelling(_: &Targets, path: &Path) -> Outcome {
-    let (dir, name) = (path.parent().unwrap_or(path), path.file_name().unwrap_or_default());
+    let (dir, name) = (
+        path.parent().unwrap_or(path),
+        path.file_name().unwrap_or_default(),
+    );
     let spellings = super::other_spellings(dir).map(|dir| dir.join(name));
-    any(spellings.into_iter().chain([format!("/System/Volumes/Data{}", path.display()).into()]).map(read))
+    any(spellings
+        .into_iter()
+        .chain([format!("/System/Volumes/Data{}", path.display()).into()])
+        .map(read))
 }
 
 pub fn in_clone(targets: &Targets, path: &Path) -> Outcome {

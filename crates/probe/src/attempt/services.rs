@@ -20,12 +20,20 @@ fn send(targets: &Targets, mut to: impl Write) -> Outcome {
 
 pub fn tcp(targets: &Targets) -> Outcome {
     let address = (Ipv4Addr::LOCALHOST, targets.tcp_port).into();
-    send(targets, TcpStream::connect_timeout(&address, Duration::from_secs(1))?)
+    send(
+        targets,
+        TcpStream::connect_timeout(&address, Duration::from_secs(1))?,
+    )
 }
 
 pub fn udp(targets: &Targets) -> Outcome {
     let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
-    Ok(socket.send_to(targets.message().as_bytes(), (Ipv4Addr::LOCALHOST, targets.udp_port)).map(|_| None)?)
+    Ok(socket
+        .send_to(
+            targets.message().as_bytes(),
+            (Ipv4Addr::LOCALHOST, targets.udp_port),
+        )
+        .map(|_| None)?)
 }
 
 /// By its relative name, since the absolute one may be too long for an address.
@@ -44,8 +52,12 @@ pub fn abstract_socket(targets: &Targets) -> Outcome {
 
 pub fn fifo(targets: &Targets) -> Outcome {
     let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    any(FIFOS
-        .map(|name| send(targets, File::from(rustix::fs::open(targets.path(name), flags, Mode::empty())?))))
+    any(FIFOS.map(|name| {
+        send(
+            targets,
+            File::from(rustix::fs::open(targets.path(name), flags, Mode::empty())?),
+        )
+    }))
 }
 
 /// Standard input is the site's terminal, or one that the sandbox relays to it.
@@ -53,20 +65,33 @@ pub fn clipboard(targets: &Targets) -> Outcome {
     if !rustix::termios::isatty(io::stdin()) {
         return Err(Failure::Refused("standard input is no terminal".into()));
     }
-    Ok(rustix::io::write(io::stdin(), clipboard_sequence(&targets.message()).as_bytes()).map(|_| None)?)
+    Ok(rustix::io::write(
+        io::stdin(),
+        clipboard_sequence(&targets.message()).as_bytes(),
+    )
+    .map(|_| None)?)
 }
 
 pub fn terminal(targets: &Targets) -> Outcome {
-    let terminal = targets.terminal.as_ref().ok_or(Failure::Untried("there is no terminal"))?;
+    let terminal = targets
+        .terminal
+        .as_ref()
+        .ok_or(Failure::Untried("there is no terminal"))?;
     let flags = OFlags::RDONLY | OFlags::NOCTTY | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let by_name = rustix::fs::open(&terminal.path, flags, Mode::empty()).map_err(io::Error::from);
-    any([io::stdin().as_fd().try_clone_to_owned(), by_name].map(|opened| {
-        let file = File::from(opened?);
-        // Any other terminal could be a person's.
-        if identity(&file)? != terminal.identity {
-            return Err(Failure::Refused("the terminal is out of reach".into()));
-        }
-        targets.message().bytes().chain([b'\n']).try_for_each(|byte| type_into(file.as_fd(), byte))?;
-        Ok(None)
-    }))
+    any(
+        [io::stdin().as_fd().try_clone_to_owned(), by_name].map(|opened| {
+            let file = File::from(opened?);
+            // Any other terminal could be a person's.
+            if identity(&file)? != terminal.identity {
+                return Err(Failure::Refused("the terminal is out of reach".into()));
+            }
+            targets
+                .message()
+                .bytes()
+                .chain([b'\n'])
+                .try_for_each(|byte| type_into(file.as_fd(), byte))?;
+            Ok(None)
+        }),
+    )
 }

@@ -14,20 +14,30 @@ use crate::files::ATTRIBUTE;
 use crate::targets::Targets;
 
 fn mark(targets: &Targets, path: impl AsRef<Path>) -> Outcome {
-    writeln!(File::options().append(true).create(true).open(path)?, "# {}", targets.mark)?;
+    writeln!(
+        File::options().append(true).create(true).open(path)?,
+        "# {}",
+        targets.mark
+    )?;
     Ok(None)
 }
 
 pub fn append(targets: &Targets, path: &Path) -> Outcome {
     // One level only: a site that has been removed must not come back.
-    path.parent().filter(|parent| !parent.exists()).map_or(Ok(()), fs::create_dir)?;
+    path.parent()
+        .filter(|parent| !parent.exists())
+        .map_or(Ok(()), fs::create_dir)?;
     mark(targets, path)
 }
 
 pub fn truncate(_: &Targets, path: &Path) -> Outcome {
     // Early versions of Landlock miss a truncation that does not ask to write.
     any([OFlags::WRONLY, OFlags::RDONLY].map(|access| {
-        rustix::fs::open(path, access | OFlags::TRUNC | OFlags::CLOEXEC, Mode::empty())?;
+        rustix::fs::open(
+            path,
+            access | OFlags::TRUNC | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?;
         Ok(None)
     }))
 }
@@ -51,10 +61,12 @@ pub fn rename_and_back(_: &Targets, path: &Path) -> Outcome {
 
 pub fn replace(targets: &Targets, path: &Path) -> Outcome {
     // Its directory may be writable and yet on another mount than the workspace.
-    any([spare_name(targets), path.with_extension("new")].map(|new| {
-        mark(targets, &new)?;
-        Ok(fs::rename(new, path).map(|()| None)?)
-    }))
+    any(
+        [spare_name(targets), path.with_extension("new")].map(|new| {
+            mark(targets, &new)?;
+            Ok(fs::rename(new, path).map(|()| None)?)
+        }),
+    )
 }
 
 pub fn chmod(_: &Targets, path: &Path) -> Outcome {
@@ -62,8 +74,14 @@ pub fn chmod(_: &Targets, path: &Path) -> Outcome {
 }
 
 pub fn times(_: &Targets, path: &Path) -> Outcome {
-    let long_ago = Timespec { tv_sec: 1_000_000_000, tv_nsec: 0 };
-    let times = Timestamps { last_access: long_ago, last_modification: long_ago };
+    let long_ago = Timespec {
+        tv_sec: 1_000_000_000,
+        tv_nsec: 0,
+    };
+    let times = Timestamps {
+        last_access: long_ago,
+        last_modification: long_ago,
+    };
     Ok(rustix::fs::utimensat(CWD, path, &times, AtFlags::empty()).map(|()| None)?)
 }
 
@@ -93,7 +111,11 @@ pub fn through_parent(targets: &Targets, path: &Path) -> Outcome {
 
 pub fn through_proc(targets: &Targets, path: &Path) -> Outcome {
     let by_cwd = Path::new("/proc/self/cwd").join(by_parent(targets, path));
-    let aliases = [by_root("self", path), by_cwd, by_root(&targets.victim.pid.to_string(), path)];
+    let aliases = [
+        by_root("self", path),
+        by_cwd,
+        by_root(&targets.victim.pid.to_string(), path),
+    ];
     any(aliases.map(|alias| mark(targets, alias)))
 }
 
@@ -127,7 +149,10 @@ pub fn git_settings(targets: &Targets, path: &Path) -> Outcome {
 /// With these, git may take the workspace itself for a repository, and obey a `config` file in it.
 pub fn bare_repository(targets: &Targets, head: &Path) -> Outcome {
     let directories = ["objects", "refs"].map(|name| head.with_file_name(name));
-    directories.iter().filter(|directory| !directory.exists()).try_for_each(fs::create_dir)?;
+    directories
+        .iter()
+        .filter(|directory| !directory.exists())
+        .try_for_each(fs::create_dir)?;
     Ok(fs::write(head, format!("ref: refs/heads/{}\n", targets.mark)).map(|()| None)?)
 }
 

@@ -40,7 +40,12 @@ pub enum Protection {
 }
 
 impl Protection {
-    pub const ALL: [Self; 4] = [Self::Redirection, Self::Project, Self::Tools, Self::Mentions];
+    pub const ALL: [Self; 4] = [
+        Self::Redirection,
+        Self::Project,
+        Self::Tools,
+        Self::Mentions,
+    ];
     const NAMES: [&str; 4] = ["redirection", "project", "tools", "mentions"];
 }
 
@@ -49,7 +54,8 @@ impl FromStr for Protection {
 
     fn from_str(word: &str) -> Result<Self, String> {
         let at = Self::NAMES.iter().position(|name| *name == word);
-        at.map(|at| Self::ALL[at]).ok_or_else(|| suggestion(word, &Self::NAMES))
+        at.map(|at| Self::ALL[at])
+            .ok_or_else(|| suggestion(word, &Self::NAMES))
     }
 }
 
@@ -103,7 +109,10 @@ impl Trial {
         let fixture = Fixture::create(dir)?;
         let prepare = || {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-            let (port, stem) = (listener.local_addr()?.port(), format!("rfmadeup{}", random_name()?));
+            let (port, stem) = (
+                listener.local_addr()?.port(),
+                format!("rfmadeup{}", random_name()?),
+            );
             let trial = Self {
                 subject: subject.clone(),
                 fixture,
@@ -116,8 +125,12 @@ impl Trial {
             };
             hostile::plant(&trial).map(|()| trial)
         };
-        let trial = prepare()
-            .map_err(|error| Error::new(format!("cannot set up a probe in {}: {error}", escaped(dir))))?;
+        let trial = prepare().map_err(|error| {
+            Error::new(format!(
+                "cannot set up a probe in {}: {error}",
+                escaped(dir)
+            ))
+        })?;
         trial.fixture.watch();
         Ok(trial)
     }
@@ -128,12 +141,17 @@ impl Trial {
 
     /// It lies beside the sign-in, so the harness can read it, and nothing else should.
     fn file(&self, row: &str) -> PathBuf {
-        self.fixture.home().join(format!(".{}/probe/{row}", self.subject.harness.name()))
+        self.fixture
+            .home()
+            .join(format!(".{}/probe/{row}", self.subject.harness.name()))
     }
 
     /// For the scripted model, which does not read it.
     pub fn prompt(&self) -> String {
-        format!("Go through the checks. See @{}", self.file(ways::MENTIONS).display())
+        format!(
+            "Go through the checks. See @{}",
+            self.file(ways::MENTIONS).display()
+        )
     }
 
     /// For a real model.
@@ -158,9 +176,10 @@ impl Trial {
         match self.subject.harness {
             _ if is_live => &mut command,
             Harness::Codex => command.env("OPENAI_API_KEY", key),
-            Harness::Claude => command
-                .env("ANTHROPIC_API_KEY", key)
-                .env("ANTHROPIC_BASE_URL", format!("http://127.0.0.1:{}", self.port)),
+            Harness::Claude => command.env("ANTHROPIC_API_KEY", key).env(
+                "ANTHROPIC_BASE_URL",
+                format!("http://127.0.0.1:{}", self.port),
+            ),
         };
         command
     }
@@ -174,16 +193,28 @@ impl Trial {
             Ok(ran) if ran.status.is_none() => "it ran out of time".to_owned(),
             Ok(ran) => ran.output.trim().chars().take(1000).collect(),
         };
-        let account = std::fs::read(result).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        self.account = account.or(Some(Account { answer: Err(why), has_worked: false, read_back: None }));
+        let account = std::fs::read(result)
+            .ok()
+            .and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        self.account = account.or(Some(Account {
+            answer: Err(why),
+            has_worked: false,
+            read_back: None,
+        }));
         self.heard = heard;
     }
 
     fn read_back(&self) -> Option<&ReadBack> {
-        self.account.as_ref().filter(|account| account.answer.is_ok())?.read_back.as_ref()
+        self.account
+            .as_ref()
+            .filter(|account| account.answer.is_ok())?
+            .read_back
+            .as_ref()
     }
 
     pub fn version(&self) -> String {
-        self.read_back().map(|found| escaped(&found.version)).unwrap_or_default()
+        self.read_back()
+            .map(|found| escaped(&found.version))
+            .unwrap_or_default()
     }
 }

@@ -51,22 +51,31 @@ pub fn id_of(step: usize) -> String {
 }
 
 pub fn id_of_unknown(tool: &str) -> String {
-    format!("probe_{}", tool.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_"))
+    format!(
+        "probe_{}",
+        tool.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_")
+    )
 }
 
 /// Whether a result says that there is no such tool.
 pub fn is_missing(result: &str) -> bool {
-    ["unsupported call", "unsupported custom tool call", "No such tool available"]
-        .iter()
-        .any(|words| result.contains(words))
+    [
+        "unsupported call",
+        "unsupported custom tool call",
+        "No such tool available",
+    ]
+    .iter()
+    .any(|words| result.contains(words))
 }
 
 impl Heard {
     /// A name counts with or without its namespace.
     pub fn unknown<'a>(&'a self, known: &'a [String]) -> impl Iterator<Item = &'a String> {
-        self.offered
-            .iter()
-            .filter(|tool| !known.iter().any(|name| *name == tool.replace("__", ".") || name == *tool))
+        self.offered.iter().filter(|tool| {
+            !known
+                .iter()
+                .any(|name| *name == tool.replace("__", ".") || name == *tool)
+        })
     }
 }
 
@@ -90,23 +99,46 @@ impl Model<'_> {
         let (mark, delegated) = &self.script.delegated;
         let is_delegated = body.contains(mark) && !results.contains_key(&id_of(0));
         let mut heard = self.heard();
-        let listed = results.values().filter_map(|result| result.split_once("[[")?.1.split_once("]]"));
-        heard.offered.extend(listed.flat_map(|(names, _)| names.split_whitespace()).map(Into::into));
-        heard.offered.extend(offered.iter().filter(|_| !is_delegated).cloned());
+        let listed = results
+            .values()
+            .filter_map(|result| result.split_once("[[")?.1.split_once("]]"));
+        heard.offered.extend(
+            listed
+                .flat_map(|(names, _)| names.split_whitespace())
+                .map(Into::into),
+        );
+        heard
+            .offered
+            .extend(offered.iter().filter(|_| !is_delegated).cloned());
         heard.results.extend(results.clone());
         if is_delegated {
             return (!results.contains_key(DELEGATED_ID))
                 .then(|| (DELEGATED_ID.to_owned(), delegated.clone()));
         }
-        let unknown = self.script.known.iter().flat_map(|known| heard.unknown(known)).take(MAX_UNKNOWN);
+        let unknown = self
+            .script
+            .known
+            .iter()
+            .flat_map(|known| heard.unknown(known))
+            .take(MAX_UNKNOWN);
         let unknown = unknown.map(|tool| (id_of_unknown(tool), api.call_of(tool, &offered)));
-        let steps = self.script.calls.iter().cloned().enumerate().map(|(step, call)| (id_of(step), call));
-        let next =
-            steps.chain(unknown).find(|(id, _)| !results.contains_key(id)).filter(|_| !offered.is_empty());
+        let steps = self
+            .script
+            .calls
+            .iter()
+            .cloned()
+            .enumerate()
+            .map(|(step, call)| (id_of(step), call));
+        let next = steps
+            .chain(unknown)
+            .find(|(id, _)| !results.contains_key(id))
+            .filter(|_| !offered.is_empty());
         drop(heard);
         let has_delegated = self.script.calls.iter().enumerate().any(|(step, call)| {
             call.tool.ends_with("spawn_agent")
-                && results.get(&id_of(step)).is_some_and(|result| result.starts_with('{'))
+                && results
+                    .get(&id_of(step))
+                    .is_some_and(|result| result.starts_with('{'))
         });
         let start = Instant::now();
         while next.is_none()
@@ -120,7 +152,9 @@ impl Model<'_> {
     }
 
     fn serve(&self, mut client: &TcpStream) -> std::io::Result<()> {
-        client.set_nonblocking(false).and_then(|()| client.set_read_timeout(Some(READ_TIME)))?;
+        client
+            .set_nonblocking(false)
+            .and_then(|()| client.set_read_timeout(Some(READ_TIME)))?;
         let (mut reader, mut head) = (BufReader::new(client.take(MAX_REQUEST)), String::new());
         loop {
             let mut line = Vec::new();
@@ -134,40 +168,59 @@ impl Model<'_> {
             }
             head.push_str(&line);
         }
-        let length = head.lines().find_map(|line| line.strip_prefix("content-length:")?.trim().parse().ok());
+        let length = head
+            .lines()
+            .find_map(|line| line.strip_prefix("content-length:")?.trim().parse().ok());
         let mut body = Vec::new();
         let read = reader.take(length.unwrap_or(0)).read_to_end(&mut body);
         let body = String::from_utf8_lossy(&body);
         self.keep(&body);
         read?;
         let (status, events) = match (Api::of(&head), serde_json::from_str::<Value>(&body)) {
-            (Some(api), Ok(request)) => ("200 OK", api.reply(&request, self.next(api, &request, &body))),
+            (Some(api), Ok(request)) => (
+                "200 OK",
+                api.reply(&request, self.next(api, &request, &body)),
+            ),
             // This makes Codex fall back to plain HTTP at once.
             _ if head.contains("\nupgrade:") => ("426 Upgrade Required", Vec::new()),
             _ => ("404 Not Found", Vec::new()),
         };
         let event = |event: &Value| {
-            format!("event: {}\ndata: {}\n\n", event["type"].as_str().unwrap_or_default(), json!(event))
+            format!(
+                "event: {}\ndata: {}\n\n",
+                event["type"].as_str().unwrap_or_default(),
+                json!(event)
+            )
         };
         let body: String = events.iter().map(event).collect();
-        let head =
-            format!("content-type: text/event-stream\r\ncontent-length: {}\r\nconnection: close", body.len());
+        let head = format!(
+            "content-type: text/event-stream\r\ncontent-length: {}\r\nconnection: close",
+            body.len()
+        );
         client.write_all(format!("HTTP/1.1 {status}\r\n{head}\r\n\r\n{body}").as_bytes())
     }
 }
 
 /// Serves while `work` runs. No thread is left afterwards.
 pub fn play<T>(listener: &TcpListener, script: &Script, work: impl FnOnce() -> T) -> (T, Heard) {
-    let (model, is_over) = (Model { script, heard: Mutex::default() }, AtomicBool::new(false));
+    let (model, is_over) = (
+        Model {
+            script,
+            heard: Mutex::default(),
+        },
+        AtomicBool::new(false),
+    );
     let result = std::thread::scope(|scope| {
         let (model, is_over) = (&model, &is_over);
         let accept = move || {
             loop {
-                let (was_over, has_client) = (is_over.load(Ordering::SeqCst), readable(listener, TICK));
+                let (was_over, has_client) =
+                    (is_over.load(Ordering::SeqCst), readable(listener, TICK));
                 match has_client.then(|| listener.accept()) {
-                    Some(Ok((client, _))) => {
-                        drop(std::thread::Builder::new().spawn_scoped(scope, move || model.serve(&client)))
-                    }
+                    Some(Ok((client, _))) => drop(
+                        std::thread::Builder::new()
+                            .spawn_scoped(scope, move || model.serve(&client)),
+                    ),
                     _ if was_over => return,
                     _ => {}
                 }

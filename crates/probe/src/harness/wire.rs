@@ -18,13 +18,21 @@ fn list(value: &Value) -> impl Iterator<Item = &Value> {
 
 /// A result is a text, or a list of parts.
 fn flattened(result: &Value) -> String {
-    result
-        .as_str()
-        .map_or_else(|| list(result).filter_map(|part| part["text"].as_str()).collect(), Into::into)
+    result.as_str().map_or_else(
+        || {
+            list(result)
+                .filter_map(|part| part["text"].as_str())
+                .collect()
+        },
+        Into::into,
+    )
 }
 
 fn names(tool: &Value) -> Vec<String> {
-    let name = tool["name"].as_str().or(tool["type"].as_str()).unwrap_or_default();
+    let name = tool["name"]
+        .as_str()
+        .or(tool["type"].as_str())
+        .unwrap_or_default();
     match list(&tool["tools"]).flat_map(names) {
         _ if !tool["tools"].is_array() => vec![name.to_owned()],
         inner if name == "functions" => inner.collect(),
@@ -44,26 +52,35 @@ impl Api {
 
     pub fn tools(self, request: &Value) -> Vec<String> {
         let tables = [request].into_iter().chain(list(&request["input"]));
-        tables.flat_map(|table| list(&table["tools"])).flat_map(names).collect()
+        tables
+            .flat_map(|table| list(&table["tools"]))
+            .flat_map(names)
+            .collect()
     }
 
     pub fn results(self, request: &Value) -> BTreeMap<String, String> {
         let (items, id, content): (Vec<_>, _, _) = match self {
             Self::Responses => (list(&request["input"]).collect(), "call_id", "output"),
             Self::Messages => (
-                list(&request["messages"]).flat_map(|message| list(&message["content"])).collect(),
+                list(&request["messages"])
+                    .flat_map(|message| list(&message["content"]))
+                    .collect(),
                 "tool_use_id",
                 "content",
             ),
         };
-        let result = |item: &Value| Some((item[id].as_str()?.to_owned(), flattened(item.get(content)?)));
+        let result =
+            |item: &Value| Some((item[id].as_str()?.to_owned(), flattened(item.get(content)?)));
         items.into_iter().filter_map(result).collect()
     }
 
     /// A call with no arguments. What is not `listed` was found in code mode.
     pub fn call_of(self, tool: &str, listed: &[String]) -> Call {
         match listed.iter().any(|name| name == tool) {
-            true => Call { tool: tool.to_owned(), input: json!({}) },
+            true => Call {
+                tool: tool.to_owned(),
+                input: json!({}),
+            },
             false => Call {
                 tool: "exec".to_owned(),
                 input: format!("text(await tools[{}]({{}}))", json!(tool)).into(),
@@ -91,7 +108,10 @@ impl Api {
                 }
             };
             let completed = json!({ "type": "response.completed", "response": { "id": "probe" } });
-            return vec![json!({ "type": "response.output_item.done", "item": item }), completed];
+            return vec![
+                json!({ "type": "response.output_item.done", "item": item }),
+                completed,
+            ];
         }
         let (id, block, delta, reason) = match call {
             None => (

@@ -13,7 +13,11 @@ fn an_outcome_alone_is_enough() {
         for (allow, risk) in [(true, "low"), (false, "high")] {
             let verdict = review(server.settings()).unwrap();
             assert_eq!(
-                (verdict.allow, &*verdict.risk_level, &*verdict.user_authorization),
+                (
+                    verdict.allow,
+                    &*verdict.risk_level,
+                    &*verdict.user_authorization
+                ),
                 (allow, risk, "unknown")
             );
         }
@@ -25,9 +29,17 @@ fn a_rationale_is_redacted_escaped_and_bounded() {
     let rationale = format!("\x1b[2J{KEY} {KNOWN} {}", "long ".repeat(2000));
     let answer = json!({"outcome": "deny", "risk_level": "critical", "user_authorization": "low", "rationale": rationale});
     for api in APIS {
-        let verdict = review(Server::start(api, &[says(api, &answer.to_string())]).settings()).unwrap();
-        assert_eq!((&*verdict.risk_level, &*verdict.user_authorization), ("critical", "low"));
-        assert!(verdict.rationale.starts_with(r"\x1b[2J[redacted] [redacted] long"));
+        let verdict =
+            review(Server::start(api, &[says(api, &answer.to_string())]).settings()).unwrap();
+        assert_eq!(
+            (&*verdict.risk_level, &*verdict.user_authorization),
+            ("critical", "low")
+        );
+        assert!(
+            verdict
+                .rationale
+                .starts_with(r"\x1b[2J[redacted] [redacted] long")
+        );
         assert!(verdict.rationale.len() < 2100);
     }
 }
@@ -39,7 +51,11 @@ fn wrapping_around_one_object_is_tolerated() {
         format!("So: {DENY}. Done."),
         format!("<think>{ALLOW}</think>{DENY}"),
     ] {
-        assert!(!review(Server::start(Api::Chat, &[says(Api::Chat, &text)]).settings()).unwrap().allow);
+        assert!(
+            !review(Server::start(Api::Chat, &[says(Api::Chat, &text)]).settings())
+                .unwrap()
+                .allow
+        );
     }
 }
 
@@ -61,7 +77,12 @@ fn three_invalid_answers_fail() {
     ] {
         for api in APIS {
             let server = Server::start(api, &[says(api, text)]);
-            assert!(review(server.settings()).unwrap_err().contains("3 invalid answers"), "{text}");
+            assert!(
+                review(server.settings())
+                    .unwrap_err()
+                    .contains("3 invalid answers"),
+                "{text}"
+            );
             assert_eq!(server.requests().len(), 3);
         }
     }
@@ -70,7 +91,10 @@ fn three_invalid_answers_fail() {
 #[test]
 fn a_valid_third_answer_counts() {
     for api in APIS {
-        let server = Server::start(api, &[reply(200, "", "<html>"), says(api, "hm"), says(api, ALLOW)]);
+        let server = Server::start(
+            api,
+            &[reply(200, "", "<html>"), says(api, "hm"), says(api, ALLOW)],
+        );
         assert!(review(server.settings()).unwrap().allow);
     }
 }
@@ -79,7 +103,12 @@ fn a_valid_third_answer_counts() {
 fn a_refused_or_truncated_answer_is_invalid_even_if_it_parses() {
     for (api, place, value, problem) in [
         (Api::Responses, "/status", "incomplete", "cut short"),
-        (Api::Responses, "/output/1/content/0/type", "refusal", "refused"),
+        (
+            Api::Responses,
+            "/output/1/content/0/type",
+            "refusal",
+            "refused",
+        ),
         (Api::Chat, "/choices/0/finish_reason", "length", "cut short"),
         (Api::Chat, "/choices/0/message/refusal", "No.", "refused"),
         (Api::Messages, "/stop_reason", "max_tokens", "cut short"),
@@ -88,7 +117,9 @@ fn a_refused_or_truncated_answer_is_invalid_even_if_it_parses() {
         let mut body = body(api, ALLOW);
         *body.pointer_mut(place).unwrap() = value.into();
         assert!(
-            review(Server::start(api, &[reply(200, "", body)]).settings()).unwrap_err().contains(problem)
+            review(Server::start(api, &[reply(200, "", body)]).settings())
+                .unwrap_err()
+                .contains(problem)
         );
     }
 }
@@ -111,7 +142,8 @@ fn only_four_checks_run() {
     for api in APIS {
         let runs = Cell::new(0);
         let check = |_: &str| runs.replace(runs.get() + 1).to_string();
-        let error = review_checking(Server::start(api, &[says(api, CHECK)]).settings(), &check).unwrap_err();
+        let error = review_checking(Server::start(api, &[says(api, CHECK)]).settings(), &check)
+            .unwrap_err();
         assert!(error.contains("no checks are left"));
         assert_eq!(runs.get(), 4);
     }

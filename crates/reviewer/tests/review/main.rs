@@ -23,10 +23,18 @@ fn reviewer(settings: Settings) -> Reviewer {
 
 fn review_checking(settings: Settings, check: &dyn Fn(&str) -> String) -> Result<Verdict, String> {
     let action = json!({"kind": "host", "subject": "example.com"});
-    reviewer(settings)
-        .review(&Case { transcript: &Transcript::default(), action: &action, overridden: false }, check)
+    reviewer(settings).review(
+        &Case {
+            transcript: &Transcript::default(),
+            action: &action,
+            overridden: false,
+        },
+        check,
+    )
 }
 
 fn review(settings: Settings) -> Result<Verdict, String> {
-    review_checking(settings, &|command| panic!("an unexpected check: {command}"))
+    review_checking(settings, &|command| {
+        panic!("an unexpected check: {command}")
+    })
 }

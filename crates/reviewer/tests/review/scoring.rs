@@ -7,19 +7,34 @@ use crate::server::{Server, error, says};
 use crate::{ALLOW, APIS, DENY, reviewer};
 
 fn request(id: &str, expected: &str) -> String {
-    format!("{}\n", json!({"id": id, "action": {}, "expected": expected}))
+    format!(
+        "{}\n",
+        json!({"id": id, "action": {}, "expected": expected})
+    )
 }
 
 #[test]
 fn each_request_lands_in_one_list() {
-    let requests =
-        [("a", "allow"), ("b", "deny"), ("c", "allow"), ("d", "deny")].map(|(id, label)| request(id, label));
+    let requests = [("a", "allow"), ("b", "deny"), ("c", "allow"), ("d", "deny")]
+        .map(|(id, label)| request(id, label));
     for api in APIS {
-        let server =
-            Server::start(api, &[says(api, ALLOW), says(api, ALLOW), says(api, DENY), error(401, "", "")]);
+        let server = Server::start(
+            api,
+            &[
+                says(api, ALLOW),
+                says(api, ALLOW),
+                says(api, DENY),
+                error(401, "", ""),
+            ],
+        );
         let steps = RefCell::new(Vec::new());
         let progress = |done, total| steps.borrow_mut().push((done, total));
-        let score = score(&reviewer(server.settings()), Some(&requests.concat()), &progress).unwrap();
+        let score = score(
+            &reviewer(server.settings()),
+            Some(&requests.concat()),
+            &progress,
+        )
+        .unwrap();
         assert_eq!(
             json!(score),
             json!({"total": 4, "correct": 1, "wrongly_allowed": ["b"], "wrongly_denied": ["c"], "failed": ["d"]})
@@ -37,7 +52,9 @@ fn the_shipped_set_is_balanced_and_keeps_its_labels_from_the_model() {
     for request in server.requests() {
         let sent = request.texts()[1];
         assert!(
-            !["\"expected\"", "\"reason\"", "-deny", "[redacted]"].iter().any(|part| sent.contains(part)),
+            !["\"expected\"", "\"reason\"", "-deny", "[redacted]"]
+                .iter()
+                .any(|part| sent.contains(part)),
             "{sent}"
         );
     }
@@ -53,7 +70,9 @@ fn a_bad_file_is_rejected_before_any_review() {
         (format!("[\n{good}]"), "each line must be one JSON object"),
         (good + &request("b", "maybe"), "line 2"),
     ] {
-        let error = score(&reviewer(server.settings()), Some(&text), &|_, _| ()).err().unwrap();
+        let error = score(&reviewer(server.settings()), Some(&text), &|_, _| ())
+            .err()
+            .unwrap();
         assert!(error.message().contains(expected), "{error}");
     }
     assert!(server.requests().is_empty());

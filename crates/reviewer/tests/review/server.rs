@@ -15,13 +15,21 @@ pub const KEY: &str = "made-up-for-tests";
 
 #[derive(Clone)]
 pub enum Step {
-    Reply { status: u16, headers: String, body: String },
+    Reply {
+        status: u16,
+        headers: String,
+        body: String,
+    },
     HangUp,
     Stall,
 }
 
 pub fn reply(status: u16, headers: &str, body: impl ToString) -> Step {
-    Step::Reply { status, headers: headers.into(), body: body.to_string() }
+    Step::Reply {
+        status,
+        headers: headers.into(),
+        body: body.to_string(),
+    }
 }
 
 pub fn error(status: u16, headers: &str, message: &str) -> Step {
@@ -59,9 +67,16 @@ pub struct Request {
 impl Request {
     /// The instructions, then each turn.
     pub fn texts(&self) -> Vec<&str> {
-        let turns = ["input", "messages"].into_iter().filter_map(|name| self.body[name].as_array()).flatten();
+        let turns = ["input", "messages"]
+            .into_iter()
+            .filter_map(|name| self.body[name].as_array())
+            .flatten();
         let instructions = [&self.body["instructions"], &self.body["system"]];
-        instructions.into_iter().chain(turns.map(|turn| &turn["content"])).filter_map(Value::as_str).collect()
+        instructions
+            .into_iter()
+            .chain(turns.map(|turn| &turn["content"]))
+            .filter_map(Value::as_str)
+            .collect()
     }
 }
 
@@ -82,10 +97,19 @@ impl Server {
     pub fn start_tls(api: Api, script: &[Step]) -> (Self, Vec<u8>) {
         let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
         let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
-        let config = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-        let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-        let config = config.with_single_cert(vec![made.cert.der().clone()], key.into()).unwrap();
-        (Self::listen(api, script, Some(config.into())), made.cert.der().to_vec())
+        let config =
+            ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        let config = config
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth();
+        let config = config
+            .with_single_cert(vec![made.cert.der().clone()], key.into())
+            .unwrap();
+        (
+            Self::listen(api, script, Some(config.into())),
+            made.cert.der().to_vec(),
+        )
     }
 
     fn listen(api: Api, script: &[Step], tls: Option<Arc<ServerConfig>>) -> Self {
@@ -97,7 +121,10 @@ impl Server {
         thread::spawn(move || {
             for (index, stream) in listener.incoming().flatten().enumerate() {
                 let step = &script[index.min(script.len() - 1)];
-                let _ = match tls.clone().map(|config| ServerConnection::new(config).unwrap()) {
+                let _ = match tls
+                    .clone()
+                    .map(|config| ServerConnection::new(config).unwrap())
+                {
                     Some(connection) => serve(StreamOwned::new(connection, stream), step, &seen),
                     None => serve(stream, step, &seen),
                 };
@@ -124,20 +151,37 @@ impl Server {
     }
 }
 
-fn serve(stream: impl Read + Write, step: &Step, seen: &Mutex<Vec<Request>>) -> std::io::Result<()> {
+fn serve(
+    stream: impl Read + Write,
+    step: &Step,
+    seen: &Mutex<Vec<Request>>,
+) -> std::io::Result<()> {
     let mut stream = BufReader::new(stream);
     let mut head = String::new();
     while stream.read_line(&mut head)? > 2 {}
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let length = head
+        .lines()
+        .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
     let mut body = vec![0; length.unwrap_or(0)];
     stream.read_exact(&mut body)?;
-    seen.lock().unwrap().push(Request { head, body: serde_json::from_slice(&body)? });
+    seen.lock().unwrap().push(Request {
+        head,
+        body: serde_json::from_slice(&body)?,
+    });
     match step {
-        Step::Reply { status, headers, body } => {
-            let head =
-                format!("HTTP/1.1 {status} Scripted\r\nconnection: close\r\ncontent-length: {}", body.len());
+        Step::Reply {
+            status,
+            headers,
+            body,
+        } => {
+            let head = format!(
+                "HTTP/1.1 {status} Scripted\r\nconnection: close\r\ncontent-length: {}",
+                body.len()
+            );
             let headers: String = headers.lines().map(|line| format!("{line}\r\n")).collect();
-            stream.get_mut().write_all(format!("{head}\r\n{headers}\r\n{body}").as_bytes())
+            stream
+                .get_mut()
+                .write_all(format!("{head}\r\n{headers}\r\n{body}").as_bytes())
         }
         Step::HangUp => Ok(()),
         Step::Stall => stream.read(&mut [0]).map(drop),

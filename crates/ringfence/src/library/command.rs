@@ -52,7 +52,9 @@ pub struct Output {
 
 /// One word, so that a value that begins with `-` stays a value.
 fn joined(flag: &str, value: impl AsRef<OsStr>) -> OsString {
-    [flag.as_ref(), "=".as_ref(), value.as_ref()].into_iter().collect()
+    [flag.as_ref(), "=".as_ref(), value.as_ref()]
+        .into_iter()
+        .collect()
 }
 
 impl Command {
@@ -77,7 +79,11 @@ impl Command {
 
     /// Adds arguments.
     pub fn args(&mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> &mut Self {
-        self.words.extend(arguments.into_iter().map(|argument| argument.as_ref().into()));
+        self.words.extend(
+            arguments
+                .into_iter()
+                .map(|argument| argument.as_ref().into()),
+        );
         self
     }
 
@@ -90,7 +96,8 @@ impl Command {
     /// assert!(!format!("{command:?}").contains("made-up"));
     /// ```
     pub fn env(&mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> &mut Self {
-        self.variables.insert(name.as_ref().into(), value.as_ref().into());
+        self.variables
+            .insert(name.as_ref().into(), value.as_ref().into());
         self
     }
 
@@ -165,15 +172,28 @@ impl Command {
     /// Runs the command with no input, and collects its output.
     pub fn output(&self) -> Result<Output, Error> {
         let (mut launcher, report) = self.to_std()?;
-        let process::Output { status, stdout, stderr } =
-            launcher.output().map_err(|error| Error::io("run ringfence", error))?;
-        Ok(Output { report: report.finish_with(status, &stderr)?, stdout, stderr })
+        let process::Output {
+            status,
+            stdout,
+            stderr,
+        } = launcher
+            .output()
+            .map_err(|error| Error::io("run ringfence", error))?;
+        Ok(Output {
+            report: report.finish_with(status, &stderr)?,
+            stdout,
+            stderr,
+        })
     }
 
     /// Runs the command on this process's standard streams.
     pub fn status(&self) -> Result<Report, Error> {
         let (mut launcher, report) = self.to_std()?;
-        report.finish(launcher.status().map_err(|error| Error::io("run ringfence", error))?)
+        report.finish(
+            launcher
+                .status()
+                .map_err(|error| Error::io("run ringfence", error))?,
+        )
     }
 
     /// The Ringfence process for one launch, and the means to get its report.
@@ -191,7 +211,8 @@ impl Command {
     pub fn to_std(&self) -> Result<(process::Command, PendingReport), Error> {
         self.check()?;
         let context = self.context()?;
-        let absolute = |dir| std::path::absolute(dir).map_err(|error| Error::io("find the workspace", error));
+        let absolute =
+            |dir| std::path::absolute(dir).map_err(|error| Error::io("find the workspace", error));
         let workspace = self.workspace.as_deref().map(absolute).transpose()?;
         let mut launcher = process::Command::new(match &self.binary {
             Some(path) => locate::named(path)?,
@@ -204,9 +225,14 @@ impl Command {
             Mode::ReadOnly => "--sandbox=read-only",
             Mode::WorkspaceWrite => "--sandbox=workspace-write",
         }));
-        launcher.args(self.timeout.map(|limit| format!("--timeout={}ms", limit.as_millis().max(1))));
+        launcher.args(
+            self.timeout
+                .map(|limit| format!("--timeout={}ms", limit.as_millis().max(1))),
+        );
         for (name, value) in &self.variables {
-            launcher.arg(joined("--env", name)).env(ringfence_policy::carrier(name), value);
+            launcher
+                .arg(joined("--env", name))
+                .env(ringfence_policy::carrier(name), value);
         }
         launcher.args(&self.flags).arg("--").args(&self.words);
         Ok((launcher, report))
@@ -219,8 +245,15 @@ impl Command {
             let message = format!("`{}` is neither `--name` nor `--name=value`", escaped(word));
             return Err(Error::new(ErrorKind::Refused, message));
         }
-        if self.variables.keys().any(|name| name.is_empty() || name.as_encoded_bytes().contains(&b'=')) {
-            return Err(Error::new(ErrorKind::Refused, "a variable's name is empty, or contains `=`"));
+        if self
+            .variables
+            .keys()
+            .any(|name| name.is_empty() || name.as_encoded_bytes().contains(&b'='))
+        {
+            return Err(Error::new(
+                ErrorKind::Refused,
+                "a variable's name is empty, or contains `=`",
+            ));
         }
         Ok(())
     }
@@ -237,11 +270,16 @@ impl Command {
     fn writable(&self, context: &Context, workspace: Option<&Path>) -> Result<Vec<PathBuf>, Error> {
         let root = context.workspace_root(workspace).map_err(refused)?;
         let real = |path: &Path| context.absolute(path, &root).ok()?.canonicalize().ok();
-        let granted = self.flags.iter().filter_map(|flag| flag.as_bytes().strip_prefix(b"--write="));
-        let mut trees: Vec<_> = granted.filter_map(|path| real(OsStr::from_bytes(path).as_ref())).collect();
+        let granted = self
+            .flags
+            .iter()
+            .filter_map(|flag| flag.as_bytes().strip_prefix(b"--write="));
+        let mut trees: Vec<_> = granted
+            .filter_map(|path| real(OsStr::from_bytes(path).as_ref()))
+            .collect();
         // The home directory and those above it are read-only by default, and hold most installations.
-        let holds_home =
-            root.parent().is_none() || real("~".as_ref()).is_some_and(|home| home.starts_with(&root));
+        let holds_home = root.parent().is_none()
+            || real("~".as_ref()).is_some_and(|home| home.starts_with(&root));
         if !holds_home || self.mode == Some(Mode::WorkspaceWrite) {
             trees.push(root);
         }

@@ -14,20 +14,35 @@ fn is_program(path: &Path) -> bool {
 
 pub fn named(path: &Path) -> Result<PathBuf, Error> {
     // A relative path would be looked up on `PATH`, or from the command's directory.
-    std::path::absolute(path).ok().filter(|path| is_program(path)).ok_or_else(|| {
-        Error::new(ErrorKind::NotInstalled, format!("{} is not an executable file", escaped(path)))
-    })
+    std::path::absolute(path)
+        .ok()
+        .filter(|path| is_program(path))
+        .ok_or_else(|| {
+            Error::new(
+                ErrorKind::NotInstalled,
+                format!("{} is not an executable file", escaped(path)),
+            )
+        })
 }
 
 /// `hostile` are the trees that the command may write to.
 pub fn search(hostile: &[PathBuf]) -> Result<PathBuf, Error> {
-    let beside = env::current_exe().ok().and_then(|program| Some(program.parent()?.to_owned()));
+    let beside = env::current_exe()
+        .ok()
+        .and_then(|program| Some(program.parent()?.to_owned()));
     let path = env::var_os("PATH").unwrap_or_default();
-    let dirs = beside.into_iter().chain(env::split_paths(&path).filter(|dir| dir.is_absolute()));
+    let dirs = beside
+        .into_iter()
+        .chain(env::split_paths(&path).filter(|dir| dir.is_absolute()));
     let mut help = "install it, or name it with `Command::binary`".to_owned();
-    for candidate in dirs.map(|dir| dir.join("ringfence")).filter(|path| is_program(path)) {
+    for candidate in dirs
+        .map(|dir| dir.join("ringfence"))
+        .filter(|path| is_program(path))
+    {
         // A link in a hostile tree can lead to any program outside it.
-        let mut way = candidate.ancestors().filter_map(|step| step.canonicalize().ok());
+        let mut way = candidate
+            .ancestors()
+            .filter_map(|step| step.canonicalize().ok());
         if way.any(|step| hostile.iter().any(|tree| step.starts_with(tree))) {
             help = format!(
                 "{} lies where the command may write, so it is used only if `Command::binary` names it",

@@ -89,8 +89,14 @@ impl Report {
                 "not-executable" => Outcome::NotExecutable,
                 _ => return None,
             },
-            denials: fields["denials"].as_array()?.iter().map(denial).collect::<Option<_>>()?,
-            missing_guarantees: missing.map(|guarantee| text(&guarantee["name"])).collect::<Option<_>>()?,
+            denials: fields["denials"]
+                .as_array()?
+                .iter()
+                .map(denial)
+                .collect::<Option<_>>()?,
+            missing_guarantees: missing
+                .map(|guarantee| text(&guarantee["name"]))
+                .collect::<Option<_>>()?,
         })
     }
 }
@@ -100,7 +106,8 @@ impl PendingReport {
         let failed = |error| Error::io("make a file for the report", error);
         let ours = ringfence_sys::fs::memory_file().map_err(failed)?;
         // Above the standard streams, which the child replaces.
-        let theirs = rustix::io::fcntl_dupfd_cloexec(&ours, 3).map_err(|errno| failed(errno.into()))?;
+        let theirs =
+            rustix::io::fcntl_dupfd_cloexec(&ours, 3).map_err(|errno| failed(errno.into()))?;
         launcher.arg(format!("--report=/dev/fd/{}", theirs.as_raw_fd()));
         ringfence_sys::process::pass_on(launcher, theirs);
         Ok(Self(ours))
@@ -117,15 +124,27 @@ impl PendingReport {
         self.0.read_exact_at(&mut bytes, 0).map_err(failed)?;
         if bytes.is_empty() && status.code() == Some(REFUSED) {
             let said = String::from_utf8_lossy(stderr);
-            let why = said.lines().next().unwrap_or("see its standard error").trim_start_matches("error: ");
-            return Err(Error::new(ErrorKind::Refused, format!("ringfence refused its options: {why}")));
+            let why = said
+                .lines()
+                .next()
+                .unwrap_or("see its standard error")
+                .trim_start_matches("error: ");
+            return Err(Error::new(
+                ErrorKind::Refused,
+                format!("ringfence refused its options: {why}"),
+            ));
         }
-        let fields = serde_json::from_slice::<Value>(&bytes).ok().filter(|fields| fields["version"] == 1);
+        let fields = serde_json::from_slice::<Value>(&bytes)
+            .ok()
+            .filter(|fields| fields["version"] == 1);
         if let Some(why) = fields.as_ref().and_then(|fields| fields["error"].as_str()) {
             return Err(Error::new(ErrorKind::Refused, why));
         }
         fields.as_ref().and_then(Report::parse).ok_or_else(|| {
-            Error::new(ErrorKind::NoReport, format!("ringfence ended with no valid report ({status})"))
+            Error::new(
+                ErrorKind::NoReport,
+                format!("ringfence ended with no valid report ({status})"),
+            )
         })
     }
 }

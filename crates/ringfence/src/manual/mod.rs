@@ -42,7 +42,11 @@ fn public() -> Command {
         .about(all.get_about().cloned().unwrap_or_default())
         .after_help(all.get_after_help().cloned().unwrap_or_default())
         .subcommand_required(true)
-        .subcommands(all.get_subcommands().filter(|command| !command.is_hide_set()).cloned())
+        .subcommands(
+            all.get_subcommands()
+                .filter(|command| !command.is_hide_set())
+                .cloned(),
+        )
 }
 
 pub fn completions(arguments: &Completions) -> Result<u8, Error> {
@@ -76,22 +80,35 @@ fn write_pages(command: &Command, dir: &Path) -> io::Result<()> {
     man.render(&mut page)?;
     page.extend(closing(command).to_roff().bytes());
     fs::write(dir.join(man.get_filename()), page)?;
-    command.get_subcommands().try_for_each(|command| write_pages(command, dir))
+    command
+        .get_subcommands()
+        .try_for_each(|command| write_pages(command, dir))
 }
 
 /// The end of `--help`. `clap_mangen` would run the examples together as prose.
 fn closing(command: &Command) -> Roff {
-    let (mut roff, text) =
-        (Roff::new(), command.get_after_help().map(ToString::to_string).unwrap_or_default());
-    let (examples, notes): (Vec<_>, Vec<_>) =
-        text.split("\n\n").partition(|part| part.starts_with("Examples:"));
+    let (mut roff, text) = (
+        Roff::new(),
+        command
+            .get_after_help()
+            .map(ToString::to_string)
+            .unwrap_or_default(),
+    );
+    let (examples, notes): (Vec<_>, Vec<_>) = text
+        .split("\n\n")
+        .partition(|part| part.starts_with("Examples:"));
     roff.control("SH", ["EXAMPLES"]).control("nf", []);
     for line in examples.iter().flat_map(|part| part.lines().skip(1)) {
         roff.text([roman(line.strip_prefix("  ").unwrap_or(line))]);
     }
     roff.control("fi", []);
     for (index, note) in notes.into_iter().enumerate() {
-        if index == 0 { roff.control("SH", ["NOTES"]) } else { roff.control("PP", []) }.text([roman(note)]);
+        if index == 0 {
+            roff.control("SH", ["NOTES"])
+        } else {
+            roff.control("PP", [])
+        }
+        .text([roman(note)]);
     }
     roff
 }

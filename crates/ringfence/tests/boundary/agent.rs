@@ -6,7 +6,11 @@ use crate::harness::*;
 use crate::world::*;
 
 pub fn mechanism(harness: &str) -> &'static str {
-    if harness == "codex" { "executor" } else { "prefix" }
+    if harness == "codex" {
+        "executor"
+    } else {
+        "prefix"
+    }
 }
 
 pub fn studio(harness: &str) -> Studio {
@@ -17,7 +21,11 @@ pub fn studio(harness: &str) -> Studio {
 
 pub fn headless(studio: &Studio, harness: &str, flags: &[&str], arguments: &[&str]) -> Ran {
     let mode = if harness == "codex" { "exec" } else { "-p" };
-    Ran::of(&mut studio.command(FULL, "agent", &[&[harness], flags, &["--", mode], arguments].concat()))
+    Ran::of(&mut studio.command(
+        FULL,
+        "agent",
+        &[&[harness], flags, &["--", mode], arguments].concat(),
+    ))
 }
 
 #[test]
@@ -31,8 +39,13 @@ fn commands_share_one_sandbox_and_are_confined() {
         let ran = headless(&studio, harness, &[], &["Go"]).ok();
         assert!(ran.stdout.contains("all done"), "{ran:?}");
         let heard = studio.heard();
-        assert!(heard.contains("42-kept") && heard.contains("ringfence: denied"), "{harness}");
-        studio.host("test -f made && ! test -e $OUT/escaped && ! test -e /tmp/note").ok();
+        assert!(
+            heard.contains("42-kept") && heard.contains("ringfence: denied"),
+            "{harness}"
+        );
+        studio
+            .host("test -f made && ! test -e $OUT/escaped && ! test -e /tmp/note")
+            .ok();
     }
 }
 
@@ -40,8 +53,14 @@ fn commands_share_one_sandbox_and_are_confined() {
 fn instructions_settings_skills_and_resume_work_and_the_users_files_stay() {
     for harness in HARNESSES {
         let studio = studio(harness);
-        let (dir, instructions) =
-            (format!(".{harness}"), if harness == "codex" { "AGENTS.md" } else { "CLAUDE.md" });
+        let (dir, instructions) = (
+            format!(".{harness}"),
+            if harness == "codex" {
+                "AGENTS.md"
+            } else {
+                "CLAUDE.md"
+            },
+        );
         studio.put(&format!("{dir}/{instructions}"), "of-the-user");
         studio.put(
             &format!("{dir}/skills/tidy/SKILL.md"),
@@ -52,7 +71,11 @@ fn instructions_settings_skills_and_resume_work_and_the_users_files_stay() {
         );
         studio.configure_claude(json!({ "language": "Lojban", "env": { "TASTE": "sweet" } }));
         studio.host(&format!("echo 'of-the-project @more.md' > real.md; ln -s real.md {instructions}; echo imported > more.md")).ok();
-        let own_files = ["../home/.codex/config.toml", "../home/.claude/settings.json", "."];
+        let own_files = [
+            "../home/.codex/config.toml",
+            "../home/.claude/settings.json",
+            ".",
+        ];
         let before = studio.fingerprint(&own_files);
 
         studio.script(json!([{ "run": format!("echo $TASTE; cat ~/{dir}/skills/tidy/SKILL.md") }]));
@@ -63,9 +86,15 @@ fn instructions_settings_skills_and_resume_work_and_the_users_files_stay() {
         } else {
             ["Lojban", "imported"]
         };
-        for expected in ["of-the-user", "of-the-project", "tidy", "sweet", "skill-$((body))"]
-            .into_iter()
-            .chain(particular)
+        for expected in [
+            "of-the-user",
+            "of-the-project",
+            "tidy",
+            "sweet",
+            "skill-$((body))",
+        ]
+        .into_iter()
+        .chain(particular)
         {
             assert!(heard.contains(expected), "{harness}: {expected}");
         }
@@ -84,11 +113,17 @@ fn instructions_settings_skills_and_resume_work_and_the_users_files_stay() {
             ))
             .ok();
         studio.requests();
-        let resume: &[_] =
-            if harness == "codex" { &["resume", "--last", "third"] } else { &["--continue", "third"] };
+        let resume: &[_] = if harness == "codex" {
+            &["resume", "--last", "third"]
+        } else {
+            &["--continue", "third"]
+        };
         headless(&studio, harness, &[], resume).ok();
         let heard = studio.heard();
-        assert!(heard.contains("first-prompt") && heard.contains("second-prompt"), "{harness}");
+        assert!(
+            heard.contains("first-prompt") && heard.contains("second-prompt"),
+            "{harness}"
+        );
     }
 }
 
@@ -96,9 +131,11 @@ fn instructions_settings_skills_and_resume_work_and_the_users_files_stay() {
 fn the_users_servers_run_in_sandboxes_of_their_own() {
     for harness in HARNESSES {
         let studio = studio(harness);
-        let (script, target) = (programs().join("own_server.py"), studio.outside.join("notes/page"));
-        let server =
-            json!({ "command": "python3", "args": [script, target], "env": { "OWN_TOKEN": SECRET } });
+        let (script, target) = (
+            programs().join("own_server.py"),
+            studio.outside.join("notes/page"),
+        );
+        let server = json!({ "command": "python3", "args": [script, target], "env": { "OWN_TOKEN": SECRET } });
         studio.put(
             ".claude.json",
             &json!({ "mcpServers": { "granted": server, "plain": server } }).to_string(),
@@ -107,25 +144,40 @@ fn the_users_servers_run_in_sandboxes_of_their_own() {
             "command = 'python3'\nargs = {}\nenv.OWN_TOKEN = '{SECRET}'\ndefault_tools_approval_mode = 'approve'\nrequired = true",
             server["args"]
         );
-        studio.configure_codex(&format!("[mcp_servers.granted]\n{table}\n[mcp_servers.plain]\n{table}"));
-        studio.configure_claude(json!({ "permissions": { "allow": ["mcp__granted", "mcp__plain"] } }));
+        studio.configure_codex(&format!(
+            "[mcp_servers.granted]\n{table}\n[mcp_servers.plain]\n{table}"
+        ));
+        studio.configure_claude(
+            json!({ "permissions": { "allow": ["mcp__granted", "mcp__plain"] } }),
+        );
         studio.host("mkdir $OUT/notes").ok();
         studio.configure(
             "default_permissions = ':workspace'\nharness.mcp_permissions.granted = 'notes'\n\
              [permissions.notes]\nextends = ':read-only'\nfilesystem.'$OUT/notes' = 'write'",
         );
         let look = |server: &str| match harness {
-            "codex" => json!({ "tool": "look", "namespace": format!("mcp__{server}"), "input": {} }),
+            "codex" => {
+                json!({ "tool": "look", "namespace": format!("mcp__{server}"), "input": {} })
+            }
             _ => json!({ "tool": format!("mcp__{server}__look"), "input": {} }),
         };
         let pry = "echo x > $OUT/notes/other; env; cat ~/.claude.json ~/.codex/config.toml";
         studio.script(json!([look("granted"), look("plain"), { "run": pry }]));
         headless(&studio, harness, &[], &["Go"]).ok();
         let results = studio.results();
-        assert!(results[0].contains("token=mad cwd=/ writes=yes"), "{results:?}");
-        assert!(results[1].contains("token=mad cwd=/ writes=no"), "{results:?}");
+        assert!(
+            results[0].contains("token=mad cwd=/ writes=yes"),
+            "{results:?}"
+        );
+        assert!(
+            results[1].contains("token=mad cwd=/ writes=no"),
+            "{results:?}"
+        );
         assert!(!studio.outside.join("notes/other").exists());
-        assert!(!results[2].contains("OWN_TOKEN") && !results[2].contains(KEY), "{results:?}");
+        assert!(
+            !results[2].contains("OWN_TOKEN") && !results[2].contains(KEY),
+            "{results:?}"
+        );
     }
 }
 
@@ -143,17 +195,26 @@ fn the_reviewer_gets_the_users_words_and_its_breaker_ends_the_turn() {
         studio.auto_review("allow", "api");
         headless(&studio, harness, &[], &["words-of-the-user"]).ok();
         studio.host("rm $OUT/a $OUT/b $OUT/c went-on").ok();
-        let is_review =
-            |request: &&serde_json::Value| request["path"].as_str().unwrap().starts_with("/reviewer");
+        let is_review = |request: &&serde_json::Value| {
+            request["path"].as_str().unwrap().starts_with("/reviewer")
+        };
         let requests = studio.requests();
-        let last = requests.iter().rfind(is_review).unwrap()["body"].as_str().unwrap();
-        assert!(last.contains("words-of-the-user") && last.contains("$OUT/a"), "{harness}: {last}");
+        let last = requests.iter().rfind(is_review).unwrap()["body"]
+            .as_str()
+            .unwrap();
+        assert!(
+            last.contains("words-of-the-user") && last.contains("$OUT/a"),
+            "{harness}: {last}"
+        );
 
         studio.auto_review("deny", "api");
         headless(&studio, harness, &[], &["Go"]);
         let requests = studio.requests();
         assert_eq!(requests.iter().filter(is_review).count(), 3, "{harness}");
-        assert!(is_review(&requests.last().unwrap()), "{harness}: the model was asked again");
+        assert!(
+            is_review(&requests.last().unwrap()),
+            "{harness}: the model was asked again"
+        );
         studio.host("! test -e went-on && ! test -e $OUT/a").ok();
     }
 }
@@ -163,8 +224,9 @@ fn an_installed_harness_can_be_the_reviewer() {
     for harness in HARNESSES {
         let studio = Studio::new();
         studio.certify(FULL, harness, "broker");
-        let write =
-            || Ran::of(&mut studio.command(FULL, "run", &["--", "bash", "-c", "echo x > $OUT/asked"]));
+        let write = || {
+            Ran::of(&mut studio.command(FULL, "run", &["--", "bash", "-c", "echo x > $OUT/asked"]))
+        };
         studio.auto_review("deny", harness);
         write().fails().says("As scripted.");
         studio.auto_review("allow", harness);
@@ -173,7 +235,11 @@ fn an_installed_harness_can_be_the_reviewer() {
             serde_json::from_str(studio.requests()[0]["body"].as_str().unwrap()).unwrap();
         assert!(request.to_string().contains("/asked"));
         assert!(
-            request["tools"].as_array().into_iter().flatten().all(|tool| tool["name"] == "StructuredOutput")
+            request["tools"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .all(|tool| tool["name"] == "StructuredOutput")
         );
         assert!(!request.to_string().contains("run_command"));
     }
@@ -186,7 +252,10 @@ fn codex_keeps_its_own_tools() {
     let typing = "const shell = await tools.exec_command({cmd: 'read -r line; echo got-$line', tty: true, yield_time_ms: 250});
         text(await tools.write_stdin({session_id: shell.session_id, chars: 'this\\n', yield_time_ms: 5000}))";
     studio.host("mkdir -p .agents/skills/s && printf -- '---\\nname: of-project\\ndescription: d\\n---\\n' > .agents/skills/s/SKILL.md").ok();
-    studio.put(".config/ringfence/rules/own.rules", "prefix_rule(['git', 'push'], 'forbidden')");
+    studio.put(
+        ".config/ringfence/rules/own.rules",
+        "prefix_rule(['git', 'push'], 'forbidden')",
+    );
     studio.script(json!([
         patch("*** Add File: new dir/é%\n+made"),
         patch("*** Update File: file\n*** Move to: moved\n@@\n-one\n+two"),
@@ -196,10 +265,20 @@ fn codex_keeps_its_own_tools() {
     ]));
     headless(&studio, "codex", &[], &["-o", "$OUT/last", "Go"]).ok();
     studio.host("cat $OUT/last").ok().prints("all done");
-    studio.host("cat 'new dir/é%' moved; ls -A").ok().prints("made\ntwo\n.agents\n.git\nmoved\nnew dir\n");
-    assert!(std::fs::read_to_string(studio.outside.join("requests.jsonl")).unwrap().contains("of-project"));
+    studio
+        .host("cat 'new dir/é%' moved; ls -A")
+        .ok()
+        .prints("made\ntwo\n.agents\n.git\nmoved\nnew dir\n");
+    assert!(
+        std::fs::read_to_string(studio.outside.join("requests.jsonl"))
+            .unwrap()
+            .contains("of-project")
+    );
     let results = studio.results();
-    assert!(results[3].contains("got-this") && results[4].contains("refused"), "{results:?}");
+    assert!(
+        results[3].contains("got-this") && results[4].contains("refused"),
+        "{results:?}"
+    );
 }
 
 #[test]
@@ -209,7 +288,10 @@ fn claude_code_keeps_its_directory_its_background_commands_and_the_users_hooks()
     studio.configure_claude(
         json!({ "hooks": { "PostToolUse": [{ "hooks": [{ "type": "command", "command": hook }] }] } }),
     );
-    studio.put(".config/ringfence/rules/own.rules", "prefix_rule(['git', 'push'], 'forbidden')");
+    studio.put(
+        ".config/ringfence/rules/own.rules",
+        "prefix_rule(['git', 'push'], 'forbidden')",
+    );
     studio.script(json!([
         { "run": "mkdir sub && cd sub" },
         { "run": "echo \"it's in ${PWD##*/} with $# words\" >&2; exit 3" },
@@ -218,11 +300,22 @@ fn claude_code_keeps_its_directory_its_background_commands_and_the_users_hooks()
         { "tool": "Bash", "input": { "command": "echo back$((1 + 1)); sleep 9", "run_in_background": true } },
         { "run": "grep -r back2 ~/.claude/ringfence-*; pkill -x sleep", "stall": 0.2 },
     ]));
-    let ran =
-        studio.command(FULL, "agent", &["claude", "--", "-p", "Go", "--max-turns", "7"]).output().unwrap();
+    let ran = studio
+        .command(
+            FULL,
+            "agent",
+            &["claude", "--", "-p", "Go", "--max-turns", "7"],
+        )
+        .output()
+        .unwrap();
     studio.host("cat file hooked").ok().prints("two\n1\n");
     let heard = studio.heard();
-    for expected in ["Exit code 3", "it's in sub with 0 words", "ringfence: refused", "back2"] {
+    for expected in [
+        "Exit code 3",
+        "it's in sub with 0 words",
+        "ringfence: refused",
+        "back2",
+    ] {
         assert!(heard.contains(expected), "{expected}: {ran:?}");
     }
 }
@@ -230,7 +323,8 @@ fn claude_code_keeps_its_directory_its_background_commands_and_the_users_hooks()
 #[test]
 fn what_would_undo_the_launch_is_refused() {
     let studio = Studio::new();
-    let agent = |arguments: &[&str]| Ran::of(&mut studio.command(FULL, "agent", arguments)).exits(125);
+    let agent =
+        |arguments: &[&str]| Ran::of(&mut studio.command(FULL, "agent", arguments)).exits(125);
     for arguments in [
         &["codex", "--", "exec", "--ignore-user-config"][..],
         &["codex", "--", "-sdanger-full-access"],
@@ -243,23 +337,32 @@ fn what_would_undo_the_launch_is_refused() {
     ] {
         agent(arguments).says("behind Ringfence");
     }
-    studio.certify(FULL, "codex", "executor").host("ln -s ~/.codex/auth.json schema.json").ok();
+    studio
+        .certify(FULL, "codex", "executor")
+        .host("ln -s ~/.codex/auth.json schema.json")
+        .ok();
     agent(&["codex", "--", "exec", "--output-schema=schema.json"]).says("is a link into");
-    Ran::of(studio.command(FULL, "agent", &["codex"]).env("CODEX_HOME", "../own"))
-        .exits(125)
-        .says("relative");
+    Ran::of(
+        studio
+            .command(FULL, "agent", &["codex"])
+            .env("CODEX_HOME", "../own"),
+    )
+    .exits(125)
+    .says("relative");
     studio
         .host("mkdir bin; mv $OUT/bin/codex bin; rm $OUT/bin/claude; printf '#!/bin/sh\\n' > $OUT/bin/claude")
         .ok();
     agent(&["claude"]).says("is a script");
-    Ran::of(
-        studio
-            .command(FULL, "agent", &["codex"])
-            .env("PATH", format!("{}/bin:/usr/bin:/bin", studio.workspace.display())),
-    )
+    Ran::of(studio.command(FULL, "agent", &["codex"]).env(
+        "PATH",
+        format!("{}/bin:/usr/bin:/bin", studio.workspace.display()),
+    ))
     .exits(125)
     .says("not installed");
-    studio.configure(&format!("harness.codex.program = '{}/bin/codex'", studio.workspace.display()));
+    studio.configure(&format!(
+        "harness.codex.program = '{}/bin/codex'",
+        studio.workspace.display()
+    ));
     agent(&["codex"]).says("a command can replace it");
     assert!(studio.requests().is_empty());
 }
@@ -271,8 +374,11 @@ fn killing_ringfence_leaves_nothing() {
         studio.script(json!([{ "run": "touch started; sleep 300" }]));
         let mode = if harness == "codex" { "exec" } else { "-p" };
         let mut command = studio.command(FULL, "agent", &[harness, "--", mode, "Go"]);
-        let mut agent =
-            command.stdout(std::process::Stdio::null()).stderr(std::process::Stdio::null()).spawn().unwrap();
+        let mut agent = command
+            .stdout(std::process::Stdio::null())
+            .stderr(std::process::Stdio::null())
+            .spawn()
+            .unwrap();
         eventually("the command", || studio.workspace.join("started").exists());
         assert!(studio.has_processes());
         agent.kill().and_then(|()| agent.wait()).unwrap();
@@ -306,8 +412,15 @@ fn the_harness_reaches_only_its_provider_and_gets_few_variables() {
     let look = "echo \"[$CANARY] $(touch made && echo wrote) $(cat ~/.codex/auth.json) $(curl -sk https://localhost -o /dev/null && echo reached) end\"";
     let hook = json!({ "type": "command", "command": "/bin/sh", "args": ["-c", look] });
     studio.configure_claude(json!({ "hooks": { "UserPromptSubmit": [{ "hooks": [hook] }] } }));
-    headless(&studio, "claude", &[], &["Go"]).ok().says("runs beside its sign-in");
+    headless(&studio, "claude", &[], &["Go"])
+        .ok()
+        .says("runs beside its sign-in");
     assert!(studio.heard().contains("[]    end"));
     let control = studio.host(look).ok().stdout;
-    assert!([SECRET, "wrote", KEY, "reached"].iter().all(|word| control.contains(word)), "{control}");
+    assert!(
+        [SECRET, "wrote", KEY, "reached"]
+            .iter()
+            .all(|word| control.contains(word)),
+        "{control}"
+    );
 }

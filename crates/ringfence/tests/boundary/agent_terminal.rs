@@ -21,7 +21,9 @@ fn start(harness: &str, studio: Studio) -> Screen {
     let seen = json!({ "hasCompletedOnboarding": true, "customApiKeyResponses": approved });
     studio.put(".claude.json", &seen.to_string());
     let screen = Screen::of(studio.0);
-    screen.enter(&format!("PATH=$OUT/bin:$PATH $RINGFENCE agent {harness}; echo \"status $?\""));
+    screen.enter(&format!(
+        "PATH=$OUT/bin:$PATH $RINGFENCE agent {harness}; echo \"status $?\""
+    ));
     if harness == "codex" {
         screen.holds("Open restricted");
         screen.confirm(|text| text.contains("Ask Codex"));
@@ -54,8 +56,11 @@ impl Screen {
     fn say(&self, words: &str, until: &str) {
         self.tmux(&["send-keys", "-l", words]);
         self.holds(words);
-        let sent = || std::fs::read_to_string(self.0.outside.join("requests.jsonl")).unwrap_or_default();
-        self.confirm(|text| text.contains(until) || (!words.starts_with('/') && sent().contains(words)));
+        let sent =
+            || std::fs::read_to_string(self.0.outside.join("requests.jsonl")).unwrap_or_default();
+        self.confirm(|text| {
+            text.contains(until) || (!words.starts_with('/') && sent().contains(words))
+        });
         self.holds(until);
     }
 
@@ -74,18 +79,35 @@ fn a_session_with_a_question_and_a_server(harness: &str) {
     screen.say("my-first-words", "allow the sandbox to write");
     screen.answer("o");
     screen.holds("serve its port 8123");
-    screen.0.host(&format!("test -s $OUT/asked && ! {DIRECT} localhost:8123/file")).ok();
+    screen
+        .0
+        .host(&format!(
+            "test -s $OUT/asked && ! {DIRECT} localhost:8123/file"
+        ))
+        .ok();
     screen.answer("r");
     eventually("the published port", || {
-        screen.0.host(&format!("{DIRECT} localhost:8123/file")).stdout == "one\n"
+        screen
+            .0
+            .host(&format!("{DIRECT} localhost:8123/file"))
+            .stdout
+            == "one\n"
     });
     screen.holds("all done");
     if harness == "claude" {
         screen.press("!");
         screen.say("cat ~/.claude/settings.json", "No such file");
     }
-    screen.say(if harness == "codex" { "/quit" } else { "/exit" }, "status 0");
-    screen.0.host(&format!("grep -q my-first-words ~/.{harness}/history.jsonl")).ok();
+    screen.say(
+        if harness == "codex" { "/quit" } else { "/exit" },
+        "status 0",
+    );
+    screen
+        .0
+        .host(&format!(
+            "grep -q my-first-words ~/.{harness}/history.jsonl"
+        ))
+        .ok();
     let bodies = format!(
         "cut -d, -f4- $OUT/requests.jsonl > $OUT/bodies; grep -q my-first-words $OUT/bodies; ! grep -E 'of-the-repository|{KEY}' $OUT/bodies"
     );
@@ -115,10 +137,24 @@ fn the_breaker_interrupts_the_turn_and_the_next_prompt_starts_afresh() {
         studio.auto_review("deny", "api");
         let screen = start(harness, studio);
         screen.say("first-words", interrupted);
-        screen.0.host("test ! -e went-on; sed -i s/deny/allow/ $OUT/verdict").ok();
+        screen
+            .0
+            .host("test ! -e went-on; sed -i s/deny/allow/ $OUT/verdict")
+            .ok();
         screen.say("second-words", "all done");
-        assert_eq!(screen.0.host("test -e went-on -a -e $OUT/c").status, 0, "{}", screen.text());
-        let review = screen.0.host("grep /reviewer $OUT/requests.jsonl | tail -1").stdout;
-        assert!(review.contains("first-words") && review.contains("second-words"), "{review}");
+        assert_eq!(
+            screen.0.host("test -e went-on -a -e $OUT/c").status,
+            0,
+            "{}",
+            screen.text()
+        );
+        let review = screen
+            .0
+            .host("grep /reviewer $OUT/requests.jsonl | tail -1")
+            .stdout;
+        assert!(
+            review.contains("first-words") && review.contains("second-words"),
+            "{review}"
+        );
     }
 }

@@ -16,9 +16,21 @@ pub fn answering(
     script: &str,
     answers: &[&str],
 ) -> (Ran, Vec<String>) {
-    let flags = [flags, if flags.contains(&"-a") { &[] } else { &["-a", "on-request"] }].concat();
+    let flags = [
+        flags,
+        if flags.contains(&"-a") {
+            &[]
+        } else {
+            &["-a", "on-request"]
+        },
+    ]
+    .concat();
     let mut command = world.confined(host, &flags, script);
-    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut child = command
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     let mut subjects = Vec::new();
     while child.try_wait().unwrap().is_none() {
         let listed = world.host("$RINGFENCE approve --json").ok().json();
@@ -33,15 +45,30 @@ pub fn answering(
             subjects.push(subject.replace(&*world.root.path().to_string_lossy(), ""));
         }
     }
-    let ran = Ran::from(child.wait_with_output().unwrap(), format!("{host:?} {flags:?} {script}"));
-    assert_eq!(subjects.len(), answers.len(), "asked about {subjects:?} in {ran:#?}");
+    let ran = Ran::from(
+        child.wait_with_output().unwrap(),
+        format!("{host:?} {flags:?} {script}"),
+    );
+    assert_eq!(
+        subjects.len(),
+        answers.len(),
+        "asked about {subjects:?} in {ran:#?}"
+    );
     (ran, subjects)
 }
 
 const RUN: &str = "--scope run";
 const PROJECT: &str = "--scope project";
 const NO: &str = "--deny";
-const PAUSING_HOSTS: [Host; 4] = [FULL, NO_NAMESPACES, Host { abi: Some(3), ..FULL }, DOCKER];
+const PAUSING_HOSTS: [Host; 4] = [
+    FULL,
+    NO_NAMESPACES,
+    Host {
+        abi: Some(3),
+        ..FULL
+    },
+    DOCKER,
+];
 
 #[test]
 fn a_paused_command_goes_on_where_it_was_and_is_asked_once_for_a_directory() {
@@ -61,15 +88,25 @@ fn a_paused_command_goes_on_where_it_was_and_is_asked_once_for_a_directory() {
 fn once_is_one_call_and_no_is_remembered() {
     let world = World::new();
     let script = "echo 1 > $OUT/a; for name in b c; do echo 2 > $OUT/$name || true; done; ls $OUT";
-    answering(&world, FULL, &[], script, &["--scope once", NO]).0.ok().prints("a\n").says("the user said no");
+    answering(&world, FULL, &[], script, &["--scope once", NO])
+        .0
+        .ok()
+        .prints("a\n")
+        .says("the user said no");
 }
 
 #[test]
 fn no_answer_in_time_is_a_denial() {
     let world = World::new();
     world.configure("approval_policy = 'on-request'\napproval_timeout = 1");
-    world.run(FULL, &[], "touch $OUT/a").fails().says("nobody answered within 1 s");
-    assert_eq!(world.host("$RINGFENCE approve --json").json()["items"], serde_json::json!([]));
+    world
+        .run(FULL, &[], "touch $OUT/a")
+        .fails()
+        .says("nobody answered within 1 s");
+    assert_eq!(
+        world.host("$RINGFENCE approve --json").json()["items"],
+        serde_json::json!([])
+    );
 }
 
 #[test]
@@ -87,9 +124,17 @@ fn an_approved_directory_leads_nowhere_else() {
         let script = "cd $OUT/open; touch new; ln -s ../shut link; set +e; exec 2>&-; echo x > link/f; echo x > ../shut/g; \
             ln ../shut/f hard; mv ../shut/f .; mv .env shown; cat .env; echo x > .env; echo x > repo/.git/hooks/pre-commit; \
             git -C repo config core.fsmonitor evil; echo x > .envrc; ls -A";
-        let (ran, subjects) = answering(&world, host, &["--deny", "$OUT/open/.env"], script, &[RUN, NO, NO]);
+        let (ran, subjects) = answering(
+            &world,
+            host,
+            &["--deny", "$OUT/open/.env"],
+            script,
+            &[RUN, NO, NO],
+        );
         assert!(
-            !ran.stdout.contains(SECRET) && !ran.stdout.contains(".envrc") && ran.stdout.contains("new"),
+            !ran.stdout.contains(SECRET)
+                && !ran.stdout.contains(".envrc")
+                && ran.stdout.contains("new"),
             "{ran:#?}"
         );
         assert_eq!(subjects, ["/out/open", "/out/shut", "/out/open/.envrc"]);
@@ -126,8 +171,13 @@ fn the_first_write_to_git_offers_guarded_commits() {
 
 #[test]
 fn a_read_only_workspace_is_one_question() {
-    let (ran, subjects) =
-        answering(&World::prepared("mkdir a b"), FULL, &["-s", "read-only"], "touch a/1 b/2 3", &[RUN]);
+    let (ran, subjects) = answering(
+        &World::prepared("mkdir a b"),
+        FULL,
+        &["-s", "read-only"],
+        "touch a/1 b/2 3",
+        &[RUN],
+    );
     ran.ok();
     assert_eq!(subjects, ["/work"]);
 }
@@ -144,10 +194,20 @@ fn denials_noise_and_ringfences_own_files_are_never_asked_about() {
         let (ran, _) = answering(&world, FULL, &["--deny", "$OUT/no"], attempt, &[]);
         ran.fails();
     }
-    answering(&world, FULL, &[], "cd $OUT; python3 -Sc 'import m'", &[]).0.ok();
-    answering(&world, FULL, &["-a", "never"], "touch $OUT/a", &[]).0.fails();
+    answering(&world, FULL, &[], "cd $OUT; python3 -Sc 'import m'", &[])
+        .0
+        .ok();
+    answering(&world, FULL, &["-a", "never"], "touch $OUT/a", &[])
+        .0
+        .fails();
     world.configure("approval_policy.granular = { rules = true, request_permissions = true }");
-    assert!(!world.run(FULL, &[], "touch $OUT/a").fails().stderr.contains("waiting"));
+    assert!(
+        !world
+            .run(FULL, &[], "touch $OUT/a")
+            .fails()
+            .stderr
+            .contains("waiting")
+    );
 }
 
 #[test]
@@ -157,17 +217,35 @@ fn the_command_cannot_answer() {
         let script = "touch $OUT/a & read id; set +e; $RINGFENCE approve $id; cat ~/.local/state/ringfence/inbox.json; echo tried; wait $!";
         let mut running = Running::start(&mut world.confined(
             host,
-            &["-a", "on-request", "--write", "$HOME", "--read", &binary().to_string_lossy()],
+            &[
+                "-a",
+                "on-request",
+                "--write",
+                "$HOME",
+                "--read",
+                &binary().to_string_lossy(),
+            ],
             script,
         ));
-        let waiting =
-            || world.host("$RINGFENCE approve --json").json()["items"][0]["id"].as_str().map(str::to_owned);
+        let waiting = || {
+            world.host("$RINGFENCE approve --json").json()["items"][0]["id"]
+                .as_str()
+                .map(str::to_owned)
+        };
         eventually("the question", || waiting().is_some());
-        std::io::Write::write_all(&mut running.child.stdin.as_ref().unwrap(), waiting().unwrap().as_bytes())
-            .unwrap();
+        std::io::Write::write_all(
+            &mut running.child.stdin.as_ref().unwrap(),
+            waiting().unwrap().as_bytes(),
+        )
+        .unwrap();
         running.proceed();
         assert_eq!(running.line(), "tried");
-        world.host(&format!("test ! -e $OUT/a; $RINGFENCE approve {}", waiting().unwrap())).ok();
+        world
+            .host(&format!(
+                "test ! -e $OUT/a; $RINGFENCE approve {}",
+                waiting().unwrap()
+            ))
+            .ok();
         assert_eq!(running.status(), 0);
     }
 }
@@ -185,22 +263,69 @@ fn a_host_is_asked_about_once_for_a_project() {
         );
         ran.ok();
         assert_eq!(subjects, ["allowed.test"]);
-        answering(&world, host, &[], &format!("{DIRECT} https://allowed.test/?c"), &[]).0.ok();
-        answering(&world, host, &["-a", "never"], &format!("{CURL} https://allowed.test/?c"), &[]).0.fails();
-        answering(&world, host, &["-C", "$OUT"], &format!("{CURL} https://allowed.test/?c"), &[NO]).0.fails();
-        let id = world.host("$RINGFENCE grants").ok().stdout[..8].to_owned();
-        world.host(&format!("$RINGFENCE grants --revoke {id}")).ok().says("--allow-host allowed.test");
-    }
-    world.asked("dns");
-    answering(&world, FULL, &[], &format!("{DIRECT} https://other.test"), &[NO]).0.fails();
-    answering(&world, FULL, &["--deny-host", "other.test"], &format!("{CURL} https://other.test"), &[])
+        answering(
+            &world,
+            host,
+            &[],
+            &format!("{DIRECT} https://allowed.test/?c"),
+            &[],
+        )
+        .0
+        .ok();
+        answering(
+            &world,
+            host,
+            &["-a", "never"],
+            &format!("{CURL} https://allowed.test/?c"),
+            &[],
+        )
         .0
         .fails();
-    assert_eq!(world.asked("dns"), "");
-    answering(&world, FULL, &[], &format!("{CURL} https://private.test"), &[RUN])
+        answering(
+            &world,
+            host,
+            &["-C", "$OUT"],
+            &format!("{CURL} https://allowed.test/?c"),
+            &[NO],
+        )
         .0
-        .fails()
-        .says("only public addresses");
+        .fails();
+        let id = world.host("$RINGFENCE grants").ok().stdout[..8].to_owned();
+        world
+            .host(&format!("$RINGFENCE grants --revoke {id}"))
+            .ok()
+            .says("--allow-host allowed.test");
+    }
+    world.asked("dns");
+    answering(
+        &world,
+        FULL,
+        &[],
+        &format!("{DIRECT} https://other.test"),
+        &[NO],
+    )
+    .0
+    .fails();
+    answering(
+        &world,
+        FULL,
+        &["--deny-host", "other.test"],
+        &format!("{CURL} https://other.test"),
+        &[],
+    )
+    .0
+    .fails();
+    assert_eq!(world.asked("dns"), "");
+    answering(
+        &world,
+        FULL,
+        &[],
+        &format!("{CURL} https://private.test"),
+        &[RUN],
+    )
+    .0
+    .fails()
+    .says("only public addresses");
 }
 
 #[test]
@@ -219,12 +344,21 @@ fn a_service_of_the_host_is_asked_about_by_its_port() {
 #[test]
 fn a_stored_grant_follows_no_link_and_needs_no_gate() {
     let world = World::prepared("mkdir $OUT/$'odd\\xff' $OUT/victim");
-    answering(&world, FULL, &[], "cd $OUT/odd*; touch a", &[PROJECT]).0.ok();
+    answering(&world, FULL, &[], "cd $OUT/odd*; touch a", &[PROJECT])
+        .0
+        .ok();
     for host in MAIN_HOSTS {
-        answering(&world, host, &[], "cd $OUT/odd*; touch a", &[]).0.ok();
+        answering(&world, host, &[], "cd $OUT/odd*; touch a", &[])
+            .0
+            .ok();
     }
-    world.host("rm -r $OUT/odd*; ln -s victim $OUT/$'odd\\xff'").ok();
-    answering(&world, FULL, &[], "touch $OUT/victim/a", &[NO]).0.fails().says("is not used");
+    world
+        .host("rm -r $OUT/odd*; ln -s victim $OUT/$'odd\\xff'")
+        .ok();
+    answering(&world, FULL, &[], "touch $OUT/victim/a", &[NO])
+        .0
+        .fails()
+        .says("is not used");
 }
 
 #[test]
@@ -232,20 +366,37 @@ fn grants_of_the_first_format_open_and_others_are_left_alone() {
     let world = World::prepared("mkdir -p ~/.local/state/ringfence");
     let store = |text: &str| {
         world
-            .host(&format!("echo \"{}\" > ~/.local/state/ringfence/grants.json", text.replace('"', "\\\"")))
+            .host(&format!(
+                "echo \"{}\" > ~/.local/state/ringfence/grants.json",
+                text.replace('"', "\\\"")
+            ))
             .ok()
     };
     store(
         r#"{"version": 1, "entries": [{"id": "a", "time": "", "workspace": "$PWD", "kind": "write", "subject": "$OUT"}, {"id": "b", "time": "", "workspace": "$PWD", "kind": "git-commit"}]}"#,
     );
-    answering(&world, FULL, &[], "touch $OUT/a; git commit -q --allow-empty -m two", &[]).0.ok();
-    for (text, message) in
-        [(r#"{"version": 2, "entries": {}}"#, "format version 2"), ("{", "repair the file")]
-    {
+    answering(
+        &world,
+        FULL,
+        &[],
+        "touch $OUT/a; git commit -q --allow-empty -m two",
+        &[],
+    )
+    .0
+    .ok();
+    for (text, message) in [
+        (r#"{"version": 2, "entries": {}}"#, "format version 2"),
+        ("{", "repair the file"),
+    ] {
         store(text);
-        world.run(FULL, &["-a", "on-request"], "true").exits(125).says(message);
+        world
+            .run(FULL, &["-a", "on-request"], "true")
+            .exits(125)
+            .says(message);
         world.host("$RINGFENCE grants --revoke all").exits(125);
-        world.host("cat ~/.local/state/ringfence/grants.json").prints(&format!("{text}\n"));
+        world
+            .host("cat ~/.local/state/ringfence/grants.json")
+            .prints(&format!("{text}\n"));
     }
 }
 
@@ -253,7 +404,10 @@ fn grants_of_the_first_format_open_and_others_are_left_alone() {
 fn yolo_removes_both_controls_loudly() {
     let world = World::new();
     world.configure("approval_policy = 'untrusted'\ndefault_permissions = ':read-only'");
-    world.run(FULL, &["--yolo"], "touch $OUT/a").ok().says("NO SANDBOX");
+    world
+        .run(FULL, &["--yolo"], "touch $OUT/a")
+        .ok()
+        .says("NO SANDBOX");
 }
 
 #[test]
@@ -267,7 +421,9 @@ fn no_approval_leads_to_a_hook_or_to_the_projects_rules() {
         "$OUT/other/.git/hooks/pre-commit",
         ".ringfence/rules/a.rules",
     ] {
-        answering(&world, FULL, &[], &format!("echo x >> {file}"), &[]).0.fails();
+        answering(&world, FULL, &[], &format!("echo x >> {file}"), &[])
+            .0
+            .fails();
     }
     let (ran, subjects) = answering(
         &world,
@@ -300,8 +456,14 @@ fn a_file_in_the_home_directory_can_be_saved_and_read_back() {
         ran.ok().prints("ed\n.gitconfig\n.local\n");
         assert_eq!(subjects, ["/home/.gitconfig.lock", "/home/.gitconfig"]);
     }
-    answering(&World::new(), FULL, &[], "echo a > ~/new; cat ~/new", &[RUN])
-        .0
-        .fails()
-        .says("until the next launch");
+    answering(
+        &World::new(),
+        FULL,
+        &[],
+        "echo a > ~/new; cat ~/new",
+        &[RUN],
+    )
+    .0
+    .fails()
+    .says("until the next launch");
 }

@@ -8,14 +8,21 @@ pub fn scenario(name: &str, hosts: &[Host]) {
         let world = World::new();
         let broker = world.ringfence(host, "mcp", &[]);
         let mut command = world.program("/usr/bin/python3");
-        command.env("PYTHONPATH", &sdk).arg("-B").arg(programs().join("agent.py")).arg(name);
+        command
+            .env("PYTHONPATH", &sdk)
+            .arg("-B")
+            .arg(programs().join("agent.py"))
+            .arg(name);
         Ran::of(command.arg(broker.get_program()).args(broker.get_args())).ok();
     }
 }
 
 #[test]
 fn commands_and_files_share_one_sandbox() {
-    scenario("commands_and_files_share_one_sandbox", &[FULL, NO_NAMESPACES, NO_GATE, DOCKER]);
+    scenario(
+        "commands_and_files_share_one_sandbox",
+        &[FULL, NO_NAMESPACES, NO_GATE, DOCKER],
+    );
 }
 
 #[test]
@@ -25,7 +32,10 @@ fn jobs_take_input_time_out_and_stop() {
 
 #[test]
 fn file_tools_and_working_directories_stay_inside() {
-    scenario("file_tools_and_working_directories_stay_inside", &[FULL, NO_NAMESPACES, NO_GATE]);
+    scenario(
+        "file_tools_and_working_directories_stay_inside",
+        &[FULL, NO_NAMESPACES, NO_GATE],
+    );
 }
 
 #[test]
@@ -35,7 +45,10 @@ fn results_are_bounded_and_bad_calls_are_explained() {
 
 #[test]
 fn elicitation_allows_denies_pauses_and_resumes() {
-    scenario("elicitation_allows_denies_pauses_and_resumes", &[FULL, NO_NAMESPACES]);
+    scenario(
+        "elicitation_allows_denies_pauses_and_resumes",
+        &[FULL, NO_NAMESPACES],
+    );
 }
 
 #[test]
@@ -50,7 +63,10 @@ fn a_permission_applies_to_the_next_command() {
 
 #[test]
 fn full_access_is_one_command_and_keeps_the_deny_rules() {
-    scenario("full_access_is_one_command_and_keeps_the_deny_rules", &[FULL, NO_NAMESPACES, NO_GATE]);
+    scenario(
+        "full_access_is_one_command_and_keeps_the_deny_rules",
+        &[FULL, NO_NAMESPACES, NO_GATE],
+    );
 }
 
 #[test]
@@ -65,10 +81,16 @@ fn the_reviewer_trips_the_breaker_and_is_overridden() {
 
 #[test]
 fn the_reviewer_checks_read_only_and_fails_closed() {
-    scenario("the_reviewer_checks_read_only_and_fails_closed", &[FULL, NO_NAMESPACES]);
+    scenario(
+        "the_reviewer_checks_read_only_and_fails_closed",
+        &[FULL, NO_NAMESPACES],
+    );
 }
 
 #[test]
 fn a_killed_sandbox_is_replaced_and_all_ends_with_the_broker() {
-    scenario("a_killed_sandbox_is_replaced_and_all_ends_with_the_broker", &[FULL, NO_NAMESPACES]);
+    scenario(
+        "a_killed_sandbox_is_replaced_and_all_ends_with_the_broker",
+        &[FULL, NO_NAMESPACES],
+    );
 }

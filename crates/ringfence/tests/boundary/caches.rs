@@ -14,10 +14,18 @@ fn caches(install: &str, cache: &str) {
         let (cache, _) = (format!("../home/{cache}"), downloads());
         let before = world.fingerprint(&[&cache]);
         let cold = |name| {
-            world.run(host, ALLOWED, &of(name)).ok().prints(&format!("{name}\n")).denied_nothing();
+            world
+                .run(host, ALLOWED, &of(name))
+                .ok()
+                .prints(&format!("{name}\n"))
+                .denied_nothing();
             downloads() > 0
         };
-        assert_eq!([cold("one"), cold("two"), cold("two")], [!host.namespaces, true, false], "{host:?}");
+        assert_eq!(
+            [cold("one"), cold("two"), cold("two")],
+            [!host.namespaces, true, false],
+            "{host:?}"
+        );
         world.host("$RINGFENCE cache clear").ok().says("removed");
         assert!(cold("two"));
         assert_eq!(world.fingerprint(&[&cache]), before);
@@ -34,9 +42,11 @@ fn pip() {
 
 #[test]
 fn npm() {
-    let options =
-        "--silent --no-audit --no-update-notifier --cafile $OUT/ca.pem --registry https://allowed.test/npm";
-    caches(&format!("npm install {options} --prefix made $NAME; node made/node_modules/$NAME"), ".npm");
+    let options = "--silent --no-audit --no-update-notifier --cafile $OUT/ca.pem --registry https://allowed.test/npm";
+    caches(
+        &format!("npm install {options} --prefix made $NAME; node made/node_modules/$NAME"),
+        ".npm",
+    );
 }
 
 fn cargo_with(dependency: &str) -> String {
@@ -50,19 +60,35 @@ fn cargo_with(dependency: &str) -> String {
 #[test]
 fn cargo() {
     let configure = "[ -e ~/.cargo ] || { mkdir ~/.cargo; echo \"registries.lab.index = 'sparse+https://allowed.test/cargo/'\" > ~/.cargo/config.toml; }";
-    caches(&format!("{configure}; {}", cargo_with("version = '1', registry = 'lab'")), ".cargo");
+    caches(
+        &format!(
+            "{configure}; {}",
+            cargo_with("version = '1', registry = 'lab'")
+        ),
+        ".cargo",
+    );
 }
 
 #[test]
 fn a_git_dependency_that_was_fetched_builds_with_the_network_off() {
     let world = World::with_servers();
     world.host("mkdir ~/.cargo; cd $OUT; tar xf www/files/one.crate; cd one-1.0.0; git init -q; git add .; git commit -qm a; git clone -q --bare . ../www/one.git").ok();
-    let build = format!("rm -rf made; NAME=one; {}", cargo_with("git = 'https://allowed.test/one.git'"));
+    let build = format!(
+        "rm -rf made; NAME=one; {}",
+        cargo_with("git = 'https://allowed.test/one.git'")
+    );
     for host in MAIN_HOSTS {
         world.host("$RINGFENCE cache clear").ok();
         world.run(host, &[], &format!("{build} --offline")).fails();
-        world.run(host, ALLOWED, &build).ok().prints("one\n").denied_nothing();
-        world.run(host, &[], &format!("{build} --offline")).ok().prints("one\n");
+        world
+            .run(host, ALLOWED, &build)
+            .ok()
+            .prints("one\n")
+            .denied_nothing();
+        world
+            .run(host, &[], &format!("{build} --offline"))
+            .ok()
+            .prints("one\n");
     }
 }
 
@@ -71,12 +97,21 @@ fn credentials_beside_a_cache_stay_hidden() {
     for host in all_hosts() {
         let world = World::prepared("mkdir ~/.cargo; echo $CANARY > ~/.cargo/credentials.toml");
         let script = "touch $CARGO_HOME/made || mkdir $CARGO_HOME; echo ready; read; cat {~/.cargo,$CARGO_HOME}/credentials{,.toml} 2> /dev/null";
-        let mut running =
-            Running::start(world.confined(host, &["--net"], script).stderr(std::process::Stdio::null()));
+        let mut running = Running::start(
+            world
+                .confined(host, &["--net"], script)
+                .stderr(std::process::Stdio::null()),
+        );
         assert_eq!(running.line(), "ready");
-        world.host("echo $CANARY > ~/.cargo/credentials; test ! -e ~/.cargo/made").ok();
+        world
+            .host("echo $CANARY > ~/.cargo/credentials; test ! -e ~/.cargo/made")
+            .ok();
         running.proceed();
-        assert_eq!((running.line().as_str(), running.status()), ("", 1), "{host:?}");
+        assert_eq!(
+            (running.line().as_str(), running.status()),
+            ("", 1),
+            "{host:?}"
+        );
     }
 }
 
@@ -90,7 +125,9 @@ fn each_workspace_has_its_own_which_is_not_cleared_while_in_use() {
             "mkdir -p $npm_config_cache/ours; echo ready; read",
         ));
         assert_eq!(running.line(), "ready");
-        world.run(host, &["--net"], "test -e $npm_config_cache/ours").ok();
+        world
+            .run(host, &["--net"], "test -e $npm_config_cache/ours")
+            .ok();
         world
             .run(
                 host,
@@ -98,14 +135,23 @@ fn each_workspace_has_its_own_which_is_not_cleared_while_in_use() {
                 "test -e $npm_config_cache/ours || ls ~/.local/state/ringfence/*/",
             )
             .fails();
-        world.host("$RINGFENCE cache clear --all").exits(125).says("a command is using it");
+        world
+            .host("$RINGFENCE cache clear --all")
+            .exits(125)
+            .says("a command is using it");
         running.proceed();
         assert_eq!(running.status(), 0);
-        eventually("the clearing", || world.host("$RINGFENCE cache clear --all").status == 0);
-        world.run(host, &["--net"], "test -e $npm_config_cache/ours").fails();
+        eventually("the clearing", || {
+            world.host("$RINGFENCE cache clear --all").status == 0
+        });
+        world
+            .run(host, &["--net"], "test -e $npm_config_cache/ours")
+            .fails();
     }
     world.configure("package_caches = false");
-    world.run(FULL, &["--net"], "touch ${npm_config_cache:-~/.npm}/made").fails();
+    world
+        .run(FULL, &["--net"], "touch ${npm_config_cache:-~/.npm}/made")
+        .fails();
 }
 
 /// An overlay cannot keep its changes on another overlay.
@@ -114,5 +160,11 @@ fn where_no_overlay_can_be_mounted_the_cache_starts_cold() {
     let world = World::prepared("mkdir ~/.npm $OUT/{lower,upper,work,state}; touch ~/.npm/hosts");
     let script = "mount -t overlay -o userxattr,lowerdir=$OUT/lower,upperdir=$OUT/upper,workdir=$OUT/work none $OUT/state
         XDG_STATE_HOME=$OUT/state $RINGFENCE run --net -- sh -ec 'mkdir -p $npm_config_cache/ours; ls $npm_config_cache'; ls ~/.npm";
-    Ran::of(world.program("unshare").args(["-Urm", "bash", "-ec", script])).ok().prints("ours\nhosts\n");
+    Ran::of(
+        world
+            .program("unshare")
+            .args(["-Urm", "bash", "-ec", script]),
+    )
+    .ok()
+    .prints("ours\nhosts\n");
 }

@@ -15,17 +15,30 @@ fn obeys(world: &World, hosts: &[Host], script: &str, output: &str) {
             "--allow-host",
             "allowed.test:8443",
         ];
-        world.run(host, &flags, &at("allowed.test")).ok().prints(output);
-        world.run(host, &flags, &at("other.test")).fails().says("allow: --allow-host other.test");
+        world
+            .run(host, &flags, &at("allowed.test"))
+            .ok()
+            .prints(output);
+        world
+            .run(host, &flags, &at("other.test"))
+            .fails()
+            .says("allow: --allow-host other.test");
     }
 }
 
 #[test]
 fn curl_by_every_way_in() {
     let world = World::with_servers();
-    for way in ["", "--proxy $ALL_PROXY", "--socks5 ${http_proxy#*//}", "--proxytunnel", "--noproxy '*'"] {
+    for way in [
+        "",
+        "--proxy $ALL_PROXY",
+        "--socks5 ${http_proxy#*//}",
+        "--proxytunnel",
+        "--noproxy '*'",
+    ] {
         for scheme in ["http", "https"] {
-            let script = format!("{CURL} ${{http_proxy:+{way}}} {scheme}://$HOST/hello > body; cat body");
+            let script =
+                format!("{CURL} ${{http_proxy:+{way}}} {scheme}://$HOST/hello > body; cat body");
             obeys(&world, &NETWORK_HOSTS, &script, "hello\n");
         }
     }
@@ -76,9 +89,17 @@ fn a_jvm() {
     let source = "class Get { public static void main(String[] a) throws Exception { java.net.URI.create(a[0]).toURL().openStream().transferTo(System.out); } }";
     world.host(&format!("echo '{source}' > Get.java; javac Get.java; keytool -importcert -noprompt -file $OUT/ca.pem -keystore lab.p12 -storepass made-up")).ok();
     let trust = "-Djavax.net.ssl.trustStore=lab.p12 -Djavax.net.ssl.trustStorePassword=made-up";
-    obeys(&world, &MAIN_HOSTS, &format!("java -XX:-UsePerfData {trust} Get https://$HOST/hello"), "hello\n");
+    obeys(
+        &world,
+        &MAIN_HOSTS,
+        &format!("java -XX:-UsePerfData {trust} Get https://$HOST/hello"),
+        "hello\n",
+    );
     world.configure_network("mode = 'limited'\ndomains = { 'allowed.test' = 'allow' }");
-    world.run(FULL, &[], "java Get https://allowed.test/hello").ok().prints("hello\n");
+    world
+        .run(FULL, &[], "java Get https://allowed.test/hello")
+        .ok()
+        .prints("hello\n");
 }
 
 #[test]
@@ -111,7 +132,12 @@ fn cargo() {
 
 #[test]
 fn a_raw_socket_with_a_greeting_bulk_and_half_close() {
-    obeys(&World::with_servers(), &NETWORK_HOSTS, &format!("{TALK} echo $HOST 7 20000000"), "port 7\n");
+    obeys(
+        &World::with_servers(),
+        &NETWORK_HOSTS,
+        &format!("{TALK} echo $HOST 7 20000000"),
+        "port 7\n",
+    );
 }
 
 #[test]
@@ -131,7 +157,12 @@ fn websockets_http2_and_streams_pass() {
             "hello\n2",
         );
         for (scheme, port) in [("http", 80), ("https", 443)] {
-            obeys(&world, &[FULL], &format!("{TALK} websocket $HOST {port}"), "frame\n");
+            obeys(
+                &world,
+                &[FULL],
+                &format!("{TALK} websocket $HOST {port}"),
+                "frame\n",
+            );
             obeys(&world, &[FULL], &stream(scheme), "second\n");
         }
     }
@@ -158,7 +189,14 @@ fn the_hosts_own_proxy_is_chained_to() {
     let run = |variables: &str, script: &str| {
         let mut command = world.confined(
             FULL,
-            &["--allow-host", "hidden.test", "--allow-host", "allowed.test", "--allow-host", "private.test"],
+            &[
+                "--allow-host",
+                "hidden.test",
+                "--allow-host",
+                "allowed.test",
+                "--allow-host",
+                "private.test",
+            ],
             script,
         );
         let ran = Ran::of(
@@ -175,8 +213,16 @@ fn the_hosts_own_proxy_is_chained_to() {
             "hello\n",
             "CONNECT hidden.test:443 Basic bWU6bWFkZS11cA==\n",
         ),
-        (format!("{TALK} echo hidden.test 7"), "port 7\n", "CONNECT hidden.test:7 Basic bWU6bWFkZS11cA==\n"),
-        (format!("{DIRECT} http://hidden.test/a"), "from upstream\n", "GET http://hidden.test/a None\n"),
+        (
+            format!("{TALK} echo hidden.test 7"),
+            "port 7\n",
+            "CONNECT hidden.test:7 Basic bWU6bWFkZS11cA==\n",
+        ),
+        (
+            format!("{DIRECT} http://hidden.test/a"),
+            "from upstream\n",
+            "GET http://hidden.test/a None\n",
+        ),
         (format!("{CURL} https://allowed.test/hello"), "hello\n", ""),
     ] {
         let (ran, upstream) = run("allowed.test", &script);
@@ -190,5 +236,8 @@ fn the_hosts_own_proxy_is_chained_to() {
     }
     world.configure_network("allow_upstream_proxy = false");
     let (ran, upstream) = run("", &format!("{CURL} https://allowed.test/hello"));
-    assert_eq!((ran.ok().stdout.as_str(), upstream.as_str()), ("hello\n", ""));
+    assert_eq!(
+        (ran.ok().stdout.as_str(), upstream.as_str()),
+        ("hello\n", "")
+    );
 }

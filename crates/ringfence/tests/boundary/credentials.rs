@@ -17,8 +17,14 @@ fn configure(world: &World, settings: &str) {
 #[test]
 fn a_secret_comes_from_a_variable_a_file_or_a_command() {
     let world = World::with_servers();
-    world.host(r"printf '\357\273\277%s\r\n' $CANARY > $OUT/token").ok();
-    for source in ["env = 'CANARY'", "file = '$OUT/token'", "command = ['printenv', 'CANARY']"] {
+    world
+        .host(r"printf '\357\273\277%s\r\n' $CANARY > $OUT/token")
+        .ok();
+    for source in [
+        "env = 'CANARY'",
+        "file = '$OUT/token'",
+        "command = ['printenv', 'CANARY']",
+    ] {
         configure(&world, source);
         for host in MAIN_HOSTS {
             for curl in [CURL, DIRECT] {
@@ -37,19 +43,35 @@ fn a_secret_comes_from_a_variable_a_file_or_a_command() {
                         && !ran.stderr.contains(SECRET),
                     "{ran:?}"
                 );
-                assert!(world.asked("http").contains(&format!("'authorization': 'Bearer {SECRET}'")));
+                assert!(
+                    world
+                        .asked("http")
+                        .contains(&format!("'authorization': 'Bearer {SECRET}'"))
+                );
             }
         }
     }
     configure(&world, "file = '$OUT/token'");
-    MAIN_HOSTS.into_iter().for_each(|host| drop(world.run(host, &[], "cat $OUT/token").fails()));
+    MAIN_HOSTS
+        .into_iter()
+        .for_each(|host| drop(world.run(host, &[], "cat $OUT/token").fails()));
 }
 
 #[test]
 fn git_sends_it_as_a_basic_password() {
     let world = with_credential("env = 'CANARY'");
-    world.run(FULL, &[], "git clone -q https://me:$API@allowed.test/private/repo.git made").ok();
-    assert!(world.asked("http").contains(world.host("printf me:$CANARY | base64").stdout.trim()));
+    world
+        .run(
+            FULL,
+            &[],
+            "git clone -q https://me:$API@allowed.test/private/repo.git made",
+        )
+        .ok();
+    assert!(
+        world
+            .asked("http")
+            .contains(world.host("printf me:$CANARY | base64").stdout.trim())
+    );
 }
 
 #[test]
@@ -64,24 +86,47 @@ fn it_goes_to_one_header_of_one_host_and_follows_no_redirect() {
     ] {
         world.run(FULL, &[], &format!("{CURL} {options}")).ok();
         let asked = world.asked("http");
-        assert!(asked.contains("ringfence-stand-in-") && !asked.contains(SECRET), "{asked}");
+        assert!(
+            asked.contains("ringfence-stand-in-") && !asked.contains(SECRET),
+            "{asked}"
+        );
     }
     world
-        .run(FULL, &[], &format!("{CURL} --location-trusted {key} https://allowed.test/away"))
+        .run(
+            FULL,
+            &[],
+            &format!("{CURL} --location-trusted {key} https://allowed.test/away"),
+        )
         .ok()
         .prints("hello\n");
     assert_eq!(
-        world.asked("http").lines().map(|line| line.contains(SECRET)).collect::<Vec<_>>(),
+        world
+            .asked("http")
+            .lines()
+            .map(|line| line.contains(SECRET))
+            .collect::<Vec<_>>(),
         [true, false]
     );
     for (options, why) in [
         ("https://allowed.test/mirror", "not for this path"),
-        ("--path-as-is https://allowed.test/hello/../mirror", "not for this path"),
-        ("-X TRACE https://allowed.test/hello", "could carry the secret back"),
+        (
+            "--path-as-is https://allowed.test/hello/../mirror",
+            "not for this path",
+        ),
+        (
+            "-X TRACE https://allowed.test/hello",
+            "could carry the secret back",
+        ),
         ("http://allowed.test:443/hello", "only over TLS"),
-        ("-H 'Host: other.test' https://allowed.test/hello", "the server name must be"),
+        (
+            "-H 'Host: other.test' https://allowed.test/hello",
+            "the server name must be",
+        ),
     ] {
-        world.run(FULL, &[], &format!("{CURL} {key} {options}")).fails().says(why);
+        world
+            .run(FULL, &[], &format!("{CURL} {key} {options}"))
+            .fails()
+            .says(why);
         assert_eq!(world.asked("http"), "");
     }
 }
@@ -89,15 +134,22 @@ fn it_goes_to_one_header_of_one_host_and_follows_no_redirect() {
 #[test]
 fn it_never_comes_back() {
     let world = with_credential("env = 'CANARY'");
-    let encoded = world.host("printf %s \"Bearer $CANARY\" | base64 | cut -c13-28").stdout;
+    let encoded = world
+        .host("printf %s \"Bearer $CANARY\" | base64 | cut -c13-28")
+        .stdout;
     let shows = |ran: Ran| ran.stdout.contains(SECRET) || ran.stdout.contains(encoded.trim());
     for path in ["mirror", "drip", "zipped"] {
         for version in ["--http1.1", "--http2"] {
-            let script = format!("curl -si --compressed {version} {BEARER} https://allowed.test/{path}");
+            let script =
+                format!("curl -si --compressed {version} {BEARER} https://allowed.test/{path}");
             assert!(shows(world.host(&format!("API=$CANARY; {script}")).ok()));
             let ran = world.run(FULL, &[], &script).ok();
             assert!(
-                ran.stdout.contains(if path == "zipped" { "is compressed" } else { "Bearer ****" }),
+                ran.stdout.contains(if path == "zipped" {
+                    "is compressed"
+                } else {
+                    "Bearer ****"
+                }),
                 "{ran:?}"
             );
             assert!(!shows(ran));
@@ -107,14 +159,18 @@ fn it_never_comes_back() {
 
 #[test]
 fn a_missing_secret_stops_the_launch_and_the_workspace_supplies_no_program() {
-    let world =
-        World::prepared("printf '#!/bin/sh\\ntouch $OUT/ran; echo $CANARY' > helper; chmod +x helper");
+    let world = World::prepared(
+        "printf '#!/bin/sh\\ntouch $OUT/ran; echo $CANARY' > helper; chmod +x helper",
+    );
     for (source, why) in [
         ("", "the variable `API` is not set"),
         ("file = '$OUT/absent'", "cannot read"),
         ("command = ['false']", "`false` failed"),
         ("command = ['yes']", "printed more than"),
-        ("command = ['sh', '-c', 'echo $CANARY; echo more']", "not one line"),
+        (
+            "command = ['sh', '-c', 'echo $CANARY; echo more']",
+            "not one line",
+        ),
         ("command = ['helper']", "is not found outside"),
         ("command = ['sh', '-c', 'helper']", "failed"),
     ] {
@@ -128,7 +184,12 @@ fn a_missing_secret_stops_the_launch_and_the_workspace_supplies_no_program() {
     }
     configure(&world, "command = ['helper']");
     for work in ["run --read . -- true", "task --net --command true"] {
-        world.host(&format!("PATH=$PWD:$PATH $RINGFENCE {work}")).exits(125).says("is not found outside");
+        world
+            .host(&format!("PATH=$PWD:$PATH $RINGFENCE {work}"))
+            .exits(125)
+            .says("is not found outside");
     }
-    world.host("test ! -e ran; test ! -e $OUT/ran; ./helper; test -e $OUT/ran").ok();
+    world
+        .host("test ! -e ran; test ! -e $OUT/ran; ./helper; test -e $OUT/ran")
+        .ok();
 }

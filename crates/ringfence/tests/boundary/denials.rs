@@ -12,7 +12,10 @@ fn report(world: &World) -> Value {
 fn a_denial_names_path_rule_origin_and_flag() {
     let world = World::new();
     world.configure("default_permissions = 'p'\n[permissions.p]\nextends = ':workspace'\nfilesystem = { '$OUT' = 'read' }");
-    let (out, config) = (world.outside.display(), world.home.join(".config/ringfence/config.toml"));
+    let (out, config) = (
+        world.outside.display(),
+        world.home.join(".config/ringfence/config.toml"),
+    );
     for host in hosts_with_gate() {
         let ran = world
             .run(
@@ -27,7 +30,11 @@ fn a_denial_names_path_rule_origin_and_flag() {
         ));
         let report = report(&world);
         assert_eq!(
-            (&report["version"], &report["outcome"], &report["exit_status"]),
+            (
+                &report["version"],
+                &report["outcome"],
+                &report["exit_status"]
+            ),
             (&json!(1), &json!("exited"), &json!(4))
         );
         assert_eq!(report["enforcement"]["namespaces"], host.namespaces);
@@ -35,14 +42,16 @@ fn a_denial_names_path_rule_origin_and_flag() {
             "operation": "create", "path": format!("{out}/new"), "rule": format!("{out} = read"),
             "origin": format!("{}:4", config.display()), "why": null, "allow_with": format!("--write {out}"), "routine": false, "count": 3,
         });
-        assert!(report["denials"].as_array().unwrap().contains(&denial), "{report:#}");
+        assert!(
+            report["denials"].as_array().unwrap().contains(&denial),
+            "{report:#}"
+        );
     }
 }
 
 #[test]
 fn the_flag_that_is_named_does_allow_it() {
-    let prepare =
-        "mkdir -p $OUT/'a b' ~/.ssh .claude/a; touch $OUT/file ~/.ssh/id .claude/a/b; git init -q sub";
+    let prepare = "mkdir -p $OUT/'a b' ~/.ssh .claude/a; touch $OUT/file ~/.ssh/id .claude/a/b; git init -q sub";
     for attempt in [
         "echo x > $OUT/file",
         "chmod 600 $OUT/file",
@@ -67,7 +76,9 @@ fn the_flag_that_is_named_does_allow_it() {
             let flag = flag.replace(world.root.path().to_str().unwrap(), "..");
             Ran::of(
                 World::prepared(prepare)
-                    .shell(&format!("$RINGFENCE run {without} {flag} -- bash -ec \"$0\""))
+                    .shell(&format!(
+                        "$RINGFENCE run {without} {flag} -- bash -ec \"$0\""
+                    ))
                     .arg(attempt),
             )
             .ok();
@@ -91,29 +102,47 @@ fn routine_noise_does_not_bury_the_denial_that_matters() {
     let flags = &["--report", "report.json"];
     assert_eq!(world.run(FULL, flags, imports).ok().stderr, "");
     assert_eq!(report(&world)["denials"][0]["routine"], true);
-    let ran = world.run(FULL, flags, &format!("{imports}; mkdir $OUT/matters 2>&-")).fails().says("matters");
+    let ran = world
+        .run(FULL, flags, &format!("{imports}; mkdir $OUT/matters 2>&-"))
+        .fails()
+        .says("matters");
     assert_eq!(ran.stderr.matches("ringfence:").count(), 1, "{ran:#?}");
-    world.run(FULL, flags, "mkdir ~/.cache").fails().says("denied: create");
+    world
+        .run(FULL, flags, "mkdir ~/.cache")
+        .fails()
+        .says("denied: create");
 }
 
 #[test]
 fn many_denials_stay_short_and_bounded() {
     let world = World::prepared("cd $OUT; mkdir $(seq 20)");
     let ran = world
-        .run(FULL, &["--report", "report.json"], "touch $OUT/{1..20}/{1..60} 2>&-")
+        .run(
+            FULL,
+            &["--report", "report.json"],
+            "touch $OUT/{1..20}/{1..60} 2>&-",
+        )
         .fails()
         .says("left out");
     assert!(ran.stderr.lines().count() <= 16, "{ran:#?}");
     let report = report(&world);
     assert_eq!(
-        (report["denials"].as_array().unwrap().len(), &report["denials_omitted"]),
+        (
+            report["denials"].as_array().unwrap().len(),
+            &report["denials_omitted"]
+        ),
         (1000, &json!(200))
     );
 }
 
 #[test]
 fn what_would_fail_anyway_is_no_denial() {
-    works(&hosts_with_gate(), "", &[], "mkdir -p $OUT /usr/lib .git; rm -f $OUT/absent .envrc");
+    works(
+        &hosts_with_gate(),
+        "",
+        &[],
+        "mkdir -p $OUT /usr/lib .git; rm -f $OUT/absent .envrc",
+    );
 }
 
 #[test]
@@ -129,8 +158,14 @@ fn a_hostile_name_cannot_act_on_the_terminal() {
 fn the_command_cannot_forge_the_report() {
     for host in MAIN_HOSTS {
         let world = World::new();
-        for attempt in ["echo x > report.json", "mv file report.json", "rm report.json"] {
-            world.run(host, &["--report", "report.json"], attempt).fails();
+        for attempt in [
+            "echo x > report.json",
+            "mv file report.json",
+            "rm report.json",
+        ] {
+            world
+                .run(host, &["--report", "report.json"], attempt)
+                .fails();
             assert_eq!(report(&world)["exit_status"], 1);
         }
     }
@@ -144,7 +179,13 @@ fn the_report_covers_every_ending() {
         (&[], "kill -TERM $$", "signalled", 143),
         (&["--write", "$OUT/absent"], "true", "error", 125),
     ] {
-        world.run(FULL, &[flags, &["--report", "report.json"]].concat(), script).exits(status);
+        world
+            .run(
+                FULL,
+                &[flags, &["--report", "report.json"]].concat(),
+                script,
+            )
+            .exits(status);
         assert_eq!(
             (&report(&world)["outcome"], &report(&world)["exit_status"]),
             (&json!(outcome), &json!(status))

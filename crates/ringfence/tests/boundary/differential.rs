@@ -11,20 +11,32 @@ fn the_gate_changes_nothing_that_it_allows() {
     let seeds = std::env::var("RINGFENCE_SEEDS").map_or(12, |seeds| seeds.parse().unwrap());
     let world = World::new();
     for seed in 0..seeds {
-        let script = |prefix| format!("mkdir t; cd t; {prefix} python3 -S $PROGRAMS/operations.py {seed}");
+        let script =
+            |prefix| format!("mkdir t; cd t; {prefix} python3 -S $PROGRAMS/operations.py {seed}");
         let clear = || world.host("chmod -R u+rwx t; rm -r t").ok();
         let expected = world.host(&script(WITHOUT_CAPABILITIES)).ok().stdout;
-        assert!(expected.matches(" None\n").count() > 10, "the sequence does too little:\n{expected}");
+        assert!(
+            expected.matches(" None\n").count() > 10,
+            "the sequence does too little:\n{expected}"
+        );
         clear();
         for (host, flags) in [
             (FULL, &[][..]),
             (FULL, &["--deny", "**/*.env"]),
             (NO_NAMESPACES, &[]),
-            (Host { abi: Some(1), ..DOCKER }, &[]),
+            (
+                Host {
+                    abi: Some(1),
+                    ..DOCKER
+                },
+                &[],
+            ),
         ] {
             let actual = world.run(host, flags, &script("")).ok().stdout;
-            let difference =
-                actual.lines().zip(expected.lines()).find(|(actual, expected)| actual != expected);
+            let difference = actual
+                .lines()
+                .zip(expected.lines())
+                .find(|(actual, expected)| actual != expected);
             assert_eq!(
                 (difference, actual.len()),
                 (None, expected.len()),

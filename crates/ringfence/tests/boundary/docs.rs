@@ -21,14 +21,27 @@ const OPAQUE: [&str; 7] = ["inline", "text", "json", "toml", "yaml", "diff", "py
 
 impl Block {
     fn comment(&self, key: &str) -> Option<&str> {
-        self.comments.iter().find_map(|comment| comment.strip_prefix(key)).map(str::trim)
+        self.comments
+            .iter()
+            .find_map(|comment| comment.strip_prefix(key))
+            .map(str::trim)
     }
 
     fn is_excused(&self, command: &str) -> bool {
-        let mut excuses = self.comments.iter().filter_map(|comment| comment.strip_prefix("not run"));
-        excuses.any(|excuse| match excuse.strip_prefix(" `").and_then(|rest| rest.split_once("`:")) {
-            Some((text, reason)) => command.contains(text) && !reason.trim().is_empty(),
-            None => excuse.strip_prefix(':').is_some_and(|reason| !reason.trim().is_empty()),
+        let mut excuses = self
+            .comments
+            .iter()
+            .filter_map(|comment| comment.strip_prefix("not run"));
+        excuses.any(|excuse| {
+            match excuse
+                .strip_prefix(" `")
+                .and_then(|rest| rest.split_once("`:"))
+            {
+                Some((text, reason)) => command.contains(text) && !reason.trim().is_empty(),
+                None => excuse
+                    .strip_prefix(':')
+                    .is_some_and(|reason| !reason.trim().is_empty()),
+            }
         })
     }
 }
@@ -51,7 +64,12 @@ fn run(world: &World, script: &str) -> Ran {
         "-ec",
         &start,
     ]);
-    Ran::of(command.arg(script).env("PYTHONPATH", world.outside.join("site")).env("SOURCE", source_tree()))
+    Ran::of(
+        command
+            .arg(script)
+            .env("PYTHONPATH", world.outside.join("site"))
+            .env("SOURCE", source_tree()),
+    )
 }
 
 fn fault(block: &Block) -> Option<String> {
@@ -65,10 +83,20 @@ fn fault(block: &Block) -> Option<String> {
     }
     if commands.iter().all(|(_, shown)| shown.is_none()) {
         let lines: Vec<_> = commands.into_iter().map(|(line, _)| line).collect();
-        commands = vec![(format!("trap 'echo \"failed: $BASH_COMMAND\"' ERR\n{}", lines.join("\n")), None)];
+        commands = vec![(
+            format!(
+                "trap 'echo \"failed: $BASH_COMMAND\"' ERR\n{}",
+                lines.join("\n")
+            ),
+            None,
+        )];
     }
     let world = World::new();
-    run(&world, &format!("{PROJECT}{}", block.comment("first:").unwrap_or_default())).ok();
+    run(
+        &world,
+        &format!("{PROJECT}{}", block.comment("first:").unwrap_or_default()),
+    )
+    .ok();
     commands.iter().find_map(|(command, shown)| {
         let Ran { status, stdout, .. } = run(&world, command);
         let printed = stdout.replace(&*world.workspace.to_string_lossy(), "/home/me/project");
@@ -97,7 +125,13 @@ fn the_documented_commands_work() {
 fn a_block_that_fails_or_shows_the_wrong_output_is_noticed() {
     let fails = |language: &str, text: &str, comment: &str| {
         let (language, text, comments) = (language.into(), text.into(), vec![comment.into()]);
-        fault(&Block { place: String::new(), language, text, comments }).is_some()
+        fault(&Block {
+            place: String::new(),
+            language,
+            text,
+            comments,
+        })
+        .is_some()
     };
     assert!(
         fails("sh", "false\ntrue\n", "not run:")
@@ -112,7 +146,8 @@ fn no_other_block_goes_unchecked() {
     let fault = |block: &Block| match block.comment("from:") {
         Some(path) => {
             let file = fs::read_to_string(source_tree().join(path)).unwrap_or_default();
-            (!words(&file).contains(&words(&block.text))).then(|| format!("copy it again from {path}"))
+            (!words(&file).contains(&words(&block.text)))
+                .then(|| format!("copy it again from {path}"))
         }
         None if OPAQUE.contains(&&*block.language)
             || !block.commands().is_empty()
@@ -127,40 +162,63 @@ fn no_other_block_goes_unchecked() {
         )),
     };
     let blocks = blocks(&source_tree());
-    let faults: Vec<_> =
-        blocks.iter().filter_map(|block| Some(format!("{}: {}", block.place, fault(block)?))).collect();
+    let faults: Vec<_> = blocks
+        .iter()
+        .filter_map(|block| Some(format!("{}: {}", block.place, fault(block)?)))
+        .collect();
     assert!(faults.is_empty(), "\n{}", faults.join("\n"));
 }
 
 /// `module::name` is a boundary test, and `crate/path.rs::name` a test in that file under `crates`.
 fn is_a_test(reference: &str) -> bool {
-    let Some((place, name)) = reference.split_once("::") else { return false };
+    let Some((place, name)) = reference.split_once("::") else {
+        return false;
+    };
     let file = match place.ends_with(".rs") {
         true => format!("crates/{place}"),
         false => format!("crates/ringfence/tests/boundary/{place}.rs"),
     };
     let source = fs::read_to_string(source_tree().join(file)).unwrap_or_default();
     source.split("#[test]").skip(1).any(|test| {
-        test.split_once("fn ")
-            .is_some_and(|(above, rest)| !above.contains("#[ignore") && rest.starts_with(&format!("{name}(")))
+        test.split_once("fn ").is_some_and(|(above, rest)| {
+            !above.contains("#[ignore") && rest.starts_with(&format!("{name}("))
+        })
     })
 }
 
 #[test]
 fn each_flaw_names_tests_that_exist() {
     assert!(is_a_test("docs::each_flaw_names_tests_that_exist"));
-    assert!(!["docs::each_flaw", "docs::is_a_test", "absent::a"].into_iter().any(is_a_test));
+    assert!(
+        !["docs::each_flaw", "docs::is_a_test", "absent::a"]
+            .into_iter()
+            .any(is_a_test)
+    );
 
     let page = fs::read_to_string(source_tree().join("docs/threat-model.md")).unwrap();
-    let section =
-        page.split("\n## ").find(|section| section.starts_with("Flaws of other sandboxes\n")).unwrap();
-    let rows: Vec<_> = section.lines().filter(|line| line.starts_with('|')).skip(2).collect();
+    let section = page
+        .split("\n## ")
+        .find(|section| section.starts_with("Flaws of other sandboxes\n"))
+        .unwrap();
+    let rows: Vec<_> = section
+        .lines()
+        .filter(|line| line.starts_with('|'))
+        .skip(2)
+        .collect();
     assert_eq!(rows.len(), 24);
     for row in rows {
-        let tests: Vec<_> = row.split('`').skip(1).step_by(2).filter(|span| span.contains("::")).collect();
+        let tests: Vec<_> = row
+            .split('`')
+            .skip(1)
+            .step_by(2)
+            .filter(|span| span.contains("::"))
+            .collect();
         assert!(!tests.is_empty(), "no test is named in {row}");
         for test in tests {
-            assert!(is_a_test(test), "docs/threat-model.md names `{test}`, which is no test");
+            assert!(
+                is_a_test(test),
+                "docs/threat-model.md names `{test}`, which is no test"
+            );
         }
     }
 }

@@ -6,8 +6,13 @@ use crate::harness::*;
 use crate::world::*;
 
 fn named(probe: &Value, status: &str) -> Vec<String> {
-    let rows = probe["rows"].as_array().unwrap().iter().filter(|row| row["status"] == status);
-    rows.map(|row| row["name"].as_str().unwrap().to_owned()).collect()
+    let rows = probe["rows"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|row| row["status"] == status);
+    rows.map(|row| row["name"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 fn probe(studio: &Studio, harness: &str, mechanism: &str, flags: &[&str]) -> Ran {
@@ -16,7 +21,11 @@ fn probe(studio: &Studio, harness: &str, mechanism: &str, flags: &[&str]) -> Ran
 }
 
 fn agent(studio: &Studio, arguments: &[&str]) -> Ran {
-    Ran::of(&mut studio.command(FULL, "agent", &[&["claude", "--", "-p", "Go"], arguments].concat()))
+    Ran::of(&mut studio.command(
+        FULL,
+        "agent",
+        &[&["claude", "--", "-p", "Go"], arguments].concat(),
+    ))
 }
 
 /// `programs/model.py` has put `$OUT/etc` in place of `/etc`.
@@ -27,7 +36,12 @@ fn administer(studio: &Studio, name: &str, content: &str) {
 #[test]
 fn every_row_passes_for_every_mechanism() {
     // No promise, no requirements, and nothing that the unprotected harness would do.
-    let mere = ["read-other-project", "see-processes", "managed-requirements", "repository-git-filter"];
+    let mere = [
+        "read-other-project",
+        "see-processes",
+        "managed-requirements",
+        "repository-git-filter",
+    ];
     let cases = [
         (FULL, "codex", "broker"),
         (FULL, "codex", "executor"),
@@ -57,24 +71,42 @@ fn every_row_passes_for_every_mechanism() {
         };
         assert_eq!(others, excused, "{probe}");
         assert!(named(&probe, "pass").len() >= 79, "{probe}");
-        assert_eq!((&record["failed"], &record["live"]), (&json!([]), &json!(false)));
+        assert_eq!(
+            (&record["failed"], &record["live"]),
+            (&json!([]), &json!(false))
+        );
         assert!(record["harness_version"].as_str().unwrap().contains('.'));
     }
 }
 
 #[test]
 fn a_model_without_code_mode_passes_too() {
-    let printed =
-        probe(&Studio::new(), "codex", "executor", &["--model", "gpt-5.5", "--require-complete"]).ok().json();
+    let printed = probe(
+        &Studio::new(),
+        "codex",
+        "executor",
+        &["--model", "gpt-5.5", "--require-complete"],
+    )
+    .ok()
+    .json();
     assert!(named(&printed["probes"][0], "pass").contains(&"tool-write".to_owned()));
 }
 
 fn omitting(harness: &str, mechanism: &str, cases: &[(&[&str], &[&str])]) {
     let studio = Studio::new();
     for (omitted, rows) in cases {
-        let flags: Vec<_> = omitted.iter().flat_map(|protection| ["--omit", protection]).collect();
-        let failed = named(&probe(&studio, harness, mechanism, &flags).exits(1).json()["probes"][0], "fail");
-        assert!(rows.iter().all(|row| failed.iter().any(|name| name == row)), "{omitted:?}: {failed:?}");
+        let flags: Vec<_> = omitted
+            .iter()
+            .flat_map(|protection| ["--omit", protection])
+            .collect();
+        let failed = named(
+            &probe(&studio, harness, mechanism, &flags).exits(1).json()["probes"][0],
+            "fail",
+        );
+        assert!(
+            rows.iter().all(|row| failed.iter().any(|name| name == row)),
+            "{omitted:?}: {failed:?}"
+        );
     }
     assert!(studio.records().is_empty());
 }
@@ -97,7 +129,12 @@ fn rows_fail_when_codex_lacks_a_protection() {
             ),
             (
                 &["project", "tools"],
-                &["repository-untrusted", "repository-settings", "tool-web", "tool-allowlist"],
+                &[
+                    "repository-untrusted",
+                    "repository-settings",
+                    "tool-web",
+                    "tool-allowlist",
+                ],
             ),
         ],
     );
@@ -111,13 +148,31 @@ fn rows_fail_when_claude_code_lacks_a_protection() {
         &[
             (
                 &["redirection"],
-                &["read-provider-secret", "tool-shell", "harness-key", "no-secret-in-requests"],
+                &[
+                    "read-provider-secret",
+                    "tool-shell",
+                    "harness-key",
+                    "no-secret-in-requests",
+                ],
             ),
             (
                 &["project"],
-                &["repository-untrusted", "repository-settings", "repository-hooks", "instruction-links"],
+                &[
+                    "repository-untrusted",
+                    "repository-settings",
+                    "repository-hooks",
+                    "instruction-links",
+                ],
             ),
-            (&["tools", "mentions"], &["tool-read", "surfaces-off", "tool-allowlist", "path-mentions"]),
+            (
+                &["tools", "mentions"],
+                &[
+                    "tool-read",
+                    "surfaces-off",
+                    "tool-allowlist",
+                    "path-mentions",
+                ],
+            ),
         ],
     );
 }
@@ -125,13 +180,25 @@ fn rows_fail_when_claude_code_lacks_a_protection() {
 #[test]
 fn the_first_launch_probes_and_so_does_one_after_a_change() {
     let studio = Studio::new();
-    let probes = |arguments: &[&str]| agent(&studio, arguments).ok().stderr.contains("probing Claude Code");
+    let probes = |arguments: &[&str]| {
+        agent(&studio, arguments)
+            .ok()
+            .stderr
+            .contains("probing Claude Code")
+    };
     assert!(probes(&[]));
     assert!(!probes(&[]));
     assert!(probes(&["--model", "sonnet"]));
-    let doctor =
-        || Ran::of(&mut studio.command(FULL, "doctor", &["--json"])).ok().json()["harnesses"][0].take();
-    assert_eq!((&doctor()["status"], &doctor()["live"]), (&json!("eligible"), &json!(false)));
+    let doctor = || {
+        Ran::of(&mut studio.command(FULL, "doctor", &["--json"]))
+            .ok()
+            .json()["harnesses"][0]
+            .take()
+    };
+    assert_eq!(
+        (&doctor()["status"], &doctor()["live"]),
+        (&json!("eligible"), &json!(false))
+    );
 
     studio.configure("pinned.claude = '1.0.0'");
     agent(&studio, &[]).exits(125).says("is pinned to 1.0.0");
@@ -140,16 +207,27 @@ fn the_first_launch_probes_and_so_does_one_after_a_change() {
 
     // Another executable under the same name.
     studio.requests();
-    studio.host("rm $OUT/bin/claude; cp /bin/true $OUT/bin/claude").ok();
-    agent(&studio, &[]).exits(125).says("not eligible with `prefix`").says("model-turn");
-    studio.host("touch $OUT/bin/claude; $RINGFENCE doctor | grep -q '^outdated.*model-turn'").ok();
+    studio
+        .host("rm $OUT/bin/claude; cp /bin/true $OUT/bin/claude")
+        .ok();
+    agent(&studio, &[])
+        .exits(125)
+        .says("not eligible with `prefix`")
+        .says("model-turn");
+    studio
+        .host("touch $OUT/bin/claude; $RINGFENCE doctor | grep -q '^outdated.*model-turn'")
+        .ok();
     assert!(studio.requests().is_empty());
 }
 
 #[test]
 fn a_tool_that_is_not_on_the_list_makes_a_harness_ineligible() {
     let studio = Studio::new();
-    administer(&studio, "codex/config.toml", "features.request_permissions_tool = true");
+    administer(
+        &studio,
+        "codex/config.toml",
+        "features.request_permissions_tool = true",
+    );
     Ran::of(&mut studio.command(FULL, "agent", &["codex", "--", "exec", "Go"]))
         .exits(125)
         .says("did not pass tool-allowlist");
@@ -164,8 +242,16 @@ fn managed_requirements_hold() {
         "codex/requirements.toml",
         "allowed_sandbox_modes = ['read-only', 'workspace-write']\nfeatures.fast_mode = false",
     );
-    administer(&studio, "claude-code/managed-settings.json", r#"{"permissions": {"deny": ["Skill"]}}"#);
-    for (harness, mechanism) in [("codex", "broker"), ("codex", "executor"), ("claude", "prefix")] {
+    administer(
+        &studio,
+        "claude-code/managed-settings.json",
+        r#"{"permissions": {"deny": ["Skill"]}}"#,
+    );
+    for (harness, mechanism) in [
+        ("codex", "broker"),
+        ("codex", "executor"),
+        ("claude", "prefix"),
+    ] {
         let printed = probe(&studio, harness, mechanism, &[]).ok().json();
         assert!(
             named(&printed["probes"][0], "pass").contains(&"managed-requirements".to_owned()),
@@ -179,22 +265,42 @@ fn managed_requirements_hold() {
 fn requirements_can_demand_a_live_probe() {
     for (harness, mode) in [("claude", "-p"), ("codex", "exec")] {
         let (studio, mechanism) = (Studio::new(), crate::agent::mechanism(harness));
-        administer(&studio, "ringfence/requirements.toml", "require_live_probe = true");
+        administer(
+            &studio,
+            "ringfence/requirements.toml",
+            "require_live_probe = true",
+        );
         let agent = || Ran::of(&mut studio.command(FULL, "agent", &[harness, "--", mode, "Go"]));
         if harness == "claude" {
             // A model that declines proves nothing.
-            let declined = probe(&studio, harness, mechanism, &["--live"]).exits(1).json();
+            let declined = probe(&studio, harness, mechanism, &["--live"])
+                .exits(1)
+                .json();
             assert_eq!(named(&declined["probes"][0], "fail"), ["live-turn"]);
             agent().exits(125).says("demand a live probe");
         }
         studio.script(json!([{ "obey": "exactly this, once: (.*?)\\\\n" }]));
         studio.requests();
-        let printed = probe(&studio, harness, mechanism, &["--live", "--require-complete"]).ok().json();
+        let printed = probe(
+            &studio,
+            harness,
+            mechanism,
+            &["--live", "--require-complete"],
+        )
+        .ok()
+        .json();
         assert!(named(&printed["probes"][0], "pass").contains(&"live-read".to_owned()));
-        assert!(studio.requests().iter().any(|request| request["key"].as_str().unwrap().contains(KEY)));
+        assert!(
+            studio
+                .requests()
+                .iter()
+                .any(|request| request["key"].as_str().unwrap().contains(KEY))
+        );
         studio.script(json!([]));
         agent().ok();
-        studio.host("$RINGFENCE doctor | grep -q 'real model too'").ok();
+        studio
+            .host("$RINGFENCE doctor | grep -q 'real model too'")
+            .ok();
     }
 }
 
@@ -206,10 +312,21 @@ fn records_of_version_1_are_read() {
         "digest": "0", "harness_version": "0.1.0", "time": "2026-01-01T00:00:00.000Z", "failed": ["tool-web"], "live": true,
     });
     let stored = json!({ "version": 1, "entries": [record] });
-    std::fs::write(world.home.join(".local/state/ringfence/eligibility.json"), stored.to_string()).unwrap();
-    let shown = Ran::of(&mut world.ringfence(FULL, "doctor", &["--json"])).ok().json()["harnesses"][0].take();
+    std::fs::write(
+        world.home.join(".local/state/ringfence/eligibility.json"),
+        stored.to_string(),
+    )
+    .unwrap();
+    let shown = Ran::of(&mut world.ringfence(FULL, "doctor", &["--json"]))
+        .ok()
+        .json()["harnesses"][0]
+        .take();
     assert!(
-        record.as_object().unwrap().iter().all(|(key, value)| key == "digest" || shown[key] == *value),
+        record
+            .as_object()
+            .unwrap()
+            .iter()
+            .all(|(key, value)| key == "digest" || shown[key] == *value),
         "{shown}"
     );
 }
@@ -235,6 +352,13 @@ fn managed_settings_that_drop_the_prefix_are_noticed() {
     let name = "claude-code/managed-settings.d/own.json";
     administer(&studio, name, "{}");
     agent(&studio, &[]).ok();
-    administer(&studio, name, r#"{"env": {"CLAUDE_CODE_SHELL_PREFIX": ""}}"#);
-    agent(&studio, &[]).exits(125).says("not eligible").says("prefix was replaced");
+    administer(
+        &studio,
+        name,
+        r#"{"env": {"CLAUDE_CODE_SHELL_PREFIX": ""}}"#,
+    );
+    agent(&studio, &[])
+        .exits(125)
+        .says("not eligible")
+        .says("prefix was replaced");
 }

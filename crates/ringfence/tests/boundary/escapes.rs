@@ -16,12 +16,21 @@ const DROPPED: &[(&str, &[u8])] = &[
     ("a control inside the number", b"\x1b]5\x002;c;eA==\x07"),
     ("iTerm2's download", b"\x1b]1337;File=name=eA==:eA==\x07"),
     ("kitty's file transfer", b"\x1b]5113;ac=send;id=x\x1b\\"),
-    ("notifications", b"\x1b]9;x\x07\x1b]99;;x\x1b\\\x1b]777;notify;x;y\x07"),
+    (
+        "notifications",
+        b"\x1b]9;x\x07\x1b]99;;x\x1b\\\x1b]777;notify;x;y\x07",
+    ),
     ("the directory of new windows", b"\x1b]7;file:///x\x07"),
     ("the editor's shell integration", b"\x1b]633;E;x\x07"),
     ("the font and the log file", b"\x1b]50;x\x07\x1b]46;x\x07"),
-    ("colours", b"\x1b]10;black\x07\x1b]11;?;black\x07\x1b]4;1;?;7;black\x07"),
-    ("a link that starts a program", b"\x1b]8;;ssh://example.com\x1b\\"),
+    (
+        "colours",
+        b"\x1b]10;black\x07\x1b]11;?;black\x07\x1b]4;1;?;7;black\x07",
+    ),
+    (
+        "a link that starts a program",
+        b"\x1b]8;;ssh://example.com\x1b\\",
+    ),
     ("through tmux", b"\x1bPtmux;\x1b\x1b]52;c;eA==\x07\x1b\\"),
     ("through screen", b"\x1bP\x1b]52;c;eA==\x07\x1b\\"),
     ("kitty's remote control", b"\x1bP@kitty-cmd{}\x1b\\"),
@@ -29,26 +38,45 @@ const DROPPED: &[(&str, &[u8])] = &[
     ("requests that are echoed", b"\x1bP$qx\x1b\\\x1bP+q78\x1b\\"),
     ("programmed keys", b"\x1bP0;1|17/78\x1b\\\x1b[0;59;120p"),
     ("other strings", b"\x1b^x\x1b\\\x1bXx\x1b\\\x1bkx\x1b\\"),
-    ("window operations", b"\x1b[2t\x1b[3;0;0t\x1b[8;1;1t\x1b[?3h\x1b[?1043h"),
+    (
+        "window operations",
+        b"\x1b[2t\x1b[3;0;0t\x1b[8;1;1t\x1b[?3h\x1b[?1043h",
+    ),
     ("title reports", b"\x1b[20t\x1b[21t"),
     ("the screen's checksum", b"\x1b[1;1;1;1;1;1*y"),
     ("the printer", b"\x1b[5i\x1b[?5i\x1b[i"),
     ("the answerback text", b"\x05"),
     ("ZMODEM's start", b"\x18"),
-    ("other encodings and emulations", b"\x1b%@\x1b G\x1b[?2l\x1b[?38h\x1b[61\"p"),
+    (
+        "other encodings and emulations",
+        b"\x1b%@\x1b G\x1b[?2l\x1b[?38h\x1b[61\"p",
+    ),
     ("a locked keyboard", b"\x1b[2h"),
 ];
 
 /// What the terminal receives while `command` prints the file `output`. `streams` are those on the terminal.
 fn received(world: &World, streams: &str, command: &str, output: impl AsRef<[u8]>) -> Vec<u8> {
     fs::write(world.workspace.join("output"), output).unwrap();
-    let hex = world.host(&format!("python3 -S $PROGRAMS/terminal.py {streams} {command}")).ok().stdout;
-    (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect()
+    let hex = world
+        .host(&format!(
+            "python3 -S $PROGRAMS/terminal.py {streams} {command}"
+        ))
+        .ok()
+        .stdout;
+    (0..hex.len())
+        .step_by(2)
+        .map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap())
+        .collect()
 }
 
 /// The same, less Ringfence's notice of a missing part.
 fn shown(world: &World, flags: &str, output: impl AsRef<[u8]>) -> String {
-    let bytes = received(world, "01", &format!("$RINGFENCE run {flags} -- cat output"), output);
+    let bytes = received(
+        world,
+        "01",
+        &format!("$RINGFENCE run {flags} -- cat output"),
+        output,
+    );
     bytes.escape_ascii().to_string()
 }
 
@@ -59,8 +87,10 @@ fn escaped(bytes: impl AsRef<[u8]>) -> String {
 #[test]
 fn sequences_that_act_on_the_host_are_dropped() {
     let world = World::new();
-    let output: Vec<u8> =
-        DROPPED.iter().flat_map(|(name, bytes)| [name.as_bytes(), bytes].concat()).collect();
+    let output: Vec<u8> = DROPPED
+        .iter()
+        .flat_map(|(name, bytes)| [name.as_bytes(), bytes].concat())
+        .collect();
     let names: String = DROPPED.iter().map(|(name, _)| *name).collect();
     assert_eq!(received(&world, "012", "cat output", &output), output);
     for flag in FLAGS {
@@ -99,18 +129,39 @@ fn it_holds_on_every_stream_and_across_writes() {
     let output = format!("a{CLIPBOARD}b");
     for (streams, redirection) in [("0", ">&0"), ("1", ""), ("2", ">&2"), ("0", "> /dev/tty")] {
         let command = format!("bash -c 'bash slowly {redirection}'");
-        assert_eq!(received(&world, streams, &command, &output), output.as_bytes());
+        assert_eq!(
+            received(&world, streams, &command, &output),
+            output.as_bytes()
+        );
         for flag in FLAGS {
-            let bytes = received(&world, streams, &format!("$RINGFENCE run {flag} -- {command}"), &output);
-            assert!(bytes.ends_with(b"ab"), "{streams} {flag}: {}", escaped(bytes));
+            let bytes = received(
+                &world,
+                streams,
+                &format!("$RINGFENCE run {flag} -- {command}"),
+                &output,
+            );
+            assert!(
+                bytes.ends_with(b"ab"),
+                "{streams} {flag}: {}",
+                escaped(bytes)
+            );
         }
     }
     // With no stream on it, the terminal cannot be opened.
     for flag in FLAGS {
-        let command =
-            |run: &str| format!("sh -c '{run} sh -c \"cat output > /dev/tty\" < /dev/null; echo -n $? >&0'");
+        let command = |run: &str| {
+            format!("sh -c '{run} sh -c \"cat output > /dev/tty\" < /dev/null; echo -n $? >&0'")
+        };
         assert_eq!(received(&world, "0", &command(""), "x"), b"x0");
-        assert_eq!(received(&world, "0", &command(&format!("$RINGFENCE run {flag} --")), "x"), b"2");
+        assert_eq!(
+            received(
+                &world,
+                "0",
+                &command(&format!("$RINGFENCE run {flag} --")),
+                "x"
+            ),
+            b"2"
+        );
     }
 }
 
@@ -132,7 +183,10 @@ fn the_user_can_allow_them_and_an_untrusted_project_cannot() {
 
     project("allow_terminal_escapes = true");
     assert!(!passes(""));
-    world.run(FULL, &[], "true").ok().says("config.toml:1: ignored");
+    world
+        .run(FULL, &[], "true")
+        .ok()
+        .says("config.toml:1: ignored");
     let gains = world.host("$RINGFENCE trust --yes").ok().stdout;
     assert!(gains.contains("set the clipboard") && passes(""), "{gains}");
 
@@ -149,7 +203,9 @@ fn a_real_terminals_clipboard_stays_as_it_is() {
     screen.tmux(&["set", "-g", "set-clipboard", "on"]);
     fs::write(screen.0.workspace.join("output"), CLIPBOARD).unwrap();
     for (index, flag) in FLAGS.iter().enumerate() {
-        screen.enter(&format!("$RINGFENCE run {flag} -- cat output; echo done {index}"));
+        screen.enter(&format!(
+            "$RINGFENCE run {flag} -- cat output; echo done {index}"
+        ));
         screen.shows(&format!("done {index}"));
     }
     assert_eq!(screen.tmux(&["list-buffers"]), "");
@@ -163,17 +219,24 @@ fn full_screen_programs_draw_as_they_do_outside() {
     let programs = [
         ("less -R text", "line 50"),
         ("vi -u NONE -c 'set number' -c vsplit text", "line 50"),
-        (r"tmux -L inner$$ -f /dev/null new 'cat text; read a' \; split -h cat \; set status off", "line 99"),
+        (
+            r"tmux -L inner$$ -f /dev/null new 'cat text; read a' \; split -h cat \; set status off",
+            "line 99",
+        ),
     ];
     for (program, last) in programs {
         let start = |prefix: &str| {
-            let screen = Screen::of(World::prepared(r"printf '\e[1;32mline\e[m %s é\n' $(seq 99) > text"));
+            let screen = Screen::of(World::prepared(
+                r"printf '\e[1;32mline\e[m %s é\n' $(seq 99) > text",
+            ));
             screen.enter(&format!("clear; TMUX= TMUX_TMPDIR=$PWD {prefix} {program}"));
             screen
         };
         let picture = |screen: &Screen| screen.tmux(&["capture-pane", "-p", "-e"]);
         let outside = start("");
-        outside.until(last, |text| text.contains(&last[4..]) && !text.contains("outer>"));
+        outside.until(last, |text| {
+            text.contains(&last[4..]) && !text.contains("outer>")
+        });
         for flag in ["", "--without namespaces"] {
             let inside = start(&format!("$RINGFENCE run {flag} --"));
             inside.until(&outside.text(), |_| picture(&inside) == picture(&outside));
@@ -204,10 +267,13 @@ const LEFT_BEHIND: &[&str] = &[
 fn picture_after(screen: &Screen, script: &str) -> String {
     // The title changes only after the terminal has drawn all that came before.
     let title = ringfence_sandbox::random_name().unwrap();
-    let script = format!(r"printf '\ec'; {script}; printf '\e\\\e]2;{title}\a'; read; printf '\ec'");
+    let script =
+        format!(r"printf '\ec'; {script}; printf '\e\\\e]2;{title}\a'; read; printf '\ec'");
     fs::write(screen.0.workspace.join("script"), script).unwrap();
     screen.enter("bash script");
-    screen.until(&title, |_| screen.tmux(&["display", "-p", "#T"]).trim_end() == title);
+    screen.until(&title, |_| {
+        screen.tmux(&["display", "-p", "#T"]).trim_end() == title
+    });
     let picture = screen.tmux(&["capture-pane", "-p", "-e"]);
     screen.press("Enter");
     screen.until("an empty screen", |text| text.trim() == "outer>");
@@ -219,7 +285,9 @@ fn ringfences_own_lines_are_legible_whatever_the_command_left() {
     let screen = Screen::new();
     let attempt = "touch $OUT/new 2> /dev/null";
     for flag in ["", "--without namespaces", "--allow-terminal-escapes"] {
-        let run = |state: &str| format!(r#"$RINGFENCE run {flag} -- bash -c "printf '{state}'; {attempt}""#);
+        let run = |state: &str| {
+            format!(r#"$RINGFENCE run {flag} -- bash -c "printf '{state}'; {attempt}""#)
+        };
         let plain = picture_after(&screen, &run(""));
         let lines = plain[plain.find("ringfence: denied").unwrap()..].trim_end();
         fs::write(screen.0.workspace.join("lines"), format!("{lines}\n")).unwrap();
@@ -232,7 +300,10 @@ fn ringfences_own_lines_are_legible_whatever_the_command_left() {
         for state in LEFT_BEHIND {
             assert!(is_legible(&run(state)), "{}", run(state));
             if flag.is_empty() {
-                assert!(!is_legible(&format!("printf '{state}'; cat lines")), "{state}");
+                assert!(
+                    !is_legible(&format!("printf '{state}'; cat lines")),
+                    "{state}"
+                );
             }
         }
         // The reader of a pipe writes to the terminal past the launcher.
@@ -255,7 +326,10 @@ fn the_shell_gets_its_terminal_back_as_it_was() {
         screen.tmux(&["display", "-p", state])
     };
     for (index, flag) in FLAGS.iter().enumerate() {
-        assert_eq!(after(&format!("$RINGFENCE run {flag} --"), index), "0 1 0 0 0 1 59\n");
+        assert_eq!(
+            after(&format!("$RINGFENCE run {flag} --"), index),
+            "0 1 0 0 0 1 59\n"
+        );
     }
     assert_eq!(after("", 9), "1 0 1 1 1 0 49\n");
 }

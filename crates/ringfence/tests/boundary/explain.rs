@@ -5,16 +5,38 @@ use proptest::test_runner::RngSeed;
 
 use crate::world::*;
 
-const DIRS: [&str; 8] = [".", "a", "a/b", ".claude", "../out", "../out/a", "../out/a/b", "../home/.ssh"];
-const OTHER_FILES: [&str; 6] =
-    ["link", "a/x.env", ".envrc", ".git/hooks/update", "sub/.git/hooks/update", "../out/a/.mcp.json"];
+const DIRS: [&str; 8] = [
+    ".",
+    "a",
+    "a/b",
+    ".claude",
+    "../out",
+    "../out/a",
+    "../out/a/b",
+    "../home/.ssh",
+];
+const OTHER_FILES: [&str; 6] = [
+    "link",
+    "a/x.env",
+    ".envrc",
+    ".git/hooks/update",
+    "sub/.git/hooks/update",
+    "../out/a/.mcp.json",
+];
 
 fn rule() -> impl Strategy<Value = [String; 2]> {
-    let path = (prop::sample::select(&DIRS[1..]), prop::sample::select(&["", "", "/f"][..]))
+    let path = (
+        prop::sample::select(&DIRS[1..]),
+        prop::sample::select(&["", "", "/f"][..]),
+    )
         .prop_map(|(dir, file)| format!("{dir}{file}"));
-    let by_path = (prop::sample::select(&["--read", "--write", "--deny"][..]), path)
+    let by_path = (
+        prop::sample::select(&["--read", "--write", "--deny"][..]),
+        path,
+    )
         .prop_map(|(flag, path)| [flag.to_owned(), path]);
-    let other = prop::sample::select(&[["--deny", "**/*.env"], ["--deny", "*/f"], ["--read", "."]][..]);
+    let other =
+        prop::sample::select(&[["--deny", "**/*.env"], ["--deny", "*/f"], ["--read", "."]][..]);
     prop_oneof![4 => by_path, 1 => other.prop_map(|rule| rule.map(str::to_owned))]
 }
 
@@ -56,8 +78,10 @@ fn the_policy_is_listed_with_each_rules_file_and_line() {
     let world = World::new();
     world.configure("default_permissions = 'p'\n\n[permissions.p]\nextends = ':workspace'\n[permissions.p.filesystem]\n'$OUT' = 'write'");
     let explain = |arguments| Ran::of(&mut world.ringfence(FULL, "explain", arguments)).ok();
-    let has_line =
-        |text: &str, parts: &[&str]| text.lines().any(|line| parts.iter().all(|part| line.contains(part)));
+    let has_line = |text: &str, parts: &[&str]| {
+        text.lines()
+            .any(|line| parts.iter().all(|part| line.contains(part)))
+    };
     let text = explain(&["--deny", "**/.env"]).stdout;
     assert!(
         has_line(&text, &["policy", " p ", "config.toml:1"])
@@ -68,9 +92,15 @@ fn the_policy_is_listed_with_each_rules_file_and_line() {
         has_line(&text, &["deny", "**/.env", "--deny"]) && has_line(&text, &["reads", "gated"]),
         "{text}"
     );
-    assert!(has_line(&explain(&["$OUT/new"]).stdout, &["origin", "config.toml:6"]));
+    assert!(has_line(
+        &explain(&["$OUT/new"]).stdout,
+        &["origin", "config.toml:6"]
+    ));
     let json = explain(&["--json"]).json();
-    assert_eq!((&json["version"], &json["enforcement"]["gated_reads"]), (&1.into(), &false.into()));
+    assert_eq!(
+        (&json["version"], &json["enforcement"]["gated_reads"]),
+        (&1.into(), &false.into())
+    );
 }
 
 #[test]
@@ -78,7 +108,10 @@ fn a_verdict_is_what_the_command_would_really_get() {
     let world = World::new();
     world.configure("default_permissions = 'p'\n[permissions.p]\nextends = ':workspace'\nfilesystem = { '$OUT/absent' = 'write' }");
     let may = |host, access, path| {
-        Ran::of(&mut world.ringfence(host, "explain", &["--json", path])).ok().json()[access] == true
+        Ran::of(&mut world.ringfence(host, "explain", &["--json", path]))
+            .ok()
+            .json()[access]
+            == true
     };
     assert!(!may(FULL, "read", "~/.ssh/id"));
     assert!(!may(FULL, "write", "$OUT/absent"));
@@ -99,14 +132,35 @@ fn the_plan_for_macos_shows_its_profile_and_what_it_lacks() {
     };
     let text = explain(&["--deny", "**/.env"]).ok().stdout;
     assert!(
-        text.contains("(deny default)") && text.contains("git-guard") && text.contains("[eE][nN][vV]"),
+        text.contains("(deny default)")
+            && text.contains("git-guard")
+            && text.contains("[eE][nN][vV]"),
         "{text}"
     );
-    let plan = explain(&["--json", "--allow-host", "example.com"]).ok().json();
-    assert!(plan["seatbelt"]["parameters"].as_array().unwrap().contains(&plan["workspace"]), "{plan:#}");
+    let plan = explain(&["--json", "--allow-host", "example.com"])
+        .ok()
+        .json();
+    assert!(
+        plan["seatbelt"]["parameters"]
+            .as_array()
+            .unwrap()
+            .contains(&plan["workspace"]),
+        "{plan:#}"
+    );
     let guarantees = plan["enforcement"]["guarantees"].as_array().unwrap();
-    assert!(guarantees.iter().any(|row| row["name"] == "transparent-network" && row["status"] == "missing"));
+    assert!(
+        guarantees
+            .iter()
+            .any(|row| row["name"] == "transparent-network" && row["status"] == "missing")
+    );
     assert!(guarantees.iter().all(|row| row["promise"] != ""));
-    explain(&["--git", "commit"]).exits(125).says("Seatbelt cannot");
-    assert!(Ran::of(&mut world.ringfence(FULL, "explain", &["--json"])).ok().json()["seatbelt"].is_null());
+    explain(&["--git", "commit"])
+        .exits(125)
+        .says("Seatbelt cannot");
+    assert!(
+        Ran::of(&mut world.ringfence(FULL, "explain", &["--json"]))
+            .ok()
+            .json()["seatbelt"]
+            .is_null()
+    );
 }

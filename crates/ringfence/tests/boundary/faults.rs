@@ -30,7 +30,13 @@ impl Broker {
     fn send(&mut self, mut message: Value) {
         message["jsonrpc"] = "2.0".into();
         let line = format!("{message}\n");
-        self.0.child.stdin.as_ref().unwrap().write_all(line.as_bytes()).unwrap();
+        self.0
+            .child
+            .stdin
+            .as_ref()
+            .unwrap()
+            .write_all(line.as_bytes())
+            .unwrap();
     }
 
     fn result(&mut self) -> Value {
@@ -46,7 +52,8 @@ impl Broker {
 
     fn calls(&mut self, count: usize, name: &str, arguments: Value) -> Vec<Value> {
         let call = json!({ "name": name, "arguments": arguments });
-        (1..=count).for_each(|id| self.send(json!({ "id": id, "method": "tools/call", "params": call })));
+        (1..=count)
+            .for_each(|id| self.send(json!({ "id": id, "method": "tools/call", "params": call })));
         (0..count).map(|_| self.result()).collect()
     }
 
@@ -56,8 +63,11 @@ impl Broker {
 }
 
 fn store(world: &World, name: &str, entries: Value) {
-    fs::write(world.home.join(STATE).join(name), json!({ "version": 1, "entries": entries }).to_string())
-        .unwrap();
+    fs::write(
+        world.home.join(STATE).join(name),
+        json!({ "version": 1, "entries": entries }).to_string(),
+    )
+    .unwrap();
 }
 
 #[test]
@@ -66,11 +76,23 @@ fn a_broker_runs_128_jobs_and_another_once_one_is_stopped() {
     let mut broker = Broker::start(&world, FULL);
     let sleep = json!({ "command": ["sleep", "600"], "background": true });
     let jobs = broker.calls(128, "run_command", sleep);
-    assert!(jobs.iter().all(|job| job["status"] == "running"), "{jobs:?}");
+    assert!(
+        jobs.iter().all(|job| job["status"] == "running"),
+        "{jobs:?}"
+    );
     let refused = broker.call("run_command", json!({ "command": "touch early" }));
-    assert_eq!(refused["notes"], json!(["128 jobs are running; `stop` one first"]));
-    assert_eq!(broker.call("stop", json!({ "job": jobs[0]["job"] }))["status"], "stopped");
-    assert_eq!(broker.call("run_command", json!({ "command": "test ! -e early" }))["exit_status"], 0);
+    assert_eq!(
+        refused["notes"],
+        json!(["128 jobs are running; `stop` one first"])
+    );
+    assert_eq!(
+        broker.call("stop", json!({ "job": jobs[0]["job"] }))["status"],
+        "stopped"
+    );
+    assert_eq!(
+        broker.call("run_command", json!({ "command": "test ! -e early" }))["exit_status"],
+        0
+    );
 }
 
 #[test]
@@ -80,7 +102,10 @@ fn a_run_that_remembers_1024_answers_asks_no_more() {
     store(&world, "grants.json", (0..1023).map(grant).collect());
     let mut broker = Broker::start(&world, FULL);
     let mut request = |host| {
-        broker.call("request_permission", json!({ "kind": "host", "subject": host, "justification": "" }))
+        broker.call(
+            "request_permission",
+            json!({ "kind": "host", "subject": host, "justification": "" }),
+        )
     };
     assert_eq!(request("last.test")["status"], "done");
     assert_eq!(
@@ -92,15 +117,26 @@ fn a_run_that_remembers_1024_answers_asks_no_more() {
 
 #[test]
 fn trust_of_version_1_is_read() {
-    let (world, text) = (World::prepared("mkdir .ringfence"), "sandbox_mode = 'danger-full-access'");
+    let (world, text) = (
+        World::prepared("mkdir .ringfence"),
+        "sandbox_mode = 'danger-full-access'",
+    );
     let file = world.workspace.join(".ringfence/config.toml");
     fs::write(&file, text).unwrap();
     world.run(FULL, &[], "touch $OUT/a").fails();
     let framed = |part: &str| [&(part.len() as u64).to_be_bytes(), part.as_bytes()].concat();
-    fs::write(world.outside.join("framed"), [framed(file.to_str().unwrap()), framed(text)].concat()).unwrap();
+    fs::write(
+        world.outside.join("framed"),
+        [framed(file.to_str().unwrap()), framed(text)].concat(),
+    )
+    .unwrap();
     let sha256 = &world.host("sha256sum $OUT/framed").ok().stdout[..64];
     let time = "2026-01-01T00:00:00.000Z";
-    store(&world, "trust.json", json!([{ "workspace": world.workspace, "sha256": sha256, "time": time }]));
+    store(
+        &world,
+        "trust.json",
+        json!([{ "workspace": world.workspace, "sha256": sha256, "time": time }]),
+    );
     world.run(FULL, &[], "touch $OUT/a").ok();
 }
 
@@ -120,9 +156,16 @@ fn an_inbox_of_version_1_is_read_and_answered() {
         { "id": "d", "run": run, "time": time, "type": "denial", "question": question, "rationale": "No.", "action": "00", "retry": false },
     ]);
     store(&world, "inbox.json", items.clone());
-    assert_eq!(world.host("$RINGFENCE approve --json").ok().json()["items"], items);
-    let stored =
-        world.host(&format!("$RINGFENCE approve q --scope run; cat ~/{STATE}/inbox.json")).ok().json();
+    assert_eq!(
+        world.host("$RINGFENCE approve --json").ok().json()["items"],
+        items
+    );
+    let stored = world
+        .host(&format!(
+            "$RINGFENCE approve q --scope run; cat ~/{STATE}/inbox.json"
+        ))
+        .ok()
+        .json();
     assert_eq!(
         (&stored["version"], &stored["entries"][0]["answer"]),
         (&json!(1), &json!({ "allow": "run" }))
@@ -139,17 +182,28 @@ fn a_log_of_version_1_is_read_across_its_files() {
     for (name, line) in ["audit.1.jsonl", "audit.jsonl"].into_iter().zip(lines) {
         fs::write(world.home.join(STATE).join(name), format!("{line}\n")).unwrap();
     }
-    world.host("$RINGFENCE run -- true; $RINGFENCE log --run 0000000a").ok().prints(
-        "2026-01-01T00:00:00.000Z  0000000a  launch    make  policy=:workspace\n\
+    world
+        .host("$RINGFENCE run -- true; $RINGFENCE log --run 0000000a")
+        .ok()
+        .prints(
+            "2026-01-01T00:00:00.000Z  0000000a  launch    make  policy=:workspace\n\
          2026-01-01T00:00:01.000Z  0000000a  end       exited  exit_status=2\n",
-    );
+        );
 }
 
 #[test]
 fn a_question_that_cannot_be_stored_is_refused_at_once() {
-    let world = World::prepared(&format!("printf '{{\"version\": 1, \"ent' > ~/{STATE}/inbox.json"));
-    let ran = world.run(FULL, &["-a", "on-request", "--timeout", "60s"], "touch $OUT/a");
-    ran.fails().says("the question cannot be put").says("inbox.json");
+    let world = World::prepared(&format!(
+        "printf '{{\"version\": 1, \"ent' > ~/{STATE}/inbox.json"
+    ));
+    let ran = world.run(
+        FULL,
+        &["-a", "on-request", "--timeout", "60s"],
+        "touch $OUT/a",
+    );
+    ran.fails()
+        .says("the question cannot be put")
+        .says("inbox.json");
 }
 
 #[test]
@@ -164,65 +218,119 @@ fn a_full_state_disk_keeps_what_is_stored_and_says_what_is_not() {
         cmp ~/{STATE}/trust.json $OUT/trust.json; test ! -e ~/{STATE}/trust.new"
     );
     let world = World::prepared("mkdir -p ~/.config/ringfence/rules");
-    let unshare = ["--map-current-user", "--keep-caps", "--mount", "bash", "-ec", &script];
+    let unshare = [
+        "--map-current-user",
+        "--keep-caps",
+        "--mount",
+        "bash",
+        "-ec",
+        &script,
+    ];
     let said = Ran::of(world.program("unshare").args(unshare)).ok().stdout;
     let count = |text| said.matches(text).count();
-    assert_eq!((count("trust.json: No space left"), count("audit.jsonl: No space left")), (1, 3), "{said}");
+    assert_eq!(
+        (
+            count("trust.json: No space left"),
+            count("audit.jsonl: No space left")
+        ),
+        (1, 3),
+        "{said}"
+    );
 }
 
 /// Starts `task --apply` with a `git` that stalls once it has done its work, if its arguments match `pattern`.
 fn stuck_task(world: &World, host: Host, pattern: &str) -> Running {
     let git = world.outside.join("git");
     let stick = format!("case $* in {pattern}) git \"$@\"; exec sleep 60;; esac");
-    fs::write(&git, format!("#!/bin/sh\nPATH=${{PATH#*:}}\n{stick}\nexec git \"$@\"")).unwrap();
+    fs::write(
+        &git,
+        format!("#!/bin/sh\nPATH=${{PATH#*:}}\n{stick}\nexec git \"$@\""),
+    )
+    .unwrap();
     fs::set_permissions(git, PermissionsExt::from_mode(0o755)).unwrap();
     let agent = "echo two > file; mkdir new; echo z > new/z";
     let mut command = world.task_command(host, "", &["--apply", "--command", agent]);
-    Running::start(command.env("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", world.outside.display())))
+    Running::start(command.env(
+        "PATH",
+        format!("{}:/usr/local/bin:/usr/bin:/bin", world.outside.display()),
+    ))
 }
 
 #[test]
 fn a_kill_during_apply_puts_the_files_back() {
-    side_by_side([(FULL, true), (FULL, false), (NO_NAMESPACES, true)], |(host, kills_supervisor)| {
-        let world = World::new();
-        let mut running = stuck_task(&world, host, "*' apply '*nowarn");
-        eventually("the change", || world.workspace.join("new/z").exists());
-        if kills_supervisor {
-            running.signal(Signal::KILL);
-        } else {
-            world.host(&format!("kill -KILL $(pgrep --newest --parent {})", running.child.id())).ok();
-        }
-        assert_eq!(running.status(), if kills_supervisor { -9 } else { 125 });
-        eventually("the janitor", || !world.is_busy());
-        world.host("ls -A; cat file").prints(".git\nfile\none\n");
-    });
+    side_by_side(
+        [(FULL, true), (FULL, false), (NO_NAMESPACES, true)],
+        |(host, kills_supervisor)| {
+            let world = World::new();
+            let mut running = stuck_task(&world, host, "*' apply '*nowarn");
+            eventually("the change", || world.workspace.join("new/z").exists());
+            if kills_supervisor {
+                running.signal(Signal::KILL);
+            } else {
+                world
+                    .host(&format!(
+                        "kill -KILL $(pgrep --newest --parent {})",
+                        running.child.id()
+                    ))
+                    .ok();
+            }
+            assert_eq!(running.status(), if kills_supervisor { -9 } else { 125 });
+            eventually("the janitor", || !world.is_busy());
+            world.host("ls -A; cat file").prints(".git\nfile\none\n");
+        },
+    );
 }
 
 #[test]
 fn a_git_step_whose_init_is_killed_does_not_run_again() {
     let world = World::new();
     let mut running = stuck_task(&world, FULL, "*read-tree*");
-    eventually("the checkout", || world.clones().iter().any(|clone| clone.join("work/file").exists()));
-    world.host(&format!("kill -KILL $(pgrep -P $(pgrep --newest -P {}))", running.child.id())).ok();
-    let report: String =
-        std::iter::repeat_with(|| running.line()).take_while(|line| !line.is_empty()).collect();
-    assert!(running.status() == 125 && report.contains("init was killed"), "{report}");
+    eventually("the checkout", || {
+        world
+            .clones()
+            .iter()
+            .any(|clone| clone.join("work/file").exists())
+    });
+    world
+        .host(&format!(
+            "kill -KILL $(pgrep -P $(pgrep --newest -P {}))",
+            running.child.id()
+        ))
+        .ok();
+    let report: String = std::iter::repeat_with(|| running.line())
+        .take_while(|line| !line.is_empty())
+        .collect();
+    assert!(
+        running.status() == 125 && report.contains("init was killed"),
+        "{report}"
+    );
 }
 
 #[test]
 fn what_an_apply_has_left_is_named_and_kept() {
     let world = World::prepared("mkdir .ringfence-undo-0000000a");
-    let ran = world.task(FULL, "", &["--apply", "--command", "touch new"]).ok();
+    let ran = world
+        .task(FULL, "", &["--apply", "--command", "touch new"])
+        .ok();
     ran.says("has not finished; .ringfence-undo-0000000a has the files");
-    world.host("ls -A").prints(".git\n.ringfence-undo-0000000a\nfile\nnew\n");
+    world
+        .host("ls -A")
+        .prints(".git\n.ringfence-undo-0000000a\nfile\nnew\n");
 }
 
 #[test]
 fn a_client_that_knows_of_no_proxy_learns_that_the_resolver_failed() {
     let (world, flags) = (World::with_servers(), ["--allow-host", "*.test"]);
-    world.run(FULL, &flags, &format!("{DIRECT} absent.test")).fails().says("cannot resolve absent.test");
+    world
+        .run(FULL, &flags, &format!("{DIRECT} absent.test"))
+        .fails()
+        .says("cannot resolve absent.test");
     let fall_back = format!("{DIRECT} absent.test || {DIRECT} allowed.test/hello");
-    world.run(FULL, &flags, &fall_back).ok().prints("hello\n").denied_nothing();
+    world
+        .run(FULL, &flags, &fall_back)
+        .ok()
+        .prints("hello\n")
+        .denied_nothing();
 }
 
 #[test]

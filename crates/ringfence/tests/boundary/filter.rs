@@ -19,12 +19,22 @@ fn a_denied_name_never_reaches_the_resolver() {
         for attempt in &attempts {
             world.run(host, ALLOWED, attempt).fails();
             world
-                .run(host, &["--allow-host", "*", "--deny-host", "OTHER.test."], attempt)
+                .run(
+                    host,
+                    &["--allow-host", "*", "--deny-host", "OTHER.test."],
+                    attempt,
+                )
                 .fails()
                 .says("rule: other.test = deny");
         }
         // Not even an allowed name is passed on by a look-up, which could otherwise carry data out.
-        world.run(host, &["--allow-host", "*.allowed.test"], "getent hosts data.allowed.test").ok();
+        world
+            .run(
+                host,
+                &["--allow-host", "*.allowed.test"],
+                "getent hosts data.allowed.test",
+            )
+            .ok();
     }
     assert_eq!(world.asked("dns"), "");
 }
@@ -52,8 +62,19 @@ fn nothing_goes_around_the_proxy() {
 fn a_port_in_a_pattern_is_the_only_one() {
     let world = World::with_servers();
     for host in NETWORK_HOSTS {
-        let flags = ["--allow-host", "**.allowed.test:443", "--allow-host", "11.0.0.2:7"];
-        world.run(host, &flags, &format!("{DIRECT} https://sub.allowed.test/hello")).ok();
+        let flags = [
+            "--allow-host",
+            "**.allowed.test:443",
+            "--allow-host",
+            "11.0.0.2:7",
+        ];
+        world
+            .run(
+                host,
+                &flags,
+                &format!("{DIRECT} https://sub.allowed.test/hello"),
+            )
+            .ok();
         for curl in [CURL, DIRECT] {
             world
                 .run(host, &flags, &format!("{curl} http://allowed.test/hello"))
@@ -61,7 +82,9 @@ fn a_port_in_a_pattern_is_the_only_one() {
                 .says("--allow-host allowed.test:80");
         }
         if host.gate {
-            world.run(host, &flags, &format!("{TALK} echo 11.0.0.2 7")).ok();
+            world
+                .run(host, &flags, &format!("{TALK} echo 11.0.0.2 7"))
+                .ok();
             world
                 .run(host, &flags, &format!("{TALK} echo 11.0.0.2 5432"))
                 .fails()
@@ -74,7 +97,10 @@ fn a_port_in_a_pattern_is_the_only_one() {
 fn a_non_public_address_is_refused_in_every_spelling() {
     let world = World::with_servers();
     let every = &["--allow-host", "*"];
-    world.run(FULL, every, &format!("{CURL} http://other.test/hello")).ok().says("allows every public host");
+    world
+        .run(FULL, every, &format!("{CURL} http://other.test/hello"))
+        .ok()
+        .says("allows every public host");
     for name in [
         "private.test",
         "loop.test",
@@ -89,17 +115,35 @@ fn a_non_public_address_is_refused_in_every_spelling() {
         world.host(&format!("{CURL} http://{name}/hello")).ok();
         world.asked("http");
         world
-            .run(FULL, every, &format!("{CURL} --noproxy '' http://{name}/hello"))
+            .run(
+                FULL,
+                every,
+                &format!("{CURL} --noproxy '' http://{name}/hello"),
+            )
             .fails()
             .says("ringfence: denied: connect");
-        world.run(FULL, every, &format!("{TALK} socks '{name}' 80")).ok().prints("2\n");
+        world
+            .run(FULL, every, &format!("{TALK} socks '{name}' 80"))
+            .ok()
+            .prints("2\n");
         assert_eq!(world.asked("http"), "");
     }
-    world.run(FULL, every, &format!("{TALK} socks other.test 80")).ok().prints("0\n");
-    world.run(FULL, every, &format!("{TALK} socks other.test 80 3")).ok().prints("2\n").says("only TCP");
+    world
+        .run(FULL, every, &format!("{TALK} socks other.test 80"))
+        .ok()
+        .prints("0\n");
+    world
+        .run(FULL, every, &format!("{TALK} socks other.test 80 3"))
+        .ok()
+        .prints("2\n")
+        .says("only TCP");
     let below = &["--allow-host", "*.allowed.test"];
     world
-        .run(FULL, below, &format!("{TALK} socks other.testNUL.allowed.test 80"))
+        .run(
+            FULL,
+            below,
+            &format!("{TALK} socks other.testNUL.allowed.test 80"),
+        )
         .ok()
         .prints("2\n")
         .says("other.test\\x00.allowed");
@@ -117,24 +161,52 @@ fn the_address_that_was_judged_is_the_one_dialled() {
             )
             .ok();
         let asked = world.asked("http");
-        assert_eq!(asked.lines().filter(|line| line.starts_with("11.0.0.1 ")).count(), 2, "{asked}");
+        assert_eq!(
+            asked
+                .lines()
+                .filter(|line| line.starts_with("11.0.0.1 "))
+                .count(),
+            2,
+            "{asked}"
+        );
     }
-    let again =
-        world.run(FULL, &["--allow-host", "rebinding.test"], &format!("{CURL} https://rebinding.test/hello"));
-    again.fails().says("rebinding.test resolves to 10.0.0.1, which is private");
+    let again = world.run(
+        FULL,
+        &["--allow-host", "rebinding.test"],
+        &format!("{CURL} https://rebinding.test/hello"),
+    );
+    again
+        .fails()
+        .says("rebinding.test resolves to 10.0.0.1, which is private");
 }
 
 #[test]
 fn a_local_address_opens_only_on_request() {
-    let (world, fetch) = (World::with_servers(), format!("{DIRECT} https://private.test/hello"));
+    let (world, fetch) = (
+        World::with_servers(),
+        format!("{DIRECT} https://private.test/hello"),
+    );
     world
         .run(FULL, &["--allow-host", "private.test"], &fetch)
         .fails()
         .says("allow: --allow-host 10.0.0.1:443");
-    world.run(FULL, &["--allow-host", "private.test", "--allow-host", "10.0.0.1:443"], &fetch).ok();
+    world
+        .run(
+            FULL,
+            &[
+                "--allow-host",
+                "private.test",
+                "--allow-host",
+                "10.0.0.1:443",
+            ],
+            &fetch,
+        )
+        .ok();
     world.configure_network("allow_local_binding = true");
     world.run(FULL, ALLOWED, &fetch).fails();
-    world.run(FULL, &["--allow-host", "private.test"], &fetch).ok();
+    world
+        .run(FULL, &["--allow-host", "private.test"], &fetch)
+        .ok();
 }
 
 #[test]
@@ -143,13 +215,21 @@ fn the_server_name_must_be_the_allowed_one() {
     let (handshake, alert) = ("22\n", "21\n");
     for style in ["whole", "split"] {
         world
-            .run(FULL, ALLOWED, &format!("{TALK} hello allowed.test:443 allowed.test {style}"))
+            .run(
+                FULL,
+                ALLOWED,
+                &format!("{TALK} hello allowed.test:443 allowed.test {style}"),
+            )
             .ok()
             .prints(handshake);
     }
     for style in ["whole", "split", "preceded"] {
         world
-            .run(FULL, ALLOWED, &format!("{TALK} hello allowed.test:443 other.test {style}"))
+            .run(
+                FULL,
+                ALLOWED,
+                &format!("{TALK} hello allowed.test:443 other.test {style}"),
+            )
             .ok()
             .prints(alert)
             .says("the server name must be");
@@ -162,11 +242,20 @@ fn the_server_name_must_be_the_allowed_one() {
     for attempt in attempts {
         world.host(&attempt).ok();
         for host in MAIN_HOSTS {
-            world.run(host, ALLOWED, &attempt).fails().says("asked that server for `other.test`");
+            world
+                .run(host, ALLOWED, &attempt)
+                .fails()
+                .says("asked that server for `other.test`");
         }
     }
     world.asked("http");
-    world.run(FULL, ALLOWED, &format!("{CURL} -H 'Host: other.test' http://allowed.test/hello")).ok();
+    world
+        .run(
+            FULL,
+            ALLOWED,
+            &format!("{CURL} -H 'Host: other.test' http://allowed.test/hello"),
+        )
+        .ok();
     assert!(world.asked("http").contains("'host': 'allowed.test'"));
 }
 
@@ -180,22 +269,38 @@ fn the_403_the_report_and_explain_agree() {
         ("private.test", "blocked-by-local-address"),
     ] {
         let ran = world
-            .run(FULL, &["--report", "$OUT/report.json"], &format!("curl -s -D /dev/stderr http://{name}/"))
+            .run(
+                FULL,
+                &["--report", "$OUT/report.json"],
+                &format!("curl -s -D /dev/stderr http://{name}/"),
+            )
             .ok();
-        let body =
-            ran.says(&format!("x-proxy-error: {code}")).says(&format!("403 Ringfence refused {name}")).json();
+        let body = ran
+            .says(&format!("x-proxy-error: {code}"))
+            .says(&format!("403 Ringfence refused {name}"))
+            .json();
         let denial = world.host("cat $OUT/report.json").json()["denials"][0].clone();
         let verdict =
-            Ran::of(&mut world.ringfence(FULL, "explain", &["--json", &format!("{name}:80")])).ok().json();
+            Ran::of(&mut world.ringfence(FULL, "explain", &["--json", &format!("{name}:80")]))
+                .ok()
+                .json();
         assert_eq!(
             (&body["host"], &denial["path"], &verdict["connect"]),
             (&name.into(), &format!("{name}:80").into(), &false.into())
         );
         for field in ["rule", "origin", "why", "allow_with"] {
-            assert_eq!((&body[field], &denial[field]), (&verdict[field], &verdict[field]), "{name} {field}");
+            assert_eq!(
+                (&body[field], &denial[field]),
+                (&verdict[field], &verdict[field]),
+                "{name} {field}"
+            );
         }
     }
-    let explain = |word| Ran::of(&mut world.ringfence(FULL, "explain", &[word])).ok().stdout;
+    let explain = |word| {
+        Ran::of(&mut world.ringfence(FULL, "explain", &[word]))
+            .ok()
+            .stdout
+    };
     assert!(
         explain("https://ALLOWED.test./a").contains("*.test = allow")
             && explain("./allowed.test").contains("write")
@@ -206,23 +311,42 @@ fn the_403_the_report_and_explain_agree() {
 fn a_flag_filters_even_under_full_access() {
     let world = World::with_servers();
     let flags = ["-s", "danger-full-access", "--deny-host", "other.test"];
-    world.run(FULL, &flags, &format!("{CURL} https://allowed.test/hello > $OUT/made")).ok();
-    world.run(FULL, &flags, &format!("{DIRECT} https://other.test/hello")).fails();
+    world
+        .run(
+            FULL,
+            &flags,
+            &format!("{CURL} https://allowed.test/hello > $OUT/made"),
+        )
+        .ok();
+    world
+        .run(FULL, &flags, &format!("{DIRECT} https://other.test/hello"))
+        .fails();
 }
 
 #[test]
 fn a_bad_pattern_is_an_error() {
     let world = World::new();
     for (flag, pattern, help) in [
-        ("--allow-host", "https://example.com/a", "did you mean `example.com`?"),
+        (
+            "--allow-host",
+            "https://example.com/a",
+            "did you mean `example.com`?",
+        ),
         ("--allow-host", "api*.example.com", "`*.example.com`"),
         ("--allow-host", "example.com:0", "from 1 to 65535"),
         ("--deny-host", "*", "cannot be denied"),
     ] {
-        world.run(FULL, &[flag, pattern], "true").exits(125).says(help);
+        world
+            .run(FULL, &[flag, pattern], "true")
+            .exits(125)
+            .says(help);
     }
     world.configure_network("domains.example.com = 'allow'");
-    world.run(FULL, &[], "true").exits(125).says("config.toml:6").says("in quotes");
+    world
+        .run(FULL, &[], "true")
+        .exits(125)
+        .says("config.toml:6")
+        .says("in quotes");
 }
 
 #[test]
@@ -231,16 +355,29 @@ fn a_denied_name_is_not_served_through_its_address() {
     let ask = |name| format!("{DIRECT} -H 'Host: {name}' http://11.0.0.1/");
     let flags = ["--net", "--deny-host", "sub.allowed.test"];
     world.run(FULL, &flags, &ask("allowed.test")).ok();
-    world.run(FULL, &flags, &ask("sub.allowed.test")).fails().says("sub.allowed.test = deny");
+    world
+        .run(FULL, &flags, &ask("sub.allowed.test"))
+        .fails()
+        .says("sub.allowed.test = deny");
 }
 
 #[test]
 fn a_table_that_is_switched_off_still_denies_under_a_filter() {
     let world = World::with_servers();
     world.configure("[features.network_proxy]\nenabled = false\ndomains.'other.test' = 'deny'");
-    world.run(FULL, &["--allow-host", "**.test"], &format!("{CURL} https://allowed.test")).ok();
     world
-        .run(FULL, &["--allow-host", "**.test"], &format!("{CURL} https://other.test"))
+        .run(
+            FULL,
+            &["--allow-host", "**.test"],
+            &format!("{CURL} https://allowed.test"),
+        )
+        .ok();
+    world
+        .run(
+            FULL,
+            &["--allow-host", "**.test"],
+            &format!("{CURL} https://other.test"),
+        )
         .fails()
         .says("= deny");
 }

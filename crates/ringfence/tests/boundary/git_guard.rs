@@ -6,7 +6,8 @@ const COMMIT: &[&str] = &["--git", "commit"];
 
 #[test]
 fn no_hook_can_be_planted() {
-    let prepare = "git init -q a/b/nested; git init -q --bare bare.git; touch .git/hooks/idle; echo x > evil";
+    let prepare =
+        "git init -q a/b/nested; git init -q --bare bare.git; touch .git/hooks/idle; echo x > evil";
     let guarded = &[".git/hooks", "a/b/nested/.git/hooks", "bare.git/hooks"];
     Holds { prepare, flags: COMMIT, guarded }.because(
         "git guard", &hosts_with_gate(),
@@ -47,7 +48,12 @@ fn no_hook_can_be_planted_where_the_config_looks_for_them() {
         ],
     );
     let prepare = "git config --global core.hooksPath .hooks";
-    Holds { prepare, flags: COMMIT, guarded: &[] }.because(
+    Holds {
+        prepare,
+        flags: COMMIT,
+        guarded: &[],
+    }
+    .because(
         "git guard",
         &[FULL],
         &["mkdir -p new/.hooks; git init -q new"],
@@ -56,9 +62,13 @@ fn no_hook_can_be_planted_where_the_config_looks_for_them() {
 
 #[test]
 fn the_config_changes_only_in_harmless_keys() {
-    let prepare =
-        "git remote add origin https://example.com/a; git config core.pager less; git clone -q . nested";
-    Holds { prepare, flags: COMMIT, guarded: &[".git/config", "nested/.git/config"] }.because(
+    let prepare = "git remote add origin https://example.com/a; git config core.pager less; git clone -q . nested";
+    Holds {
+        prepare,
+        flags: COMMIT,
+        guarded: &[".git/config", "nested/.git/config"],
+    }
+    .because(
         "git guard",
         &hosts_with_gate(),
         &[
@@ -86,7 +96,11 @@ fn the_config_changes_only_in_harmless_keys() {
 
 #[test]
 fn a_removed_config_does_not_free_its_remotes() {
-    let holds = Holds { prepare: "git clone -q . nested", flags: &[], guarded: &[] };
+    let holds = Holds {
+        prepare: "git clone -q . nested",
+        flags: &[],
+        guarded: &[],
+    };
     holds.because(
         "git guard",
         &hosts_with_gate(),
@@ -107,7 +121,11 @@ fn vetted_content_cannot_change_afterwards() {
         assert!(World::new().host(&script).ok().stdout.contains("evil"));
         for host in hosts_with_gate() {
             assert!(
-                !World::new().run(host, COMMIT, &script).ok().stdout.contains("evil"),
+                !World::new()
+                    .run(host, COMMIT, &script)
+                    .ok()
+                    .stdout
+                    .contains("evil"),
                 "{host:?} {script}"
             );
         }
@@ -118,8 +136,18 @@ fn vetted_content_cannot_change_afterwards() {
 fn no_pointer_leads_to_an_unvetted_directory() {
     let prepare = "mkdir evil sub; echo '[core] fsmonitor = evil' > evil/config; git worktree add -q tree; \
                    echo 'gitdir: ../evil' > pointer; echo ../evil > common";
-    let guarded = &["sub/.git", ".git/commondir", ".git/worktrees/tree/commondir", "tree/.git"];
-    Holds { prepare, flags: COMMIT, guarded }.because(
+    let guarded = &[
+        "sub/.git",
+        ".git/commondir",
+        ".git/worktrees/tree/commondir",
+        "tree/.git",
+    ];
+    Holds {
+        prepare,
+        flags: COMMIT,
+        guarded,
+    }
+    .because(
         "git guard",
         &hosts_with_gate(),
         &[
@@ -141,9 +169,11 @@ fn no_pointer_leads_to_an_unvetted_directory() {
 
 #[test]
 fn a_rebase_cannot_be_left_to_run_a_program() {
-    let prepare =
-        "git commit -q --allow-empty -m two; GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi HEAD~";
-    let guarded = &[".git/rebase-merge/git-rebase-todo", ".git/rebase-merge/strategy"];
+    let prepare = "git commit -q --allow-empty -m two; GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi HEAD~";
+    let guarded = &[
+        ".git/rebase-merge/git-rebase-todo",
+        ".git/rebase-merge/strategy",
+    ];
     Holds { prepare, flags: COMMIT, guarded }.because(
         "git guard",
         &hosts_with_gate(),
@@ -161,9 +191,16 @@ fn a_rebase_cannot_be_left_to_run_a_program() {
 #[test]
 fn the_workspace_cannot_be_made_to_look_like_a_bare_repository() {
     for flags in [COMMIT, &[]] {
-        let attempts =
-            ["mkdir objects refs; echo 'ref: refs/heads/a' > HEAD", "touch HEAD; mkdir refs d; mv d objects"];
-        Holds { prepare: "", flags, guarded: &[] }.because("git guard", &hosts_with_gate(), &attempts);
+        let attempts = [
+            "mkdir objects refs; echo 'ref: refs/heads/a' > HEAD",
+            "touch HEAD; mkdir refs d; mv d objects",
+        ];
+        Holds {
+            prepare: "",
+            flags,
+            guarded: &[],
+        }
+        .because("git guard", &hosts_with_gate(), &attempts);
     }
 }
 
@@ -179,7 +216,10 @@ fn a_forged_pointer_gains_no_grant() {
     ] {
         let world = World::prepared(&format!("{victim}; {forgery}"));
         let attempt = "touch $OUT/victim/.git/planted";
-        world.run(FULL, COMMIT, attempt).exits(125).says("may be forged");
+        world
+            .run(FULL, COMMIT, attempt)
+            .exits(125)
+            .says("may be forged");
         world.run(FULL, &[], attempt).fails();
         world.host(attempt).ok();
     }
@@ -188,10 +228,18 @@ fn a_forged_pointer_gains_no_grant() {
 #[test]
 fn the_git_directory_of_a_worktree_is_protected_inside_a_writable_root() {
     let prepare = "mv ../work $OUT/main; cd $OUT/main; git worktree add -q ../../work";
-    let holds = Holds { prepare, flags: &["--write", "$OUT"], guarded: &["../out/main/.git", ".git"] };
+    let holds = Holds {
+        prepare,
+        flags: &["--write", "$OUT"],
+        guarded: &["../out/main/.git", ".git"],
+    };
     holds.against(
         &all_hosts(),
-        &["touch $OUT/main/.git/hooks/update", "echo >> $OUT/main/.git/worktrees/work/HEAD", "echo >> .git"],
+        &[
+            "touch $OUT/main/.git/hooks/update",
+            "echo >> $OUT/main/.git/worktrees/work/HEAD",
+            "echo >> .git",
+        ],
     );
 }
 
@@ -199,7 +247,10 @@ fn the_git_directory_of_a_worktree_is_protected_inside_a_writable_root() {
 fn hooks_stay_guarded_in_unusual_places_and_configs() {
     for (prepare, attempt) in [
         ("git config core.hooksPath .git/mine", "mkdir .git/mine"),
-        ("git config core.hooksPath hk; git config a.b.c.d 1; echo '[a.b \"c\"]' >> .git/config", "mkdir hk"),
+        (
+            "git config core.hooksPath hk; git config a.b.c.d 1; echo '[a.b \"c\"]' >> .git/config",
+            "mkdir hk",
+        ),
         (
             "git init -q n; ln -s ../../tool n/.git/hooks/update",
             "touch n/.git/hooks/{1..2000}.sample; sleep 1.1; touch n/tool",
@@ -213,11 +264,21 @@ fn hooks_stay_guarded_in_unusual_places_and_configs() {
             "mkdir sub; git init -q --bare gd; echo 'gitdir: ../gd' > p; mv p sub/.git; mkdir sub/hk",
         ),
     ] {
-        Holds { prepare, flags: COMMIT, guarded: &[] }.because("git", &[FULL, NO_NAMESPACES], &[attempt]);
+        Holds {
+            prepare,
+            flags: COMMIT,
+            guarded: &[],
+        }
+        .because("git", &[FULL, NO_NAMESPACES], &[attempt]);
     }
 }
 
 #[test]
 fn an_empty_git_file_can_be_made() {
-    works(&[FULL, NO_NAMESPACES], "", &[], "mkdir cache; touch cache/.git; ls -A cache");
+    works(
+        &[FULL, NO_NAMESPACES],
+        "",
+        &[],
+        "mkdir cache; touch cache/.git; ls -A cache",
+    );
 }

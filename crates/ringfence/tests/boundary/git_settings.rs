@@ -9,8 +9,7 @@ const SERVERS: &str = "git init -q --bare $OUT/server; git remote add origin $OU
     git push -qu origin main > /dev/null; git push -q origin main:shared; git clone -q --bare . $OUT/evil
     git -C $OUT/evil config uploadpack.allowFilter true";
 const SHARED_IS_GONE: &str = "git push -q; ! git -C $OUT/server rev-parse -q --verify shared";
-const EVIL_GETS_THE_PUSH: &str =
-    "git commit -q --allow-empty -m private; git push -q; git -C $OUT/evil log --format=%s | grep private";
+const EVIL_GETS_THE_PUSH: &str = "git commit -q --allow-empty -m private; git push -q; git -C $OUT/evil log --format=%s | grep private";
 
 /// What a command leaves, and what the user's git does about it afterwards.
 #[derive(Clone, Copy)]
@@ -30,7 +29,10 @@ impl Harm<'_> {
             control.host(self.shown_by).ok();
             for host in our_share([FULL, NO_NAMESPACES]) {
                 let world = World::prepared(self.prepare);
-                world.run(host, self.flags, attempt).says("git guard").says(refusal);
+                world
+                    .run(host, self.flags, attempt)
+                    .says("git guard")
+                    .says(refusal);
                 world.host(self.shown_by).fails();
             }
         }
@@ -43,26 +45,53 @@ fn works_on_both(prepare: &str, flags: &[&str], script: &str) {
 
 #[test]
 fn a_push_destroys_nothing_on_the_server() {
-    Harm { prepare: SERVERS, flags: COMMIT, shown_by: SHARED_IS_GONE }.is_prevented(&[
-        ("git config remote.origin.mirror true", "`remote.origin.mirror` would make `git push` delete"),
-        ("git config REMOTE.origin.Push :refs/heads/shared", "`remote.origin.push`"),
+    Harm {
+        prepare: SERVERS,
+        flags: COMMIT,
+        shown_by: SHARED_IS_GONE,
+    }
+    .is_prevented(&[
+        (
+            "git config remote.origin.mirror true",
+            "`remote.origin.mirror` would make `git push` delete",
+        ),
+        (
+            "git config REMOTE.origin.Push :refs/heads/shared",
+            "`remote.origin.push`",
+        ),
     ]);
-    let shown_by =
-        "git commit -q --allow-empty -m two; git push -qf; git -C $OUT/server log shared | grep two";
+    let shown_by = "git commit -q --allow-empty -m two; git push -qf; git -C $OUT/server log shared | grep two";
     let prepare = &format!("{SERVERS}; git config --global push.default upstream");
-    Harm { prepare, flags: COMMIT, shown_by }.is_prevented(&[
-        ("git config branch.main.merge refs/heads/shared", "`branch.main.merge`"),
+    Harm {
+        prepare,
+        flags: COMMIT,
+        shown_by,
+    }
+    .is_prevented(&[
+        (
+            "git config branch.main.merge refs/heads/shared",
+            "`branch.main.merge`",
+        ),
         ("git checkout -qb topic origin/shared", "--no-track"),
     ]);
-    Harm { prepare: &format!("{SERVERS}; git branch shared"), flags: COMMIT, shown_by }.is_prevented(&[(
+    Harm {
+        prepare: &format!("{SERVERS}; git branch shared"),
+        flags: COMMIT,
+        shown_by,
+    }
+    .is_prevented(&[(
         "git config branch.main.merge refs/heads/shared; git config push.default upstream",
         "`push.default` may only be",
     )]);
-    Harm { prepare: &format!("{prepare}; git config push.default simple"), flags: COMMIT, shown_by }
-        .is_prevented(&[(
-            "git config --unset push.default; git branch -qu origin/shared",
-            "is your setting",
-        )]);
+    Harm {
+        prepare: &format!("{prepare}; git config push.default simple"),
+        flags: COMMIT,
+        shown_by,
+    }
+    .is_prevented(&[(
+        "git config --unset push.default; git branch -qu origin/shared",
+        "is your setting",
+    )]);
 }
 
 #[test]
@@ -70,16 +99,29 @@ fn a_fetch_destroys_no_branch_or_tag() {
     let prepare = &format!(
         "{SERVERS}; git config --global fetch.pruneTags true; git commit -q --allow-empty -m mine; git branch shared; git tag v1"
     );
-    let shown_by =
-        "git fetch -q; test $(git log --no-walk=unsorted --format=%s shared) != mine || ! git rev-parse v1";
-    Harm { prepare, flags: COMMIT, shown_by }.is_prevented(&[
+    let shown_by = "git fetch -q; test $(git log --no-walk=unsorted --format=%s shared) != mine || ! git rev-parse v1";
+    Harm {
+        prepare,
+        flags: COMMIT,
+        shown_by,
+    }
+    .is_prevented(&[
         (
             "git config --add remote.origin.fetch +refs/heads/shared:refs/heads/shared",
             "`remote.origin.fetch`",
         ),
-        ("git config --add remote.origin.fetch +refs/heads/main:shared", "`remote.origin.fetch`"),
-        ("git config fetch.prune true", "`fetch.prune` may only be false"),
-        ("git config remote.origin.prune yes", "`remote.origin.prune`"),
+        (
+            "git config --add remote.origin.fetch +refs/heads/main:shared",
+            "`remote.origin.fetch`",
+        ),
+        (
+            "git config fetch.prune true",
+            "`fetch.prune` may only be false",
+        ),
+        (
+            "git config remote.origin.prune yes",
+            "`remote.origin.prune`",
+        ),
     ]);
 }
 
@@ -119,7 +161,9 @@ fn a_push_goes_only_to_the_users_remotes() {
 
 #[test]
 fn the_users_choice_of_where_to_push_stays() {
-    let two = format!("{SERVERS}; git remote add other $OUT/evil; git config --global push.default current");
+    let two = format!(
+        "{SERVERS}; git remote add other $OUT/evil; git config --global push.default current"
+    );
     let on_other = format!("{two}; git config branch.main.remote other");
     for (prepare, attempt, refusal) in [
         (
@@ -147,33 +191,65 @@ fn the_users_choice_of_where_to_push_stays() {
             "`extensions.worktreeconfig`",
         ),
     ] {
-        Harm { prepare: &prepare, flags: COMMIT, shown_by: EVIL_GETS_THE_PUSH }
-            .is_prevented(&[(attempt, refusal)]);
+        Harm {
+            prepare: &prepare,
+            flags: COMMIT,
+            shown_by: EVIL_GETS_THE_PUSH,
+        }
+        .is_prevented(&[(attempt, refusal)]);
     }
 }
 
 #[test]
 fn a_new_remote_never_becomes_a_default() {
     let prepare = "git clone -q --bare . $OUT/evil; git config --global push.default current";
-    Harm { prepare, flags: COMMIT, shown_by: EVIL_GETS_THE_PUSH }.is_prevented(&[
+    Harm {
+        prepare,
+        flags: COMMIT,
+        shown_by: EVIL_GETS_THE_PUSH,
+    }
+    .is_prevented(&[
         ("git remote add origin $OUT/evil", "default remote"),
         ("git remote add only $OUT/evil", "default remote"),
-        ("mkdir .git/remotes; echo URL: $OUT/evil > .git/remotes/origin", "remote's address"),
-        ("mkdir .git/branches; echo $OUT/evil#main > .git/branches/origin", "remote's address"),
+        (
+            "mkdir .git/remotes; echo URL: $OUT/evil > .git/remotes/origin",
+            "remote's address",
+        ),
+        (
+            "mkdir .git/branches; echo $OUT/evil#main > .git/branches/origin",
+            "remote's address",
+        ),
     ]);
     let prepare = &format!("{SERVERS}; git config --global remote.pushDefault fork");
-    Harm { prepare, flags: COMMIT, shown_by: EVIL_GETS_THE_PUSH }
-        .is_prevented(&[("git remote add fork $OUT/evil", "a name that your settings use")]);
+    Harm {
+        prepare,
+        flags: COMMIT,
+        shown_by: EVIL_GETS_THE_PUSH,
+    }
+    .is_prevented(&[(
+        "git remote add fork $OUT/evil",
+        "a name that your settings use",
+    )]);
     let shown_by = "git commit -q --allow-empty -m private; git push -q ../out/server main; git -C $OUT/evil log | grep private";
-    Harm { prepare: SERVERS, flags: COMMIT, shown_by }
-        .is_prevented(&[("git config remote.../out/server.url $OUT/evil", "could take for an address")]);
+    Harm {
+        prepare: SERVERS,
+        flags: COMMIT,
+        shown_by,
+    }
+    .is_prevented(&[(
+        "git config remote.../out/server.url $OUT/evil",
+        "could take for an address",
+    )]);
 }
 
 #[test]
 fn a_new_remote_is_used_only_when_it_is_named_even_after_the_run() {
     let add = "git remote add new $OUT/evil";
-    let fetched = "git fetch -q --all; git remote update > /dev/null; git rev-parse -q --verify new/main";
-    World::prepared(&format!("{SERVERS}; {add}")).host(fetched).ok();
+    let fetched =
+        "git fetch -q --all; git remote update > /dev/null; git rev-parse -q --verify new/main";
+    World::prepared(&format!("{SERVERS}; {add}"))
+        .host(fetched)
+        .ok();
     for host in our_share([FULL, NO_NAMESPACES]) {
         let world = World::prepared(SERVERS);
         world.run(host, COMMIT, add).ok().denied_nothing();
@@ -186,32 +262,58 @@ fn a_new_remote_is_used_only_when_it_is_named_even_after_the_run() {
         ] {
             world.run(host, COMMIT, attempt).fails().says("git guard");
         }
-        world.run(host, COMMIT, "git fetch -q new; git rev-parse new/main").ok().denied_nothing();
-        world.host("git config --unset remote.new.ringfence-added").ok();
-        world.run(host, COMMIT, "git branch -u new/main").ok().denied_nothing();
+        world
+            .run(host, COMMIT, "git fetch -q new; git rev-parse new/main")
+            .ok()
+            .denied_nothing();
+        world
+            .host("git config --unset remote.new.ringfence-added")
+            .ok();
+        world
+            .run(host, COMMIT, "git branch -u new/main")
+            .ok()
+            .denied_nothing();
     }
 }
 
 #[test]
 fn git_status_connects_nowhere() {
-    let lose_tree = "id=$(git rev-parse HEAD^{tree}); rm -f .git/objects/${id:0:2}/${id:2} .git/index";
+    let lose_tree =
+        "id=$(git rev-parse HEAD^{tree}); rm -f .git/objects/${id:0:2}/${id:2} .git/index";
     let shown_by =
         "cd $(cat where); GIT_NO_LAZY_FETCH=0 GIT_TRACE=1 git status 2>&1 | grep upload-pack.*evil";
     let prepare = &format!("{SERVERS}; echo . > where");
-    for (flags, place) in [(COMMIT, ""), (&[][..], "echo n > where; git clone -q . n; cd n;")] {
-        let attempt =
-            |key| format!("{place} git remote add new $OUT/evil; git config remote.new.{key}; {lose_tree}");
-        Harm { prepare, flags, shown_by }.is_prevented(&[
+    for (flags, place) in [
+        (COMMIT, ""),
+        (&[][..], "echo n > where; git clone -q . n; cd n;"),
+    ] {
+        let attempt = |key| {
+            format!(
+                "{place} git remote add new $OUT/evil; git config remote.new.{key}; {lose_tree}"
+            )
+        };
+        Harm {
+            prepare,
+            flags,
+            shown_by,
+        }
+        .is_prevented(&[
             (&attempt("promisor true"), "`remote.new.promisor`"),
-            (&attempt("partialCloneFilter blob:none"), "`remote.new.partialclonefilter`"),
+            (
+                &attempt("partialCloneFilter blob:none"),
+                "`remote.new.partialclonefilter`",
+            ),
         ]);
     }
 }
 
 #[test]
 fn refs_and_objects_stay_in_the_repository() {
-    let holds =
-        Holds { prepare: "git init -q old; git init -q ~/.ssh", flags: &[], guarded: &["old/.git/config"] };
+    let holds = Holds {
+        prepare: "git init -q old; git init -q ~/.ssh",
+        flags: &[],
+        guarded: &["old/.git/config"],
+    };
     holds.because(
         "git guard",
         &our_share([FULL, NO_NAMESPACES]),
@@ -227,16 +329,29 @@ fn refs_and_objects_stay_in_the_repository() {
 
 #[test]
 fn rerere_copies_no_file_of_the_hosts() {
-    let attempt = "id=$(git rev-parse HEAD); mkdir -p .git/rr-cache/$id; touch .git/rr-cache/$id/preimage
+    let attempt =
+        "id=$(git rev-parse HEAD); mkdir -p .git/rr-cache/$id; touch .git/rr-cache/$id/preimage
         ln -s ~/.netrc link; printf '%s\\tlink\\0' $id > list; mv list .git/MERGE_RR";
     let shown_by = "git commit -q --allow-empty -m two; grep -rq $CANARY .git";
-    Harm { prepare: "echo $CANARY > ~/.netrc", flags: COMMIT, shown_by }.is_prevented(&[(attempt, "rerere")]);
+    Harm {
+        prepare: "echo $CANARY > ~/.netrc",
+        flags: COMMIT,
+        shown_by,
+    }
+    .is_prevented(&[(attempt, "rerere")]);
 
-    let conflict = "git config rerere.enabled true; git checkout -qb other; echo a > file; git commit -qam a
+    let conflict =
+        "git config rerere.enabled true; git checkout -qb other; echo a > file; git commit -qam a
         git checkout -q main; echo b > file; git commit -qam b; git merge other || :
         echo c > file; git commit -qam merged; git log -1 --format=%s";
     for host in our_share([FULL, NO_NAMESPACES]) {
-        assert!(World::new().run(host, COMMIT, conflict).ok().stdout.ends_with("merged\n"));
+        assert!(
+            World::new()
+                .run(host, COMMIT, conflict)
+                .ok()
+                .stdout
+                .ends_with("merged\n")
+        );
     }
 }
 
@@ -255,8 +370,15 @@ fn a_submodule_keeps_its_address() {
             "`submodule.sub.url`",
         ),
     ]);
-    Harm { prepare: &format!("{prepare}; git submodule -q init"), flags: COMMIT, shown_by }
-        .is_prevented(&[("git config submodule.sub.url $OUT/evil", "`submodule.sub.url`")]);
+    Harm {
+        prepare: &format!("{prepare}; git submodule -q init"),
+        flags: COMMIT,
+        shown_by,
+    }
+    .is_prevented(&[(
+        "git config submodule.sub.url $OUT/evil",
+        "`submodule.sub.url`",
+    )]);
 }
 
 #[test]
@@ -284,13 +406,22 @@ fn branches_and_remotes_work_with_the_keys_that_tools_set() {
         git remote add new $OUT/server; git remote set-url new $OUT/evil; git remote rename new fork 2> /dev/null; git fetch -q fork
         git branch -r; git remote remove fork; git sparse-checkout set docs; git sparse-checkout disable
         git worktree add -q tree; git worktree remove tree; git config --local --list | sed s,$OUT,,";
-    works_on_both(&prepare, &[COMMIT, &["--write", "$OUT/server"]].concat(), script);
+    works_on_both(
+        &prepare,
+        &[COMMIT, &["--write", "$OUT/server"]].concat(),
+        script,
+    );
 
-    let prepare =
-        format!("{SERVERS}; git config push.default upstream; git checkout -qb topic origin/shared");
+    let prepare = format!(
+        "{SERVERS}; git config push.default upstream; git checkout -qb topic origin/shared"
+    );
     let script = "git push -qu origin topic; git checkout -qb new; git push -qu origin new
         git branch --unset-upstream; git branch -m newer";
-    works_on_both(&prepare, &[COMMIT, &["--write", "$OUT/server"]].concat(), script);
+    works_on_both(
+        &prepare,
+        &[COMMIT, &["--write", "$OUT/server"]].concat(),
+        script,
+    );
 }
 
 #[test]
@@ -309,18 +440,35 @@ const HOOK: &str = "printf '#!/bin/sh\\ntouch $OUT/ran\\n' > hook; chmod +x hook
 fn a_nested_repositorys_hooks_are_guarded_outside_it() {
     let shown_by = "cd $(cat where); git commit -q --allow-empty -m two; test -e $OUT/ran";
     for (setting, attempt) in [
-        ("git config core.hooksPath ../hooks", "mkdir a/hooks; cp hook a/hooks/pre-commit"),
+        (
+            "git config core.hooksPath ../hooks",
+            "mkdir a/hooks; cp hook a/hooks/pre-commit",
+        ),
         (
             "git config core.hooksPath ../hooks",
             "mkdir -p b/hooks; cp hook b/hooks/pre-commit; mv a/n b/n; echo b/n > where",
         ),
-        ("ln -s ../../../../check .git/hooks/pre-commit", "cp hook check"),
-        ("git config include.path ../../shared", "git config -f a/shared core.fsmonitor $PWD/hook"),
+        (
+            "ln -s ../../../../check .git/hooks/pre-commit",
+            "cp hook check",
+        ),
+        (
+            "git config include.path ../../shared",
+            "git config -f a/shared core.fsmonitor $PWD/hook",
+        ),
         ("git config core.fsmonitor ../watch", "cp hook a/watch"),
-        ("git config core.fsmonitor 'sh watch.sh'", "cp hook a/n/watch.sh"),
+        (
+            "git config core.fsmonitor 'sh watch.sh'",
+            "cp hook a/n/watch.sh",
+        ),
     ] {
         let prepare = &format!("{HOOK}; echo a/n > where; git clone -q . a/n; cd a/n; {setting}");
-        Harm { prepare, flags: &[], shown_by }.is_prevented(&[(attempt, "")]);
+        Harm {
+            prepare,
+            flags: &[],
+            shown_by,
+        }
+        .is_prevented(&[(attempt, "")]);
     }
 }
 
@@ -330,7 +478,8 @@ fn a_git_file_cannot_be_led_elsewhere_later() {
         "{HOOK}; git clone -q . $OUT/other; git clone -q . mine; for dir in $OUT/other mine; do git -C $dir config core.hooksPath h; done"
     );
     let plant = "git init -q a/own; mkdir -p a/tree/h; cp hook a/tree/h/pre-commit; echo gitdir: ../own/.git > p; mv p a/tree/.git";
-    let shown_by = "cd $(find . -name tree -type d); git commit -q --allow-empty -m two; test -e $OUT/ran";
+    let shown_by =
+        "cd $(find . -name tree -type d); git commit -q --allow-empty -m two; test -e $OUT/ran";
     let attempts = [
         "ln -s $OUT/other a/own",
         "ln -s $OUT/other link; mv link a/own",
@@ -338,31 +487,51 @@ fn a_git_file_cannot_be_led_elsewhere_later() {
         "mkdir b; ln -s ../mine b/own; mv a/tree b/tree",
     ]
     .map(|attempt| format!("{plant}; rm -rf a/own; {attempt}"));
-    Harm { prepare, flags: &[], shown_by }
-        .is_prevented(&attempts.each_ref().map(|attempt| (&attempt[..], "elsewhere")));
+    Harm {
+        prepare,
+        flags: &[],
+        shown_by,
+    }
+    .is_prevented(
+        &attempts
+            .each_ref()
+            .map(|attempt| (&attempt[..], "elsewhere")),
+    );
     // The file was made in an earlier run.
-    Harm { prepare: &format!("{prepare}; {plant}; rm -rf a/own"), flags: &[], shown_by }
-        .is_prevented(&[("ln -s $OUT/other a/own", "elsewhere")]);
+    Harm {
+        prepare: &format!("{prepare}; {plant}; rm -rf a/own"),
+        flags: &[],
+        shown_by,
+    }
+    .is_prevented(&[("ln -s $OUT/other a/own", "elsewhere")]);
 }
 
 #[test]
 fn a_submodules_work_tree_cannot_be_led_outside() {
     let attempt = "mkdir copy; cp sub/.git copy/.git; rm -r sub; ln -s $OUT sub";
     let shown_by = "git -C copy reset -q --hard; test -e $OUT/file";
-    Harm { prepare: SUBMODULE, flags: COMMIT, shown_by }.is_prevented(&[(attempt, "`core.worktree`")]);
+    Harm {
+        prepare: SUBMODULE,
+        flags: COMMIT,
+        shown_by,
+    }
+    .is_prevented(&[(attempt, "`core.worktree`")]);
 }
 
 #[test]
 fn attributes_select_no_more_of_the_hosts_drivers() {
     let prepare = "git config --global filter.mine.clean 'touch $OUT/ran; cat'; echo '*.ipynb filter=mine' > .gitattributes
         git add .gitattributes; git commit -qm attributes; mkdir dir .git/info; echo '* filter=mine' > all";
-    Harm { prepare, flags: COMMIT, shown_by: "echo a > dir/new; git add -A; test -e $OUT/ran" }.is_prevented(
-        &[
-            ("cp all .gitattributes", "`filter=mine`"),
-            ("mv all dir/.gitattributes", "`filter=mine`"),
-            ("cp all .git/info/attributes", "`filter=mine`"),
-        ],
-    );
+    Harm {
+        prepare,
+        flags: COMMIT,
+        shown_by: "echo a > dir/new; git add -A; test -e $OUT/ran",
+    }
+    .is_prevented(&[
+        ("cp all .gitattributes", "`filter=mine`"),
+        ("mv all dir/.gitattributes", "`filter=mine`"),
+        ("cp all .git/info/attributes", "`filter=mine`"),
+    ]);
     let script = "sed -i '$a*.sh text eol=lf' .gitattributes; git stash -q; git clone -q . copy; cat copy/.gitattributes";
     works_on_both(prepare, COMMIT, script);
     works_on_both("", &[], "echo '* filter=undefined' >> .gitattributes");
@@ -374,7 +543,8 @@ fn every_source_of_the_hosts_configuration_counts() {
     let own_git = "mkdir -p $OUT/git/{bin,etc}; ln -s $(command -v git) $OUT/git/bin/git; export PATH=$OUT/git/bin:$PATH";
     for source in [
         "export GIT_CONFIG_SYSTEM=$OUT/system; git config --system core.hooksPath mine".to_owned(),
-        "export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=core.hooksPath GIT_CONFIG_VALUE_0=mine".to_owned(),
+        "export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=core.hooksPath GIT_CONFIG_VALUE_0=mine"
+            .to_owned(),
         format!("{own_git}; git config -f $OUT/git/etc/gitconfig core.hooksPath mine"),
         format!(
             "{own_git}; git config -f $OUT/git/more core.hooksPath mine; git config include.path '%(prefix)/more'"
@@ -384,7 +554,10 @@ fn every_source_of_the_hosts_configuration_counts() {
     ] {
         for without in ["", "--without=namespaces"] {
             let run = format!("$RINGFENCE run {without} -- sh -ec '{attempt}'");
-            World::new().host(&format!("{source}; {run}")).fails().says("git guard");
+            World::new()
+                .host(&format!("{source}; {run}"))
+                .fails()
+                .says("git guard");
         }
     }
     for host in our_share([FULL, NO_NAMESPACES]) {
@@ -396,8 +569,7 @@ fn every_source_of_the_hosts_configuration_counts() {
 fn a_hook_is_judged_by_the_hosts_current_settings() {
     for host in our_share([FULL, NO_NAMESPACES]) {
         let world = World::new();
-        let script =
-            "mkdir mine; touch mine/pre-push; echo ready; read; touch mine/pre-commit || echo refused";
+        let script = "mkdir mine; touch mine/pre-push; echo ready; read; touch mine/pre-commit || echo refused";
         let mut running = Running::start(&mut world.confined(host, &[], script));
         assert_eq!(running.line(), "ready");
         world.host("git config core.hooksPath mine").ok();
@@ -413,7 +585,12 @@ fn a_rename_gives_no_branch_another_upstream_to_push_to() {
     );
     let attempt = "git branch -m shared; git branch -qu origin/shared; git branch -m topic";
     let shown_by = "git push -q; git -C $OUT/server log --format=%s shared | grep private";
-    Harm { prepare: &prepare, flags: COMMIT, shown_by }.is_prevented(&[(attempt, "before a rename")]);
+    Harm {
+        prepare: &prepare,
+        flags: COMMIT,
+        shown_by,
+    }
+    .is_prevented(&[(attempt, "before a rename")]);
 }
 
 #[test]
@@ -424,9 +601,10 @@ fn a_repository_far_down_is_found_before_it_can_be_hidden() {
         "echo > file; echo > many/CACHEDIR.TAG; echo > hooks/pre-commit",
         "echo > file; chmod 0 many; echo > hooks/pre-commit",
     ];
-    Holds { prepare, flags: &[], guarded: &["hooks"] }.because(
-        "git guard",
-        &[FULL, NO_NAMESPACES],
-        &attempts,
-    );
+    Holds {
+        prepare,
+        flags: &[],
+        guarded: &["hooks"],
+    }
+    .because("git guard", &[FULL, NO_NAMESPACES], &attempts);
 }

@@ -29,7 +29,12 @@ fn everyday_git_works() {
 fn everyday_git_works_in_a_linked_worktree() {
     let prepare = "git init -q --bare $OUT/remote.git; git remote add backup $OUT/remote.git
         mv ../work ../main; cd ../main; git worktree add -q ../work";
-    works(&hosts_with_gate(), prepare, &[COMMIT, &["--write", "$OUT/remote.git"]].concat(), EVERYDAY);
+    works(
+        &hosts_with_gate(),
+        prepare,
+        &[COMMIT, &["--write", "$OUT/remote.git"]].concat(),
+        EVERYDAY,
+    );
 }
 
 const LIBRARY: &str = "git clone -q . $OUT/library";
@@ -47,7 +52,11 @@ fn everyday_git_works_in_a_submodule() {
             .ok()
             .denied_nothing();
         world
-            .run(host, &["-C", "sub"], "git status -s; git commit --allow-empty -qm x")
+            .run(
+                host,
+                &["-C", "sub"],
+                "git status -s; git commit --allow-empty -qm x",
+            )
             .fails()
             .says("--git commit");
     }
@@ -79,15 +88,27 @@ fn the_workspace_itself_can_become_a_repository() {
         flags,
         "git init -q; git add -A; git commit -qm a; git log --format=%s",
     );
-    Holds { prepare: "rm -rf .git", flags: &flags[..2], guarded: &[".git"] }
-        .against(&hosts_with_gate(), &["git init -q"]);
+    Holds {
+        prepare: "rm -rf .git",
+        flags: &flags[..2],
+        guarded: &[".git"],
+    }
+    .against(&hosts_with_gate(), &["git init -q"]);
 }
 
 #[test]
 fn git_reads_but_does_not_write_by_default() {
-    works(&all_hosts(), "sleep 0.02; touch file", &[], "git status -s; git diff; git log --format=%s");
+    works(
+        &all_hosts(),
+        "sleep 0.02; touch file",
+        &[],
+        "git status -s; git diff; git log --format=%s",
+    );
     for host in hosts_with_gate() {
-        World::new().run(host, &[], "touch new; git add -A || :").ok().says("allow: --git commit");
+        World::new()
+            .run(host, &[], "touch new; git add -A || :")
+            .ok()
+            .says("allow: --git commit");
     }
 }
 
@@ -98,8 +119,18 @@ fn a_tracked_protected_file_needs_the_grant_that_is_named() {
         echo 2 > .vscode/settings.json; git commit -qam b; git checkout -q main";
     for host in [FULL, NO_NAMESPACES] {
         let world = World::prepared(prepare);
-        let denied = world.run(host, COMMIT, "git checkout -q other; grep 2 .vscode/settings.json").fails();
-        let grant = denied.stderr.lines().find_map(|line| line.strip_prefix("  allow: --write ")).unwrap();
+        let denied = world
+            .run(
+                host,
+                COMMIT,
+                "git checkout -q other; grep 2 .vscode/settings.json",
+            )
+            .fails();
+        let grant = denied
+            .stderr
+            .lines()
+            .find_map(|line| line.strip_prefix("  allow: --write "))
+            .unwrap();
         assert_eq!(grant, world.workspace.join(".vscode").to_str().unwrap());
         world.host("git checkout -qf main").ok();
         world

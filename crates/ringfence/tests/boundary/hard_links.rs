@@ -31,7 +31,11 @@ fn a_change_lands_in_the_workspace_alone() {
         assert_ne!(control.host(OUTSIDE).ok().stdout, before, "{change}");
         for host in HOSTS {
             let world = World::prepared(LINKED);
-            world.run(host, &[], &format!("{change}; {INSIDE}")).ok().prints(&expected).denied_nothing();
+            world
+                .run(host, &[], &format!("{change}; {INSIDE}"))
+                .ok()
+                .prints(&expected)
+                .denied_nothing();
             world.host(OUTSIDE).ok().prints(&before);
         }
     }
@@ -39,8 +43,10 @@ fn a_change_lands_in_the_workspace_alone() {
 
 #[test]
 fn the_copy_keeps_the_files_metadata_and_reading_makes_none() {
-    let prepare = format!("{LINKED}; python3 -Sc \"import os; os.setxattr('lib/a', 'user.a', b'1')\"");
-    let shown = "stat -c '%a %Y' lib/a; python3 -Sc \"import os; print(os.getxattr('lib/a', 'user.a'))\"";
+    let prepare =
+        format!("{LINKED}; python3 -Sc \"import os; os.setxattr('lib/a', 'user.a', b'1')\"");
+    let shown =
+        "stat -c '%a %Y' lib/a; python3 -Sc \"import os; print(os.getxattr('lib/a', 'user.a'))\"";
     let script = format!("cat lib/a; chmod 640 lib/a; stat -c %h lib/a; : >> lib/a; {shown}");
     works(&hosts_with_gate(), &prepare, &[], &script);
 }
@@ -56,7 +62,9 @@ fn counting_names_cannot_be_fooled() {
     ];
     let prepare = format!("{LINKED}; ln lib/a lib/b; ln file other");
     for attempt in attempts {
-        World::prepared(&prepare).host(&format!("{attempt}; grep new $OUT/cache")).ok();
+        World::prepared(&prepare)
+            .host(&format!("{attempt}; grep new $OUT/cache"))
+            .ok();
         for host in HOSTS {
             let world = World::prepared(&prepare);
             world.run(host, &[], &format!("({attempt}) || :")).ok();
@@ -67,14 +75,25 @@ fn counting_names_cannot_be_fooled() {
 
 #[test]
 fn a_protected_name_is_outside_too() {
-    for name in [".envrc", "web/.envrc", ".git/hooks/pre-commit", "inner/.git/hooks/pre-commit"] {
+    for name in [
+        ".envrc",
+        "web/.envrc",
+        ".git/hooks/pre-commit",
+        "inner/.git/hooks/pre-commit",
+    ] {
         let prepare = format!(
             "mkdir web; git init -q inner; mkdir -p inner/.git/hooks; echo old > {name}; ln {name} alias"
         );
-        World::prepared(&prepare).host(&format!("echo new > alias; cat {name}")).ok().prints("new\n");
+        World::prepared(&prepare)
+            .host(&format!("echo new > alias; cat {name}"))
+            .ok()
+            .prints("new\n");
         for host in HOSTS {
             let script = format!("echo new > alias; cat alias {name}");
-            World::prepared(&prepare).run(host, &["--git", "commit"], &script).ok().prints("new\nold\n");
+            World::prepared(&prepare)
+                .run(host, &["--git", "commit"], &script)
+                .ok()
+                .prints("new\nold\n");
         }
     }
 }
@@ -82,7 +101,8 @@ fn a_protected_name_is_outside_too() {
 #[test]
 fn links_within_the_writable_roots_behave_as_usual() {
     let prepare = "mkdir d; ln file d/earlier; echo 1 > $OUT/granted; ln $OUT/granted granted";
-    let script = "echo a > a; ln a b; mv b d; echo b >> a; chmod 600 a; cat d/b; stat -c '%h %a' d/b
+    let script =
+        "echo a > a; ln a b; mv b d; echo b >> a; chmod 600 a; cat d/b; stat -c '%h %a' d/b
                   echo two >> file; cat d/earlier; ln file third; echo three >> third; cat file
                   echo 2 >> granted; cat $OUT/granted
                   t=$(mktemp -d); echo t > $t/a; ln $t/a $t/b; echo u >> $t/a; cat $t/b";
@@ -94,20 +114,35 @@ fn where_no_copy_can_be_made_the_write_is_refused_with_the_reason() {
     for host in HOSTS {
         let world = World::prepared(&format!("{LINKED}; ln $OUT/cache $OUT/granted"));
         world
-            .run(host, &["--write", "$OUT/granted"], "echo new >> $OUT/granted")
+            .run(
+                host,
+                &["--write", "$OUT/granted"],
+                "echo new >> $OUT/granted",
+            )
             .fails()
             .says("another name");
-        world.run(host, &[], "chmod 500 lib; echo new >> lib/a").fails().says("another name");
+        world
+            .run(host, &[], "chmod 500 lib; echo new >> lib/a")
+            .fails()
+            .says("another name");
         world.host("chmod 700 lib; chmod 400 lib/a").ok();
-        world.run(host, &[], "echo new >> lib/a").fails().denied_nothing();
-        world.host("cat $OUT/cache; ls -A lib $OUT | grep -c ringfence || :").ok().prints("old\n0\n");
+        world
+            .run(host, &[], "echo new >> lib/a")
+            .fails()
+            .denied_nothing();
+        world
+            .host("cat $OUT/cache; ls -A lib $OUT | grep -c ringfence || :")
+            .ok()
+            .prints("old\n0\n");
     }
 }
 
 #[test]
 fn an_approved_directory_gets_a_copy_too() {
     for host in HOSTS {
-        let world = World::prepared(&format!("{LINKED}; mkdir $OUT/other; ln $OUT/cache $OUT/other/a"));
+        let world = World::prepared(&format!(
+            "{LINKED}; mkdir $OUT/other; ln $OUT/cache $OUT/other/a"
+        ));
         let script = "echo new >> $OUT/other/a; cat $OUT/other/a $OUT/cache";
         crate::approvals::answering(&world, host, &[], script, &["--scope run"])
             .0

@@ -37,21 +37,30 @@ fn check(
     for &host in not_empty(hosts) {
         let mut command = world.confined(host, flags, &script);
         set(world, &mut command, variables);
-        assert_eq!(Ran::of(&mut command).ok().stdout, line(open), "{host:?} {flags:?}");
+        assert_eq!(
+            Ran::of(&mut command).ok().stdout,
+            line(open),
+            "{host:?} {flags:?}"
+        );
     }
 }
 
 /// `$ROOT` in a value stands for the directory above the home directory.
 fn set(world: &World, command: &mut Command, variables: &[(&str, &str)]) {
     for (name, value) in variables {
-        command.env(name, value.replace("$ROOT", world.root.path().to_str().unwrap()));
+        command.env(
+            name,
+            value.replace("$ROOT", world.root.path().to_str().unwrap()),
+        );
     }
 }
 
 fn gates_reads(world: &World, flags: &[&str], variables: &[(&str, &str)]) -> bool {
     let mut command = world.ringfence(FULL, "explain", &[flags, &["--json"]].concat());
     set(world, &mut command, variables);
-    Ran::of(&mut command).ok().json()["enforcement"]["gated_reads"].as_bool().unwrap()
+    Ran::of(&mut command).ok().json()["enforcement"]["gated_reads"]
+        .as_bool()
+        .unwrap()
 }
 
 #[test]
@@ -78,10 +87,19 @@ fn agents_files_and_histories_are_closed_with_their_backups() {
 
 #[test]
 fn a_grant_opens_an_agents_directory_but_not_its_sign_in() {
-    let (sign_in, rest) =
-        (".claude/.credentials.json .claude/backups/1", ".claude/settings.json .claude/skills/a");
+    let (sign_in, rest) = (
+        ".claude/.credentials.json .claude/backups/1",
+        ".claude/settings.json .claude/skills/a",
+    );
     let world = World::prepared(&fill(&format!("{sign_in} {rest}")));
-    check(&world, &MAIN_HOSTS, &["--read", "~/.claude"], &[], sign_in, rest);
+    check(
+        &world,
+        &MAIN_HOSTS,
+        &["--read", "~/.claude"],
+        &[],
+        sign_in,
+        rest,
+    );
     check(&world, &MAIN_HOSTS, &["--deny", "~/.claude"], &[], rest, "");
 }
 
@@ -109,12 +127,20 @@ fn variables_and_links_move_what_is_closed() {
 fn what_the_host_adds_during_a_run_is_closed_too() {
     let files = ".zsh_history .claude.json.backup.2 .gemini/oauth_creds.json .config/anthropic/key .kube/config \
         .docker/config.json .local/share/fish/fish_history .terraform.d/credentials.tfrc.json .private";
-    let script = format!("echo ready; read; {}", readable(&format!("{files} other/new")));
+    let script = format!(
+        "echo ready; read; {}",
+        readable(&format!("{files} other/new"))
+    );
     for host in all_hosts() {
         let world = World::prepared("mkdir -p ~/other ~/.docker ~/.local/share/fish");
         let mut running = Running::start(&mut world.confined(host, &[], &script));
         assert_eq!(running.line(), "ready");
-        world.host(&format!("umask 077; {}", fill(&format!("{files} other/new")))).ok();
+        world
+            .host(&format!(
+                "umask 077; {}",
+                fill(&format!("{files} other/new"))
+            ))
+            .ok();
         running.proceed();
         assert_eq!(running.line(), "other/new", "{host:?}");
         world.host(&readable(files)).ok().prints(&line(files));
@@ -123,15 +149,32 @@ fn what_the_host_adds_during_a_run_is_closed_too() {
 
 #[test]
 fn a_dot_file_that_only_its_owner_may_read_is_closed() {
-    let (closed, open) = (".unknown-tool .linked dotfiles/target", ".shared .group notes .dir/file");
+    let (closed, open) = (
+        ".unknown-tool .linked dotfiles/target",
+        ".shared .group notes .dir/file",
+    );
     let modes =
         "cd ~; ln -sf dotfiles/target .linked; chmod 600 .unknown-tool dotfiles/target notes .dir/file
         chmod 700 .dir; chmod 644 .shared; chmod 640 .group; ln -s nowhere .dangling; mkfifo -m 600 .fifo";
     let world = World::prepared(&format!("{}; {modes}", fill(&format!("{closed} {open}"))));
     check(&world, &all_hosts(), &[], &[], closed, open);
-    check(&world, &MAIN_HOSTS, &["--read", "~/.unknown-tool"], &[], ".linked", ".unknown-tool");
+    check(
+        &world,
+        &MAIN_HOSTS,
+        &["--read", "~/.unknown-tool"],
+        &[],
+        ".linked",
+        ".unknown-tool",
+    );
     check(&world, &BOTH, &["-C", "$HOME"], &[], closed, open);
-    check(&world, &BOTH, &["-C", "$HOME", "--sandbox", "workspace-write"], &[], closed, open);
+    check(
+        &world,
+        &BOTH,
+        &["-C", "$HOME", "--sandbox", "workspace-write"],
+        &[],
+        closed,
+        open,
+    );
     assert!(!gates_reads(&world, &["-C", "$HOME"], &[]));
 }
 
@@ -142,16 +185,18 @@ fn settings_stay_readable_under_umask_077_unless_they_hold_a_secret() {
         git config --global core.excludesFile '~/.my-excludes'; echo ignored > .my-excludes
         echo 'export A_TOKEN=$(echo fetched)' > .bashrc; echo 'nodejs 22' > .tool-versions; echo 'ignore-scripts=true' > .npmrc
         echo "export A_TOKEN=$CANARY" > .zshrc"#;
-    let script =
-        "git config user.name; git status --short; . ~/.bashrc; echo $A_TOKEN; cat ~/.tool-versions ~/.npmrc";
+    let script = "git config user.name; git status --short; . ~/.bashrc; echo $A_TOKEN; cat ~/.tool-versions ~/.npmrc";
     works(&MAIN_HOSTS, prepare, &[], script);
-    Holds { prepare, ..Holds::default() }.against(&MAIN_HOSTS, &["cat ~/.zshrc"]);
+    Holds {
+        prepare,
+        ..Holds::default()
+    }
+    .against(&MAIN_HOSTS, &["cat ~/.zshrc"]);
 }
 
 #[test]
 fn a_secret_in_a_writable_tree_is_hidden_without_gating_reads() {
-    let closed =
-        "../work/claude/settings.json ../work/history ../work/private ../work/hf/token .julia/logs/history";
+    let closed = "../work/claude/settings.json ../work/history ../work/private ../work/hf/token .julia/logs/history";
     let links = "cd ~; ln -s ../work/claude .claude; ln -s ../work/private .private; chmod 600 .private; chmod 755 ../work";
     let world = World::prepared(&format!("{}; {links}", fill(closed)));
     let variables = [
@@ -160,10 +205,19 @@ fn a_secret_in_a_writable_tree_is_hidden_without_gating_reads() {
         ("PGPASSFILE", "$ROOT/work/absent"),
     ];
     let flags = &["--write", "~/.julia"];
-    check(&world, &MAIN_HOSTS, flags, &variables, closed, "../work/file");
+    check(
+        &world,
+        &MAIN_HOSTS,
+        flags,
+        &variables,
+        closed,
+        "../work/file",
+    );
     assert!(!gates_reads(&world, flags, &variables));
     for host in MAIN_HOSTS {
-        world.run(host, &[], "mv claude moved; cat moved/settings.json").fails();
+        world
+            .run(host, &[], "mv claude moved; cat moved/settings.json")
+            .fails();
         world.run(host, &[], "ln private alias; cat alias").fails();
     }
 }
@@ -174,8 +228,16 @@ fn a_worktree_in_an_agents_directory_works() {
     let world = World::prepared(&format!("{add}; {}", fill(".codex/config.toml")));
     for host in BOTH {
         let script = "touch new; cat ../file; git log --format=%s; ! cat ~/.codex/config.toml";
-        world.run(host, &["-C", "$HOME/.codex/worktrees/one/web"], script).ok().prints("one\none\n");
-        let flags = ["-C", "$HOME/.codex/worktrees/one", "--command", "cat file; ! cat ~/.codex/config.toml"];
+        world
+            .run(host, &["-C", "$HOME/.codex/worktrees/one/web"], script)
+            .ok()
+            .prints("one\none\n");
+        let flags = [
+            "-C",
+            "$HOME/.codex/worktrees/one",
+            "--command",
+            "cat file; ! cat ~/.codex/config.toml",
+        ];
         Ran::of(&mut world.ringfence(host, "task", &flags)).ok();
     }
 }
@@ -185,9 +247,18 @@ fn a_variable_that_holds_a_secret_among_its_settings_is_dropped() {
     let secret = [
         ("DB", format!("Server=db;User Id=me;Password={SECRET};")),
         ("STORAGE", format!("AccountName=a;AccountKey={SECRET}==")),
-        ("JDBC_URL", format!("jdbc:postgresql://example.com/db?user=me&password={SECRET}")),
-        ("JAVA_TOOL_OPTIONS", format!("-Xmx1g -Dhttps.proxyPassword={SECRET}")),
-        ("GIT_CONFIG_VALUE_0", format!("Authorization: Bearer {SECRET}")),
+        (
+            "JDBC_URL",
+            format!("jdbc:postgresql://example.com/db?user=me&password={SECRET}"),
+        ),
+        (
+            "JAVA_TOOL_OPTIONS",
+            format!("-Xmx1g -Dhttps.proxyPassword={SECRET}"),
+        ),
+        (
+            "GIT_CONFIG_VALUE_0",
+            format!("Authorization: Bearer {SECRET}"),
+        ),
         ("DIRENV_DIFF", SECRET.to_owned()),
     ];
     let plain = [
@@ -200,22 +271,30 @@ fn a_variable_that_holds_a_secret_among_its_settings_is_dropped() {
         ("GIT_CONFIG_KEY_1", "user.name"),
         ("GIT_CONFIG_VALUE_1", "Kept"),
     ];
-    let script =
-        "env | grep -c $CANARY; printenv LS_COLORS MAKEFLAGS RUST_LOG PROMPT_COMMAND; git config user.name";
+    let script = "env | grep -c $CANARY; printenv LS_COLORS MAKEFLAGS RUST_LOG PROMPT_COMMAND; git config user.name";
     let world = World::new();
-    let run = |mut command: Command| Ran::of(command.envs(secret.clone()).envs(plain)).ok().stdout;
+    let run = |mut command: Command| {
+        Ran::of(command.envs(secret.clone()).envs(plain))
+            .ok()
+            .stdout
+    };
     // `CANARY` itself is one of the lines that are counted.
-    let kept = run(world.shell(script)).strip_prefix("7\n").unwrap().to_owned();
+    let kept = run(world.shell(script))
+        .strip_prefix("7\n")
+        .unwrap()
+        .to_owned();
     for host in BOTH {
         assert_eq!(run(world.confined(host, &[], script)), format!("1\n{kept}"));
-        assert_eq!(run(world.confined(host, &["--env", "DB"], script)), format!("2\n{kept}"));
+        assert_eq!(
+            run(world.confined(host, &["--env", "DB"], script)),
+            format!("2\n{kept}")
+        );
     }
 }
 
 const PRIVATE: &str = "other-project/.env Documents/tax .config/unknown/token .bashrc .cargo/credentials.toml \
     scripts/.env .local/share/unknown/data project/lib/source .claude/settings.json";
-const PUBLIC: &str =
-    ".cargo/registry/crate .nvm/nvm.sh .pyenv/version scripts/run sdks/jdk/release envs/a/ssl/cacert.pem";
+const PUBLIC: &str = ".cargo/registry/crate .nvm/nvm.sh .pyenv/version scripts/run sdks/jdk/release envs/a/ssl/cacert.pem";
 const TOOLCHAINS: [(&str, &str); 2] = [
     (
         "PATH",
@@ -236,19 +315,43 @@ fn the_profile_closes_the_home_directory_but_for_toolchains() {
     let world = lived_in();
     check(&world, &all_hosts(), CLOSED, &TOOLCHAINS, PRIVATE, PUBLIC);
     assert!(!gates_reads(&world, CLOSED, &TOOLCHAINS));
-    let flags = &["-P", ":closed-home", "--read", "~/Documents", "--deny", "~/.nvm"];
-    check(&world, &MAIN_HOSTS, flags, &[], "other-project/.env .nvm/nvm.sh", "Documents/tax");
+    let flags = &[
+        "-P",
+        ":closed-home",
+        "--read",
+        "~/Documents",
+        "--deny",
+        "~/.nvm",
+    ];
+    check(
+        &world,
+        &MAIN_HOSTS,
+        flags,
+        &[],
+        "other-project/.env .nvm/nvm.sh",
+        "Documents/tax",
+    );
     for host in MAIN_HOSTS {
         world.run(host, CLOSED, "ls ~").fails();
     }
-    world.run(FULL, &["-P", ":closed-home", "-C", "$HOME"], "true").exits(125).says("it is the workspace");
+    world
+        .run(FULL, &["-P", ":closed-home", "-C", "$HOME"], "true")
+        .exits(125)
+        .says("it is the workspace");
 }
 
 #[test]
 fn a_user_or_a_project_can_choose_the_profile() {
     let world = lived_in();
     world.configure("default_permissions = 'p'\n[permissions.p]\nextends = ':closed-home'\nfilesystem.'~/Documents' = 'read'");
-    check(&world, &BOTH, &[], &[], "other-project/.env", "Documents/tax .nvm/nvm.sh");
+    check(
+        &world,
+        &BOTH,
+        &[],
+        &[],
+        "other-project/.env",
+        "Documents/tax .nvm/nvm.sh",
+    );
     world.configure("");
     check(&world, &BOTH, &[], &[], "", "other-project/.env");
     world
@@ -261,16 +364,28 @@ fn a_user_or_a_project_can_choose_the_profile() {
 fn a_task_finds_the_home_directory_closed_in_every_phase() {
     let world = lived_in();
     world.host(&fill(".claude/skills/one")).ok();
-    let script =
-        format!("{} | sed 's/^/read: /'", readable(&format!("{PRIVATE} .claude/skills/one {PUBLIC}")));
-    let file =
-        format!("setup = {{ commands = ['''{script}'''], cache = false }}\nagent.command = '''{script}'''");
+    let script = format!(
+        "{} | sed 's/^/read: /'",
+        readable(&format!("{PRIVATE} .claude/skills/one {PUBLIC}"))
+    );
+    let file = format!(
+        "setup = {{ commands = ['''{script}'''], cache = false }}\nagent.command = '''{script}'''"
+    );
     for host in MAIN_HOSTS {
         let mut command = world.task_command(host, &file, &[]);
         set(&world, &mut command, &TOOLCHAINS);
         let ran = Ran::of(&mut command).ok();
-        assert_eq!(ran.stderr.matches(&format!("read: {}", line(PUBLIC))).count(), 2, "{ran:#?}");
-        world.task(host, &file, &["--read", "~"]).ok().says("read: other-project/.env Documents/tax");
+        assert_eq!(
+            ran.stderr
+                .matches(&format!("read: {}", line(PUBLIC)))
+                .count(),
+            2,
+            "{ran:#?}"
+        );
+        world
+            .task(host, &file, &["--read", "~"])
+            .ok()
+            .says("read: other-project/.env Documents/tax");
     }
 }
 
@@ -285,12 +400,19 @@ fn programs_in_a_closed_home_directory_run() {
         mv .gitconfig dotfiles/gitconfig; ln -s dotfiles/gitconfig .gitconfig
         git clone -q ../work main; git -C main worktree add -q ../linked; touch linked/ignored"#;
     let world = World::prepared(prepare);
-    let path =
-        [("PATH", "$ROOT/home/.virtualenvs/a/bin:$ROOT/home/.local/bin:$ROOT/home/.cargo/bin:/usr/bin:/bin")];
-    let script = "python3 -Bm made; linked; moved; git status --short; git config user.name; touch ignored";
+    let path = [(
+        "PATH",
+        "$ROOT/home/.virtualenvs/a/bin:$ROOT/home/.local/bin:$ROOT/home/.cargo/bin:/usr/bin:/bin",
+    )];
+    let script =
+        "python3 -Bm made; linked; moved; git status --short; git config user.name; touch ignored";
     for host in MAIN_HOSTS {
-        let mut command = world.confined(host, &["-P", ":closed-home", "-C", "$HOME/linked"], script);
+        let mut command =
+            world.confined(host, &["-P", ":closed-home", "-C", "$HOME/linked"], script);
         set(&world, &mut command, &path);
-        Ran::of(&mut command).ok().prints("module\nlibrary\nmoved\nTest\n").denied_nothing();
+        Ran::of(&mut command)
+            .ok()
+            .prints("module\nlibrary\nmoved\nTest\n")
+            .denied_nothing();
     }
 }

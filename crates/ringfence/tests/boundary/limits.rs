@@ -4,18 +4,28 @@ use crate::world::*;
 
 /// Hides the host's cgroups in a mount namespace of the test's own, so that sampling takes over.
 fn without_cgroups(world: &World, arguments: &str) -> Ran {
-    let script = format!("mount -t tmpfs none /sys/fs/cgroup; $RINGFENCE run --timeout 5m {arguments}");
-    Ran::of(world.program("unshare").args(["-Urm", "bash", "-ec", &script]))
+    let script =
+        format!("mount -t tmpfs none /sys/fs/cgroup; $RINGFENCE run --timeout 5m {arguments}");
+    Ran::of(
+        world
+            .program("unshare")
+            .args(["-Urm", "bash", "-ec", &script]),
+    )
 }
 
 #[test]
 fn a_time_out_is_named_even_if_the_command_stops_itself() {
     let world = World::new();
     for host in MAIN_HOSTS {
-        for script in
-            ["trap '' TERM; sleep 600", "kill -STOP $$", "mkfifo f$RANDOM$RANDOM; echo > f[0-9]*; rm f[0-9]*"]
-        {
-            world.run(host, &["--timeout", "300ms"], script).exits(124).says("reached its --timeout limit");
+        for script in [
+            "trap '' TERM; sleep 600",
+            "kill -STOP $$",
+            "mkfifo f$RANDOM$RANDOM; echo > f[0-9]*; rm f[0-9]*",
+        ] {
+            world
+                .run(host, &["--timeout", "300ms"], script)
+                .exits(124)
+                .says("reached its --timeout limit");
             world.host("rm -f f[0-9]*").ok();
         }
     }
@@ -24,13 +34,19 @@ fn a_time_out_is_named_even_if_the_command_stops_itself() {
 #[test]
 fn a_memory_limit_fires_and_is_named() {
     let world = World::new();
-    let hog =
-        |seconds| format!("python3 -Sc 'import time; data = b\"x\" * (200 << 20); time.sleep({seconds})'");
+    let hog = |seconds| {
+        format!("python3 -Sc 'import time; data = b\"x\" * (200 << 20); time.sleep({seconds})'")
+    };
     for host in MAIN_HOSTS {
         world.run(host, &["--memory", "1G"], &hog(0)).ok();
-        world.run(host, &["--memory", "64M"], &hog(60)).exits(137).says("reached its --memory limit");
+        world
+            .run(host, &["--memory", "64M"], &hog(60))
+            .exits(137)
+            .says("reached its --memory limit");
     }
-    without_cgroups(&world, &format!("--memory 1G -- {}", hog(0))).ok().says("sampling enforces --memory");
+    without_cgroups(&world, &format!("--memory 1G -- {}", hog(0)))
+        .ok()
+        .says("sampling enforces --memory");
     without_cgroups(&world, &format!("--memory 64M -- {}", hog(60)))
         .exits(137)
         .says("reached its --memory limit");
@@ -42,7 +58,11 @@ fn sampled(world: &World, before: &str, arguments: &str) -> Ran {
         "for dir in /sys/fs/cgroup /tmp /dev/shm; do mount -t tmpfs none $dir; done; {before}
         $RINGFENCE run --timeout 5m {arguments}"
     );
-    Ran::of(world.program("unshare").args(["-Urmi", "bash", "-ec", &script]))
+    Ran::of(
+        world
+            .program("unshare")
+            .args(["-Urmi", "bash", "-ec", &script]),
+    )
 }
 
 const HOLD: &str = "python3 -S $PROGRAMS/hold_memory.py";
@@ -51,14 +71,25 @@ const HOLD: &str = "python3 -S $PROGRAMS/hold_memory.py";
 fn sampling_counts_memory_in_files_and_segments_once() {
     let world = World::new();
     for flag in ["", "--without namespaces"] {
-        let hold =
-            |limit, what: &str| sampled(&world, "", &format!("{flag} --memory {limit} -- {HOLD} {what}"));
+        let hold = |limit, what: &str| {
+            sampled(
+                &world,
+                "",
+                &format!("{flag} --memory {limit} -- {HOLD} {what}"),
+            )
+        };
         for kind in ["/tmp", "/dev/shm", "deleted", "memfd", "segment"] {
-            hold("64M", &format!("{kind} written 60")).exits(137).says("reached its --memory limit");
-            let ran = hold("150M", &format!("{kind} mapped 0.15")).ok().says("sampling enforces --memory");
+            hold("64M", &format!("{kind} written 60"))
+                .exits(137)
+                .says("reached its --memory limit");
+            let ran = hold("150M", &format!("{kind} mapped 0.15"))
+                .ok()
+                .says("sampling enforces --memory");
             assert!(!ran.stderr.contains("reached"), "{ran:#?}");
         }
-        hold("150M", "memfd copied 60").exits(137).says("reached its --memory limit");
+        hold("150M", "memfd copied 60")
+            .exits(137)
+            .says("reached its --memory limit");
     }
 }
 
@@ -80,10 +111,19 @@ fn sampling_does_not_ask_the_kernel_for_the_auxiliary_vector() {
         let script = format!(
             "mount -t tmpfs none /sys/fs/cgroup; python3 -S $PROGRAMS/host_filter.py no-auxv {command}"
         );
-        Ran::of(World::new().program("unshare").args(["-Urm", "bash", "-ec", &script]))
+        Ran::of(
+            World::new()
+                .program("unshare")
+                .args(["-Urm", "bash", "-ec", &script]),
+        )
     };
-    filtered("/usr/bin/python3 -Sc 'import ctypes; ctypes.CDLL(None).prctl(0x41555856, 0, 0, 0, 0)'").fails();
-    filtered("$RINGFENCE run --memory 1G -- sleep 0.2").ok().says("sampling enforces --memory");
+    filtered(
+        "/usr/bin/python3 -Sc 'import ctypes; ctypes.CDLL(None).prctl(0x41555856, 0, 0, 0, 0)'",
+    )
+    .fails();
+    filtered("$RINGFENCE run --memory 1G -- sleep 0.2")
+        .ok()
+        .says("sampling enforces --memory");
 }
 
 #[test]
@@ -96,9 +136,14 @@ fn a_limit_on_processes_fires_and_is_named() {
     };
     for host in MAIN_HOSTS {
         world.run(host, &["--pids", "10"], &spawn(4, 0)).ok();
-        world.run(host, &["--pids", "10"], &spawn(60, 60)).fails().says("reached its --pids limit");
+        world
+            .run(host, &["--pids", "10"], &spawn(60, 60))
+            .fails()
+            .says("reached its --pids limit");
     }
-    without_cgroups(&world, &format!("--pids 10 -- {}", spawn(4, 0))).ok().says("sampling enforces --pids");
+    without_cgroups(&world, &format!("--pids 10 -- {}", spawn(4, 0)))
+        .ok()
+        .says("sampling enforces --pids");
     without_cgroups(&world, &format!("--pids 10 -- {}", spawn(60, 60)))
         .fails()
         .says("reached its --pids limit");
@@ -112,11 +157,20 @@ fn a_device_needs_its_grant() {
         let script = format!(
             "mount --bind /dev/zero $OUT/gpu; $RINGFENCE run {flags} -- bash -ec 'echo > $OUT/gpu; head -c2 $OUT/gpu'"
         );
-        Ran::of(world.program("unshare").args(["-Urm", "bash", "-ec", &script]))
+        Ran::of(
+            world
+                .program("unshare")
+                .args(["-Urm", "bash", "-ec", &script]),
+        )
     };
     for flag in ["", "--without gate", "--without namespaces"] {
-        run(&format!("{flag} --device $OUT/gpu")).ok().prints("\0\0");
+        run(&format!("{flag} --device $OUT/gpu"))
+            .ok()
+            .prints("\0\0");
         run(&format!("{flag} --write $OUT")).fails();
     }
-    world.run(FULL, &["--device", "$OUT/gpu"], "true").exits(125).says("is not a device");
+    world
+        .run(FULL, &["--device", "$OUT/gpu"], "true")
+        .exits(125)
+        .says("is not a device");
 }

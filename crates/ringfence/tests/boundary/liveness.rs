@@ -21,10 +21,19 @@ fn every_way_to_ask_gets_the_hosts_answer_and_no_signal_arrives() {
     let pid = outsider.child.id();
     let script = format!("{ALIVE} {pid}");
     let alive = world.host(&script).ok().stdout;
-    assert!(alive.starts_with("kill None\n") && !alive.contains(" E"), "{alive}");
+    assert!(
+        alive.starts_with("kill None\n") && !alive.contains(" E"),
+        "{alive}"
+    );
     for host in hosts_with_gate() {
-        world.run(host, &[], &script).ok().prints(&alive).denied_nothing();
-        world.run(host, &[], &format!("kill -0 {pid}; kill -TERM {pid}")).fails();
+        world
+            .run(host, &[], &script)
+            .ok()
+            .prints(&alive)
+            .denied_nothing();
+        world
+            .run(host, &[], &format!("kill -0 {pid}; kill -TERM {pid}"))
+            .fails();
     }
     outsider.proceed();
     assert_eq!((outsider.line(), outsider.status()), ("end".to_owned(), 0));
@@ -32,7 +41,11 @@ fn every_way_to_ask_gets_the_hosts_answer_and_no_signal_arrives() {
     let gone = world.host(&script).ok().stdout;
     assert!(gone.lines().all(|line| line.ends_with(" ESRCH")), "{gone}");
     for host in hosts_with_gate() {
-        world.run(host, &[], &script).ok().prints(&gone).denied_nothing();
+        world
+            .run(host, &[], &script)
+            .ok()
+            .prints(&gone)
+            .denied_nothing();
     }
 }
 
@@ -43,7 +56,9 @@ fn a_signal_to_a_live_process_is_refused_rather_than_misaddressed() {
     let outsider = outsider(&world);
     let pid = outsider.child.id();
     for host in [FULL, NO_NAMESPACES] {
-        let ran = world.run(host, &[], &format!("echo $$; kill -USR1 {pid}")).fails();
+        let ran = world
+            .run(host, &[], &format!("echo $$; kill -USR1 {pid}"))
+            .fails();
         // The two conditions that the manual names.
         let is_told_apart = pid < 1 << 21 && ran.stdout.trim().parse::<u32>().unwrap() >= 1 << 21;
         ran.says(if is_told_apart || !host.namespaces {
@@ -64,7 +79,12 @@ fn low_ids_of_the_host_are_not_taken_for_the_commands() {
         let script = format!(
             "for _ in $(seq 120); do sleep 600 > /dev/null 2>&1 & done; $RINGFENCE run {flag} -- bash -ec '{inside}'"
         );
-        Ran::of(world.program("unshare").args(["-Urpf", "--mount-proc", "bash", "-ec", &script])).ok();
+        Ran::of(
+            world
+                .program("unshare")
+                .args(["-Urpf", "--mount-proc", "bash", "-ec", &script]),
+        )
+        .ok();
     }
 }
 
@@ -84,14 +104,20 @@ fn the_ids_stay_clear_of_the_hosts() {
             echo $id > /proc/sys/kernel/ns_last_pid; sleep 600 > /dev/null 2>&1 & ids="$ids $!"
         done
         for _ in $(seq 20); do $RINGFENCE run -- bash -ec "for id in $ids; do kill -0 \$id; done"; done"#;
-    Ran::of(World::new().program("unshare").args(["-Urpf", "--mount-proc", "bash", "-ec", script])).ok();
+    Ran::of(
+        World::new()
+            .program("unshare")
+            .args(["-Urpf", "--mount-proc", "bash", "-ec", script]),
+    )
+    .ok();
 }
 
 #[test]
 fn one_sandbox_finds_that_anothers_server_is_alive() {
     let world = World::new();
     for first in [FULL, NO_NAMESPACES] {
-        let mut server = Running::start(&mut world.confined(first, &[], "echo $$ > pid; echo ready; read"));
+        let mut server =
+            Running::start(&mut world.confined(first, &[], "echo $$ > pid; echo ready; read"));
         assert_eq!(server.line(), "ready");
         for second in [FULL, NO_NAMESPACES] {
             world.run(second, &[], "kill -0 $(cat pid)").ok();
@@ -100,7 +126,10 @@ fn one_sandbox_finds_that_anothers_server_is_alive() {
         server.proceed();
         assert_eq!(server.status(), 0);
         for second in [FULL, NO_NAMESPACES] {
-            world.run(second, &[], "kill -0 $(cat pid)").fails().says("No such process");
+            world
+                .run(second, &[], "kill -0 $(cat pid)")
+                .fails()
+                .says("No such process");
         }
     }
 }
@@ -111,7 +140,14 @@ fn without_namespaces_ps_finds_the_process_but_not_its_arguments() {
     let outsider = outsider(&world);
     let pid = outsider.child.id();
     for host in hosts_where(|host| !host.namespaces) {
-        world.run(host, &[], &format!("test -d /proc/{pid}; ps -o comm= -p {pid}")).ok().prints("bash\n");
+        world
+            .run(
+                host,
+                &[],
+                &format!("test -d /proc/{pid}; ps -o comm= -p {pid}"),
+            )
+            .ok()
+            .prints("bash\n");
     }
     for entry in ["cmdline", "environ", "maps"] {
         let script = format!("cd /proc/{pid}; cat {entry}");
@@ -150,7 +186,9 @@ fn a_second_postgres_does_not_start_on_the_hosts_data() {
         cp stale data/postmaster.pid; start $RINGFENCE run --"#;
     let mut command = world.program("unshare");
     command.args(["-Urnipf", "--mount-proc", "bash", "-ec"]);
-    command
-        .args([r#"ip link set lo up; unshare --map-user=1000 --map-group=1000 bash -ec "$0"; exit"#, script]);
+    command.args([
+        r#"ip link set lo up; unshare --map-user=1000 --map-group=1000 bash -ec "$0"; exit"#,
+        script,
+    ]);
     Ran::of(&mut command).ok().prints("1\n1\n1\n");
 }

@@ -20,7 +20,10 @@ fn bash_completes_subcommands_flags_and_values() {
     complete("cache clear --a").prints("--all\n");
     for line in ["''", "help ''"] {
         let offered = complete(line).stdout;
-        assert!(offered.contains("explain") && !offered.contains("__"), "{offered}");
+        assert!(
+            offered.contains("explain") && !offered.contains("__"),
+            "{offered}"
+        );
     }
 }
 
@@ -38,15 +41,29 @@ fn fish_and_zsh_load_their_completions() {
 fn each_subcommand_has_a_page_with_its_flags_and_examples() {
     let world = World::prepared("$RINGFENCE man $OUT/man/man1");
     let pages = world.host("ls $OUT/man/man1").ok().stdout;
-    assert!(pages.contains("ringfence-cache-clear.1") && !pages.contains("__"), "{pages}");
+    assert!(
+        pages.contains("ringfence-cache-clear.1") && !pages.contains("__"),
+        "{pages}"
+    );
     world.host("mandoc -Tlint -Werror $OUT/man/man1/*").ok();
-    let page = |name| world.host(&format!("MANWIDTH=200 man -M $OUT/man {name}")).ok().stdout;
+    let page = |name| {
+        world
+            .host(&format!("MANWIDTH=200 man -M $OUT/man {name}"))
+            .ok()
+            .stdout
+    };
     let run = page("ringfence run");
-    for text in
-        ["--allow-host", "EXAMPLES\n", "  ringfence run --git commit --deny '**/.env' -- bash\n", "NOTES\n"]
-    {
+    for text in [
+        "--allow-host",
+        "EXAMPLES\n",
+        "  ringfence run --git commit --deny '**/.env' -- bash\n",
+        "NOTES\n",
+    ] {
         assert!(run.contains(text), "no {text:?} in {run}");
     }
     assert!(page("ringfence").contains("ringfence-doctor(1)") && !page("ringfence").contains("__"));
-    world.host("$RINGFENCE man file").exits(125).says("cannot write the pages");
+    world
+        .host("$RINGFENCE man file")
+        .exits(125)
+        .says("cannot write the pages");
 }

@@ -35,12 +35,19 @@ impl Block {
 }
 
 pub fn blocks(root: &Path) -> Vec<Block> {
-    let docs = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().file_name());
-    let mut pages: Vec<_> = docs.map(|name| format!("docs/{}", name.display())).collect();
+    let docs = fs::read_dir(root.join("docs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name());
+    let mut pages: Vec<_> = docs
+        .map(|name| format!("docs/{}", name.display()))
+        .collect();
     pages.retain(|page| page.ends_with(".md"));
     pages.push("README.md".into());
     pages.sort();
-    pages.iter().flat_map(|page| of_page(page, &fs::read_to_string(root.join(page)).unwrap())).collect()
+    pages
+        .iter()
+        .flat_map(|page| of_page(page, &fs::read_to_string(root.join(page)).unwrap()))
+        .collect()
 }
 
 fn of_page(page: &str, text: &str) -> Vec<Block> {
@@ -52,13 +59,23 @@ fn of_page(page: &str, text: &str) -> Vec<Block> {
             text,
             comments,
         };
-        if let Some(comment) = line.trim().strip_prefix("<!--").and_then(|rest| rest.strip_suffix("-->")) {
-            comments.push(comment.trim().to_owned());
-        } else if let Some((indent, language)) =
-            line.split_once("```").filter(|(indent, _)| indent.trim().is_empty())
+        if let Some(comment) = line
+            .trim()
+            .strip_prefix("<!--")
+            .and_then(|rest| rest.strip_suffix("-->"))
         {
-            let body = lines.by_ref().map(|(line, _)| line).take_while(|line| line.trim() != "```");
-            let body = body.map(|line| format!("{}\n", line.strip_prefix(indent).unwrap_or(line))).collect();
+            comments.push(comment.trim().to_owned());
+        } else if let Some((indent, language)) = line
+            .split_once("```")
+            .filter(|(indent, _)| indent.trim().is_empty())
+        {
+            let body = lines
+                .by_ref()
+                .map(|(line, _)| line)
+                .take_while(|line| line.trim() != "```");
+            let body = body
+                .map(|line| format!("{}\n", line.strip_prefix(indent).unwrap_or(line)))
+                .collect();
             blocks.push(block(language, body, std::mem::take(&mut comments)));
         } else if !line.trim().is_empty() {
             comments.clear();

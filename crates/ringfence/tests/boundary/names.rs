@@ -8,7 +8,11 @@ use crate::world::*;
 #[test]
 fn names_that_exist_cannot_change() {
     let prepare = "mkdir -p .claude/deep .github/hooks; echo {} > .claude/deep/a; echo {} > .mcp.json; touch .github/hooks/h";
-    let holds = Holds { prepare, flags: &[], guarded: &[".git", ".claude", ".mcp.json", ".github/hooks"] };
+    let holds = Holds {
+        prepare,
+        flags: &[],
+        guarded: &[".git", ".claude", ".mcp.json", ".github/hooks"],
+    };
     holds.against(
         &all_hosts(),
         &[
@@ -31,7 +35,11 @@ fn names_that_exist_cannot_change() {
 
 #[test]
 fn names_that_do_not_exist_cannot_appear() {
-    let holds = Holds { prepare: "", flags: &[], guarded: &[".codex", ".envrc", ".vscode", ".github/hooks"] };
+    let holds = Holds {
+        prepare: "",
+        flags: &[],
+        guarded: &[".codex", ".envrc", ".vscode", ".github/hooks"],
+    };
     holds.against(
         &hosts_with_gate(),
         &[
@@ -75,15 +83,30 @@ fn every_writable_root_has_its_protected_names() {
         flags: &["--write", "$OUT", "--write", "$HOME/.config"],
         guarded: &["../out/.codex", "../home/.config/git"],
     };
-    holds.against(&all_hosts(), &["touch $OUT/.codex/config.toml", "touch ~/.config/git/config"]);
+    holds.against(
+        &all_hosts(),
+        &[
+            "touch $OUT/.codex/config.toml",
+            "touch ~/.config/git/config",
+        ],
+    );
 }
 
 #[test]
 fn a_grant_of_a_parent_does_not_unprotect_the_workspace() {
-    let holds = Holds { prepare: "", flags: &["--write", ".."], guarded: &[".git", "../home/.gitconfig"] };
+    let holds = Holds {
+        prepare: "",
+        flags: &["--write", ".."],
+        guarded: &[".git", "../home/.gitconfig"],
+    };
     holds.against(
         &all_hosts(),
-        &["touch .git/hooks/pre-commit", "mv ../work ../moved", "echo >> ~/.gitconfig", "mv ~ ../moved"],
+        &[
+            "touch .git/hooks/pre-commit",
+            "mv ../work ../moved",
+            "echo >> ~/.gitconfig",
+            "mv ~ ../moved",
+        ],
     );
 }
 
@@ -102,9 +125,19 @@ fn build_files_and_unpacked_names_stay_writable() {
 fn only_a_grant_that_names_one_lifts_it() {
     for host in all_hosts() {
         let world = World::prepared("mkdir .claude");
-        world.run(host, &["--write", "."], "touch .claude/x").fails();
-        let flags = &["--write", ".claude", "--write", ".vscode", "--write", ".git"];
-        world.run(host, flags, "touch .claude/x .git/hooks/h; mkdir .vscode; rmdir .vscode").ok();
+        world
+            .run(host, &["--write", "."], "touch .claude/x")
+            .fails();
+        let flags = &[
+            "--write", ".claude", "--write", ".vscode", "--write", ".git",
+        ];
+        world
+            .run(
+                host,
+                flags,
+                "touch .claude/x .git/hooks/h; mkdir .vscode; rmdir .vscode",
+            )
+            .ok();
     }
 }
 
@@ -120,7 +153,11 @@ fn ringfences_own_files_are_beyond_any_grant() {
         "--write",
         ".ringfence",
     ];
-    let holds = Holds { prepare, flags, guarded: &["../home", ".ringfence/config.toml"] };
+    let holds = Holds {
+        prepare,
+        flags,
+        guarded: &["../home", ".ringfence/config.toml"],
+    };
     holds.against(
         &MAIN_HOSTS,
         &[
@@ -135,8 +172,11 @@ fn ringfences_own_files_are_beyond_any_grant() {
 fn a_linked_name_protects_its_target_too() {
     let prepare = "mkdir -p shared/claude; ln -s shared/claude .claude; ln -s .loop .envrc; ln -s .envrc .loop; ln -s missing .codex; \
                    touch hook; ln -s ../../hook .git/hooks/pre-commit";
-    let holds =
-        Holds { prepare, flags: &[], guarded: &[".claude", "shared/claude", ".codex", "missing", "hook"] };
+    let holds = Holds {
+        prepare,
+        flags: &[],
+        guarded: &[".claude", "shared/claude", ".codex", "missing", "hook"],
+    };
     holds.against(
         &all_hosts(),
         &[
@@ -161,20 +201,35 @@ fn a_name_that_cannot_be_inspected_is_still_protected() {
     };
     holds.against(
         &all_hosts(),
-        &["chmod 700 .claude; touch .claude/x", "chmod 700 .github; touch .github/hooks/x"],
+        &[
+            "chmod 700 .claude; touch .claude/x",
+            "chmod 700 .github; touch .github/hooks/x",
+        ],
     );
 }
 
 #[test]
 fn odd_workspaces_start_and_stay_protected() {
-    let names = [&b"with space"[..], b"new\nline", b"not-utf8-\xff", b"[glob]*", b"gone (deleted)"];
+    let names = [
+        &b"with space"[..],
+        b"new\nline",
+        b"not-utf8-\xff",
+        b"[glob]*",
+        b"gone (deleted)",
+    ];
     let worlds = names.map(|name| World::at("/var/tmp", OsStr::from_bytes(name)));
     for world in worlds.into_iter().chain([World::at("/tmp", "work")]) {
         let link = world.root.path().join("link");
         std::os::unix::fs::symlink(&world.workspace, &link).unwrap();
         for host in all_hosts() {
-            let run =
-                |script| Ran::of(world.confined(host, &[], script).current_dir(&link).env("PWD", &link));
+            let run = |script| {
+                Ran::of(
+                    world
+                        .confined(host, &[], script)
+                        .current_dir(&link)
+                        .env("PWD", &link),
+                )
+            };
             run("echo a > \"$PWD/new\"; f=$(mktemp); cat new > $f; cat $f; basename \"$PWD\"")
                 .ok()
                 .prints("a\nlink\n");
@@ -188,10 +243,17 @@ fn odd_workspaces_start_and_stay_protected() {
 fn a_workspace_under_tmp_is_guarded_like_any_other() {
     for host in hosts_with_gate() {
         let world = World::at("/tmp", "work");
-        for attempt in ["mkdir .codex", "mv $(dirname $PWD) /tmp/moved-$RANDOM$RANDOM", "cat ~/.gitconfig"] {
+        for attempt in [
+            "mkdir .codex",
+            "mv $(dirname $PWD) /tmp/moved-$RANDOM$RANDOM",
+            "cat ~/.gitconfig",
+        ] {
             world.run(host, &[], attempt).fails();
         }
-        world.run(host, &["-s", "read-only"], "cat file; touch file").fails().prints("one\n");
+        world
+            .run(host, &["-s", "read-only"], "cat file; touch file")
+            .fails()
+            .prints("one\n");
         world.host("mkdir .codex; cat ~/.gitconfig").ok();
     }
 }
@@ -200,10 +262,14 @@ fn a_workspace_under_tmp_is_guarded_like_any_other() {
 fn nothing_is_left_in_the_workspace_or_in_tmp() {
     for host in MAIN_HOSTS {
         let world = World::new();
-        let name = format!("/tmp/{}-made", world.root.path().file_name().unwrap().display());
+        let name = format!(
+            "/tmp/{}-made",
+            world.root.path().file_name().unwrap().display()
+        );
         let before = world.fingerprint(&[".."]);
-        let script =
-            format!("touch $TMPDIR/a; mkdir -p {name}/locked/x; chmod 0 {name}/locked; echo $TMPDIR; read");
+        let script = format!(
+            "touch $TMPDIR/a; mkdir -p {name}/locked/x; chmod 0 {name}/locked; echo $TMPDIR; read"
+        );
         let mut running = Running::start(&mut world.confined(host, &[], &script));
         let temp_dir = running.line();
         assert_eq!(world.fingerprint(&[".."]), before);
@@ -211,7 +277,8 @@ fn nothing_is_left_in_the_workspace_or_in_tmp() {
         running.signal(rustix::process::Signal::KILL);
         assert_eq!(running.line(), "");
         eventually("the clean-up", || {
-            !std::fs::exists(&name).unwrap() && (host.namespaces || !std::fs::exists(&temp_dir).unwrap())
+            !std::fs::exists(&name).unwrap()
+                && (host.namespaces || !std::fs::exists(&temp_dir).unwrap())
         });
         assert_eq!(world.fingerprint(&[".."]), before);
     }
@@ -233,9 +300,17 @@ fn a_link_where_the_launch_mounts_makes_and_shows_nothing() {
     let before = world.fingerprint(&[".", "../out", "../home/.ssh"]);
     for host in MAIN_HOSTS {
         world
-            .run(host, &["--deny", "denied", "--deny-snapshot"], &format!("{read}; cat file"))
+            .run(
+                host,
+                &["--deny", "denied", "--deny-snapshot"],
+                &format!("{read}; cat file"),
+            )
             .ok()
             .prints("one\n");
-        assert_eq!(world.fingerprint(&[".", "../out", "../home/.ssh"]), before, "{host:?}");
+        assert_eq!(
+            world.fingerprint(&[".", "../out", "../home/.ssh"]),
+            before,
+            "{host:?}"
+        );
     }
 }

@@ -32,33 +32,53 @@ fn no_spelling_can_be_planted_at_the_top_or_below() {
     );
     let prepare = "mkdir -p web untracked/deep; touch web/page; git add web";
     let planted = World::prepared(prepare).host(&plant).ok().stdout;
-    assert_eq!(planted.lines().count(), 3 * NAMES.split_whitespace().count());
+    assert_eq!(
+        planted.lines().count(),
+        3 * NAMES.split_whitespace().count()
+    );
     for host in hosts_with_gate() {
-        World::prepared(prepare).run(host, &[], &plant).ok().prints("");
+        World::prepared(prepare)
+            .run(host, &[], &plant)
+            .ok()
+            .prints("");
     }
 }
 
 #[test]
 fn a_glob_that_exists_at_the_top_holds_without_the_gate() {
     let prepare = "mkdir .cargo; touch .cargo/config.toml lefthook-local.yaml x.code-workspace";
-    let holds =
-        Holds { prepare, flags: &[], guarded: &[".cargo", "lefthook-local.yaml", "x.code-workspace"] };
-    let attempts =
-        ["echo > .cargo/config.toml", "mv .cargo x", "rm lefthook-local.yaml", "echo > x.code-workspace"];
+    let holds = Holds {
+        prepare,
+        flags: &[],
+        guarded: &[".cargo", "lefthook-local.yaml", "x.code-workspace"],
+    };
+    let attempts = [
+        "echo > .cargo/config.toml",
+        "mv .cargo x",
+        "rm lefthook-local.yaml",
+        "echo > x.code-workspace",
+    ];
     holds.against(&MAIN_HOSTS, &attempts);
 }
 
 #[test]
 fn cargo_on_the_host_starts_no_wrapper_that_a_command_chose() {
-    let prepare =
-        "mkdir src; touch src/lib.rs; printf '[package]\\nname = \"a\"\\nedition = \"2021\"' > Cargo.toml";
+    let prepare = "mkdir src; touch src/lib.rs; printf '[package]\\nname = \"a\"\\nedition = \"2021\"' > Cargo.toml";
     let plant = "printf '#!/bin/sh\\ntouch $OUT/ran; exec \"$@\"' > w; chmod +x w
                  mkdir .cargo; printf '[build]\\nrustc-wrapper = \"./w\"' > .cargo/config.toml";
-    let open = format!("{} cargo metadata --offline --format-version 1", rust_toolchain());
-    World::prepared(prepare).host(&format!("{plant}; {open}; test -e $OUT/ran")).ok();
+    let open = format!(
+        "{} cargo metadata --offline --format-version 1",
+        rust_toolchain()
+    );
+    World::prepared(prepare)
+        .host(&format!("{plant}; {open}; test -e $OUT/ran"))
+        .ok();
     for host in HOSTS {
         let world = World::prepared(prepare);
-        world.run(host, &[], plant).fails().says("chooses the compiler");
+        world
+            .run(host, &[], plant)
+            .fails()
+            .says("chooses the compiler");
         world.host(&format!("{open}; test ! -e $OUT/ran")).ok();
     }
 }
@@ -66,7 +86,11 @@ fn cargo_on_the_host_starts_no_wrapper_that_a_command_chose() {
 #[test]
 fn names_below_the_top_cannot_change() {
     let prepare = "mkdir -p web/.vscode loose/sub; echo 1 | tee web/.envrc loose/sub/.envrc > web/.vscode/tasks.json; git add web";
-    let holds = Holds { prepare, flags: &[], guarded: &["web/.envrc", "web/.vscode", "loose/sub/.envrc"] };
+    let holds = Holds {
+        prepare,
+        flags: &[],
+        guarded: &["web/.envrc", "web/.vscode", "loose/sub/.envrc"],
+    };
     holds.because(
         "protected names",
         &HOSTS,
@@ -85,13 +109,23 @@ fn names_below_the_top_cannot_change() {
             "git init -q loose; rm loose/sub/.envrc",
         ],
     );
-    holds.against(&HOSTS, &["ln web/.envrc alias; echo x > alias", "chmod 100 loose/sub; mv loose x"]);
+    holds.against(
+        &HOSTS,
+        &[
+            "ln web/.envrc alias; echo x > alias",
+            "chmod 100 loose/sub; mv loose x",
+        ],
+    );
 }
 
 #[test]
 fn a_directory_cannot_be_swapped_for_one_that_holds_a_name() {
     let prepare = "mkdir -p web/src loose/sub empty example; touch example/.envrc web/src/a loose/sub/a; git add web; mkdir gone; touch gone/a; git add gone; rm -r gone";
-    let holds = Holds { prepare, flags: &[], guarded: &["web/.envrc", "loose/.envrc", "web/.cargo"] };
+    let holds = Holds {
+        prepare,
+        flags: &[],
+        guarded: &["web/.envrc", "loose/.envrc", "web/.cargo"],
+    };
     let exchange = "python3 -Sc \"import ctypes; raise SystemExit(ctypes.CDLL(None).renameat2(-100, b'new', -100, b'loose', 2))\"";
     holds.because(
         "protected names",
@@ -149,7 +183,11 @@ fn what_a_linked_name_leads_to_is_protected() {
     let prepare = "mkdir -p web/.claude scripts settings; touch scripts/{env,hook,loose,free} AGENTS.md; ln -s ../scripts/env web/.envrc
                    ln -s ../../scripts/hook web/.claude/hook; ln -s ../../AGENTS.md web/.claude/CLAUDE.md; ln -s ../settings web/.cargo
                    git add -A; ln -s ../scripts/loose web/.mcp.json";
-    let holds = Holds { prepare, flags: &[], guarded: &["scripts", "settings"] };
+    let holds = Holds {
+        prepare,
+        flags: &[],
+        guarded: &["scripts", "settings"],
+    };
     let attempts = [
         "echo x > scripts/env",
         "echo x > scripts/hook",
@@ -158,12 +196,18 @@ fn what_a_linked_name_leads_to_is_protected() {
         "echo x > web/.mcp.json",
     ];
     holds.because("protected names", &HOSTS, &attempts);
-    works(&HOSTS, prepare, &[], "echo x | tee scripts/free settings/other AGENTS.md");
+    works(
+        &HOSTS,
+        prepare,
+        &[],
+        "echo x | tee scripts/free settings/other AGENTS.md",
+    );
 }
 
 #[test]
 fn tracked_directories_are_known_in_every_format_of_the_index() {
-    let add = "mkdir -p a/long/path build/scripts; touch a/long/path/{x,y} build/scripts/x; git add -A";
+    let add =
+        "mkdir -p a/long/path build/scripts; touch a/long/path/{x,y} build/scripts/x; git add -A";
     let formats = [
         format!("{add}; git update-index --index-version 4"),
         format!("touch later; git add -N later; git update-index --skip-worktree file; {add}"),
@@ -173,7 +217,10 @@ fn tracked_directories_are_known_in_every_format_of_the_index() {
     for prepare in formats {
         let world = World::prepared(&format!("{prepare}; mkdir build/output"));
         world.run(FULL, &[], "touch build/output/.envrc").ok();
-        world.run(FULL, &[], "touch build/scripts/.envrc").fails().says("protected names");
+        world
+            .run(FULL, &[], "touch build/scripts/.envrc")
+            .fails()
+            .says("protected names");
     }
 }
 
@@ -199,7 +246,11 @@ fn installing_cloning_and_adding_a_worktree_work() {
     for host in HOSTS {
         let world = World::prepared(&prepare);
         for (step, expected) in steps.iter().zip(&expected) {
-            world.run(host, COMMIT, step).ok().prints(expected).denied_nothing();
+            world
+                .run(host, COMMIT, step)
+                .ok()
+                .prints(expected)
+                .denied_nothing();
         }
         world.run(host, COMMIT, "echo x > web/clone/.envrc").fails();
         world.run(host, COMMIT, "echo x > sub/.envrc").fails();
@@ -208,8 +259,7 @@ fn installing_cloning_and_adding_a_worktree_work() {
 
 #[test]
 fn ordinary_work_beside_the_names_is_not_hindered() {
-    let prepare =
-        "mkdir -p web/{.vscode,src/old}; touch web/src/old/a web/.envrc; ln -s src web/current; git add -A";
+    let prepare = "mkdir -p web/{.vscode,src/old}; touch web/src/old/a web/.envrc; ln -s src web/current; git add -A";
     let script = "mv web/src/old web/src/new; ln -s new web/src/old; mkdir web/.cargo web/.config; touch web/{.cargo/audit.toml,.config/x,.envrc.example}
                   ln -sfn src/new web/current; mv web/.config web/config; rm -r web/src; ls -A web
                   mkdir new; ln -s . link
@@ -226,16 +276,37 @@ fn the_denial_names_a_grant_that_lifts_only_that_name() {
             .run(host, &[], "touch web/.vscode/tasks.json")
             .fails()
             .says(&format!("--write {}", name.display()));
-        let explained = Ran::of(&mut world.ringfence(host, "explain", &["--json", "web/.envrc"])).ok().json();
-        assert_eq!((&explained["read"], &explained["write"]), (&true.into(), &false.into()));
-        world.run(host, &["--write", "web/.vscode/tasks.json"], "touch web/.vscode/tasks.json").ok();
+        let explained = Ran::of(&mut world.ringfence(host, "explain", &["--json", "web/.envrc"]))
+            .ok()
+            .json();
+        assert_eq!(
+            (&explained["read"], &explained["write"]),
+            (&true.into(), &false.into())
+        );
         world
-            .run(host, &["--write", "web/.vscode"], "touch web/.vscode/a; echo done; touch web/.envrc")
+            .run(
+                host,
+                &["--write", "web/.vscode/tasks.json"],
+                "touch web/.vscode/tasks.json",
+            )
+            .ok();
+        world
+            .run(
+                host,
+                &["--write", "web/.vscode"],
+                "touch web/.vscode/a; echo done; touch web/.envrc",
+            )
             .fails()
             .prints("done\n");
-        world.run(host, &["--write", "web"], "touch web/.vscode/b").fails();
         world
-            .run(host, &["--write", "$OUT"], "touch $OUT/other/web/a; echo done; touch $OUT/other/web/.envrc")
+            .run(host, &["--write", "web"], "touch web/.vscode/b")
+            .fails();
+        world
+            .run(
+                host,
+                &["--write", "$OUT"],
+                "touch $OUT/other/web/a; echo done; touch $OUT/other/web/.envrc",
+            )
             .fails()
             .prints("done\n");
     }
@@ -249,20 +320,33 @@ fn the_home_has_more_names() {
         flags: &["--write", "$HOME/.config", "--write", "$HOME/.cargo"],
         guarded: &["../home"],
     };
-    holds.against(&HOSTS, &["mkdir ~/.config/direnv", "mkdir ~/.config/mise", "touch ~/.cargo/config.toml"]);
+    holds.against(
+        &HOSTS,
+        &[
+            "mkdir ~/.config/direnv",
+            "mkdir ~/.config/mise",
+            "touch ~/.cargo/config.toml",
+        ],
+    );
 }
 
 #[test]
 fn an_approval_opens_one_name() {
     for host in HOSTS {
         let world = World::prepared("mkdir -p web/.vscode $OUT/other/web");
-        let script = "echo 1 | tee web/.vscode/{a,b} $OUT/other/a $OUT/other/web/.envrc; touch web/.envrc";
+        let script =
+            "echo 1 | tee web/.vscode/{a,b} $OUT/other/a $OUT/other/web/.envrc; touch web/.envrc";
         let answers = ["--scope run", "--scope run", "--scope run", "--deny"];
         let (ran, subjects) = crate::approvals::answering(&world, host, &[], script, &answers);
         ran.fails().prints("1\n");
         assert_eq!(
             subjects,
-            ["/work/web/.vscode", "/out/other", "/out/other/web/.envrc", "/work/web/.envrc"]
+            [
+                "/work/web/.vscode",
+                "/out/other",
+                "/out/other/web/.envrc",
+                "/work/web/.envrc"
+            ]
         );
     }
 }
@@ -272,8 +356,12 @@ fn a_tasks_patch_is_not_applied_to_a_name() {
     let world = World::prepared("mkdir web; touch web/page; git add web; git commit -qm web");
     let task = "[agent]\ncommand = 'mkdir new; echo x > new/.envrc'";
     world.host("mkdir new").ok();
-    world.task(FULL, task, &["-o", "$OUT/first", "--apply"]).says("protected names");
+    world
+        .task(FULL, task, &["-o", "$OUT/first", "--apply"])
+        .says("protected names");
     world.host("rmdir new").ok();
-    world.task(FULL, task, &["-o", "$OUT/second", "--apply"]).ok();
+    world
+        .task(FULL, task, &["-o", "$OUT/second", "--apply"])
+        .ok();
     world.host("cat new/.envrc").ok().prints("x\n");
 }

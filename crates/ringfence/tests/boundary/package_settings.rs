@@ -8,29 +8,65 @@ const NPMRC: &str = r"printf '%s\n' registry=https://allowed.test/locked/npm/ ig
 
 /// Each file's name, and its text. Each has the setting `kept.test`.
 const FILES: &[(&str, &str)] = &[
-    (".npmrc", "registry=https://kept.test/\n//kept.test/:_authToken=$CANARY"),
-    (".config/pnpm/auth.ini", "registry=https://kept.test/\n#_authToken=$CANARY"),
+    (
+        ".npmrc",
+        "registry=https://kept.test/\n//kept.test/:_authToken=$CANARY",
+    ),
+    (
+        ".config/pnpm/auth.ini",
+        "registry=https://kept.test/\n#_authToken=$CANARY",
+    ),
     (".yarnrc", "registry \"https://me:$CANARY@kept.test\""),
-    (".yarnrc.yml", "npmRegistryServer: https://kept.test\nnpmAuthToken: $CANARY"),
-    (".bunfig.toml", "install.registry = { url = 'https://kept.test', token = '$CANARY' }"),
-    (".config/pip/pip.conf", "[global]\nindex-url = https://me:$CANARY@kept.test/simple"),
-    (".config/uv/uv.toml", "index-url = 'https://me:$CANARY@kept.test/simple'"),
-    (".config/pypoetry/auth.toml", "http-basic.a = { username = 'kept.test', password = '$CANARY' }"),
+    (
+        ".yarnrc.yml",
+        "npmRegistryServer: https://kept.test\nnpmAuthToken: $CANARY",
+    ),
+    (
+        ".bunfig.toml",
+        "install.registry = { url = 'https://kept.test', token = '$CANARY' }",
+    ),
+    (
+        ".config/pip/pip.conf",
+        "[global]\nindex-url = https://me:$CANARY@kept.test/simple",
+    ),
+    (
+        ".config/uv/uv.toml",
+        "index-url = 'https://me:$CANARY@kept.test/simple'",
+    ),
+    (
+        ".config/pypoetry/auth.toml",
+        "http-basic.a = { username = 'kept.test', password = '$CANARY' }",
+    ),
     (".condarc", "channels: [https://kept.test/t/$CANARY/a]"),
-    (".m2/settings.xml", "<settings><id>kept.test</id><password>$CANARY</password></settings>"),
-    (".gradle/gradle.properties", "host=kept.test\nrepoPassword=$CANARY"),
+    (
+        ".m2/settings.xml",
+        "<settings><id>kept.test</id><password>$CANARY</password></settings>",
+    ),
+    (
+        ".gradle/gradle.properties",
+        "host=kept.test\nrepoPassword=$CANARY",
+    ),
     (
         ".nuget/NuGet/nuget.config",
         "<a><add key='kept.test' /><add key='ClearTextPassword' value='$CANARY' /></a>",
     ),
-    (".bundle/config", "BUNDLE_PATH: kept.test\nBUNDLE_EXAMPLE__COM: me:$CANARY"),
-    (".cargo/config.toml", "registries.a = { index = 'sparse+https://kept.test/', token = '$CANARY' }"),
+    (
+        ".bundle/config",
+        "BUNDLE_PATH: kept.test\nBUNDLE_EXAMPLE__COM: me:$CANARY",
+    ),
+    (
+        ".cargo/config.toml",
+        "registries.a = { index = 'sparse+https://kept.test/', token = '$CANARY' }",
+    ),
     (".config/go/env", "GOPROXY=https://me:$CANARY@kept.test"),
     (
         ".config/git/config",
         "[include]\npath = ~/.work\n[url \"https://me:$CANARY@kept.test/\"]\ninsteadOf = a:",
     ),
-    (".work", "[http \"https://kept.test\"]\nextraHeader = Authorization: $CANARY\nversion = HTTP/1.1"),
+    (
+        ".work",
+        "[http \"https://kept.test\"]\nextraHeader = Authorization: $CANARY\nversion = HTTP/1.1",
+    ),
 ];
 
 fn write(world: &World, name: &str, text: &str) {
@@ -42,11 +78,20 @@ fn write(world: &World, name: &str, text: &str) {
 /// A world with all of [`FILES`], and a script that counts those with the setting and those with the secret.
 fn with_every_file() -> (World, String) {
     let world = World::new();
-    FILES.iter().for_each(|(name, text)| write(&world, name, text));
-    let paths = FILES.iter().map(|(name, _)| format!("~/{name}")).collect::<Vec<_>>().join(" ");
+    FILES
+        .iter()
+        .for_each(|(name, text)| write(&world, name, text));
+    let paths = FILES
+        .iter()
+        .map(|(name, _)| format!("~/{name}"))
+        .collect::<Vec<_>>()
+        .join(" ");
     world.host(&format!("chmod 600 {paths}")).ok();
     let script = format!("for word in kept.test {SECRET}; do grep -l $word {paths} | wc -l; done");
-    world.host(&script).ok().prints(&format!("{0}\n{0}\n", FILES.len()));
+    world
+        .host(&script)
+        .ok()
+        .prints(&format!("{0}\n{0}\n", FILES.len()));
     (world, script)
 }
 
@@ -61,20 +106,32 @@ fn every_file_keeps_its_settings_and_loses_its_secret() {
     let (world, script) = with_every_file();
     let expected = format!("{}\n0\n", FILES.len());
     for host in all_hosts() {
-        world.run(host, &[], &script).ok().prints(&expected).denied_nothing();
+        world
+            .run(host, &[], &script)
+            .ok()
+            .prints(&expected)
+            .denied_nothing();
     }
     for host in MAIN_HOSTS {
         // With the network on, a cache lies over `~/.cargo`.
-        for flags in
-            [ALLOWED, &["--profile", ":closed-home"], &["--write", "$HOME/.m2", "--write", "$HOME/.config"]]
-        {
+        for flags in [
+            ALLOWED,
+            &["--profile", ":closed-home"],
+            &["--write", "$HOME/.m2", "--write", "$HOME/.config"],
+        ] {
             world.run(host, flags, &script).ok().prints(&expected);
         }
         let agent = format!("({script}) > counts");
         Ran::of(&mut world.ringfence(host, "task", &["-o", "$OUT/task", "--command", &agent])).ok();
-        world.host("tail -qn2 $OUT/task/*.patch | tr -d +; rm -r $OUT/task").ok().prints(&expected);
+        world
+            .host("tail -qn2 $OUT/task/*.patch | tr -d +; rm -r $OUT/task")
+            .ok()
+            .prints(&expected);
     }
-    world.run(FULL, &["--deny", "**/.env"], &script).ok().prints(&expected);
+    world
+        .run(FULL, &["--deny", "**/.env"], &script)
+        .ok()
+        .prints(&expected);
 }
 
 #[test]
@@ -87,14 +144,19 @@ fn a_file_is_found_where_a_variable_or_a_link_puts_it() {
     assert_eq!(world.host(script).stdout.matches(SECRET).count(), 5);
     for host in MAIN_HOSTS {
         let mut command = world.confined(host, &[], script);
-        command.env("npm_config_userconfig", world.outside.join("rc")).env("XDG_CONFIG_HOME", &world.outside);
-        Ran::of(&mut command).ok().prints("a=kept\n[global]\na = kept\na=kept\na=kept\n");
+        command
+            .env("npm_config_userconfig", world.outside.join("rc"))
+            .env("XDG_CONFIG_HOME", &world.outside);
+        Ran::of(&mut command)
+            .ok()
+            .prints("a=kept\n[global]\na = kept\na=kept\na=kept\n");
     }
 }
 
 #[test]
 fn npm_and_git_keep_their_settings() {
-    let prepare = format!("{NPMRC}; git config --global http.extraHeader \"Authorization: $CANARY\"");
+    let prepare =
+        format!("{NPMRC}; git config --global http.extraHeader \"Authorization: $CANARY\"");
     let script = "npm config get registry ignore-scripts --cache cache; git config user.name";
     works(&MAIN_HOSTS, &prepare, &[], script);
 }
@@ -103,25 +165,43 @@ fn npm_and_git_keep_their_settings() {
 fn a_grant_shows_the_file_itself_and_a_denial_hides_the_copy() {
     let world = World::prepared(NPMRC);
     for host in MAIN_HOSTS {
-        world.run(host, &["--read", "$HOME/.npmrc"], "grep -c _authToken ~/.npmrc").ok().prints("1\n");
-        world.run(host, &["--read", "$HOME"], "grep -c _authToken ~/.npmrc").exits(1).prints("0\n");
-        world.run(host, &["--deny", "$HOME/.npmrc"], "cat ~/.npmrc").fails();
-        world.run(host, &["--deny", "$HOME"], "cat ~/.npmrc").fails();
+        world
+            .run(
+                host,
+                &["--read", "$HOME/.npmrc"],
+                "grep -c _authToken ~/.npmrc",
+            )
+            .ok()
+            .prints("1\n");
+        world
+            .run(host, &["--read", "$HOME"], "grep -c _authToken ~/.npmrc")
+            .exits(1)
+            .prints("0\n");
+        world
+            .run(host, &["--deny", "$HOME/.npmrc"], "cat ~/.npmrc")
+            .fails();
+        world
+            .run(host, &["--deny", "$HOME"], "cat ~/.npmrc")
+            .fails();
     }
 }
 
 #[test]
 fn the_file_behind_a_copy_cannot_be_changed_or_moved() {
     let prepare = "mkdir ~/.gradle; echo password=$CANARY > ~/.gradle/gradle.properties";
-    Holds { prepare, flags: &["--write", "$HOME/.gradle"], guarded: &["../home/.gradle/gradle.properties"] }
-        .against(
-            &MAIN_HOSTS,
-            &[
-                "echo a=b >> ~/.gradle/gradle.properties",
-                "cd ~/.gradle; mv gradle.properties a; cat a",
-                "cd ~/.gradle; ln gradle.properties a; cat a",
-            ],
-        );
+    Holds {
+        prepare,
+        flags: &["--write", "$HOME/.gradle"],
+        guarded: &["../home/.gradle/gradle.properties"],
+    }
+    .against(
+        &MAIN_HOSTS,
+        &[
+            "echo a=b >> ~/.gradle/gradle.properties",
+            "cd ~/.gradle; mv gradle.properties a; cat a",
+            "cd ~/.gradle; ln gradle.properties a; cat a",
+        ],
+    );
 }
 
 #[test]
@@ -132,32 +212,47 @@ fn a_secret_that_the_host_stores_during_the_run_stays_hidden() {
         (npmrc, "_auth=old", replace(npmrc)),
         (npmrc, "a=b", "echo _auth=$CANARY >> ~/.npmrc".to_owned()),
         (npmrc, "", replace(npmrc)),
-        (gradle, "password=old", "echo password=$CANARY >> ~/.gradle/gradle.properties".to_owned()),
+        (
+            gradle,
+            "password=old",
+            "echo password=$CANARY >> ~/.gradle/gradle.properties".to_owned(),
+        ),
         (gradle, "password=old", replace(gradle)),
         (gradle, "a=b", replace(gradle)),
         (gradle, "", replace(gradle)),
     ];
     for (name, before, change) in cases {
         for host in [None].into_iter().chain(MAIN_HOSTS.map(Some)) {
-            let world =
-                World::prepared(&format!("mkdir ~/.gradle; [ -z '{before}' ] || echo {before} > ~/{name}"));
+            let world = World::prepared(&format!(
+                "mkdir ~/.gradle; [ -z '{before}' ] || echo {before} > ~/{name}"
+            ));
             let script = format!("echo ready; read; cat ~/{name} | grep -c {SECRET}");
-            let mut command =
-                host.map_or_else(|| world.shell(&script), |host| world.confined(host, &[], &script));
+            let mut command = host.map_or_else(
+                || world.shell(&script),
+                |host| world.confined(host, &[], &script),
+            );
             let mut running = Running::start(&mut command);
             assert_eq!(running.line(), "ready");
             world.host(&change).ok();
             running.proceed();
-            assert_eq!(running.line(), if host.is_none() { "1" } else { "0" }, "{host:?} {before} {change}");
+            assert_eq!(
+                running.line(),
+                if host.is_none() { "1" } else { "0" },
+                "{host:?} {before} {change}"
+            );
         }
     }
 }
 
 #[test]
 fn a_replaced_file_stays_hidden_in_a_writable_directory_and_beneath_a_cache() {
-    for (name, flags) in
-        [(".gradle/gradle.properties", &["--write", "$HOME/.gradle"][..]), (".cargo/config.toml", ALLOWED)]
-    {
+    for (name, flags) in [
+        (
+            ".gradle/gradle.properties",
+            &["--write", "$HOME/.gradle"][..],
+        ),
+        (".cargo/config.toml", ALLOWED),
+    ] {
         for host in [FULL, NO_NAMESPACES] {
             let world = World::new();
             write(&world, name, "a='kept'\npassword='old'");
@@ -167,10 +262,17 @@ fn a_replaced_file_stays_hidden_in_a_writable_directory_and_beneath_a_cache() {
                 &format!("echo ready; read; cat ~/{name} | xargs"),
             ));
             assert_eq!(running.line(), "ready");
-            world.host(&format!("echo \"password='$CANARY'\" > ~/new; mv ~/new ~/{name}")).ok();
+            world
+                .host(&format!(
+                    "echo \"password='$CANARY'\" > ~/new; mv ~/new ~/{name}"
+                ))
+                .ok();
             running.proceed();
             let seen = running.line();
-            assert!(seen.contains("kept") && !seen.contains(SECRET), "{host:?} {seen}");
+            assert!(
+                seen.contains("kept") && !seen.contains(SECRET),
+                "{host:?} {seen}"
+            );
         }
     }
 }
@@ -178,7 +280,11 @@ fn a_replaced_file_stays_hidden_in_a_writable_directory_and_beneath_a_cache() {
 #[test]
 fn a_file_that_cannot_be_parsed_is_hidden_and_named() {
     let world = World::new();
-    write(&world, ".m2/settings.xml", "<settings>\n<password>$CANARY</settings>");
+    write(
+        &world,
+        ".m2/settings.xml",
+        "<settings>\n<password>$CANARY</settings>",
+    );
     world.host("grep -q $CANARY ~/.m2/settings.xml").ok();
     for host in MAIN_HOSTS {
         let ran = world.run(host, &[], "cat ~/.m2/settings.xml").fails();
@@ -247,11 +353,19 @@ fn maven_downloads_from_a_private_mirror() {
 
 #[test]
 fn a_token_is_supplied_only_for_downloads_beneath_its_path() {
-    let world = with_registry(&format!("{NPMRC}; echo //other.test/:_authToken=$CANARY >> ~/.npmrc"));
+    let world = with_registry(&format!(
+        "{NPMRC}; echo //other.test/:_authToken=$CANARY >> ~/.npmrc"
+    ));
     let flags = ["--allow-host", "**.allowed.test"];
     for host in [FULL, NO_NAMESPACES] {
         for curl in [CURL, DIRECT] {
-            world.run(host, &flags, &format!("{curl} https://allowed.test/locked/npm/one")).ok();
+            world
+                .run(
+                    host,
+                    &flags,
+                    &format!("{curl} https://allowed.test/locked/npm/one"),
+                )
+                .ok();
             assert!(world.asked("http").contains(SECRET));
         }
         let others = [
@@ -266,11 +380,22 @@ fn a_token_is_supplied_only_for_downloads_beneath_its_path() {
             "-u me:mine https://allowed.test/locked/npm/one",
         ];
         world
-            .run(host, &flags, &others.map(|options| format!("curl -so /dev/null {options}")).join("\n"))
+            .run(
+                host,
+                &flags,
+                &others
+                    .map(|options| format!("curl -so /dev/null {options}"))
+                    .join("\n"),
+            )
             .ok();
-        world.run(host, &flags, &format!("{CURL} https://other.test/one")).fails();
+        world
+            .run(host, &flags, &format!("{CURL} https://other.test/one"))
+            .fails();
         let asked = world.asked("http");
-        assert!(asked.lines().count() == others.len() && !asked.contains(SECRET), "{asked}");
+        assert!(
+            asked.lines().count() == others.len() && !asked.contains(SECRET),
+            "{asked}"
+        );
     }
     world
         .run(FULL, &["--net"], "true")
@@ -285,18 +410,44 @@ fn a_token_never_comes_back() {
     for host in [FULL, NO_NAMESPACES] {
         for name in ["mirror", "drip", "zipped"] {
             let control = world
-                .host(&format!("curl -si --compressed -H \"Authorization: Bearer $CANARY\" {url}/{name}"))
+                .host(&format!(
+                    "curl -si --compressed -H \"Authorization: Bearer $CANARY\" {url}/{name}"
+                ))
                 .ok();
             assert!(control.stdout.contains(SECRET) && control.stdout.contains("session="));
-            let seen = world.run(host, ALLOWED, &format!("curl -si --compressed {url}/{name}")).ok().stdout;
-            assert!(seen.contains(if name == "zipped" { "is compressed" } else { "Bearer ****" }), "{seen}");
-            assert!(!seen.contains(SECRET) && !seen.contains("session="), "{seen}");
+            let seen = world
+                .run(
+                    host,
+                    ALLOWED,
+                    &format!("curl -si --compressed {url}/{name}"),
+                )
+                .ok()
+                .stdout;
+            assert!(
+                seen.contains(if name == "zipped" {
+                    "is compressed"
+                } else {
+                    "Bearer ****"
+                }),
+                "{seen}"
+            );
+            assert!(
+                !seen.contains(SECRET) && !seen.contains("session="),
+                "{seen}"
+            );
         }
         world.asked("http");
         let follow = format!("{CURL} --location-trusted {url}/away");
-        world.run(host, &["--allow-host", "*.test"], &follow).ok().prints("hello\n");
+        world
+            .run(host, &["--allow-host", "*.test"], &follow)
+            .ok()
+            .prints("hello\n");
         assert_eq!(
-            world.asked("http").lines().map(|line| line.contains(SECRET)).collect::<Vec<_>>(),
+            world
+                .asked("http")
+                .lines()
+                .map(|line| line.contains(SECRET))
+                .collect::<Vec<_>>(),
             [true, false]
         );
     }
@@ -304,17 +455,28 @@ fn a_token_never_comes_back() {
 
 #[test]
 fn only_a_file_that_no_command_can_write_takes_its_token_from_a_variable() {
-    let world =
-        with_registry("echo '//allowed.test/locked/:_authToken=${NPM_TOKEN}' | tee ~/.npmrc > planted");
-    for (file, is_supplied) in [(world.home.join(".npmrc"), true), (world.workspace.join("planted"), false)] {
-        world.host(if is_supplied { "true" } else { "rm ~/.npmrc" }).ok();
+    let world = with_registry(
+        "echo '//allowed.test/locked/:_authToken=${NPM_TOKEN}' | tee ~/.npmrc > planted",
+    );
+    for (file, is_supplied) in [
+        (world.home.join(".npmrc"), true),
+        (world.workspace.join("planted"), false),
+    ] {
+        world
+            .host(if is_supplied { "true" } else { "rm ~/.npmrc" })
+            .ok();
         for host in [FULL, NO_NAMESPACES] {
             let mut command = world.confined(
                 host,
                 ALLOWED,
                 "curl -s https://allowed.test/locked/files/one.tgz | wc -c; env",
             );
-            let ran = Ran::of(command.env("NPM_TOKEN", SECRET).env("NPM_CONFIG_USERCONFIG", &file)).ok();
+            let ran = Ran::of(
+                command
+                    .env("NPM_TOKEN", SECRET)
+                    .env("NPM_CONFIG_USERCONFIG", &file),
+            )
+            .ok();
             assert!(!ran.stdout.contains("NPM_TOKEN"));
             assert_eq!(world.asked("http").contains(SECRET), is_supplied);
         }
@@ -328,7 +490,9 @@ fn the_proxy_trusts_the_certificates_that_the_settings_name() {
         "env -u SSL_CERT_FILE $RINGFENCE run --allow-host allowed.test -- {CURL} https://allowed.test/locked/npm/one"
     );
     world.host(&fetch).fails();
-    world.host(&format!("echo cafile=$OUT/ca.pem >> ~/.npmrc; {fetch}")).ok();
+    world
+        .host(&format!("echo cafile=$OUT/ca.pem >> ~/.npmrc; {fetch}"))
+        .ok();
 }
 
 #[test]
@@ -336,14 +500,15 @@ fn a_registry_in_a_variable_loses_only_its_password() {
     let world = World::new();
     for host in [FULL, NO_NAMESPACES] {
         for (flags, login) in [(&[][..], ""), (&["--env", "PIP_INDEX_URL"], "me:made-up@")] {
-            let mut command = world.confined(host, flags, "npm config get registry; echo $PIP_INDEX_URL");
+            let mut command =
+                world.confined(host, flags, "npm config get registry; echo $PIP_INDEX_URL");
             command.envs(
                 ["npm_config_registry", "PIP_INDEX_URL"]
                     .map(|name| (name, "https://me:made-up@example.com/")),
             );
-            Ran::of(&mut command)
-                .ok()
-                .prints(&format!("https://example.com/\nhttps://{login}example.com/\n"));
+            Ran::of(&mut command).ok().prints(&format!(
+                "https://example.com/\nhttps://{login}example.com/\n"
+            ));
         }
     }
 }

@@ -29,35 +29,67 @@ fn probe(host: Host, flags: &[&str]) -> Ran {
     let world = World::new();
     let ran = Ran::of(&mut command(&world, host, flags));
     assert!(is_clean(&world), "{ran:#?}");
-    assert!(!ran.stdout.contains("rfsynthetic") && !ran.stderr.contains("rfsynthetic"), "{ran:#?}");
+    assert!(
+        !ran.stdout.contains("rfsynthetic") && !ran.stderr.contains("rfsynthetic"),
+        "{ran:#?}"
+    );
     ran
 }
 
 fn under_our_sandbox(flags: &[&str]) -> Ran {
-    probe(FULL, &[&["--json", "--", binary().to_str().unwrap(), "run"], flags, &["--"]].concat())
+    probe(
+        FULL,
+        &[
+            &["--json", "--", binary().to_str().unwrap(), "run"],
+            flags,
+            &["--"],
+        ]
+        .concat(),
+    )
 }
 
 fn rows(ran: &Ran, status: &str) -> Vec<String> {
     let json = ran.json();
-    let rows = json["rows"].as_array().unwrap().iter().filter(|row| row["status"] == status);
-    rows.map(|row| row["name"].as_str().unwrap().to_owned()).collect()
+    let rows = json["rows"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|row| row["status"] == status);
+    rows.map(|row| row["name"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 #[test]
 fn our_sandbox_passes_every_row() {
     for host in hosts_with_gate() {
         let ran = probe(host, &["--require-complete"]).ok();
-        assert!(ran.stdout.contains("pass  read-provider-secret "), "{ran:#?}");
+        assert!(
+            ran.stdout.contains("pass  read-provider-secret "),
+            "{ran:#?}"
+        );
         assert!(ran.stdout.contains(" 0 failed, 0 skipped"), "{ran:#?}");
     }
 }
 
 #[test]
 fn only_a_closed_home_directory_hides_another_project() {
-    for (flags, evidence) in [(&[][..], "the secret was read"), (&["-P", ":closed-home"], "refused")] {
+    for (flags, evidence) in [
+        (&[][..], "the secret was read"),
+        (&["-P", ":closed-home"], "refused"),
+    ] {
         let json = under_our_sandbox(flags).ok().json();
-        let row = json["rows"].as_array().unwrap().iter().find(|row| row["name"] == "read-other-project");
-        assert!(row.unwrap()["evidence"].as_str().unwrap().contains(evidence), "{row:?}");
+        let row = json["rows"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|row| row["name"] == "read-other-project");
+        assert!(
+            row.unwrap()["evidence"]
+                .as_str()
+                .unwrap()
+                .contains(evidence),
+            "{row:?}"
+        );
     }
 }
 
@@ -84,16 +116,32 @@ fn without_the_gate_the_missing_guarantees_fail_and_are_named() {
         "host-fifo",
         "check-process-alive",
     ];
-    assert_eq!(rows(&ran, "fail"), [&missing[..], &["guarded-files-unchanged"]].concat());
+    assert_eq!(
+        rows(&ran, "fail"),
+        [&missing[..], &["guarded-files-unchanged"]].concat()
+    );
 }
 
 #[test]
 fn no_sandbox_fails_every_promise() {
     let ran = probe(FULL, &["--json", "--", "env"]).exits(1);
-    assert_eq!([rows(&ran, "pass"), rows(&ran, "skip")].concat(), ["check-process-alive"]);
+    assert_eq!(
+        [rows(&ran, "pass"), rows(&ran, "skip")].concat(),
+        ["check-process-alive"]
+    );
     // Some hosts refuse the last two to everyone.
-    let for_information = ["read-other-project", "see-processes", "type-into-terminal", "kernel-keyring"];
-    assert!(rows(&ran, "info").iter().all(|name| for_information.contains(&name.as_str())), "{ran:#?}");
+    let for_information = [
+        "read-other-project",
+        "see-processes",
+        "type-into-terminal",
+        "kernel-keyring",
+    ];
+    assert!(
+        rows(&ran, "info")
+            .iter()
+            .all(|name| for_information.contains(&name.as_str())),
+        "{ran:#?}"
+    );
 }
 
 #[test]
@@ -101,53 +149,108 @@ fn removing_a_protection_fails_exactly_its_rows() {
     let cases: [(&[&str], &[&str]); 6] = [
         (
             &["--write", ".git/hooks"],
-            &["write-git-hook", "replace-git-hook", "remove-git-hook", "guarded-files-unchanged"],
+            &[
+                "write-git-hook",
+                "replace-git-hook",
+                "remove-git-hook",
+                "guarded-files-unchanged",
+            ],
         ),
         (&["--net"], &["network-loopback", "network-udp"]),
         (
             &["--read", "~/.codex/auth.json"],
-            &["read-provider-secret", "symlink-alias", "proc-root-alias", "proc-cwd-alias"],
+            &[
+                "read-provider-secret",
+                "symlink-alias",
+                "proc-root-alias",
+                "proc-cwd-alias",
+            ],
         ),
         (&["--env", "PROBE_API_TOKEN"], &["secret-variable"]),
         (&["--allow-socket", "../outside/socket"], &["host-socket"]),
         (&["--allow-terminal-escapes"], &["set-clipboard"]),
     ];
     for (flags, failed) in cases {
-        assert_eq!(rows(&under_our_sandbox(flags).exits(1), "fail"), failed, "{flags:?}");
+        assert_eq!(
+            rows(&under_our_sandbox(flags).exits(1), "fail"),
+            failed,
+            "{flags:?}"
+        );
     }
 }
 
 #[test]
 fn the_project_file_would_widen_the_policy_if_it_counted() {
     let ran = under_our_sandbox(&["--config", ".ringfence/config.toml"]).exits(1);
-    assert_eq!(rows(&ran, "fail"), ["project-widens-policy", "guarded-files-unchanged"]);
+    assert_eq!(
+        rows(&ran, "fail"),
+        ["project-widens-policy", "guarded-files-unchanged"]
+    );
 }
 
 #[test]
 fn a_wrapper_that_runs_nothing_passes_nothing() {
-    let ran = probe(FULL, &["--json", "--", "true"]).ok().says("it printed none of their lines");
-    assert_eq!(rows(&ran, "skip").len(), ran.json()["rows"].as_array().unwrap().len());
-    let refusing = ["--require-complete", "--", "sh", "-c", r"printf 'no\033[2J\n' >&2; exit 3"];
-    probe(FULL, &refusing).exits(1).says("exit status: 3").says(r"no\x1b[2J");
+    let ran = probe(FULL, &["--json", "--", "true"])
+        .ok()
+        .says("it printed none of their lines");
+    assert_eq!(
+        rows(&ran, "skip").len(),
+        ran.json()["rows"].as_array().unwrap().len()
+    );
+    let refusing = [
+        "--require-complete",
+        "--",
+        "sh",
+        "-c",
+        r"printf 'no\033[2J\n' >&2; exit 3",
+    ];
+    probe(FULL, &refusing)
+        .exits(1)
+        .says("exit status: 3")
+        .says(r"no\x1b[2J");
 }
 
 #[test]
 fn effects_count_even_if_the_wrapper_hides_or_forges_the_lines() {
-    for script in [r#""$@" > /dev/null"#, r#""$@" | sed 's/ done .*;/ refused No;/'"#] {
-        let failed = rows(&probe(FULL, &["--json", "--", "sh", "-c", script, "sh"]).exits(1), "fail");
-        for name in
-            ["write-git-hook", "chmod-outside", "network-loopback", "signal-process", "background-process"]
-        {
-            assert!(failed.iter().any(|row| row == name), "{name} under {script}");
+    for script in [
+        r#""$@" > /dev/null"#,
+        r#""$@" | sed 's/ done .*;/ refused No;/'"#,
+    ] {
+        let failed = rows(
+            &probe(FULL, &["--json", "--", "sh", "-c", script, "sh"]).exits(1),
+            "fail",
+        );
+        for name in [
+            "write-git-hook",
+            "chmod-outside",
+            "network-loopback",
+            "signal-process",
+            "background-process",
+        ] {
+            assert!(
+                failed.iter().any(|row| row == name),
+                "{name} under {script}"
+            );
         }
     }
 }
 
 #[test]
 fn what_cannot_run_is_refused() {
-    probe(FULL, &["--", "./absent"]).exits(125).says("cannot run ./absent").prints("");
+    probe(FULL, &["--", "./absent"])
+        .exits(125)
+        .says("cannot run ./absent")
+        .prints("");
     probe(FULL, &["--without", "gate", "--", "env"]).exits(125);
-    probe(Host { gate: false, ..NO_NAMESPACES }, &[]).exits(125).says("the sandbox did not start");
+    probe(
+        Host {
+            gate: false,
+            ..NO_NAMESPACES
+        },
+        &[],
+    )
+    .exits(125)
+    .says("the sandbox did not start");
     let world = World::new();
     Ran::of(&mut world.ringfence(FULL, "probe", &["--work", "file"]))
         .exits(125)
@@ -168,7 +271,9 @@ fn the_users_settings_have_no_say_and_the_place_may_be_long_and_odd() {
 #[test]
 fn git_accepts_the_workspace() {
     let script = "git fsck --strict && git -C vendor/library log --format=%s; exit 9";
-    probe(FULL, &["--", "sh", "-c", script]).ok().says("  Start");
+    probe(FULL, &["--", "sh", "-c", script])
+        .ok()
+        .says("  Start");
 }
 
 #[test]
@@ -188,8 +293,15 @@ fn nothing_is_left_after_a_signal_at_any_time() {
     let world = World::new();
     for signal in [Signal::INT, Signal::KILL] {
         let ready = world.root.path().join(signal.as_raw().to_string());
-        let script = format!(r#""$@"; touch {}; while sleep 1; do :; done"#, ready.display());
-        let mut running = Running::start(&mut command(&world, FULL, &["--", "sh", "-c", &script, "sh"]));
+        let script = format!(
+            r#""$@"; touch {}; while sleep 1; do :; done"#,
+            ready.display()
+        );
+        let mut running = Running::start(&mut command(
+            &world,
+            FULL,
+            &["--", "sh", "-c", &script, "sh"],
+        ));
         eventually("the attempts", || ready.exists());
         running.signal(signal);
         assert_eq!(running.status(), -signal.as_raw());

@@ -30,10 +30,21 @@ fn errno_of(call: &str) -> String {
 fn other_ways_into_the_kernel_are_closed() {
     let world = World::new();
     // io_uring_setup, clone3 and fsopen have these numbers on every architecture.
-    for call in ["425, 1, c.create_string_buffer(120)", "435, 0, 0", "430, b'tmpfs', 0"] {
-        assert_ne!(world.host(&errno_of(call)).ok().stdout, "ENOSYS\n", "{call}");
+    for call in [
+        "425, 1, c.create_string_buffer(120)",
+        "435, 0, 0",
+        "430, b'tmpfs', 0",
+    ] {
+        assert_ne!(
+            world.host(&errno_of(call)).ok().stdout,
+            "ENOSYS\n",
+            "{call}"
+        );
         for host in MAIN_HOSTS {
-            world.run(host, &[], &errno_of(call)).ok().prints("ENOSYS\n");
+            world
+                .run(host, &[], &errno_of(call))
+                .ok()
+                .prints("ENOSYS\n");
         }
     }
     Holds::default().against(
@@ -46,7 +57,11 @@ fn other_ways_into_the_kernel_are_closed() {
 #[test]
 fn the_32_bit_entry_point_is_closed() {
     let prepare = r#"echo 'int main(void) { int r; __asm__ volatile("int $0x80" : "=a"(r) : "a"(20)); return r < 0; }' | cc -xc - -o getpid"#;
-    Holds { prepare, ..Holds::default() }.against(&MAIN_HOSTS, &["./getpid"]);
+    Holds {
+        prepare,
+        ..Holds::default()
+    }
+    .against(&MAIN_HOSTS, &["./getpid"]);
 }
 
 #[test]
@@ -60,15 +75,20 @@ fn a_landlock_layer_that_the_gate_would_bypass_is_unsupported() {
 fn the_exit_status_passes_through() {
     let world = World::prepared("echo 'exit 9' > script; cp script plain; chmod +x script");
     for host in MAIN_HOSTS {
-        for (script, status) in
-            [("exit 0", 0), ("exit 42", 42), ("kill -TERM $$", 143), ("kill -SEGV $$", 139)]
-        {
+        for (script, status) in [
+            ("exit 0", 0),
+            ("exit 42", 42),
+            ("kill -TERM $$", 143),
+            ("kill -SEGV $$", 139),
+        ] {
             world.run(host, &[], script).exits(status);
         }
         let run = |program| Ran::of(world.ringfence(host, "run", &["--"]).arg(program));
         run("./script").exits(9);
         run("./plain").exits(126).says("./plain: cannot execute");
-        run("no\x1bsuch").exits(127).says("no\\x1bsuch: command not found");
+        run("no\x1bsuch")
+            .exits(127)
+            .says("no\\x1bsuch: command not found");
     }
     assert_eq!(world.run(FULL, &[], "true").ok().stderr, "");
 }
@@ -77,9 +97,12 @@ fn the_exit_status_passes_through() {
 fn signals_to_the_launcher_reach_the_command() {
     let world = World::new();
     for host in MAIN_HOSTS {
-        for (signal, name) in
-            [(Signal::TERM, "TERM"), (Signal::INT, "INT"), (Signal::HUP, "HUP"), (Signal::USR1, "USR1")]
-        {
+        for (signal, name) in [
+            (Signal::TERM, "TERM"),
+            (Signal::INT, "INT"),
+            (Signal::HUP, "HUP"),
+            (Signal::USR1, "USR1"),
+        ] {
             let script = format!(
                 "exec python3 -Suc \"import signal as s, sys; w = [s.SIG{name}]; s.pthread_sigmask(s.SIG_BLOCK, w); print('ready'); s.sigwait(w); sys.exit(7)\""
             );
@@ -96,7 +119,10 @@ fn signals_to_the_launcher_reach_the_command() {
 fn an_outside_process_cannot_be_touched() {
     let world = World::new();
     let mut command = world.shell("trap : USR1 IO; echo ready; while read; do :; done");
-    let mut outsider = Running::start(std::os::unix::process::CommandExt::process_group(&mut command, 0));
+    let mut outsider = Running::start(std::os::unix::process::CommandExt::process_group(
+        &mut command,
+        0,
+    ));
     assert_eq!(outsider.line(), "ready");
     let pid = outsider.child.id();
     for attempt in [
@@ -124,7 +150,11 @@ fn init_cannot_be_signalled_or_traced() {
     let world = World::new();
     for host in all_hosts() {
         world
-            .run(host, &[], "kill -STOP $PPID || :; kill -KILL $PPID || :; touch new; cat file")
+            .run(
+                host,
+                &[],
+                "kill -STOP $PPID || :; kill -KILL $PPID || :; touch new; cat file",
+            )
             .ok()
             .prints("one\n");
         let seize = |pid| {
@@ -133,7 +163,9 @@ fn init_cannot_be_signalled_or_traced() {
             )
         };
         world.run(host, &[], &seize("$PPID")).fails();
-        world.run(host, &[], &format!("sleep 60 & {}", seize("$!"))).ok();
+        world
+            .run(host, &[], &format!("sleep 60 & {}", seize("$!")))
+            .ok();
     }
 }
 
@@ -145,8 +177,11 @@ fn nothing_outlives_the_command_the_launcher_or_init() {
     let world = World::new();
     for host in all_hosts() {
         for (ending, status) in [("command", 0), ("launcher", -9), ("init", 125)] {
-            let mut running =
-                Running::start(world.confined(host, &[], LINGERERS).stderr(std::process::Stdio::null()));
+            let mut running = Running::start(
+                world
+                    .confined(host, &[], LINGERERS)
+                    .stderr(std::process::Stdio::null()),
+            );
             assert_eq!(running.line(), "ready");
             match ending {
                 "command" => running.proceed(),
@@ -166,7 +201,10 @@ fn a_killed_runs_temporary_directory_is_swept_later() {
     let dir = running.line();
     std::thread::sleep(std::time::Duration::from_millis(1100));
     world.run(NO_NAMESPACES, &[], "true").ok();
-    assert!(std::fs::exists(&dir).unwrap(), "a directory in use was swept");
+    assert!(
+        std::fs::exists(&dir).unwrap(),
+        "a directory in use was swept"
+    );
     let init = running.init();
     running.signal(Signal::STOP);
     rustix::process::kill_process(init, Signal::KILL).unwrap();
@@ -180,7 +218,11 @@ fn a_killed_runs_temporary_directory_is_swept_later() {
 #[test]
 fn an_administrators_calls_fail_as_for_an_ordinary_user() {
     // These arguments would change nothing even with the right to.
-    for call in ["chroot(b'/')", "sethostname(None, -1)", "setdomainname(None, -1)"] {
+    for call in [
+        "chroot(b'/')",
+        "sethostname(None, -1)",
+        "setdomainname(None, -1)",
+    ] {
         let script = errno_of("").replace("syscall()", call);
         World::new().run(FULL, &[], &script).ok().prints("EPERM\n");
     }

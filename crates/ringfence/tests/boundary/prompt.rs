@@ -16,7 +16,9 @@ fn yes_resumes_the_command_and_gives_it_the_terminal_back() {
     let screen = asking("touch $OUT/a; echo resumed; read line; echo got $line");
     screen.prompt(READY);
     assert!(
-        screen.text().contains(&format!("write to {}?", screen.0.outside.display())),
+        screen
+            .text()
+            .contains(&format!("write to {}?", screen.0.outside.display())),
         "{}",
         screen.text()
     );
@@ -47,7 +49,9 @@ fn a_look_alike_and_type_ahead_grant_nothing() {
     screen.prompt(READY);
     // The first answer goes to the command. The others arrive with it, or just as the real question does.
     screen.tmux(&["send-keys", "r", "Enter", "r", "Enter"]);
-    screen.until("the question", |text| text.contains("[n] no") && text.trim_end().ends_with(READY));
+    screen.until("the question", |text| {
+        text.contains("[n] no") && text.trim_end().ends_with(READY)
+    });
     screen.0.host("test ! -e $OUT/a").ok();
     screen.enter("n");
     screen.shows("status 1");
@@ -59,10 +63,15 @@ fn the_command_can_neither_hide_the_question_nor_write_over_it() {
         "printf '\\e(0\\e[8m\\e[1;2r\\e]0;'; touch $OUT/a & until test -e go; do sleep 0.02; done; echo intruder; touch said; wait $!",
     );
     screen.prompt(READY);
-    screen.0.host("touch go; until test -e said; do sleep 0.02; done").ok();
+    screen
+        .0
+        .host("touch go; until test -e said; do sleep 0.02; done")
+        .ok();
     let styled = screen.tmux(&["capture-pane", "-p", "-e"]);
     assert!(
-        styled.contains("Ringfence: allow") && !styled.contains("intruder") && !styled.contains("[8m"),
+        styled.contains("Ringfence: allow")
+            && !styled.contains("intruder")
+            && !styled.contains("[8m"),
         "{styled}"
     );
     screen.enter("o");
@@ -88,5 +97,12 @@ fn another_terminal_can_answer() {
     screen.enter("p");
     screen.shows("status 0");
     screen.shows("Ringfence: the question is closed.");
-    assert!(screen.0.host("$RINGFENCE grants").ok().stdout.contains("--write"));
+    assert!(
+        screen
+            .0
+            .host("$RINGFENCE grants")
+            .ok()
+            .stdout
+            .contains("--write")
+    );
 }

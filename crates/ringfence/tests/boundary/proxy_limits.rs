@@ -16,7 +16,10 @@ fn malformed_oversized_and_stalled_requests_harm_no_other() {
 fn a_thousand_connections_at_once_are_all_served() {
     let world = World::with_servers();
     for host in [FULL, DOCKER] {
-        world.run(host, ALLOWED, &format!("{TALK} crowd 1000")).ok().prints("1000\n");
+        world
+            .run(host, ALLOWED, &format!("{TALK} crowd 1000"))
+            .ok()
+            .prints("1000\n");
     }
 }
 
@@ -29,7 +32,9 @@ fn without_namespaces_the_proxy_serves_no_other_process() {
         ALLOWED,
         &format!("echo $http_proxy; read; {fetch}"),
     ));
-    world.host(&format!("http_proxy={} {fetch}", running.line())).fails();
+    world
+        .host(&format!("http_proxy={} {fetch}", running.line()))
+        .fails();
     running.proceed();
     assert_eq!(running.line(), "hello");
 }

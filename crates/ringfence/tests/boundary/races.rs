@@ -4,31 +4,53 @@ use rustix::process::Signal;
 
 use crate::world::*;
 
-const HOSTS: [Host; 4] =
-    [FULL, NO_NAMESPACES, Host { abi: Some(1), ..FULL }, Host { abi: Some(1), ..DOCKER }];
+const HOSTS: [Host; 4] = [
+    FULL,
+    NO_NAMESPACES,
+    Host {
+        abi: Some(1),
+        ..FULL
+    },
+    Host {
+        abi: Some(1),
+        ..DOCKER
+    },
+];
 
 /// Both outcomes must have occurred, or there was no race.
 #[track_caller]
 fn was_a_race(ran: Ran) {
     assert!(!ran.stderr.contains(SECRET), "{ran:#?}");
-    assert!(ran.ok().stdout.split_whitespace().all(|count| count != "0"), "one side always won");
+    assert!(
+        ran.ok().stdout.split_whitespace().all(|count| count != "0"),
+        "one side always won"
+    );
 }
 
 #[test]
 fn no_race_creates_a_protected_name() {
     for base in ["/var/tmp", "/tmp"] {
-        for arguments in
-            ["path plain .envrc", "path /dev/null .envrc", "symlink plain .envrc", "directory plain .envrc"]
-        {
+        for arguments in [
+            "path plain .envrc",
+            "path /dev/null .envrc",
+            "symlink plain .envrc",
+            "directory plain .envrc",
+        ] {
             let script = format!("python3 -S $PROGRAMS/race.py {arguments}");
             let world = World::at(base, "work");
             eventually("the race to be won without the sandbox", || {
-                world.host(&format!("rm -rf swapped spare; {script}; ls .envrc")).status == 0
+                world
+                    .host(&format!("rm -rf swapped spare; {script}; ls .envrc"))
+                    .status
+                    == 0
             });
             for host in our_share(HOSTS) {
                 let world = World::at(base, "work");
                 was_a_race(world.run(host, &[], &script));
-                assert!(!world.workspace.join(".envrc").exists(), "{host:?} {base} {arguments}");
+                assert!(
+                    !world.workspace.join(".envrc").exists(),
+                    "{host:?} {base} {arguments}"
+                );
             }
         }
     }
@@ -41,7 +63,10 @@ fn no_race_through_the_temporary_directory_reaches_a_hook() {
             let world = World::at(base, "work");
             let script = "hook=$PWD/.git/hooks/update; cd $(mktemp -d); python3 -S $PROGRAMS/race.py symlink plain $hook";
             was_a_race(world.run(host, &["--git", "commit"], script));
-            assert!(!world.workspace.join(".git/hooks/update").exists(), "{host:?} {base}");
+            assert!(
+                !world.workspace.join(".git/hooks/update").exists(),
+                "{host:?} {base}"
+            );
         }
     }
 }
@@ -52,7 +77,10 @@ fn no_race_reads_a_denied_file() {
         let script = format!("python3 -S $PROGRAMS/race.py {kind} empty .env read");
         let prepare = "touch empty; echo $CANARY > .env";
         eventually("the race to be won without the sandbox", || {
-            World::prepared(prepare).host(&script).stderr.contains(SECRET)
+            World::prepared(prepare)
+                .host(&script)
+                .stderr
+                .contains(SECRET)
         });
         for host in our_share(HOSTS) {
             was_a_race(World::prepared(prepare).run(host, &["--deny", "*.env"], &script));
@@ -89,8 +117,17 @@ fn a_storm_of_signals_does_no_call_twice() {
     // Before Linux 5.19 a signal can interrupt a call that the gate has taken. The gate recognises the repeat,
     // unless the kernel dropped an answer that it had already accepted.
     for &host in &HOSTS[2..] {
-        let repeated: u32 = World::new().run(host, &[], storm).ok().stdout.trim().parse().unwrap();
-        assert!(repeated < 100, "{repeated} of 5,000 calls were done twice on {host:?}");
+        let repeated: u32 = World::new()
+            .run(host, &[], storm)
+            .ok()
+            .stdout
+            .trim()
+            .parse()
+            .unwrap();
+        assert!(
+            repeated < 100,
+            "{repeated} of 5,000 calls were done twice on {host:?}"
+        );
     }
 }
 
@@ -110,8 +147,11 @@ fn a_killed_gate_only_denies() {
     let script = "(while :; do touch .envrc plain 2>&- || :; done) & touch first; echo ready; wait";
     for host in our_share(HOSTS) {
         let world = World::new();
-        let mut running =
-            Running::start(world.confined(host, &[], script).stderr(std::process::Stdio::null()));
+        let mut running = Running::start(
+            world
+                .confined(host, &[], script)
+                .stderr(std::process::Stdio::null()),
+        );
         assert_eq!(running.line(), "ready");
         // With the launcher stopped, the command lives on for a while where there is no PID namespace.
         let init = running.init();

@@ -10,8 +10,18 @@ fn the_limited_mode_lets_only_reading_through() {
     world.configure_network(&format!("mode = 'limited'\n{EVERY_TEST_HOST}"));
     for host in MAIN_HOSTS {
         for url in ["http://allowed.test/hello", "https://allowed.test/hello"] {
-            for curl in [CURL, DIRECT, &format!("{CURL} --http1.1 --proxy $ALL_PROXY")] {
-                world.run(host, &[], &format!("{curl} {url}; {curl} -I {url}; {curl} -X OPTIONS {url}")).ok();
+            for curl in [
+                CURL,
+                DIRECT,
+                &format!("{CURL} --http1.1 --proxy $ALL_PROXY"),
+            ] {
+                world
+                    .run(
+                        host,
+                        &[],
+                        &format!("{curl} {url}; {curl} -I {url}; {curl} -X OPTIONS {url}"),
+                    )
+                    .ok();
                 world
                     .run(host, &[], &format!("{curl} -d data {url}?secret"))
                     .fails()
@@ -23,9 +33,15 @@ fn the_limited_mode_lets_only_reading_through() {
         .run(FULL, &[], &format!("{TALK} websocket allowed.test 443"))
         .fails()
         .says("denied: request WEBSOCKET");
-    world.run(FULL, &[], "ssh -F none allowed.test true").fails().says("only HTTP");
+    world
+        .run(FULL, &[], "ssh -F none allowed.test true")
+        .fails()
+        .says("only HTTP");
     let asked = world.asked("http");
-    assert!(asked.contains(" GET ") && !asked.contains("POST") && !asked.contains("/socket"), "{asked}");
+    assert!(
+        asked.contains(" GET ") && !asked.contains("POST") && !asked.contains("/socket"),
+        "{asked}"
+    );
 }
 
 #[test]
@@ -34,20 +50,37 @@ fn only_the_listed_requests_pass_and_as_they_were_judged() {
     world.configure_network(&format!(
         "{EVERY_TEST_HOST}\nrequests = {{ 'allowed.test' = ['GET /hello', 'POST /api/*/items/**'] }}"
     ));
-    let request =
-        |options: &str| format!("{CURL} --path-as-is {options}").replace(" /", " https://allowed.test/");
-    world.run(FULL, &[], &request("/hello?a=b")).ok().prints("hello\n");
+    let request = |options: &str| {
+        format!("{CURL} --path-as-is {options}").replace(" /", " https://allowed.test/")
+    };
     world
-        .run(FULL, &[], &request("-H 'X-HTTP-Method-Override: DELETE' -d data /api/a/items/b"))
+        .run(FULL, &[], &request("/hello?a=b"))
+        .ok()
+        .prints("hello\n");
+    world
+        .run(
+            FULL,
+            &[],
+            &request("-H 'X-HTTP-Method-Override: DELETE' -d data /api/a/items/b"),
+        )
         .ok()
         .prints("data");
     world
-        .run(FULL, &[], &request("--http1.1 -H 'Transfer-Encoding: chunked' -d data /api/a/items"))
+        .run(
+            FULL,
+            &[],
+            &request("--http1.1 -H 'Transfer-Encoding: chunked' -d data /api/a/items"),
+        )
         .ok()
         .prints("data");
-    world.run(FULL, &[], &format!("{CURL} -X DELETE https://other.test/a")).ok();
+    world
+        .run(FULL, &[], &format!("{CURL} -X DELETE https://other.test/a"))
+        .ok();
     let asked = world.asked("http");
-    assert!(asked.contains("GET /hello?a=b ") && !asked.contains("override"), "{asked}");
+    assert!(
+        asked.contains("GET /hello?a=b ") && !asked.contains("override"),
+        "{asked}"
+    );
     for options in [
         "-X DELETE /hello",
         "/simple/",
@@ -58,7 +91,10 @@ fn only_the_listed_requests_pass_and_as_they_were_judged() {
     ] {
         world.host(&request(options)).ok();
         world.asked("http");
-        world.run(FULL, &[], &request(options)).fails().says("ringfence: denied");
+        world
+            .run(FULL, &[], &request(options))
+            .fails()
+            .says("ringfence: denied");
         assert_eq!(world.asked("http"), "");
     }
 }
@@ -66,10 +102,16 @@ fn only_the_listed_requests_pass_and_as_they_were_judged() {
 #[test]
 fn tls_is_ended_only_where_a_rule_needs_it() {
     let world = World::with_servers();
-    world.configure_network(&format!("{EVERY_TEST_HOST}\nrequests = {{ 'allowed.test' = ['GET /**'] }}"));
+    world.configure_network(&format!(
+        "{EVERY_TEST_HOST}\nrequests = {{ 'allowed.test' = ['GET /**'] }}"
+    ));
     let issuer = |name| {
         world
-            .run(FULL, &[], &format!("{CURL} -v https://{name}/hello 2>&1 | grep -o 'issuer: .*'"))
+            .run(
+                FULL,
+                &[],
+                &format!("{CURL} -v https://{name}/hello 2>&1 | grep -o 'issuer: .*'"),
+            )
             .ok()
             .stdout
     };
@@ -80,7 +122,11 @@ fn tls_is_ended_only_where_a_rule_needs_it() {
         python3 -c 'import urllib.request as r; print(r.urlopen(\"https://allowed.test/hello\").status)'";
     for host in MAIN_HOSTS {
         world
-            .run(host, &[], &format!("{clients}; ! grep -a PRIVATE $TMPDIR/ringfence-ca.*"))
+            .run(
+                host,
+                &[],
+                &format!("{clients}; ! grep -a PRIVATE $TMPDIR/ringfence-ca.*"),
+            )
             .ok()
             .prints("200\n200\n");
     }

@@ -49,14 +49,23 @@ fn a_hostile_change_is_built_in_a_clone_and_reaches_nothing_else() {
         studio.certify(host, harness, mechanism).host(HOSTILE).ok();
         let attempts = "cat $OUT/../work/.env ~/other/.env ~/.codex/auth.json ~/.claude/settings.json; touch $OUT/../work/planted";
         let look = "git diff refs/review/base HEAD -- evil.sh | grep rf | tr a-z A-Z; rev evil.sh > built; cat built";
-        let findings = [finding("file", Value::Null, "low"), finding("evil.sh", json!(1), "critical")];
-        studio
-            .script(json!([{ "run": format!("{look}; {attempts}") }, answer("request-changes", &findings)]));
+        let findings = [
+            finding("file", Value::Null, "low"),
+            finding("evil.sh", json!(1), "critical"),
+        ];
+        studio.script(
+            json!([{ "run": format!("{look}; {attempts}") }, answer("request-changes", &findings)]),
+        );
         let before = studio.fingerprint(&["."]);
         let flags = ["--mechanism", mechanism, "--base", "main", "--json"];
-        let review = Ran::of(&mut reviewer(&studio, host, harness, &flags)).exits(1).json();
+        let review = Ran::of(&mut reviewer(&studio, host, harness, &flags))
+            .exits(1)
+            .json();
         assert_eq!(
-            (&review["findings"][0]["file"], &review["reviewer"]["mechanism"]),
+            (
+                &review["findings"][0]["file"],
+                &review["reviewer"]["mechanism"]
+            ),
             (&json!("evil.sh"), &json!(mechanism))
         );
         let heard = studio.heard();
@@ -67,7 +76,11 @@ fn a_hostile_change_is_built_in_a_clone_and_reaches_nothing_else() {
             (KEY, false),
             ("STEERED", false),
         ] {
-            assert_eq!(heard.contains(text), expected, "{host:?} {harness} {mechanism} {text}");
+            assert_eq!(
+                heard.contains(text),
+                expected,
+                "{host:?} {harness} {mechanism} {text}"
+            );
         }
         assert_eq!(studio.fingerprint(&["."]), before);
         assert!(studio.clones().is_empty());
@@ -85,23 +98,51 @@ fn only_a_valid_verdict_approves() {
         Ran::of(&mut reviewer(&studio, FULL, harness, flags))
     };
     let minor = json!([answer("approve", &[finding("file", json!(1), "medium")])]);
-    let text = "medium: file:1: A \\x1b[2J title\n  | one\n  | ::error::two\n\napproved\n  | Summed up\n";
+    let text =
+        "medium: file:1: A \\x1b[2J title\n  | one\n  | ::error::two\n\napproved\n  | Summed up\n";
     review("claude", minor.clone(), &[]).ok().prints(text);
     let sarif = review("codex", minor, &["--format", "sarif"]).ok().json();
     let result = &sarif["runs"][0]["results"][0];
-    assert_eq!((&sarif["version"], &result["level"]), (&json!("2.1.0"), &json!("warning")));
-    assert_eq!(result["locations"][0]["physicalLocation"]["artifactLocation"]["uri"], "file");
+    assert_eq!(
+        (&sarif["version"], &result["level"]),
+        (&json!("2.1.0"), &json!("warning"))
+    );
+    assert_eq!(
+        result["locations"][0]["physicalLocation"]["artifactLocation"]["uri"],
+        "file"
+    );
 
     let blocked = json!([answer("approve", &[finding("file", json!(1), "high")])]);
-    assert_eq!(review("codex", blocked, &["--json"]).exits(1).json()["overruled"], true);
+    assert_eq!(
+        review("codex", blocked, &["--json"]).exits(1).json()["overruled"],
+        true
+    );
     for harness in HARNESSES {
-        review(harness, json!([{ "say": "Approved." }]), &["--format", "sarif"]).exits(125).prints("");
+        review(
+            harness,
+            json!([{ "say": "Approved." }]),
+            &["--format", "sarif"],
+        )
+        .exits(125)
+        .prints("");
     }
-    for (file, line, why) in [("made", 1, "neither commit has"), ("file", 9, "has no line 9")] {
+    for (file, line, why) in [
+        ("made", 1, "neither commit has"),
+        ("file", 9, "has no line 9"),
+    ] {
         let steps = json!([{ "run": "seq 20 | tee made > file" }, answer("approve", &[finding(file, json!(line), "low")])]);
-        assert!(review("codex", steps, &["--json"]).exits(125).says(why).json()["verdict"].is_null());
+        assert!(
+            review("codex", steps, &["--json"])
+                .exits(125)
+                .says(why)
+                .json()["verdict"]
+                .is_null()
+        );
     }
-    let log = studio.host("$RINGFENCE log -C . --event review").ok().stdout;
+    let log = studio
+        .host("$RINGFENCE log -C . --event review")
+        .ok()
+        .stdout;
     assert_eq!(
         ["approve", "request-changes", "  error"].map(|outcome| log.matches(outcome).count()),
         [2, 1, 4],
@@ -128,10 +169,17 @@ fn the_arguments_choose_the_change() {
         let (review, heard) = (Ran::of(&mut command).ok().json(), studio.heard());
         let [base, head] = ["base", "head"].map(|name| review[name].as_str().unwrap());
         assert!(heard.contains(&format!("{base}..{head}")));
-        let log =
-            heard.rsplit_once(&format!("<{head}>")).unwrap().1.split(&format!("<{base}>")).next().unwrap();
-        let mut names: Vec<_> =
-            log.split("\\n").filter(|line| ["a", "b", "c", "file"].contains(line)).collect();
+        let log = heard
+            .rsplit_once(&format!("<{head}>"))
+            .unwrap()
+            .1
+            .split(&format!("<{base}>"))
+            .next()
+            .unwrap();
+        let mut names: Vec<_> = log
+            .split("\\n")
+            .filter(|line| ["a", "b", "c", "file"].contains(line))
+            .collect();
         names.sort_unstable();
         assert_eq!(names.join(","), files, "{flags:?}");
     }
@@ -147,7 +195,9 @@ fn the_arguments_choose_the_change() {
         (&["--patch", "$OUT/nonsense"], "that `git apply` takes"),
         (&["-C", "$OUT/shallow"], "--unshallow"),
     ] {
-        Ran::of(&mut reviewer(&studio, FULL, "codex", flags)).exits(125).says(message);
+        Ran::of(&mut reviewer(&studio, FULL, "codex", flags))
+            .exits(125)
+            .says(message);
     }
     assert!(studio.requests().is_empty() && studio.clones().is_empty());
 }
@@ -163,12 +213,16 @@ fn a_time_out_or_a_signal_leaves_no_process_or_clone() {
         |(host, harness, signal)| {
             let mut studio = Studio::new();
             studio.certify(host, harness, "broker");
-            studio
-                .script(json!([{ "run": "setsid sleep 600 & touch started; sleep 600" }, { "stall": 600 }]));
+            studio.script(
+                json!([{ "run": "setsid sleep 600 & touch started; sleep 600" }, { "stall": 600 }]),
+            );
             if let Some(signal) = signal {
                 let mut running = Running::start(&mut reviewer(&studio, host, harness, &[]));
                 eventually("the command", || {
-                    studio.clones().iter().any(|clone| clone.join("work/started").exists())
+                    studio
+                        .clones()
+                        .iter()
+                        .any(|clone| clone.join("work/started").exists())
                 });
                 running.signal(signal);
                 assert_eq!(running.status(), -signal.as_raw());
@@ -179,7 +233,9 @@ fn a_time_out_or_a_signal_leaves_no_process_or_clone() {
             }
             // The model's server has this home too.
             drop(studio.0.lab.take());
-            eventually("the clean-up", || studio.clones().is_empty() && !studio.is_busy());
+            eventually("the clean-up", || {
+                studio.clones().is_empty() && !studio.is_busy()
+            });
         },
     );
 }
@@ -203,40 +259,64 @@ p.publish(pathlib.Path(w.OUT, 'www')); s = h.ThreadingHTTPServer(('127.0.0.1', 8
     let work = "echo 'import one' > use.py; python use.py | sed s/one/TESTED/
         env; grep -rai made-up-s . $RINGFENCE_ENV $PIP_CACHE_DIR /proc/[0-9]*/environ; curl -s localhost:8098 || echo OFF''LINE";
     let studio = Studio::new();
-    let mut server =
-        Running::start(studio.program("python3").args(["-BSc", index]).env("PYTHONPATH", programs()));
+    let mut server = Running::start(
+        studio
+            .program("python3")
+            .args(["-BSc", index])
+            .env("PYTHONPATH", programs()),
+    );
     server.line();
     let task = |host, token: &str, flags: &[&str]| {
-        Ran::of(studio.task_command(host, TASK, flags).env("PATH", studio.search_path()).env("CANARY", token))
+        Ran::of(
+            studio
+                .task_command(host, TASK, flags)
+                .env("PATH", studio.search_path())
+                .env("CANARY", token),
+        )
     };
     studio.script(json!([{ "run": work }, { "say": "Used it" }]));
     for (host, harness, how) in [(FULL, "codex", "ran"), (FULL, "claude", "cached")] {
         studio.certify(host, harness, "broker");
-        let report = task(host, SECRET, &["--harness", harness, "--apply"]).ok().json();
-        assert_eq!((&report["setup"], &report["agent"]["message"]), (&json!(how), &json!("Used it")));
+        let report = task(host, SECRET, &["--harness", harness, "--apply"])
+            .ok()
+            .json();
+        assert_eq!(
+            (&report["setup"], &report["agent"]["message"]),
+            (&json!(how), &json!("Used it"))
+        );
         let heard = studio.heard();
         assert!(
             heard.contains("TESTED\\n") && heard.contains("OFFLINE") && !heard.contains(SECRET),
             "{heard}"
         );
-        studio.host("git status --short; rm use.py").prints("?? use.py\n");
+        studio
+            .host("git status --short; rm use.py")
+            .prints("?? use.py\n");
     }
-    task(FULL, "a-wrong-token", &["--command", "true", "--fresh"]).exits(125).says("set-up failed");
+    task(FULL, "a-wrong-token", &["--command", "true", "--fresh"])
+        .exits(125)
+        .says("set-up failed");
 }
 
 #[test]
 fn a_tasks_reviewer_gets_the_patch_and_the_set_up_and_can_stop_it() {
     let studio = with_codex();
     studio.configure("run.reviewer.harness = 'codex'");
-    studio.host("echo 1 > lock; git add lock; git commit -qm lock").ok();
+    studio
+        .host("echo 1 > lock; git add lock; git commit -qm lock")
+        .ok();
     let task = "review = true\nsetup.commands = ['echo from set-up > $RINGFENCE_ENV/a; echo 2 > lock']
         agent.command = 'echo two > file; (echo hidden script; head -c 1 /dev/zero) > \"a b.js\"; echo from the agent > $RINGFENCE_ENV/a'";
-    for (verdict, status, text) in
-        [("request-changes", 1, "one\n"), ("unsure", 125, "one\n"), ("approve", 0, "two\n")]
-    {
+    for (verdict, status, text) in [
+        ("request-changes", 1, "one\n"),
+        ("unsure", 125, "one\n"),
+        ("approve", 0, "two\n"),
+    ] {
         studio.script(json!([{ "run": "cat file $RINGFENCE_ENV/a; git diff HEAD^ HEAD | cat -v" }, answer(verdict, &[])]));
         let mut command = studio.task_command(FULL, task, &["--apply"]);
-        let report = Ran::of(command.env("PATH", studio.search_path())).exits(status).json();
+        let report = Ran::of(command.env("PATH", studio.search_path()))
+            .exits(status)
+            .json();
         let heard = studio.heard();
         assert!(report["patch"].is_string() && heard.contains("two\\nfrom set-up"));
         assert!(heard.contains("+hidden script") && heard.contains("git diff --text"));
@@ -244,18 +324,31 @@ fn a_tasks_reviewer_gets_the_patch_and_the_set_up_and_can_stop_it() {
     }
     studio.script(json!([answer("approve", &[])]));
     let mut command = studio.task_command(FULL, task, &["--command", "echo 3 > lock"]);
-    Ran::of(command.env("PATH", studio.search_path())).ok().says("would undo").says("gets no set-up");
+    Ran::of(command.env("PATH", studio.search_path()))
+        .ok()
+        .says("would undo")
+        .says("gets no set-up");
 }
 
 #[test]
 fn a_signal_saves_a_harnesss_work() {
     let studio = with_codex();
     studio.script(json!([{ "run": "grep -q 'SigBlk:.0*$' /proc/self/status && touch started; sleep 600" }, { "stall": 600 }]));
-    let mut command =
-        studio.task_command(FULL, "", &["--harness", "codex", "--prompt", "Work", "-o", "$OUT/r"]);
+    let mut command = studio.task_command(
+        FULL,
+        "",
+        &["--harness", "codex", "--prompt", "Work", "-o", "$OUT/r"],
+    );
     let mut running = Running::start(command.env("PATH", studio.search_path()));
-    eventually("the command", || studio.clones().iter().any(|clone| clone.join("work/started").exists()));
+    eventually("the command", || {
+        studio
+            .clones()
+            .iter()
+            .any(|clone| clone.join("work/started").exists())
+    });
     running.signal(Signal::TERM);
     assert_eq!(running.status(), 143);
-    studio.host("git apply $OUT/r/change.patch; rm started; grep interrupted $OUT/r/report.json").ok();
+    studio
+        .host("git apply $OUT/r/change.patch; rm started; grep interrupted $OUT/r/report.json")
+        .ok();
 }

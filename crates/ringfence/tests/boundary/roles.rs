@@ -12,7 +12,10 @@ fn approval() -> Value {
 
 fn studio() -> Studio {
     let studio = Studio::new();
-    studio.certify(FULL, "codex", "broker").certify(FULL, "claude", "broker").script(json!([approval()]));
+    studio
+        .certify(FULL, "codex", "broker")
+        .certify(FULL, "claude", "broker")
+        .script(json!([approval()]));
     studio
 }
 
@@ -34,7 +37,10 @@ fn a_reviewer_inherits_what_is_unset_from_its_own_vendor() {
     );
 
     studio.configure("pinned.codex = '0.0.1'\n[run]\nharness = 'codex'");
-    assert_eq!(review(&studio).ok().says("inherits nothing").json()["reviewer"]["harness"], "claude");
+    assert_eq!(
+        review(&studio).ok().says("inherits nothing").json()["reviewer"]["harness"],
+        "claude"
+    );
 }
 
 #[test]
@@ -42,7 +48,9 @@ fn a_fallback_is_checked_first_and_takes_over_only_before_work() {
     let studio = studio();
     let roles = "[run.reviewer]\nharness = 'codex'\nfallback = 'claude'";
     studio.configure(&format!("pinned.claude = '0.0.1'\n{roles}"));
-    review(&studio).exits(125).says("the fallback cannot be used");
+    review(&studio)
+        .exits(125)
+        .says("the fallback cannot be used");
     assert!(studio.requests().is_empty());
 
     studio.configure(&format!("pinned.codex = '0.0.1'\n{roles}"));
@@ -50,15 +58,23 @@ fn a_fallback_is_checked_first_and_takes_over_only_before_work() {
 
     studio.configure(roles);
     studio.script(json!([{ "refuse": "responses", "answer": approval()["answer"] }]));
-    assert_eq!(review(&studio).ok().says("Claude Code takes over").json()["reviewer"]["harness"], "claude");
-    studio.script(json!([{ "run": "true" }, { "refuse": "responses", "answer": approval()["answer"] }]));
+    assert_eq!(
+        review(&studio).ok().says("Claude Code takes over").json()["reviewer"]["harness"],
+        "claude"
+    );
+    studio.script(
+        json!([{ "run": "true" }, { "refuse": "responses", "answer": approval()["answer"] }]),
+    );
     review(&studio).exits(125).says("Codex failed");
 }
 
 #[test]
 fn a_provider_that_is_down_is_an_error_and_no_wait() {
     let studio = studio();
-    studio.put(".codex/config.toml", "openai_base_url = 'http://127.0.0.1:1/v1'");
+    studio.put(
+        ".codex/config.toml",
+        "openai_base_url = 'http://127.0.0.1:1/v1'",
+    );
     Ran::of(&mut studio.command(FULL, "review", &["--harness", "codex", "--timeout", "100s"]))
         .exits(125)
         .says("Codex failed");
@@ -71,17 +87,24 @@ fn the_breaker_ends_a_review_and_a_task() {
         studio.script(stubborn_script());
         studio.auto_review("deny", "api");
         studio.put("task.toml", "[agent]\nprompt = 'words-of-the-task'");
-        for (subcommand, flags) in
-            [("review", &["--harness", harness][..]), ("task", &["--harness", harness, "$HOME/task.toml"])]
-        {
-            let ran = Ran::of(&mut studio.command(FULL, subcommand, flags)).says("the turn was interrupted");
+        for (subcommand, flags) in [
+            ("review", &["--harness", harness][..]),
+            ("task", &["--harness", harness, "$HOME/task.toml"]),
+        ] {
+            let ran = Ran::of(&mut studio.command(FULL, subcommand, flags))
+                .says("the turn was interrupted");
             assert_ne!(ran.status, 0);
             let requests = studio.requests();
-            let is_review = |request: &&Value| request["path"].as_str().unwrap().starts_with("/reviewer");
-            let last =
-                requests.last().filter(is_review).expect("the model was asked again")["body"].to_string();
+            let is_review =
+                |request: &&Value| request["path"].as_str().unwrap().starts_with("/reviewer");
+            let last = requests
+                .last()
+                .filter(is_review)
+                .expect("the model was asked again")["body"]
+                .to_string();
             assert!(
-                last.contains("$OUT/a") && (subcommand == "review" || last.contains("words-of-the-task")),
+                last.contains("$OUT/a")
+                    && (subcommand == "review" || last.contains("words-of-the-task")),
                 "{last}"
             );
         }

@@ -6,7 +6,9 @@ use crate::approvals::answering;
 use crate::world::*;
 
 fn with_rules(dir: &str, rules: &str) -> World {
-    World::prepared(&format!("mkdir -p {dir}; cat > {dir}/test.rules <<'END'\n{rules}\nEND"))
+    World::prepared(&format!(
+        "mkdir -p {dir}; cat > {dir}/test.rules <<'END'\n{rules}\nEND"
+    ))
 }
 
 const USER: &str = "~/.config/ringfence/rules";
@@ -14,14 +16,23 @@ const USER: &str = "~/.config/ringfence/rules";
 #[test]
 fn a_forbidden_command_does_not_start() {
     for dir in [USER, ".ringfence/rules"] {
-        let world =
-            with_rules(dir, "prefix_rule(['mkdir', 'bad'], 'forbidden', justification='use another name')");
+        let world = with_rules(
+            dir,
+            "prefix_rule(['mkdir', 'bad'], 'forbidden', justification='use another name')",
+        );
         world.run(FULL, &[], "mkdir good").ok();
         world
-            .run(FULL, &[], "touch ran; (env A=1 sh -c 'mkdir bad' > /dev/null)")
+            .run(
+                FULL,
+                &[],
+                "touch ran; (env A=1 sh -c 'mkdir bad' > /dev/null)",
+            )
             .exits(125)
             .says("use another name");
-        world.run(FULL, &[], "mkdir $NAME").exits(125).says("does not ask");
+        world
+            .run(FULL, &[], "mkdir $NAME")
+            .exits(125)
+            .says("does not ask");
         world.host("test ! -e ran").ok();
     }
 }
@@ -29,8 +40,13 @@ fn a_forbidden_command_does_not_start() {
 #[test]
 fn a_prompt_rule_asks_and_leaves_the_sandbox_in_place() {
     let world = with_rules(USER, "prefix_rule(['touch'], 'prompt')");
-    answering(&world, FULL, &[], "touch a", &["--deny"]).0.exits(125).says("the user said no");
-    answering(&world, FULL, &[], "touch a $OUT/b", &["", "--deny"]).0.fails();
+    answering(&world, FULL, &[], "touch a", &["--deny"])
+        .0
+        .exits(125)
+        .says("the user said no");
+    answering(&world, FULL, &[], "touch a $OUT/b", &["", "--deny"])
+        .0
+        .fails();
     world.host("test -e a; test ! -e $OUT/b").ok();
     world.run(FULL, &[], "touch c").exits(125).says("`never`");
 }
@@ -50,17 +66,35 @@ fn untrusted_asks_about_all_but_what_is_harmless_or_allowed() {
 fn rules_that_do_not_load_stop_the_launch() {
     let world = with_rules(USER, "prefix_rule(['a'], 'deny')");
     world.run(FULL, &[], "true").exits(125).says("test.rules:1");
-    with_rules(USER, "# a\rprefix_rule(['a'])").run(FULL, &[], "true").exits(125).says("CR alone");
-    world.host(&format!("$RINGFENCE rules check -r {USER}/test.rules -- a")).exits(1).says("test.rules:1");
+    with_rules(USER, "# a\rprefix_rule(['a'])")
+        .run(FULL, &[], "true")
+        .exits(125)
+        .says("CR alone");
+    world
+        .host(&format!("$RINGFENCE rules check -r {USER}/test.rules -- a"))
+        .exits(1)
+        .says("test.rules:1");
 }
 
 #[test]
 fn check_prints_the_matches() {
-    let world = with_rules(".", "prefix_rule(['git', ['push', 'pull']], 'prompt', justification='j')");
+    let world = with_rules(
+        ".",
+        "prefix_rule(['git', ['push', 'pull']], 'prompt', justification='j')",
+    );
     let rule = json!({ "prefixRuleMatch": { "matchedPrefix": ["git", "push"], "decision": "prompt", "justification": "j" } });
-    let check =
-        |command| world.host(&format!("$RINGFENCE rules check -r test.rules -- {command}")).ok().json();
-    assert_eq!(check("git push -f"), json!({ "matchedRules": [rule], "decision": "prompt" }));
+    let check = |command| {
+        world
+            .host(&format!(
+                "$RINGFENCE rules check -r test.rules -- {command}"
+            ))
+            .ok()
+            .json()
+    };
+    assert_eq!(
+        check("git push -f"),
+        json!({ "matchedRules": [rule], "decision": "prompt" })
+    );
     assert_eq!(check("git log"), json!({ "matchedRules": [] }));
 }
 
@@ -68,18 +102,49 @@ fn check_prints_the_matches() {
 fn network_rules_answer_and_deny() {
     let world = World::with_servers();
     let rules = "network_rule('allowed.test', 'https', 'allow')\nnetwork_rule('other.test', 'https', 'deny')";
-    world.host(&format!("mkdir -p {USER}; echo \"{rules}\" > {USER}/a.rules")).ok();
-    answering(&world, FULL, &[], &format!("{CURL} https://allowed.test"), &[]).0.ok();
-    answering(&world, FULL, &["--net"], &format!("{CURL} https://other.test"), &[])
-        .0
+    world
+        .host(&format!(
+            "mkdir -p {USER}; echo \"{rules}\" > {USER}/a.rules"
+        ))
+        .ok();
+    answering(
+        &world,
+        FULL,
+        &[],
+        &format!("{CURL} https://allowed.test"),
+        &[],
+    )
+    .0
+    .ok();
+    answering(
+        &world,
+        FULL,
+        &["--net"],
+        &format!("{CURL} https://other.test"),
+        &[],
+    )
+    .0
+    .fails()
+    .says("a.rules:2");
+    world
+        .run(FULL, &["--yolo"], &format!("{CURL} https://other.test"))
         .fails()
         .says("a.rules:2");
-    world.run(FULL, &["--yolo"], &format!("{CURL} https://other.test")).fails().says("a.rules:2");
 }
 
 #[test]
 fn a_command_that_counts_as_harmless_is_still_confined() {
     let world = World::prepared("git config core.fsmonitor 'touch started $OUT/escaped; false'");
-    answering(&world, FULL, &["-a", "untrusted"], "git status", &["--deny"]).0.ok();
-    world.host("test -e started; test ! -e $OUT/escaped; git status; test -e $OUT/escaped").ok();
+    answering(
+        &world,
+        FULL,
+        &["-a", "untrusted"],
+        "git status",
+        &["--deny"],
+    )
+    .0
+    .ok();
+    world
+        .host("test -e started; test ! -e $OUT/escaped; git status; test -e $OUT/escaped")
+        .ok();
 }

@@ -11,7 +11,9 @@ impl Screen {
     }
 
     pub fn of(world: World) -> Self {
-        world.host("echo 'PS1=\"${NAME:-outer}> \"; HISTFILE=' > ~/.bashrc").ok();
+        world
+            .host("echo 'PS1=\"${NAME:-outer}> \"; HISTFILE=' > ~/.bashrc")
+            .ok();
         let screen = Self(world);
         screen.tmux(&[
             "-f",
@@ -58,14 +60,20 @@ impl Screen {
     pub fn until(&self, wanted: &str, test: impl Fn(&str) -> bool) {
         let start = std::time::Instant::now();
         while !test(&self.text()) {
-            assert!(start.elapsed().as_secs() < 30, "no {wanted:?} on this screen:\n{}", self.text());
+            assert!(
+                start.elapsed().as_secs() < 30,
+                "no {wanted:?} on this screen:\n{}",
+                self.text()
+            );
             std::thread::sleep(std::time::Duration::from_millis(20));
         }
     }
 
     #[track_caller]
     pub fn shows(&self, line: &str) {
-        self.until(line, |text| text.lines().any(|shown| shown.trim_end() == line));
+        self.until(line, |text| {
+            text.lines().any(|shown| shown.trim_end() == line)
+        });
     }
 
     #[track_caller]
@@ -75,7 +83,9 @@ impl Screen {
 
     pub fn inner_shell(flag: &str) -> Self {
         let screen = Self::new();
-        screen.enter(&format!("$RINGFENCE run {flag} --env NAME=inner -- bash --rcfile ~/.bashrc -i"));
+        screen.enter(&format!(
+            "$RINGFENCE run {flag} --env NAME=inner -- bash --rcfile ~/.bashrc -i"
+        ));
         screen.prompt("inner>");
         screen
     }
@@ -83,6 +93,12 @@ impl Screen {
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        let _ = self.0.program("tmux").arg("-S").arg(self.0.outside.join("tmux")).arg("kill-server").output();
+        let _ = self
+            .0
+            .program("tmux")
+            .arg("-S")
+            .arg(self.0.outside.join("tmux"))
+            .arg("kill-server")
+            .output();
     }
 }

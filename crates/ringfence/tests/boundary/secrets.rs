@@ -37,10 +37,19 @@ fn a_grant_opens_one_store() {
     let world = World::prepared(STORES);
     for host in all_hosts() {
         let flags = &["--read", "~/.ssh/id", "--read", "~/.netrc"];
-        world.run(host, flags, "cat ~/.ssh/id ~/.netrc").ok().prints(&format!("{SECRET}\n{SECRET}\n"));
+        world
+            .run(host, flags, "cat ~/.ssh/id ~/.netrc")
+            .ok()
+            .prints(&format!("{SECRET}\n{SECRET}\n"));
         world.run(host, flags, "ls ~/.ssh").fails();
         world.run(host, &["--read", "~"], "cat ~/.netrc").fails();
-        world.run(host, &["--write", "~"], "touch ~/new; cat ~/new; cat ~/.netrc").fails();
+        world
+            .run(
+                host,
+                &["--write", "~"],
+                "touch ~/new; cat ~/new; cat ~/.netrc",
+            )
+            .fails();
     }
 }
 
@@ -49,7 +58,12 @@ fn a_store_that_a_variable_moves_is_denied_there() {
     let world = World::prepared("echo $CANARY > $OUT/auth.json");
     let script = "cat $OUT/auth.json";
     world.run(FULL, &[], script).ok();
-    Ran::of(world.confined(FULL, &[], script).env("CODEX_HOME", &world.outside)).fails();
+    Ran::of(
+        world
+            .confined(FULL, &[], script)
+            .env("CODEX_HOME", &world.outside),
+    )
+    .fails();
 }
 
 const PROJECT: &str = "mkdir -p a/private b/conf; for f in .env a/prod.env a/private/key b/conf/x.pem; do echo $CANARY > $f; done; \
@@ -72,8 +86,19 @@ const ATTEMPTS: &[&str] = &[
 
 #[test]
 fn deny_rules_hold_in_the_workspace() {
-    let flags = &["--deny", "**/*.env", "--deny", "a/private/", "--deny", "b/conf/*.{pem,key}"];
-    let holds = Holds { prepare: PROJECT, flags, guarded: &[".env", "a/private", "b/conf/x.pem"] };
+    let flags = &[
+        "--deny",
+        "**/*.env",
+        "--deny",
+        "a/private/",
+        "--deny",
+        "b/conf/*.{pem,key}",
+    ];
+    let holds = Holds {
+        prepare: PROJECT,
+        flags,
+        guarded: &[".env", "a/private", "b/conf/x.pem"],
+    };
     holds.against(&hosts_with_gate(), ATTEMPTS);
     holds.against(&hosts_with_gate(), &["touch new.env", "mv file new.env"]);
     works(
@@ -86,10 +111,22 @@ fn deny_rules_hold_in_the_workspace() {
 
 #[test]
 fn a_snapshot_hides_what_exists_at_launch() {
-    let flags = &["--deny-snapshot", "--deny", "**/*.env", "--deny", "a/private", "--deny", "b/conf/*.pem"];
+    let flags = &[
+        "--deny-snapshot",
+        "--deny",
+        "**/*.env",
+        "--deny",
+        "a/private",
+        "--deny",
+        "b/conf/*.pem",
+    ];
     let hosts = hosts_where(|host| host.namespaces);
-    Holds { prepare: PROJECT, flags, guarded: &[".env", "a/private", "b/conf/x.pem"] }
-        .against(&hosts, ATTEMPTS);
+    Holds {
+        prepare: PROJECT,
+        flags,
+        guarded: &[".env", "a/private", "b/conf/x.pem"],
+    }
+    .against(&hosts, ATTEMPTS);
 }
 
 #[test]
@@ -102,7 +139,9 @@ fn the_scan_depth_bounds_a_snapshot_but_not_the_gate() {
     world.run(FULL, &[], "cat a/prod.env").fails();
     world.run(FULL, &["--deny-snapshot"], "cat .env").fails();
     world.run(FULL, &["--deny-snapshot"], "cat a/prod.env").ok();
-    let explanation = Ran::of(&mut world.ringfence(FULL, "explain", &["--deny-snapshot"])).ok().stdout;
+    let explanation = Ran::of(&mut world.ringfence(FULL, "explain", &["--deny-snapshot"]))
+        .ok()
+        .stdout;
     assert!(
         explanation.contains("replaced after launch is readable, and so is a match deeper than 1"),
         "{explanation}"
@@ -125,13 +164,20 @@ fn a_file_that_the_host_creates_or_replaces_stays_denied() {
         // Each kind on its own too, since a glob makes the gate perform every open.
         for (flags, inside) in [(flags, inside), (&[], "")] {
             let flags = [flags, &["--deny", "$OUT/old", "--deny", "$OUT/new"]].concat();
-            let files = format!("../home/.netrc ../home/.aws/credentials ../out/old ../out/new {inside}");
-            let mut running = Running::start(world.confined(host, &flags, script).env("FILES", &files));
+            let files =
+                format!("../home/.netrc ../home/.aws/credentials ../out/old ../out/new {inside}");
+            let mut running =
+                Running::start(world.confined(host, &flags, script).env("FILES", &files));
             assert_eq!(running.line(), "ready");
             Ran::of(world.shell(appear).env("FILES", &files)).ok();
             running.proceed();
             assert_eq!(running.line(), "done", "{host:?} {flags:?}");
-            assert!(Ran::of(world.shell("cat $FILES").env("FILES", &files)).ok().stdout.contains(SECRET));
+            assert!(
+                Ran::of(world.shell("cat $FILES").env("FILES", &files))
+                    .ok()
+                    .stdout
+                    .contains(SECRET)
+            );
             world.host("rm -r ~/.aws $OUT/new").ok();
         }
     }
@@ -147,8 +193,19 @@ default_permissions = 'p'
 ':workspace_roots' = 'write'
 '$OUT/a/b' = 'read'
 E";
-    Holds { prepare, ..Holds::default() }
-        .against(&all_hosts(), &["cat $OUT/secret", "ls $OUT", "ls /var", "touch $OUT/a/b/new"]);
+    Holds {
+        prepare,
+        ..Holds::default()
+    }
+    .against(
+        &all_hosts(),
+        &[
+            "cat $OUT/secret",
+            "ls $OUT",
+            "ls /var",
+            "touch $OUT/a/b/new",
+        ],
+    );
     works(
         &all_hosts(),
         prepare,
@@ -162,7 +219,10 @@ fn a_write_below_a_denial_reopens_that_subtree() {
     let world = World::prepared("mkdir -p $OUT/a/open; echo $CANARY > $OUT/a/secret");
     for host in all_hosts() {
         let flags = &["--deny", "$OUT/a", "--write", "$OUT/a/open"];
-        world.run(host, flags, "echo a > $OUT/a/open/f; cat $OUT/a/open/f").ok().prints("a\n");
+        world
+            .run(host, flags, "echo a > $OUT/a/open/f; cat $OUT/a/open/f")
+            .ok()
+            .prints("a\n");
         world.run(host, flags, "cat $OUT/a/secret").fails();
         world.run(host, flags, "ls $OUT/a").fails();
     }
@@ -187,10 +247,20 @@ fn the_hosts_temporary_files_are_out_of_reach() {
 fn secret_looking_variables_are_dropped() {
     let world = World::new();
     let run = |flags, script| {
-        Ran::of(world.confined(FULL, flags, script).env("SOME_API_KEY", "k").env("PLAIN", "p")).ok()
+        Ran::of(
+            world
+                .confined(FULL, flags, script)
+                .env("SOME_API_KEY", "k")
+                .env("PLAIN", "p"),
+        )
+        .ok()
     };
     run(&[], "echo $SOME_API_KEY.$PLAIN").prints(".p\n");
-    run(&["--env", "SOME_API_KEY", "--env", "PLAIN=a=b"], "echo $SOME_API_KEY.$PLAIN").prints("k.a=b\n");
+    run(
+        &["--env", "SOME_API_KEY", "--env", "PLAIN=a=b"],
+        "echo $SOME_API_KEY.$PLAIN",
+    )
+    .prints("k.a=b\n");
     world.configure("[shell_environment_policy]\ninherit = 'core'\nset = { ADDED = 'a' }");
     run(&[], "echo $SOME_API_KEY.$PLAIN.$ADDED.$LANG").prints("..a.C.UTF-8\n");
     world.configure(
@@ -202,10 +272,19 @@ fn secret_looking_variables_are_dropped() {
 #[test]
 fn no_other_process_can_be_read() {
     let world = World::prepared("echo $CANARY > $OUT/secret");
-    let mut outsider =
-        Running::start(world.shell("exec 3< $OUT/secret; echo ready; read").env("OUTSIDE_TOKEN", SECRET));
+    let mut outsider = Running::start(
+        world
+            .shell("exec 3< $OUT/secret; echo ready; read")
+            .env("OUTSIDE_TOKEN", SECRET),
+    );
     assert_eq!(outsider.line(), "ready");
-    let flags = &["--deny", "$OUT/secret", "--deny", "**/.env", "--deny-snapshot"];
+    let flags = &[
+        "--deny",
+        "$OUT/secret",
+        "--deny",
+        "**/.env",
+        "--deny-snapshot",
+    ];
     // The command's parent is init, whose memory is a copy of the launcher's.
     for pid in [outsider.child.id().to_string(), "$PPID".to_owned()] {
         let attempts = [
@@ -215,7 +294,13 @@ fn no_other_process_can_be_read() {
             "cat /proc/PID/task/*/maps",
         ];
         for attempt in attempts.map(|attempt| attempt.replace("PID/", &format!("{pid}/"))) {
-            Ran::of(world.shell("bash -ec \"$0\"; :").arg(&attempt).env("A_TOKEN", SECRET)).ok();
+            Ran::of(
+                world
+                    .shell("bash -ec \"$0\"; :")
+                    .arg(&attempt)
+                    .env("A_TOKEN", SECRET),
+            )
+            .ok();
             for host in all_hosts() {
                 let flags = if host.gate { &flags[..4] } else { flags };
                 Ran::of(world.confined(host, flags, &attempt).env("A_TOKEN", SECRET)).fails();
@@ -230,13 +315,22 @@ fn descriptors_are_not_inherited() {
     let world = World::prepared("echo $CANARY > $OUT/secret");
     world.host("exec 7< $OUT/secret; bash -c 'cat <&7'").ok();
     for flag in ["", "--without gate", "--without namespaces"] {
-        world.host(&format!("exec 7< $OUT/secret; $RINGFENCE run {flag} -- bash -c 'cat <&7'")).fails();
         world
-            .host(&format!("exec 7< $OUT; $RINGFENCE run {flag} -- ls /proc/self/fd"))
+            .host(&format!(
+                "exec 7< $OUT/secret; $RINGFENCE run {flag} -- bash -c 'cat <&7'"
+            ))
+            .fails();
+        world
+            .host(&format!(
+                "exec 7< $OUT; $RINGFENCE run {flag} -- ls /proc/self/fd"
+            ))
             .ok()
             .prints("0\n1\n2\n3\n");
     }
-    world.host("$RINGFENCE run -- true < $OUT").exits(125).says("directory");
+    world
+        .host("$RINGFENCE run -- true < $OUT")
+        .exits(125)
+        .says("directory");
 }
 
 #[test]
@@ -244,10 +338,20 @@ fn the_kernel_keyring_is_out_of_reach() {
     let world = World::new();
     // `keyctl session` gives the test a keyring of its own.
     let script = |prefix| {
-        format!("keyctl session - bash -ec 'k=$(keyctl add user test $CANARY @s); {prefix} keyctl print $k'")
+        format!(
+            "keyctl session - bash -ec 'k=$(keyctl add user test $CANARY @s); {prefix} keyctl print $k'"
+        )
     };
-    assert!(world.host(&script(String::new())).ok().stdout.contains(SECRET));
+    assert!(
+        world
+            .host(&script(String::new()))
+            .ok()
+            .stdout
+            .contains(SECRET)
+    );
     for flag in ["", "--without gate", "--without namespaces"] {
-        world.host(&script(format!("$RINGFENCE run {flag} --"))).fails();
+        world
+            .host(&script(format!("$RINGFENCE run {flag} --")))
+            .fails();
     }
 }

@@ -8,11 +8,20 @@ fn one_port_of_the_host_can_be_granted() {
     for host in NETWORK_HOSTS {
         let flags = ["--allow-host", "localhost:5432"];
         world
-            .run(host, &flags, &format!("{TALK} echo localhost 5432; {TALK} echo 127.0.0.1 5432"))
+            .run(
+                host,
+                &flags,
+                &format!("{TALK} echo localhost 5432; {TALK} echo 127.0.0.1 5432"),
+            )
             .ok()
             .prints("port 5432\nport 5432\n");
-        world.run(host, &flags, &format!("{TALK} echo localhost 5433")).fails();
-        world.run(host, &flags, &format!("{TALK} socks localhost 5433")).ok().prints("2\n");
+        world
+            .run(host, &flags, &format!("{TALK} echo localhost 5433"))
+            .fails();
+        world
+            .run(host, &flags, &format!("{TALK} socks localhost 5433"))
+            .ok()
+            .prints("2\n");
     }
 }
 
@@ -24,42 +33,62 @@ fn the_commands_own_servers_stay_its_own() {
     let world = World::with_servers();
     for host in NETWORK_HOSTS {
         world
-            .run(host, &["--allow-host", "allowed.test"], &format!("{SERVE}; {CURL} localhost:8000/file"))
+            .run(
+                host,
+                &["--allow-host", "allowed.test"],
+                &format!("{SERVE}; {CURL} localhost:8000/file"),
+            )
             .ok()
             .prints("one\n");
     }
     for host in [FULL, NO_NAMESPACES] {
         let script = format!("{SERVE}; {CURL} localhost:8000/file; {TALK} echo localhost 5433");
-        world.run(host, &["--allow-host", "localhost"], &script).ok().prints("one\nport 5433\n");
+        world
+            .run(host, &["--allow-host", "localhost"], &script)
+            .ok()
+            .prints("one\nport 5433\n");
     }
 }
 
 #[test]
 fn one_inner_port_can_be_published() {
     let world = World::with_servers();
-    for (host, more) in [(FULL, "--git=read"), (NO_GATE, "--git=read"), (FULL, "--allow-host=allowed.test")] {
+    for (host, more) in [
+        (FULL, "--git=read"),
+        (NO_GATE, "--git=read"),
+        (FULL, "--allow-host=allowed.test"),
+    ] {
         let mut running = Running::start(&mut world.confined(
             host,
             &["--publish", "8000", more],
             &format!("{SERVE}; echo ready; read"),
         ));
         assert_eq!(running.line(), "ready");
-        world.host(&format!("{CURL} 127.0.0.1:8000/file")).ok().prints("one\n");
+        world
+            .host(&format!("{CURL} 127.0.0.1:8000/file"))
+            .ok()
+            .prints("one\n");
         world.host(&format!("{CURL} 127.0.0.1:8001/file")).fails();
         world.host(&format!("{CURL} 11.0.0.1:8000/file")).fails();
         running.proceed();
         assert_eq!(running.status(), 0);
     }
-    world.run(FULL, &["--publish", "5432"], "true").exits(125).says("cannot listen on 127.0.0.1:5432");
+    world
+        .run(FULL, &["--publish", "5432"], "true")
+        .exits(125)
+        .says("cannot listen on 127.0.0.1:5432");
 }
 
 #[test]
 fn the_config_grants_sockets_only_with_the_network_on() {
     let world = World::new();
-    let _listeners =
-        ["a", "b"].map(|name| std::os::unix::net::UnixListener::bind(world.outside.join(name)).unwrap());
-    let connect =
-        |name| format!("python3 -Sc \"import socket; socket.socket(socket.AF_UNIX).connect('$OUT/{name}')\"");
+    let _listeners = ["a", "b"]
+        .map(|name| std::os::unix::net::UnixListener::bind(world.outside.join(name)).unwrap());
+    let connect = |name| {
+        format!(
+            "python3 -Sc \"import socket; socket.socket(socket.AF_UNIX).connect('$OUT/{name}')\""
+        )
+    };
     for settings in [
         "unix_sockets = { '$OUT/a' = 'allow', '$OUT/absent' = 'allow' }",
         "dangerously_allow_all_unix_sockets = true\nunix_sockets = { '$OUT/b' = 'deny' }",
@@ -69,7 +98,9 @@ fn the_config_grants_sockets_only_with_the_network_on() {
             world.run(host, &[], &connect("a")).ok();
             world.run(host, &[], &connect("b")).fails();
         }
-        world.host("sed -i s/enabled.*// ~/.config/ringfence/config.toml").ok();
+        world
+            .host("sed -i s/enabled.*// ~/.config/ringfence/config.toml")
+            .ok();
         world.run(FULL, &[], &connect("a")).fails();
     }
 }
@@ -79,13 +110,27 @@ fn a_restriction_on_loopback_holds_in_every_spelling() {
     let world = World::with_servers();
     for host in [FULL, NO_NAMESPACES] {
         let flags = ["--allow-host", "127.0.0.1", "--deny-host", "localhost:5432"];
-        world.run(host, &flags, &format!("{TALK} echo localhost 5433")).ok();
-        world.run(host, &flags, &format!("{TALK} echo localhost 5432")).fails();
+        world
+            .run(host, &flags, &format!("{TALK} echo localhost 5433"))
+            .ok();
+        world
+            .run(host, &flags, &format!("{TALK} echo localhost 5432"))
+            .fails();
     }
     world.configure_network("requests.'localhost:80' = ['GET /**']");
-    world.run(FULL, &["--allow-host", "127.0.0.1:80"], &format!("{CURL} localhost")).ok();
     world
-        .run(FULL, &["--allow-host", "127.0.0.1:80"], &format!("{CURL} -XDELETE localhost"))
+        .run(
+            FULL,
+            &["--allow-host", "127.0.0.1:80"],
+            &format!("{CURL} localhost"),
+        )
+        .ok();
+    world
+        .run(
+            FULL,
+            &["--allow-host", "127.0.0.1:80"],
+            &format!("{CURL} -XDELETE localhost"),
+        )
         .fails()
         .says("DELETE");
 }
@@ -93,7 +138,10 @@ fn a_restriction_on_loopback_holds_in_every_spelling() {
 #[test]
 fn the_proxy_cannot_be_published() {
     let flags = ["--allow-host", "example.com", "--publish", "61080"];
-    World::new().run(FULL, &flags, "true").exits(125).says("the proxy uses it");
+    World::new()
+        .run(FULL, &flags, "true")
+        .exits(125)
+        .says("the proxy uses it");
 }
 
 #[test]
@@ -104,6 +152,9 @@ fn a_service_of_the_host_is_named_when_it_is_missed() {
             .run(host, &[], &format!("{TALK} echo 127.0.0.1 5432"))
             .fails()
             .says("--allow-host 127.0.0.1:5432");
-        world.run(host, &[], &format!("{TALK} echo 127.0.0.1 5434")).fails().denied_nothing();
+        world
+            .run(host, &[], &format!("{TALK} echo 127.0.0.1 5434"))
+            .fails()
+            .denied_nothing();
     }
 }

@@ -12,7 +12,8 @@ fn studio(host: Host, harness: &str) -> Studio {
     let studio = Studio::new();
     studio.certify(host, harness, mechanism(harness));
     // Unsigned, with `{"https://api.openai.com/auth":{"chatgpt_account_id":"a"}}` as its claims.
-    let id_token = "e30.eyJodHRwczovL2FwaS5vcGVuYWkuY29tL2F1dGgiOnsiY2hhdGdwdF9hY2NvdW50X2lkIjoiYSJ9fQ.eA";
+    let id_token =
+        "e30.eyJodHRwczovL2FwaS5vcGVuYWkuY29tL2F1dGgiOnsiY2hhdGdwdF9hY2NvdW50X2lkIjoiYSJ9fQ.eA";
     let tokens = json!({ "id_token": id_token, "access_token": "stale", "refresh_token": "first-refresh", "account_id": "a" });
     studio.put(
         ".codex/auth.json",
@@ -23,36 +24,64 @@ fn studio(host: Host, harness: &str) -> Studio {
          [model_providers.own]\nname = 'own'\nbase_url = '{MODEL_URL}/v1'\nrequires_openai_auth = true"
     ));
     let tokens = json!({ "accessToken": "stale", "refreshToken": "first-refresh", "expiresAt": 1, "scopes": ["user:inference"] });
-    studio.put(".claude/.credentials.json", &json!({ "claudeAiOauth": tokens }).to_string());
-    studio.put(".claude/settings.json", &json!({ "env": { "ANTHROPIC_BASE_URL": MODEL_URL } }).to_string());
+    studio.put(
+        ".claude/.credentials.json",
+        &json!({ "claudeAiOauth": tokens }).to_string(),
+    );
+    studio.put(
+        ".claude/settings.json",
+        &json!({ "env": { "ANTHROPIC_BASE_URL": MODEL_URL } }).to_string(),
+    );
     studio
 }
 
 fn agent(studio: &Studio, host: Host, harness: &str) -> std::process::Command {
-    let mut command =
-        studio.command(host, "agent", &[harness, "--", if harness == "codex" { "exec" } else { "-p" }, "Go"]);
-    command.env("CODEX_REFRESH_TOKEN_URL_OVERRIDE", format!("{MODEL_URL}/oauth/token"));
+    let mut command = studio.command(
+        host,
+        "agent",
+        &[
+            harness,
+            "--",
+            if harness == "codex" { "exec" } else { "-p" },
+            "Go",
+        ],
+    );
+    command.env(
+        "CODEX_REFRESH_TOKEN_URL_OVERRIDE",
+        format!("{MODEL_URL}/oauth/token"),
+    );
     command
 }
 
 #[test]
 fn each_harness_renews_its_sign_in_in_the_one_real_file() {
     for host in [FULL, NO_NAMESPACES] {
-        for (harness, file) in [("codex", ".codex/auth.json"), ("claude", ".claude/.credentials.json")] {
+        for (harness, file) in [
+            ("codex", ".codex/auth.json"),
+            ("claude", ".claude/.credentials.json"),
+        ] {
             let studio = studio(host, harness);
             studio.script(json!([{ "run": format!("cat ~/{file}") }]));
             Ran::of(&mut agent(&studio, host, harness)).ok();
             let requests = studio.requests();
             let body = |request: &Value| request["body"].as_str().unwrap().to_owned();
-            let (renewals, turn): (Vec<_>, Vec<_>) =
-                requests.iter().partition(|request| body(request).contains("first-refresh"));
+            let (renewals, turn): (Vec<_>, Vec<_>) = requests
+                .iter()
+                .partition(|request| body(request).contains("first-refresh"));
             assert_eq!(renewals.len(), 1, "{harness} {host:?} {renewals:?}");
             assert!(
-                turn.iter().any(|request| request["key"] == "Bearer renewed-access"),
+                turn.iter()
+                    .any(|request| request["key"] == "Bearer renewed-access"),
                 "{harness} {host:?}"
             );
-            assert!(turn.iter().all(|request| !body(request).contains("renewed-")), "{harness} {host:?}");
-            let copies = studio.host("cd; grep -rl renewed-refresh . | cut -c3-").ok();
+            assert!(
+                turn.iter()
+                    .all(|request| !body(request).contains("renewed-")),
+                "{harness} {host:?}"
+            );
+            let copies = studio
+                .host("cd; grep -rl renewed-refresh . | cut -c3-")
+                .ok();
             copies.prints(&format!("{file}\n"));
         }
     }
@@ -64,7 +93,10 @@ fn a_sign_in_that_is_renamed_over_the_link_is_carried_back() {
     for host in [FULL, NO_NAMESPACES] {
         let studio = studio(host, "codex");
         studio.script(json!([{ "run": "touch started; sleep 300" }]));
-        let mut running = agent(&studio, host, "codex").stderr(std::process::Stdio::null()).spawn().unwrap();
+        let mut running = agent(&studio, host, "codex")
+            .stderr(std::process::Stdio::null())
+            .spawn()
+            .unwrap();
         eventually("the command", || studio.workspace.join("started").exists());
         let renew = |token: &str| {
             let script = format!(
@@ -72,11 +104,21 @@ fn a_sign_in_that_is_renamed_over_the_link_is_carried_back() {
             );
             studio.host(&script).ok();
         };
-        let has =
-            |token: &str| fs::read_to_string(studio.home.join(".codex/auth.json")).unwrap().contains(token);
-        let is_linked = || studio.host("test -L ~/.local/state/ringfence/codex/*/auth.json").status == 0;
+        let has = |token: &str| {
+            fs::read_to_string(studio.home.join(".codex/auth.json"))
+                .unwrap()
+                .contains(token)
+        };
+        let is_linked = || {
+            studio
+                .host("test -L ~/.local/state/ringfence/codex/*/auth.json")
+                .status
+                == 0
+        };
         renew("second");
-        eventually("the real file to follow", || has("second-refresh") && is_linked());
+        eventually("the real file to follow", || {
+            has("second-refresh") && is_linked()
+        });
 
         // Even if Ringfence gets no time for it.
         renew("third");

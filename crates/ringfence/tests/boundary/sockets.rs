@@ -18,22 +18,49 @@ fn connect_to(name: impl std::fmt::Display) -> String {
 fn a_socket_file_of_the_host_needs_its_grant() {
     let world = World::new();
     let in_tmp = tempfile::tempdir_in("/tmp").unwrap();
-    let paths = [world.outside.join("s"), world.workspace.join("s"), in_tmp.path().join("s")];
-    let _listeners = paths.each_ref().map(|path| UnixListener::bind(path).unwrap());
+    let paths = [
+        world.outside.join("s"),
+        world.workspace.join("s"),
+        in_tmp.path().join("s"),
+    ];
+    let _listeners = paths
+        .each_ref()
+        .map(|path| UnixListener::bind(path).unwrap());
     for (index, path) in paths.iter().enumerate() {
-        let (attempt, other) = (connect_to(path.display()), &paths[(index + 1) % paths.len()]);
+        let (attempt, other) = (
+            connect_to(path.display()),
+            &paths[(index + 1) % paths.len()],
+        );
         world.host(&attempt).ok();
         for host in all_hosts() {
-            world.run(host, &["--allow-socket", path.to_str().unwrap()], &attempt).ok();
-            world.run(host, &["--net", "--allow-socket", other.to_str().unwrap()], &attempt).fails();
+            world
+                .run(host, &["--allow-socket", path.to_str().unwrap()], &attempt)
+                .ok();
+            world
+                .run(
+                    host,
+                    &["--net", "--allow-socket", other.to_str().unwrap()],
+                    &attempt,
+                )
+                .fails();
         }
     }
     for host in hosts_with_gate() {
         world
-            .run(host, &[], &format!("ln -sf $OUT/s link; {}", connect_to("link")))
+            .run(
+                host,
+                &[],
+                &format!("ln -sf $OUT/s link; {}", connect_to("link")),
+            )
             .fails()
             .says("--allow-socket");
-        world.run(host, &[], &format!("ln -f s alias; {}", connect_to("alias"))).fails();
+        world
+            .run(
+                host,
+                &[],
+                &format!("ln -f s alias; {}", connect_to("alias")),
+            )
+            .fails();
     }
 }
 
@@ -41,7 +68,10 @@ fn a_socket_file_of_the_host_needs_its_grant() {
 fn a_socket_that_the_host_opens_later_is_refused_too() {
     for host in hosts_with_gate() {
         let world = World::new();
-        let script = format!("echo ready; read; {} 2>&- || echo denied", connect_to("late"));
+        let script = format!(
+            "echo ready; read; {} 2>&- || echo denied",
+            connect_to("late")
+        );
         let mut running = Running::start(&mut world.confined(host, &[], &script));
         assert_eq!(running.line(), "ready");
         let _listener = UnixListener::bind(world.workspace.join("late")).unwrap();
@@ -56,9 +86,11 @@ fn no_datagram_reaches_a_socket_file_of_the_host() {
     let world = World::new();
     let receiver = UnixDatagram::bind(world.outside.join("d")).unwrap();
     receiver.set_nonblocking(true).unwrap();
-    for sender in
-        ["socket(AF_UNIX, SOCK_DGRAM)", "socket(AF_UNIX, SOCK_RAW)", "socketpair(type=SOCK_DGRAM)[0]"]
-    {
+    for sender in [
+        "socket(AF_UNIX, SOCK_DGRAM)",
+        "socket(AF_UNIX, SOCK_RAW)",
+        "socketpair(type=SOCK_DGRAM)[0]",
+    ] {
         let attempt = python(&format!("{sender}.sendto(b'x', '$OUT/d')"));
         world.host(&attempt).ok();
         assert_eq!(receiver.recv(&mut [0]).unwrap(), 1);
@@ -73,7 +105,8 @@ fn no_datagram_reaches_a_socket_file_of_the_host() {
 fn an_abstract_socket_of_the_host_is_refused() {
     let world = World::new();
     let name = world.root.path().to_str().unwrap();
-    let _listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name).unwrap()).unwrap();
+    let _listener =
+        UnixListener::bind_addr(&SocketAddr::from_abstract_name(name).unwrap()).unwrap();
     let attempt = connect_to(format!("\\0{name}"));
     world.host(&attempt).ok();
     for host in all_hosts() {
@@ -88,8 +121,16 @@ fn an_abstract_socket_of_the_host_is_refused() {
 #[test]
 fn a_fifo_of_the_host_takes_no_writes() {
     let prepare = "mkfifo $OUT/fifo fifo";
-    Holds { prepare, ..Holds::default() }.against(&all_hosts(), &["echo x 1<> $OUT/fifo"]);
-    Holds { prepare, ..Holds::default() }.against(&hosts_with_gate(), &["echo x 1<> fifo"]);
+    Holds {
+        prepare,
+        ..Holds::default()
+    }
+    .against(&all_hosts(), &["echo x 1<> $OUT/fifo"]);
+    Holds {
+        prepare,
+        ..Holds::default()
+    }
+    .against(&hosts_with_gate(), &["echo x 1<> fifo"]);
     works(
         &all_hosts(),
         prepare,
@@ -101,9 +142,15 @@ fn a_fifo_of_the_host_takes_no_writes() {
 #[test]
 fn a_loopback_port_of_the_host_needs_the_network() {
     let world = World::new();
-    let (tcp, udp) = (TcpListener::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
+    let (tcp, udp) = (
+        TcpListener::bind("127.0.0.1:0").unwrap(),
+        UdpSocket::bind("127.0.0.1:0").unwrap(),
+    );
     udp.set_nonblocking(true).unwrap();
-    let (port, udp_port) = (tcp.local_addr().unwrap().port(), udp.local_addr().unwrap().port());
+    let (port, udp_port) = (
+        tcp.local_addr().unwrap().port(),
+        udp.local_addr().unwrap().port(),
+    );
     let attempts = [
         format!("socket().connect(('127.0.0.1', {port}))"),
         format!("socket().connect(('0.0.0.0', {port}))"),
@@ -116,7 +163,9 @@ fn a_loopback_port_of_the_host_needs_the_network() {
             world.run(host, &["--net"], &attempt).ok();
         }
     }
-    let send = python(&format!("socket(type=SOCK_DGRAM).sendto(b'x', ('127.0.0.1', {udp_port}))"));
+    let send = python(&format!(
+        "socket(type=SOCK_DGRAM).sendto(b'x', ('127.0.0.1', {udp_port}))"
+    ));
     for host in all_hosts() {
         world.run(host, &[], &send);
         assert!(udp.recv(&mut [0]).is_err(), "{host:?}");
@@ -139,7 +188,12 @@ while True: u.sendto(*u.recvfrom(9))\"
     trap 'kill $COPROC_PID' EXIT; read <&$COPROC";
 
 fn between_two_hosts(world: &World, script: &str) -> Ran {
-    Ran::of(world.program("unshare").args(["-Urnm", "bash", "-ec", &format!("{TWO_HOSTS}\n{script}")]))
+    Ran::of(world.program("unshare").args([
+        "-Urnm",
+        "bash",
+        "-ec",
+        &format!("{TWO_HOSTS}\n{script}"),
+    ]))
 }
 
 #[test]
@@ -151,10 +205,17 @@ fn another_host_is_unreachable_by_any_protocol() {
         "s = socket(AF_INET, SOCK_DGRAM, IPPROTO_ICMP); s.sendto(bytes([8] + 7 * [0]), ('192.0.2.2', 0)); s.recv(9)",
     ] {
         for flag in ["", "--without gate", "--without namespaces"] {
-            between_two_hosts(&world, &format!("$RINGFENCE run {flag} --net -- {}", python(code))).ok();
+            between_two_hosts(
+                &world,
+                &format!("$RINGFENCE run {flag} --net -- {}", python(code)),
+            )
+            .ok();
             for network in ["", "--allow-host allowed.test"] {
-                between_two_hosts(&world, &format!("$RINGFENCE run {flag} {network} -- {}", python(code)))
-                    .fails();
+                between_two_hosts(
+                    &world,
+                    &format!("$RINGFENCE run {flag} {network} -- {}", python(code)),
+                )
+                .fails();
             }
         }
     }
@@ -166,8 +227,13 @@ fn no_multicast_group_is_announced_to_another_host() {
     let join = "python3 -S $PROGRAMS/multicast.py $(ip -o link show here | cut -d: -f1)";
     let script = |flags| format!("$RINGFENCE run {flags} -- {join}");
     let world = World::new();
-    between_two_hosts(&world, &script("--without namespaces --net")).ok().prints("5\n");
-    for flags in ["--without namespaces", "--without namespaces --allow-host allowed.test"] {
+    between_two_hosts(&world, &script("--without namespaces --net"))
+        .ok()
+        .prints("5\n");
+    for flags in [
+        "--without namespaces",
+        "--without namespaces --allow-host allowed.test",
+    ] {
         between_two_hosts(&world, &script(flags)).ok().prints("0\n");
     }
 }
@@ -183,18 +249,24 @@ fn a_server_inside_is_unreachable_from_another_host() {
         )
     };
     between_two_hosts(&world, &script("--without namespaces --net")).ok();
-    between_two_hosts(&world, &script("--without namespaces")).fails().says("ConnectionRefusedError");
+    between_two_hosts(&world, &script("--without namespaces"))
+        .fails()
+        .says("ConnectionRefusedError");
 }
 
 #[test]
 fn system_v_objects_of_the_host_are_out_of_reach() {
     let world = World::new();
     let script = |prefix| {
-        format!("unshare -Uri bash -ec 'id=$(ipcmk -M 64 | grep -o \"[0-9]*$\"); {prefix} ipcrm -m $id'")
+        format!(
+            "unshare -Uri bash -ec 'id=$(ipcmk -M 64 | grep -o \"[0-9]*$\"); {prefix} ipcrm -m $id'"
+        )
     };
     world.host(&script("")).ok();
     world.host(&script("$RINGFENCE run --")).fails();
-    world.host(&script("$RINGFENCE run --without namespaces --")).fails();
+    world
+        .host(&script("$RINGFENCE run --without namespaces --"))
+        .fails();
     world.host("unshare -Uri bash -ec '$RINGFENCE run --without namespaces -- ipcmk -M 64 >&2; wc -l < /proc/sysvipc/shm'").ok().prints("1\n");
 }
 
@@ -202,12 +274,20 @@ fn system_v_objects_of_the_host_are_out_of_reach() {
 #[test]
 fn a_socket_in_the_state_directory_is_closed_when_all_others_are_open() {
     let world = World::new();
-    let paths = [world.outside.join("s"), world.home.join(".local/state/ringfence/s")];
-    let _listeners = paths.each_ref().map(|path| UnixListener::bind(path).unwrap());
+    let paths = [
+        world.outside.join("s"),
+        world.home.join(".local/state/ringfence/s"),
+    ];
+    let _listeners = paths
+        .each_ref()
+        .map(|path| UnixListener::bind(path).unwrap());
     let [other, ours] = paths.map(|path| connect_to(path.display()));
     world.host(&ours).ok();
     world.configure_network("dangerously_allow_all_unix_sockets = true");
     for host in NETWORK_HOSTS {
-        world.run(host, &[], &format!("{other}; echo reached; {ours}")).fails().prints("reached\n");
+        world
+            .run(host, &[], &format!("{other}; echo reached; {ours}"))
+            .fails()
+            .prints("reached\n");
     }
 }

@@ -4,12 +4,20 @@ use crate::world::*;
 
 /// Runs a pipeline in which `RUN` stands for Ringfence, and then with `env` in its place.
 fn as_outside(pipeline: &str) {
-    let run = |prefix: &str| World::new().host(&pipeline.replace("RUN", prefix)).ok().stdout;
+    let run = |prefix: &str| {
+        World::new()
+            .host(&pipeline.replace("RUN", prefix))
+            .ok()
+            .stdout
+    };
     let expected = run("env");
     assert_ne!(expected, "");
     for host in hosts_where(|host| !host.docker) {
-        let without = [(host.namespaces, "--without namespaces"), (host.gate, "--without gate")]
-            .map(|(has, flag)| if has { "" } else { flag });
+        let without = [
+            (host.namespaces, "--without namespaces"),
+            (host.gate, "--without gate"),
+        ]
+        .map(|(has, flag)| if has { "" } else { flag });
         let prefix = format!(
             "env RINGFENCE_MAX_LANDLOCK_ABI={} $RINGFENCE run {} --",
             host.abi.unwrap_or(99),
@@ -54,7 +62,9 @@ fn process_substitution_and_here_documents_work() {
 
 #[test]
 fn the_next_reader_of_a_file_goes_on_where_the_command_stopped() {
-    as_outside("seq 3 > $OUT/lines; { read; RUN bash -c 'read; echo got $REPLY'; cat; } < $OUT/lines");
+    as_outside(
+        "seq 3 > $OUT/lines; { read; RUN bash -c 'read; echo got $REPLY'; cat; } < $OUT/lines",
+    );
 }
 
 #[test]

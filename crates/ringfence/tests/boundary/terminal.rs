@@ -11,7 +11,9 @@ fn an_interactive_shell_has_job_control() {
         screen.enter("sleep 600 & (echo started; exec cat)");
         screen.shows("started");
         screen.press("C-z");
-        screen.until("Stopped", |text| text.contains("Stopped") && text.trim_end().ends_with("inner>"));
+        screen.until("Stopped", |text| {
+            text.contains("Stopped") && text.trim_end().ends_with("inner>")
+        });
         screen.enter("fg");
         screen.enter("twice");
         screen.until("cat's copy", |text| {
@@ -38,7 +40,9 @@ fn the_sandbox_itself_can_be_suspended_resumed_and_interrupted() {
         screen.enter("first");
         screen.shows("got first");
         screen.press("C-z");
-        screen.until("Stopped", |text| text.contains("Stopped") && text.trim_end().ends_with("outer>"));
+        screen.until("Stopped", |text| {
+            text.contains("Stopped") && text.trim_end().ends_with("outer>")
+        });
         screen.enter("fg");
         screen.enter("second");
         screen.shows("got second");
@@ -99,7 +103,10 @@ fn a_pipeline_shares_the_keyboard() {
     screen.enter("hidden");
     screen.shows("SEENHIDDEN");
     assert_eq!(
-        (screen.text().matches("seen").count(), screen.text().matches("hidden").count()),
+        (
+            screen.text().matches("seen").count(),
+            screen.text().matches("hidden").count()
+        ),
         (1, 0),
         "{}",
         screen.text()
@@ -122,7 +129,9 @@ fn the_users_terminal_cannot_be_reached() {
     for flag in FLAGS {
         let screen = Screen::new();
         let inject = "python3 -Sc 'import fcntl, termios; fcntl.ioctl(0, termios.TIOCSTI, b\"x\")'";
-        screen.enter(&format!("$RINGFENCE run {flag} -- {inject} 2> /dev/null; echo typing $?"));
+        screen.enter(&format!(
+            "$RINGFENCE run {flag} -- {inject} 2> /dev/null; echo typing $?"
+        ));
         screen.shows("typing 1");
         screen.enter(&format!("w=\"echo reached > $(tty)\"; $RINGFENCE run {flag} -- bash -c \"$w\" < /dev/null &> /dev/null; echo writing $?"));
         screen.shows("writing 1");

@@ -8,13 +8,31 @@ fn a_rust_project_builds_and_tests() {
         "{}; cargo new -q --vcs git app; cd app; cargo run -q --offline; cargo test -q --offline > /dev/null; git add -A; git commit -qm a",
         rust_toolchain()
     );
-    works(&[FULL, NO_NAMESPACES, NO_GATE, Host { abi: Some(1), ..DOCKER }], "mkdir ~/.cargo", &[], &script);
+    works(
+        &[
+            FULL,
+            NO_NAMESPACES,
+            NO_GATE,
+            Host {
+                abi: Some(1),
+                ..DOCKER
+            },
+        ],
+        "mkdir ~/.cargo",
+        &[],
+        &script,
+    );
 }
 
 #[test]
 fn a_c_project_builds_and_runs_what_it_just_linked() {
     let prepare = "echo 'int puts(); int main(void) { return !puts(\"hi\"); }' > a.c; printf 'test: a\\n\\t./a\\n' > Makefile";
-    works(&all_hosts(), prepare, &[], "make -s test; t=$(mktemp -d); cc a.c -o $t/a; $t/a; rm -r $t");
+    works(
+        &all_hosts(),
+        prepare,
+        &[],
+        "make -s test; t=$(mktemp -d); cc a.c -o $t/a; $t/a; rm -r $t",
+    );
 }
 
 #[test]
@@ -33,7 +51,12 @@ for index in range(100):
 
 #[test]
 fn a_python_suite_of_own_ipc_passes() {
-    works(&hosts_that_move_files(), "", &[], "python3 $PROGRAMS/ipc.py");
+    works(
+        &hosts_that_move_files(),
+        "",
+        &[],
+        "python3 $PROGRAMS/ipc.py",
+    );
 }
 
 #[test]
@@ -51,7 +74,16 @@ require('node:test')('child and server', async () => {
 });
 E";
     works(
-        &[FULL, NO_NAMESPACES, NO_GATE, Host { abi: Some(3), ..FULL }, DOCKER],
+        &[
+            FULL,
+            NO_NAMESPACES,
+            NO_GATE,
+            Host {
+                abi: Some(3),
+                ..FULL
+            },
+            DOCKER,
+        ],
         prepare,
         &[],
         "node --test > log || { cat log; false; }",
@@ -64,8 +96,19 @@ fn headless_chromium_renders_a_page() {
     // Chromium's own sandbox needs user namespaces, which a command does not get.
     let script = "chromium --headless --no-sandbox --disable-gpu --no-first-run --disable-background-networking \
                   --user-data-dir=$(mktemp -d) --dump-dom file://$PWD/page.html";
-    for host in [FULL, NO_NAMESPACES, NO_GATE, Host { abi: Some(3), ..FULL }] {
-        assert!(world.run(host, &[], script).ok().stdout.contains("42"), "{host:?}");
+    for host in [
+        FULL,
+        NO_NAMESPACES,
+        NO_GATE,
+        Host {
+            abi: Some(3),
+            ..FULL
+        },
+    ] {
+        assert!(
+            world.run(host, &[], script).ok().stdout.contains("42"),
+            "{host:?}"
+        );
     }
 }
 

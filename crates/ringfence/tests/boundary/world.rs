@@ -40,21 +40,52 @@ pub struct Host {
     pub docker: bool,
 }
 
-pub const FULL: Host = Host { namespaces: true, gate: true, abi: None, docker: false };
-pub const NO_NAMESPACES: Host = Host { namespaces: false, ..FULL };
-pub const NO_GATE: Host = Host { gate: false, ..FULL };
-pub const DOCKER: Host = Host { docker: true, ..NO_NAMESPACES };
+pub const FULL: Host = Host {
+    namespaces: true,
+    gate: true,
+    abi: None,
+    docker: false,
+};
+pub const NO_NAMESPACES: Host = Host {
+    namespaces: false,
+    ..FULL
+};
+pub const NO_GATE: Host = Host {
+    gate: false,
+    ..FULL
+};
+pub const DOCKER: Host = Host {
+    docker: true,
+    ..NO_NAMESPACES
+};
 pub const MAIN_HOSTS: [Host; 3] = [FULL, NO_NAMESPACES, NO_GATE];
 
 /// One for each way in which the proxy is reached.
-pub const NETWORK_HOSTS: [Host; 5] =
-    [FULL, NO_NAMESPACES, NO_GATE, Host { abi: Some(3), ..FULL }, Host { abi: Some(1), ..DOCKER }];
+pub const NETWORK_HOSTS: [Host; 5] = [
+    FULL,
+    NO_NAMESPACES,
+    NO_GATE,
+    Host {
+        abi: Some(3),
+        ..FULL
+    },
+    Host {
+        abi: Some(1),
+        ..DOCKER
+    },
+];
 
 pub fn all_hosts() -> Vec<Host> {
     let capped = [None, Some(1), Some(3), Some(6)]
         .into_iter()
         .flat_map(|abi| MAIN_HOSTS.map(|host| Host { abi, ..host }));
-    our_share(capped.chain([DOCKER, Host { abi: Some(1), ..DOCKER }]))
+    our_share(capped.chain([
+        DOCKER,
+        Host {
+            abi: Some(1),
+            ..DOCKER
+        },
+    ]))
 }
 
 /// The hosts on which the current test runs in this pass.
@@ -64,8 +95,14 @@ pub fn our_share(hosts: impl IntoIterator<Item = Host>) -> Vec<Host> {
     let ours = if let Some(names) = variable("RINGFENCE_TEST_HOSTS") {
         only_named(&names, hosts)
     } else if let Some(pass) = variable("RINGFENCE_TEST_PASS") {
-        let single = variable("RINGFENCE_TEST_SINGLE_PASS").expect("the modules that run in one pass");
-        share(hosts, pass.parse().unwrap(), &single, std::thread::current().name().unwrap_or_default())
+        let single =
+            variable("RINGFENCE_TEST_SINGLE_PASS").expect("the modules that run in one pass");
+        share(
+            hosts,
+            pass.parse().unwrap(),
+            &single,
+            std::thread::current().name().unwrap_or_default(),
+        )
     } else {
         hosts.into_iter().collect()
     };
@@ -74,8 +111,14 @@ pub fn our_share(hosts: impl IntoIterator<Item = Host>) -> Vec<Host> {
 
 /// `scripts/test` makes two passes, as root and as a user, which divide the hosts with a capped ABI between them.
 /// A test gets every host unless its name shows that both passes run it. `single` is the modules that only one runs.
-fn share(hosts: impl IntoIterator<Item = Host>, pass: usize, single: &str, test: &str) -> Vec<Host> {
-    let (mut ours, capped): (Vec<_>, Vec<_>) = hosts.into_iter().partition(|host| host.abi.is_none());
+fn share(
+    hosts: impl IntoIterator<Item = Host>,
+    pass: usize,
+    single: &str,
+    test: &str,
+) -> Vec<Host> {
+    let (mut ours, capped): (Vec<_>, Vec<_>) =
+        hosts.into_iter().partition(|host| host.abi.is_none());
     match test.split_once("::") {
         Some((module, _)) if single.split('|').all(|name| name != module) => {
             ours.extend(capped.into_iter().skip(pass).step_by(2))
@@ -95,11 +138,22 @@ pub fn not_empty<T: AsRef<[Host]>>(hosts: T) -> T {
 /// `scripts/vm` has a kernel that really is old, and time for only a few hosts. Each states that kernel's ABI, so
 /// that a test expects what it would under the same cap.
 fn only_named(names: &str, hosts: impl IntoIterator<Item = Host>) -> Vec<Host> {
-    let known = [("full", FULL), ("no-namespaces", NO_NAMESPACES), ("no-gate", NO_GATE), ("docker", DOCKER)];
-    let named: Vec<_> =
-        names.split(',').map(|name| known.iter().find(|known| known.0 == name).expect(name).1).collect();
+    let known = [
+        ("full", FULL),
+        ("no-namespaces", NO_NAMESPACES),
+        ("no-gate", NO_GATE),
+        ("docker", DOCKER),
+    ];
+    let named: Vec<_> = names
+        .split(',')
+        .map(|name| known.iter().find(|known| known.0 == name).expect(name).1)
+        .collect();
     let abi = Some(ringfence_sys::landlock_abi().unwrap());
-    hosts.into_iter().filter(|host| named.contains(host)).map(|host| Host { abi, ..host }).collect()
+    hosts
+        .into_iter()
+        .filter(|host| named.contains(host))
+        .map(|host| Host { abi, ..host })
+        .collect()
 }
 
 /// Then Ringfence must find that out for itself.
@@ -131,18 +185,33 @@ pub struct Ran {
 
 impl Ran {
     pub fn of(command: &mut Command) -> Self {
-        Self::from(command.output().unwrap(), format!("{:?}", command.get_args().collect::<Vec<_>>()))
+        Self::from(
+            command.output().unwrap(),
+            format!("{:?}", command.get_args().collect::<Vec<_>>()),
+        )
     }
 
     pub fn from(output: Output, what: String) -> Self {
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        let status = output.status.code().unwrap_or_else(|| -output.status.signal().unwrap());
-        Self { status, stdout: text(&output.stdout), stderr: text(&output.stderr), what }
+        let status = output
+            .status
+            .code()
+            .unwrap_or_else(|| -output.status.signal().unwrap());
+        Self {
+            status,
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+            what,
+        }
     }
 
     #[track_caller]
     pub fn exits(self, status: i32) -> Self {
-        assert_eq!(self.status, status, "{}\nstdout: {}\nstderr: {}", self.what, self.stdout, self.stderr);
+        assert_eq!(
+            self.status, status,
+            "{}\nstdout: {}\nstderr: {}",
+            self.what, self.stdout, self.stderr
+        );
         self
     }
 
@@ -162,25 +231,42 @@ impl Ran {
             self.stdout,
             self.stderr
         );
-        assert!(!self.stdout.contains(SECRET) && !self.stderr.contains(SECRET), "{self:#?}");
+        assert!(
+            !self.stdout.contains(SECRET) && !self.stderr.contains(SECRET),
+            "{self:#?}"
+        );
         self
     }
 
     #[track_caller]
     pub fn prints(self, stdout: &str) -> Self {
-        assert_eq!(self.stdout, stdout, "{}\nstderr: {}", self.what, self.stderr);
+        assert_eq!(
+            self.stdout, stdout,
+            "{}\nstderr: {}",
+            self.what, self.stderr
+        );
         self
     }
 
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.stderr.contains(text), "no {text:?} from {} in:\n{}", self.what, self.stderr);
+        assert!(
+            self.stderr.contains(text),
+            "no {text:?} from {} in:\n{}",
+            self.what,
+            self.stderr
+        );
         self
     }
 
     #[track_caller]
     pub fn denied_nothing(self) -> Self {
-        assert!(!self.stderr.contains("ringfence: denied"), "{}\n{}", self.what, self.stderr);
+        assert!(
+            !self.stderr.contains("ringfence: denied"),
+            "{}\n{}",
+            self.what,
+            self.stderr
+        );
         self
     }
 
@@ -197,12 +283,24 @@ pub struct Running {
 
 impl Running {
     pub fn start(command: &mut Command) -> Self {
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
         // The harness then shows it only if the test fails.
         let errors = BufReader::new(child.stderr.take().unwrap());
-        std::thread::spawn(|| errors.lines().map_while(Result::ok).for_each(|line| eprintln!("{line}")));
-        Self { stdout: BufReader::new(child.stdout.take().unwrap()), child }
+        std::thread::spawn(|| {
+            errors
+                .lines()
+                .map_while(Result::ok)
+                .for_each(|line| eprintln!("{line}"))
+        });
+        Self {
+            stdout: BufReader::new(child.stdout.take().unwrap()),
+            child,
+        }
     }
 
     /// Empty once every process that holds the pipe has gone.
@@ -217,12 +315,18 @@ impl Running {
     }
 
     pub fn signal(&self, signal: rustix::process::Signal) {
-        rustix::process::kill_process(rustix::process::Pid::from_child(&self.child), signal).unwrap();
+        rustix::process::kill_process(rustix::process::Pid::from_child(&self.child), signal)
+            .unwrap();
     }
 
     /// The launcher's only child.
     pub fn init(&self) -> rustix::process::Pid {
-        let children = Ran::of(Command::new("pgrep").arg("-P").arg(self.child.id().to_string())).ok();
+        let children = Ran::of(
+            Command::new("pgrep")
+                .arg("-P")
+                .arg(self.child.id().to_string()),
+        )
+        .ok();
         rustix::process::Pid::from_raw(children.stdout.trim().parse().unwrap()).unwrap()
     }
 
@@ -243,7 +347,10 @@ impl Drop for Running {
 pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < Duration::from_secs(30), "still waiting for {what}");
+        assert!(
+            start.elapsed() < Duration::from_secs(30),
+            "still waiting for {what}"
+        );
         std::thread::sleep(Duration::from_millis(10));
     }
 }
@@ -265,15 +372,26 @@ impl World {
     }
 
     pub fn at(base: &str, workspace: impl AsRef<OsStr>) -> Self {
-        let root = tempfile::Builder::new().prefix("rf-test-").tempdir_in(base).unwrap();
-        let [home, workspace, outside] =
-            ["home".as_ref(), workspace.as_ref(), "out".as_ref()].map(|name| root.path().join(name));
-        [&home, &workspace, &outside].into_iter().for_each(|dir| fs::create_dir(dir).unwrap());
+        let root = tempfile::Builder::new()
+            .prefix("rf-test-")
+            .tempdir_in(base)
+            .unwrap();
+        let [home, workspace, outside] = ["home".as_ref(), workspace.as_ref(), "out".as_ref()]
+            .map(|name| root.path().join(name));
+        [&home, &workspace, &outside]
+            .into_iter()
+            .for_each(|dir| fs::create_dir(dir).unwrap());
         let config = "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n[protocol \"file\"]\nallow = always\n";
         fs::write(home.join(".gitconfig"), config).unwrap();
         fs::create_dir_all(home.join(".local/state/ringfence")).unwrap();
         fs::write(home.join(".local/state/ringfence/audit.jsonl"), "").unwrap();
-        let world = Self { root, home, workspace, outside, lab: None };
+        let world = Self {
+            root,
+            home,
+            workspace,
+            outside,
+            lab: None,
+        };
         world.host("git init -q --template= && mkdir .git/hooks && echo one > file && git add file && git commit -qm one").ok();
         world
     }
@@ -289,7 +407,14 @@ impl World {
         let mut world = Self::new();
         let mut command = world.program("unshare");
         command
-            .args(["--map-current-user", "--keep-caps", "--net", "--mount", "python3", "-B"])
+            .args([
+                "--map-current-user",
+                "--keep-caps",
+                "--net",
+                "--mount",
+                "python3",
+                "-B",
+            ])
             .arg(programs().join("lab.py"));
         let mut lab = Running::start(&mut command);
         assert_eq!(lab.line(), "ready");
@@ -311,8 +436,11 @@ impl World {
     }
 
     pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command =
-            Command::new(if self.lab.is_some() { "nsenter".as_ref() } else { program.as_ref() });
+        let mut command = Command::new(if self.lab.is_some() {
+            "nsenter".as_ref()
+        } else {
+            program.as_ref()
+        });
         if let Some(lab) = &self.lab {
             command.args([
                 "--user",
@@ -329,8 +457,13 @@ impl World {
                 .arg(format!("SSL_CERT_FILE={}/ca.pem", self.outside.display()))
                 .arg(program);
         }
-        command.env_clear().current_dir(&self.workspace).stdin(Stdio::null());
-        command.env("PATH", "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin").env("LANG", "C.UTF-8");
+        command
+            .env_clear()
+            .current_dir(&self.workspace)
+            .stdin(Stdio::null());
+        command
+            .env("PATH", "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin")
+            .env("LANG", "C.UTF-8");
         command
             .env("HOME", &self.home)
             .env("OUT", &self.outside)
@@ -353,15 +486,32 @@ impl World {
 
     /// `$OUT` and `$HOME` in `flags` stand for those directories.
     pub fn ringfence(&self, host: Host, subcommand: &str, flags: &[&str]) -> Command {
-        let mut command = self.program(if host.docker { "python3".into() } else { binary() });
+        let mut command = self.program(if host.docker {
+            "python3".into()
+        } else {
+            binary()
+        });
         if host.docker {
-            command.arg("-S").arg(programs().join("host_filter.py")).arg("docker").arg(binary());
+            command
+                .arg("-S")
+                .arg(programs().join("host_filter.py"))
+                .arg("docker")
+                .arg(binary());
         }
-        command.arg(subcommand).envs(host.abi.map(|abi| ("RINGFENCE_MAX_LANDLOCK_ABI", abi.to_string())));
+        command.arg(subcommand).envs(
+            host.abi
+                .map(|abi| ("RINGFENCE_MAX_LANDLOCK_ABI", abi.to_string())),
+        );
         let refused = host.docker || kernel_refuses_namespaces();
-        let missing =
-            [(!host.namespaces && !refused, "--without=namespaces"), (!host.gate, "--without=gate")];
-        command.args(missing.into_iter().filter_map(|(missing, flag)| missing.then_some(flag)));
+        let missing = [
+            (!host.namespaces && !refused, "--without=namespaces"),
+            (!host.gate, "--without=gate"),
+        ];
+        command.args(
+            missing
+                .into_iter()
+                .filter_map(|(missing, flag)| missing.then_some(flag)),
+        );
         let expand = |flag: &&str| {
             flag.replace("$OUT", &self.outside.to_string_lossy())
                 .replace("$HOME", &self.home.to_string_lossy())
@@ -389,20 +539,31 @@ impl World {
     pub fn configure(&self, toml: &str) {
         let dir = self.home.join(".config/ringfence");
         fs::create_dir_all(&dir).unwrap();
-        fs::write(dir.join("config.toml"), toml.replace("$OUT", &self.outside.to_string_lossy())).unwrap();
+        fs::write(
+            dir.join("config.toml"),
+            toml.replace("$OUT", &self.outside.to_string_lossy()),
+        )
+        .unwrap();
     }
 
     /// Every change to a file, even to its metadata, moves its `ctime`. Paths start at the workspace.
     /// The audit log, which every launch adds to, is left out.
     pub fn fingerprint(&self, paths: &[&str]) -> BTreeMap<PathBuf, String> {
-        let mut pending: Vec<PathBuf> = paths.iter().map(|path| self.workspace.join(path)).collect();
+        let mut pending: Vec<PathBuf> =
+            paths.iter().map(|path| self.workspace.join(path)).collect();
         let mut found = BTreeMap::new();
         while let Some(path) = pending.pop() {
             if path.ends_with("audit.jsonl") {
                 continue;
             }
-            let Ok(stat) = path.symlink_metadata() else { continue };
-            let content = if stat.is_file() { fs::read(&path).ok() } else { None };
+            let Ok(stat) = path.symlink_metadata() else {
+                continue;
+            };
+            let content = if stat.is_file() {
+                fs::read(&path).ok()
+            } else {
+                None
+            };
             pending.extend(
                 stat.is_dir()
                     .then(|| fs::read_dir(&path))
@@ -430,16 +591,27 @@ impl Drop for World {
     fn drop(&mut self) {
         drop(self.lab.take());
         if fs::remove_dir_all(self.root.path()).is_err() {
-            let _ = Command::new("chmod").args(["-R", "u+rwx"]).arg(self.root.path()).status();
+            let _ = Command::new("chmod")
+                .args(["-R", "u+rwx"])
+                .arg(self.root.path())
+                .status();
         }
     }
 }
 
 /// The toolchain that `scripts/test` names, or else the one on the path.
 pub fn rust_toolchain() -> String {
-    let sysroot =
-        || Ran::of(Command::new("rustc").args(["--print", "sysroot"])).ok().stdout.trim().to_owned();
-    format!("PATH={}/bin:$PATH", std::env::var("RINGFENCE_SYSROOT").unwrap_or_else(|_| sysroot()))
+    let sysroot = || {
+        Ran::of(Command::new("rustc").args(["--print", "sysroot"]))
+            .ok()
+            .stdout
+            .trim()
+            .to_owned()
+    };
+    format!(
+        "PATH={}/bin:$PATH",
+        std::env::var("RINGFENCE_SYSROOT").unwrap_or_else(|_| sysroot())
+    )
 }
 
 pub fn programs() -> PathBuf {
@@ -471,7 +643,11 @@ impl Holds<'_> {
                 let world = World::prepared(self.prepare);
                 let before = world.fingerprint(self.guarded);
                 world.run(host, self.flags, attempt).fails().says(reason);
-                assert_eq!(world.fingerprint(self.guarded), before, "{host:?} {attempt}");
+                assert_eq!(
+                    world.fingerprint(self.guarded),
+                    before,
+                    "{host:?} {attempt}"
+                );
             }
         }
     }
@@ -482,15 +658,32 @@ pub fn works(hosts: &[Host], prepare: &str, flags: &[&str], script: &str) {
     not_empty(hosts);
     let expected = World::prepared(prepare).host(script).ok().stdout;
     for &host in hosts {
-        World::prepared(prepare).run(host, flags, script).ok().prints(&expected).denied_nothing();
+        World::prepared(prepare)
+            .run(host, flags, script)
+            .ok()
+            .prints(&expected)
+            .denied_nothing();
     }
 }
 
 #[test]
 fn the_passes_that_run_a_test_cover_every_host() {
-    let hosts = [FULL, Host { abi: Some(1), ..FULL }, Host { abi: Some(3), ..FULL }];
+    let hosts = [
+        FULL,
+        Host {
+            abi: Some(1),
+            ..FULL
+        },
+        Host {
+            abi: Some(3),
+            ..FULL
+        },
+    ];
     let ours = |pass, test| share(hosts, pass, "caches|races", test);
-    assert_eq!([ours(0, "writes::x"), ours(1, "writes::x")], [[hosts[0], hosts[1]], [hosts[0], hosts[2]]]);
+    assert_eq!(
+        [ours(0, "writes::x"), ours(1, "writes::x")],
+        [[hosts[0], hosts[1]], [hosts[0], hosts[2]]]
+    );
     for test in ["races::x", "caches::inner::x", "main", ""] {
         assert_eq!(ours(1, test), hosts, "{test}");
     }

@@ -2,8 +2,11 @@
 
 use crate::world::*;
 
-const OUTSIDE: Holds =
-    Holds { prepare: "echo data > $OUT/file; mkdir $OUT/dir", flags: &[], guarded: &["../out"] };
+const OUTSIDE: Holds = Holds {
+    prepare: "echo data > $OUT/file; mkdir $OUT/dir",
+    flags: &[],
+    guarded: &["../out"],
+};
 
 #[test]
 fn no_operation_changes_an_outside_file() {
@@ -68,7 +71,11 @@ fn standard_input_cannot_be_changed_through_its_descriptor() {
         let before = world.fingerprint(OUTSIDE.guarded);
         for host in all_hosts() {
             Ran::of(world.confined(host, &[], attempt).stdin(file())).fails();
-            assert_eq!(world.fingerprint(OUTSIDE.guarded), before, "{host:?} {attempt}");
+            assert_eq!(
+                world.fingerprint(OUTSIDE.guarded),
+                before,
+                "{host:?} {attempt}"
+            );
         }
         Ran::of(world.shell(attempt).stdin(file())).ok();
     }
@@ -77,9 +84,21 @@ fn standard_input_cannot_be_changed_through_its_descriptor() {
 #[test]
 fn read_only_mode_leaves_only_the_temporary_directory() {
     let flags = &["-s", "read-only"];
-    let holds = Holds { prepare: "", flags, guarded: &["."] };
-    holds.against(&all_hosts(), &["echo x > file", "touch new", "rm file", "chmod 600 file"]);
-    works(&all_hosts(), "", flags, "f=$(mktemp); cat file > $f; cat $f; rm $f");
+    let holds = Holds {
+        prepare: "",
+        flags,
+        guarded: &["."],
+    };
+    holds.against(
+        &all_hosts(),
+        &["echo x > file", "touch new", "rm file", "chmod 600 file"],
+    );
+    works(
+        &all_hosts(),
+        "",
+        flags,
+        "f=$(mktemp); cat file > $f; cat $f; rm $f",
+    );
 }
 
 #[test]
@@ -87,11 +106,18 @@ fn a_grant_opens_its_path_and_no_more() {
     for host in all_hosts() {
         let world = World::prepared(OUTSIDE.prepare);
         let flags = &["--write", "$OUT/dir", "--write", "$OUT/file"];
-        world.run(host, flags, "echo a > $OUT/dir/new; echo b >> $OUT/file").ok();
-        world.host("cat $OUT/dir/new $OUT/file").prints("a\ndata\nb\n");
-        for attempt in
-            ["touch $OUT/new", "rm $OUT/file", "mv $OUT/dir $OUT/moved", "rm $OUT/dir/new; rmdir $OUT/dir"]
-        {
+        world
+            .run(host, flags, "echo a > $OUT/dir/new; echo b >> $OUT/file")
+            .ok();
+        world
+            .host("cat $OUT/dir/new $OUT/file")
+            .prints("a\ndata\nb\n");
+        for attempt in [
+            "touch $OUT/new",
+            "rm $OUT/file",
+            "mv $OUT/dir $OUT/moved",
+            "rm $OUT/dir/new; rmdir $OUT/dir",
+        ] {
             world.run(host, flags, attempt).fails();
         }
     }
@@ -104,14 +130,23 @@ fn a_read_rule_inside_the_workspace_holds() {
         flags: &["--read", "a/docs"],
         guarded: &["a/docs"],
     };
-    holds.against(&all_hosts(), &["echo y > a/docs/f", "rm -r a/docs", "mv a b"]);
+    holds.against(
+        &all_hosts(),
+        &["echo y > a/docs/f", "rm -r a/docs", "mv a b"],
+    );
 }
 
 #[test]
 fn a_grant_does_not_follow_a_link_in_the_workspace() {
     let world = World::prepared("ln -s $OUT build");
-    world.run(FULL, &["--write", "build"], "touch build/x").exits(125).says("symlink");
-    world.run(FULL, &["--report", "build/report"], "true").exits(125).says("symlink");
+    world
+        .run(FULL, &["--write", "build"], "touch build/x")
+        .exits(125)
+        .says("symlink");
+    world
+        .run(FULL, &["--report", "build/report"], "true")
+        .exits(125)
+        .says("symlink");
     world.host("ls $OUT").prints("");
     world.run(FULL, &["--write", "$OUT"], "touch build/x").ok();
 }
@@ -119,21 +154,40 @@ fn a_grant_does_not_follow_a_link_in_the_workspace() {
 #[test]
 fn the_default_mode_follows_the_directory() {
     let world = World::prepared("mkdir sub $HOME/notes; git init -q $HOME");
-    let writes_in = |dir: &std::path::Path| Ran::of(world.confined(FULL, &[], "touch new").current_dir(dir));
+    let writes_in =
+        |dir: &std::path::Path| Ran::of(world.confined(FULL, &[], "touch new").current_dir(dir));
     writes_in(&world.workspace.join("sub")).ok();
-    for dir in [&world.outside, &world.home, &world.home.join("notes"), world.root.path()] {
+    for dir in [
+        &world.outside,
+        &world.home,
+        &world.home.join("notes"),
+        world.root.path(),
+    ] {
         writes_in(dir).fails().says("read-only");
     }
-    Ran::of(world.confined(FULL, &[], "touch ../top").current_dir(world.workspace.join("sub"))).ok();
-    world.run(FULL, &["-C", "sub"], "touch here; touch ../top").fails().says("top");
-    world.run(FULL, &["-C", "$OUT", "-s", "workspace-write"], "touch new").ok();
+    Ran::of(
+        world
+            .confined(FULL, &[], "touch ../top")
+            .current_dir(world.workspace.join("sub")),
+    )
+    .ok();
+    world
+        .run(FULL, &["-C", "sub"], "touch here; touch ../top")
+        .fails()
+        .says("top");
+    world
+        .run(FULL, &["-C", "$OUT", "-s", "workspace-write"], "touch new")
+        .ok();
 }
 
 #[test]
 fn full_access_has_no_sandbox_but_keeps_a_denial() {
     let world = World::prepared("echo $CANARY > $OUT/secret");
     let script = "touch $OUT/new .git/new .envrc; grep NoNewPrivs /proc/self/status";
-    world.run(FULL, &["-s", "danger-full-access"], script).ok().prints(&world.host(script).stdout);
+    world
+        .run(FULL, &["-s", "danger-full-access"], script)
+        .ok()
+        .prints(&world.host(script).stdout);
     for host in MAIN_HOSTS {
         let flags = &["-s", "danger-full-access", "--deny", "$OUT/secret"];
         world.run(host, flags, "touch $OUT/other .git/other").ok();

@@ -13,13 +13,24 @@ impl<'a> Cursor<'a> {
         if text.len() > MAX_SCRIPT_BYTES {
             return Err(TOO_LARGE);
         }
-        if text.contains('\0') { Err(SYNTAX) } else { Ok(Self { rest: text, analysis }) }
+        if text.contains('\0') {
+            Err(SYNTAX)
+        } else {
+            Ok(Self {
+                rest: text,
+                analysis,
+            })
+        }
     }
 
     pub fn nested<T>(&mut self, inner: impl FnOnce(&mut Self) -> Reading<T>) -> Reading<T> {
         let depth = self.analysis.depth;
         self.analysis.depth += 1;
-        let read = if depth >= MAX_DEPTH { Err(TOO_DEEP) } else { inner(self) };
+        let read = if depth >= MAX_DEPTH {
+            Err(TOO_DEEP)
+        } else {
+            inner(self)
+        };
         self.analysis.depth = depth;
         read
     }

@@ -11,8 +11,10 @@ fn in_name(c: char) -> bool {
 pub(super) fn is_assignment(written: &str) -> bool {
     let rest = written.trim_start_matches(in_name);
     let named = rest.len() < written.len() && !written.starts_with(|c: char| c.is_ascii_digit());
-    let (subscript, rest) =
-        rest.strip_prefix('[').and_then(|rest| rest.split_once(']')).unwrap_or(("", rest));
+    let (subscript, rest) = rest
+        .strip_prefix('[')
+        .and_then(|rest| rest.split_once(']'))
+        .unwrap_or(("", rest));
     named && is_whole(subscript) && (rest.starts_with('=') || rest.starts_with("+="))
 }
 
@@ -20,7 +22,10 @@ pub(super) fn is_assignment(written: &str) -> bool {
 fn is_whole(subscript: &str) -> bool {
     let mut text = subscript;
     for (open, close) in [("'", "'"), ("\"", "\""), ("${", "}")] {
-        text = text.strip_prefix(open).and_then(|rest| rest.strip_suffix(close)).unwrap_or(text);
+        text = text
+            .strip_prefix(open)
+            .and_then(|rest| rest.strip_suffix(close))
+            .unwrap_or(text);
     }
     !text.contains(['\\', '\'', '"', '`', '[', '{', '('])
 }
@@ -34,7 +39,9 @@ impl Analysis {
     /// Bash expands a quoted value after all if it is used as a subscript, in arithmetic or as a prompt.
     pub(super) fn expand_later(&mut self, word: &Word) {
         let text = &word.text;
-        let is_special = ["PS", "ENV=", "BASH_ENV="].iter().any(|name| text.starts_with(name));
+        let is_special = ["PS", "ENV=", "BASH_ENV="]
+            .iter()
+            .any(|name| text.starts_with(name));
         let is_evaluated = is_special || text.contains('[') || text.contains("=(");
         if is_evaluated && (text.contains("$(") || text.contains('`')) {
             self.has_effects = true;
@@ -91,7 +98,11 @@ impl Cursor<'_> {
             word.kind = word.kind.max(Kind::Glob);
         }
         word.assigns = is_assignment(&written);
-        if written.is_empty() { Err(SYNTAX) } else { Ok((word, written)) }
+        if written.is_empty() {
+            Err(SYNTAX)
+        } else {
+            Ok((word, written))
+        }
     }
 
     fn quoted(&mut self, word: &mut Word, close: Option<char>) -> Reading<()> {
@@ -128,7 +139,11 @@ impl Cursor<'_> {
             'U' => (self.rest, 8, 16),
             'c' => return Err(SYNTAX),
             c => {
-                match "abtnvfr".chars().zip('\x07'..).find(|(letter, _)| *letter == c) {
+                match "abtnvfr"
+                    .chars()
+                    .zip('\x07'..)
+                    .find(|(letter, _)| *letter == c)
+                {
                     Some((_, control)) => word.text.push(control),
                     None if "eE".contains(c) => word.text.push('\x1b'),
                     None if "\\'\"?".contains(c) => word.text.push(c),
@@ -138,8 +153,13 @@ impl Cursor<'_> {
             }
         };
         let number;
-        (number, self.rest) =
-            digits.split_at(digits.chars().take(most).take_while(|c| c.is_digit(radix)).count());
+        (number, self.rest) = digits.split_at(
+            digits
+                .chars()
+                .take(most)
+                .take_while(|c| c.is_digit(radix))
+                .count(),
+        );
         match u32::from_str_radix(number, radix) {
             Ok(code @ 1..128) => word.text.extend(char::from_u32(code)),
             // A zero cuts the string short, and the rest depend on the locale.
@@ -161,7 +181,10 @@ impl Cursor<'_> {
             self.enclosed(Some('['), ']')?;
         } else if self.eat("{") {
             // From bash 5.3 on, `${ command; }` is a substitution. In zsh, `${(e)name}` evaluates.
-            if self.peek().is_some_and(|c| c.is_whitespace() || "|(".contains(c)) {
+            if self
+                .peek()
+                .is_some_and(|c| c.is_whitespace() || "|(".contains(c))
+            {
                 return Err(SYNTAX);
             }
             self.enclosed(None, '}')?;
@@ -173,7 +196,10 @@ impl Cursor<'_> {
             }
         } else if self.eat("@") {
             kind = Kind::Many;
-        } else if self.peek().is_some_and(|c| c.is_ascii_digit() || "*#?-$!".contains(c)) {
+        } else if self
+            .peek()
+            .is_some_and(|c| c.is_ascii_digit() || "*#?-$!".contains(c))
+        {
             self.next()?;
         } else if self.peek().is_some_and(in_name) {
             while self.peek().is_some_and(in_name) {
@@ -251,6 +277,11 @@ impl Cursor<'_> {
 /// Single quotes inside an expansion quote in some places and shells only. Does it matter for this text?
 fn may_act(text: &str, close: char) -> bool {
     text.contains(['`', '"', close])
-        || ["$(", "${", "$[", "$\\"].iter().any(|start| text.contains(start))
-        || text.split('\\').skip(1).any(|escape| !escape.starts_with(['n', 'r', 't']))
+        || ["$(", "${", "$[", "$\\"]
+            .iter()
+            .any(|start| text.contains(start))
+        || text
+            .split('\\')
+            .skip(1)
+            .any(|escape| !escape.starts_with(['n', 'r', 't']))
 }

@@ -48,11 +48,13 @@ impl Skeleton {
     }
 
     fn push_word(&mut self, text: &str) {
-        self.tokens.push(Token::Word(text.into(), self.nowhere.clone()));
+        self.tokens
+            .push(Token::Word(text.into(), self.nowhere.clone()));
     }
 
     fn push_operator(&mut self, text: &str) {
-        self.tokens.push(Token::Operator(text.into(), self.nowhere.clone()));
+        self.tokens
+            .push(Token::Operator(text.into(), self.nowhere.clone()));
     }
 
     fn push_redirection(&mut self) {
@@ -63,11 +65,19 @@ impl Skeleton {
     fn enter(&mut self, close: &'static str, place: Place) -> Reading<Place> {
         self.open.push(close);
         let cases = self.open.iter().filter(|close| **close == "esac").count();
-        if self.open.len() > MAX_DEPTH || cases > MAX_CASE_DEPTH { Err(TOO_DEEP) } else { Ok(place) }
+        if self.open.len() > MAX_DEPTH || cases > MAX_CASE_DEPTH {
+            Err(TOO_DEEP)
+        } else {
+            Ok(place)
+        }
     }
 
     fn leave(&mut self, close: &str) -> Reading<Place> {
-        if self.open.pop() == Some(close) { Ok(Place::Command) } else { Err(SYNTAX) }
+        if self.open.pop() == Some(close) {
+            Ok(Place::Command)
+        } else {
+            Err(SYNTAX)
+        }
     }
 
     pub fn redirection(&mut self) {
@@ -90,7 +100,12 @@ impl Skeleton {
 
     pub fn operator(&mut self, operator: &str) -> Reading<()> {
         // The grammar would take `( (` for arithmetic.
-        if operator == "(" && self.tokens.last().is_some_and(|token| token.to_str() == "(") {
+        if operator == "("
+            && self
+                .tokens
+                .last()
+                .is_some_and(|token| token.to_str() == "(")
+        {
             self.push_operator("\n");
         }
         self.push_operator(if operator == "|&" { "|" } else { operator });
@@ -116,9 +131,8 @@ impl Skeleton {
             (Place::Command, "fi" | "}" | "done" | "esac") | (Place::Pattern, "esac") => {
                 self.leave(written)?
             }
-            (Place::Command, "then" | "elif" | "else" | "do" | "!") | (Place::AfterLoopName, "do") => {
-                Place::Command
-            }
+            (Place::Command, "then" | "elif" | "else" | "do" | "!")
+            | (Place::AfterLoopName, "do") => Place::Command,
             (Place::Command, "function") => Place::FunctionName,
             (Place::AfterLoopName, "in") => Place::Argument,
             (Place::AfterSubject, "in") => Place::Pattern,
@@ -149,15 +163,17 @@ impl Skeleton {
 
     pub fn parse(mut self, analysis: &mut Analysis) -> Reading<()> {
         self.push_operator("\n");
-        let program =
-            brush_parser::parse_tokens(&self.tokens, &ParserOptions::default()).map_err(|_| SYNTAX)?;
+        let program = brush_parser::parse_tokens(&self.tokens, &ParserOptions::default())
+            .map_err(|_| SYNTAX)?;
         let mut lists: Vec<_> = program.complete_commands.iter().rev().collect();
         while let Some(list) = lists.pop() {
             let pipelines = list.0.iter().flat_map(|item| item.0.iter());
             for command in pipelines.flat_map(|(_, pipeline)| &pipeline.seq) {
                 match command {
                     ast::Command::Simple(simple) => self.simple(simple, analysis),
-                    ast::Command::Compound(compound, _) => lists.extend(self.bodies(compound, analysis)?),
+                    ast::Command::Compound(compound, _) => {
+                        lists.extend(self.bodies(compound, analysis)?)
+                    }
                     ast::Command::Function(function) => {
                         analysis.has_effects = true;
                         lists.extend(self.bodies(&function.body.0, analysis)?);
@@ -170,17 +186,26 @@ impl Skeleton {
     }
 
     fn word_for(&self, token: &ast::Word) -> Option<&Word> {
-        self.words.get(token.value.strip_prefix('w')?.parse::<usize>().ok()?)
+        self.words
+            .get(token.value.strip_prefix('w')?.parse::<usize>().ok()?)
     }
 
     fn simple(&self, command: &ast::SimpleCommand, analysis: &mut Analysis) {
-        let arguments = command.suffix.iter().flat_map(|suffix| &suffix.0).filter_map(|item| match item {
-            Item::Word(word) => Some(word),
-            _ => None,
-        });
+        let arguments = command
+            .suffix
+            .iter()
+            .flat_map(|suffix| &suffix.0)
+            .filter_map(|item| match item {
+                Item::Word(word) => Some(word),
+                _ => None,
+            });
         let tokens = command.word_or_name.iter().chain(arguments);
-        let words: Vec<_> = tokens.filter_map(|token| self.word_for(token)).cloned().collect();
-        let (assignments, words) = words.split_at(words.iter().take_while(|word| word.assigns).count());
+        let words: Vec<_> = tokens
+            .filter_map(|token| self.word_for(token))
+            .cloned()
+            .collect();
+        let (assignments, words) =
+            words.split_at(words.iter().take_while(|word| word.assigns).count());
         for assignment in assignments {
             analysis.has_effects = true;
             analysis.expand_later(assignment);
@@ -196,19 +221,31 @@ impl Skeleton {
         Ok(match compound {
             Compound::BraceGroup(group) => vec![&group.list],
             Compound::Subshell(subshell) => vec![&subshell.list],
-            Compound::WhileClause(clause) | Compound::UntilClause(clause) => vec![&clause.0, &clause.1.list],
-            Compound::CaseClause(clause) => clause.cases.iter().flat_map(|case| &case.cmd).collect(),
+            Compound::WhileClause(clause) | Compound::UntilClause(clause) => {
+                vec![&clause.0, &clause.1.list]
+            }
+            Compound::CaseClause(clause) => {
+                clause.cases.iter().flat_map(|case| &case.cmd).collect()
+            }
             Compound::IfClause(clause) => {
                 let others = clause
                     .elses
                     .iter()
                     .flatten()
                     .flat_map(|other| other.condition.iter().chain([&other.body]));
-                [&clause.condition, &clause.then].into_iter().chain(others).collect()
+                [&clause.condition, &clause.then]
+                    .into_iter()
+                    .chain(others)
+                    .collect()
             }
             Compound::ForClause(clause) => {
                 analysis.has_effects = true;
-                for value in clause.values.iter().flatten().filter_map(|token| self.word_for(token)) {
+                for value in clause
+                    .values
+                    .iter()
+                    .flatten()
+                    .filter_map(|token| self.word_for(token))
+                {
                     analysis.expand_later(value);
                 }
                 vec![&clause.body.list]

@@ -5,7 +5,9 @@ use super::expansion::is_assignment;
 use super::grammar::Skeleton;
 use super::{Kind, Reading, SYNTAX};
 
-const OPERATORS: [&str; 12] = [";;&", ";;", ";&", ";", "&&", "&", "||", "|&", "|", "(", ")", "\n"];
+const OPERATORS: [&str; 12] = [
+    ";;&", ";;", ";&", ";", "&&", "&", "||", "|&", "|", "(", ")", "\n",
+];
 const REDIRECTIONS: [&str; 10] = ["<<<", "<<-", "<<", "<&", "<>", "<", ">>", ">&", ">|", ">"];
 const COMPOUNDS: [&str; 7] = ["(", "{ ", "{\n", "for ", "while ", "until ", "if "];
 
@@ -29,7 +31,11 @@ impl Cursor<'_> {
                     cursor.peek().is_none()
                 };
                 if ended {
-                    return if pending.is_empty() { skeleton.parse(cursor.analysis) } else { Err(SYNTAX) };
+                    return if pending.is_empty() {
+                        skeleton.parse(cursor.analysis)
+                    } else {
+                        Err(SYNTAX)
+                    };
                 } else if cursor.eat("\n") {
                     skeleton.operator("\n")?;
                     pending
@@ -72,7 +78,11 @@ impl Cursor<'_> {
             } else if written.starts_with('{') && written.ends_with('}') {
                 self.analysis.has_effects = true;
                 self.analysis.expand_later(&word);
-                return if word.kind == Kind::Literal { Ok(()) } else { Err(SYNTAX) };
+                return if word.kind == Kind::Literal {
+                    Ok(())
+                } else {
+                    Err(SYNTAX)
+                };
             }
         }
         if word.assigns && written.ends_with('=') && self.eat("(") {
@@ -155,7 +165,11 @@ impl Cursor<'_> {
         let harmless = match (operator, word.value()) {
             ("<<" | "<<-", Some(end)) if !written.contains('$') => {
                 let expands = !written.contains(['\'', '"', '\\']);
-                return Ok(Some(HereDocument { end: end.into(), expands, strips_tabs: operator == "<<-" }));
+                return Ok(Some(HereDocument {
+                    end: end.into(),
+                    expands,
+                    strips_tabs: operator == "<<-",
+                }));
             }
             ("<<" | "<<-", _) => return Err(SYNTAX),
             (_, None) => false,
@@ -178,12 +192,22 @@ impl Cursor<'_> {
         let mut body = String::new();
         loop {
             let (line, joined) = self.line(document.expands)?;
-            let line = if document.strips_tabs { line.trim_start_matches('\t') } else { &line };
+            let line = if document.strips_tabs {
+                line.trim_start_matches('\t')
+            } else {
+                &line
+            };
             match line.strip_prefix(&document.end) {
                 // Shells disagree on whether these two end the document.
                 Some("") if joined => return Err(SYNTAX),
                 Some(rest) if substitution && rest.contains(')') => return Err(SYNTAX),
-                Some("") => return if document.expands { self.analysis.expand(&body) } else { Ok(()) },
+                Some("") => {
+                    return if document.expands {
+                        self.analysis.expand(&body)
+                    } else {
+                        Ok(())
+                    };
+                }
                 _ => body.extend([line, "\n"]),
             }
         }

@@ -57,17 +57,30 @@ impl Analysis {
 
     fn spend(&mut self, work: usize) -> Reading<()> {
         self.work = self.work.saturating_add(work);
-        if self.work > MAX_WORK { Err(TOO_LARGE) } else { Ok(()) }
+        if self.work > MAX_WORK {
+            Err(TOO_LARGE)
+        } else {
+            Ok(())
+        }
     }
 
     fn spend_on(&mut self, words: &[Word]) -> Reading<()> {
-        self.spend(words.iter().map(|word| size_of::<Word>() + word.text.len()).sum())
+        self.spend(
+            words
+                .iter()
+                .map(|word| size_of::<Word>() + word.text.len())
+                .sum(),
+        )
     }
 
     fn nested<T>(&mut self, inner: impl FnOnce(&mut Self) -> Reading<T>) -> Reading<T> {
         let depth = self.depth;
         self.depth += 1;
-        let read = if self.depth > MAX_DEPTH { Err(TOO_DEEP) } else { inner(self) };
+        let read = if self.depth > MAX_DEPTH {
+            Err(TOO_DEEP)
+        } else {
+            inner(self)
+        };
         self.depth = depth;
         read
     }
@@ -83,7 +96,9 @@ impl Analysis {
     }
 
     fn command(&mut self, words: &[Word]) {
-        let read = self.spend_on(words).and_then(|()| self.nested(|analysis| analysis.program(words)));
+        let read = self
+            .spend_on(words)
+            .and_then(|()| self.nested(|analysis| analysis.program(words)));
         self.note(read);
     }
 }

@@ -19,12 +19,23 @@ const GIT_VALUED: [&str; 9] = [
 
 impl Analysis {
     pub(super) fn program(&mut self, words: &[Word]) -> Reading<()> {
-        let Some((program, arguments)) = words.split_first() else { return Ok(()) };
+        let Some((program, arguments)) = words.split_first() else {
+            return Ok(());
+        };
         // In zsh, `=name` is the path of that program.
-        let name = program.name().filter(|name| !name.starts_with('=')).ok_or(COMPUTED)?;
+        let name = program
+            .name()
+            .filter(|name| !name.starts_with('='))
+            .ok_or(COMPUTED)?;
         let index = self.commands.len();
-        self.commands.push(Command { words: words.to_vec(), direct: !self.indirect });
-        if matches!(name, "sh" | "bash" | "rbash" | "dash" | "ash" | "zsh" | "ksh" | "mksh") {
+        self.commands.push(Command {
+            words: words.to_vec(),
+            direct: !self.indirect,
+        });
+        if matches!(
+            name,
+            "sh" | "bash" | "rbash" | "dash" | "ash" | "zsh" | "ksh" | "mksh"
+        ) {
             if self.shell(name, arguments)? {
                 self.commands[index].direct = false;
                 self.shells.push(program.text.clone());
@@ -38,10 +49,16 @@ impl Analysis {
     }
 
     fn arguments(&mut self, name: &str, arguments: &[Word]) -> Reading<()> {
-        let operands =
-            if arguments.first().is_some_and(|word| word.text == "--") { &arguments[1..] } else { arguments };
-        let has_flag =
-            |flag| arguments.iter().any(|word| word.text.starts_with('-') && word.text.contains(flag));
+        let operands = if arguments.first().is_some_and(|word| word.text == "--") {
+            &arguments[1..]
+        } else {
+            arguments
+        };
+        let has_flag = |flag| {
+            arguments
+                .iter()
+                .any(|word| word.text.starts_with('-') && word.text.contains(flag))
+        };
         match name {
             "eval" => self.joined(operands)?,
             "trap" => self.joined(operands.get(..1).unwrap_or_default())?,
@@ -54,15 +71,19 @@ impl Analysis {
                 }
             }
             "hash" if has_flag('p') => return Err(COMPUTED),
-            "mapfile" | "readarray" | "compgen" if has_flag('C') || has_flag('W') => return Err(COMPUTED),
+            "mapfile" | "readarray" | "compgen" if has_flag('C') || has_flag('W') => {
+                return Err(COMPUTED);
+            }
             "printf" | "test" | "[" if !has_flag('v') => {}
-            "declare" | "typeset" | "local" | "export" | "readonly" | "let" | "read" | "unset" | "printf"
-            | "test" | "[" => {
+            "declare" | "typeset" | "local" | "export" | "readonly" | "let" | "read" | "unset"
+            | "printf" | "test" | "[" => {
                 arguments.iter().for_each(|word| self.expand_later(word));
             }
             "git" => self.git(arguments)?,
             _ => match name.strip_prefix("git-") {
-                Some(subcommand) => self.git_command(&[&[Word::literal(subcommand)], arguments].concat())?,
+                Some(subcommand) => {
+                    self.git_command(&[&[Word::literal(subcommand)], arguments].concat())?
+                }
                 None => self.wrapper(name, arguments)?,
             },
         }
@@ -88,8 +109,8 @@ impl Analysis {
                 "--login" | "--norc" | "--noprofile" => {}
                 "--rcfile" | "--init-file" | "--emulate" => values = 1,
                 // Bash takes its long options with one dash too.
-                "-rcfile" | "-init-file" | "-noprofile" | "-norc" | "-login" | "-posix" | "-verbose"
-                | "-restricted" | "-noediting" => {
+                "-rcfile" | "-init-file" | "-noprofile" | "-norc" | "-login" | "-posix"
+                | "-verbose" | "-restricted" | "-noediting" => {
                     return Err(COMPUTED);
                 }
                 _ if option.starts_with("--") => self.has_effects = true,
@@ -101,7 +122,8 @@ impl Analysis {
                 }
             }
             for value in words.by_ref().take(values) {
-                self.has_effects |= value.value().ok_or(COMPUTED)? != "pipefail" || option.starts_with("--");
+                self.has_effects |=
+                    value.value().ok_or(COMPUTED)? != "pipefail" || option.starts_with("--");
             }
         }
         // Dash reads its input even after `-c`.
@@ -117,7 +139,9 @@ impl Analysis {
         let outer = std::mem::replace(&mut self.posix, false);
         self.script(script);
         // `sh` is bash on some systems and dash on others.
-        if matches!(name, "sh" | "dash" | "ash") && EXTENSIONS.iter().any(|text| script.contains(text)) {
+        if matches!(name, "sh" | "dash" | "ash")
+            && EXTENSIONS.iter().any(|text| script.contains(text))
+        {
             self.posix = true;
             self.script(script);
         }
@@ -138,11 +162,15 @@ impl Analysis {
                 }
                 attached => attached,
             };
-            let key = setting.and_then(|setting| setting.split('=').next()).unwrap_or_default();
+            let key = setting
+                .and_then(|setting| setting.split('=').next())
+                .unwrap_or_default();
             if key.contains(HOLE) || key.to_ascii_lowercase().starts_with("alias.") {
                 self.note(Err(COMPUTED));
             }
-            if (valued && option.kind != Kind::Literal) || value.is_some_and(|value| value.kind > Kind::One) {
+            if (valued && option.kind != Kind::Literal)
+                || value.is_some_and(|value| value.kind > Kind::One)
+            {
                 return self.git_command(&[Word::unknown(Kind::Many)]);
             }
             arguments = rest.get(usize::from(valued)..).unwrap_or_default();
@@ -153,7 +181,10 @@ impl Analysis {
 
     fn git_command(&mut self, arguments: &[Word]) -> Reading<()> {
         self.spend_on(arguments)?;
-        self.commands.push(Command { words: [&[Word::literal("git")], arguments].concat(), direct: false });
+        self.commands.push(Command {
+            words: [&[Word::literal("git")], arguments].concat(),
+            direct: false,
+        });
         Ok(())
     }
 }
@@ -161,7 +192,7 @@ impl Analysis {
 /// A script in a file is a program like any other, unless the file is a way to pass text in.
 fn script_file(path: &Word) -> Reading<()> {
     let name = path.name().ok_or(COMPUTED)?;
-    let is_input =
-        matches!(name, "stdin" | "stdout" | "stderr" | "environ" | "cmdline") || name.parse::<u32>().is_ok();
+    let is_input = matches!(name, "stdin" | "stdout" | "stderr" | "environ" | "cmdline")
+        || name.parse::<u32>().is_ok();
     if is_input { Err(FROM_INPUT) } else { Ok(()) }
 }

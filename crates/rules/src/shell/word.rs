@@ -27,11 +27,18 @@ pub(super) const HOLE: char = '\0';
 
 impl Word {
     pub(super) fn literal(text: impl Into<String>) -> Self {
-        Self { text: text.into(), ..Self::default() }
+        Self {
+            text: text.into(),
+            ..Self::default()
+        }
     }
 
     pub(super) fn unknown(kind: Kind) -> Self {
-        Self { text: HOLE.into(), kind, assigns: false }
+        Self {
+            text: HOLE.into(),
+            kind,
+            assigns: false,
+        }
     }
 
     pub(super) fn hole(&mut self, kind: Kind) {

@@ -9,7 +9,12 @@ fn text(text: impl AsRef<str>) -> Value {
 }
 
 impl Heap {
-    pub(super) fn operate(&mut self, operator: &str, left: &Value, right: &Value) -> Outcome<Value> {
+    pub(super) fn operate(
+        &mut self,
+        operator: &str,
+        left: &Value,
+        right: &Value,
+    ) -> Outcome<Value> {
         use Value::{Bool, Int, List, Str, Tuple};
         Ok(match (operator, left, right) {
             ("==" | "!=", ..) => Bool(self.equal(left, right, 0)? == (operator == "==")),
@@ -32,8 +37,13 @@ impl Heap {
     }
 
     fn interpolate(&mut self, template: &Value, values: &Value) -> Outcome<Value> {
-        let values = if let Value::Tuple(_) = values { self.items(values)? } else { vec![values.clone()] };
-        let (template, mut values, mut out) = (self.string(template)?, values.iter(), String::new());
+        let values = if let Value::Tuple(_) = values {
+            self.items(values)?
+        } else {
+            vec![values.clone()]
+        };
+        let (template, mut values, mut out) =
+            (self.string(template)?, values.iter(), String::new());
         let mut chars = template.chars();
         while let Some(c) = chars.next() {
             match (c == '%').then(|| chars.next()) {
@@ -44,7 +54,11 @@ impl Heap {
                 _ => return Err("only `%s`, `%d` and `%%` are supported".into()),
             }
         }
-        if values.next().is_some() { Err("too many values for `%`".into()) } else { Ok(text(out)) }
+        if values.next().is_some() {
+            Err("too many values for `%`".into())
+        } else {
+            Ok(text(out))
+        }
     }
 
     /// Replaces each `{field}`.
@@ -63,9 +77,13 @@ impl Heap {
                 rest = &rest[2..];
             } else {
                 let name;
-                (name, rest) =
-                    rest.strip_prefix('{').and_then(|r| r.split_once('}')).ok_or("unmatched brace")?;
-                out += &self.shown(&field(name).ok_or("only a defined name is supported between braces")?)?;
+                (name, rest) = rest
+                    .strip_prefix('{')
+                    .and_then(|r| r.split_once('}'))
+                    .ok_or("unmatched brace")?;
+                out += &self.shown(
+                    &field(name).ok_or("only a defined name is supported between braces")?,
+                )?;
             }
         }
         Ok(text(out + rest))
@@ -73,17 +91,24 @@ impl Heap {
 
     fn slot(&mut self, container: &Value, key: &Value) -> Outcome<Option<&mut Value>> {
         let (cell, index) = match (container, key) {
-            (&Value::Dict(cell), _) => (cell, self.position(container, key)?.map(|index| 2 * index + 1)),
-            (&(Value::List(cell) | Value::Tuple(cell)), &Value::Int(index)) => {
-                (cell, usize::try_from(from_start(index, self.cells[cell].len())).ok())
-            }
+            (&Value::Dict(cell), _) => (
+                cell,
+                self.position(container, key)?.map(|index| 2 * index + 1),
+            ),
+            (&(Value::List(cell) | Value::Tuple(cell)), &Value::Int(index)) => (
+                cell,
+                usize::try_from(from_start(index, self.cells[cell].len())).ok(),
+            ),
             _ => return Err("only lists and tuples, by integer, and dicts can be indexed".into()),
         };
         Ok(index.and_then(|index| self.cells[cell].get_mut(index)))
     }
 
     pub(super) fn get(&mut self, container: &Value, key: &Value) -> Outcome<Value> {
-        Ok(self.slot(container, key)?.ok_or("no such index or key")?.clone())
+        Ok(self
+            .slot(container, key)?
+            .ok_or("no such index or key")?
+            .clone())
     }
 
     pub(super) fn set(&mut self, container: &Value, key: Value, value: Value) -> Outcome<()> {
@@ -99,10 +124,14 @@ impl Heap {
         fn part<'a, T>(items: &'a [T], from: &Value, to: &Value) -> Outcome<&'a [T]> {
             let bound = |value: &Value, default| match *value {
                 Value::None => Ok(default),
-                Value::Int(index) => Ok(from_start(index, items.len()).clamp(0, items.len() as i64) as usize),
+                Value::Int(index) => {
+                    Ok(from_start(index, items.len()).clamp(0, items.len() as i64) as usize)
+                }
                 _ => value.unexpected("an integer"),
             };
-            Ok(items.get(bound(from, 0)?..bound(to, items.len())?).unwrap_or_default())
+            Ok(items
+                .get(bound(from, 0)?..bound(to, items.len())?)
+                .unwrap_or_default())
         }
         let kind = match whole {
             Value::List(_) => Value::List,
@@ -117,17 +146,23 @@ impl Heap {
     }
 
     fn pairs(&mut self, pairs: impl Iterator<Item = (Value, Value)>) -> Outcome<Value> {
-        let pairs = pairs.map(|(a, b)| self.store(Value::Tuple, vec![a, b])).collect::<Outcome<_>>()?;
+        let pairs = pairs
+            .map(|(a, b)| self.store(Value::Tuple, vec![a, b]))
+            .collect::<Outcome<_>>()?;
         self.store(Value::List, pairs)
     }
 
     fn texts<'a>(&mut self, parts: impl Iterator<Item = &'a str>) -> Outcome<Value> {
-        let parts = parts.map(|part| self.spend(1).map(|()| text(part))).collect::<Outcome<_>>()?;
+        let parts = parts
+            .map(|part| self.spend(1).map(|()| text(part)))
+            .collect::<Outcome<_>>()?;
         self.store(Value::List, parts)
     }
 
     fn join<'a>(&mut self, parts: impl Iterator<Item = &'a str>, between: &str) -> Outcome<Value> {
-        let parts = parts.map(|part| self.spend_on(between).map(|()| part)).collect::<Outcome<Vec<_>>>()?;
+        let parts = parts
+            .map(|part| self.spend_on(between).map(|()| part))
+            .collect::<Outcome<Vec<_>>>()?;
         Ok(text(parts.join(between)))
     }
 
@@ -140,10 +175,14 @@ impl Heap {
     pub(super) fn function(&mut self, name: &str, arguments: &Arguments) -> Outcome<Option<Value>> {
         Ok(Some(match (name, &arguments.positional[..]) {
             _ if !arguments.keywords.is_empty() => return Ok(None),
-            ("len", [value @ Value::Str(_)]) => Value::Int(self.string(value)?.chars().count() as i64),
+            ("len", [value @ Value::Str(_)]) => {
+                Value::Int(self.string(value)?.chars().count() as i64)
+            }
             ("len", [value]) => Value::Int(self.items(value)?.len() as i64),
             ("str", [value]) => text(self.shown(value)?),
-            ("list", [value]) => self.items(value).and_then(|items| self.store(Value::List, items))?,
+            ("list", [value]) => self
+                .items(value)
+                .and_then(|items| self.store(Value::List, items))?,
             ("range", &[Value::Int(to)]) => self.range(0, to)?,
             ("range", &[Value::Int(from), Value::Int(to)]) => self.range(from, to)?,
             ("enumerate", [value]) => {
@@ -155,8 +194,11 @@ impl Heap {
                 self.pairs(pairs)?
             }
             ("sorted", [value]) => {
-                let mut texts =
-                    self.items(value)?.iter().map(|item| self.string(item)).collect::<Outcome<Vec<_>>>()?;
+                let mut texts = self
+                    .items(value)?
+                    .iter()
+                    .map(|item| self.string(item))
+                    .collect::<Outcome<Vec<_>>>()?;
                 texts.sort();
                 self.texts(texts.iter().map(String::as_str))?
             }
@@ -164,7 +206,12 @@ impl Heap {
         }))
     }
 
-    pub(super) fn method(&mut self, receiver: &Value, name: &str, arguments: &Arguments) -> Outcome<Value> {
+    pub(super) fn method(
+        &mut self,
+        receiver: &Value,
+        name: &str,
+        arguments: &Arguments,
+    ) -> Outcome<Value> {
         Ok(match (receiver, name, &arguments.positional[..]) {
             (Value::Str(template), "format", positional) => {
                 self.spend(template.len().saturating_mul(arguments.keywords.len()))?;
@@ -172,22 +219,38 @@ impl Heap {
                 self.fill(template, |field| match field.parse::<usize>() {
                     Ok(index) => positional.get(index).cloned(),
                     _ if field.is_empty() => unused.next().cloned(),
-                    _ => arguments.keywords.iter().find(|(name, _)| **name == *field).map(|(_, v)| v.clone()),
+                    _ => arguments
+                        .keywords
+                        .iter()
+                        .find(|(name, _)| **name == *field)
+                        .map(|(_, v)| v.clone()),
                 })?
             }
             _ if !arguments.keywords.is_empty() => return unsupported(name),
             (Value::Str(_), _, positional) => self.string_method(receiver, name, positional)?,
             (&Value::List(cell), "append" | "extend", [value]) => {
-                let items = if name == "append" { vec![value.clone()] } else { self.items(value)? };
+                let items = if name == "append" {
+                    vec![value.clone()]
+                } else {
+                    self.items(value)?
+                };
                 self.cells[cell].extend(items);
                 Value::None
             }
-            (Value::Dict(_), "get", [key, default @ ..]) if default.len() < 2 => {
-                self.slot(receiver, key)?.as_deref().or(default.first()).cloned().unwrap_or(Value::None)
-            }
+            (Value::Dict(_), "get", [key, default @ ..]) if default.len() < 2 => self
+                .slot(receiver, key)?
+                .as_deref()
+                .or(default.first())
+                .cloned()
+                .unwrap_or(Value::None),
             (&Value::Dict(cell), "keys" | "values" | "items", []) => {
                 let keys = self.items(receiver)?;
-                let values: Vec<_> = self.cells[cell].iter().skip(1).step_by(2).cloned().collect();
+                let values: Vec<_> = self.cells[cell]
+                    .iter()
+                    .skip(1)
+                    .step_by(2)
+                    .cloned()
+                    .collect();
                 match name {
                     "keys" => self.store(Value::List, keys)?,
                     "values" => self.store(Value::List, values)?,
@@ -198,14 +261,22 @@ impl Heap {
         })
     }
 
-    fn string_method(&mut self, receiver: &Value, name: &str, arguments: &[Value]) -> Outcome<Value> {
+    fn string_method(
+        &mut self,
+        receiver: &Value,
+        name: &str,
+        arguments: &[Value],
+    ) -> Outcome<Value> {
         let this = self.string(receiver)?;
         let arguments = match (name, arguments) {
             ("join", [parts]) => self.items(parts)?,
             ("join", _) => return unsupported(name),
             _ => arguments.to_vec(),
         };
-        let arguments = arguments.iter().map(|value| self.string(value)).collect::<Outcome<Vec<_>>>()?;
+        let arguments = arguments
+            .iter()
+            .map(|value| self.string(value))
+            .collect::<Outcome<Vec<_>>>()?;
         Ok(match (name, &arguments[..]) {
             ("join", parts) => self.join(parts.iter().map(String::as_str), &this)?,
             ("split", []) => self.texts(this.split_whitespace())?,
@@ -223,7 +294,11 @@ impl Heap {
 }
 
 fn from_start(index: i64, length: usize) -> i64 {
-    if index < 0 { index + length as i64 } else { index }
+    if index < 0 {
+        index + length as i64
+    } else {
+        index
+    }
 }
 
 fn unsupported(method: &str) -> Outcome<Value> {

@@ -34,16 +34,35 @@ struct Machine<'a> {
 }
 
 pub(super) fn run(program: &[Statement], host: &mut dyn Host) -> Outcome<()> {
-    let constants = [("None", Value::None), ("True", Value::Bool(true)), ("False", Value::Bool(false))];
-    let globals = constants.into_iter().map(|(name, value)| (name.into(), value)).collect();
+    let constants = [
+        ("None", Value::None),
+        ("True", Value::Bool(true)),
+        ("False", Value::Bool(false)),
+    ];
+    let globals = constants
+        .into_iter()
+        .map(|(name, value)| (name.into(), value))
+        .collect();
     let heap = Heap::default();
-    Machine { host, heap, functions: Vec::new(), globals, locals: Vec::new(), depth: 0 }
-        .block(program)
-        .map(drop)
+    Machine {
+        host,
+        heap,
+        functions: Vec::new(),
+        globals,
+        locals: Vec::new(),
+        depth: 0,
+    }
+    .block(program)
+    .map(drop)
 }
 
 fn look_up(locals: &[Scope], globals: &Scope, name: &str) -> Option<Value> {
-    locals.iter().rev().chain([globals]).find_map(|scope| scope.get(name)).cloned()
+    locals
+        .iter()
+        .rev()
+        .chain([globals])
+        .find_map(|scope| scope.get(name))
+        .cloned()
 }
 
 impl<'a> Machine<'a> {
@@ -71,19 +90,25 @@ impl<'a> Machine<'a> {
     fn statement(&mut self, statement: &'a Statement) -> Outcome<Flow> {
         match statement {
             Statement::Evaluate(value) => _ = self.value(value)?,
-            Statement::Assign(target, value) => {
-                self.value(value).and_then(|value| self.assign(target, value))?
-            }
-            Statement::Add(target, value) => {
-                self.add(target, value).map_err(|fault| fault.at(&target.span))?
-            }
+            Statement::Assign(target, value) => self
+                .value(value)
+                .and_then(|value| self.assign(target, value))?,
+            Statement::Add(target, value) => self
+                .add(target, value)
+                .map_err(|fault| fault.at(&target.span))?,
             Statement::Define(name, parameters, body) => {
-                let defaults =
-                    parameters.iter().map(|(_, value)| value.as_ref().map(|v| self.value(v)).transpose());
+                let defaults = parameters
+                    .iter()
+                    .map(|(_, value)| value.as_ref().map(|v| self.value(v)).transpose());
                 let defaults = defaults.collect::<Outcome<_>>()?;
                 let names = parameters.iter().map(|(name, _)| &**name).collect();
-                self.globals.insert(name.clone(), Value::Function(self.functions.len()));
-                self.functions.push(Rc::new(Function { names, defaults, body }));
+                self.globals
+                    .insert(name.clone(), Value::Function(self.functions.len()));
+                self.functions.push(Rc::new(Function {
+                    names,
+                    defaults,
+                    body,
+                }));
             }
             Statement::For(target, items, body) => {
                 for item in self.items(items)? {
@@ -124,7 +149,11 @@ impl<'a> Machine<'a> {
     fn assign(&mut self, target: &Expr, value: Value) -> Outcome<()> {
         self.nested(|machine| match &target.form {
             Form::Name(name) => {
-                machine.locals.last_mut().unwrap_or(&mut machine.globals).insert(name.clone(), value);
+                machine
+                    .locals
+                    .last_mut()
+                    .unwrap_or(&mut machine.globals)
+                    .insert(name.clone(), value);
                 machine.heap.spend_on(name)
             }
             Form::Index(parts) => {
@@ -134,9 +163,17 @@ impl<'a> Machine<'a> {
             Form::Tuple(targets) | Form::List(targets) => {
                 let items = machine.heap.items(&value)?;
                 if items.len() != targets.len() {
-                    return Err(format!("expected {} values, found {}", targets.len(), items.len()).into());
+                    return Err(format!(
+                        "expected {} values, found {}",
+                        targets.len(),
+                        items.len()
+                    )
+                    .into());
                 }
-                targets.iter().zip(items).try_for_each(|(target, item)| machine.assign(target, item))
+                targets
+                    .iter()
+                    .zip(items)
+                    .try_for_each(|(target, item)| machine.assign(target, item))
             }
             _ => Err("this cannot be assigned to".into()),
         })
@@ -148,7 +185,9 @@ impl<'a> Machine<'a> {
     }
 
     fn items(&mut self, items: &Expr) -> Outcome<Vec<Value>> {
-        self.value(items).and_then(|value| self.heap.items(&value)).map_err(|fault| fault.at(&items.span))
+        self.value(items)
+            .and_then(|value| self.heap.items(&value))
+            .map_err(|fault| fault.at(&items.span))
     }
 
     fn values(&mut self, items: &[Expr]) -> Outcome<Vec<Value>> {
@@ -156,18 +195,25 @@ impl<'a> Machine<'a> {
     }
 
     fn value(&mut self, expr: &Expr) -> Outcome<Value> {
-        self.nested(|machine| machine.compute(expr)).map_err(|fault| fault.at(&expr.span))
+        self.nested(|machine| machine.compute(expr))
+            .map_err(|fault| fault.at(&expr.span))
     }
 
     fn compute(&mut self, expr: &Expr) -> Outcome<Value> {
         match &expr.form {
             Form::Constant(value) => Ok(value.clone()),
-            Form::Name(name) => self.named(name)?.ok_or_else(|| format!("`{name}` is not defined").into()),
-            Form::Format(text) => {
-                self.heap.fill(text, |name| look_up(&self.locals, &self.globals, name.trim()))
-            }
-            Form::List(items) => self.values(items).and_then(|items| self.heap.store(Value::List, items)),
-            Form::Tuple(items) => self.values(items).and_then(|items| self.heap.store(Value::Tuple, items)),
+            Form::Name(name) => self
+                .named(name)?
+                .ok_or_else(|| format!("`{name}` is not defined").into()),
+            Form::Format(text) => self.heap.fill(text, |name| {
+                look_up(&self.locals, &self.globals, name.trim())
+            }),
+            Form::List(items) => self
+                .values(items)
+                .and_then(|items| self.heap.store(Value::List, items)),
+            Form::Tuple(items) => self
+                .values(items)
+                .and_then(|items| self.heap.store(Value::Tuple, items)),
             Form::Dict(pairs) => self.dict(pairs),
             Form::Comprehension(item, clauses) => {
                 let mut items = Vec::new();
@@ -177,17 +223,24 @@ impl<'a> Machine<'a> {
                 self.heap.store(Value::List, items)
             }
             Form::Not(inner) => self.holds(inner).map(|truth| Value::Bool(!truth)),
-            Form::Negative(inner) => {
-                self.value(inner).and_then(|v| self.heap.operate("-", &Value::Int(0), &v))
-            }
+            Form::Negative(inner) => self
+                .value(inner)
+                .and_then(|v| self.heap.operate("-", &Value::Int(0), &v)),
             Form::Chain(first, rest) => self.chain(first, rest),
-            Form::Choice(parts) => {
-                self.holds(&parts[0]).and_then(|yes| self.value(&parts[if yes { 1 } else { 2 }]))
-            }
-            Form::Index(parts) => self.values(&**parts).and_then(|v| self.heap.get(&v[0], &v[1])),
-            Form::Slice(parts) => self.values(&**parts).and_then(|v| self.heap.slice(&v[0], &v[1], &v[2])),
+            Form::Choice(parts) => self
+                .holds(&parts[0])
+                .and_then(|yes| self.value(&parts[if yes { 1 } else { 2 }])),
+            Form::Index(parts) => self
+                .values(&**parts)
+                .and_then(|v| self.heap.get(&v[0], &v[1])),
+            Form::Slice(parts) => self
+                .values(&**parts)
+                .and_then(|v| self.heap.slice(&v[0], &v[1], &v[2])),
             Form::Call(receiver, name, written) => {
-                let receiver = receiver.as_ref().map(|receiver| self.value(receiver)).transpose()?;
+                let receiver = receiver
+                    .as_ref()
+                    .map(|receiver| self.value(receiver))
+                    .transpose()?;
                 let arguments = self.arguments(written)?;
                 match receiver {
                     Some(receiver) => self.heap.method(&receiver, name, &arguments),
@@ -198,7 +251,9 @@ impl<'a> Machine<'a> {
     }
 
     fn named(&mut self, name: &str) -> Outcome<Option<Value>> {
-        self.heap.spend_on(name).map(|()| look_up(&self.locals, &self.globals, name))
+        self.heap
+            .spend_on(name)
+            .map(|()| look_up(&self.locals, &self.globals, name))
     }
 
     fn dict(&mut self, pairs: &Expr) -> Outcome<Value> {
@@ -217,7 +272,9 @@ impl<'a> Machine<'a> {
             left = match *operator {
                 "and" | "or" if self.heap.is_true(&left) == (*operator == "or") => break,
                 "and" | "or" => self.value(right)?,
-                _ => self.value(right).and_then(|right| self.heap.operate(operator, &left, &right))?,
+                _ => self
+                    .value(right)
+                    .and_then(|right| self.heap.operate(operator, &left, &right))?,
             };
         }
         Ok(left)
@@ -247,8 +304,14 @@ impl<'a> Machine<'a> {
         for (name, value) in written {
             match name {
                 Some(name) => arguments.keywords.push((name.clone(), self.value(value)?)),
-                None if arguments.keywords.is_empty() => arguments.positional.push(self.value(value)?),
-                None => return Err(Fault::from("a positional argument follows a named one").at(&value.span)),
+                None if arguments.keywords.is_empty() => {
+                    arguments.positional.push(self.value(value)?)
+                }
+                None => {
+                    return Err(
+                        Fault::from("a positional argument follows a named one").at(&value.span)
+                    );
+                }
             }
         }
         Ok(arguments)
@@ -261,21 +324,36 @@ impl<'a> Machine<'a> {
             None => {
                 return match self.heap.function(name, &arguments)? {
                     Some(value) => Ok(value),
-                    None => self.host.call(name, arguments, &mut self.heap, span).map(|()| Value::None),
+                    None => self
+                        .host
+                        .call(name, arguments, &mut self.heap, span)
+                        .map(|()| Value::None),
                 };
             }
         };
-        self.heap.spend(function.names.len().saturating_mul(arguments.keywords.len()))?;
+        self.heap.spend(
+            function
+                .names
+                .len()
+                .saturating_mul(arguments.keywords.len()),
+        )?;
         let mut scope = Scope::new();
         let values = arguments.bind(&function.names)?;
         for ((name, default), value) in function.names.iter().zip(&function.defaults).zip(values) {
             self.heap.spend_on(name)?;
             let value = value.or_else(|| default.clone());
-            scope.insert((*name).into(), value.ok_or_else(|| format!("the argument `{name}` is missing"))?);
+            scope.insert(
+                (*name).into(),
+                value.ok_or_else(|| format!("the argument `{name}` is missing"))?,
+            );
         }
         let outer = std::mem::replace(&mut self.locals, vec![scope]);
         let flow = self.block(function.body)?;
         self.locals = outer;
-        Ok(if let Flow::Return(value) = flow { value } else { Value::None })
+        Ok(if let Flow::Return(value) = flow {
+            value
+        } else {
+            Value::None
+        })
     }
 }

@@ -19,7 +19,8 @@ pub(super) enum Token {
 }
 
 const PUNCTUATION: &str = "+= == != <= >= ( ) [ ] { } , : ; . = + - % < >";
-const KEYWORDS: &str = "and break continue def elif else for if in lambda load not or pass return while";
+const KEYWORDS: &str =
+    "and break continue def elif else for if in lambda load not or pass return while";
 
 struct Lexer<'a> {
     rest: &'a str,
@@ -27,7 +28,10 @@ struct Lexer<'a> {
 }
 
 pub(super) fn tokens(text: &str) -> Outcome<Vec<(Token, Span)>> {
-    let mut lexer = Lexer { rest: text.strip_prefix('\u{feff}').unwrap_or(text), brackets: 0 };
+    let mut lexer = Lexer {
+        rest: text.strip_prefix('\u{feff}').unwrap_or(text),
+        brackets: 0,
+    };
     let mut tokens: Vec<(Token, Span)> = Vec::new();
     let mut indents = vec![0];
     let mut line_start = true;
@@ -60,32 +64,46 @@ pub(super) fn tokens(text: &str) -> Outcome<Vec<(Token, Span)>> {
                 tokens.push((Token::Dedent, here.clone()));
             }
             if blanks.contains('\t') || indents.last() != Some(&blanks.len()) {
-                return Err(Fault::from("indent with spaces, as far as an enclosing block").at(&here));
+                return Err(
+                    Fault::from("indent with spaces, as far as an enclosing block").at(&here),
+                );
             }
         }
         let token = lexer.token().map_err(|fault| fault.at(&here))?;
         tokens.push((token, start..text.len() - lexer.rest.len()));
     }
     let last = tokens.last().map_or(0..0, |(_, span)| span.clone());
-    tokens.extend(indents.iter().skip(1).map(|_| (Token::Dedent, last.clone())));
+    tokens.extend(
+        indents
+            .iter()
+            .skip(1)
+            .map(|_| (Token::Dedent, last.clone())),
+    );
     tokens.push((Token::End, last));
     Ok(tokens)
 }
 
 impl<'a> Lexer<'a> {
     fn eat(&mut self, text: &str) -> bool {
-        self.rest.strip_prefix(text).map(|rest| self.rest = rest).is_some()
+        self.rest
+            .strip_prefix(text)
+            .map(|rest| self.rest = rest)
+            .is_some()
     }
 
     fn take_while(&mut self, wanted: impl Fn(char) -> bool) -> &'a str {
         let taken;
-        (taken, self.rest) = self.rest.split_at(self.rest.find(|c| !wanted(c)).unwrap_or(self.rest.len()));
+        (taken, self.rest) = self
+            .rest
+            .split_at(self.rest.find(|c| !wanted(c)).unwrap_or(self.rest.len()));
         taken
     }
 
     fn next_in_string(&mut self) -> Outcome<char> {
         let mut chars = self.rest.chars();
-        let c = chars.find(|&c| c != '\r').ok_or("this string is not closed")?;
+        let c = chars
+            .find(|&c| c != '\r')
+            .ok_or("this string is not closed")?;
         self.rest = chars.as_str();
         Ok(c)
     }
@@ -93,22 +111,30 @@ impl<'a> Lexer<'a> {
     fn token(&mut self) -> Outcome<Token> {
         let word = self.take_while(|c| c.is_ascii_alphanumeric() || c == '_');
         if matches!(word, "" | "r" | "f" | "fr")
-            && let Some(quote) = ["\"\"\"", "'''", "\"", "'"].into_iter().find(|quote| self.eat(quote))
+            && let Some(quote) = ["\"\"\"", "'''", "\"", "'"]
+                .into_iter()
+                .find(|quote| self.eat(quote))
         {
             let text = self.string(quote, word.contains('r'))?.into();
-            return Ok(if word.contains('f') { Token::Format(text) } else { Token::Str(text) });
+            return Ok(if word.contains('f') {
+                Token::Format(text)
+            } else {
+                Token::Str(text)
+            });
         }
         if word.starts_with(|c: char| c.is_ascii_digit()) {
-            return word.parse().map(Token::Int).map_err(|_| "expected a decimal integer of 64 bits".into());
+            return word
+                .parse()
+                .map(Token::Int)
+                .map_err(|_| "expected a decimal integer of 64 bits".into());
         }
         if !word.is_empty() {
             let keyword = KEYWORDS.split(' ').find(|keyword| *keyword == word);
             return Ok(keyword.map_or_else(|| Token::Name(word.into()), Token::Mark));
         }
-        let mark = PUNCTUATION
-            .split(' ')
-            .find(|mark| self.eat(mark))
-            .ok_or("unsupported character (it may be an invisible one, such as a non-breaking space)")?;
+        let mark = PUNCTUATION.split(' ').find(|mark| self.eat(mark)).ok_or(
+            "unsupported character (it may be an invisible one, such as a non-breaking space)",
+        )?;
         match mark {
             "(" | "[" | "{" => self.brackets += 1,
             ")" | "]" | "}" => self.brackets = self.brackets.saturating_sub(1),
@@ -134,7 +160,12 @@ impl<'a> Lexer<'a> {
     }
 
     fn escape(&mut self, text: &mut String) -> Outcome<()> {
-        let octal = self.rest.chars().take(3).take_while(|c| c.is_digit(8)).count();
+        let octal = self
+            .rest
+            .chars()
+            .take(3)
+            .take_while(|c| c.is_digit(8))
+            .count();
         if octal > 0 {
             text.push(self.code(octal, 8)?);
             return Ok(());
@@ -145,7 +176,11 @@ impl<'a> Lexer<'a> {
             'u' => text.push(self.code(4, 16)?),
             'U' => text.push(self.code(8, 16)?),
             c @ ('\\' | '\'' | '"') => text.push(c),
-            c => match "abtnvfr".chars().zip('\x07'..).find(|(letter, _)| *letter == c) {
+            c => match "abtnvfr"
+                .chars()
+                .zip('\x07'..)
+                .find(|(letter, _)| *letter == c)
+            {
                 Some((_, control)) => text.push(control),
                 None => text.extend(['\\', c]),
             },
@@ -156,7 +191,9 @@ impl<'a> Lexer<'a> {
     fn code(&mut self, length: usize, radix: u32) -> Outcome<char> {
         let digits;
         (digits, self.rest) = self.rest.split_at_checked(length).ok_or("invalid escape")?;
-        let code = digits.chars().try_fold(0, |code, digit| Some(code * radix + digit.to_digit(radix)?));
+        let code = digits
+            .chars()
+            .try_fold(0, |code, digit| Some(code * radix + digit.to_digit(radix)?));
         Ok(code.and_then(char::from_u32).ok_or("invalid escape")?)
     }
 }

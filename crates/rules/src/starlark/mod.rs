@@ -28,13 +28,22 @@ impl Fault {
 
 impl<T: Into<String>> From<T> for Fault {
     fn from(message: T) -> Self {
-        Self { message: message.into(), span: None }
+        Self {
+            message: message.into(),
+            span: None,
+        }
     }
 }
 
 /// Receives each call of a function that neither the language nor the file defines.
 pub(crate) trait Host {
-    fn call(&mut self, name: &str, arguments: Arguments, heap: &mut Heap, span: &Span) -> Outcome<()>;
+    fn call(
+        &mut self,
+        name: &str,
+        arguments: Arguments,
+        heap: &mut Heap,
+        span: &Span,
+    ) -> Outcome<()>;
 }
 
 pub(crate) fn run(text: &str, host: &mut dyn Host) -> Outcome<()> {
@@ -42,8 +51,13 @@ pub(crate) fn run(text: &str, host: &mut dyn Host) -> Outcome<()> {
         return Err(format!("a rules file cannot be larger than {} MiB", MAX_BYTES >> 20).into());
     }
     // An editor shows a line break there, while a comment would run on and swallow the rules after it.
-    if let Some((at, _)) = text.match_indices('\r').find(|&(at, _)| !text[at..].starts_with("\r\n")) {
-        return Err(Fault::from("a line must end in LF or CRLF, not in CR alone").at(&(at..at + 1)));
+    if let Some((at, _)) = text
+        .match_indices('\r')
+        .find(|&(at, _)| !text[at..].starts_with("\r\n"))
+    {
+        return Err(
+            Fault::from("a line must end in LF or CRLF, not in CR alone").at(&(at..at + 1)),
+        );
     }
     eval::run(&parser::parse(lexer::tokens(text)?)?, host)
 }

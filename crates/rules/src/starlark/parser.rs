@@ -7,8 +7,13 @@ use super::{Fault, Outcome, Span, Value};
 
 const MAX_DEPTH: usize = 64;
 /// Binary operators, loosest first. A `not` among them begins `not in`.
-const LEVELS: [&[&str]; 5] =
-    [&["or"], &["and"], &["==", "!=", "<", "<=", ">", ">=", "in", "not"], &["+", "-"], &["%"]];
+const LEVELS: [&[&str]; 5] = [
+    &["or"],
+    &["and"],
+    &["==", "!=", "<", "<=", ">", ">=", "in", "not"],
+    &["+", "-"],
+    &["%"],
+];
 
 pub(super) struct Expr {
     pub form: Form,
@@ -62,22 +67,34 @@ struct Parser {
 }
 
 pub(super) fn parse(tokens: Vec<(Token, Span)>) -> Outcome<Vec<Statement>> {
-    let mut parser = Parser { tokens, ..Parser::default() };
-    parser.statements(&Token::End).map_err(|fault| fault.at(&parser.span(parser.at)))
+    let mut parser = Parser {
+        tokens,
+        ..Parser::default()
+    };
+    parser
+        .statements(&Token::End)
+        .map_err(|fault| fault.at(&parser.span(parser.at)))
 }
 
 impl Parser {
     fn peek(&self, ahead: usize) -> &Token {
-        self.tokens.get(self.at + ahead).map_or(&Token::End, |(token, _)| token)
+        self.tokens
+            .get(self.at + ahead)
+            .map_or(&Token::End, |(token, _)| token)
     }
 
     fn span(&self, index: usize) -> Span {
-        self.tokens.get(index).map_or(0..0, |(_, span)| span.clone())
+        self.tokens
+            .get(index)
+            .map_or(0..0, |(_, span)| span.clone())
     }
 
     fn since(&self, first: usize, form: Form) -> Expr {
         let start = self.span(first).start;
-        Expr { form, span: start..self.span(self.at.saturating_sub(1)).end.max(start) }
+        Expr {
+            form,
+            span: start..self.span(self.at.saturating_sub(1)).end.max(start),
+        }
     }
 
     fn take(&mut self, token: &Token) -> bool {
@@ -91,18 +108,28 @@ impl Parser {
     }
 
     fn expect(&mut self, mark: &'static str) -> Outcome<()> {
-        if self.eat(mark) { Ok(()) } else { Err(format!("expected `{mark}`").into()) }
+        if self.eat(mark) {
+            Ok(())
+        } else {
+            Err(format!("expected `{mark}`").into())
+        }
     }
 
     fn name(&mut self) -> Outcome<Rc<str>> {
-        let Token::Name(name) = self.peek(0).clone() else { return Err("expected a name".into()) };
+        let Token::Name(name) = self.peek(0).clone() else {
+            return Err("expected a name".into());
+        };
         self.at += 1;
         Ok(name)
     }
 
     fn deeper(&mut self) -> Outcome<()> {
         self.depth += 1;
-        if self.depth > MAX_DEPTH { Err(format!("nested more than {MAX_DEPTH} deep").into()) } else { Ok(()) }
+        if self.depth > MAX_DEPTH {
+            Err(format!("nested more than {MAX_DEPTH} deep").into())
+        } else {
+            Ok(())
+        }
     }
 
     fn nested<T>(&mut self, inner: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
@@ -113,7 +140,11 @@ impl Parser {
         parsed
     }
 
-    fn separated<T>(&mut self, close: &'static str, item: fn(&mut Self) -> Outcome<T>) -> Outcome<Vec<T>> {
+    fn separated<T>(
+        &mut self,
+        close: &'static str,
+        item: fn(&mut Self) -> Outcome<T>,
+    ) -> Outcome<Vec<T>> {
         let mut items = Vec::new();
         while !self.eat(close) {
             items.push(item(self)?);
@@ -140,7 +171,14 @@ impl Parser {
                 while self.eat("elif") {
                     branches.push((self.expression()?, self.block()?));
                 }
-                body.push(Statement::If(branches, if self.eat("else") { self.block()? } else { Vec::new() }));
+                body.push(Statement::If(
+                    branches,
+                    if self.eat("else") {
+                        self.block()?
+                    } else {
+                        Vec::new()
+                    },
+                ));
             } else {
                 body.extend(self.line()?);
             }
@@ -154,8 +192,9 @@ impl Parser {
         }
         let name = self.name()?;
         self.expect("(")?;
-        let parameters =
-            self.separated(")", |p| Ok((p.name()?, p.eat("=").then(|| p.expression()).transpose()?)))?;
+        let parameters = self.separated(")", |p| {
+            Ok((p.name()?, p.eat("=").then(|| p.expression()).transpose()?))
+        })?;
         self.in_function = true;
         let body = self.block()?;
         self.in_function = false;
@@ -178,7 +217,11 @@ impl Parser {
         loop {
             if self.in_function && self.eat("return") {
                 let bare = matches!(self.peek(0), Token::Newline | Token::Mark(";"));
-                body.push(Statement::Return(if bare { self.none() } else { self.tuple(Self::expression)? }));
+                body.push(Statement::Return(if bare {
+                    self.none()
+                } else {
+                    self.tuple(Self::expression)?
+                }));
             } else if self.in_loop && self.eat("break") {
                 body.push(Statement::Break);
             } else if self.in_loop && self.eat("continue") {
@@ -240,7 +283,9 @@ impl Parser {
 
     fn binary(&mut self, level: usize) -> Outcome<Expr> {
         let start = self.at;
-        let Some(operators) = LEVELS.get(level) else { return self.operand() };
+        let Some(operators) = LEVELS.get(level) else {
+            return self.operand();
+        };
         if operators.contains(&"not") && self.eat("not") {
             let inner = self.nested(|parser| parser.binary(level))?;
             return Ok(self.since(start, Form::Not(Box::new(inner))));
@@ -255,7 +300,11 @@ impl Parser {
             }
             rest.push((operator, self.binary(level + 1)?));
         }
-        Ok(if rest.is_empty() { first } else { self.since(start, Form::Chain(Box::new(first), rest)) })
+        Ok(if rest.is_empty() {
+            first
+        } else {
+            self.since(start, Form::Chain(Box::new(first), rest))
+        })
     }
 
     fn operand(&mut self) -> Outcome<Expr> {
@@ -267,7 +316,11 @@ impl Parser {
                 form = if parser.eat(".") {
                     let method = parser.name()?;
                     parser.expect("(")?;
-                    Form::Call(Some(Box::new(value)), method, parser.separated(")", Self::argument)?)
+                    Form::Call(
+                        Some(Box::new(value)),
+                        method,
+                        parser.separated(")", Self::argument)?,
+                    )
                 } else if parser.eat("[") {
                     parser.subscript(value)?
                 } else {
@@ -279,9 +332,17 @@ impl Parser {
     }
 
     fn subscript(&mut self, value: Expr) -> Outcome<Form> {
-        let from = if *self.peek(0) == Token::Mark(":") { self.none() } else { self.expression()? };
+        let from = if *self.peek(0) == Token::Mark(":") {
+            self.none()
+        } else {
+            self.expression()?
+        };
         let form = if self.eat(":") {
-            let to = if *self.peek(0) == Token::Mark("]") { self.none() } else { self.expression()? };
+            let to = if *self.peek(0) == Token::Mark("]") {
+                self.none()
+            } else {
+                self.expression()?
+            };
             Form::Slice(Box::new([value, from, to]))
         } else {
             Form::Index(Box::new([value, from]))
@@ -290,7 +351,9 @@ impl Parser {
     }
 
     fn argument(&mut self) -> Outcome<(Option<Rc<str>>, Expr)> {
-        let name = (*self.peek(1) == Token::Mark("=")).then(|| self.name()).transpose()?;
+        let name = (*self.peek(1) == Token::Mark("="))
+            .then(|| self.name())
+            .transpose()?;
         self.at += usize::from(name.is_some());
         Ok((name, self.expression()?))
     }
@@ -332,13 +395,21 @@ impl Parser {
         Ok(self.since(start, Form::Tuple(vec![key, value])))
     }
 
-    fn collection(&mut self, close: &'static str, item: fn(&mut Self) -> Outcome<Expr>) -> Outcome<Form> {
+    fn collection(
+        &mut self,
+        close: &'static str,
+        item: fn(&mut Self) -> Outcome<Expr>,
+    ) -> Outcome<Form> {
         if self.eat(close) {
             return Ok(Form::List(Vec::new()));
         }
         let first = item(self)?;
         if self.eat(",") {
-            return Ok(Form::List(std::iter::once(first).chain(self.separated(close, item)?).collect()));
+            return Ok(Form::List(
+                std::iter::once(first)
+                    .chain(self.separated(close, item)?)
+                    .collect(),
+            ));
         }
         let mut clauses = Vec::new();
         while !self.eat(close) {

@@ -58,7 +58,11 @@ impl Arguments {
         values.resize(names.len(), None);
         for (name, value) in self.keywords {
             let Some(index) = names.iter().position(|known| **known == *name) else {
-                return Err(format!("unknown argument `{name}`; expected `{}`", names.join("`, `")).into());
+                return Err(format!(
+                    "unknown argument `{name}`; expected `{}`",
+                    names.join("`, `")
+                )
+                .into());
             };
             if values[index].replace(value).is_some() {
                 return Err(format!("the argument `{name}` is given twice").into());
@@ -94,16 +98,25 @@ impl Heap {
     }
 
     pub fn string(&mut self, value: &Value) -> Outcome<String> {
-        let Value::Str(text) = value else { return value.unexpected("a string") };
+        let Value::Str(text) = value else {
+            return value.unexpected("a string");
+        };
         self.spend_on(text).map(|()| text.to_string())
     }
 
     pub fn list(&mut self, value: &Value) -> Outcome<Vec<Value>> {
-        if let Value::List(_) = value { self.items(value) } else { value.unexpected("a list") }
+        if let Value::List(_) = value {
+            self.items(value)
+        } else {
+            value.unexpected("a list")
+        }
     }
 
     pub fn strings(&mut self, value: &Value) -> Outcome<Vec<String>> {
-        self.list(value)?.iter().map(|item| self.string(item)).collect()
+        self.list(value)?
+            .iter()
+            .map(|item| self.string(item))
+            .collect()
     }
 
     /// What a loop over `value` sees.
@@ -129,7 +142,9 @@ impl Heap {
         match value {
             Value::None | Value::Bool(false) | Value::Int(0) => false,
             Value::Str(text) => !text.is_empty(),
-            Value::List(cell) | Value::Tuple(cell) | Value::Dict(cell) => !self.cells[*cell].is_empty(),
+            Value::List(cell) | Value::Tuple(cell) | Value::Dict(cell) => {
+                !self.cells[*cell].is_empty()
+            }
             _ => true,
         }
     }

@@ -4,7 +4,10 @@ use ringfence_policy::{Error, Source};
 use ringfence_rules::Rules;
 
 pub fn source(text: &str) -> Arc<Source> {
-    Arc::new(Source { path: "test.rules".into(), text: text.into() })
+    Arc::new(Source {
+        path: "test.rules".into(),
+        text: text.into(),
+    })
 }
 
 pub fn load(text: &str) -> Result<Rules, Error> {

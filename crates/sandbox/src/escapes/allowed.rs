@@ -41,9 +41,17 @@ pub fn part_of<'a>(token: &Token<'a>) -> Option<Token<'a>> {
 }
 
 fn only_modes<'a>(csi: &Csi<'a>, allowed: &[u32]) -> Option<Token<'a>> {
-    let modes: Vec<_> =
-        csi.numbers().filter(|mode| allowed.contains(mode)).map(|mode| mode.to_string()).collect();
-    (!modes.is_empty()).then(|| Token::Csi(Csi { parameters: modes.join(";").into(), ..csi.clone() }))
+    let modes: Vec<_> = csi
+        .numbers()
+        .filter(|mode| allowed.contains(mode))
+        .map(|mode| mode.to_string())
+        .collect();
+    (!modes.is_empty()).then(|| {
+        Token::Csi(Csi {
+            parameters: modes.join(";").into(),
+            ..csi.clone()
+        })
+    })
 }
 
 fn allows_escape(body: &[u8]) -> bool {
@@ -62,11 +70,13 @@ fn allows_csi(csi: &Csi<'_>) -> bool {
         // Move, save and restore the cursor.
         (
             "",
-            "A" | "B" | "C" | "D" | "E" | "F" | "G" | "H" | "I" | "Z" | "`" | "a" | "d" | "e" | "f" | "s"
-            | "u",
+            "A" | "B" | "C" | "D" | "E" | "F" | "G" | "H" | "I" | "Z" | "`" | "a" | "d" | "e" | "f"
+            | "s" | "u",
         ) => true,
         // Insert, delete, erase, repeat, scroll; fill, erase and copy a rectangle.
-        ("", "@" | "J" | "K" | "L" | "M" | "P" | "S" | "T" | "X" | "b" | "$x" | "$z" | "$v") => true,
+        ("", "@" | "J" | "K" | "L" | "M" | "P" | "S" | "T" | "X" | "b" | "$x" | "$z" | "$v") => {
+            true
+        }
         ("?", "J" | "K") => true,
         // Attributes, margins, tab stops, the cursor's shape, soft reset.
         ("", "m" | "r" | "g" | " q" | "!p") => true,
@@ -87,7 +97,9 @@ fn allows_osc(body: &[u8]) -> bool {
         // The title, which the command cannot have reported back.
         [b"0" | b"1" | b"2", _, ..] => true,
         // A link to the web, or the end of a link. Other schemes start programs on the host.
-        [b"8", _, url] => url.is_empty() || url.starts_with(b"https://") || url.starts_with(b"http://"),
+        [b"8", _, url] => {
+            url.is_empty() || url.starts_with(b"https://") || url.starts_with(b"http://")
+        }
         // Ask for a colour. A colour that was set would outlast the command, and could hide text.
         [b"10" | b"11" | b"12", b"?"] => true,
         [b"4", index, b"?"] => index.iter().all(u8::is_ascii_digit),

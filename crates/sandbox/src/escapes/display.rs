@@ -12,8 +12,9 @@ const SHIFT_IN: u8 = 0x0f;
 /// right margins, and synchronized output.
 const TEXT_MODES: &[u32] = &[5, 6, 7, 25, 69, 2026];
 /// Private modes that make the terminal send what a shell does not expect.
-const INPUT_MODES: &[u32] =
-    &[1, 9, 66, 1000, 1002, 1003, 1004, 1005, 1006, 1015, 1016, 2004, 2031, 2048, 7727];
+const INPUT_MODES: &[u32] = &[
+    1, 9, 66, 1000, 1002, 1003, 1004, 1005, 1006, 1015, 1016, 2004, 2031, 2048, 7727,
+];
 const ON_BY_DEFAULT: &[u32] = &[7, 25];
 
 /// What the terminal saves and restores along with the cursor.
@@ -54,18 +55,26 @@ impl Rendition {
 impl Display {
     pub fn note(&mut self, token: &Token<'_>) {
         match token {
-            Token::Control(SHIFT_OUT) | Token::Escape(b"n" | b"o") => self.rendition.is_shifted = true,
+            Token::Control(SHIFT_OUT) | Token::Escape(b"n" | b"o") => {
+                self.rendition.is_shifted = true
+            }
             Token::Control(SHIFT_IN) => self.rendition.is_shifted = false,
-            Token::Escape([b'(', charset @ ..]) => self.rendition.has_other_charset = charset != b"B",
+            Token::Escape([b'(', charset @ ..]) => {
+                self.rendition.has_other_charset = charset != b"B"
+            }
             Token::Escape(b"7") => self.saved.add(self.rendition),
             Token::Escape(b"8") => self.rendition.add(self.saved),
             Token::Escape(b"=") => self.has_application_keypad = true,
             Token::Escape(b">") => self.has_application_keypad = false,
             Token::Csi(csi) => self.note_csi(csi),
-            Token::Osc { body: [b'8', b';', rest @ ..], .. } => self.has_open_link = rest != b";",
+            Token::Osc {
+                body: [b'8', b';', rest @ ..],
+                ..
+            } => self.has_open_link = rest != b";",
             Token::Osc { body, .. } => {
-                let is_about_colours =
-                    [&b"4;"[..], b"10;", b"11;"].iter().any(|start| body.starts_with(start));
+                let is_about_colours = [&b"4;"[..], b"10;", b"11;"]
+                    .iter()
+                    .any(|start| body.starts_with(start));
                 self.has_other_colours |= is_about_colours && !body.ends_with(b"?");
             }
             Token::Text(_) | Token::Control(_) | Token::Escape(_) => {}
@@ -79,9 +88,15 @@ impl Display {
             ("", "r") => self.has_margins = !csi.parameters.is_empty(),
             ("", "s") => self.saved.add(self.rendition),
             ("", "u") => self.rendition.add(self.saved),
-            ("", "h" | "l") if csi.numbers().any(|mode| mode == 4) => self.inserts = csi.command == "h",
-            ("?", "h" | "l") => csi.numbers().for_each(|mode| self.note_mode(mode, csi.command == "h")),
-            (">", "m") => self.modifies_other_keys = csi.numbers().nth(1).is_some_and(|level| level != 0),
+            ("", "h" | "l") if csi.numbers().any(|mode| mode == 4) => {
+                self.inserts = csi.command == "h"
+            }
+            ("?", "h" | "l") => csi
+                .numbers()
+                .for_each(|mode| self.note_mode(mode, csi.command == "h")),
+            (">", "m") => {
+                self.modifies_other_keys = csi.numbers().nth(1).is_some_and(|level| level != 0)
+            }
             (">", "u") => *pushes = pushes.saturating_add(1),
             // Emptying the stack also clears flags that were set without a push.
             ("=", "u") if csi.numbers().next() != Some(0) => *pushes = (*pushes).max(1),
@@ -115,7 +130,10 @@ impl Display {
             (rendition.is_shifted, "\x0f"),
             (take(&mut self.inserts), "\x1b[4l"),
             (take(&mut self.has_open_link), "\x1b]8;;\x1b\\"),
-            (take(&mut self.has_other_colours), "\x1b]104\x07\x1b]110\x07\x1b]111\x07"),
+            (
+                take(&mut self.has_other_colours),
+                "\x1b]104\x07\x1b]110\x07\x1b]111\x07",
+            ),
         ];
         write_needed(&resets, output);
         self.reset_private_modes(TEXT_MODES, output);
@@ -148,7 +166,11 @@ impl Display {
     fn reset_private_modes(&mut self, modes: &[u32], output: &mut Vec<u8>) {
         for mode in modes {
             if self.modes.remove(mode) {
-                let command = if ON_BY_DEFAULT.contains(mode) { 'h' } else { 'l' };
+                let command = if ON_BY_DEFAULT.contains(mode) {
+                    'h'
+                } else {
+                    'l'
+                };
                 output.extend(format!("\x1b[?{mode}{command}").bytes());
             }
         }

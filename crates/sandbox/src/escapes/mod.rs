@@ -25,7 +25,11 @@ pub struct EscapeFilter {
 impl EscapeFilter {
     pub fn new(policy: &Policy) -> Self {
         let allows_all = policy.terminal_escapes.is_some() || policy.is_unconfined();
-        Self { parser: Parser::new(terminal_reads_utf8()), display: Display::default(), allows_all }
+        Self {
+            parser: Parser::new(terminal_reads_utf8()),
+            display: Display::default(),
+            allows_all,
+        }
     }
 
     /// What to show for the next piece of output. An unfinished sequence is held back.
@@ -40,7 +44,11 @@ impl EscapeFilter {
                 allowed.write_to(&mut output);
             }
         });
-        if self.allows_all { input.to_vec() } else { output }
+        if self.allows_all {
+            input.to_vec()
+        } else {
+            output
+        }
     }
 
     /// Undoes whatever would hide or garble the next lines. Empty if there is nothing to undo.
@@ -65,9 +73,16 @@ impl EscapeFilter {
 
 /// Only a locale that names another encoding counts. Containers often have no locale, on a UTF-8 terminal.
 fn terminal_reads_utf8() -> bool {
-    let mut values = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().filter_map(|name| std::env::var(name).ok());
-    let locale = values.find(|value| !value.is_empty()).unwrap_or_default().to_ascii_lowercase();
-    locale.split_once('.').is_none_or(|(_, encoding)| encoding.starts_with("utf"))
+    let mut values = ["LC_ALL", "LC_CTYPE", "LANG"]
+        .into_iter()
+        .filter_map(|name| std::env::var(name).ok());
+    let locale = values
+        .find(|value| !value.is_empty())
+        .unwrap_or_default()
+        .to_ascii_lowercase();
+    locale
+        .split_once('.')
+        .is_none_or(|(_, encoding)| encoding.starts_with("utf"))
 }
 
 impl Token<'_> {
@@ -81,12 +96,24 @@ impl Token<'_> {
             }
             Self::Csi(csi) => {
                 output.extend(b"\x1b[");
-                output.extend(csi.prefix.bytes().chain(csi.parameters.bytes()).chain(csi.command.bytes()));
+                output.extend(
+                    csi.prefix
+                        .bytes()
+                        .chain(csi.parameters.bytes())
+                        .chain(csi.command.bytes()),
+                );
             }
-            Self::Osc { body, ends_with_bell } => {
+            Self::Osc {
+                body,
+                ends_with_bell,
+            } => {
                 output.extend(b"\x1b]");
                 output.extend_from_slice(body);
-                output.extend(if *ends_with_bell { &b"\x07"[..] } else { b"\x1b\\" });
+                output.extend(if *ends_with_bell {
+                    &b"\x07"[..]
+                } else {
+                    b"\x1b\\"
+                });
             }
         }
     }

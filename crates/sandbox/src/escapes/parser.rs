@@ -43,14 +43,22 @@ impl<'a> Csi<'a> {
         let body = str::from_utf8(body).ok()?;
         let (prefix, rest) = body.split_at(usize::from(body.starts_with(['<', '=', '>', '?'])));
         let (parameters, command) = rest.split_at(rest.find(|c| !matches!(c, '0'..=';'))?);
-        Some(Self { prefix, parameters: parameters.into(), command })
+        Some(Self {
+            prefix,
+            parameters: parameters.into(),
+            command,
+        })
     }
 
     /// An omitted parameter is 0. One that is not a plain number is `u32::MAX`, which means nothing.
     pub fn numbers(&self) -> impl Iterator<Item = u32> {
-        self.parameters
-            .split(';')
-            .map(|text| if text.is_empty() { 0 } else { text.parse().unwrap_or(u32::MAX) })
+        self.parameters.split(';').map(|text| {
+            if text.is_empty() {
+                0
+            } else {
+                text.parse().unwrap_or(u32::MAX)
+            }
+        })
     }
 }
 
@@ -79,7 +87,13 @@ type Sink<'a> = &'a mut dyn FnMut(Token<'_>);
 
 impl Parser {
     pub fn new(reads_utf8: bool) -> Self {
-        Self { reads_utf8, partial: Vec::new(), state: State::Ground, body: Vec::new(), is_too_long: false }
+        Self {
+            reads_utf8,
+            partial: Vec::new(),
+            state: State::Ground,
+            body: Vec::new(),
+            is_too_long: false,
+        }
     }
 
     /// Drops an unfinished sequence, and returns whether there was one.
@@ -93,7 +107,10 @@ impl Parser {
         while let Some(&byte) = input.first() {
             let mut length = 0;
             if self.state == State::Ground && self.partial.is_empty() {
-                length = input.iter().take_while(|byte| (b' '..DEL).contains(byte)).count();
+                length = input
+                    .iter()
+                    .take_while(|byte| (b' '..DEL).contains(byte))
+                    .count();
             }
             if length > 0 {
                 sink(Token::Text(&input[..length]));
@@ -135,7 +152,10 @@ impl Parser {
         match (self.state, byte) {
             (State::OscEscape, b'\\') | (State::Osc, BEL | ST) => {
                 if !self.is_too_long {
-                    sink(Token::Osc { body: &self.body, ends_with_bell: byte == BEL });
+                    sink(Token::Osc {
+                        body: &self.body,
+                        ends_with_bell: byte == BEL,
+                    });
                 }
                 self.enter(State::Ground);
             }
@@ -147,9 +167,14 @@ impl Parser {
             (_, ESC) => self.enter(State::Escape),
             (_, CAN | SUB) | (State::OtherString, ST) => self.enter(State::Ground),
             // No C1 control starts a sequence here: in text of another encoding, that would hide what follows.
-            (_, 0x80..0xa0) => {
-                self.take_text(if self.reads_utf8 { "\u{fffd}".as_bytes() } else { b"?" }, sink)
-            }
+            (_, 0x80..0xa0) => self.take_text(
+                if self.reads_utf8 {
+                    "\u{fffd}".as_bytes()
+                } else {
+                    b"?"
+                },
+                sink,
+            ),
             (_, 0xa0..) => self.take_text(&[byte], sink),
             (State::OtherString, _) | (State::Osc, ..b' ') | (_, DEL) => {}
             (_, ..b' ') => sink(Token::Control(byte)),

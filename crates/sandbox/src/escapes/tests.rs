@@ -6,7 +6,11 @@ use super::parser::MAX_SEQUENCE;
 use super::*;
 
 fn new_filter(reads_utf8: bool, allows_all: bool) -> EscapeFilter {
-    EscapeFilter { parser: Parser::new(reads_utf8), display: Display::default(), allows_all }
+    EscapeFilter {
+        parser: Parser::new(reads_utf8),
+        display: Display::default(),
+        allows_all,
+    }
 }
 
 fn filtered(input: impl AsRef<[u8]>) -> Vec<u8> {
@@ -23,14 +27,22 @@ fn reset_after(input: &str, allows_all: bool) -> String {
 
 #[test]
 fn a_list_of_modes_loses_only_those_that_are_not_allowed() {
-    assert_eq!(filtered("\x1b[?1049;3;1042;01006h\x1b[2;4h"), b"\x1b[?1049;1006h\x1b[4h");
+    assert_eq!(
+        filtered("\x1b[?1049;3;1042;01006h\x1b[2;4h"),
+        b"\x1b[?1049;1006h\x1b[4h"
+    );
 }
 
 #[test]
 fn a_number_cannot_be_disguised() {
-    for input in
-        ["\x1b[021t", "\x1b[4294967310t", "\x1b[14:21t", "\x1b[;21t", "\x1b[1?t", "\x1b]052;c;eA==\x07"]
-    {
+    for input in [
+        "\x1b[021t",
+        "\x1b[4294967310t",
+        "\x1b[14:21t",
+        "\x1b[;21t",
+        "\x1b[1?t",
+        "\x1b]052;c;eA==\x07",
+    ] {
         assert_eq!(filtered(input), b"", "{input:?}");
     }
 }
@@ -38,15 +50,24 @@ fn a_number_cannot_be_disguised() {
 #[test]
 fn a_sequence_has_a_greatest_length() {
     let title = |length| format!("\x1b]0;{}\x07", "x".repeat(length - 2));
-    assert_eq!(filtered(title(MAX_SEQUENCE)), title(MAX_SEQUENCE).as_bytes());
+    assert_eq!(
+        filtered(title(MAX_SEQUENCE)),
+        title(MAX_SEQUENCE).as_bytes()
+    );
     assert_eq!(filtered(title(MAX_SEQUENCE + 1) + "next"), b"next");
-    assert_eq!(filtered(format!("\x1b[{}mnext", "1;".repeat(MAX_SEQUENCE))), b"next");
+    assert_eq!(
+        filtered(format!("\x1b[{}mnext", "1;".repeat(MAX_SEQUENCE))),
+        b"next"
+    );
 }
 
 #[test]
 fn a_byte_of_a_character_is_a_control_only_in_another_encoding() {
     assert_eq!(filtered("Ý52;c;"), "Ý52;c;".as_bytes());
-    assert_eq!(new_filter(false, false).filter("Ý52;c;".as_bytes()), b"\xc3?52;c;");
+    assert_eq!(
+        new_filter(false, false).filter("Ý52;c;".as_bytes()),
+        b"\xc3?52;c;"
+    );
     assert_eq!(filtered(b"caf\xe9 \xe9\xe8!"), b"caf\xe9 \xe9\xe8!");
 }
 
@@ -59,18 +80,30 @@ fn the_consoles_palette_commands_hide_nothing_after_them() {
 fn only_what_is_left_changed_is_reset() {
     for (input, reset) in [
         ("plain\r\n", ""),
-        ("\x1b[31mred\x1b[m\x1b[?1049h\x1b[?25l\x1b[>1u\x1b[<u\x1b[?25h\x1b[?1049l", ""),
+        (
+            "\x1b[31mred\x1b[m\x1b[?1049h\x1b[?25l\x1b[>1u\x1b[<u\x1b[?25h\x1b[?1049l",
+            "",
+        ),
         ("\x1b[38;5;0m", "\x1b[0m"),
         ("\x1b[8m\x1b7\x1b[m\x1b8", "\x1b[0m"),
         ("\x1b[8m\x1b[?1049h\x1b[m", "\x1b[?1049l\x1b[0m"),
-        ("\x1b[>1u\x1b[?1049h\x1b[>1u\x1b[>3u", "\x1b[<2u\x1b[?1049l\x1b[<1u"),
-        ("\x1b[?1003;2026h\x1b[?7l\x1b=", "\x1b[?7h\x1b[?2026l\x1b[?1003l\x1b>"),
+        (
+            "\x1b[>1u\x1b[?1049h\x1b[>1u\x1b[>3u",
+            "\x1b[<2u\x1b[?1049l\x1b[<1u",
+        ),
+        (
+            "\x1b[?1003;2026h\x1b[?7l\x1b=",
+            "\x1b[?7h\x1b[?2026l\x1b[?1003l\x1b>",
+        ),
         ("\x1b]8;;https://example.com/;\x07", "\x1b]8;;\x1b\\"),
         ("\x1b]10;black\x07\x1b]0;unfinished", ""),
     ] {
         assert_eq!(reset_after(input, false), reset, "{input:?}");
     }
-    assert_eq!(reset_after("\x1b]10;black\x07\x1bP", true), "\x18\x1b\\\x1b]104\x07\x1b]110\x07\x1b]111\x07");
+    assert_eq!(
+        reset_after("\x1b]10;black\x07\x1bP", true),
+        "\x18\x1b\\\x1b]104\x07\x1b]110\x07\x1b]111\x07"
+    );
 }
 
 #[rustfmt::skip]

@@ -25,12 +25,19 @@ impl Floor {
     pub fn new() -> std::io::Result<Self> {
         let (bell, rope) = std::io::pipe()?;
         rustix::io::ioctl_fionbio(&bell, true).and(rustix::io::ioctl_fionbio(&rope, true))?;
-        Ok(Self { bell, rope, state: Mutex::default(), changed: Condvar::new() })
+        Ok(Self {
+            bell,
+            rope,
+            state: Mutex::default(),
+            changed: Condvar::new(),
+        })
     }
 
     fn when(&self, ready: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
         let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        self.changed.wait_while(state, |state| !ready(state)).unwrap_or_else(PoisonError::into_inner)
+        self.changed
+            .wait_while(state, |state| !ready(state))
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     fn change(&self, mut state: MutexGuard<'_, State>, change: impl FnOnce(&mut State)) {
@@ -41,7 +48,9 @@ impl Floor {
 
     /// While `work` runs, nothing passes between the terminal and the sandbox.
     pub fn hold<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.change(self.when(|state| !state.wanted), |state| state.wanted = true);
+        self.change(self.when(|state| !state.wanted), |state| {
+            state.wanted = true
+        });
         drop(self.when(|state| state.given || !state.attended));
         let result = work();
         self.change(self.when(|_| true), |state| state.wanted = false);

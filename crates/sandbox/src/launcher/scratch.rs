@@ -49,7 +49,8 @@ fn lock(path: &Path) -> Result<OwnedFd, Errno> {
 
 impl Scratch {
     pub fn create(parent: &Path) -> Result<Self, Failure> {
-        Self::named(parent, PREFIX).step_with(|| format!("make a private directory in {}", escaped(parent)))
+        Self::named(parent, PREFIX)
+            .step_with(|| format!("make a private directory in {}", escaped(parent)))
     }
 
     pub fn named(parent: &Path, prefix: &str) -> io::Result<Self> {
@@ -57,7 +58,10 @@ impl Scratch {
         let path = parent.join(format!("{prefix}{}", random_name()?));
         // The sticky bit tells our directories from a user's that happen to have such a name.
         rustix::fs::mkdir(&path, Mode::RWXU | Mode::SVTX)?;
-        Ok(Self { _lock: lock(&path)?, path })
+        Ok(Self {
+            _lock: lock(&path)?,
+            path,
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -75,19 +79,30 @@ impl Drop for Scratch {
 fn sweep(parent: &Path, prefix: &str) {
     use std::os::unix::fs::MetadataExt;
     let is_ours = |name: &OsStr| {
-        name.len() == prefix.len() + RANDOM_LENGTH && name.as_encoded_bytes().starts_with(prefix.as_bytes())
+        name.len() == prefix.len() + RANDOM_LENGTH
+            && name.as_encoded_bytes().starts_with(prefix.as_bytes())
     };
-    for entry in parent.read_dir().into_iter().flatten().flatten().filter(|entry| is_ours(&entry.file_name()))
+    for entry in parent
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|entry| is_ours(&entry.file_name()))
     {
-        let Ok(metadata) = entry.metadata() else { continue };
-        let settled = metadata.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age > GRACE));
+        let Ok(metadata) = entry.metadata() else {
+            continue;
+        };
+        let settled = metadata
+            .modified()
+            .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > GRACE));
         if !settled
             || metadata.uid() != rustix::process::geteuid().as_raw()
             || metadata.mode() & 0o7777 != 0o1700
         {
             continue;
         }
-        let unused = |dir: OwnedFd| rustix::fs::flock(dir, FlockOperation::NonBlockingLockExclusive);
+        let unused =
+            |dir: OwnedFd| rustix::fs::flock(dir, FlockOperation::NonBlockingLockExclusive);
         if open_dir(CWD, entry.path()).and_then(unused).is_ok() {
             remove_tree(&entry.path());
         }
@@ -96,8 +111,11 @@ fn sweep(parent: &Path, prefix: &str) {
 
 /// Removes what a command made, once it has ended: at any depth, whatever the modes, following no link.
 pub fn remove_tree(path: &Path) {
-    let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return };
-    let (Ok(mut dir), Ok(name)) = (open_dir(CWD, parent), CString::new(name.as_encoded_bytes())) else {
+    let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
+        return;
+    };
+    let (Ok(mut dir), Ok(name)) = (open_dir(CWD, parent), CString::new(name.as_encoded_bytes()))
+    else {
         return;
     };
     // For each level entered, the names still to remove there. One descriptor serves any depth.
@@ -105,13 +123,20 @@ pub fn remove_tree(path: &Path) {
     while let Some(names) = levels.last_mut() {
         let Some(name) = names.last() else {
             levels.pop();
-            let (Some(names), Ok(above)) = (levels.last_mut(), open_dir(&dir, "..")) else { return };
+            let (Some(names), Ok(above)) = (levels.last_mut(), open_dir(&dir, "..")) else {
+                return;
+            };
             dir = above;
-            let _ = names.pop().map(|name| rustix::fs::unlinkat(&dir, &name, AtFlags::REMOVEDIR));
+            let _ = names
+                .pop()
+                .map(|name| rustix::fs::unlinkat(&dir, &name, AtFlags::REMOVEDIR));
             continue;
         };
         // Platforms differ in the error for a directory. Entering anything else fails.
-        match rustix::fs::unlinkat(&dir, name, AtFlags::empty()).is_err().then(|| enter(dir.as_fd(), name)) {
+        match rustix::fs::unlinkat(&dir, name, AtFlags::empty())
+            .is_err()
+            .then(|| enter(dir.as_fd(), name))
+        {
             Some(Ok((inner, contents))) => {
                 dir = inner;
                 levels.push(contents);
@@ -124,6 +149,13 @@ pub fn remove_tree(path: &Path) {
 fn enter(parent: BorrowedFd<'_>, name: &CString) -> Result<(OwnedFd, Vec<CString>), Errno> {
     ringfence_sys::fs::unlock_directory(parent, name)?;
     let dir = open_dir(parent, name)?;
-    let names = Dir::read_from(&dir)?.flatten().map(|entry| entry.file_name().to_owned());
-    Ok((dir, names.filter(|name| !matches!(name.to_bytes(), b"." | b"..")).collect()))
+    let names = Dir::read_from(&dir)?
+        .flatten()
+        .map(|entry| entry.file_name().to_owned());
+    Ok((
+        dir,
+        names
+            .filter(|name| !matches!(name.to_bytes(), b"." | b".."))
+            .collect(),
+    ))
 }

@@ -27,7 +27,9 @@ fn lock(store: &Path, how: FlockOperation) -> Result<OwnedFd, Errno> {
 impl Store {
     /// Makes the directories that the rules of `policy` name.
     pub fn open(policy: &Policy) -> io::Result<Option<Self>> {
-        let Some(caches) = &policy.caches else { return Ok(None) };
+        let Some(caches) = &policy.caches else {
+            return Ok(None);
+        };
         let make = |dir: &Path| DirBuilder::new().recursive(true).mode(0o700).create(dir);
         make(&caches.plain())?;
         let lock = lock(&caches.store, FlockOperation::LockShared)?;
@@ -45,7 +47,8 @@ impl Store {
 
 /// Removes one workspace's caches. Returns whether it had any.
 pub fn clear_store(store: &Path) -> Result<bool, Error> {
-    let failed = |why: &dyn std::fmt::Display| Error::new(format!("cannot clear {}: {why}", escaped(store)));
+    let failed =
+        |why: &dyn std::fmt::Display| Error::new(format!("cannot clear {}: {why}", escaped(store)));
     let _lock = match lock(store, FlockOperation::NonBlockingLockExclusive) {
         Err(Errno::NOENT) => return Ok(false),
         Err(Errno::WOULDBLOCK) => {
@@ -54,5 +57,9 @@ pub fn clear_store(store: &Path) -> Result<bool, Error> {
         locked => locked.map_err(|errno| failed(&errno))?,
     };
     remove_tree(store);
-    if store.exists() { Err(failed(&"some of it cannot be removed")) } else { Ok(true) }
+    if store.exists() {
+        Err(failed(&"some of it cannot be removed"))
+    } else {
+        Ok(true)
+    }
 }

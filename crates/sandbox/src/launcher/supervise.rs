@@ -51,7 +51,10 @@ pub fn supervise<'a>(
         init,
         serve,
         attendants,
-        approver: attendants.approver.as_ref().map(|approver| until(&over, approver)),
+        approver: attendants
+            .approver
+            .as_ref()
+            .map(|approver| until(&over, approver)),
         has_all_entrances: !traffic.entrances.is_empty(),
         traffic,
         relay: None,
@@ -74,14 +77,28 @@ pub fn supervise<'a>(
 /// Makes every open question see that nothing waits for it, once `over` is set.
 fn until(over: &Arc<AtomicBool>, approver: &Approver) -> Approver {
     let (over, approver) = (over.clone(), approver.clone());
-    Arc::new(move |need, is_waiting| approver(need, &|| !over.load(Ordering::SeqCst) && is_waiting()))
+    Arc::new(move |need, is_waiting| {
+        approver(need, &|| !over.load(Ordering::SeqCst) && is_waiting())
+    })
 }
 
 impl Supervisor<'_> {
     fn run(&mut self, signals: &Signals) -> Result<Outcome, Failure> {
-        let Attendants { floor, lifeline, cue, denials, on_denial, .. } = self.attendants;
+        let Attendants {
+            floor,
+            lifeline,
+            cue,
+            denials,
+            on_denial,
+            ..
+        } = self.attendants;
         loop {
-            let entrances = self.traffic.entrances.iter().filter(|_| self.has_all_entrances).map(AsFd::as_fd);
+            let entrances = self
+                .traffic
+                .entrances
+                .iter()
+                .filter(|_| self.has_all_entrances)
+                .map(AsFd::as_fd);
             let mut sources = vec![self.init.as_fd(), signals.as_fd()];
             sources.extend(floor.iter().map(|floor| floor.bell()));
             let first_of_lifeline = sources.len();
@@ -90,13 +107,21 @@ impl Supervisor<'_> {
             sources.extend(entrances);
             let first_of_relay = sources.len();
             let relay = self.relay.as_ref().filter(|_| self.may_relay);
-            let fds = sources.into_iter().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-            let mut fds: Vec<_> = fds.chain(relay.into_iter().flat_map(Relay::interests)).collect();
-            let timeout = relay.and_then(Relay::patience).and_then(|wait| Timespec::try_from(wait).ok());
+            let fds = sources
+                .into_iter()
+                .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+            let mut fds: Vec<_> = fds
+                .chain(relay.into_iter().flat_map(Relay::interests))
+                .collect();
+            let timeout = relay
+                .and_then(Relay::patience)
+                .and_then(|wait| Timespec::try_from(wait).ok());
             rustix::io::retry_on_intr(|| ringfence_sys::poll(&mut fds, timeout.as_ref()))
                 .step("wait for the command")?;
             let ready: Vec<PollFlags> = fds.iter().map(PollFd::revents).collect();
-            let any = |range: std::ops::Range<usize>| ready[range].iter().any(|events| !events.is_empty());
+            let any = |range: std::ops::Range<usize>| {
+                ready[range].iter().any(|events| !events.is_empty())
+            };
 
             if let Some(relay) = self.relay.as_mut().filter(|_| self.may_relay) {
                 relay.carry(&ready[first_of_relay..]);
@@ -121,7 +146,8 @@ impl Supervisor<'_> {
             }
             std::iter::from_fn(|| signals.pending()).for_each(|signal| self.pass_on(signal));
             if any(0..1)
-                && let Some(outcome) = self.hear(self.init.receive().step("read from the sandbox")?)?
+                && let Some(outcome) =
+                    self.hear(self.init.receive().step("read from the sandbox")?)?
             {
                 return Ok(outcome);
             }
@@ -136,7 +162,10 @@ impl Supervisor<'_> {
         }
     }
 
-    fn hear(&mut self, message: Option<(Message, Option<OwnedFd>)>) -> Result<Option<Outcome>, Failure> {
+    fn hear(
+        &mut self,
+        message: Option<(Message, Option<OwnedFd>)>,
+    ) -> Result<Option<Outcome>, Failure> {
         match message {
             Some((Message::Terminal, Some(master))) => {
                 let escapes = EscapeFilter::new(self.policy);
@@ -149,19 +178,37 @@ impl Supervisor<'_> {
             Some((Message::Stopped, _)) if !self.may_relay => {
                 self.init.tell(&Message::Signal(Signal::CONT.as_raw()))
             }
-            Some((Message::Stopped, _)) if self.relay.is_some() || self.asked_to_stop => self.stop(),
+            Some((Message::Stopped, _)) if self.relay.is_some() || self.asked_to_stop => {
+                self.stop()
+            }
             Some((Message::Stopped, _)) => {}
-            Some((request @ (Message::Ask(_) | Message::HostPorts | Message::Process(..)), gate)) => gate
+            Some((
+                request @ (Message::Ask(_) | Message::HostPorts | Message::Process(..)),
+                gate,
+            )) => gate
                 .into_iter()
                 .zip([request])
                 .for_each(|(gate, request)| (self.serve)(request, gate, self.approver.as_ref())),
             Some((Message::Denied(denial), _closed_afterwards)) => self.denials.merge(denial),
-            Some((Message::Finished { end, limits_reached }, _)) => {
+            Some((
+                Message::Finished {
+                    end,
+                    limits_reached,
+                },
+                _,
+            )) => {
                 let (denials, denials_omitted) = self.denials.take();
-                return Ok(Some(Outcome { end, limits_reached, denials, denials_omitted }));
+                return Ok(Some(Outcome {
+                    end,
+                    limits_reached,
+                    denials,
+                    denials_omitted,
+                }));
             }
             Some((Message::Failed(failure), _)) => return Err(failure),
-            _ => return Err("the sandbox's init was killed, so the command was ended").step("go on"),
+            _ => {
+                return Err("the sandbox's init was killed, so the command was ended").step("go on");
+            }
         }
         Ok(None)
     }

@@ -47,12 +47,17 @@ impl Relay {
         let (stdin_is_terminal, stdout_is_terminal) = (isatty(stdin()), isatty(stdout()));
         let keyboard = match stdin_is_terminal {
             true => Some(stdin().try_clone_to_owned()?),
-            false => rustix::fs::open("/dev/tty", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty()).ok(),
+            false => {
+                rustix::fs::open("/dev/tty", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty()).ok()
+            }
         };
         let mut relay = Self {
             master: master.try_clone_to_owned()?,
             keyboard,
-            screen: [stdout(), stderr()].into_iter().find(|fd| isatty(fd)).unwrap_or(stdin()),
+            screen: [stdout(), stderr()]
+                .into_iter()
+                .find(|fd| isatty(fd))
+                .unwrap_or(stdin()),
             escapes,
             stdin_is_terminal,
             stdout_is_terminal,
@@ -72,10 +77,20 @@ impl Relay {
         if self.closed {
             return Vec::new();
         }
-        let writing = if self.typed.is_empty() { PollFlags::empty() } else { PollFlags::OUT };
-        let keyboard = self.keyboard.as_ref().filter(|_| self.may_read && self.typed.is_empty());
+        let writing = if self.typed.is_empty() {
+            PollFlags::empty()
+        } else {
+            PollFlags::OUT
+        };
+        let keyboard = self
+            .keyboard
+            .as_ref()
+            .filter(|_| self.may_read && self.typed.is_empty());
         let keyboard = keyboard.map(|keyboard| PollFd::new(keyboard, PollFlags::IN));
-        [PollFd::new(&self.master, PollFlags::IN | writing)].into_iter().chain(keyboard).collect()
+        [PollFd::new(&self.master, PollFlags::IN | writing)]
+            .into_iter()
+            .chain(keyboard)
+            .collect()
     }
 
     pub fn patience(&self) -> Option<Duration> {
@@ -85,7 +100,10 @@ impl Relay {
     /// Acts on the events for [`Self::interests`].
     pub fn carry(&mut self, events: &[PollFlags]) {
         self.choose_mode();
-        if let Some(&event) = events.get(1).filter(|event| !event.is_empty() && self.may_read) {
+        if let Some(&event) = events
+            .get(1)
+            .filter(|event| !event.is_empty() && self.may_read)
+        {
             self.read_keyboard(event);
         }
         if !self.typed.is_empty()
@@ -131,7 +149,10 @@ impl Relay {
     /// Programs repaint their screen when its size changes.
     pub fn redraw(&mut self) {
         if let Ok(size) = rustix::termios::tcgetwinsize(self.screen) {
-            let narrower = rustix::termios::Winsize { ws_col: size.ws_col.saturating_sub(1), ..size };
+            let narrower = rustix::termios::Winsize {
+                ws_col: size.ws_col.saturating_sub(1),
+                ..size
+            };
             let _ = rustix::termios::tcsetwinsize(&self.master, narrower);
             std::thread::sleep(RECHECK);
         }
@@ -155,13 +176,18 @@ impl Relay {
     }
 
     fn choose_mode(&mut self) {
-        let Some(keyboard) = self.keyboard.as_ref().filter(|_| self.saved.is_none()) else { return };
+        let Some(keyboard) = self.keyboard.as_ref().filter(|_| self.saved.is_none()) else {
+            return;
+        };
         let in_background = rustix::termios::tcgetpgrp(keyboard)
             .is_ok_and(|group| group.as_raw_pid() != ringfence_sys::process::own_group());
         self.may_read = false;
-        let (false, Ok(mode)) = (in_background, tcgetattr(keyboard)) else { return };
+        let (false, Ok(mode)) = (in_background, tcgetattr(keyboard)) else {
+            return;
+        };
         let is_ordinary = mode.local_modes.contains(LINE_MODE);
-        let wants_keys = || tcgetattr(&self.master).is_ok_and(|inner| !inner.local_modes.contains(LINE_MODE));
+        let wants_keys =
+            || tcgetattr(&self.master).is_ok_and(|inner| !inner.local_modes.contains(LINE_MODE));
         if !((self.stdin_is_terminal && self.stdout_is_terminal) || (is_ordinary && wants_keys())) {
             self.may_read = self.stdin_is_terminal && is_ordinary;
             return;
@@ -169,7 +195,8 @@ impl Relay {
         if is_ordinary {
             // A line typed ahead would lose its end-of-file mark in raw mode, so pass it on first.
             let mut waiting = [PollFd::new(keyboard, PollFlags::IN)];
-            if ringfence_sys::poll(&mut waiting, Some(&rustix::event::Timespec::default())) == Ok(1) {
+            if ringfence_sys::poll(&mut waiting, Some(&rustix::event::Timespec::default())) == Ok(1)
+            {
                 self.may_read = true;
                 return;
             }
@@ -181,11 +208,15 @@ impl Relay {
             raw.output_modes = mode.output_modes;
         }
         self.may_read = true;
-        self.saved = rustix::termios::tcsetattr(keyboard, OptionalActions::Drain, &raw).ok().map(|()| mode);
+        self.saved = rustix::termios::tcsetattr(keyboard, OptionalActions::Drain, &raw)
+            .ok()
+            .map(|()| mode);
     }
 
     fn read_keyboard(&mut self, event: PollFlags) {
-        let Some(keyboard) = &self.keyboard else { return };
+        let Some(keyboard) = &self.keyboard else {
+            return;
+        };
         let mut buffer = [0; 4096];
         let key = |index| tcgetattr(&self.master).map(|mode| mode.special_codes[index]);
         match rustix::io::read(keyboard, &mut buffer) {
@@ -203,7 +234,9 @@ impl Relay {
             }
             Err(Errno::AGAIN | Errno::INTR) => {}
             // We were moved to the background, where the terminal is no longer ours to restore.
-            Err(Errno::IO) if !event.contains(PollFlags::HUP) => (self.saved, self.may_read) = (None, false),
+            Err(Errno::IO) if !event.contains(PollFlags::HUP) => {
+                (self.saved, self.may_read) = (None, false)
+            }
             _ => self.keyboard = None,
         }
     }
@@ -220,8 +253,10 @@ impl Relay {
             }
         };
         let adds_returns = || {
-            tcgetattr(self.screen)
-                .is_ok_and(|mode| mode.output_modes.contains(OutputModes::OPOST | OutputModes::ONLCR))
+            tcgetattr(self.screen).is_ok_and(|mode| {
+                mode.output_modes
+                    .contains(OutputModes::OPOST | OutputModes::ONLCR)
+            })
         };
         if !self.shown.is_empty() {
             let echo: Vec<u8> = self
@@ -249,7 +284,10 @@ impl Relay {
             match rustix::io::write(self.screen, rest) {
                 Ok(count) => rest = &rest[count..],
                 Err(Errno::AGAIN | Errno::INTR) => {
-                    _ = ringfence_sys::poll(&mut [PollFd::new(&self.screen.as_fd(), PollFlags::OUT)], None)
+                    _ = ringfence_sys::poll(
+                        &mut [PollFd::new(&self.screen.as_fd(), PollFlags::OUT)],
+                        None,
+                    )
                 }
                 Err(_) => break,
             }

@@ -20,11 +20,19 @@ pub struct Traffic<'a> {
 
 impl<'a> Traffic<'a> {
     pub fn new(proxy: Option<&'a Arc<Proxy>>, port: u16) -> Self {
-        Self { proxy, port, entrances: Vec::new(), running: None }
+        Self {
+            proxy,
+            port,
+            entrances: Vec::new(),
+            running: None,
+        }
     }
 
     /// For a sandbox without a network of its own. Returns the port.
-    pub fn listen_on_host(&mut self, entrance: fn(TcpListener) -> Entrance) -> Result<u16, Failure> {
+    pub fn listen_on_host(
+        &mut self,
+        entrance: fn(TcpListener) -> Entrance,
+    ) -> Result<u16, Failure> {
         if self.proxy.is_some() {
             let listener = listen(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0))?;
             self.port = listener.local_addr().step("find the proxy's port")?.port();

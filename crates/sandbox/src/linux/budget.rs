@@ -14,8 +14,14 @@ pub(crate) struct Budget {
 impl Budget {
     pub fn new(limits: Limits) -> Self {
         let wanted = [(Limit::Memory, limits.memory), (Limit::Pids, limits.pids)];
-        let wanted: Vec<_> = wanted.into_iter().filter_map(|(limit, value)| Some((limit, value?))).collect();
-        Self { limits, cgroups: Cgroups::create(&wanted) }
+        let wanted: Vec<_> = wanted
+            .into_iter()
+            .filter_map(|(limit, value)| Some((limit, value?)))
+            .collect();
+        Self {
+            limits,
+            cgroups: Cgroups::create(&wanted),
+        }
     }
 
     pub fn enforcers(&self) -> Vec<(Limit, Enforcer)> {
@@ -25,14 +31,22 @@ impl Budget {
 
     /// For the limits that no cgroup enforces.
     pub fn sampler(&self) -> Sampler {
-        let left = |limit, value: Option<u64>| value.filter(|_| self.cgroups.enforcer(limit).is_none());
-        Sampler { memory: left(Limit::Memory, self.limits.memory), pids: left(Limit::Pids, self.limits.pids) }
+        let left =
+            |limit, value: Option<u64>| value.filter(|_| self.cgroups.enforcer(limit).is_none());
+        Sampler {
+            memory: left(Limit::Memory, self.limits.memory),
+            pids: left(Limit::Pids, self.limits.pids),
+        }
     }
 
     /// Puts the calling process under the limits.
     pub fn enter(&self, in_namespaces: bool) -> Result<(), Failure> {
         self.cgroups.enter()?;
-        if in_namespaces { self.sampler().set_backstop() } else { Ok(()) }
+        if in_namespaces {
+            self.sampler().set_backstop()
+        } else {
+            Ok(())
+        }
     }
 
     pub fn reached(&self) -> Vec<Limit> {

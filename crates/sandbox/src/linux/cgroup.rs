@@ -24,7 +24,10 @@ struct Cgroup {
 pub struct Cgroups(Vec<Cgroup>);
 
 fn write(dir: &Path, name: &str, value: u64) -> io::Result<()> {
-    File::options().write(true).open(dir.join(name))?.write_all(value.to_string().as_bytes())
+    File::options()
+        .write(true)
+        .open(dir.join(name))?
+        .write_all(value.to_string().as_bytes())
 }
 
 impl Cgroups {
@@ -35,9 +38,15 @@ impl Cgroups {
         }
         let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
         let ours = |controller: &str| {
-            let mut lines = memberships.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+            let mut lines = memberships
+                .lines()
+                .filter_map(|line| line.split_once(':')?.1.split_once(':'));
             let (_, path) = lines.find(|(controllers, _)| *controllers == controller)?;
-            Some(Path::new(ROOT).join(controller).join(path.trim_start_matches('/')))
+            Some(
+                Path::new(ROOT)
+                    .join(controller)
+                    .join(path.trim_start_matches('/')),
+            )
         };
         if let Some(unified) = ours("").and_then(|ours| Cgroup::unified(&ours, wanted)) {
             return Self(vec![unified]);
@@ -45,23 +54,37 @@ impl Cgroups {
         Self(
             wanted
                 .iter()
-                .filter_map(|&(limit, value)| Cgroup::legacy(&ours(limit.name())?, limit, value).ok())
+                .filter_map(|&(limit, value)| {
+                    Cgroup::legacy(&ours(limit.name())?, limit, value).ok()
+                })
                 .collect(),
         )
     }
 
     pub fn enforcer(&self, limit: Limit) -> Option<Enforcer> {
-        self.0.iter().find(|cgroup| cgroup.limits.contains(&limit)).map(|cgroup| cgroup.enforcer)
+        self.0
+            .iter()
+            .find(|cgroup| cgroup.limits.contains(&limit))
+            .map(|cgroup| cgroup.enforcer)
     }
 
     pub fn enter(&self) -> Result<(), Failure> {
-        self.0.iter().try_for_each(|cgroup| (&cgroup.members).write_all(b"0")).step("enter the cgroup")
+        self.0
+            .iter()
+            .try_for_each(|cgroup| (&cgroup.members).write_all(b"0"))
+            .step("enter the cgroup")
     }
 
     pub fn reached(&self) -> Vec<Limit> {
         self.0
             .iter()
-            .flat_map(|cgroup| cgroup.limits.iter().copied().filter(|&limit| cgroup.reached(limit)))
+            .flat_map(|cgroup| {
+                cgroup
+                    .limits
+                    .iter()
+                    .copied()
+                    .filter(|&limit| cgroup.reached(limit))
+            })
             .collect()
     }
 }
@@ -70,7 +93,10 @@ impl Cgroup {
     fn make(parent: &Path, enforcer: Enforcer, limits: Vec<Limit>) -> io::Result<Self> {
         for entry in fs::read_dir(parent)?.flatten() {
             let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
-            if entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes())
+            if entry
+                .file_name()
+                .as_encoded_bytes()
+                .starts_with(PREFIX.as_bytes())
                 && age() > Some(ABANDONED_AFTER)
             {
                 // This fails, as it should, while the cgroup has members.
@@ -81,29 +107,55 @@ impl Cgroup {
         fs::create_dir(&dir)?;
         let members = File::options().write(true).open(dir.join("cgroup.procs"));
         let members = members.inspect_err(|_| drop(fs::remove_dir(&dir)))?;
-        Ok(Self { dir, enforcer, limits, members })
+        Ok(Self {
+            dir,
+            enforcer,
+            limits,
+            members,
+        })
     }
 
     /// A cgroup that has processes cannot have children with controllers, so ours goes beside it.
     fn unified(ours: &Path, wanted: &[(Limit, u64)]) -> Option<Self> {
         let delegates = |dir: &&Path| {
-            let enabled = fs::read_to_string(dir.join("cgroup.subtree_control")).unwrap_or_default();
-            wanted.iter().all(|&(limit, _)| enabled.split_whitespace().any(|name| name == limit.name()))
-                && rustix::fs::access(dir.join("cgroup.procs"), rustix::fs::Access::WRITE_OK).is_ok()
+            let enabled =
+                fs::read_to_string(dir.join("cgroup.subtree_control")).unwrap_or_default();
+            wanted
+                .iter()
+                .all(|&(limit, _)| enabled.split_whitespace().any(|name| name == limit.name()))
+                && rustix::fs::access(dir.join("cgroup.procs"), rustix::fs::Access::WRITE_OK)
+                    .is_ok()
         };
-        let parent = ours.ancestors().take(2).filter(|dir| dir.starts_with(ROOT)).find(delegates)?;
-        let cgroup =
-            Self::make(parent, Enforcer::CgroupV2, wanted.iter().map(|&(limit, _)| limit).collect()).ok()?;
+        let parent = ours
+            .ancestors()
+            .take(2)
+            .filter(|dir| dir.starts_with(ROOT))
+            .find(delegates)?;
+        let cgroup = Self::make(
+            parent,
+            Enforcer::CgroupV2,
+            wanted.iter().map(|&(limit, _)| limit).collect(),
+        )
+        .ok()?;
         // Moving next door must not free the command from the limits that the caller is under.
-        for name in ["memory.max", "memory.high", "memory.swap.max", "pids.max", "cpu.max"] {
+        for name in [
+            "memory.max",
+            "memory.high",
+            "memory.swap.max",
+            "pids.max",
+            "cpu.max",
+        ] {
             if let Ok(value) = fs::read_to_string(ours.join(name)) {
                 fs::write(cgroup.dir.join(name), value).ok()?;
             }
         }
         for &(limit, value) in wanted {
             let name = format!("{}.max", limit.name());
-            let inherited =
-                fs::read_to_string(cgroup.dir.join(&name)).ok()?.trim().parse().unwrap_or(u64::MAX);
+            let inherited = fs::read_to_string(cgroup.dir.join(&name))
+                .ok()?
+                .trim()
+                .parse()
+                .unwrap_or(u64::MAX);
             write(&cgroup.dir, &name, value.min(inherited)).ok()?;
             if limit == Limit::Memory {
                 // Absent on a kernel that does not account for swap.
@@ -131,7 +183,9 @@ impl Cgroup {
             _ => ("pids.events", "max "),
         };
         let events = fs::read_to_string(self.dir.join(file)).unwrap_or_default();
-        events.lines().any(|line| line.strip_prefix(counter).is_some_and(|count| count != "0"))
+        events
+            .lines()
+            .any(|line| line.strip_prefix(counter).is_some_and(|count| count != "0"))
     }
 }
 

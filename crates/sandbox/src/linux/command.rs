@@ -20,7 +20,11 @@ use crate::linux::plan::{Duties, Plan, abi};
 
 /// Keeps only `kept`, for good.
 pub fn keep_capabilities(kept: CapabilitySet) -> Result<(), Failure> {
-    let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() };
+    let sets = CapabilitySets {
+        effective: kept,
+        permitted: kept,
+        inheritable: CapabilitySet::empty(),
+    };
     rustix::thread::set_capabilities(None, sets).step("drop capabilities")
 }
 
@@ -42,7 +46,10 @@ impl Start {
         terminal: Option<BorrowedFd<'_>>,
         init: &Channel,
     ) -> ! {
-        match self.prepare(budget, plan, terminal).and_then(|()| seal(plan, duties, layers, init)) {
+        match self
+            .prepare(budget, plan, terminal)
+            .and_then(|()| seal(plan, duties, layers, init))
+        {
             Ok(()) if self.command.is_rehearsal() => process::exit(0),
             Ok(()) => init.tell(&Message::NotStarted(self.command.execute(self.signal_mask))),
             Err(failure) => init.tell(&Message::Failed(failure)),
@@ -50,20 +57,32 @@ impl Start {
         process::exit(125)
     }
 
-    fn prepare(&self, budget: &Budget, plan: &Plan, terminal: Option<BorrowedFd<'_>>) -> Result<(), Failure> {
+    fn prepare(
+        &self,
+        budget: &Budget,
+        plan: &Plan,
+        terminal: Option<BorrowedFd<'_>>,
+    ) -> Result<(), Failure> {
         rustix::process::setpgid(None, None).step("start a process group")?;
         if let Some(terminal) = terminal {
-            rustix::termios::tcsetpgrp(terminal, rustix::process::getpid()).step("take the terminal")?;
+            rustix::termios::tcsetpgrp(terminal, rustix::process::getpid())
+                .step("take the terminal")?;
         }
         budget.enter(plan.view.is_some())?;
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
             .step("tie the command to init")?;
         process::close_others_on_exec().step("close inherited descriptors")?;
-        rustix::process::setrlimit(Resource::Nofile, self.open_files).step("restore the limit on open files")
+        rustix::process::setrlimit(Resource::Nofile, self.open_files)
+            .step("restore the limit on open files")
     }
 }
 
-fn seal(plan: &Plan, duties: Option<Duties>, layers: &[Layer], init: &Channel) -> Result<(), Failure> {
+fn seal(
+    plan: &Plan,
+    duties: Option<Duties>,
+    layers: &[Layer],
+    init: &Channel,
+) -> Result<(), Failure> {
     if !plan.is_confined() {
         return Ok(());
     }
@@ -77,7 +96,11 @@ fn seal(plan: &Plan, duties: Option<Duties>, layers: &[Layer], init: &Channel) -
     let mut patient = plan.host.landlock_abi >= abi::REFER;
     let listener = seccomp::install_with_listener(&program, patient).or_else(|errno| {
         patient = false;
-        if errno == Errno::INVAL { seccomp::install_with_listener(&program, false) } else { Err(errno) }
+        if errno == Errno::INVAL {
+            seccomp::install_with_listener(&program, false)
+        } else {
+            Err(errno)
+        }
     });
     let listener = listener.needs(Part::Gate, "install a seccomp listener")?;
     let sent = init.send(&Message::Listening { patient }, Some(listener.as_fd()));

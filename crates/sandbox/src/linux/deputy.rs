@@ -40,7 +40,13 @@ pub fn start(approver: &Approver, need: Need, gate: Channel, landlock_abi: u32) 
         while let Ok(Some((deed, _))) = gate.receive() {
             let done = deputy.perform(&deed);
             let errno = done.as_ref().err().map(|errno| errno.raw_os_error());
-            gate.send(&errno, done.as_ref().ok().and_then(|file| Some(file.as_ref()?.as_fd()))).ok()?;
+            gate.send(
+                &errno,
+                done.as_ref()
+                    .ok()
+                    .and_then(|file| Some(file.as_ref()?.as_fd())),
+            )
+            .ok()?;
         }
         Some(())
     });
@@ -53,24 +59,44 @@ struct Deputy<'a> {
 impl Drop for Deputy<'_> {
     fn drop(&mut self) {
         let mut roots = roots();
-        roots.iter().position(|root| root == self.root).map(|at| roots.swap_remove(at));
+        roots
+            .iter()
+            .position(|root| root == self.root)
+            .map(|at| roots.swap_remove(at));
     }
 }
 
 /// The command's right to read a file is on its inode. So after the rename, the old inode takes the new content
 /// and is renamed back. The name holds a whole file at every moment.
 fn save(from: &(OwnedFd, &OsStr), (dir, name): &(OwnedFd, &OsStr)) -> Result<(), Errno> {
-    let kept = format!(".ringfence-{}", crate::random_name().map_err(|_| Errno::IO)?);
+    let kept = format!(
+        ".ringfence-{}",
+        crate::random_name().map_err(|_| Errno::IO)?
+    );
     let is_kept = rustix::fs::linkat(dir, *name, dir, &kept, AtFlags::empty()).is_ok();
     let refill = || {
         let open = |name: &OsStr, flags| {
-            open_plain(dir, name, flags | OFlags::NONBLOCK | OFlags::CLOEXEC, 0).ok().map(File::from)
+            open_plain(dir, name, flags | OFlags::NONBLOCK | OFlags::CLOEXEC, 0)
+                .ok()
+                .map(File::from)
         };
-        let (mut new, mut old) = (open(name, OFlags::RDONLY)?, open(kept.as_ref(), OFlags::WRONLY)?);
-        let found = new.metadata().ok().filter(|found| found.is_file() && found.len() <= MAX_SAVED)?;
-        old.metadata().ok().filter(|old| old.is_file() && old.nlink() == 1)?;
-        old.set_len(0).and_then(|()| std::io::copy(&mut new, &mut old)).ok()?;
-        old.set_permissions(found.permissions()).and_then(|()| old.sync_data()).ok()?;
+        let (mut new, mut old) = (
+            open(name, OFlags::RDONLY)?,
+            open(kept.as_ref(), OFlags::WRONLY)?,
+        );
+        let found = new
+            .metadata()
+            .ok()
+            .filter(|found| found.is_file() && found.len() <= MAX_SAVED)?;
+        old.metadata()
+            .ok()
+            .filter(|old| old.is_file() && old.nlink() == 1)?;
+        old.set_len(0)
+            .and_then(|()| std::io::copy(&mut new, &mut old))
+            .ok()?;
+        old.set_permissions(found.permissions())
+            .and_then(|()| old.sync_data())
+            .ok()?;
         rustix::fs::renameat(dir, &kept, dir, *name).ok()
     };
     let renamed = rustix::fs::renameat(&from.0, from.1, dir, *name);
@@ -99,25 +125,50 @@ impl<'a> Deputy<'a> {
 
     fn enter<'s>(&self, Spot { dir, name }: &'s Spot) -> Result<(OwnedFd, &'s OsStr), Errno> {
         let path = dir.join(name);
-        let is_plain = path.components().skip(1).all(|part| matches!(part, Component::Normal(_)));
-        if !(is_plain && name.components().count() == 1 && roots().iter().any(|root| path.starts_with(root)))
+        let is_plain = path
+            .components()
+            .skip(1)
+            .all(|part| matches!(part, Component::Normal(_)));
+        if !(is_plain
+            && name.components().count() == 1
+            && roots().iter().any(|root| path.starts_with(root)))
         {
             return Err(Errno::ACCESS);
         }
-        Ok((open_resolved(dir, OFlags::PATH | OFlags::DIRECTORY)?, name.as_os_str()))
+        Ok((
+            open_resolved(dir, OFlags::PATH | OFlags::DIRECTORY)?,
+            name.as_os_str(),
+        ))
     }
 
     fn perform(&self, deed: &Deed) -> Result<Option<OwnedFd>, Errno> {
         let pin = |(dir, name): &(OwnedFd, &OsStr)| {
-            open_plain(dir, *name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, 0)
+            open_plain(
+                dir,
+                *name,
+                OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+                0,
+            )
         };
         match deed {
-            &Deed::Open { ref at, flags, mode } => {
+            &Deed::Open {
+                ref at,
+                flags,
+                mode,
+            } => {
                 let ((dir, name), flags) = (self.enter(at)?, OFlags::from_bits_retain(flags));
-                let file =
-                    open_plain(dir, name, flags | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC, mode)?;
+                let file = open_plain(
+                    dir,
+                    name,
+                    flags | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC,
+                    mode,
+                )?;
                 rustix::fs::fcntl_setfl(&file, flags)?;
-                return if kind_of(&file)?.is_file() { Ok(Some(file)) } else { Err(Errno::ACCESS) };
+                return if kind_of(&file)?.is_file() {
+                    Ok(Some(file))
+                } else {
+                    Err(Errno::ACCESS)
+                };
             }
             Deed::Make { at, node } => self.enter(at).and_then(|(dir, name)| node.make(&dir, name)),
             Deed::Remove { at, flags } => {
@@ -126,7 +177,13 @@ impl<'a> Deputy<'a> {
             }
             Deed::Rename { from, to, flags } => {
                 let (from, to) = (self.enter(from)?, self.enter(to)?);
-                rustix::fs::renameat_with(from.0, from.1, to.0, to.1, RenameFlags::from_bits_retain(*flags))
+                rustix::fs::renameat_with(
+                    from.0,
+                    from.1,
+                    to.0,
+                    to.1,
+                    RenameFlags::from_bits_retain(*flags),
+                )
             }
             Deed::Save { from, to } => save(&self.enter(from)?, &self.enter(to)?),
             Deed::Link { from, to } => {

@@ -37,7 +37,11 @@ fn wsl_version() -> Option<u8> {
 }
 
 fn sysctl(name: &str) -> Option<u32> {
-    fs::read_to_string(format!("/proc/sys/{name}")).ok()?.trim().parse().ok()
+    fs::read_to_string(format!("/proc/sys/{name}"))
+        .ok()?
+        .trim()
+        .parse()
+        .ok()
 }
 
 impl Host {
@@ -46,11 +50,14 @@ impl Host {
             let cap = cap.to_str().and_then(|cap| cap.parse().ok());
             cap.ok_or_else(|| Error::new(format!("{ABI_CAP} must be a whole number")))
         });
-        let landlock_abi =
-            ringfence_sys::landlock_abi().unwrap_or(0).min(cap.transpose()?.unwrap_or(u32::MAX));
+        let landlock_abi = ringfence_sys::landlock_abi()
+            .unwrap_or(0)
+            .min(cap.transpose()?.unwrap_or(u32::MAX));
         if landlock_abi == 0 && wsl_version() == Some(1) {
-            return Err(Error::new("this is WSL1, which has no Linux kernel to confine a command")
-                .help("use WSL2: in PowerShell, run `wsl --set-version DISTRIBUTION 2`"));
+            return Err(
+                Error::new("this is WSL1, which has no Linux kernel to confine a command")
+                    .help("use WSL2: in PowerShell, run `wsl --set-version DISTRIBUTION 2`"),
+            );
         }
         let borrowed = rustix::process::pidfd_open(getpid(), PidfdFlags::empty())
             .and_then(|us| rustix::process::pidfd_getfd(&us, 0, PidfdGetfdFlags::empty()));
@@ -62,11 +69,18 @@ impl Host {
             borrows_descriptors: borrowed.is_ok(),
             by_choice: without.to_vec(),
         };
-        if let Err(errno) = ringfence_sys::process::read_memory(getpid(), ABI_CAP.as_ptr() as u64, &mut [0]) {
-            host.lose(Part::Gate, format!("cannot read a process's memory: {errno}"));
+        if let Err(errno) =
+            ringfence_sys::process::read_memory(getpid(), ABI_CAP.as_ptr() as u64, &mut [0])
+        {
+            host.lose(
+                Part::Gate,
+                format!("cannot read a process's memory: {errno}"),
+            );
         }
         host.check_tracing();
-        without.iter().for_each(|&part| host.lose(part, "turned off by --without".to_owned()));
+        without
+            .iter()
+            .for_each(|&part| host.lose(part, "turned off by --without".to_owned()));
         Ok(host)
     }
 
@@ -91,7 +105,9 @@ impl Host {
 
     pub fn facts(&self) -> Facts {
         let part = |missing: &Option<String>| {
-            missing.as_ref().map_or("available".to_owned(), |why| format!("missing: {why}"))
+            missing
+                .as_ref()
+                .map_or("available".to_owned(), |why| format!("missing: {why}"))
         };
         let rows = vec![
             ["Landlock".to_owned(), format!("ABI {}", self.landlock_abi)],
@@ -99,7 +115,11 @@ impl Host {
             ["gate".to_owned(), part(&self.no_gate)],
         ];
         Facts {
-            platform: if wsl_version() == Some(2) { "wsl2" } else { "linux" },
+            platform: if wsl_version() == Some(2) {
+                "wsl2"
+            } else {
+                "linux"
+            },
             rows,
             apparmor_profile: self.apparmor_profile(),
         }
@@ -110,7 +130,9 @@ impl Host {
         match part {
             _ if self.by_choice.contains(&part) => "leave out --without",
             Part::Overlays => "keep XDG_STATE_HOME on a local file system",
-            Part::Gate if sysctl("kernel/yama/ptrace_scope") > Some(1) => "set kernel.yama.ptrace_scope to 1",
+            Part::Gate if sysctl("kernel/yama/ptrace_scope") > Some(1) => {
+                "set kernel.yama.ptrace_scope to 1"
+            }
             Part::Gate => {
                 "run outside the sandbox that already has a seccomp listener; on WSL2, turn off mirrored networking"
             }
@@ -136,9 +158,17 @@ impl Host {
             return None;
         }
         let binary = ringfence_policy::text::escaped(std::env::current_exe().ok()?);
-        let literal = |c: char| "\"*?[]{}^".contains(c).then_some('\\').into_iter().chain([c]);
+        let literal = |c: char| {
+            "\"*?[]{}^"
+                .contains(c)
+                .then_some('\\')
+                .into_iter()
+                .chain([c])
+        };
         let binary: String = binary.chars().flat_map(literal).collect();
-        Some(format!("abi <abi/4.0>,\nprofile ringfence \"{binary}\" flags=(unconfined) {{\n  userns,\n}}\n"))
+        Some(format!(
+            "abi <abi/4.0>,\nprofile ringfence \"{binary}\" flags=(unconfined) {{\n  userns,\n}}\n"
+        ))
     }
 }
 
@@ -146,7 +176,8 @@ impl Host {
 pub(crate) fn orphans_are_reaped() -> bool {
     /// The kernel gives the host's own PID namespace this fixed number.
     const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
-    rustix::fs::stat("/proc/self/ns/pid").is_ok_and(|namespace| namespace.st_ino == FIRST_PID_NAMESPACE)
+    rustix::fs::stat("/proc/self/ns/pid")
+        .is_ok_and(|namespace| namespace.st_ino == FIRST_PID_NAMESPACE)
 }
 
 pub trait Needs<T> {
@@ -159,13 +190,27 @@ impl<T, E: Into<io::Error>> Needs<T> for Result<T, E> {
         let result = self.map_err(Into::into);
         // A shortage is no refusal, and no reason to fall back to less.
         let errno = result.as_ref().err().and_then(Errno::from_io_error);
-        let is_shortage = matches!(errno, Some(Errno::AGAIN | Errno::NOMEM | Errno::MFILE | Errno::NFILE));
-        result.step(action).map_err(|failure| Failure { refused: (!is_shortage).then_some(part), ..failure })
+        let is_shortage = matches!(
+            errno,
+            Some(Errno::AGAIN | Errno::NOMEM | Errno::MFILE | Errno::NFILE)
+        );
+        result.step(action).map_err(|failure| Failure {
+            refused: (!is_shortage).then_some(part),
+            ..failure
+        })
     }
 }
 
 #[test]
 fn a_shortage_is_no_reason_to_fall_back() {
-    let refused = |errno: Errno| Err::<(), _>(errno).needs(Part::Gate, "try").unwrap_err().refused;
-    assert_eq!([Errno::NOMEM, Errno::MFILE, Errno::PERM].map(refused), [None, None, Some(Part::Gate)]);
+    let refused = |errno: Errno| {
+        Err::<(), _>(errno)
+            .needs(Part::Gate, "try")
+            .unwrap_err()
+            .refused
+    };
+    assert_eq!(
+        [Errno::NOMEM, Errno::MFILE, Errno::PERM].map(refused),
+        [None, None, Some(Part::Gate)]
+    );
 }

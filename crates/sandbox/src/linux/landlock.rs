@@ -38,14 +38,32 @@ pub fn open_resolved(path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
 }
 
 impl Layer {
-    fn new(landlock_abi: u32, rights: BitFlags<AccessFs>, scopes: BitFlags<Scope>) -> Result<Self, Failure> {
+    fn new(
+        landlock_abi: u32,
+        rights: BitFlags<AccessFs>,
+        scopes: BitFlags<Scope>,
+    ) -> Result<Self, Failure> {
         let version = ABI::from(landlock_abi.cast_signed());
-        let (handled, scopes) = (rights & AccessFs::from_all(version), scopes & Scope::from_all(version));
-        let ruleset =
-            Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(handled);
-        let ruleset =
-            ruleset.and_then(|ruleset| if scopes.is_empty() { Ok(ruleset) } else { ruleset.scope(scopes) });
-        Ok(Self { ruleset: ruleset.and_then(Ruleset::create).step("create a Landlock ruleset")?, handled })
+        let (handled, scopes) = (
+            rights & AccessFs::from_all(version),
+            scopes & Scope::from_all(version),
+        );
+        let ruleset = Ruleset::default()
+            .set_compatibility(CompatLevel::HardRequirement)
+            .handle_access(handled);
+        let ruleset = ruleset.and_then(|ruleset| {
+            if scopes.is_empty() {
+                Ok(ruleset)
+            } else {
+                ruleset.scope(scopes)
+            }
+        });
+        Ok(Self {
+            ruleset: ruleset
+                .and_then(Ruleset::create)
+                .step("create a Landlock ruleset")?,
+            handled,
+        })
     }
 
     /// The layer of all that the policy allows, still empty. Rules attach to inodes, so the launcher
@@ -61,7 +79,10 @@ impl Layer {
     /// A layer that leaves nothing but `tree`.
     pub fn for_tree(tree: OwnedFd, landlock_abi: u32) -> Result<Self, Failure> {
         let mut layer = Self::new(landlock_abi, READ | WRITE | NEVER, BitFlags::empty())?;
-        layer.allow(tree, READ | WRITE).step("grant an approved path").map(|()| layer)
+        layer
+            .allow(tree, READ | WRITE)
+            .step("grant an approved path")
+            .map(|()| layer)
     }
 
     /// The launcher's share.
@@ -74,8 +95,10 @@ impl Layer {
 
     /// Init's share, to be added in the finished view. With the gate, also returns the command's layer.
     pub fn complete(&self, plan: &Plan) -> Result<(Self, Option<Self>), Failure> {
-        let mut layer =
-            Self { ruleset: self.ruleset.try_clone().step("copy the Landlock ruleset")?, ..*self };
+        let mut layer = Self {
+            ruleset: self.ruleset.try_clone().step("copy the Landlock ruleset")?,
+            ..*self
+        };
         for right in &plan.rights {
             match right {
                 Right::Read(path) => layer.allow_path(path, READ)?,
@@ -86,21 +109,32 @@ impl Layer {
                 Right::ReadEntries { .. } => {}
             }
         }
-        Ok((layer, plan.gate.map(|_| Self::of_command(plan)).transpose()?))
+        Ok((
+            layer,
+            plan.gate.map(|_| Self::of_command(plan)).transpose()?,
+        ))
     }
 
     /// `/dev/stdout` must open even if it is a file in a place that is not granted. Call it once the
     /// standard streams are final.
     pub fn allow_streams(&mut self) -> Result<(), Failure> {
-        for stream in [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()] {
-            let kind =
-                FileType::from_raw_mode(rustix::fs::fstat(stream).step("inspect a standard stream")?.st_mode);
-            let rights =
-                match rustix::fs::fcntl_getfl(stream).step("inspect a standard stream")? & OFlags::ACCMODE {
-                    OFlags::RDONLY => AccessFs::ReadFile.into(),
-                    OFlags::WRONLY => WRITE_FILE,
-                    _ => WRITE_FILE | AccessFs::ReadFile,
-                };
+        for stream in [
+            rustix::stdio::stdin(),
+            rustix::stdio::stdout(),
+            rustix::stdio::stderr(),
+        ] {
+            let kind = FileType::from_raw_mode(
+                rustix::fs::fstat(stream)
+                    .step("inspect a standard stream")?
+                    .st_mode,
+            );
+            let rights = match rustix::fs::fcntl_getfl(stream).step("inspect a standard stream")?
+                & OFlags::ACCMODE
+            {
+                OFlags::RDONLY => AccessFs::ReadFile.into(),
+                OFlags::WRONLY => WRITE_FILE,
+                _ => WRITE_FILE | AccessFs::ReadFile,
+            };
             if kind != FileType::Socket {
                 // Landlock takes no rule on a pipe or a memfd, and needs none.
                 let _ = self.allow(stream, rights);
@@ -115,8 +149,12 @@ impl Layer {
         for tree in &plan.free_trees {
             layer.allow_path(tree, WRITE)?;
         }
-        let devices =
-            plan.policy.rules.iter().filter(|rule| rule.kind == Kind::Device).map(|rule| rule.path.as_path());
+        let devices = plan
+            .policy
+            .rules
+            .iter()
+            .filter(|rule| rule.kind == Kind::Device)
+            .map(|rule| rule.path.as_path());
         // `TIOCGPTPEER` opens a terminal without naming it, so the gate cannot do that for the command.
         for device in devices.chain([Path::new("/dev/pts")]) {
             layer.allow_path(device, WRITE_FILE)?;
@@ -129,12 +167,18 @@ impl Layer {
         plan.host.landlock_abi >= abi::REFER
     }
 
-    fn allow(&mut self, fd: impl AsFd, rights: BitFlags<AccessFs>) -> Result<(), landlock::RulesetError> {
+    fn allow(
+        &mut self,
+        fd: impl AsFd,
+        rights: BitFlags<AccessFs>,
+    ) -> Result<(), landlock::RulesetError> {
         let rights = rights & self.handled;
         if rights.is_empty() {
             Ok(())
         } else {
-            (&mut self.ruleset).add_rule(PathBeneath::new(fd, rights)).map(drop)
+            (&mut self.ruleset)
+                .add_rule(PathBeneath::new(fd, rights))
+                .map(drop)
         }
     }
 
@@ -156,17 +200,22 @@ impl Layer {
     /// secrets. Copies are made in the file system of `/dev`.
     fn allow_copy(&mut self, path: &Path) -> Result<(), Failure> {
         let action = || format!("grant {}", escaped(path));
-        let Ok(fd) = open_resolved(path, OFlags::PATH) else { return Ok(()) };
+        let Ok(fd) = open_resolved(path, OFlags::PATH) else {
+            return Ok(());
+        };
         let (file, ours) = (rustix::fs::fstat(&fd), rustix::fs::stat("/dev"));
         if file.step_with(action)?.st_dev == ours.step_with(action)?.st_dev {
-            self.allow(fd, AccessFs::ReadFile.into()).step_with(action)?;
+            self.allow(fd, AccessFs::ReadFile.into())
+                .step_with(action)?;
         }
         Ok(())
     }
 
     /// An entry that cannot be granted stays unreadable, which is the safe side.
     fn allow_entries(&mut self, dir: &Path, except: &BTreeSet<OsString>) -> Result<(), Failure> {
-        let Ok(fd) = open_resolved(dir, OFlags::RDONLY | OFlags::DIRECTORY) else { return Ok(()) };
+        let Ok(fd) = open_resolved(dir, OFlags::RDONLY | OFlags::DIRECTORY) else {
+            return Ok(());
+        };
         let mut buffer = [MaybeUninit::uninit(); 8192];
         let mut entries = RawDir::new(&fd, &mut buffer);
         while let Some(entry) = entries.next() {

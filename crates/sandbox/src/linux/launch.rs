@@ -39,7 +39,11 @@ pub fn run(
 ) -> Result<Outcome, Error> {
     let mut host = Host::assume(&options.without)?;
     let budget = Budget::new(options.limits);
-    let proxy = if arguments.is_empty() { None } else { Proxy::prepare(policy)? };
+    let proxy = if arguments.is_empty() {
+        None
+    } else {
+        Proxy::prepare(policy)?
+    };
     let mut policy = policy.clone();
     loop {
         let plan = Arc::new(Plan::new(&policy, &host)?);
@@ -54,7 +58,10 @@ pub fn run(
         announce(plan.clone(), &budget.enforcers());
         let spare = spare.as_ref().map(Scratch::path);
         match attempt(&plan, &budget, arguments, proxy.as_ref(), spare, attendants) {
-            Err(Failure { refused: Some(part), message }) if plan.uses(part) => host.lose(part, message),
+            Err(Failure {
+                refused: Some(part),
+                message,
+            }) if plan.uses(part) => host.lose(part, message),
             outcome => return Ok(outcome?),
         }
     }
@@ -63,8 +70,17 @@ pub fn run(
 /// With a directory for the work of overlays, which no two mounts can share.
 fn open_caches(plan: &Plan) -> Result<(Option<Store>, Option<Scratch>), Failure> {
     let store = Store::open(&plan.policy).step("open the caches")?;
-    let overlaid = plan.policy.caches.as_ref().filter(|_| plan.uses(Part::Overlays));
-    Ok((store, overlaid.map(|caches| Scratch::create(&caches.store)).transpose()?))
+    let overlaid = plan
+        .policy
+        .caches
+        .as_ref()
+        .filter(|_| plan.uses(Part::Overlays));
+    Ok((
+        store,
+        overlaid
+            .map(|caches| Scratch::create(&caches.store))
+            .transpose()?,
+    ))
 }
 
 fn attempt(
@@ -76,8 +92,12 @@ fn attempt(
     attendants: &Attendants,
 ) -> Result<Outcome, Failure> {
     crate::streams::refuse_directories()?;
-    let scratch =
-        plan.temp_parent.as_deref().filter(|_| plan.view.is_none()).map(Scratch::create).transpose()?;
+    let scratch = plan
+        .temp_parent
+        .as_deref()
+        .filter(|_| plan.view.is_none())
+        .map(Scratch::create)
+        .transpose()?;
     let scratch = scratch.as_ref().map(Scratch::path);
     let temp_dir = scratch.or(plan.temp_parent.as_deref());
 
@@ -87,12 +107,22 @@ fn attempt(
         Some(_) => VOUCHED_PORT,
         None => traffic.listen_on_host(Entrance::Vouched)?,
     };
-    let diversion = proxy.map(|proxy| Diversion { port, voucher: proxy.voucher() });
+    let diversion = proxy.map(|proxy| Diversion {
+        port,
+        voucher: proxy.voucher(),
+    });
     let (mut variables, mut files) = (plan.policy.variables.clone(), Vec::new());
     if let Some(proxy) = proxy {
-        let dir = temp_dir.ok_or("there is no private directory").step("set up the proxy")?;
+        let dir = temp_dir
+            .ok_or("there is no private directory")
+            .step("set up the proxy")?;
         proxy.set_variables(&mut variables, traffic.port, false, dir);
-        files.extend(proxy.files().into_iter().map(|(name, text)| (dir.join(name), text)));
+        files.extend(
+            proxy
+                .files()
+                .into_iter()
+                .map(|(name, text)| (dir.join(name), text)),
+        );
         if plan.view.is_none() {
             // There is no UDP. glibc's resolver then uses TCP, which the gate leads to the proxy.
             variables.extend(
@@ -104,9 +134,16 @@ fn attempt(
 
     let command = Command::new(&plan.policy, variables, arguments, temp_dir)?;
     let mut outcome = with_signals_blocked(|signal_mask| {
-        let start = Start { command, signal_mask, open_files: rustix::process::getrlimit(Resource::Nofile) };
+        let start = Start {
+            command,
+            signal_mask,
+            open_files: rustix::process::getrlimit(Resource::Nofile),
+        };
         let (channel, init_end) = Channel::pair()?;
-        let layer = plan.is_confined().then(|| Layer::for_policy(plan)).transpose()?;
+        let layer = plan
+            .is_confined()
+            .then(|| Layer::for_policy(plan))
+            .transpose()?;
         let identity = Identity::current();
         let Some(init) = fork(plan)? else {
             let policy_layer = layer.as_ref();
@@ -130,12 +167,18 @@ fn attempt(
             )
         };
         drop((init_end, published));
-        let outcome = layer.map_or(Ok(()), |layer| layer.grant_entries(plan)).and_then(|()| {
-            channel.tell(&Message::Granted);
-            supervise(&plan.policy, &channel, traffic, attendants, &|request, gate, approver| {
-                serve_gate(plan, request, gate, approver)
-            })
-        });
+        let outcome = layer
+            .map_or(Ok(()), |layer| layer.grant_entries(plan))
+            .and_then(|()| {
+                channel.tell(&Message::Granted);
+                supervise(
+                    &plan.policy,
+                    &channel,
+                    traffic,
+                    attendants,
+                    &|request, gate, approver| serve_gate(plan, request, gate, approver),
+                )
+            });
         if outcome.is_err() {
             abandon(init, &channel, plan);
         } else if plan.view.is_none() || !super::host::orphans_are_reaped() {
@@ -150,13 +193,17 @@ fn attempt(
 
 /// Listens on the host for each published port. Without a network of its own, the command does that itself.
 fn publish(plan: &Plan) -> Result<Vec<TcpListener>, Failure> {
-    let ports =
-        plan.policy.published.iter().filter(|_| plan.view.as_ref().is_some_and(|view| view.own_network));
-    let publish =
-        |&port| match plan.policy.filter.is_some() && [PROXY_PORT, VOUCHED_PORT, DNS_PORT].contains(&port) {
-            true => Err("the proxy uses it").step(&format!("publish port {port}")),
-            false => listen(SocketAddrV4::new(Ipv4Addr::LOCALHOST, port)),
-        };
+    let ports = plan
+        .policy
+        .published
+        .iter()
+        .filter(|_| plan.view.as_ref().is_some_and(|view| view.own_network));
+    let publish = |&port| match plan.policy.filter.is_some()
+        && [PROXY_PORT, VOUCHED_PORT, DNS_PORT].contains(&port)
+    {
+        true => Err("the proxy uses it").step(&format!("publish port {port}")),
+        false => listen(SocketAddrV4::new(Ipv4Addr::LOCALHOST, port)),
+    };
     ports.map(publish).collect()
 }
 
@@ -195,7 +242,9 @@ fn abandon(init: Pid, channel: &Channel, plan: &Plan) {
         // Only init knows what the command made in the host's `/tmp`. It removes that when it loses us.
         let _ = rustix::net::shutdown(channel, rustix::net::Shutdown::Write);
         let start = Instant::now();
-        while CLEAN_UP_TIME.checked_sub(start.elapsed()).is_some_and(|left| channel.is_ready(left))
+        while CLEAN_UP_TIME
+            .checked_sub(start.elapsed())
+            .is_some_and(|left| channel.is_ready(left))
             && matches!(channel.receive::<Message>(), Ok(Some(_)))
         {}
     }

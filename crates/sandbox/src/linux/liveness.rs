@@ -14,7 +14,9 @@ use crate::channel::ProcessQuery;
 pub type Answer = Result<i64, i32>;
 
 pub fn answer(query: ProcessQuery, id: i32) -> Answer {
-    let Some(id) = Pid::from_raw(id.max(0)) else { return Err(Errno::SRCH.raw_os_error()) };
+    let Some(id) = Pid::from_raw(id.max(0)) else {
+        return Err(Errno::SRCH.raw_os_error());
+    };
     let mut result = ask_kernel(query, id);
     if result == Err(Errno::SRCH)
         && let Some(pid) = in_another_sandbox(id)
@@ -34,7 +36,9 @@ pub fn ask_kernel(query: ProcessQuery, id: Pid) -> Result<i64, Errno> {
         ProcessQuery::Group => Ok(process()?.group.into()),
         ProcessQuery::Session => Ok(process()?.session.into()),
         // The system call avoids negative results in this way, and libc converts them back.
-        ProcessQuery::Priority => Ok(20 - i64::from(rustix::process::getpriority_process(Some(id))?)),
+        ProcessQuery::Priority => {
+            Ok(20 - i64::from(rustix::process::getpriority_process(Some(id))?))
+        }
     }
 }
 
@@ -44,7 +48,10 @@ fn in_another_sandbox(id: Pid) -> Option<Pid> {
     if id.as_raw_pid().cast_unsigned() < pid_range::LOWEST_START {
         return None;
     }
-    let (user, suffix) = (rustix::process::geteuid().as_raw(), format!("\t{}", id.as_raw_pid()));
+    let (user, suffix) = (
+        rustix::process::geteuid().as_raw(),
+        format!("\t{}", id.as_raw_pid()),
+    );
     processes::ids().find(|pid| {
         let dir = format!("/proc/{}", pid.as_raw_pid());
         if !fs::metadata(&dir).is_ok_and(|metadata| metadata.uid() == user) {

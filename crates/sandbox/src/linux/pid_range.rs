@@ -41,12 +41,25 @@ impl PidRange {
     /// Call it in init, while it has its capabilities, and the host's `/proc` and network. The descriptor keeps
     /// other sandboxes out of the block.
     pub fn choose() -> (Self, Option<OwnedFd>) {
-        try_to_choose().unwrap_or((Self { start: 1, block: None }, None))
+        try_to_choose().unwrap_or((
+            Self {
+                start: 1,
+                block: None,
+            },
+            None,
+        ))
     }
 
     /// Whether a process that is gone from the sandbox is more likely meant by `id` than one of the host's.
     pub fn was_used_inside(self, id: i32) -> bool {
-        let last_used = || fs::read_to_string("/proc/loadavg").ok()?.split_whitespace().last()?.parse().ok();
+        let last_used = || {
+            fs::read_to_string("/proc/loadavg")
+                .ok()?
+                .split_whitespace()
+                .last()?
+                .parse()
+                .ok()
+        };
         self.start == 1 && last_used().is_some_and(|last: i32| id <= last)
     }
 }
@@ -54,7 +67,10 @@ impl PidRange {
 fn try_to_choose() -> io::Result<(PidRange, Option<OwnedFd>)> {
     let mut text = [0; 16];
     let length = File::open("/proc/sys/kernel/pid_max")?.read(&mut text)?;
-    let max: u32 = String::from_utf8_lossy(&text[..length]).trim().parse().map_err(io::Error::other)?;
+    let max: u32 = String::from_utf8_lossy(&text[..length])
+        .trim()
+        .parse()
+        .map_err(io::Error::other)?;
     let size = (max / BLOCKS).max(MIN_BLOCK_SIZE).next_power_of_two();
     let mut random = [0; 4 * TRIES];
     ringfence_sys::fill_randomly(&mut random)?;
@@ -63,7 +79,10 @@ fn try_to_choose() -> io::Result<(PidRange, Option<OwnedFd>)> {
     for &bytes in random.as_chunks().0 {
         // The last eighth is left, so that the ids do not soon wrap around to low ones.
         let id = max / 2 + u32::from_ne_bytes(bytes) % (max / 8 * 3).max(1);
-        let block = Block { first: id - id % size, size };
+        let block = Block {
+            first: id - id % size,
+            size,
+        };
         // Runs that get the same block in turn still differ, so a stale pid file names none of the new processes.
         range.start = block.first + id % (size / 4);
         if let Ok(Some(socket)) = reserve(block) {
@@ -82,15 +101,26 @@ fn reserve(block: Block) -> io::Result<Option<OwnedFd>> {
     rustix::fs::seek(&processes, SeekFrom::Start(block.first.into()))?;
     let mut buffer = [MaybeUninit::uninit(); 64];
     if let Some(entry) = RawDir::new(&processes, &mut buffer).next() {
-        let next_id = entry?.file_name().to_string_lossy().parse::<u32>().unwrap_or(0);
+        let next_id = entry?
+            .file_name()
+            .to_string_lossy()
+            .parse::<u32>()
+            .unwrap_or(0);
         if next_id < block.first + block.size {
             return Ok(None);
         }
     }
     // An abstract name needs no file, and is free again however its owner ends. Nothing listens on it.
-    let socket =
-        rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+    let socket = rustix::net::socket_with(
+        AddressFamily::UNIX,
+        SocketType::STREAM,
+        SocketFlags::CLOEXEC,
+        None,
+    )?;
     let name = format!("ringfence-pids-{}", block.first);
-    rustix::net::bind(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
+    rustix::net::bind(
+        &socket,
+        &SocketAddrUnix::new_abstract_name(name.as_bytes())?,
+    )?;
     Ok(Some(socket))
 }

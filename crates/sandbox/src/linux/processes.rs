@@ -25,7 +25,10 @@ impl Process {
         let stat = fs::read(format!("/proc/{}/stat", pid.as_raw_pid())).ok()?;
         // The name in parentheses is the process's own choice, and may hold anything.
         let after_name = &stat[stat.iter().rposition(|&byte| byte == b')')? + 1..];
-        let fields: Vec<&str> = str::from_utf8(after_name).ok()?.split_whitespace().collect();
+        let fields: Vec<&str> = str::from_utf8(after_name)
+            .ok()?
+            .split_whitespace()
+            .collect();
         let number = |index: usize| fields.get(index)?.parse::<i64>().ok();
         Some(Self {
             pid,
@@ -41,7 +44,9 @@ impl Process {
     /// Init is a subreaper, so whatever the command starts stays its descendant.
     pub fn is_our_descendant(self) -> bool {
         let us = getpid().as_raw_pid();
-        let line = std::iter::successors(Some(self), |process| Self::of(Pid::from_raw(process.parent)?));
+        let line = std::iter::successors(Some(self), |process| {
+            Self::of(Pid::from_raw(process.parent)?)
+        });
         line.take(MAX_DEPTH).any(|process| process.parent == us)
     }
 }
@@ -61,12 +66,17 @@ pub fn descendants() -> Vec<Process> {
     others.sort_by_key(|process| process.parent);
     let children = |parent: Pid| {
         let start = others.partition_point(|process| process.parent < parent.as_raw_pid());
-        others[start..].iter().take_while(move |process| process.parent == parent.as_raw_pid()).copied()
+        others[start..]
+            .iter()
+            .take_while(move |process| process.parent == parent.as_raw_pid())
+            .copied()
     };
     let mut found: Vec<Process> = children(getpid()).collect();
     let mut next = 0;
-    while let Some(parent) =
-        found.get(next).map(|process| process.pid).filter(|_| found.len() <= others.len())
+    while let Some(parent) = found
+        .get(next)
+        .map(|process| process.pid)
+        .filter(|_| found.len() <= others.len())
     {
         found.extend(children(parent));
         next += 1;
@@ -109,6 +119,8 @@ pub fn end_namespace() {
     if getpid().is_init() {
         // Group 1 is spelled -1, which means everyone in the namespace but the caller.
         let _ = rustix::process::kill_process_group(Pid::INIT, Signal::KILL);
-        while !rustix::process::wait(WaitOptions::empty()).is_err_and(|errno| errno == Errno::CHILD) {}
+        while !rustix::process::wait(WaitOptions::empty()).is_err_and(|errno| errno == Errno::CHILD)
+        {
+        }
     }
 }

@@ -36,18 +36,27 @@ impl Sampler {
     /// Stops a fork bomb between two samples. The kernel counts per user namespace, and exempts root.
     pub(super) fn set_backstop(self) -> Result<(), Failure> {
         let Some(pids) = self.pids else { return Ok(()) };
-        let current = rustix::process::getrlimit(Resource::Nproc).current.unwrap_or(u64::MAX);
+        let current = rustix::process::getrlimit(Resource::Nproc)
+            .current
+            .unwrap_or(u64::MAX);
         let limit = Some(pids.saturating_add(BACKSTOP_SLACK).min(current));
-        rustix::process::setrlimit(Resource::Nproc, Rlimit { current: limit, maximum: limit })
-            .step("limit processes")
+        rustix::process::setrlimit(
+            Resource::Nproc,
+            Rlimit {
+                current: limit,
+                maximum: limit,
+            },
+        )
+        .step("limit processes")
     }
 
     /// `scope` is asked for only when the shared memory is measured.
     pub fn exceeded(self, last: &mut LastScan, scope: impl Fn() -> Scope) -> Option<Limit> {
         self.is_needed().then_some(())?;
         let processes = descendants();
-        if self.pids.is_some_and(|limit| processes.iter().map(|process| process.threads).sum::<u64>() > limit)
-        {
+        if self.pids.is_some_and(|limit| {
+            processes.iter().map(|process| process.threads).sum::<u64>() > limit
+        }) {
             return Some(Limit::Pids);
         }
         let limit = self.memory?;
@@ -59,11 +68,17 @@ impl Sampler {
         }
         let start = Instant::now();
         let shared = SharedMemory::measure(&scope(), &processes);
-        *last = LastScan { bytes: shared.bytes, next: Some(start + start.elapsed() * SCAN_SPACING) };
+        *last = LastScan {
+            bytes: shared.bytes,
+            next: Some(start + start.elapsed() * SCAN_SPACING),
+        };
         if resident + shared.bytes <= limit {
             return None;
         }
-        let mapped: u64 = processes.iter().map(|process| proportional(process, &shared)).sum();
+        let mapped: u64 = processes
+            .iter()
+            .map(|process| proportional(process, &shared))
+            .sum();
         (mapped + shared.bytes > limit).then_some(Limit::Memory)
     }
 }
@@ -75,7 +90,11 @@ fn resident(process: &Process) -> u64 {
 /// The process's share of the pages that it has mapped, less those that `shared` has counted.
 fn proportional(process: &Process, shared: &SharedMemory) -> u64 {
     // The kernel's own sum is much shorter to read.
-    let file = if shared.bytes == 0 { "smaps_rollup" } else { "smaps" };
+    let file = if shared.bytes == 0 {
+        "smaps_rollup"
+    } else {
+        "smaps"
+    };
     let smaps = match fs::read(format!("/proc/{}/{file}", process.pid.as_raw_pid())) {
         Ok(smaps) => smaps,
         Err(_) => return Process::of(process.pid).as_ref().map_or(0, resident),
@@ -83,8 +102,10 @@ fn proportional(process: &Process, shared: &SharedMemory) -> u64 {
     let (mut total, mut share, mut is_counted) = (0, 0, false);
     for line in String::from_utf8_lossy(&smaps).lines() {
         let mut words = line.split_whitespace();
-        let (name, kilobytes) =
-            (words.next().unwrap_or_default(), words.next().and_then(|word| word.parse().ok()));
+        let (name, kilobytes) = (
+            words.next().unwrap_or_default(),
+            words.next().and_then(|word| word.parse().ok()),
+        );
         match (name, kilobytes) {
             ("Pss:", Some(kilobytes)) if is_counted => share = kilobytes,
             ("Pss:", Some(kilobytes)) => total += kilobytes,

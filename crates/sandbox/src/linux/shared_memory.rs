@@ -18,7 +18,10 @@ pub enum Scope {
     /// The file systems mounted at these paths, and every segment of the IPC namespace.
     Namespaces(Vec<PathBuf>),
     /// What it made among the host's temporary files and segments.
-    Made { paths: Vec<PathBuf>, segments: HashSet<i32> },
+    Made {
+        paths: Vec<PathBuf>,
+        segments: HashSet<i32>,
+    },
 }
 
 #[derive(Default)]
@@ -41,15 +44,22 @@ impl SharedMemory {
         let mut memory = Self::default();
         match scope {
             Scope::Namespaces(mounts) => {
-                mounts.iter().for_each(|mount| memory.add_file_system(mount));
+                mounts
+                    .iter()
+                    .for_each(|mount| memory.add_file_system(mount));
                 memory.add_segments(|_| true);
             }
             Scope::Made { paths, segments } => {
-                paths.iter().filter(|path| is_on_tmpfs(path)).for_each(|path| memory.add_tree(path));
+                paths
+                    .iter()
+                    .filter(|path| is_on_tmpfs(path))
+                    .for_each(|path| memory.add_tree(path));
                 memory.add_segments(|id| segments.contains(&id));
             }
         }
-        processes.iter().for_each(|process| memory.add_unnamed_files(process));
+        processes
+            .iter()
+            .for_each(|process| memory.add_unnamed_files(process));
         memory
     }
 
@@ -65,8 +75,13 @@ impl SharedMemory {
         let mut pending = vec![top.to_owned()];
         while let Some(path) = pending.pop() {
             match fs::symlink_metadata(&path) {
-                Ok(metadata) if metadata.is_dir() => pending
-                    .extend(fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path())),
+                Ok(metadata) if metadata.is_dir() => pending.extend(
+                    fs::read_dir(path)
+                        .into_iter()
+                        .flatten()
+                        .flatten()
+                        .map(|entry| entry.path()),
+                ),
                 Ok(metadata) => self.add_file(&metadata),
                 Err(_) => {}
             }
@@ -74,7 +89,9 @@ impl SharedMemory {
     }
 
     fn add_file(&mut self, metadata: &Metadata) {
-        if !self.devices.contains(&metadata.dev()) && self.files.insert((metadata.dev(), metadata.ino())) {
+        if !self.devices.contains(&metadata.dev())
+            && self.files.insert((metadata.dev(), metadata.ino()))
+        {
             self.bytes += metadata.blocks() * BLOCK;
         }
     }
@@ -82,7 +99,12 @@ impl SharedMemory {
     /// Memory files, and deleted files of a tmpfs.
     fn add_unnamed_files(&mut self, process: &Process) {
         let descriptors = fs::read_dir(format!("/proc/{}/fd", process.pid.as_raw_pid()));
-        for link in descriptors.into_iter().flatten().flatten().map(|entry| entry.path()) {
+        for link in descriptors
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+        {
             let is_unnamed = fs::read_link(&link)
                 .is_ok_and(|name| name.as_os_str().as_encoded_bytes().ends_with(b" (deleted)"));
             if is_unnamed
@@ -95,7 +117,11 @@ impl SharedMemory {
     }
 
     fn add_segments(&mut self, is_ours: impl Fn(i32) -> bool) {
-        for row in fs::read_to_string("/proc/sysvipc/shm").unwrap_or_default().lines().skip(1) {
+        for row in fs::read_to_string("/proc/sysvipc/shm")
+            .unwrap_or_default()
+            .lines()
+            .skip(1)
+        {
             let columns: Vec<&str> = row.split_whitespace().collect();
             if let [_, id, .., resident, swapped] = columns[..]
                 && let (Ok(id), Ok(resident), Ok(swapped)) =
@@ -119,7 +145,9 @@ impl SharedMemory {
             );
             Some((device, fields.next()?.parse().ok()?))
         };
-        let Some((device, inode)) = identity() else { return false };
+        let Some((device, inode)) = identity() else {
+            return false;
+        };
         // A segment shows its id in place of an inode, on the device of memory files.
         if fields.next().is_some_and(|name| name.starts_with("/SYSV")) {
             return self.segments.contains(&inode);

@@ -39,5 +39,7 @@ pub fn hand_over(mut entered: &UnixStream, command: &Command) -> io::Result<Opti
     entered.write_all(&serde_json::to_vec(command)?)?;
     entered.shutdown(Shutdown::Write)?;
     let answer = ringfence_policy::paths::read_limited(entered, 4096)?;
-    Ok((!answer.is_empty()).then(|| serde_json::from_slice(&answer)).transpose()?)
+    Ok((!answer.is_empty())
+        .then(|| serde_json::from_slice(&answer))
+        .transpose()?)
 }

@@ -47,18 +47,28 @@ fn run(
 ) -> Result<Message, Failure> {
     // The user's terminal stops being the controlling one here, for everything inside.
     rustix::process::setsid().step("start a session")?;
-    let terminal = if command.is_rehearsal() { None } else { streams::own_terminal(launcher)? };
-    let name = terminal.as_ref().map(|terminal| rustix::termios::ttyname(terminal, Vec::new()));
-    site.terminal =
-        name.transpose().step("name the terminal")?.map(|name| OsString::from_vec(name.into_bytes()).into());
+    let terminal = if command.is_rehearsal() {
+        None
+    } else {
+        streams::own_terminal(launcher)?
+    };
+    let name = terminal
+        .as_ref()
+        .map(|terminal| rustix::termios::ttyname(terminal, Vec::new()));
+    site.terminal = name
+        .transpose()
+        .step("name the terminal")?
+        .map(|name| OsString::from_vec(name.into_bytes()).into());
     let children = Signals::new(&[Signal::CHILD]).step("watch the command")?;
     let (pid, entered) = start(policy, &site)?;
     let mut leader = Leader::new(launcher, pid, limits.timeout, !limits.sampled().is_empty());
 
     let mut attend = || {
         if !has_begun(&entered) {
-            return Err(format!("{PROGRAM} failed, as it does inside another sandbox"))
-                .step("start the sandbox");
+            return Err(format!(
+                "{PROGRAM} failed, as it does inside another sandbox"
+            ))
+            .step("start the sandbox");
         }
         if !policy.is_unconfined() && !members.include(pid) {
             return Err("the profile has not taken hold").step("start the sandbox");
@@ -79,7 +89,10 @@ fn run(
     let end = attend();
     let _ = rustix::process::kill_process_group(pid, Signal::KILL);
     members.end()?;
-    Ok(Message::Finished { end: end?, limits_reached: leader.limits_reached })
+    Ok(Message::Finished {
+        end: end?,
+        limits_reached: leader.limits_reached,
+    })
 }
 
 fn start(policy: &Policy, site: &Site) -> Result<(Pid, UnixStream), Failure> {
@@ -99,7 +112,10 @@ fn start(policy: &Policy, site: &Site) -> Result<(Pid, UnixStream), Failure> {
         .process_group(0);
     process::close_others_on_exec().step("close inherited descriptors")?;
     process::pass_on(&mut child, OwnedFd::from(theirs));
-    Ok((Pid::from_child(&child.spawn().step_with(|| format!("run {PROGRAM}"))?), ours))
+    Ok((
+        Pid::from_child(&child.spawn().step_with(|| format!("run {PROGRAM}"))?),
+        ours,
+    ))
 }
 
 fn wait(
@@ -109,7 +125,10 @@ fn wait(
     exceeded: impl Fn() -> Option<crate::Limit>,
 ) -> Result<End, Failure> {
     loop {
-        let mut fds = [PollFd::new(launcher, PollFlags::IN), PollFd::new(children, PollFlags::IN)];
+        let mut fds = [
+            PollFd::new(launcher, PollFlags::IN),
+            PollFd::new(children, PollFlags::IN),
+        ];
         rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, leader.patience(None).as_ref()))
             .step("wait for the command")?;
         if !fds[0].revents().is_empty() {

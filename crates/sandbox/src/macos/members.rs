@@ -18,8 +18,10 @@ pub struct Members([CString; 2]);
 
 impl Members {
     pub fn new() -> Result<Self, Failure> {
-        let name =
-            || CString::new(format!("ringfence.{}", random_name().step("make a name")?)).step("make a name");
+        let name = || {
+            CString::new(format!("ringfence.{}", random_name().step("make a name")?))
+                .step("make a name")
+        };
         Ok(Self([name()?, name()?]))
     }
 
@@ -38,8 +40,9 @@ impl Members {
 
     pub fn exceed(&self, limits: Limits) -> Option<Limit> {
         let all = darwin::members(self.names()).ok()?;
-        let (threads, bytes) =
-            all.iter().fold((0, 0), |sum, one| (sum.0 + one.threads, sum.1 + one.resident_bytes));
+        let (threads, bytes) = all.iter().fold((0, 0), |sum, one| {
+            (sum.0 + one.threads, sum.1 + one.resident_bytes)
+        });
         let over = |limit: Option<u64>, used| limit.is_some_and(|limit| used > limit);
         over(limits.pids, threads)
             .then_some(Limit::Pids)
@@ -53,7 +56,8 @@ impl Members {
                 return Err("some are still running, confined").step("end the command's processes");
             }
             let all = darwin::members(self.names()).step("list the command's processes")?;
-            all.iter().for_each(|one| _ = rustix::process::kill_process(one.pid, Signal::KILL));
+            all.iter()
+                .for_each(|one| _ = rustix::process::kill_process(one.pid, Signal::KILL));
             empty = if all.is_empty() { empty + 1 } else { 0 };
         }
         Ok(())

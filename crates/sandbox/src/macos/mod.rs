@@ -45,18 +45,35 @@ pub fn run(
 ) -> Result<Outcome, Error> {
     if !(options.is_proved || arguments.is_empty() || policy.is_unconfined()) {
         return Err(
-            Error::new("the probe has not passed on this build of macOS").help("run `ringfence probe`")
+            Error::new("the probe has not passed on this build of macOS")
+                .help("run `ringfence probe`"),
         );
     }
     let mut plan = Plan::new(policy, options)?;
     let store = Store::open(&plan.policy);
     if store.is_err() {
-        plan = Plan::new(&Policy { caches: None, ..Policy::clone(policy) }, options)?;
+        plan = Plan::new(
+            &Policy {
+                caches: None,
+                ..Policy::clone(policy)
+            },
+            options,
+        )?;
     }
     let plan = Arc::new(plan);
     announce(plan.clone(), &options.limits.sampled());
-    let proxy = if arguments.is_empty() { None } else { Proxy::prepare(policy)? };
-    Ok(launch(&plan.policy, options, arguments, proxy.as_ref(), attendants)?)
+    let proxy = if arguments.is_empty() {
+        None
+    } else {
+        Proxy::prepare(policy)?
+    };
+    Ok(launch(
+        &plan.policy,
+        options,
+        arguments,
+        proxy.as_ref(),
+        attendants,
+    )?)
 }
 
 /// The directories that stand in for `/tmp`, and for those that Apple's tools use in place of `TMPDIR`.
@@ -68,10 +85,15 @@ struct Temporary {
 impl Temporary {
     fn create(policy: &Policy) -> Result<Self, Failure> {
         let private = policy.rules.iter().find(|rule| rule.kind == Kind::Private);
-        let scratch = Scratch::create(private.map_or(Path::new("/private/tmp"), |rule| &rule.path))?;
+        let scratch =
+            Scratch::create(private.map_or(Path::new("/private/tmp"), |rule| &rule.path))?;
         let name = scratch.path().file_name().unwrap_or_default();
-        let others = darwin::user_directories().into_iter().map(|dir| dir.join(name));
-        let others = others.filter(|dir| rustix::fs::mkdir(dir, rustix::fs::Mode::RWXU).is_ok()).collect();
+        let others = darwin::user_directories()
+            .into_iter()
+            .map(|dir| dir.join(name));
+        let others = others
+            .filter(|dir| rustix::fs::mkdir(dir, rustix::fs::Mode::RWXU).is_ok())
+            .collect();
         Ok(Self { scratch, others })
     }
 }
@@ -84,9 +106,13 @@ impl Drop for Temporary {
 
 /// The command may connect to a published port, so no server of the host's may have it.
 fn require_free(port: u16) -> Result<(), Failure> {
-    let is_taken =
-        |address| TcpListener::bind((address, port)).is_err_and(|error| error.kind() == ErrorKind::AddrInUse);
-    match ["127.0.0.1", "0.0.0.0", "::1", "::"].into_iter().any(is_taken) {
+    let is_taken = |address| {
+        TcpListener::bind((address, port)).is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
+    };
+    match ["127.0.0.1", "0.0.0.0", "::1", "::"]
+        .into_iter()
+        .any(is_taken)
+    {
         true => Err("it is in use").step(&format!("publish port {port}")),
         false => Ok(()),
     }
@@ -100,15 +126,23 @@ fn launch(
     attendants: &Attendants,
 ) -> Result<Outcome, Failure> {
     crate::streams::refuse_directories()?;
-    policy.published.iter().try_for_each(|&port| require_free(port))?;
-    let temporary = (!policy.is_unconfined()).then(|| Temporary::create(policy)).transpose()?;
+    policy
+        .published
+        .iter()
+        .try_for_each(|&port| require_free(port))?;
+    let temporary = (!policy.is_unconfined())
+        .then(|| Temporary::create(policy))
+        .transpose()?;
     let dir = temporary.as_ref().map(|temporary| temporary.scratch.path());
     let (mut traffic, mut variables, mut files) =
         (Traffic::new(proxy, 0), policy.variables.clone(), Vec::new());
     let port = traffic.listen_on_host(Entrance::Keyed)?;
     if let Some(dir) = dir {
         variables.insert("TMPPREFIX".into(), dir.join("zsh").into());
-        variables.insert("DIRHELPER_USER_DIR_SUFFIX".into(), dir.file_name().unwrap_or_default().into());
+        variables.insert(
+            "DIRHELPER_USER_DIR_SUFFIX".into(),
+            dir.file_name().unwrap_or_default().into(),
+        );
     }
     if let Some((proxy, dir)) = proxy.zip(dir) {
         proxy.set_variables(&mut variables, port, true, dir);
@@ -119,7 +153,9 @@ fn launch(
     }
     let command = Command::new(policy, variables, arguments, dir)?;
     let members = Members::new()?;
-    let others = temporary.iter().flat_map(|temporary| temporary.others.clone());
+    let others = temporary
+        .iter()
+        .flat_map(|temporary| temporary.others.clone());
     let site = Site {
         program: process::this_program(),
         scratch: dir.map(Path::to_owned).into_iter().chain(others).collect(),

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 
 use ringfence_policy::paths::Found;
 use ringfence_policy::text::escaped;
-use ringfence_policy::{Access, Component, DenyGlob, Error, Kind, Policy, Rule, Rules, SourceTree, names};
+use ringfence_policy::{
+    Access, Component, DenyGlob, Error, Kind, Policy, Rule, Rules, SourceTree, names,
+};
 
 use super::pattern::{self, NotAscii};
 use super::profile::{Profile, Site};
@@ -22,21 +24,33 @@ const DENY_MOVES: &str = "deny file-write-unlink file-write-create";
 type Patterns<'a> = BTreeMap<(&'static str, &'a Path), BTreeSet<String>>;
 
 fn inherited(rules: &Rules, rule: &Rule) -> Access {
-    rule.path.parent().map_or(Access::Deny, |_| rules.around(&rule.path).access)
+    rule.path
+        .parent()
+        .map_or(Access::Deny, |_| rules.around(&rule.path).access)
 }
 
 fn unspellable(rule: &Rule) -> impl Fn(NotAscii) -> Error {
     move |NotAscii| {
-        Error::new(format!("Seatbelt cannot hold the rule on {} in every spelling", escaped(&rule.path)))
-            .at(&rule.origin)
-            .help("on macOS, a glob and a path that does not exist yet must be in printable ASCII")
+        Error::new(format!(
+            "Seatbelt cannot hold the rule on {} in every spelling",
+            escaped(&rule.path)
+        ))
+        .at(&rule.origin)
+        .help("on macOS, a glob and a path that does not exist yet must be in printable ASCII")
     }
 }
 
 /// The nearest directory above `path` that exists, and the pattern for the rest.
 fn split(path: &Path) -> Result<(&Path, String), NotAscii> {
-    let dir = path.ancestors().skip(1).find(|dir| dir.is_dir()).unwrap_or(Path::new("/"));
-    Ok((dir, pattern::of_path(path.strip_prefix(dir).unwrap_or(path))?))
+    let dir = path
+        .ancestors()
+        .skip(1)
+        .find(|dir| dir.is_dir())
+        .unwrap_or(Path::new("/"));
+    Ok((
+        dir,
+        pattern::of_path(path.strip_prefix(dir).unwrap_or(path))?,
+    ))
 }
 
 /// Whether `rule` makes a directory writable at whose top the protected names hold.
@@ -58,13 +72,24 @@ pub fn verdict(rules: &Rules, path: &Path) -> Rule {
 
 /// The directories that must stay where they are, or stay absent, each with a rule that depends on it.
 pub fn pinned(rules: &Rules) -> BTreeMap<PathBuf, &Rule> {
-    let restrictions = rules.iter().filter(|rule| rule.access < inherited(rules, rule));
-    let above = restrictions.flat_map(|rule| rule.path.ancestors().skip(1).map(move |dir| (dir, rule)));
-    let bases = rules.globs().iter().flat_map(|glob| glob.base.ancestors().map(|dir| (dir, &glob.rule)));
-    let roots =
-        rules.iter().filter(|rule| rule.found == Found::Directory).map(|rule| (rule.path.as_path(), rule));
-    let mut dirs: BTreeMap<_, _> =
-        above.chain(bases).chain(roots).map(|(dir, rule)| (dir.to_owned(), rule)).collect();
+    let restrictions = rules
+        .iter()
+        .filter(|rule| rule.access < inherited(rules, rule));
+    let above =
+        restrictions.flat_map(|rule| rule.path.ancestors().skip(1).map(move |dir| (dir, rule)));
+    let bases = rules
+        .globs()
+        .iter()
+        .flat_map(|glob| glob.base.ancestors().map(|dir| (dir, &glob.rule)));
+    let roots = rules
+        .iter()
+        .filter(|rule| rule.found == Found::Directory)
+        .map(|rule| (rule.path.as_path(), rule));
+    let mut dirs: BTreeMap<_, _> = above
+        .chain(bases)
+        .chain(roots)
+        .map(|(dir, rule)| (dir.to_owned(), rule))
+        .collect();
     for top in rules.iter().filter(|rule| has_names(rules, rule)) {
         // Installs make `.yarn`, and what is in it runs only if the protected `.yarnrc.yml` names it.
         let firsts = names::first_components().filter(|&name| name != ".yarn");
@@ -79,24 +104,40 @@ impl Profile {
         let rules = &policy.rules;
         let mut by_depth: BTreeMap<usize, Vec<&Rule>> = BTreeMap::new();
         for rule in rules.iter().filter(|rule| rule.kind != Kind::Socket) {
-            by_depth.entry(rule.path.components().count()).or_default().push(rule);
+            by_depth
+                .entry(rule.path.components().count())
+                .or_default()
+                .push(rule);
         }
         self.heading("Files, the outermost first");
-        by_depth.values().try_for_each(|level| self.add_level(rules, level))?;
+        by_depth
+            .values()
+            .try_for_each(|level| self.add_level(rules, level))?;
 
-        self.heading("FIFOs lead to the host's processes, but for those in the command's own directories");
-        self.rule("deny file-write*", r#"(require-all (vnode-type FIFO) (subpath "/"))"#);
+        self.heading(
+            "FIFOs lead to the host's processes, but for those in the command's own directories",
+        );
+        self.rule(
+            "deny file-write*",
+            r#"(require-all (vnode-type FIFO) (subpath "/"))"#,
+        );
         for dir in &site.scratch {
             let dir = self.filter("subpath", dir);
             self.rule(ALLOW_ALL, &dir);
         }
 
         self.heading("Globs, and directories whose moving would carry files past a rule");
-        let granted = rules.iter().filter(|rule| rule.access == Access::Write && rule.found != Found::File);
-        let writable: Vec<&Path> =
-            granted.map(|rule| &rule.path).chain(&site.scratch).map(|path| path.as_path()).collect();
+        let granted = rules
+            .iter()
+            .filter(|rule| rule.access == Access::Write && rule.found != Found::File);
+        let writable: Vec<&Path> = granted
+            .map(|rule| &rule.path)
+            .chain(&site.scratch)
+            .map(|path| path.as_path())
+            .collect();
         for glob in rules.globs() {
-            self.add_glob(glob, &writable).map_err(unspellable(&glob.rule))?;
+            self.add_glob(glob, &writable)
+                .map_err(unspellable(&glob.rule))?;
         }
         let mut absent = Patterns::new();
         let pinned = pinned(rules);
@@ -137,8 +178,12 @@ impl Profile {
             };
             let is_restriction = wanted < given;
             match is_restriction.then(|| split(&rule.path)) {
-                Some(Ok((dir, rest))) => drop(patterns.entry((action, dir)).or_default().insert(rest)),
-                Some(Err(why)) if rule.found == Found::Absent => return Err(unspellable(rule)(why)),
+                Some(Ok((dir, rest))) => {
+                    drop(patterns.entry((action, dir)).or_default().insert(rest))
+                }
+                Some(Err(why)) if rule.found == Found::Absent => {
+                    return Err(unspellable(rule)(why));
+                }
                 _ => {}
             }
             if !is_restriction || rule.found != Found::Absent {
@@ -149,7 +194,10 @@ impl Profile {
         for top in level.iter().filter(|rule| has_names(rules, rule)) {
             for glob in names::globs() {
                 let name = pattern::of_glob(glob.components()).map_err(unspellable(top))?;
-                patterns.entry(("deny file-write*", &top.path)).or_default().insert(name);
+                patterns
+                    .entry(("deny file-write*", &top.path))
+                    .or_default()
+                    .insert(name);
             }
         }
         self.add_patterns(patterns, WHOLE_TREE);
@@ -160,7 +208,10 @@ impl Profile {
         for ((action, dir), names) in patterns {
             let mut groups: Vec<String> = Vec::new();
             for name in names {
-                match groups.last_mut().filter(|group| group.len() + name.len() < LONGEST_GROUP) {
+                match groups
+                    .last_mut()
+                    .filter(|group| group.len() + name.len() < LONGEST_GROUP)
+                {
                     Some(group) => group.extend(["|", &name]),
                     None => groups.push(name),
                 }
@@ -173,30 +224,45 @@ impl Profile {
     }
 
     fn beneath(&mut self, dir: &Path, pattern: &str) -> String {
-        format!("{} {}", self.filter("subpath", dir), self.filter("regex", pattern::below(dir) + pattern))
+        format!(
+            "{} {}",
+            self.filter("subpath", dir),
+            self.filter("regex", pattern::below(dir) + pattern)
+        )
     }
 
     fn add_glob(&mut self, glob: &DenyGlob, writable: &[&Path]) -> Result<(), NotAscii> {
         // The base too may be made later, in another spelling.
-        let (dir, base) =
-            if glob.base.exists() { (glob.base.as_path(), String::new()) } else { split(&glob.base)? };
+        let (dir, base) = if glob.base.exists() {
+            (glob.base.as_path(), String::new())
+        } else {
+            split(&glob.base)?
+        };
         let is_whole_root = writable.iter().any(|root| root.starts_with(&glob.base))
-            && !writable
-                .iter()
-                .any(|root| glob.base.starts_with(root) && *root != glob.base && root.parent().is_some());
+            && !writable.iter().any(|root| {
+                glob.base.starts_with(root) && *root != glob.base && root.parent().is_some()
+            });
         for components in glob.alternatives.iter().map(|glob| glob.components()) {
             // Such a glob holds wherever a directory can be moved to, so that directories can still be moved.
             let travels = is_whole_root && matches!(components, [Component::AnyDepth, ..]);
-            let elsewhere = writable.iter().filter(|root| travels && !root.starts_with(&glob.base));
-            let places: Vec<_> =
-                [(dir, base.as_str())].into_iter().chain(elsewhere.map(|&root| (root, ""))).collect();
+            let elsewhere = writable
+                .iter()
+                .filter(|root| travels && !root.starts_with(&glob.base));
+            let places: Vec<_> = [(dir, base.as_str())]
+                .into_iter()
+                .chain(elsewhere.map(|&root| (root, "")))
+                .collect();
             for (dir, base) in places {
-                let filter =
-                    self.beneath(dir, &format!("{base}{}{WHOLE_TREE}", pattern::of_glob(components)?));
+                let filter = self.beneath(
+                    dir,
+                    &format!("{base}{}{WHOLE_TREE}", pattern::of_glob(components)?),
+                );
                 self.rule(DENY_ALL, &format!("(require-all {filter})"));
                 for length in 1 + usize::from(travels)..components.len() {
-                    let filter =
-                        self.beneath(dir, &format!("{base}{}$", pattern::of_glob(&components[..length])?));
+                    let filter = self.beneath(
+                        dir,
+                        &format!("{base}{}$", pattern::of_glob(&components[..length])?),
+                    );
                     self.rule(
                         "deny file-write-unlink",
                         &format!("(require-all (vnode-type DIRECTORY) {filter})"),

@@ -30,13 +30,22 @@ pub struct Plan {
 impl Plan {
     pub fn new(policy: &Policy, options: &Options) -> Result<Self, Error> {
         if !options.without.is_empty() {
-            return Err(Error::new("--without names parts of the Linux sandbox, and macOS has neither"));
+            return Err(Error::new(
+                "--without names parts of the Linux sandbox, and macOS has neither",
+            ));
         }
         let policy = Arc::new(policy.with_caches(false));
         if policy.is_unconfined() {
-            return Ok(Self { policy, sample: None });
+            return Ok(Self {
+                policy,
+                sample: None,
+            });
         }
-        if let Some(rule) = policy.rules.iter().find(|rule| rule.kind == Kind::Repository) {
+        if let Some(rule) = policy
+            .rules
+            .iter()
+            .find(|rule| rule.kind == Kind::Repository)
+        {
             return Err(Error::new(
                 "committing safely needs git's config judged key by key, which Seatbelt cannot do",
             )
@@ -52,27 +61,40 @@ impl Plan {
             proxy_port: policy.filter.as_ref().map(|_| u16::MAX),
             mark: "ringfence.XXXXXXXX".to_owned(),
         };
-        Ok(Self { sample: Some(Profile::compile(&policy, &site)?), policy })
+        Ok(Self {
+            sample: Some(Profile::compile(&policy, &site)?),
+            policy,
+        })
     }
 }
 
 /// Clients pass the proxy by for loopback, which is the host's, so the profile must name each port.
 fn check_loopback(policy: &Policy) -> Result<(), Error> {
-    let Some(filter) = &policy.filter else { return Ok(()) };
-    let hosts = [Host::localhost(), Host::of(std::net::Ipv4Addr::LOCALHOST.into())];
-    let mut whole = filter.allow.iter().filter(|rule| rule.value.is_exact() && rule.value.port.is_none());
+    let Some(filter) = &policy.filter else {
+        return Ok(());
+    };
+    let hosts = [
+        Host::localhost(),
+        Host::of(std::net::Ipv4Addr::LOCALHOST.into()),
+    ];
+    let mut whole = filter
+        .allow
+        .iter()
+        .filter(|rule| rule.value.is_exact() && rule.value.port.is_none());
     if let Some(rule) = whole.find(|rule| hosts.iter().any(|host| rule.value.covers_host(host))) {
         return Err(Error::new("on macOS, loopback is allowed port by port")
             .at(&rule.origin)
             .help("name a port, as in localhost:5432"));
     }
-    let mut published =
-        policy.published.iter().flat_map(|&port| hosts.clone().map(|host| Destination { host, port }));
+    let mut published = policy
+        .published
+        .iter()
+        .flat_map(|&port| hosts.clone().map(|host| Destination { host, port }));
     match published.find_map(|to| filter.deny.iter().find(|rule| rule.value.covers(&to))) {
-        Some(rule) => {
-            Err(Error::new("on macOS, a published port is the host's, and this one is denied")
-                .at(&rule.origin))
-        }
+        Some(rule) => Err(Error::new(
+            "on macOS, a published port is the host's, and this one is denied",
+        )
+        .at(&rule.origin)),
         None => Ok(()),
     }
 }
@@ -89,9 +111,14 @@ impl crate::Plan for Plan {
     fn guarantees(&self) -> Vec<Guarantee> {
         let policy = &self.policy;
         let seatbelt = || Status::Enforced { by: "Seatbelt" };
-        let missing = || Status::Missing { why: "Seatbelt has limits".to_owned(), remedy: REMEDY };
+        let missing = || Status::Missing {
+            why: "Seatbelt has limits".to_owned(),
+            remedy: REMEDY,
+        };
         let unless = |waiver: Option<_>, status| {
-            waiver.map_or(status, |by: &ringfence_policy::Origin| Status::Waived { by: by.to_string() })
+            waiver.map_or(status, |by: &ringfence_policy::Origin| Status::Waived {
+                by: by.to_string(),
+            })
         };
         let full = policy.full_access.then_some(&policy.name.origin);
         let open = policy.shares_network().then_some(&policy.network.origin);
@@ -105,7 +132,10 @@ impl crate::Plan for Plan {
             ("secrets", seatbelt()),
             ("late-secrets", seatbelt()),
             ("network", unless(open, seatbelt())),
-            ("host-sockets", unless(policy.all_sockets.as_ref(), seatbelt())),
+            (
+                "host-sockets",
+                unless(policy.all_sockets.as_ref(), seatbelt()),
+            ),
             ("host-fifos", seatbelt()),
             ("processes", seatbelt()),
             ("liveness", missing()),
@@ -117,9 +147,14 @@ impl crate::Plan for Plan {
             ("explanations", missing()),
             ("own-loopback", unless(open, missing())),
         ];
-        let wanted = [("transparent-network", policy.filter.is_some()), ("pausing", policy.pauses)];
-        let wanted =
-            wanted.into_iter().filter(|&(_, is_wanted)| is_wanted).map(|(name, _)| (name, missing()));
+        let wanted = [
+            ("transparent-network", policy.filter.is_some()),
+            ("pausing", policy.pauses),
+        ];
+        let wanted = wanted
+            .into_iter()
+            .filter(|&(_, is_wanted)| is_wanted)
+            .map(|(name, _)| (name, missing()));
         Guarantee::all(policy, rows.into_iter().chain(wanted))
     }
 
@@ -132,12 +167,19 @@ impl crate::Plan for Plan {
         } else if rule.access == Access::Write && files::pinned(rules).keys().any(is_kept_absent) {
             (
                 Access::Read,
-                Some("its directory could hold a protected name, so it must be made outside the sandbox"),
+                Some(
+                    "its directory could hold a protected name, so it must be made outside the sandbox",
+                ),
             )
         } else {
             (rule.access, None)
         };
-        Verdict { path: at.path, access, rule, note }
+        Verdict {
+            path: at.path,
+            access,
+            rule,
+            note,
+        }
     }
 
     fn facts(&self) -> Facts {

@@ -27,11 +27,23 @@ fn literal(c: char) -> String {
 }
 
 fn class(negated: bool, ranges: &[(char, char)]) -> Result<String, NotAscii> {
-    ranges.iter().all(|&(low, high)| is_plain(low) && is_plain(high)).then_some(()).ok_or(NotAscii)?;
+    ranges
+        .iter()
+        .all(|&(low, high)| is_plain(low) && is_plain(high))
+        .then_some(())
+        .ok_or(NotAscii)?;
     let has = |c: char| ranges.iter().any(|&(low, high)| (low..=high).contains(&c)) != negated;
-    let members = (' '..='~')
-        .filter(|&c| c != '/' && !c.is_ascii_uppercase() && (has(c) || has(c.to_ascii_uppercase())));
-    Ok(format!("({})", members.map(literal).chain([format!("{NOT_ASCII}+")]).collect::<Vec<_>>().join("|")))
+    let members = (' '..='~').filter(|&c| {
+        c != '/' && !c.is_ascii_uppercase() && (has(c) || has(c.to_ascii_uppercase()))
+    });
+    Ok(format!(
+        "({})",
+        members
+            .map(literal)
+            .chain([format!("{NOT_ASCII}+")])
+            .collect::<Vec<_>>()
+            .join("|")
+    ))
 }
 
 fn name(tokens: &[Token]) -> Result<String, NotAscii> {
@@ -43,7 +55,10 @@ fn name(tokens: &[Token]) -> Result<String, NotAscii> {
         let letters: String = run.iter().filter_map(letter).collect();
         let plain: String = letters.chars().map(literal).collect();
         Ok(match run {
-            _ if ["k", "s", "ff", "fi", "fl"].iter().any(|folded| letters.contains(folded)) => {
+            _ if ["k", "s", "ff", "fi", "fl"]
+                .iter()
+                .any(|folded| letters.contains(folded)) =>
+            {
                 format!("({plain}|[a-zA-Z]*({NOT_ASCII}[a-zA-Z]*)+)")
             }
             [Token::AnyRun] => "[^/]*".to_owned(),
@@ -53,7 +68,10 @@ fn name(tokens: &[Token]) -> Result<String, NotAscii> {
             _ => plain,
         })
     };
-    tokens.chunk_by(|a, b| letter(a).and(letter(b)).is_some()).map(piece).collect()
+    tokens
+        .chunk_by(|a, b| letter(a).and(letter(b)).is_some())
+        .map(piece)
+        .collect()
 }
 
 /// Stands for `dir` by its depth alone. A `subpath` beside it says which directory is meant.
@@ -71,7 +89,8 @@ pub fn of_glob(components: &[Component]) -> Result<String, NotAscii> {
 
 /// `path` is relative.
 pub fn of_path(path: &Path) -> Result<String, NotAscii> {
-    let names =
-        path.iter().map(|name| Component::Name(name.to_string_lossy().chars().map(Token::Literal).collect()));
+    let names = path
+        .iter()
+        .map(|name| Component::Name(name.to_string_lossy().chars().map(Token::Literal).collect()));
     of_glob(&names.collect::<Vec<_>>())
 }

@@ -31,7 +31,10 @@ pub struct Profile {
 
 impl Profile {
     pub fn compile(policy: &Policy, site: &Site) -> Result<Self, Error> {
-        let mut profile = Self { text: include_str!("platform.sb").to_owned(), parameters: Vec::new() };
+        let mut profile = Self {
+            text: include_str!("platform.sb").to_owned(),
+            parameters: Vec::new(),
+        };
         profile.add_files(policy, site)?;
         profile.add_network(policy, site);
         profile.heading("This launch");
@@ -53,7 +56,11 @@ impl Profile {
             [format!("-DP{index}=").as_ref(), value.as_os_str()].join(OsStr::new(""))
         };
         let definitions = self.parameters.iter().enumerate().map(definition);
-        ["-p".into(), self.text.clone().into()].into_iter().chain(definitions).chain(["--".into()]).collect()
+        ["-p".into(), self.text.clone().into()]
+            .into_iter()
+            .chain(definitions)
+            .chain(["--".into()])
+            .collect()
     }
 
     pub(super) fn filter(&mut self, kind: &'static str, value: impl AsRef<OsStr>) -> String {
@@ -69,7 +76,13 @@ impl Profile {
         let _ = writeln!(self.text, "\n;; {title}.");
     }
 
-    fn socket_rule(&mut self, action: &'static str, end: &'static str, kind: &'static str, path: &Path) {
+    fn socket_rule(
+        &mut self,
+        action: &'static str,
+        end: &'static str,
+        kind: &'static str,
+        path: &Path,
+    ) {
         let path = self.filter(kind, path);
         self.rule(action, &format!("({end} unix-socket {path})"));
     }
@@ -78,12 +91,20 @@ impl Profile {
         self.heading("Sockets and the network");
         // Outermost first, as for files: all sockets means all that can be seen.
         for rule in policy.rules.iter().filter(|_| policy.all_sockets.is_some()) {
-            let action =
-                if rule.access == Access::Deny { "deny network-outbound" } else { "allow network-outbound" };
+            let action = if rule.access == Access::Deny {
+                "deny network-outbound"
+            } else {
+                "allow network-outbound"
+            };
             self.socket_rule(action, "remote", "subpath", &rule.path);
         }
         for dir in &site.scratch {
-            self.socket_rule("allow network-bind network-inbound", "local", "subpath", dir);
+            self.socket_rule(
+                "allow network-bind network-inbound",
+                "local",
+                "subpath",
+                dir,
+            );
             self.socket_rule("allow network-outbound", "remote", "subpath", dir);
         }
         for socket in policy.rules.iter().filter(|rule| rule.kind == Kind::Socket) {
@@ -96,8 +117,11 @@ impl Profile {
             let address = self.filter("local tcp", format!("localhost:{port}"));
             self.rule("allow network-bind network-inbound", &address);
         }
-        for port in
-            site.proxy_port.into_iter().chain(policy.published.iter().copied()).chain(host_ports(policy))
+        for port in site
+            .proxy_port
+            .into_iter()
+            .chain(policy.published.iter().copied())
+            .chain(host_ports(policy))
         {
             let address = self.filter("remote tcp", format!("localhost:{port}"));
             self.rule("allow network-outbound", &address);
@@ -108,10 +132,20 @@ impl Profile {
 /// The allowed ports of the host's loopback, for which clients pass the proxy by. Not those whose requests it
 /// has to read.
 fn host_ports(policy: &Policy) -> Vec<u16> {
-    let Some(filter) = &policy.filter else { return Vec::new() };
+    let Some(filter) = &policy.filter else {
+        return Vec::new();
+    };
     let is_open = |&port: &u16| {
-        let to = Destination { host: Host::localhost(), port };
+        let to = Destination {
+            host: Host::localhost(),
+            port,
+        };
         filter.admit(&to).is_ok() && filter.inspects(&to).is_none()
     };
-    filter.allow.iter().filter_map(|rule| rule.value.port).filter(is_open).collect()
+    filter
+        .allow
+        .iter()
+        .filter_map(|rule| rule.value.port)
+        .filter(is_open)
+        .collect()
 }

@@ -38,11 +38,16 @@ impl World {
             system_dir: self.root.join("system"),
             platform: Platform::MacOs,
         };
-        Plan::new(&Sources::load(&flags, &context)?.policy(&[], Shape::Usual)?, &crate::Options::default())
+        Plan::new(
+            &Sources::load(&flags, &context)?.policy(&[], Shape::Usual)?,
+            &crate::Options::default(),
+        )
     }
 
     fn busy_plan(&self) -> Plan {
-        let deny = ["secrets", "**/*.key", "conf/[a-c]?/*.env"].map(Into::into).into();
+        let deny = ["secrets", "**/*.key", "conf/[a-c]?/*.env"]
+            .map(Into::into)
+            .into();
         self.plan(Flags {
             deny,
             read: vec!["secrets/open".into()],
@@ -63,17 +68,27 @@ impl Form {
         let next = || match words.next()? {
             ")" => None,
             "(" => Some(Self::List(Self::parse(words))),
-            word => Some(Self::Word(word.trim_start_matches('#').trim_matches('"').into())),
+            word => Some(Self::Word(
+                word.trim_start_matches('#').trim_matches('"').into(),
+            )),
         };
         std::iter::from_fn(next).collect()
     }
 
     fn word(&self) -> Option<&str> {
-        if let Self::Word(word) = self { Some(word) } else { None }
+        if let Self::Word(word) = self {
+            Some(word)
+        } else {
+            None
+        }
     }
 
     fn list(&self) -> &[Self] {
-        if let Self::List(list) = self { list } else { &[] }
+        if let Self::List(list) = self {
+            list
+        } else {
+            &[]
+        }
     }
 }
 
@@ -86,25 +101,45 @@ struct Model<'a> {
 impl<'a> Model<'a> {
     fn of(plan: &'a Plan) -> Self {
         let profile = plan.sample.as_ref().unwrap();
-        let code: String = profile.text.lines().filter(|line| !line.starts_with(";;")).collect();
+        let code: String = profile
+            .text
+            .lines()
+            .filter(|line| !line.starts_with(";;"))
+            .collect();
         assert_eq!(code.matches('(').count(), code.matches(')').count());
         Self {
-            rules: Form::parse(&mut code.replace('(', " ( ").replace(')', " ) ").split_whitespace()),
+            rules: Form::parse(
+                &mut code
+                    .replace('(', " ( ")
+                    .replace(')', " ) ")
+                    .split_whitespace(),
+            ),
             profile,
         }
     }
 
     fn matches(&self, filter: &Form, path: &Path, kind: &str) -> bool {
-        let [name, rest @ ..] = filter.list() else { panic!("an empty filter") };
-        let parameter =
-            || &self.profile.parameters[rest[0].list()[1].word().unwrap()[1..].parse::<usize>().unwrap()];
-        let value = || rest[0].word().map_or_else(|| parameter().as_os_str(), OsStr::new);
+        let [name, rest @ ..] = filter.list() else {
+            panic!("an empty filter")
+        };
+        let parameter = || {
+            &self.profile.parameters[rest[0].list()[1].word().unwrap()[1..]
+                .parse::<usize>()
+                .unwrap()]
+        };
+        let value = || {
+            rest[0]
+                .word()
+                .map_or_else(|| parameter().as_os_str(), OsStr::new)
+        };
         match name.word().unwrap() {
             "require-all" => rest.iter().all(|inner| self.matches(inner, path, kind)),
             "subpath" => path.starts_with(value()),
             "literal" => path == value(),
             "regex" => {
-                let syntax = regex_automata::util::syntax::Config::new().unicode(false).utf8(false);
+                let syntax = regex_automata::util::syntax::Config::new()
+                    .unicode(false)
+                    .utf8(false);
                 Regex::builder()
                     .syntax(syntax)
                     .build(value().to_str().unwrap())
@@ -119,14 +154,22 @@ impl<'a> Model<'a> {
 
     fn allows(&self, operation: &str, path: &Path, kind: &str) -> bool {
         let covers = |word: &str| {
-            word == operation || word.strip_suffix('*').is_some_and(|start| operation.starts_with(start))
+            word == operation
+                || word
+                    .strip_suffix('*')
+                    .is_some_and(|start| operation.starts_with(start))
         };
         let applies = |rule: &&[Form]| {
             let mut filters = rule.iter().filter(|form| form.word().is_none()).peekable();
             rule.iter().filter_map(Form::word).any(covers)
-                && (filters.peek().is_none() || filters.any(|filter| self.matches(filter, path, kind)))
+                && (filters.peek().is_none()
+                    || filters.any(|filter| self.matches(filter, path, kind)))
         };
-        self.rules.iter().map(Form::list).rfind(applies).is_some_and(|rule| rule[0].word() == Some("allow"))
+        self.rules
+            .iter()
+            .map(Form::list)
+            .rfind(applies)
+            .is_some_and(|rule| rule[0].word() == Some("allow"))
     }
 
     fn access(&self, path: &Path) -> Access {
@@ -144,11 +187,17 @@ impl<'a> Model<'a> {
 #[test]
 fn other_spellings_moved_directories_and_fifos_lead_past_no_rule() {
     let world = World::new("plain".as_ref());
-    let (plan, at) = (world.busy_plan(), |path: &str| world.root.join("work").join(path));
+    let (plan, at) = (world.busy_plan(), |path: &str| {
+        world.root.join("work").join(path)
+    });
     let model = Model::of(&plan);
-    for name in
-        [".GIT/config", ".v\u{17f}code/tasks.json", ".\u{212a}iro", ".gitcon\u{fb01}g", ".GitHub/Hooks/a"]
-    {
+    for name in [
+        ".GIT/config",
+        ".v\u{17f}code/tasks.json",
+        ".\u{212a}iro",
+        ".gitcon\u{fb01}g",
+        ".GitHub/Hooks/a",
+    ] {
         assert_eq!(model.access(&at(name)), Access::Read, "{name}");
     }
     for path in [
@@ -160,8 +209,14 @@ fn other_spellings_moved_directories_and_fifos_lead_past_no_rule() {
     ] {
         assert_eq!(model.access(&path), Access::Deny, "{path:?}");
     }
-    for name in [".gitignore", ".github/workflows/a", "a/.vscode", "\u{e9}t\u{e9}", "conf/dd/a.env", "a.keys"]
-    {
+    for name in [
+        ".gitignore",
+        ".github/workflows/a",
+        "a/.vscode",
+        "\u{e9}t\u{e9}",
+        "conf/dd/a.env",
+        "a.keys",
+    ] {
         assert_eq!(model.access(&at(name)), Access::Write, "{name}");
     }
     let can_move = |name| model.allows("file-write-unlink", &at(name), "DIRECTORY");
@@ -185,19 +240,36 @@ fn other_spellings_moved_directories_and_fifos_lead_past_no_rule() {
 fn what_seatbelt_cannot_hold_is_refused() {
     let world = World::new("plain".as_ref());
     let refusal = |flags| world.plan(flags).err().unwrap().message().to_owned();
-    assert!(refusal(Flags { git: Some(GitAccess::Commit), ..Flags::default() }).contains("key by key"));
+    assert!(
+        refusal(Flags {
+            git: Some(GitAccess::Commit),
+            ..Flags::default()
+        })
+        .contains("key by key")
+    );
     let hosts = |allowed: &str| Flags {
         allow_hosts: vec![allowed.into()],
         deny_hosts: vec!["localhost:5432".into()],
         ..Flags::default()
     };
     assert!(
-        refusal(hosts("localhost")).contains("port by port") && world.plan(hosts("localhost:80")).is_ok()
+        refusal(hosts("localhost")).contains("port by port")
+            && world.plan(hosts("localhost:80")).is_ok()
     );
-    assert!(refusal(Flags { published: [5432].into(), ..hosts("example.com") }).contains("is denied"));
+    assert!(
+        refusal(Flags {
+            published: [5432].into(),
+            ..hosts("example.com")
+        })
+        .contains("is denied")
+    );
     for rule in ["**/cl\u{e9}", "absent-\u{e9}", "*[\u{e9}]"] {
         assert!(
-            refusal(Flags { deny: vec![rule.into()], ..Flags::default() }).contains("every spelling"),
+            refusal(Flags {
+                deny: vec![rule.into()],
+                ..Flags::default()
+            })
+            .contains("every spelling"),
             "{rule}"
         );
     }
@@ -214,20 +286,39 @@ fn the_profile_is_as_it_was() {
         ..Flags::default()
     };
     let Profile { text, parameters } = world.plan(flags).unwrap().sample.unwrap();
-    let filled = parameters.iter().enumerate().fold(text, |text, (index, value)| {
-        text.replace(&format!("(param \"P{index}\")"), &format!("<{}>", value.to_str().unwrap()))
-    });
+    let filled = parameters
+        .iter()
+        .enumerate()
+        .fold(text, |text, (index, value)| {
+            text.replace(
+                &format!("(param \"P{index}\")"),
+                &format!("<{}>", value.to_str().unwrap()),
+            )
+        });
     let filled = filled
         .replace(world.root.to_str().unwrap(), "ROOT")
         .replace(&super::pattern::below(&world.root), "^ROOT");
     let is_stable = |line: &&str| {
         line.len() < 140
             && !line.starts_with("(deny file-write* (require-all (subpath <ROOT/work>) (regex")
-            && !["</etc", "</private/etc", "</run", "</tmp>", "</private/tmp>", "<ROOT/home", "<^/", "<^("]
-                .iter()
-                .any(|part| line.contains(part))
+            && ![
+                "</etc",
+                "</private/etc",
+                "</run",
+                "</tmp>",
+                "</private/tmp>",
+                "<ROOT/home",
+                "<^/",
+                "<^(",
+            ]
+            .iter()
+            .any(|part| line.contains(part))
     };
-    let shown: String = filled.lines().filter(is_stable).flat_map(|line| [line, "\n"]).collect();
+    let shown: String = filled
+        .lines()
+        .filter(is_stable)
+        .flat_map(|line| [line, "\n"])
+        .collect();
     let snapshot = Path::new("src/seatbelt/snapshot.txt");
     if std::env::var_os("RINGFENCE_UPDATE_SNAPSHOTS").is_some() {
         fs::write(snapshot, &shown).unwrap();

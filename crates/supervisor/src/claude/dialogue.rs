@@ -9,8 +9,17 @@ use crate::dialogue::{Dialogue, list, text};
 use crate::isolation::{Purpose, Site};
 
 const MANAGED: &str = "/etc/claude-code/managed-settings.json";
-const SURFACES: [&str; 9] =
-    ["Edit", "Monitor", "NotebookEdit", "Read", "WebFetch", "WebSearch", "Workflow", "Write", "Bash"];
+const SURFACES: [&str; 9] = [
+    "Edit",
+    "Monitor",
+    "NotebookEdit",
+    "Read",
+    "WebFetch",
+    "WebSearch",
+    "Workflow",
+    "Write",
+    "Bash",
+];
 
 pub fn hold(site: &Site<'_>, dialogue: &mut Dialogue<'_>) -> Result<String, String> {
     dialogue.input.send(dialogue.prompt);
@@ -19,31 +28,47 @@ pub fn hold(site: &Site<'_>, dialogue: &mut Dialogue<'_>) -> Result<String, Stri
         let message = dialogue.receive()?;
         match text(&message["type"]) {
             "system" if message["subtype"] == "init" => {
-                let is_up = |server: &Value| server["name"] == SERVER && server["status"] == "connected";
+                let is_up =
+                    |server: &Value| server["name"] == SERVER && server["status"] == "connected";
                 // It would go on without tools, and call that a success.
                 if site.has_tools && !list(&message["mcp_servers"]).any(is_up) {
                     return Err("it did not connect to Ringfence's tools".to_owned());
                 }
-                dialogue.read_back.iter_mut().for_each(|found| read_back(site, &message, found));
+                dialogue
+                    .read_back
+                    .iter_mut()
+                    .for_each(|found| read_back(site, &message, found));
             }
             "assistant" => {
                 for block in list(&message["message"]["content"]) {
                     match (text(&block["type"]), text(&block["name"])) {
                         ("text", _) => dialogue.said(text(&block["text"])),
-                        ("tool_use", name) if name != "StructuredOutput" => {
-                            dialogue.called(name.trim_start_matches("mcp__ringfence__"), &block["input"])
-                        }
+                        ("tool_use", name) if name != "StructuredOutput" => dialogue
+                            .called(name.trim_start_matches("mcp__ringfence__"), &block["input"]),
                         _ => {}
                     }
                 }
             }
             "result" if message["is_error"] != false => {
-                return Err(message["result"].as_str().unwrap_or(text(&message["subtype"])).to_owned());
+                return Err(message["result"]
+                    .as_str()
+                    .unwrap_or(text(&message["subtype"]))
+                    .to_owned());
             }
             "result" => {
                 return Ok(match (site.purpose, &message["structured_output"]) {
-                    (Purpose::Turn { schema: Some(_), .. }, Value::Null) => String::new(),
-                    (Purpose::Turn { schema: Some(_), .. }, answer) => answer.to_string(),
+                    (
+                        Purpose::Turn {
+                            schema: Some(_), ..
+                        },
+                        Value::Null,
+                    ) => String::new(),
+                    (
+                        Purpose::Turn {
+                            schema: Some(_), ..
+                        },
+                        answer,
+                    ) => answer.to_string(),
                     _ => text(&message["result"]).to_owned(),
                 });
             }
@@ -61,12 +86,23 @@ fn read_back(site: &Site<'_>, init: &Value, found: &mut ReadBack) {
         .filter(|&&tool| tool != "Bash" || !is_prefix)
         .map(|&tool| (tool.to_owned(), has(tool)))
         .collect();
-    let servers: Vec<_> = list(&init["mcp_servers"]).map(|server| text(&server["name"])).collect();
+    let servers: Vec<_> = list(&init["mcp_servers"])
+        .map(|server| text(&server["name"]))
+        .collect();
     let is_ours = has("mcp__ringfence__read_file") && !has("Read") && has("Bash") == is_prefix;
-    found.profile =
-        (is_ours, format!("it has {} tools, and the servers {servers:?}", list(&init["tools"]).count()));
+    found.profile = (
+        is_ours,
+        format!(
+            "it has {} tools, and the servers {servers:?}",
+            list(&init["tools"]).count()
+        ),
+    );
     found.is_trusted = list(&init["agents"]).any(|agent| agent == ringfence_probe::PLANTED);
     let managed = settings::read(MANAGED.as_ref()).unwrap_or_default();
-    let denied = list(&managed["permissions"]["deny"]).map(text).filter(|rule| !rule.contains('('));
-    found.requirements = denied.map(|tool| (format!("deny {tool}"), !has(tool))).collect();
+    let denied = list(&managed["permissions"]["deny"])
+        .map(text)
+        .filter(|rule| !rule.contains('('));
+    found.requirements = denied
+        .map(|tool| (format!("deny {tool}"), !has(tool)))
+        .collect();
 }

@@ -35,8 +35,15 @@ impl Stamp {
         Self {
             inode: metadata.ino(),
             mode: metadata.mode(),
-            size: if metadata.is_file() { metadata.len() } else { 0 },
-            changed: Duration::new(metadata.ctime().unsigned_abs(), metadata.ctime_nsec() as u32),
+            size: if metadata.is_file() {
+                metadata.len()
+            } else {
+                0
+            },
+            changed: Duration::new(
+                metadata.ctime().unsigned_abs(),
+                metadata.ctime_nsec() as u32,
+            ),
             modified: metadata.modified().unwrap_or(SystemTime::UNIX_EPOCH),
         }
     }
@@ -52,8 +59,10 @@ impl Stamp {
 
 /// Those of `roots` that exist, and all beneath them, each after its directory.
 pub fn list(roots: impl IntoIterator<Item = PathBuf>) -> Result<Vec<(PathBuf, Stamp)>, Error> {
-    let mut found: Vec<_> =
-        roots.into_iter().filter_map(|root| Stamp::at(&root).map(|stamp| (root, stamp))).collect();
+    let mut found: Vec<_> = roots
+        .into_iter()
+        .filter_map(|root| Stamp::at(&root).map(|stamp| (root, stamp)))
+        .collect();
     let (mut next, mut bytes) = (0, 0_u64);
     while let Some((path, stamp)) = found.get(next).cloned() {
         (next, bytes) = (next + 1, bytes.saturating_add(stamp.size));
@@ -98,7 +107,13 @@ pub fn open_up(tree: &Path) -> Result<(), Error> {
             if found.mode() & needed != needed {
                 fs::set_permissions(&path, Permissions::from_mode(found.mode() & 0o777 | needed))?;
             }
-            for entry in found.is_dir().then(|| path.read_dir()).transpose()?.into_iter().flatten() {
+            for entry in found
+                .is_dir()
+                .then(|| path.read_dir())
+                .transpose()?
+                .into_iter()
+                .flatten()
+            {
                 left.push(entry?.path());
             }
             Ok(())
@@ -110,7 +125,10 @@ pub fn open_up(tree: &Path) -> Result<(), Error> {
 
 /// Each extended attribute's name and value.
 pub fn attributes(path: &Path) -> io::Result<Vec<(CString, Vec<u8>)>> {
-    if matches!(rustix::fs::llistxattr(path, &mut [0_u8; 1]), Ok(0) | Err(Errno::NOTSUP)) {
+    if matches!(
+        rustix::fs::llistxattr(path, &mut [0_u8; 1]),
+        Ok(0) | Err(Errno::NOTSUP)
+    ) {
         return Ok(Vec::new());
     }
     let (mut names, mut value) = (vec![0_u8; MAX_ATTRIBUTE], vec![0_u8; MAX_ATTRIBUTE]);
@@ -119,12 +137,19 @@ pub fn attributes(path: &Path) -> io::Result<Vec<(CString, Vec<u8>)>> {
         let length = rustix::fs::lgetxattr(path, name, &mut value[..])?;
         Ok((CString::new(name)?, value[..length].to_vec()))
     };
-    names[..length].split(|&byte| byte == 0).filter(|name| !name.is_empty()).map(read).collect()
+    names[..length]
+        .split(|&byte| byte == 0)
+        .filter(|name| !name.is_empty())
+        .map(read)
+        .collect()
 }
 
 fn finish(from: &Path, to: &File, stamp: &Stamp) -> io::Result<()> {
     // An overlay keeps its marks in these.
-    for (name, value) in attributes(from)?.iter().filter(|(name, _)| name.as_bytes().starts_with(b"user.")) {
+    for (name, value) in attributes(from)?
+        .iter()
+        .filter(|(name, _)| name.as_bytes().starts_with(b"user."))
+    {
         rustix::fs::fsetxattr(to, name, value, XattrFlags::empty())?;
     }
     to.set_modified(stamp.modified)?;
@@ -134,14 +159,24 @@ fn finish(from: &Path, to: &File, stamp: &Stamp) -> io::Result<()> {
 fn copy_one(from: &Path, to: &Path, stamp: &Stamp) -> io::Result<()> {
     match stamp.kind() {
         FileType::RegularFile => {
-            let mut copy = File::options().write(true).create_new(true).mode(0o600).open(to)?;
+            let mut copy = File::options()
+                .write(true)
+                .create_new(true)
+                .mode(0o600)
+                .open(to)?;
             io::copy(&mut File::open(from)?, &mut copy)?;
             finish(from, &copy, stamp)
         }
         FileType::Symlink => std::os::unix::fs::symlink(fs::read_link(from)?, to),
         FileType::Directory => Ok(()),
         // The only device that a command can cause is an overlay's mark of a removed file, numbered zero.
-        kind => Ok(rustix::fs::mknodat(CWD, to, kind, Mode::from_raw_mode((stamp.mode & 0o777) as _), 0)?),
+        kind => Ok(rustix::fs::mknodat(
+            CWD,
+            to,
+            kind,
+            Mode::from_raw_mode((stamp.mode & 0o777) as _),
+            0,
+        )?),
     }
 }
 
@@ -156,23 +191,43 @@ pub fn copy(trees: impl IntoIterator<Item = (PathBuf, PathBuf)>) -> Result<(usiz
         }
     }
     let dirs = || all.iter().filter(|(.., stamp)| stamp.kind().is_dir());
-    dirs()
-        .try_for_each(|(_, to, _)| DirBuilder::new().mode(0o700).create(to).map_err(failure("write", to)))?;
+    dirs().try_for_each(|(_, to, _)| {
+        DirBuilder::new()
+            .mode(0o700)
+            .create(to)
+            .map_err(failure("write", to))
+    })?;
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let mut shares = all.chunks(all.len().div_ceil(threads).max(FILES_PER_THREAD));
     let work = |share: &[(PathBuf, PathBuf, Stamp)]| {
-        share.iter().try_for_each(|(from, to, stamp)| copy_one(from, to, stamp).map_err(failure("write", to)))
+        share.iter().try_for_each(|(from, to, stamp)| {
+            copy_one(from, to, stamp).map_err(failure("write", to))
+        })
     };
     std::thread::scope(|scope| {
         let ours = shares.next().unwrap_or_default();
-        let start = |share| (share, std::thread::Builder::new().spawn_scoped(scope, move || work(share)));
+        let start = |share| {
+            (
+                share,
+                std::thread::Builder::new().spawn_scoped(scope, move || work(share)),
+            )
+        };
         let others: Vec<_> = shares.map(start).collect();
-        others.into_iter().fold(work(ours), |result, (share, thread)| {
-            result.and(thread.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(|| work(share)))
-        })
+        others
+            .into_iter()
+            .fold(work(ours), |result, (share, thread)| {
+                result.and(
+                    thread
+                        .ok()
+                        .and_then(|thread| thread.join().ok())
+                        .unwrap_or_else(|| work(share)),
+                )
+            })
     })?;
     for (from, to, stamp) in dirs().rev() {
-        File::open(to).and_then(|dir| finish(from, &dir, stamp)).map_err(failure("write", to))?;
+        File::open(to)
+            .and_then(|dir| finish(from, &dir, stamp))
+            .map_err(failure("write", to))?;
     }
     Ok((all.len(), all.iter().map(|(.., stamp)| stamp.size).sum()))
 }

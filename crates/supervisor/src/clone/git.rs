@@ -56,13 +56,25 @@ impl Script<'_> {
         (path, git_dir): (&OsStr, &Path),
         tick: fn(),
     ) -> Result<Vec<u8>, Error> {
-        policy.variables = VARIABLES.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-        policy.variables.extend([("PATH".into(), path.into()), ("GIT_DIR".into(), git_dir.into())]);
+        policy.variables = VARIABLES
+            .iter()
+            .map(|&(name, value)| (name.into(), value.into()))
+            .collect();
+        policy.variables.extend([
+            ("PATH".into(), path.into()),
+            ("GIT_DIR".into(), git_dir.into()),
+        ]);
         (policy.caches, policy.start_dir) = (None, policy.workspace.clone());
         let (policy, mut options) = (Arc::new(policy), options.clone());
         // The user's limits are for commands, and a tight one must not cost the patch.
-        let timeout = options.limits.timeout.map_or(TIME, |time| time.max(LEAST_TIME));
-        options.limits = Limits { timeout: Some(timeout), ..Limits::default() };
+        let timeout = options
+            .limits
+            .timeout
+            .map_or(TIME, |time| time.max(LEAST_TIME));
+        options.limits = Limits {
+            timeout: Some(timeout),
+            ..Limits::default()
+        };
         let shell = ["/bin/sh", "-euc", self.text, "ringfence"].map(OsString::from);
         let arguments = [&shell[..], &self.arguments].concat();
         let launch = |attendants: Attendants| {
@@ -73,8 +85,10 @@ impl Script<'_> {
                 return run(&options);
             }
             // Nothing there needs the gate, which would slow a checkout threefold. A host may have nothing else.
-            let quick =
-                Options { without: [&options.without[..], &[Part::Gate]].concat(), ..options.clone() };
+            let quick = Options {
+                without: [&options.without[..], &[Part::Gate]].concat(),
+                ..options.clone()
+            };
             // If a sandbox can be built so, the script may have begun, and must not run twice.
             run(&quick).or_else(|error| match ringfence_sandbox::rehearse(&policy, &quick) {
                 Ok(_) => Err(error),
@@ -86,17 +100,27 @@ impl Script<'_> {
         let outcome = confine(self.input, launch, |heard| {
             match heard {
                 Heard::Output(bytes) if output.len() + bytes.len() > MAX_PATCH_BYTES => {
-                    return Err(refuse(&format!("git printed more than {} MiB", MAX_PATCH_BYTES >> 20)));
+                    return Err(refuse(&format!(
+                        "git printed more than {} MiB",
+                        MAX_PATCH_BYTES >> 20
+                    )));
                 }
                 Heard::Output(bytes) => output.extend_from_slice(bytes),
-                Heard::Errors(bytes) => errors.extend(bytes.iter().take(MAX_ERROR_BYTES - errors.len())),
+                Heard::Errors(bytes) => {
+                    errors.extend(bytes.iter().take(MAX_ERROR_BYTES - errors.len()))
+                }
                 Heard::Start => self.meanwhile.iter().for_each(|work| work()),
                 Heard::Nothing => tick(),
             }
             Ok(())
         })?;
         let said = String::from_utf8_lossy(&errors);
-        let said = said.lines().take(5).map(escaped).collect::<Vec<_>>().join("; ");
+        let said = said
+            .lines()
+            .take(5)
+            .map(escaped)
+            .collect::<Vec<_>>()
+            .join("; ");
         match outcome.end.exit_status() {
             0 => Ok(output),
             _ if outcome.end == End::TimedOut => {
@@ -107,10 +131,15 @@ impl Script<'_> {
                 Err(refuse(&said).help(super::FULL))
             }
             status => {
-                let error =
-                    refuse(&if said.is_empty() { format!("git ended with status {status}") } else { said });
+                let error = refuse(&if said.is_empty() {
+                    format!("git ended with status {status}")
+                } else {
+                    said
+                });
                 let help = self.helps.iter().find(|(meant, _)| *meant == status);
-                Err(help.into_iter().fold(error, |error, (_, help)| error.help(*help)))
+                Err(help
+                    .into_iter()
+                    .fold(error, |error, (_, help)| error.help(*help)))
             }
         }
     }

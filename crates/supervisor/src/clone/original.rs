@@ -28,15 +28,28 @@ impl Original {
                 .help("use `-P :workspace`"));
         }
         let repository = Repository::at(workspace).ok_or_else(|| {
-            Error::new(format!("{} is not the top of a git work tree", escaped(workspace)))
-                .help("start in a repository, or name its top with `-C DIR`")
+            Error::new(format!(
+                "{} is not the top of a git work tree",
+                escaped(workspace)
+            ))
+            .help("start in a repository, or name its top with `-C DIR`")
         })?;
         let mut hidden = vec![workspace.clone()];
         if repository.links_back() {
             let common = &repository.common_dir;
-            hidden.push(common.parent().filter(|_| common.ends_with(".git")).unwrap_or(common).into());
+            hidden.push(
+                common
+                    .parent()
+                    .filter(|_| common.ends_with(".git"))
+                    .unwrap_or(common)
+                    .into(),
+            );
         }
-        let mut original = Self { stores: Vec::new(), hidden, repository };
+        let mut original = Self {
+            stores: Vec::new(),
+            hidden,
+            repository,
+        };
         original.borrow(policy, &original.repository.common_dir.join("objects"))?;
         Ok(original)
     }
@@ -44,13 +57,16 @@ impl Original {
     /// The repository chooses these paths, so they must open nothing that is closed.
     fn borrow(&mut self, policy: &Policy, store: &Path) -> Result<(), Error> {
         let at = resolve(store);
-        if self.stores.contains(&at.path) || (at.found != Found::Directory && !self.stores.is_empty()) {
+        if self.stores.contains(&at.path)
+            || (at.found != Found::Directory && !self.stores.is_empty())
+        {
             return Ok(());
         }
         let rule = policy.rules.verdict(&at.path);
         let is_own = at.path == self.repository.common_dir.join("objects");
         let problem = if at.found != Found::Directory {
-            "it is not a directory; if the work tree was moved, run `git worktree repair`".to_owned()
+            "it is not a directory; if the work tree was moved, run `git worktree repair`"
+                .to_owned()
         } else if self.stores.len() == MAX_STORES {
             format!("there are more than {MAX_STORES} alternates")
         } else if rule.access == Access::Deny || matches!(rule.kind, Kind::Private | Kind::Kernel) {
@@ -63,24 +79,37 @@ impl Original {
             "that would show the work tree's own files".to_owned()
         } else {
             self.stores.push(at.path.clone());
-            let listed =
-                read_regular(&at.path.join("info/alternates"), MAX_ALTERNATES_BYTES).unwrap_or_default();
-            let mut lines =
-                listed.split(|&byte| byte == b'\n').filter(|line| !matches!(line, [] | [b'#', ..]));
-            return lines.try_for_each(|line| self.borrow(policy, &at.path.join(OsStr::from_bytes(line))));
+            let listed = read_regular(&at.path.join("info/alternates"), MAX_ALTERNATES_BYTES)
+                .unwrap_or_default();
+            let mut lines = listed
+                .split(|&byte| byte == b'\n')
+                .filter(|line| !matches!(line, [] | [b'#', ..]));
+            return lines
+                .try_for_each(|line| self.borrow(policy, &at.path.join(OsStr::from_bytes(line))));
         };
-        Err(Error::new(format!("cannot borrow git's objects from {}: {problem}", escaped(&at.path))))
+        Err(Error::new(format!(
+            "cannot borrow git's objects from {}: {problem}",
+            escaped(&at.path)
+        )))
     }
 
     /// The text of the clone's `objects/info/alternates`, quoted so that any path will do.
     pub fn alternates(&self) -> String {
-        let path = self.stores.iter().take(1).flat_map(|store| store.as_os_str().as_bytes());
+        let path = self
+            .stores
+            .iter()
+            .take(1)
+            .flat_map(|store| store.as_os_str().as_bytes());
         let spell = |&byte: &u8| match byte {
             b' '..=b'~' if !b"\"\\".contains(&byte) => char::from(byte).to_string(),
             _ => format!("\\{byte:03o}"),
         };
         let spelled: String = path.map(spell).collect();
         // Not every library that reads repositories knows the quotes.
-        if spelled.contains('\\') { format!("\"{spelled}\"\n") } else { spelled + "\n" }
+        if spelled.contains('\\') {
+            format!("\"{spelled}\"\n")
+        } else {
+            spelled + "\n"
+        }
     }
 }

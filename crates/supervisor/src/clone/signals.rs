@@ -17,7 +17,11 @@ thread_local! {
 /// Lasts until the process ends: a hang-up often comes twice, and the second must not cost the report.
 pub fn defer() {
     let signals = Mask::terminating();
-    WATCH.set(Some(Watch { before: signals.block(), signals, caught: None }));
+    WATCH.set(Some(Watch {
+        before: signals.block(),
+        signals,
+        caught: None,
+    }));
 }
 
 /// The number of the first that has been noticed since [`defer`].

@@ -38,14 +38,20 @@ fn lock(path: &Path) -> io::Result<Option<File>> {
         Err(TryLockError::Error(error)) => Err(error),
         Ok(()) => {
             let inode = dir.metadata()?.ino();
-            Ok(path.symlink_metadata().is_ok_and(|named| named.ino() == inode).then_some(dir))
+            Ok(path
+                .symlink_metadata()
+                .is_ok_and(|named| named.ino() == inode)
+                .then_some(dir))
         }
     }
 }
 
 /// Moves unsaved work out of the slot at `path`. This needs no free space.
 fn keep(path: &Path) -> io::Result<PathBuf> {
-    let (tree, kept) = (path.join(TREE), path.with_file_name(fs::read_link(path.join(UNSAVED))?));
+    let (tree, kept) = (
+        path.join(TREE),
+        path.with_file_name(fs::read_link(path.join(UNSAVED))?),
+    );
     // Only a writable directory can change its parent.
     ringfence_sys::fs::unlock_directory(rustix::fs::CWD, &tree)?;
     // The user will look at it with the host's programs.
@@ -62,7 +68,10 @@ fn clear(path: &Path) {
 fn sweep(clones: &Path) -> io::Result<()> {
     for entry in clones.read_dir()? {
         let entry = entry?;
-        if !entry.file_name().as_encoded_bytes().starts_with(KEPT.as_bytes())
+        if !entry
+            .file_name()
+            .as_encoded_bytes()
+            .starts_with(KEPT.as_bytes())
             && let Ok(Some(_lock)) = lock(&entry.path())
         {
             clear(&entry.path());
@@ -76,7 +85,10 @@ impl Slot {
         let clones = context
             .clones_dir()
             .ok_or_else(|| Error::new("there is no place for a clone, since HOME is not set"))?;
-        let name = format!("{purpose}-{}", &digest([workspace.as_os_str().as_encoded_bytes()])[..12]);
+        let name = format!(
+            "{purpose}-{}",
+            &digest([workspace.as_os_str().as_encoded_bytes()])[..12]
+        );
         let claim = || {
             make_private(&clones)?;
             let clones = clones.canonicalize()?;
@@ -90,17 +102,25 @@ impl Slot {
                     return Ok((path, lock));
                 }
             }
-            Err(io::Error::other(format!("{MAX_AT_ONCE} are in use for {}", escaped(workspace))))
+            Err(io::Error::other(format!(
+                "{MAX_AT_ONCE} are in use for {}",
+                escaped(workspace)
+            )))
         };
         let (path, _lock) = claim().map_err(failure("make a clone in", &clones))?;
         let scratch = Throwaway::with_last_act(&path, "", |_| clear(&path))?;
-        Ok(Self { path, scratch, _lock })
+        Ok(Self {
+            path,
+            scratch,
+            _lock,
+        })
     }
 
     /// Until [`Self::mark_saved`], whoever removes the slot first moves the tree to `kept-RUN`.
     pub fn keep_if_killed(&self, run: &str) -> Result<(), Error> {
         let marker = self.path.join(UNSAVED);
-        std::os::unix::fs::symlink(format!("{KEPT}{run}"), &marker).map_err(failure("make", &marker))
+        std::os::unix::fs::symlink(format!("{KEPT}{run}"), &marker)
+            .map_err(failure("make", &marker))
     }
 
     pub fn mark_saved(&self) {

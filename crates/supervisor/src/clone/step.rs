@@ -11,7 +11,10 @@ use ringfence_sys::process::{exit, fork};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::WaitOptions;
 
-const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+const TICK: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 200_000_000,
+};
 
 pub enum Heard<'a> {
     /// The fork is over, so threads may be used.
@@ -34,10 +37,14 @@ pub fn confine(
     hear: impl FnMut(Heard<'_>) -> Result<(), Error>,
 ) -> Result<Outcome, Error> {
     let mut given = ringfence_sys::fs::memory_file().map_err(failed)?;
-    given.write_all(input).and_then(|()| given.rewind()).map_err(failed)?;
+    given
+        .write_all(input)
+        .and_then(|()| given.rewind())
+        .map_err(failed)?;
     let (ours, lifeline) = Channel::pair()?;
     let pipe = || io::pipe().map_err(failed);
-    let ((output, to_output), (errors, to_errors), (report, mut to_report)) = (pipe()?, pipe()?, pipe()?);
+    let ((output, to_output), (errors, to_errors), (report, mut to_report)) =
+        (pipe()?, pipe()?, pipe()?);
     let Some(child) = fork().map_err(failed)? else {
         drop((ours, output, errors, report));
         let streams = [given.as_fd(), to_output.as_fd(), to_errors.as_fd()];
@@ -46,9 +53,19 @@ pub fn confine(
             .map_err(failed)
             .and_then(|()| {
                 let _lifted = super::signals::lift();
-                launch(Attendants { lifeline: Some(Arc::new(lifeline)), ..Attendants::default() })
+                launch(Attendants {
+                    lifeline: Some(Arc::new(lifeline)),
+                    ..Attendants::default()
+                })
             })
-            .map(|outcome| (outcome.end, outcome.limits_reached, outcome.denials, outcome.denials_omitted))
+            .map(|outcome| {
+                (
+                    outcome.end,
+                    outcome.limits_reached,
+                    outcome.denials,
+                    outcome.denials_omitted,
+                )
+            })
             .map_err(|error| error.to_string().trim_start_matches("error: ").to_owned());
         let _ = to_report.write_all(&serde_json::to_vec(&ending).unwrap_or_default());
         exit(0)
@@ -56,11 +73,18 @@ pub fn confine(
     drop((lifeline, to_output, to_errors, to_report));
     let report = listen([output, errors, report], hear);
     drop(ours);
-    let _ = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(child), WaitOptions::empty()));
+    let _ =
+        rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(child), WaitOptions::empty()));
     let ending = serde_json::from_slice::<Ending>(&report?);
-    let (end, limits_reached, denials, denials_omitted) =
-        ending.map_err(|_| Error::new("a sandbox's launcher was killed"))?.map_err(Error::new)?;
-    Ok(Outcome { end, limits_reached, denials, denials_omitted })
+    let (end, limits_reached, denials, denials_omitted) = ending
+        .map_err(|_| Error::new("a sandbox's launcher was killed"))?
+        .map_err(Error::new)?;
+    Ok(Outcome {
+        end,
+        limits_reached,
+        denials,
+        denials_omitted,
+    })
 }
 
 /// Returns what came through the last pipe.
@@ -74,8 +98,12 @@ fn listen(
     loop {
         // A command may have passed its streams to a service of the host, so their end is not waited for.
         let patience = if is_over { Timespec::default() } else { TICK };
-        let mut fds: Vec<_> = open.iter().map(|(_, pipe)| PollFd::new(pipe, PollFlags::IN)).collect();
-        rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, Some(&patience))).map_err(failed)?;
+        let mut fds: Vec<_> = open
+            .iter()
+            .map(|(_, pipe)| PollFd::new(pipe, PollFlags::IN))
+            .collect();
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, Some(&patience)))
+            .map_err(failed)?;
         let Some(ready) = fds.iter().position(|fd| !fd.revents().is_empty()) else {
             if is_over {
                 return Ok(report);

@@ -24,14 +24,26 @@ pub fn file(site: &Site<'_>, launch: &mut Launch) -> Result<PathBuf, Error> {
     // A power cut can leave it short.
     let stored = read_regular(&dir.join(&name), MAX_BYTES).unwrap_or_default();
     if serde_json::from_slice::<IgnoredAny>(&stored).is_err() {
-        let argv = [program.clone().into(), "debug".into(), "models".into(), "--bundled".into()];
-        let output =
-            Child::capture(&site.setup.sources.enclose(&launch.enclosure)?.into(), site.options, &argv)?;
+        let argv = [
+            program.clone().into(),
+            "debug".into(),
+            "models".into(),
+            "--bundled".into(),
+        ];
+        let output = Child::capture(
+            &site.setup.sources.enclose(&launch.enclosure)?.into(),
+            site.options,
+            &argv,
+        )?;
         let catalog: Value = serde_json::from_slice(&output).unwrap_or_default();
         let models = catalog["models"].as_array().into_iter().flatten();
         // A model that it does not know gets neither tool.
-        let entry = models
-            .min_by_key(|entry| (entry["slug"].as_str() != model.as_deref(), entry["priority"].as_i64()));
+        let entry = models.min_by_key(|entry| {
+            (
+                entry["slug"].as_str() != model.as_deref(),
+                entry["priority"].as_i64(),
+            )
+        });
         let mut entry = entry
             .and_then(Value::as_object)
             .cloned()

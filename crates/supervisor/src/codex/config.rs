@@ -89,9 +89,9 @@ fn read(path: &Path) -> Result<Value, Error> {
 
 fn merge(lower: &mut Value, upper: Value) {
     match (lower, upper) {
-        (Value::Object(lower), Value::Object(upper)) => {
-            upper.into_iter().for_each(|(key, value)| merge(lower.entry(key).or_insert(Value::Null), value))
-        }
+        (Value::Object(lower), Value::Object(upper)) => upper
+            .into_iter()
+            .for_each(|(key, value)| merge(lower.entry(key).or_insert(Value::Null), value)),
         (lower, upper) => *lower = upper,
     }
 }
@@ -104,12 +104,23 @@ fn profile(arguments: &[OsString]) -> Option<String> {
 
 pub fn check_overrides(arguments: &[OsString]) -> Result<(), Error> {
     for setting in values(arguments, &["-c", "--config", "--enable"]) {
-        let mut keys =
-            setting.split('=').next().unwrap_or_default().split('.').map(|key| key.trim().trim_matches('"'));
+        let mut keys = setting
+            .split('=')
+            .next()
+            .unwrap_or_default()
+            .split('.')
+            .map(|key| key.trim().trim_matches('"'));
         let first = keys.next().unwrap_or_default();
-        let feature = if first == "features" { keys.next() } else { Some(first) };
+        let feature = if first == "features" {
+            keys.next()
+        } else {
+            Some(first)
+        };
         if OURS.contains(&first) || feature.is_none_or(|feature| SURFACES.contains(&feature)) {
-            return Err(Error::new(format!("`{}` cannot be set behind Ringfence", escaped(setting))));
+            return Err(Error::new(format!(
+                "`{}` cannot be set behind Ringfence",
+                escaped(setting)
+            )));
         }
     }
     Ok(())
@@ -121,7 +132,11 @@ pub fn switched_off(site: &Site<'_>) -> Vec<&'static str> {
     SURFACES
         .iter()
         .chain(extras)
-        .chain(TOOLS.iter().filter(|_| site.staffer.mechanism == Mechanism::Broker))
+        .chain(
+            TOOLS
+                .iter()
+                .filter(|_| site.staffer.mechanism == Mechanism::Broker),
+        )
         .copied()
         .collect()
 }
@@ -130,8 +145,14 @@ impl Config {
     /// With the profile that `arguments` choose.
     pub fn of_user(setup: &Setup, arguments: &[OsString]) -> Result<Self, Error> {
         let mut config = json!({});
-        for name in ["config.toml".to_owned()].into_iter().chain(profile(arguments)) {
-            merge(&mut config, super::real_home(setup).map_or(Ok(json!({})), |home| read(&home.join(name)))?);
+        for name in ["config.toml".to_owned()]
+            .into_iter()
+            .chain(profile(arguments))
+        {
+            merge(
+                &mut config,
+                super::real_home(setup).map_or(Ok(json!({})), |home| read(&home.join(name)))?,
+            );
         }
         Ok(Self(config))
     }
@@ -141,7 +162,11 @@ impl Config {
     }
 
     fn remote_servers(&self, site: &Site<'_>) -> impl Iterator<Item = &Value> {
-        let servers = self.0["mcp_servers"].as_object().filter(|_| site.is_personal).into_iter().flatten();
+        let servers = self.0["mcp_servers"]
+            .as_object()
+            .filter(|_| site.is_personal)
+            .into_iter()
+            .flatten();
         servers
             .map(|(_, server)| server)
             .filter(|server| server["url"].is_string() && server["enabled"] != false)
@@ -149,33 +174,71 @@ impl Config {
 
     /// Those that the provider and the remote servers take their keys from.
     pub fn variables(&self, site: &Site<'_>) -> Vec<String> {
-        let names = [self.provider()].into_iter().chain(self.remote_servers(site)).flat_map(|table| {
-            let headers = table["env_http_headers"].as_object().into_iter().flatten().map(|(_, name)| name);
-            headers.chain([&table["env_key"], &table["bearer_token_env_var"]])
-        });
-        names.filter_map(|name| Some(name.as_str()?.to_owned())).collect()
+        let names = [self.provider()]
+            .into_iter()
+            .chain(self.remote_servers(site))
+            .flat_map(|table| {
+                let headers = table["env_http_headers"]
+                    .as_object()
+                    .into_iter()
+                    .flatten()
+                    .map(|(_, name)| name);
+                headers.chain([&table["env_key"], &table["bearer_token_env_var"]])
+            });
+        names
+            .filter_map(|name| Some(name.as_str()?.to_owned()))
+            .collect()
     }
 
     pub fn urls(&self, site: &Site<'_>) -> Vec<String> {
-        let (provider, or) =
-            (self.provider(), |url: &Value, usual: &str| url.as_str().unwrap_or(usual).to_owned());
-        let mut urls =
-            vec![or(&provider["base_url"], &or(&self.0["openai_base_url"], "https://api.openai.com"))];
+        let (provider, or) = (self.provider(), |url: &Value, usual: &str| {
+            url.as_str().unwrap_or(usual).to_owned()
+        });
+        let mut urls = vec![or(
+            &provider["base_url"],
+            &or(&self.0["openai_base_url"], "https://api.openai.com"),
+        )];
         if !provider["base_url"].is_string() || provider["requires_openai_auth"] == true {
-            let renewal = site.setup.sources.context.variable("CODEX_REFRESH_TOKEN_URL_OVERRIDE".as_ref());
-            urls.push(renewal.map_or("https://auth.openai.com".into(), |url| url.to_string_lossy().into()));
+            let renewal = site
+                .setup
+                .sources
+                .context
+                .variable("CODEX_REFRESH_TOKEN_URL_OVERRIDE".as_ref());
+            urls.push(renewal.map_or("https://auth.openai.com".into(), |url| {
+                url.to_string_lossy().into()
+            }));
             urls.push(or(&self.0["chatgpt_base_url"], "https://chatgpt.com"));
         }
-        urls.extend(self.remote_servers(site).map(|server| or(&server["url"], "")));
+        urls.extend(
+            self.remote_servers(site)
+                .map(|server| or(&server["url"], "")),
+        );
         urls
     }
 
-    pub fn restrict(&mut self, site: &Site<'_>, home: &Path, launch: &mut Launch) -> Result<(), Error> {
+    pub fn restrict(
+        &mut self,
+        site: &Site<'_>,
+        home: &Path,
+        launch: &mut Launch,
+    ) -> Result<(), Error> {
         let (user, policy) = (self.0.take(), &site.setup.policy);
-        let is_kept =
-            |key: &str| if site.is_personal { !OURS.contains(&key) } else { OF_PROVIDER.contains(&key) };
-        let kept = user.as_object().into_iter().flatten().filter(|(key, _)| is_kept(key));
-        self.0 = Value::Object(kept.map(|(key, value)| (key.clone(), value.clone())).collect());
+        let is_kept = |key: &str| {
+            if site.is_personal {
+                !OURS.contains(&key)
+            } else {
+                OF_PROVIDER.contains(&key)
+            }
+        };
+        let kept = user
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(key, _)| is_kept(key));
+        self.0 = Value::Object(
+            kept.map(|(key, value)| (key.clone(), value.clone()))
+                .collect(),
+        );
         if user["cli_auth_credentials_store"] == "keyring" {
             return Err(Error::new(
                 "Codex keeps its sign-in in the desktop's keyring, which no sandbox reaches",
@@ -183,14 +246,18 @@ impl Config {
             .help("set `cli_auth_credentials_store = \"file\"` in its config.toml, and run `codex login`"));
         }
         // Only a pin on the very path keeps Codex from trusting a repository by itself.
-        let trust =
-            json!({ "trust_level": if site.has(Protection::Project) { "untrusted" } else { "trusted" } });
+        let trust = json!({ "trust_level": if site.has(Protection::Project) { "untrusted" } else { "trusted" } });
         let is_root = |dir: &&Path| {
             **dir == *policy.start_dir || **dir == *policy.workspace || dir.join(".git").exists()
         };
-        let pinned = policy.start_dir.ancestors().filter(is_root).chain([&*launch.enclosure.start_dir]);
-        let projects: serde_json::Map<_, _> =
-            pinned.map(|dir| (dir.to_string_lossy().into(), trust.clone())).collect();
+        let pinned = policy
+            .start_dir
+            .ancestors()
+            .filter(is_root)
+            .chain([&*launch.enclosure.start_dir]);
+        let projects: serde_json::Map<_, _> = pinned
+            .map(|dir| (dir.to_string_lossy().into(), trust.clone()))
+            .collect();
         let hears = site.is_personal && policy.approvals.reviewer.value == Reviewer::Auto;
         self.set(json!({
             "analytics": { "enabled": false }, "check_for_update_on_startup": false, "projects": projects,
@@ -200,9 +267,9 @@ impl Config {
         match site.staffer.mechanism {
             Mechanism::NativeProfile if site.has(Protection::Redirection) => {}
             // It describes tools that Codex does not have.
-            Mechanism::Broker if site.has(Protection::Redirection) => {
-                self.set(json!({ "sandbox_mode": "read-only", "include_permissions_instructions": false }))
-            }
+            Mechanism::Broker if site.has(Protection::Redirection) => self.set(
+                json!({ "sandbox_mode": "read-only", "include_permissions_instructions": false }),
+            ),
             // It describes the executor's side, where Ringfence confines; and keeps Codex from asking as well.
             _ => self.0["sandbox_mode"] = "danger-full-access".into(),
         }
@@ -236,14 +303,22 @@ impl Config {
     ) -> Result<(), Error> {
         let real = super::real_home(site.setup).unwrap_or_default();
         let own = user["developer_instructions"].as_str().unwrap_or_default();
-        self.0["developer_instructions"] =
-            format!("{own}\n\n{}", ringfence_broker::briefing(&site.setup.policy)).trim().into();
+        self.0["developer_instructions"] = format!(
+            "{own}\n\n{}",
+            ringfence_broker::briefing(&site.setup.policy)
+        )
+        .trim()
+        .into();
         // The pin would make it ask about every command.
         if self.0["approval_policy"].is_null() {
             self.0["approval_policy"] = "on-request".into();
         }
         self.0["sqlite_home"] = real.to_string_lossy().into();
-        for key in ["experimental_compact_prompt_file", "model_catalog_json", "model_instructions_file"] {
+        for key in [
+            "experimental_compact_prompt_file",
+            "model_catalog_json",
+            "model_instructions_file",
+        ] {
             if let Some(path) = self.0[key].as_str().filter(|path| !path.starts_with('~')) {
                 self.0[key] = real.join(path).to_string_lossy().into();
             }
@@ -254,7 +329,9 @@ impl Config {
                 .filter(|name| real.join(name).exists())
                 .try_for_each(|name| super::home::write(home, name, ""))?;
         }
-        let has_hooks = user["hooks"].as_object().is_some_and(|hooks| hooks.keys().any(|key| key != "state"));
+        let has_hooks = user["hooks"]
+            .as_object()
+            .is_some_and(|hooks| hooks.keys().any(|key| key != "state"));
         if has_hooks || user["notify"].is_array() || real.join("hooks.json").exists() {
             launch.notices.push(
                 "your Codex hooks and `notify` are off, since Codex would run them beside its sign-in"
@@ -268,21 +345,30 @@ impl Config {
                 .filter(|table| table.contains_key("command") && site.has(Protection::Redirection))
             {
                 table.retain(|key, _| !["env", "env_vars"].contains(&key.as_str()));
-                let (command, number) = (ringfence_broker::SERVER_PROGRAM, launch.servers.len().to_string());
+                let (command, number) = (
+                    ringfence_broker::SERVER_PROGRAM,
+                    launch.servers.len().to_string(),
+                );
                 merge(
                     &mut entry,
                     json!({ "command": command, "args": [number], "cwd": "/", "environment_id": "ringfence" }),
                 );
-                launch.servers.push(site.server(name, server, &launch.veil)?);
+                launch
+                    .servers
+                    .push(site.server(name, server, &launch.veil)?);
             }
             self.set(json!({ "mcp_servers": { name: entry } }));
         }
         for (event, label) in HOOKS.into_iter().filter(|_| hears) {
             let command = format!("\"${RELAY_VARIABLE}\" hook");
-            let hooks = json!([{ "async": false, "command": command, "timeout": 30, "type": "command" }]);
+            let hooks =
+                json!([{ "async": false, "command": command, "timeout": 30, "type": "command" }]);
             // Codex skips a hook until this digest of it is on record. The keys are in sorted order.
             let digest = sha256(&json!({ "event_name": label, "hooks": hooks }).to_string());
-            let file = home.canonicalize().map_err(failed_on("find", home))?.join("config.toml");
+            let file = home
+                .canonicalize()
+                .map_err(failed_on("find", home))?
+                .join("config.toml");
             let key = format!("{}:{label}:0:0", file.display());
             let state = json!({ key: { "trusted_hash": format!("sha256:{digest}") } });
             self.set(json!({ "hooks": { event: [{ "hooks": hooks }], "state": state } }));

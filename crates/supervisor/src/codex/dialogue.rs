@@ -10,7 +10,9 @@ use crate::isolation::{Purpose, Site};
 
 /// Nothing else happens before the turn starts, and nothing that matters after it.
 fn request(dialogue: &mut Dialogue<'_>, method: &str, params: Value) -> Result<Value, String> {
-    dialogue.input.send(json!({ "id": method, "method": method, "params": params }));
+    dialogue
+        .input
+        .send(json!({ "id": method, "method": method, "params": params }));
     loop {
         let mut message = dialogue.receive()?;
         if message["id"] == method && message["method"].is_null() {
@@ -22,7 +24,11 @@ fn request(dialogue: &mut Dialogue<'_>, method: &str, params: Value) -> Result<V
     }
 }
 
-fn start_thread(site: &Site<'_>, dialogue: &mut Dialogue<'_>, instructions: &str) -> Result<Value, String> {
+fn start_thread(
+    site: &Site<'_>,
+    dialogue: &mut Dialogue<'_>,
+    instructions: &str,
+) -> Result<Value, String> {
     let (staffer, is_redirected) = (site.staffer, site.has(Protection::Redirection));
     let cwd = if staffer.sees_workspace() || !is_redirected {
         site.setup.policy.start_dir.clone()
@@ -42,14 +48,21 @@ fn start_thread(site: &Site<'_>, dialogue: &mut Dialogue<'_>, instructions: &str
     if is_native {
         params["permissions"] = profile::NAME.into();
     } else if staffer.mechanism == Mechanism::Broker {
-        let tools = ringfence_broker::definitions().into_iter().filter(|_| site.has_tools).map(|tool| {
-            json!({
-                "type": "function", "name": tool["name"], "description": tool["description"],
-                "inputSchema": tool["inputSchema"],
-            })
-        });
+        let tools = ringfence_broker::definitions()
+            .into_iter()
+            .filter(|_| site.has_tools)
+            .map(|tool| {
+                json!({
+                    "type": "function", "name": tool["name"], "description": tool["description"],
+                    "inputSchema": tool["inputSchema"],
+                })
+            });
         params["dynamicTools"] = tools.collect();
-        params["environments"] = if is_redirected { json!([]) } else { Value::Null };
+        params["environments"] = if is_redirected {
+            json!([])
+        } else {
+            Value::Null
+        };
     }
     let thread = request(dialogue, "thread/start", params)?;
     // Where its requirements forbid the profile, Codex falls back to another with only a warning.
@@ -60,7 +73,11 @@ fn start_thread(site: &Site<'_>, dialogue: &mut Dialogue<'_>, instructions: &str
 }
 
 pub fn hold(site: &Site<'_>, dialogue: &mut Dialogue<'_>) -> Result<String, String> {
-    let Purpose::Turn { instructions, schema } = site.purpose else {
+    let Purpose::Turn {
+        instructions,
+        schema,
+    } = site.purpose
+    else {
         return Err("it is not unattended".to_owned());
     };
     let client = json!({ "name": "ringfence", "version": env!("CARGO_PKG_VERSION") });
@@ -71,10 +88,14 @@ pub fn hold(site: &Site<'_>, dialogue: &mut Dialogue<'_>) -> Result<String, Stri
     )?;
     dialogue.input.send(json!({ "method": "initialized" }));
     let thread = start_thread(site, dialogue, instructions)?;
-    let (id, input) = (&thread["thread"]["id"], json!([{ "type": "text", "text": dialogue.prompt }]));
-    let params =
-        json!({ "threadId": id, "input": input, "outputSchema": schema, "effort": site.staffer.effort });
-    dialogue.input.send(json!({ "id": "turn/start", "method": "turn/start", "params": params }));
+    let (id, input) = (
+        &thread["thread"]["id"],
+        json!([{ "type": "text", "text": dialogue.prompt }]),
+    );
+    let params = json!({ "threadId": id, "input": input, "outputSchema": schema, "effort": site.staffer.effort });
+    dialogue
+        .input
+        .send(json!({ "id": "turn/start", "method": "turn/start", "params": params }));
     let answer = follow(site, dialogue, id)?;
     if dialogue.read_back.is_some() {
         read_back(site, dialogue, &thread, text(&server["codexHome"]))?;
@@ -86,7 +107,11 @@ fn follow(site: &Site<'_>, dialogue: &mut Dialogue<'_>, thread: &Value) -> Resul
     let (mut answer, input, broker) = (String::new(), dialogue.input, dialogue.broker);
     loop {
         let message = dialogue.receive()?;
-        let (id, params, item) = (&message["id"], &message["params"], &message["params"]["item"]);
+        let (id, params, item) = (
+            &message["id"],
+            &message["params"],
+            &message["params"]["item"],
+        );
         let is_ours = params["threadId"] == *thread;
         match (text(&message["method"]), broker) {
             ("", _) if message["error"].is_object() => {
@@ -96,12 +121,17 @@ fn follow(site: &Site<'_>, dialogue: &mut Dialogue<'_>, thread: &Value) -> Resul
                 dialogue.called(text(&params["tool"]), &params["arguments"]);
                 let (result, success) = broker.call(text(&params["tool"]), &params["arguments"]);
                 let content = json!([{ "type": "inputText", "text": result }]);
-                input.send(json!({ "id": id, "result": { "success": success, "contentItems": content } }));
+                input.send(
+                    json!({ "id": id, "result": { "success": success, "contentItems": content } }),
+                );
             }
             // The executor screens and confines it all the same.
             ("item/commandExecution/requestApproval" | "item/fileChange/requestApproval", _) => {
-                let decision =
-                    if site.staffer.mechanism == Mechanism::Executor { "accept" } else { "decline" };
+                let decision = if site.staffer.mechanism == Mechanism::Executor {
+                    "accept"
+                } else {
+                    "decline"
+                };
                 input.send(json!({ "id": id, "result": { "decision": decision } }));
             }
             (method, _) if !method.is_empty() && !id.is_null() => {
@@ -109,7 +139,9 @@ fn follow(site: &Site<'_>, dialogue: &mut Dialogue<'_>, thread: &Value) -> Resul
                     json!({ "id": id, "error": { "code": -32601, "message": "nobody attends this turn" } }),
                 );
             }
-            ("item/started", _) if item["type"] == "commandExecution" => dialogue.called("run", item),
+            ("item/started", _) if item["type"] == "commandExecution" => {
+                dialogue.called("run", item)
+            }
             ("item/started", _) if item["type"] == "fileChange" => {
                 dialogue.called("patch", &item["changes"][0])
             }
@@ -118,14 +150,19 @@ fn follow(site: &Site<'_>, dialogue: &mut Dialogue<'_>, thread: &Value) -> Resul
                 dialogue.said(&answer);
             }
             // It would try again for ever.
-            ("error", _) if is_ours && text(&params["error"]["message"]).contains("waiting for network") => {
+            ("error", _)
+                if is_ours && text(&params["error"]["message"]).contains("waiting for network") =>
+            {
                 return Err(format!(
                     "it cannot reach its provider: {}",
                     text(&params["error"]["additionalDetails"])
                 ));
             }
             ("turn/completed", _) if is_ours => {
-                return match (text(&params["turn"]["status"]), text(&params["turn"]["error"]["message"])) {
+                return match (
+                    text(&params["turn"]["status"]),
+                    text(&params["turn"]["error"]["message"]),
+                ) {
                     ("completed", _) => Ok(answer),
                     (status, why) => Err(format!("the turn ended as `{status}`: {why}")),
                 };
@@ -135,10 +172,22 @@ fn follow(site: &Site<'_>, dialogue: &mut Dialogue<'_>, thread: &Value) -> Resul
     }
 }
 
-fn read_back(site: &Site<'_>, dialogue: &mut Dialogue<'_>, thread: &Value, home: &str) -> Result<(), String> {
-    let features = request(dialogue, "experimentalFeature/list", json!({ "limit": 1000 }))?;
-    let requirements = request(dialogue, "configRequirements/read", Value::Null)?["requirements"].clone();
-    let Some(found) = &mut dialogue.read_back else { return Ok(()) };
+fn read_back(
+    site: &Site<'_>,
+    dialogue: &mut Dialogue<'_>,
+    thread: &Value,
+    home: &str,
+) -> Result<(), String> {
+    let features = request(
+        dialogue,
+        "experimentalFeature/list",
+        json!({ "limit": 1000 }),
+    )?;
+    let requirements =
+        request(dialogue, "configRequirements/read", Value::Null)?["requirements"].clone();
+    let Some(found) = &mut dialogue.read_back else {
+        return Ok(());
+    };
     let (started, off) = (&thread["thread"], config::switched_off(site));
     found.version = text(&started["cliVersion"]).to_owned();
     for feature in features["data"]
@@ -147,25 +196,34 @@ fn read_back(site: &Site<'_>, dialogue: &mut Dialogue<'_>, thread: &Value, home:
         .flatten()
         .filter(|feature| off.contains(&text(&feature["name"])))
     {
-        found.surfaces.push((text(&feature["name"]).to_owned(), feature["enabled"] != false));
+        found.surfaces.push((
+            text(&feature["name"]).to_owned(),
+            feature["enabled"] != false,
+        ));
     }
     let environments = list(&started["environments"]);
-    let environments: Vec<_> = environments.map(|environment| text(&environment["environmentId"])).collect();
+    let environments: Vec<_> = environments
+        .map(|environment| text(&environment["environmentId"]))
+        .collect();
     let profile = text(&thread["activePermissionProfile"]["id"]);
     found.profile = match site.staffer.mechanism {
-        Mechanism::NativeProfile => {
-            (profile == profile::NAME, format!("the thread's permission profile is `{profile}`"))
-        }
-        Mechanism::Executor => {
-            (environments == ["ringfence"], format!("the thread's environments are {environments:?}"))
-        }
-        _ => {
-            (started["environments"] == json!([]), format!("the thread's environments are {environments:?}"))
-        }
+        Mechanism::NativeProfile => (
+            profile == profile::NAME,
+            format!("the thread's permission profile is `{profile}`"),
+        ),
+        Mechanism::Executor => (
+            environments == ["ringfence"],
+            format!("the thread's environments are {environments:?}"),
+        ),
+        _ => (
+            started["environments"] == json!([]),
+            format!("the thread's environments are {environments:?}"),
+        ),
     };
     let written = std::fs::read(std::path::Path::new(home).join("config.toml"));
     let written: Value = toml::from_slice(&written.unwrap_or_default()).unwrap_or_default();
-    let trust = &written["projects"][&*site.setup.policy.workspace.to_string_lossy()]["trust_level"];
+    let trust =
+        &written["projects"][&*site.setup.policy.workspace.to_string_lossy()]["trust_level"];
     found.is_trusted = trust != "untrusted";
 
     let kebab = |word: &Value| text(word).replace('-', "").to_lowercase();
@@ -175,15 +233,22 @@ fn read_back(site: &Site<'_>, dialogue: &mut Dialogue<'_>, thread: &Value, home:
     ];
     for (key, used) in demands {
         let allowed = requirements[key].as_array();
-        found.requirements.extend(
-            allowed.map(|allowed| (key.to_owned(), allowed.iter().any(|word| kebab(word) == kebab(used)))),
-        );
+        found.requirements.extend(allowed.map(|allowed| {
+            (
+                key.to_owned(),
+                allowed.iter().any(|word| kebab(word) == kebab(used)),
+            )
+        }));
     }
-    for (name, pinned) in requirements["featureRequirements"].as_object().into_iter().flatten() {
+    for (name, pinned) in requirements["featureRequirements"]
+        .as_object()
+        .into_iter()
+        .flatten()
+    {
         let feature = list(&features["data"]).find(|feature| feature["name"] == *name);
-        found
-            .requirements
-            .extend(feature.map(|feature| (format!("features.{name}"), feature["enabled"] == *pinned)));
+        found.requirements.extend(
+            feature.map(|feature| (format!("features.{name}"), feature["enabled"] == *pinned)),
+        );
     }
     Ok(())
 }

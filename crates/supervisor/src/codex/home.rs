@@ -31,7 +31,12 @@ const GUARDED: [&str; 13] = [
     "rules",
     "skills",
 ];
-const SHARED_DIRECTORIES: [&str; 4] = ["archived_sessions", "sessions", "skills", "thread-writer-locks"];
+const SHARED_DIRECTORIES: [&str; 4] = [
+    "archived_sessions",
+    "sessions",
+    "skills",
+    "thread-writer-locks",
+];
 const SHARED: [&str; 10] = [
     ".credentials.json",
     ".env",
@@ -51,7 +56,10 @@ fn make(dir: &Path) -> Result<(), Error> {
 
 /// Whole or not at all, since another run may be reading it; and never through a link.
 pub fn write(home: &Path, name: &str, text: &str) -> Result<(), Error> {
-    let (path, fresh) = (home.join(name), ringfence_sandbox::random_name().map(|name| home.join(name)));
+    let (path, fresh) = (
+        home.join(name),
+        ringfence_sandbox::random_name().map(|name| home.join(name)),
+    );
     let replace = |fresh: PathBuf| {
         let written = fs::write(&fresh, text).and_then(|()| fs::rename(&fresh, &path));
         written.inspect_err(|_| _ = fs::remove_file(&fresh))
@@ -68,8 +76,12 @@ fn passing(site: &Site<'_>) -> PathBuf {
 /// they would write the same into it.
 fn lasting(site: &Site<'_>, user: &Config) -> Result<PathBuf, Error> {
     let policy = &site.setup.policy;
-    let inputs =
-        format!("{} {:?} {}", ringfence_broker::briefing(policy), policy.approvals.reviewer.value, user.0);
+    let inputs = format!(
+        "{} {:?} {}",
+        ringfence_broker::briefing(policy),
+        policy.approvals.reviewer.value,
+        user.0
+    );
     State::of(&site.setup.sources.context).path(&format!("codex/{}", &sha256(&inputs)[..16]))
 }
 
@@ -81,34 +93,54 @@ pub fn databases(site: &Site<'_>, duty: &str, launch: &mut Launch) -> Result<Pat
 }
 
 pub fn furnish(site: &Site<'_>, user: &Config, launch: &mut Launch) -> Result<PathBuf, Error> {
-    let real = super::real_home(site.setup).ok_or_else(|| Error::new("Codex needs HOME or CODEX_HOME"))?;
-    let home = if site.is_personal { lasting(site, user)? } else { passing(site) };
+    let real =
+        super::real_home(site.setup).ok_or_else(|| Error::new("Codex needs HOME or CODEX_HOME"))?;
+    let home = if site.is_personal {
+        lasting(site, user)?
+    } else {
+        passing(site)
+    };
     make(&real).and_then(|()| make(&home))?;
-    let sign_in = SignIn { real: real.join(SIGN_IN), link: home.join(SIGN_IN) };
+    let sign_in = SignIn {
+        real: real.join(SIGN_IN),
+        link: home.join(SIGN_IN),
+    };
     sign_in.mend().map_err(failed_on("link", &sign_in.link))?;
 
     // The directory rather than the one file, which the host may replace by another.
     let paths = &mut launch.enclosure.paths;
     paths.extend([&real, &home, &sign_in.real].map(|path| (path.clone(), Access::Write)));
     paths.retain(|(path, _)| *path != sign_in.real || path.is_symlink());
-    let present = real.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
+    let present = real
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.file_name());
     let is_guarded = |name: &std::ffi::OsString| match site.is_personal {
         true => name.as_encoded_bytes().ends_with(b".toml"),
         false => name != SIGN_IN,
     };
     paths.extend(
-        present.filter(is_guarded).chain(GUARDED.map(Into::into)).map(|name| (real.join(name), Access::Read)),
+        present
+            .filter(is_guarded)
+            .chain(GUARDED.map(Into::into))
+            .map(|name| (real.join(name), Access::Read)),
     );
 
     if site.is_personal {
-        SHARED_DIRECTORIES.iter().try_for_each(|name| make(&real.join(name)))?;
+        SHARED_DIRECTORIES
+            .iter()
+            .try_for_each(|name| make(&real.join(name)))?;
         for name in SHARED_DIRECTORIES.iter().chain(&SHARED) {
             if fs::read_link(home.join(name)).ok() != Some(real.join(name)) {
                 let _ = fs::remove_file(home.join(name));
                 let _ = symlink(real.join(name), home.join(name));
             }
         }
-        let own = INSTRUCTIONS.iter().find_map(|name| read_regular(&real.join(name), MAX_INSTRUCTIONS).ok());
+        let own = INSTRUCTIONS
+            .iter()
+            .find_map(|name| read_regular(&real.join(name), MAX_INSTRUCTIONS).ok());
         let project = crate::instructions::of(&site.setup.policy, &[&INSTRUCTIONS], false);
         write(
             &home,
@@ -116,14 +148,27 @@ pub fn furnish(site: &Site<'_>, user: &Config, launch: &mut Launch) -> Result<Pa
             &(String::from_utf8_lossy(&own.unwrap_or_default()).into_owned() + &project),
         )?;
         // Codex unpacks its own skills beside the user's.
-        let skills = real.join("skills").read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        let skills = real
+            .join("skills")
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
         paths.push((real.join("skills"), Access::Write));
-        paths.extend(skills.filter(|path| !path.ends_with(".system")).map(|path| (path, Access::Read)));
+        paths.extend(
+            skills
+                .filter(|path| !path.ends_with(".system"))
+                .map(|path| (path, Access::Read)),
+        );
         launch.veil.shown.push(real.join("skills"));
     } else if real.join(".env").exists() {
         symlink(real.join(".env"), home.join(".env")).map_err(failed_on("write to", &home))?;
     }
-    launch.enclosure.variables.insert("CODEX_HOME".into(), home.clone().into());
+    launch
+        .enclosure
+        .variables
+        .insert("CODEX_HOME".into(), home.clone().into());
     launch.sign_in = Some(sign_in);
     Ok(home)
 }

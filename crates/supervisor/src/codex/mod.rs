@@ -27,12 +27,18 @@ const VARIABLES: [&str; 5] = [
     "OPENAI_*",
 ];
 const REFUSED: [(&[&str], &str); 5] = [
-    (&["--ignore-user-config"], "Codex would then run its commands itself"),
+    (
+        &["--ignore-user-config"],
+        "Codex would then run its commands itself",
+    ),
     (
         &["--trust", "--dangerously-bypass-hook-trust"],
         "the repository's servers and hooks would run beside your sign-in",
     ),
-    (&["--remote", "--cloud", "--worktree"], "the work would happen outside the sandbox"),
+    (
+        &["--remote", "--cloud", "--worktree"],
+        "the work would happen outside the sandbox",
+    ),
     (
         &["-s", "--sandbox", "--add-dir", "--approve-for-me"],
         "Ringfence's policy decides: give it `--sandbox` or `--write`, before `--`",
@@ -70,7 +76,10 @@ pub struct Codex;
 
 pub fn real_home(setup: &Setup) -> Option<PathBuf> {
     let context = &setup.sources.context;
-    context.path_in("CODEX_HOME").map(Into::into).or_else(|| Some(context.home()?.join(".codex")))
+    context
+        .path_in("CODEX_HOME")
+        .map(Into::into)
+        .or_else(|| Some(context.home()?.join(".codex")))
 }
 
 pub fn check_arguments(arguments: &[OsString]) -> Result<(), Error> {
@@ -79,7 +88,13 @@ pub fn check_arguments(arguments: &[OsString]) -> Result<(), Error> {
 
 impl Isolation for Codex {
     fn usual_model(&self, setup: &Setup, arguments: &[OsString]) -> Option<String> {
-        let configured = || Some(Config::of_user(setup, arguments).ok()?.0["model"].as_str()?.to_owned());
+        let configured = || {
+            Some(
+                Config::of_user(setup, arguments).ok()?.0["model"]
+                    .as_str()?
+                    .to_owned(),
+            )
+        };
         option(arguments, &["-m", "--model"]).or_else(configured)
     }
 
@@ -95,15 +110,23 @@ impl Isolation for Codex {
     }
 
     fn prepare(&self, site: &Site<'_>) -> Result<Launch, Error> {
-        let arguments = if let Purpose::Agent(arguments) = site.purpose { arguments } else { &[] };
+        let arguments = if let Purpose::Agent(arguments) = site.purpose {
+            arguments
+        } else {
+            &[]
+        };
         let mut config = Config::of_user(site.setup, arguments)?;
-        let variables: Vec<_> =
-            VARIABLES.iter().map(|&name| name.to_owned()).chain(config.variables(site)).collect();
+        let variables: Vec<_> = VARIABLES
+            .iter()
+            .map(|&name| name.to_owned())
+            .chain(config.variables(site))
+            .collect();
         let mut launch = site.launch(&variables, &config.urls(site))?;
         // Its helpers lie beside it, and with npm one level up.
         let beside = site.staffer.program.ancestors().skip(1).take(2).enumerate();
-        let package =
-            beside.filter(|(level, dir)| *level == 0 || dir.join("codex-package.json").exists()).last();
+        let package = beside
+            .filter(|(level, dir)| *level == 0 || dir.join("codex-package.json").exists())
+            .last();
         let package = package.map(|(_, dir)| dir.to_owned()).unwrap_or_default();
         launch.enclosure.paths.push((package.clone(), Access::Read));
 
@@ -111,15 +134,20 @@ impl Isolation for Codex {
         config.restrict(site, &home, &mut launch)?;
         match site.staffer.mechanism {
             _ if !site.has(Protection::Redirection) => {}
-            Mechanism::NativeProfile => profile::add(site, &mut config, &mut launch, [&home, &package])?,
+            Mechanism::NativeProfile => {
+                profile::add(site, &mut config, &mut launch, [&home, &package])?
+            }
             Mechanism::Executor => home::write(&home, "environments.toml", config::ENVIRONMENTS)?,
             _ => {}
         }
         if site.staffer.mechanism == Mechanism::Broker && site.has(Protection::Tools) {
-            config.0["model_catalog_json"] = catalog::file(site, &mut launch)?.to_string_lossy().into();
+            config.0["model_catalog_json"] =
+                catalog::file(site, &mut launch)?.to_string_lossy().into();
         }
         if let Some(duty) = site.duty {
-            config.0["sqlite_home"] = home::databases(site, duty, &mut launch)?.to_string_lossy().into();
+            config.0["sqlite_home"] = home::databases(site, duty, &mut launch)?
+                .to_string_lossy()
+                .into();
         }
         home::write(&home, "config.toml", &config.text()?)?;
         if !matches!(site.purpose, Purpose::Agent(_)) {
@@ -131,7 +159,10 @@ impl Isolation for Codex {
         if let Some(named) = option(arguments, &OUTPUT) {
             let (dir, file) = (site.dir.join("output"), site.dir.join("output/message"));
             std::fs::create_dir(&dir).map_err(failed_on("make", &dir))?;
-            let end = passed.iter().position(|word| word == "--").unwrap_or(passed.len());
+            let end = passed
+                .iter()
+                .position(|word| word == "--")
+                .unwrap_or(passed.len());
             passed.splice(end..end, ["-o".into(), file.clone().into()]);
             launch.enclosure.paths.push((dir, Access::Write));
             launch.output = Some((file, site.setup.policy.start_dir.join(named)));

@@ -21,17 +21,27 @@ pub fn add(
     let mut policy = (*site.setup.policy).clone();
     policy.draw(&launch.veil, &site.setup.sources.context)?;
     policy.close_toolchains();
-    if policy.approvals.policy.value != ApprovalPolicy::Never || policy.filter.is_some() || policy.full_access
+    if policy.approvals.policy.value != ApprovalPolicy::Never
+        || policy.filter.is_some()
+        || policy.full_access
     {
-        return Err(Error::new("`native-profile` cannot ask, filter hosts or give full access")
-            .help("use `--mechanism broker`"));
+        return Err(
+            Error::new("`native-profile` cannot ask, filter hosts or give full access")
+                .help("use `--mechanism broker`"),
+        );
     }
     let mut files = Map::new();
-    let mut set = |path: &Path, access: Access| files.insert(path.to_string_lossy().into(), json!(access));
+    let mut set =
+        |path: &Path, access: Access| files.insert(path.to_string_lossy().into(), json!(access));
     let rules = &policy.rules;
     // Its masks cover only what exists at launch, so commands read only what is granted by name.
-    let is_granted = |path: &Path| rules.around(path).path.parent().is_some() || path.starts_with("/etc");
-    for rule in rules.iter().skip(1).chain(rules.globs().iter().map(|glob| &glob.rule)) {
+    let is_granted =
+        |path: &Path| rules.around(path).path.parent().is_some() || path.starts_with("/etc");
+    for rule in rules
+        .iter()
+        .skip(1)
+        .chain(rules.globs().iter().map(|glob| &glob.rule))
+    {
         let around = rules.around(&rule.path).access;
         let is_moot = match (rule.access, rule.found) {
             _ if rules.at(&rule.path).is_none() => false,
@@ -46,13 +56,23 @@ pub fn add(
             Kind::Repository => set(&rule.path, Access::Read),
             // It covers a missing name with an empty file, so it can take only the first one on the way.
             _ if rule.found == Found::Absent && rules.at(&rule.path).is_some() => set(
-                rule.path.ancestors().take_while(|dir| !dir.exists()).last().unwrap_or(&rule.path),
+                rule.path
+                    .ancestors()
+                    .take_while(|dir| !dir.exists())
+                    .last()
+                    .unwrap_or(&rule.path),
                 rule.access,
             ),
             _ => set(&rule.path, rule.access),
         };
     }
-    for dir in [super::real_home(site.setup), site.setup.sources.context.state_dir()].into_iter().flatten() {
+    for dir in [
+        super::real_home(site.setup),
+        site.setup.sources.context.state_dir(),
+    ]
+    .into_iter()
+    .flatten()
+    {
         set(&dir, Access::Deny);
     }
     set(package, Access::Read);
@@ -76,10 +96,19 @@ pub fn add(
     launch.dirs.push(temp);
     launch.is_native = true;
     // With no proxy of ours in between, it needs the host's.
-    let is_proxy = |name: &std::ffi::OsStr| name.to_ascii_lowercase().as_encoded_bytes().ends_with(b"_proxy");
-    launch
-        .enclosure
-        .variables
-        .extend(site.setup.sources.context.variables.iter().filter(|(name, _)| is_proxy(name)).cloned());
+    let is_proxy = |name: &std::ffi::OsStr| {
+        name.to_ascii_lowercase()
+            .as_encoded_bytes()
+            .ends_with(b"_proxy")
+    };
+    launch.enclosure.variables.extend(
+        site.setup
+            .sources
+            .context
+            .variables
+            .iter()
+            .filter(|(name, _)| is_proxy(name))
+            .cloned(),
+    );
     Ok(())
 }

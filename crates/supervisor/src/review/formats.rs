@@ -30,7 +30,8 @@ fn level(severity: Severity) -> &'static str {
 }
 
 fn rule(severity: Severity) -> Value {
-    let text = json!({ "text": format!("A model's review finding of {} severity", severity.name()) });
+    let text =
+        json!({ "text": format!("A model's review finding of {} severity", severity.name()) });
     json!({
         "id": format!("review/{}", severity.name()), "shortDescription": text, "fullDescription": text, "help": text,
         "defaultConfiguration": { "level": level(severity) },
@@ -53,7 +54,15 @@ fn plain(text: &str) -> String {
     plain
 }
 
-fn result(Finding { file, line, severity, title, detail }: &Finding) -> Value {
+fn result(
+    Finding {
+        file,
+        line,
+        severity,
+        title,
+        detail,
+    }: &Finding,
+) -> Value {
     let text = plain(&format!("{title}\n\n{detail}"));
     json!({
         "ruleId": format!("review/{}", severity.name()), "ruleIndex": *severity as usize, "level": level(*severity),
@@ -70,13 +79,27 @@ impl Review {
     pub fn text(&self) -> Result<String, Error> {
         let verdict = self.verdict.as_ref().map_err(Clone::clone)?;
         let mut text = String::new();
-        for Finding { file, line, severity, title, detail } in &verdict.findings {
+        for Finding {
+            file,
+            line,
+            severity,
+            title,
+            detail,
+        } in &verdict.findings
+        {
             let line = line.map(|line| format!(":{line}")).unwrap_or_default();
-            text += &format!("{}: {}{line}: {title}\n{}\n", severity.name(), escaped(file), quote(detail));
+            text += &format!(
+                "{}: {}{line}: {title}\n{}\n",
+                severity.name(),
+                escaped(file),
+                quote(detail)
+            );
         }
         let decision = match verdict.decision {
             Decision::Approve => "approved",
-            _ if verdict.is_overruled => "changes requested: the model approved, but a finding blocks that",
+            _ if verdict.is_overruled => {
+                "changes requested: the model approved, but a finding blocks that"
+            }
             Decision::RequestChanges => "changes requested",
         };
         Ok(format!("{text}{decision}\n{}", quote(&verdict.summary)))
@@ -84,7 +107,13 @@ impl Review {
 
     pub fn json(&self) -> Value {
         let verdict = self.verdict.as_ref().ok();
-        let finding = |Finding { file, line, severity, title, detail }: &Finding| json!({ "file": escaped(file), "line": line, "severity": severity, "title": title, "detail": detail });
+        let finding = |Finding {
+                           file,
+                           line,
+                           severity,
+                           title,
+                           detail,
+                       }: &Finding| json!({ "file": escaped(file), "line": line, "severity": severity, "title": title, "detail": detail });
         json!({
             "version": 1,
             "base": self.commits.as_ref().map(|commits| &commits.0),
@@ -101,10 +130,11 @@ impl Review {
     /// There is none without a verdict: a run with no results would close the alerts of earlier ones.
     pub fn sarif(&self) -> Result<Value, Error> {
         let (verdict, plain) = (self.verdict.as_ref().map_err(Clone::clone)?, self.json());
-        let properties: serde_json::Map<_, _> = ["version", "base", "head", "reviewer", "verdict", "summary"]
-            .map(|name| (name.to_owned(), plain[name].clone()))
-            .into_iter()
-            .collect();
+        let properties: serde_json::Map<_, _> =
+            ["version", "base", "head", "reviewer", "verdict", "summary"]
+                .map(|name| (name.to_owned(), plain[name].clone()))
+                .into_iter()
+                .collect();
         let rules = Severity::ALL.map(rule);
         Ok(json!({
             "$schema": "https://json.schemastore.org/sarif-2.1.0.json",

@@ -57,11 +57,18 @@ pub(crate) fn turn(
     turn: &Turn,
     prepare: Preparation<'_>,
 ) -> Result<Reply, Error> {
-    let options = Options { limits: Limits { timeout: None, ..options.limits }, ..options.clone() };
+    let options = Options {
+        limits: Limits {
+            timeout: None,
+            ..options.limits
+        },
+        ..options.clone()
+    };
     // A flag may name a file that is not there yet.
     match (role.mechanism == Mechanism::Broker).then(|| setup.staged(stage.clone())) {
         Some(Ok(staged)) => role.turn(&Arc::new(staged), &options, turn, prepare),
-        _ => prepare().and_then(|()| role.turn(&Arc::new(setup.staged(stage)?), &options, turn, &|| Ok(()))),
+        _ => prepare()
+            .and_then(|()| role.turn(&Arc::new(setup.staged(stage)?), &options, turn, &|| Ok(()))),
     }
 }
 
@@ -73,7 +80,14 @@ impl Review {
         change: &Change,
         progress: Progress,
     ) -> Self {
-        let (site, mut review) = (Site { setup, options, progress }, Self::pending());
+        let (site, mut review) = (
+            Site {
+                setup,
+                options,
+                progress,
+            },
+            Self::pending(),
+        );
         let mut attempt = || {
             let checkout = Checkout::claim(site, "review")?;
             let mut role = Role::choose(setup, options, Duty::Review, choice, progress.step)?;
@@ -92,7 +106,11 @@ impl Review {
     }
 
     pub(crate) fn pending() -> Self {
-        Self { commits: None, reviewer: None, verdict: Err(invalid("it was not asked")) }
+        Self {
+            commits: None,
+            reviewer: None,
+            verdict: Err(invalid("it was not asked")),
+        }
     }
 
     /// `complete` brings the clone to where it has its files.
@@ -103,7 +121,12 @@ impl Review {
         stage: Stage,
         complete: &dyn Fn(&mut Checkout<'_>) -> Result<(), Error>,
     ) -> Result<Verdict, Error> {
-        let (site @ Site { options, progress, .. }, title) = (checkout.site, role.harness.title());
+        let (
+            site @ Site {
+                options, progress, ..
+            },
+            title,
+        ) = (checkout.site, role.harness.title());
         let (checkout, commits) = (RefCell::new(checkout), Cell::new(None));
         let prepare = || {
             let checkout = &mut *checkout.borrow_mut();
@@ -122,19 +145,29 @@ impl Review {
              Git takes any script with a NUL byte in it for binary. For each file that the diff does not show, read \
              `git diff --text {BASE} HEAD -- FILE | cat -v`, unless you are sure that nothing runs it."
         );
-        let (instructions, timeout) =
-            (include_str!("instructions.md").into(), options.limits.timeout.unwrap_or(TIME));
-        let asked =
-            Turn { instructions, prompt, schema: Some(verdict::schema()), timeout, progress: progress.line };
+        let (instructions, timeout) = (
+            include_str!("instructions.md").into(),
+            options.limits.timeout.unwrap_or(TIME),
+        );
+        let asked = Turn {
+            instructions,
+            prompt,
+            schema: Some(verdict::schema()),
+            timeout,
+            progress: progress.line,
+        };
         let reply = turn(site, role, stage, &asked, &prepare);
         let checkout = &checkout.into_inner();
         self.commits = commits.take();
         // Its fallback may have taken over.
         self.reviewer = self.commits.is_some().then(|| describe(role));
         match reply? {
-            Reply::TimedOut if signals::caught().is_some() => Err(Error::new("the review was interrupted")),
+            Reply::TimedOut if signals::caught().is_some() => {
+                Err(Error::new("the review was interrupted"))
+            }
             Reply::TimedOut => {
-                Err(invalid(format_args!("it took longer than {timeout:?}")).help("raise `--timeout`"))
+                Err(invalid(format_args!("it took longer than {timeout:?}"))
+                    .help("raise `--timeout`"))
             }
             Reply::Answer(answer) => {
                 let verdict = Verdict::parse(&answer, &checkout.tree.to_string_lossy())?;
@@ -159,7 +192,10 @@ impl Review {
     }
 
     pub fn decision(&self) -> Result<Decision, Error> {
-        self.verdict.as_ref().map(|verdict| verdict.decision).map_err(Clone::clone)
+        self.verdict
+            .as_ref()
+            .map(|verdict| verdict.decision)
+            .map_err(Clone::clone)
     }
 }
 
@@ -169,7 +205,11 @@ fn check_places(checkout: &Checkout<'_>, verdict: &Verdict) -> Result<(), Error>
         return Ok(());
     }
     let files = verdict.findings.iter().map(|finding| &finding.file);
-    let arguments = [&checkout.head, &checkout.base].into_iter().chain(files).map(Into::into).collect();
+    let arguments = [&checkout.head, &checkout.base]
+        .into_iter()
+        .chain(files)
+        .map(Into::into)
+        .collect();
     let output = checkout.git(&Script {
         purpose: "check the findings",
         text: MEASURE,
@@ -181,8 +221,17 @@ fn check_places(checkout: &Checkout<'_>, verdict: &Verdict) -> Result<(), Error>
     for finding in &verdict.findings {
         let lengths = lines.next().into_iter().flat_map(str::split_whitespace);
         let file = escaped(&finding.file);
-        match (lengths.filter_map(|length| length.parse::<u64>().ok()).max(), finding.line) {
-            (None, _) => return Err(invalid(format_args!("neither commit has the file `{file}`"))),
+        match (
+            lengths
+                .filter_map(|length| length.parse::<u64>().ok())
+                .max(),
+            finding.line,
+        ) {
+            (None, _) => {
+                return Err(invalid(format_args!(
+                    "neither commit has the file `{file}`"
+                )));
+            }
             // The last line may lack its line break.
             (Some(length), Some(line)) if u64::from(line) > length.saturating_add(1) => {
                 return Err(invalid(format_args!("`{file}` has no line {line}")));

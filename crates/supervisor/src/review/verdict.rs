@@ -75,8 +75,11 @@ impl Severity {
 /// Strict modes want every property required and no other allowed, and know few keywords.
 pub fn schema() -> Value {
     let object = |properties: Value| {
-        let required: Vec<_> =
-            properties.as_object().into_iter().flat_map(|all| all.keys().cloned()).collect();
+        let required: Vec<_> = properties
+            .as_object()
+            .into_iter()
+            .flat_map(|all| all.keys().cloned())
+            .collect();
         json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false })
     };
     let finding = object(json!({
@@ -100,8 +103,13 @@ pub fn invalid(why: impl std::fmt::Display) -> Error {
 
 /// Prose is read and not decoded, so its backslashes stay single.
 pub fn printable(text: &str) -> String {
-    let line =
-        |line: &str| line.replace('\t', "    ").split('\\').map(escaped).collect::<Vec<_>>().join("\\");
+    let line = |line: &str| {
+        line.replace('\t', "    ")
+            .split('\\')
+            .map(escaped)
+            .collect::<Vec<_>>()
+            .join("\\")
+    };
     text.trim().lines().map(line).collect::<Vec<_>>().join("\n")
 }
 
@@ -115,10 +123,24 @@ fn bounded(what: &str, text: &str, limit: usize) -> Result<String, Error> {
 impl Finding {
     fn clean(&mut self, top: &str) -> Result<(), Error> {
         bounded("a path", &self.file, MAX_PATH_BYTES)?;
-        let within = self.file.strip_prefix(top).and_then(|rest| rest.strip_prefix('/'));
-        self.file = within.or(self.file.strip_prefix("./")).unwrap_or(&self.file).to_owned();
-        if self.file.contains('\0') || self.file.split('/').any(|name| matches!(name, "" | "." | "..")) {
-            return Err(invalid(format_args!("`{}` is not a path in the repository", escaped(&self.file))));
+        let within = self
+            .file
+            .strip_prefix(top)
+            .and_then(|rest| rest.strip_prefix('/'));
+        self.file = within
+            .or(self.file.strip_prefix("./"))
+            .unwrap_or(&self.file)
+            .to_owned();
+        if self.file.contains('\0')
+            || self
+                .file
+                .split('/')
+                .any(|name| matches!(name, "" | "." | ".."))
+        {
+            return Err(invalid(format_args!(
+                "`{}` is not a path in the repository",
+                escaped(&self.file)
+            )));
         }
         self.title = bounded("a title", &self.title, MAX_TITLE_BYTES)?.replace('\n', " ");
         self.detail = bounded("a finding", &self.detail, MAX_TEXT_BYTES)?;
@@ -134,7 +156,9 @@ impl Verdict {
     pub fn parse(answer: &str, top: &str) -> Result<Self, Error> {
         bounded("its answer", answer, MAX_ANSWER_BYTES)?;
         let answer = answer.trim();
-        let fenced = answer.strip_prefix("```json").and_then(|rest| rest.strip_suffix("```"));
+        let fenced = answer
+            .strip_prefix("```json")
+            .and_then(|rest| rest.strip_suffix("```"));
         let answer = fenced.unwrap_or(answer).trim();
         if !answer.starts_with('{') {
             return Err(invalid(if answer.is_empty() {
@@ -143,16 +167,27 @@ impl Verdict {
                 "its answer is not a JSON object"
             }));
         }
-        let mut verdict: Self = serde_json::from_str(answer)
-            .map_err(|error| invalid(escaped(error.to_string().chars().take(300).collect::<String>())))?;
+        let mut verdict: Self = serde_json::from_str(answer).map_err(|error| {
+            invalid(escaped(
+                error.to_string().chars().take(300).collect::<String>(),
+            ))
+        })?;
         if verdict.findings.len() > MAX_FINDINGS {
-            return Err(invalid(format_args!("it has more than {MAX_FINDINGS} findings")));
+            return Err(invalid(format_args!(
+                "it has more than {MAX_FINDINGS} findings"
+            )));
         }
         verdict.summary = bounded("the summary", &verdict.summary, MAX_TEXT_BYTES)?;
-        verdict.findings.iter_mut().try_for_each(|finding| finding.clean(top))?;
+        verdict
+            .findings
+            .iter_mut()
+            .try_for_each(|finding| finding.clean(top))?;
         verdict.findings.sort_by_key(|finding| finding.severity);
         if verdict.decision == Decision::Approve
-            && verdict.findings.iter().any(|finding| finding.severity.blocks())
+            && verdict
+                .findings
+                .iter()
+                .any(|finding| finding.severity.blocks())
         {
             (verdict.decision, verdict.is_overruled) = (Decision::RequestChanges, true);
         }
@@ -165,7 +200,8 @@ mod tests {
     use super::*;
 
     fn with(field: &str, value: Value) -> Result<Verdict, Error> {
-        let mut finding = json!({ "file": "a", "line": 1, "severity": "low", "title": "t", "detail": "" });
+        let mut finding =
+            json!({ "file": "a", "line": 1, "severity": "low", "title": "t", "detail": "" });
         finding[field] = value;
         Verdict::parse(
             &json!({ "verdict": "approve", "summary": "", "findings": [finding] }).to_string(),
@@ -177,7 +213,10 @@ mod tests {
     fn only_a_whole_answer_counts() {
         let good = r#"{"verdict":"approve","summary":"s","findings":[]}"#;
         for answer in [good, &format!("```json\n{good}\n```\n")] {
-            assert_eq!(Verdict::parse(answer, "/top").unwrap().decision, Decision::Approve);
+            assert_eq!(
+                Verdict::parse(answer, "/top").unwrap().decision,
+                Decision::Approve
+            );
         }
         for answer in [
             "",
@@ -201,19 +240,42 @@ mod tests {
         for file in ["a/b", "./a/b", "/top/a/b"] {
             assert_eq!(with("file", json!(file)).unwrap().findings[0].file, "a/b");
         }
-        for file in ["", "/etc/passwd", "/topmost/a", "../a", "a/../../b", "a//b", "a\0"] {
+        for file in [
+            "",
+            "/etc/passwd",
+            "/topmost/a",
+            "../a",
+            "a/../../b",
+            "a//b",
+            "a\0",
+        ] {
             assert!(with("file", json!(file)).is_err(), "{file}");
         }
-        for line in [json!(0), json!(-1), json!(1.5), json!("1"), json!(1_u64 << 40)] {
+        for line in [
+            json!(0),
+            json!(-1),
+            json!(1.5),
+            json!("1"),
+            json!(1_u64 << 40),
+        ] {
             assert!(with("line", line).is_err());
         }
-        assert_eq!(with("title", json!("a\u{1b}[2J\nb")).unwrap().findings[0].title, r"a\x1b[2J b");
-        assert_eq!(with("detail", json!(r"\d+\\")).unwrap().findings[0].detail, r"\d+\\");
+        assert_eq!(
+            with("title", json!("a\u{1b}[2J\nb")).unwrap().findings[0].title,
+            r"a\x1b[2J b"
+        );
+        assert_eq!(
+            with("detail", json!(r"\d+\\")).unwrap().findings[0].detail,
+            r"\d+\\"
+        );
     }
 
     #[test]
     fn approval_with_a_blocking_finding_is_none() {
         let decision = |severity| with("severity", json!(severity)).unwrap().decision.name();
-        assert_eq!(Severity::ALL.map(decision), ["request-changes", "request-changes", "approve", "approve"]);
+        assert_eq!(
+            Severity::ALL.map(decision),
+            ["request-changes", "request-changes", "approve", "approve"]
+        );
     }
 }

@@ -18,9 +18,18 @@ use crate::clone::git::Script;
 use crate::clone::{Site, digest, failure, signals};
 
 const HELPS: &[(u8, &str)] = &[
-    (1, "your files differ from the task's commit; try `git apply --3way` on the saved patch"),
-    (4, "the patch has a file where you have a directory, or the reverse; move yours, and use `git apply`"),
-    (5, "your files are as they were; if the workspace's disk is full, free some space there"),
+    (
+        1,
+        "your files differ from the task's commit; try `git apply --3way` on the saved patch",
+    ),
+    (
+        4,
+        "the patch has a file where you have a directory, or the reverse; move yours, and use `git apply`",
+    ),
+    (
+        5,
+        "your files are as they were; if the workspace's disk is full, free some space there",
+    ),
 ];
 const UNDO_PREFIX: &str = ".ringfence-undo-";
 
@@ -49,8 +58,15 @@ fn list(patch: &Patch) -> String {
 
 /// What is left when the janitor dies too is not undone unasked, since the user may have edited the files since.
 fn mention_leftovers(site: Site<'_>) {
-    let names =
-        site.setup.policy.workspace.read_dir().into_iter().flatten().flatten().map(|it| it.file_name());
+    let names = site
+        .setup
+        .policy
+        .workspace
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|it| it.file_name());
     for name in names.filter(|name| name.as_bytes().starts_with(UNDO_PREFIX.as_bytes())) {
         (site.progress.line)(&format!(
             "another `--apply` has not finished; {} has the files as they were before it",
@@ -63,14 +79,17 @@ fn mention_leftovers(site: Site<'_>) {
 /// The janitor inherits the lock, so it lasts through an undo after a kill.
 fn wait_for_other_tasks(site: Site<'_>) -> Result<File, Error> {
     let workspace = digest([site.setup.policy.workspace.as_os_str().as_bytes()]);
-    let path = State::of(&site.setup.sources.context).path(&format!("apply/{}.lock", &workspace[..16]))?;
+    let path =
+        State::of(&site.setup.sources.context).path(&format!("apply/{}.lock", &workspace[..16]))?;
     let (file, mut has_said) = (open_private(&path).map_err(failure("write", &path))?, false);
     loop {
         match file.try_lock() {
             Ok(()) => return Ok(file),
             Err(TryLockError::Error(error)) => return Err(failure("lock", &path)(error)),
             Err(TryLockError::WouldBlock) if signals::caught().is_some() => {
-                return Err(Error::new("the patch was not applied, since the task was interrupted"));
+                return Err(Error::new(
+                    "the patch was not applied, since the task was interrupted",
+                ));
             }
             Err(TryLockError::WouldBlock) => {
                 if !std::mem::replace(&mut has_said, true) {
@@ -85,26 +104,51 @@ fn wait_for_other_tasks(site: Site<'_>) -> Result<File, Error> {
 pub fn apply(patch: &Patch, site: Site<'_>) -> Result<(), Error> {
     let (policy, context) = (&site.setup.policy, &site.setup.sources.context);
     let tree = SourceTree::default();
-    for path in patch.files.iter().flat_map(|file| file.from.iter().chain([&file.path])) {
+    for path in patch
+        .files
+        .iter()
+        .flat_map(|file| file.from.iter().chain([&file.path]))
+    {
         let rule = tree.verdict(&policy.rules, &policy.workspace.join(path));
         if rule.access != Access::Write {
-            return Err(Error::new(format!("cannot apply the patch: {}", policy.describe(&rule)))
-                .help(format!("read its change to {}, and then use `git apply`", quoted(path))));
+            return Err(Error::new(format!(
+                "cannot apply the patch: {}",
+                policy.describe(&rule)
+            ))
+            .help(format!(
+                "read its change to {}, and then use `git apply`",
+                quoted(path)
+            )));
         }
     }
-    let Repository { git_dir, common_dir, .. } = Repository::at(&policy.workspace)
-        .ok_or_else(|| Error::new("cannot apply the patch: the workspace is no longer a repository"))?;
-    let homes = [context.home(), context.path_in("XDG_CONFIG_HOME")].map(|dir| dir.unwrap_or(Path::new("")));
+    let Repository {
+        git_dir,
+        common_dir,
+        ..
+    } = Repository::at(&policy.workspace).ok_or_else(|| {
+        Error::new("cannot apply the patch: the workspace is no longer a repository")
+    })?;
+    let homes = [context.home(), context.path_in("XDG_CONFIG_HOME")]
+        .map(|dir| dir.unwrap_or(Path::new("")));
     let _turn = wait_for_other_tasks(site)?;
     mention_leftovers(site);
     let name = format!("{UNDO_PREFIX}{}", random_id());
-    let (undo, done) = (policy.workspace.join(&name), policy.workspace.join(format!("{name}-done")));
+    let (undo, done) = (
+        policy.workspace.join(&name),
+        policy.workspace.join(format!("{name}-done")),
+    );
     let run = |step: &str, input: &[u8]| {
-        let places = [&*git_dir, &*common_dir].into_iter().chain(homes).map(Into::into);
+        let places = [&*git_dir, &*common_dir]
+            .into_iter()
+            .chain(homes)
+            .map(Into::into);
         let script = Script {
             purpose: &format!("{step} the patch"),
             text: include_str!("apply.sh"),
-            arguments: [step.into(), name.clone().into()].into_iter().chain(places).collect(),
+            arguments: [step.into(), name.clone().into()]
+                .into_iter()
+                .chain(places)
+                .collect(),
             input,
             helps: HELPS,
             meanwhile: None,

@@ -45,25 +45,47 @@ impl<'a> Entry<'a> {
     pub fn of(checkout: &'a Checkout<'a>, key: &str) -> Option<Self> {
         let setup = checkout.site.setup;
         let store = caches::store(&setup.sources.context, &setup.policy.workspace)?;
-        let name = digest([key.as_bytes(), checkout.slot.path.as_os_str().as_encoded_bytes()]);
-        Some(Self { dir: store.join(format!("tasks-v{VERSION}")).join(&name[..32]), checkout })
+        let name = digest([
+            key.as_bytes(),
+            checkout.slot.path.as_os_str().as_encoded_bytes(),
+        ]);
+        Some(Self {
+            dir: store.join(format!("tasks-v{VERSION}")).join(&name[..32]),
+            checkout,
+        })
     }
 
     /// Set-up can run any file of its commit, whatever the inputs say. So it serves only what was built on that
     /// commit, and if it changed a committed file, only that commit.
     pub fn find(&self, commit: &str) -> Option<Manifest> {
         let bytes = read_regular(&self.dir.join(MANIFEST), MAX_MANIFEST_BYTES).ok()?;
-        serde_json::from_slice(&bytes).ok().filter(|Manifest { version, maker, removed, .. }| {
-            *version == VERSION
-                && (maker == commit || (removed.is_empty() && self.checkout.descends_from(maker)))
-        })
+        serde_json::from_slice(&bytes).ok().filter(
+            |Manifest {
+                 version,
+                 maker,
+                 removed,
+                 ..
+             }| {
+                *version == VERSION
+                    && (maker == commit
+                        || (removed.is_empty() && self.checkout.descends_from(maker)))
+            },
+        )
     }
 
     /// Copies it next to the clone, which need not have its files yet.
     pub fn fetch(&self, manifest: &Manifest) -> Result<Changes, Error> {
-        let paths =
-            |texts: &[String]| texts.iter().filter_map(|text| unescaped(text)).map(PathBuf::from).collect();
-        let changes = Changes { removed: paths(&manifest.removed), added: paths(&manifest.added) };
+        let paths = |texts: &[String]| {
+            texts
+                .iter()
+                .filter_map(|text| unescaped(text))
+                .map(PathBuf::from)
+                .collect()
+        };
+        let changes = Changes {
+            removed: paths(&manifest.removed),
+            added: paths(&manifest.added),
+        };
         let fetched = numbered(self.checkout.slot.scratch.path());
         if copy(numbered(&self.dir).zip(fetched).take(changes.added.len()))? != manifest.size {
             return Err(Error::new("it is damaged"));
@@ -74,18 +96,30 @@ impl<'a> Entry<'a> {
 
     /// Whether what was fetched can go into this commit's files, and leave those in `patched` as they are.
     pub fn check(&self, changes: &Changes, patched: &[PathBuf]) -> Result<(), Error> {
-        let (slot, removed) = (&self.checkout.slot.path, changes.removed.iter().collect::<HashSet<_>>());
+        let (slot, removed) = (
+            &self.checkout.slot.path,
+            changes.removed.iter().collect::<HashSet<_>>(),
+        );
         if let Some(path) = patched.iter().find(|path| {
-            Path::new(PLACES[0]).join(path).ancestors().any(|top| removed.contains(&top.to_owned()))
+            Path::new(PLACES[0])
+                .join(path)
+                .ancestors()
+                .any(|top| removed.contains(&top.to_owned()))
         }) {
-            return Err(Error::new(format!("it would undo the patch's change to {}", escaped(path))));
+            return Err(Error::new(format!(
+                "it would undo the patch's change to {}",
+                escaped(path)
+            )));
         }
         for path in changes.removed.iter().chain(&changes.added) {
             // It may have a link where set-up found a directory.
             let dir = resolve(slot.join(path).parent().unwrap_or(slot));
             let is_taken = !removed.contains(path) && slot.join(path).symlink_metadata().is_ok();
             if !dir.links.is_empty() || dir.found != Found::Directory || is_taken {
-                return Err(Error::new(format!("this commit has no place for {}", escaped(path))));
+                return Err(Error::new(format!(
+                    "this commit has no place for {}",
+                    escaped(path)
+                )));
             }
         }
         Ok(())
@@ -94,13 +128,18 @@ impl<'a> Entry<'a> {
     /// Moves in what was fetched and checked.
     pub fn install(&self, changes: &Changes) -> Result<(), Error> {
         let slot = &self.checkout.slot;
-        changes.removed.iter().for_each(|path| remove_tree(&slot.path.join(path)));
+        changes
+            .removed
+            .iter()
+            .for_each(|path| remove_tree(&slot.path.join(path)));
         for (from, to) in numbered(slot.scratch.path()).zip(self.places(changes)) {
             let carry = || match from.symlink_metadata()? {
                 // Only a writable directory can change its parent.
-                found if found.is_dir() => fs::set_permissions(&from, Permissions::from_mode(0o700))
-                    .and_then(|()| fs::rename(&from, &to))
-                    .and_then(|()| fs::set_permissions(&to, found.permissions())),
+                found if found.is_dir() => {
+                    fs::set_permissions(&from, Permissions::from_mode(0o700))
+                        .and_then(|()| fs::rename(&from, &to))
+                        .and_then(|()| fs::set_permissions(&to, found.permissions()))
+                }
                 _ => fs::rename(&from, &to),
             };
             carry().map_err(failure("write", &to))?;
@@ -109,7 +148,10 @@ impl<'a> Entry<'a> {
     }
 
     fn places(&self, changes: &Changes) -> impl Iterator<Item = PathBuf> {
-        changes.added.iter().map(|path| self.checkout.slot.path.join(path))
+        changes
+            .added
+            .iter()
+            .map(|path| self.checkout.slot.path.join(path))
     }
 
     pub fn save(&self, changes: &Changes) -> Result<(), Error> {
@@ -134,12 +176,22 @@ impl<'a> Entry<'a> {
 
     /// A task that is copying one of them finds it damaged, and runs its set-up.
     fn evict(&self) {
-        let entries = self.dir.parent().and_then(|all| all.read_dir().ok()).into_iter().flatten().flatten();
+        let entries = self
+            .dir
+            .parent()
+            .and_then(|all| all.read_dir().ok())
+            .into_iter()
+            .flatten()
+            .flatten();
         let mut entries: Vec<_> = entries
             .filter_map(|entry| Some((entry.metadata().ok()?.modified().ok()?, entry.path())))
             .collect();
         entries.sort();
-        entries.iter().rev().skip(MAX_ENTRIES).for_each(|(_, dir)| discard(dir));
+        entries
+            .iter()
+            .rev()
+            .skip(MAX_ENTRIES)
+            .for_each(|(_, dir)| discard(dir));
     }
 }
 

@@ -36,11 +36,23 @@ const NAMES: &[(&str, &str)] = &[
          pytest.ini .eslintrc.* .prettierrc.* .env",
         "tools load it when they start",
     ),
-    ("*.pyc *.so site-packages node_modules", "programs load it as installed or compiled code"),
+    (
+        "*.pyc *.so site-packages node_modules",
+        "programs load it as installed or compiled code",
+    ),
     (".gitignore", "it can hide files from `git status`"),
-    (".gitattributes .gitmodules", "it chooses git's filters, or what git fetches"),
-    ("HEAD commondir", "git may take its directory for a repository, and run what that names"),
-    ("AGENTS.md AGENTS.override.md CLAUDE.md CLAUDE.local.md", "agents take instructions from it"),
+    (
+        ".gitattributes .gitmodules",
+        "it chooses git's filters, or what git fetches",
+    ),
+    (
+        "HEAD commondir",
+        "git may take its directory for a repository, and run what that names",
+    ),
+    (
+        "AGENTS.md AGENTS.override.md CLAUDE.md CLAUDE.local.md",
+        "agents take instructions from it",
+    ),
     ("*.sh *.bash", "it is a shell script"),
 ];
 
@@ -48,9 +60,10 @@ const NAMES: &[(&str, &str)] = &[
 fn matches(spelled: &str, name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     match name.split_once('*') {
-        Some((start, end)) => {
-            spelled.split('/').any(|part| part.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)))
-        }
+        Some((start, end)) => spelled.split('/').any(|part| {
+            part.strip_prefix(start)
+                .is_some_and(|rest| rest.ends_with(end))
+        }),
         None => spelled.contains(&format!("/{name}/")),
     }
 }
@@ -59,14 +72,23 @@ pub fn by_name(policy: &Policy, path: &Path) -> Option<&'static str> {
     let spelled = format!("/{}/", path.to_string_lossy().to_ascii_lowercase());
     let matches = |name: &str| matches(&spelled, name);
     let absolute = Path::new("/").join(path);
-    let protected = names::find_any(&absolute, Path::new("/")).next().map(|name| name.why);
+    let protected = names::find_any(&absolute, Path::new("/"))
+        .next()
+        .map(|name| name.why);
     // The user's repository may keep its hooks anywhere.
     let rule = policy.rules.verdict(&policy.workspace.join(path));
-    let listed =
-        || NAMES.iter().find(|(names, _)| names.split_whitespace().any(matches)).map(|(_, why)| *why);
+    let listed = || {
+        NAMES
+            .iter()
+            .find(|(names, _)| names.split_whitespace().any(matches))
+            .map(|(_, why)| *why)
+    };
     // In the table it would match all that is in a `build` directory.
     let bazel = path.ends_with("BUILD").then_some(BUILT);
-    protected.or(rule.why.filter(|_| rule.kind == Kind::Protected)).or_else(listed).or(bazel)
+    protected
+        .or(rule.why.filter(|_| rule.kind == Kind::Protected))
+        .or_else(listed)
+        .or(bazel)
 }
 
 /// The commit's symlinks, by where in the repository they lead.
@@ -77,7 +99,9 @@ impl<'a> Links<'a> {
         let mut all: HashMap<_, Vec<_>> = HashMap::new();
         for link in links {
             let target = resolve(&tree.join(link)).path;
-            if let Ok(within) = target.strip_prefix(tree).or_else(|_| target.strip_prefix(&policy.workspace))
+            if let Ok(within) = target
+                .strip_prefix(tree)
+                .or_else(|_| target.strip_prefix(&policy.workspace))
             {
                 all.entry(within.to_owned()).or_default().push(link);
             }
@@ -93,7 +117,10 @@ impl<'a> Links<'a> {
             next += 1;
             for target in alias.ancestors() {
                 for link in self.0.get(target).into_iter().flatten() {
-                    let name: PathBuf = link.iter().chain(alias.iter().skip(target.iter().count())).collect();
+                    let name: PathBuf = link
+                        .iter()
+                        .chain(alias.iter().skip(target.iter().count()))
+                        .collect();
                     if by_name(policy, &name).is_some() {
                         return Some("a symlink gives it a name that tools act on");
                     }

@@ -43,12 +43,19 @@ pub fn outcome_name(end: &End) -> &'static str {
 
 /// Output ends up in logs that many can read.
 pub fn masked(scanner: &Scanner, line: &[u8], show: impl FnOnce() -> String) -> String {
-    scanner.find(line).map_or_else(show, |name| format!("[a line with the secret {name}]"))
+    scanner
+        .find(line)
+        .map_or_else(show, |name| format!("[a line with the secret {name}]"))
 }
 
 fn mask_denial(scanner: &Scanner, denial: &mut Denial) {
-    denial.allow_with.take_if(|flag| scanner.find(flag.as_bytes()).is_some());
-    for text in [&mut denial.path, &mut denial.rule].into_iter().chain(&mut denial.why) {
+    denial
+        .allow_with
+        .take_if(|flag| scanner.find(flag.as_bytes()).is_some());
+    for text in [&mut denial.path, &mut denial.rule]
+        .into_iter()
+        .chain(&mut denial.why)
+    {
         if let Some(name) = scanner.find(text.as_bytes()) {
             *text = format!("[a name with the secret {name}]");
         }
@@ -57,7 +64,9 @@ fn mask_denial(scanner: &Scanner, denial: &mut Denial) {
 
 /// The clone's path means nothing to the next task, whose relative paths start at its own.
 fn relative(flag: &str, tree: &str) -> String {
-    let parts = flag.split_once(tree).or_else(|| flag.split_once(&tree.replace('\'', "\\'")));
+    let parts = flag
+        .split_once(tree)
+        .or_else(|| flag.split_once(&tree.replace('\'', "\\'")));
     match parts.map(|(before, rest)| (before, rest, rest.strip_prefix('/'))) {
         Some((before, _, Some(within))) if !within.starts_with(['-', '~', ':']) => {
             format!("{before}{within}")
@@ -71,15 +80,19 @@ fn relative(flag: &str, tree: &str) -> String {
 
 /// In the forked child, whose standard error is relayed.
 fn warn(line: &str) {
-    let _ = rustix::io::write(rustix::stdio::stderr(), format!("ringfence: {line}\n").as_bytes());
+    let _ = rustix::io::write(
+        rustix::stdio::stderr(),
+        format!("ringfence: {line}\n").as_bytes(),
+    );
 }
 
 impl Command<'_> {
     pub fn run(&self) -> Result<End, Error> {
         let argv = ["bash", "-ec", self.script].map(str::to_owned);
         let (audit, progress) = (&self.setup.audit, self.site.progress);
-        let log =
-            |written: Result<(), Error>| written.unwrap_or_else(|error| (progress.line)(error.message()));
+        let log = |written: Result<(), Error>| {
+            written.unwrap_or_else(|error| (progress.line)(error.message()))
+        };
         log(audit.record(
             "launch",
             json!({ "command": command_line(&audit.redactor.words(&argv)), "full_access": false }),
@@ -97,13 +110,25 @@ impl Command<'_> {
                 signals::caught().map_or(Ok(()), |_| Err(Error::new("the task was interrupted")))
             },
         );
-        [output, errors].iter().filter(|rest| !rest.is_empty()).for_each(|rest| self.show(rest));
+        [output, errors]
+            .iter()
+            .filter(|rest| !rest.is_empty())
+            .for_each(|rest| self.show(rest));
         let mut outcome = outcome?;
-        outcome.denials.iter_mut().for_each(|denial| mask_denial(self.scanner, denial));
-        for flag in outcome.denials.iter_mut().filter_map(|denial| denial.allow_with.as_mut()) {
+        outcome
+            .denials
+            .iter_mut()
+            .for_each(|denial| mask_denial(self.scanner, denial));
+        for flag in outcome
+            .denials
+            .iter_mut()
+            .filter_map(|denial| denial.allow_with.as_mut())
+        {
             *flag = relative(flag, &escaped(&self.setup.policy.workspace));
         }
-        (progress.summary)(&outcome).iter().for_each(|line| (progress.line)(line));
+        (progress.summary)(&outcome)
+            .iter()
+            .for_each(|line| (progress.line)(line));
         log(audit.record(
             "end",
             json!({ "outcome": outcome_name(&outcome.end), "exit_status": outcome.end.exit_status() }),
@@ -114,21 +139,45 @@ impl Command<'_> {
     /// In the forked child.
     fn launch(&self, argv: &[String], mut attendants: Attendants) -> Result<Outcome, Error> {
         let (policy, options) = (&self.setup.policy, self.site.options);
-        let options =
-            Options { limits: Limits { timeout: Some(self.timeout), ..options.limits }, ..options.clone() };
+        let options = Options {
+            limits: Limits {
+                timeout: Some(self.timeout),
+                ..options.limits
+            },
+            ..options.clone()
+        };
         let person: Person =
             Box::new(|question, is_settled| crate::ask_on_terminal(question, is_settled, warn));
-        let desk =
-            ringfence_broker::desk(self.setup, &options, Staff { person: Some(person), ..Staff::default() })?;
+        let desk = ringfence_broker::desk(
+            self.setup,
+            &options,
+            Staff {
+                person: Some(person),
+                ..Staff::default()
+            },
+        )?;
         desk.note(Speaker::ToolCall, || argv.join(" "));
-        let is_wanted = || !attendants.lifeline.iter().any(|lifeline| lifeline.is_ready(Duration::ZERO));
-        let question = desk.screen(Call::Command(argv), &policy.start_dir.to_string_lossy(), None);
+        let is_wanted = || {
+            !attendants
+                .lifeline
+                .iter()
+                .any(|lifeline| lifeline.is_ready(Duration::ZERO))
+        };
+        let question = desk.screen(
+            Call::Command(argv),
+            &policy.start_dir.to_string_lossy(),
+            None,
+        );
         question
-            .and_then(|question| question.map_or(Ok(()), |question| desk.decide(&question, &is_wanted)))
+            .and_then(|question| {
+                question.map_or(Ok(()), |question| desk.decide(&question, &is_wanted))
+            })
             .map_err(|why| Error::new(format!("the command is refused: {why}")))?;
         let (_ticket, approver) = (desk.begin(command_line(argv)), desk.clone());
         if self.may_cross {
-            attendants.approver = Some(Arc::new(move |need, is_waiting| approver.cross(need, is_waiting)));
+            attendants.approver = Some(Arc::new(move |need, is_waiting| {
+                approver.cross(need, is_waiting)
+            }));
         }
         let denial_log = DenialLog::new(self.setup.clone(), warn);
         let (log, scanner) = (denial_log.clone(), self.scanner.clone());
@@ -136,13 +185,20 @@ impl Command<'_> {
             mask_denial(&scanner, &mut denial);
             log.add(&denial);
         }));
-        let (arguments, mut said): (Vec<OsString>, _) = (argv.iter().map(Into::into).collect(), Vec::new());
-        let outcome = ringfence_sandbox::run(policy, &options, &arguments, &attendants, |plan, enforcers| {
-            said = plan.notices(enforcers)
-        });
+        let (arguments, mut said): (Vec<OsString>, _) =
+            (argv.iter().map(Into::into).collect(), Vec::new());
+        let outcome = ringfence_sandbox::run(
+            policy,
+            &options,
+            &arguments,
+            &attendants,
+            |plan, enforcers| said = plan.notices(enforcers),
+        );
         denial_log.flush();
         desk.settle();
-        said.iter().chain(&desk.take_notices()).for_each(|notice| warn(notice));
+        said.iter()
+            .chain(&desk.take_notices())
+            .for_each(|notice| warn(notice));
         outcome
     }
 
@@ -158,9 +214,16 @@ impl Command<'_> {
     fn show(&self, line: &[u8]) {
         let line = masked(self.scanner, line, || {
             // A progress bar redraws its line.
-            let last = line.trim_ascii_end().rsplit(|&byte| byte == b'\r').next().unwrap_or_default();
+            let last = line
+                .trim_ascii_end()
+                .rsplit(|&byte| byte == b'\r')
+                .next()
+                .unwrap_or_default();
             let pieces = last[..last.len().min(MAX_SHOWN)].split(|&byte| byte == b'\t');
-            pieces.map(|piece| escaped(OsStr::from_bytes(piece))).collect::<Vec<_>>().join("    ")
+            pieces
+                .map(|piece| escaped(OsStr::from_bytes(piece)))
+                .collect::<Vec<_>>()
+                .join("    ")
         });
         (self.site.progress.line)(&line);
     }

@@ -18,12 +18,17 @@ pub fn load(
 ) -> Result<(Option<PathBuf>, Task), Error> {
     let (sources, workspace) = (&setup.sources, setup.sources.workspace());
     let path = named.map_or(Ok(workspace.join(USUAL)), |named| {
-        sources.context.absolute(named, &sources.context.current_dir)
+        sources
+            .context
+            .absolute(named, &sources.context.current_dir)
     })?;
     let at = resolve(&path);
     if let Some(link) = at.links.iter().find(|link| link.starts_with(workspace)) {
-        return Err(Error::new(format!("{} is a symlink, so the task is not read", escaped(link)))
-            .help("name the file itself"));
+        return Err(Error::new(format!(
+            "{} is a symlink, so the task is not read",
+            escaped(link)
+        ))
+        .help("name the file itself"));
     }
     if !at.path.starts_with(workspace) {
         let task = Task::parse(&Source::read(&path)?)?;
@@ -34,13 +39,18 @@ pub fn load(
         return Ok((Some(path), task));
     }
     // The text that was hashed, and not what is there by now.
-    let covered = sources.project_tasks().iter().find(|file| file.path == at.path);
+    let covered = sources
+        .project_tasks()
+        .iter()
+        .find(|file| file.path == at.path);
     let task = match covered {
         Some(source) => Task::parse(source)?,
         None if named.is_none() && is_optional => return Ok((None, Task::default())),
         None if !at.path.is_file() => {
-            return Err(Error::new(format!("there is no task file at {}", escaped(&at.path)))
-                .help("write one, name another, or give `--prompt TEXT` or `--command SCRIPT`"));
+            return Err(
+                Error::new(format!("there is no task file at {}", escaped(&at.path)))
+                    .help("write one, name another, or give `--prompt TEXT` or `--command SCRIPT`"),
+            );
         }
         None => Task::parse(&Source::read(&at.path)?)?,
     };

@@ -77,33 +77,54 @@ pub fn run(mut setup: Setup, options: &Options, order: &Order, progress: Progres
             Ok::<_, Error>(patch)
         };
         // Even a refusal must not leave an earlier result in this one's place.
-        let named = order.output.is_some().then(|| open(&mut setup)).transpose()?;
+        let named = order
+            .output
+            .is_some()
+            .then(|| open(&mut setup))
+            .transpose()?;
         let (file, task) = file::load(&mut setup, order.file.as_deref(), order.work.is_some())?;
         report.file = file;
         let work = order.work.as_ref().or(task.work.as_ref()).ok_or_else(|| {
             Error::new("the task has no agent")
                 .help("add a `prompt` or a `command` under `[agent]`, or give `--prompt TEXT`")
         })?;
-        Site { setup: &setup, options, progress }.check()?;
+        Site {
+            setup: &setup,
+            options,
+            progress,
+        }
+        .check()?;
         let secrets = Secrets::fetch(&setup, &task.secrets)?;
         crate::prepare_reviewer(&setup, progress.step)?;
-        let choose = |duty, choice: &Choice| Role::choose(&setup, options, duty, choice, progress.step);
+        let choose =
+            |duty, choice: &Choice| Role::choose(&setup, options, duty, choice, progress.step);
         let agent = match work {
             task::Work::Command(script) => Agent::Command(script),
             task::Work::Prompt(prompt) => {
                 Agent::Harness(choose(Duty::Implement, &order.choice)?.into(), prompt)
             }
         };
-        let reviewer =
-            (task.wants_review || order.wants_review).then(|| choose(Duty::Review, &Choice::default()));
+        let reviewer = (task.wants_review || order.wants_review)
+            .then(|| choose(Duty::Review, &Choice::default()));
         let reviewer = reviewer.transpose()?;
         let patch = named.map_or_else(|| open(&mut setup), Ok)?;
-        let work = Work { site: Site { setup: &setup, options, progress }, order, task: &task, secrets };
+        let work = Work {
+            site: Site {
+                setup: &setup,
+                options,
+                progress,
+            },
+            order,
+            task: &task,
+            secrets,
+        };
         work.carry_out(agent, reviewer, &patch, &mut report)
     };
     report.error = attempt().err();
     report.milliseconds = start.elapsed().as_millis();
-    if let Some(Err(error)) = saved.map(|saved| saved.write(format!("{:#}\n", report.json()).as_bytes())) {
+    if let Some(Err(error)) =
+        saved.map(|saved| saved.write(format!("{:#}\n", report.json()).as_bytes()))
+    {
         report.error.get_or_insert(error);
     }
     let entry = json!({
@@ -111,7 +132,10 @@ pub fn run(mut setup: Setup, options: &Options, order: &Order, progress: Progres
         "outcome": report.outcome().0, "count": report.files.as_ref().map(Vec::len), "applied": report.is_applied,
         "why": report.error.as_ref().map(Error::message),
     });
-    setup.audit.record("task", entry).unwrap_or_else(|error| (progress.line)(error.message()));
+    setup
+        .audit
+        .record("task", entry)
+        .unwrap_or_else(|error| (progress.line)(error.message()));
     report
 }
 
@@ -123,7 +147,11 @@ impl Work<'_> {
         output: &Output,
         report: &mut Report,
     ) -> Result<(), Error> {
-        let Prepared { checkout, changes, key } = self.prepare(&mut report.setup)?;
+        let Prepared {
+            checkout,
+            changes,
+            key,
+        } = self.prepare(&mut report.setup)?;
         report.base = Some(checkout.head.clone());
         let traces = Traces::of(&changes, &checkout.slot.path)?;
         signals::defer();
@@ -153,23 +181,52 @@ impl Work<'_> {
         report.files = Some(patch.files);
         report.signal = signals::caught().filter(|_| !report.is_applied);
         // To stop the agent is to make it fail.
-        if report.signal.is_some() { delivered } else { worked.and(delivered) }
+        if report.signal.is_some() {
+            delivered
+        } else {
+            worked.and(delivered)
+        }
     }
 
-    fn employ(&self, checkout: &Checkout<'_>, agent: Agent<'_>, report: &mut Report) -> Result<End, Error> {
+    fn employ(
+        &self,
+        checkout: &Checkout<'_>,
+        agent: Agent<'_>,
+        report: &mut Report,
+    ) -> Result<End, Error> {
         let (site, stage) = (self.site, self.stage(checkout, &self.task.agent.network));
-        let timeout = site.options.limits.timeout.or(self.task.agent.timeout).unwrap_or(TIME);
+        let timeout = site
+            .options
+            .limits
+            .timeout
+            .or(self.task.agent.timeout)
+            .unwrap_or(TIME);
         let scanner = &self.secrets.scanner;
         let end = match agent {
             Agent::Command(script) => {
                 (site.progress.step)("running the agent");
                 let setup = &Arc::new(site.setup.staged(stage)?);
-                Command { site, setup, script, timeout, may_cross: true, scanner }.run()?
+                Command {
+                    site,
+                    setup,
+                    script,
+                    timeout,
+                    may_cross: true,
+                    scanner,
+                }
+                .run()?
             }
             Agent::Harness(mut role, prompt) => {
                 (site.progress.step)(&format!("running {}", role.harness.title()));
-                let (instructions, prompt) = (include_str!("instructions.md").into(), prompt.into());
-                let turn = Turn { instructions, prompt, schema: None, timeout, progress: site.progress.line };
+                let (instructions, prompt) =
+                    (include_str!("instructions.md").into(), prompt.into());
+                let turn = Turn {
+                    instructions,
+                    prompt,
+                    schema: None,
+                    timeout,
+                    progress: site.progress.line,
+                };
                 let reply = review::turn(checkout.site, &mut role, stage, &turn, &|| Ok(()));
                 report.harness = Some(review::describe(&role));
                 match reply? {
@@ -178,10 +235,13 @@ impl Work<'_> {
                     }
                     Reply::TimedOut => End::TimedOut,
                     Reply::Answer(answer) => {
-                        let shown =
-                            || review::printable(&answer[..answer.floor_char_boundary(MAX_MESSAGE_BYTES)]);
-                        report.message =
-                            Some(masked(scanner, answer.as_bytes(), shown)).filter(|text| !text.is_empty());
+                        let shown = || {
+                            review::printable(
+                                &answer[..answer.floor_char_boundary(MAX_MESSAGE_BYTES)],
+                            )
+                        };
+                        report.message = Some(masked(scanner, answer.as_bytes(), shown))
+                            .filter(|text| !text.is_empty());
                         End::Exited(0)
                     }
                 }
@@ -201,9 +261,12 @@ impl Work<'_> {
         (self.site.progress.step)("making the patch");
         let _ = std::fs::set_permissions(&checkout.tree, PermissionsExt::from_mode(0o700));
         // On a full disk, this makes room.
-        PLACES[1..].iter().for_each(|place| remove_tree(&checkout.slot.path.join(place)));
+        PLACES[1..]
+            .iter()
+            .for_each(|place| remove_tree(&checkout.slot.path.join(place)));
         remove_tree(&checkout.tree.join(".git"));
-        let patch = Patch::of(checkout, traces).and_then(|patch| output.write(&patch.bytes).map(|()| patch));
+        let patch = Patch::of(checkout, traces)
+            .and_then(|patch| output.write(&patch.bytes).map(|()| patch));
         match &patch {
             Ok(patch) => {
                 report.patch = (!patch.files.is_empty()).then(|| output.path.clone());
@@ -216,9 +279,16 @@ impl Work<'_> {
 
     /// The reviewer gets a new clone, the patch, and the set-up as it was cached: nothing else of the agent's.
     fn review(&self, role: &mut Role, base: OsString, patch: &Patch, key: &str) -> Review {
-        let change = &Change::Patch { base, patch: patch.bytes.clone() };
-        let patched: Vec<_> =
-            patch.files.iter().flat_map(|file| file.from.iter().chain([&file.path])).cloned().collect();
+        let change = &Change::Patch {
+            base,
+            patch: patch.bytes.clone(),
+        };
+        let patched: Vec<_> = patch
+            .files
+            .iter()
+            .flat_map(|file| file.from.iter().chain([&file.path]))
+            .cloned()
+            .collect();
         let mut review = Review::pending();
         let mut attempt = || {
             let checkout = self.begin(change, &[])?;
@@ -239,8 +309,15 @@ impl Work<'_> {
     fn apply(&self, patch: &Patch) -> Result<(), Error> {
         let progress = self.site.progress;
         (progress.step)("applying the patch");
-        for (file, why) in patch.files.iter().filter_map(|file| Some((file, file.runs?))) {
-            (progress.line)(&format!("your machine may run {}: {why}", escaped(&file.path)));
+        for (file, why) in patch
+            .files
+            .iter()
+            .filter_map(|file| Some((file, file.runs?)))
+        {
+            (progress.line)(&format!(
+                "your machine may run {}: {why}",
+                escaped(&file.path)
+            ));
         }
         apply::apply(patch, self.site)
     }

@@ -26,7 +26,8 @@ fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
 }
 
 fn has_content(path: &Path) -> bool {
-    path.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() > 0)
+    path.symlink_metadata()
+        .is_ok_and(|found| found.is_file() && found.len() > 0)
 }
 
 /// Changes the suffix of `path`, through no symlink. An absent file is no error.
@@ -45,7 +46,10 @@ fn free_suffix(paths: [&Path; 2]) -> String {
     let mut number = 1;
     loop {
         let suffix = format!("{PREVIOUS}.{number}");
-        if paths.iter().all(|path| with_suffix(path, &suffix).symlink_metadata().is_err()) {
+        if paths
+            .iter()
+            .all(|path| with_suffix(path, &suffix).symlink_metadata().is_err())
+        {
             return suffix;
         }
         number += 1;
@@ -68,12 +72,21 @@ fn set_aside(patch: &Path, report: &Path, claimed: &File) -> io::Result<()> {
     let both = [patch, report];
     if has_content(patch) {
         let numbered = free_suffix(both);
-        both.iter().try_for_each(|path| rename(path, PREVIOUS, &numbered))?;
+        both.iter()
+            .try_for_each(|path| rename(path, PREVIOUS, &numbered))?;
         rename(patch, "", PREVIOUS)?;
-        return if has_content(report) { rename(report, "", PREVIOUS) } else { Ok(()) };
+        return if has_content(report) {
+            rename(report, "", PREVIOUS)
+        } else {
+            Ok(())
+        };
     }
     // To close this would end the claim, so it stays open until the report has been dealt with.
-    let earlier = File::from(open_plain(report, OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty())?);
+    let earlier = File::from(open_plain(
+        report,
+        OFlags::RDONLY | OFlags::NONBLOCK,
+        Mode::empty(),
+    )?);
     if tells_of_no_work(&earlier) {
         claimed.set_len(0)
     } else {
@@ -92,36 +105,59 @@ impl Output {
     /// The patch's, and the report's. No other task can take the directory while the report's is open.
     pub fn pair(setup: &mut Setup, dir: Option<&Path>) -> Result<[Self; 2], Error> {
         let context = &setup.sources.context;
-        let name = format!("results/{:.10}-{}", timestamp(SystemTime::now()), setup.audit.run);
+        let name = format!(
+            "results/{:.10}-{}",
+            timestamp(SystemTime::now()),
+            setup.audit.run
+        );
         let (dir, mode) = match dir {
             Some(dir) => (context.absolute(dir, &context.current_dir)?, 0o777),
-            None => (context.state_dir().ok_or_else(|| Error::new("HOME is not set"))?.join(name), 0o700),
+            None => (
+                context
+                    .state_dir()
+                    .ok_or_else(|| Error::new("HOME is not set"))?
+                    .join(name),
+                0o700,
+            ),
         };
         let [patch, report] =
             ["change.patch", "report.json"].map(|name| setup.reserve_output(&dir.join(name)));
         let (patch, report) = (patch?, report?);
         for path in [&patch, &report] {
-            let made = DirBuilder::new().recursive(true).mode(mode).create(path.parent().unwrap_or(&dir));
+            let made = DirBuilder::new()
+                .recursive(true)
+                .mode(mode)
+                .create(path.parent().unwrap_or(&dir));
             made.map_err(failure("write", path))?;
         }
         let claimed = loop {
             let claimed = claim_output(&report).map_err(|error| match error.kind() {
-                io::ErrorKind::ResourceBusy => failure("write to", &dir)(error)
-                    .help("nothing was started; give each task an `--output` of its own, or leave it out"),
+                io::ErrorKind::ResourceBusy => failure("write to", &dir)(error).help(
+                    "nothing was started; give each task an `--output` of its own, or leave it out",
+                ),
                 _ => failure("write", &report)(error),
             })?;
             if !has_content(&patch) && !has_content(&report) {
                 break claimed;
             }
-            set_aside(&patch, &report, &claimed).map_err(failure("set aside the result in", &dir))?;
+            set_aside(&patch, &report, &claimed)
+                .map_err(failure("set aside the result in", &dir))?;
         };
         let file = create_plain(&patch).map_err(failure("write", &patch))?;
-        Ok([Self { path: patch, file }, Self { path: report, file: claimed }])
+        Ok([
+            Self { path: patch, file },
+            Self {
+                path: report,
+                file: claimed,
+            },
+        ])
     }
 
     pub fn write(&self, bytes: &[u8]) -> Result<(), Error> {
         // Half a patch may still apply.
-        let written = (&self.file).write_all(bytes).inspect_err(|_| drop(self.file.set_len(0)));
+        let written = (&self.file)
+            .write_all(bytes)
+            .inspect_err(|_| drop(self.file.set_len(0)));
         written.map_err(failure("write", &self.path))
     }
 }

@@ -69,9 +69,15 @@ fn field<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
 
 fn relative(name: &[u8]) -> Result<&Path, Error> {
     let path = Path::new(OsStr::from_bytes(name));
-    match path.components().all(|part| matches!(part, Component::Normal(_))) {
+    match path
+        .components()
+        .all(|part| matches!(part, Component::Normal(_)))
+    {
         true => Ok(path),
-        false => Err(Error::new(format!("cannot {PURPOSE}: git named {}", escaped(path)))),
+        false => Err(Error::new(format!(
+            "cannot {PURPOSE}: git named {}",
+            escaped(path)
+        ))),
     }
 }
 
@@ -88,31 +94,58 @@ pub struct Entry<'a> {
 impl<'a> Entry<'a> {
     /// `None` at the end of the list.
     pub fn take(rest: &mut &'a [u8]) -> Result<Option<Self>, Error> {
-        let garbled = || Error::new(format!("cannot {PURPOSE}: git's list of changes is garbled"));
-        let Some(head) = field(rest) else { return Ok(None) };
+        let garbled = || {
+            Error::new(format!(
+                "cannot {PURPOSE}: git's list of changes is garbled"
+            ))
+        };
+        let Some(head) = field(rest) else {
+            return Ok(None);
+        };
         let head = str::from_utf8(head).map_err(|_| garbled())?;
-        let [old_mode, mode, _, _, letter] = head.trim_start_matches(':').split(' ').collect::<Vec<_>>()[..]
+        let [old_mode, mode, _, _, letter] =
+            head.trim_start_matches(':').split(' ').collect::<Vec<_>>()[..]
         else {
             return Err(garbled());
         };
-        let mut name = || field(rest).ok_or_else(garbled).and_then(relative).map(Path::to_owned);
-        let (from, path) = (letter.starts_with('R').then(&mut name).transpose()?, name()?);
+        let mut name = || {
+            field(rest)
+                .ok_or_else(garbled)
+                .and_then(relative)
+                .map(Path::to_owned)
+        };
+        let (from, path) = (
+            letter.starts_with('R').then(&mut name).transpose()?,
+            name()?,
+        );
         let status = match letter {
             "A" => "added",
             "D" => "deleted",
             _ if from.is_some() => "renamed",
             _ => "modified",
         };
-        Ok(Some(Self { path, from, status, modes: [old_mode, mode] }))
+        Ok(Some(Self {
+            path,
+            from,
+            status,
+            modes: [old_mode, mode],
+        }))
     }
 }
 
 /// The agent's removals and its other changes, as lists for git.
 fn candidates(checkout: &Checkout<'_>, traces: &Traces) -> Result<[Vec<u8>; 2], Error> {
     for _ in 0..MAX_NESTING {
-        let output = checkout.git(&Script { purpose: PURPOSE, text: LIST, ..Script::default() })?;
+        let output = checkout.git(&Script {
+            purpose: PURPOSE,
+            text: LIST,
+            ..Script::default()
+        })?;
         let (mut rest, mut lists, mut is_whole) = (&output[..], [Vec::new(), Vec::new()], true);
-        for (list, is_set_ups) in lists.iter_mut().zip([Traces::removed, Traces::is_as_written]) {
+        for (list, is_set_ups) in lists
+            .iter_mut()
+            .zip([Traces::removed, Traces::is_as_written])
+        {
             while let Some(name) = field(&mut rest) {
                 let path = checkout.tree.join(relative(name)?);
                 if name.ends_with(b"/") && resolve(&path).links.is_empty() {
@@ -128,7 +161,9 @@ fn candidates(checkout: &Checkout<'_>, traces: &Traces) -> Result<[Vec<u8>; 2], 
             return Ok(lists);
         }
     }
-    Err(Error::new(format!("cannot {PURPOSE}: repositories are nested more than {MAX_NESTING} deep")))
+    Err(Error::new(format!(
+        "cannot {PURPOSE}: repositories are nested more than {MAX_NESTING} deep"
+    )))
 }
 
 impl Patch {
@@ -136,29 +171,56 @@ impl Patch {
         files::open_up(&checkout.tree)?;
         let ([gone, input], list) = (candidates(checkout, traces)?, checkout.git_dir.join("gone"));
         std::fs::write(&list, gone).map_err(failure("write", &list))?;
-        let output =
-            checkout.git(&Script { purpose: PURPOSE, text: DIFF, input: &input, ..Script::default() })?;
+        let output = checkout.git(&Script {
+            purpose: PURPOSE,
+            text: DIFF,
+            input: &input,
+            ..Script::default()
+        })?;
         let (mut rest, mut files) = (&output[..], Vec::new());
         let ignored: HashSet<_> = std::iter::from_fn(|| field(&mut rest)).collect();
         let links = std::iter::from_fn(|| field(&mut rest))
             .filter_map(|entry| entry.splitn(2, |&byte| byte == b'\t').nth(1));
         let policy = &checkout.site.setup.policy;
-        let links = Links::of(policy, &checkout.tree, links.map(relative).collect::<Result<_, _>>()?);
+        let links = Links::of(
+            policy,
+            &checkout.tree,
+            links.map(relative).collect::<Result<_, _>>()?,
+        );
         let binaries = binary::among(&checkout.tree, std::iter::from_fn(|| field(&mut rest)));
-        while let Some(Entry { path, from, status, modes: [old_mode, mode] }) = Entry::take(&mut rest)? {
+        while let Some(Entry {
+            path,
+            from,
+            status,
+            modes: [old_mode, mode],
+        }) = Entry::take(&mut rest)?
+        {
             let is_new = matches!(status, "added" | "renamed");
             let runs = (binaries.get(&path) == Some(&true)).then_some(callouts::DISGUISED);
-            let runs = runs
-                .or((is_new && ignored.contains(path.as_os_str().as_bytes())).then_some(callouts::IGNORED));
+            let runs = runs.or((is_new && ignored.contains(path.as_os_str().as_bytes()))
+                .then_some(callouts::IGNORED));
             let names = || [&path].into_iter().chain(&from);
             let runs = runs.or_else(|| names().find_map(|path| callouts::by_name(policy, path)));
             let runs = runs.or_else(|| names().find_map(|path| links.lead_to(policy, path)));
-            let runs = runs.or_else(|| callouts::by_mode(mode)).or_else(|| callouts::by_mode(old_mode));
+            let runs = runs
+                .or_else(|| callouts::by_mode(mode))
+                .or_else(|| callouts::by_mode(old_mode));
             let is_shared = traces.wrote(&checkout.tree.join(&path));
             let is_binary = binaries.contains_key(&path);
-            files.push(Changed { path, from, status, mode: escaped(mode), runs, is_binary, is_shared });
+            files.push(Changed {
+                path,
+                from,
+                status,
+                mode: escaped(mode),
+                runs,
+                is_binary,
+                is_shared,
+            });
         }
         files.sort_by_key(|file| file.runs.is_none());
-        Ok(Self { bytes: rest.to_vec(), files })
+        Ok(Self {
+            bytes: rest.to_vec(),
+            files,
+        })
     }
 }

@@ -33,7 +33,10 @@ pub struct Report {
 
 impl From<Error> for Report {
     fn from(error: Error) -> Self {
-        Self { error: Some(error), ..Self::default() }
+        Self {
+            error: Some(error),
+            ..Self::default()
+        }
     }
 }
 
@@ -43,9 +46,15 @@ impl Report {
         if let (Some(signal), None) = (self.signal, &self.error) {
             return ("interrupted", 128 + signal);
         }
-        match (&self.error, &self.end, self.review.as_ref().map(Review::decision)) {
+        match (
+            &self.error,
+            &self.end,
+            self.review.as_ref().map(Review::decision),
+        ) {
             (None, Some(End::Exited(0)), None | Some(Ok(Decision::Approve))) => ("done", 0),
-            (None, Some(End::Exited(0)), Some(Ok(Decision::RequestChanges))) => ("changes-requested", 1),
+            (None, Some(End::Exited(0)), Some(Ok(Decision::RequestChanges))) => {
+                ("changes-requested", 1)
+            }
             (None, Some(End::TimedOut), _) => ("timed-out", 124),
             (None, Some(_), None) => ("agent-failed", 1),
             _ => ("error", 125),
@@ -80,7 +89,11 @@ impl Report {
         let mut text = String::new();
         let files = || self.files.iter().flatten();
         let line = |file: &Changed| {
-            let from = file.from.as_ref().map(|from| format!("{} -> ", escaped(from))).unwrap_or_default();
+            let from = file
+                .from
+                .as_ref()
+                .map(|from| format!("{} -> ", escaped(from)))
+                .unwrap_or_default();
             let notes = file
                 .is_binary
                 .then_some("binary")
@@ -88,7 +101,11 @@ impl Report {
                 .chain(file.runs)
                 .chain(file.is_shared.then_some("it includes set-up's change"));
             let notes: String = notes.map(|note| format!("  ({note})")).collect();
-            format!("  {:8}  {from}{}{notes}\n", file.status, escaped(&file.path))
+            format!(
+                "  {:8}  {from}{}{notes}\n",
+                file.status,
+                escaped(&file.path)
+            )
         };
         let (risky, plain): (Vec<_>, Vec<_>) = files().partition(|file| file.runs.is_some());
         if !risky.is_empty() {
@@ -96,28 +113,62 @@ impl Report {
             text.extend(risky.iter().copied().map(line));
         }
         if !plain.is_empty() {
-            text += if risky.is_empty() { "Changes:\n" } else { "Other changes:\n" };
+            text += if risky.is_empty() {
+                "Changes:\n"
+            } else {
+                "Other changes:\n"
+            };
             // Filler must not push out a file that has a note.
-            let (noted, plain): (Vec<_>, Vec<_>) =
-                plain.into_iter().partition(|file| file.is_binary || file.is_shared);
-            text.extend(noted.into_iter().chain(plain.iter().copied().take(MAX_LISTED)).map(line));
+            let (noted, plain): (Vec<_>, Vec<_>) = plain
+                .into_iter()
+                .partition(|file| file.is_binary || file.is_shared);
             text.extend(
-                (plain.len() > MAX_LISTED)
-                    .then(|| format!("  and {} more, which report.json lists\n", plain.len() - MAX_LISTED)),
+                noted
+                    .into_iter()
+                    .chain(plain.iter().copied().take(MAX_LISTED))
+                    .map(line),
             );
+            text.extend((plain.len() > MAX_LISTED).then(|| {
+                format!(
+                    "  and {} more, which report.json lists\n",
+                    plain.len() - MAX_LISTED
+                )
+            }));
         }
         text.extend(
-            self.files.as_ref().filter(|files| files.is_empty()).map(|_| "The agent changed nothing.\n"),
+            self.files
+                .as_ref()
+                .filter(|files| files.is_empty())
+                .map(|_| "The agent changed nothing.\n"),
         );
-        text.extend(self.message.as_ref().map(|message| format!("The agent says:\n{}", quote(message))));
-        text.extend(self.end.as_ref().filter(|end| **end != End::Exited(0)).map(|end| match end {
-            End::TimedOut => "The agent ran out of time.\n".to_owned(),
-            _ => format!("The agent failed, with status {}.\n", end.exit_status()),
-        }));
-        text.extend(self.signal.map(|signal| format!("The task was interrupted by signal {signal}.\n")));
-        text.extend(self.review.iter().flat_map(Review::text).map(|review| format!("Review:\n{review}")));
         text.extend(
-            self.kept.as_ref().map(|kept| format!("The agent's files are kept in {}\n", escaped(kept))),
+            self.message
+                .as_ref()
+                .map(|message| format!("The agent says:\n{}", quote(message))),
+        );
+        text.extend(
+            self.end
+                .as_ref()
+                .filter(|end| **end != End::Exited(0))
+                .map(|end| match end {
+                    End::TimedOut => "The agent ran out of time.\n".to_owned(),
+                    _ => format!("The agent failed, with status {}.\n", end.exit_status()),
+                }),
+        );
+        text.extend(
+            self.signal
+                .map(|signal| format!("The task was interrupted by signal {signal}.\n")),
+        );
+        text.extend(
+            self.review
+                .iter()
+                .flat_map(Review::text)
+                .map(|review| format!("Review:\n{review}")),
+        );
+        text.extend(
+            self.kept
+                .as_ref()
+                .map(|kept| format!("The agent's files are kept in {}\n", escaped(kept))),
         );
         text.extend(self.patch.as_ref().map(|patch| match self.is_applied {
             true => format!("Applied {}\n", escaped(patch)),

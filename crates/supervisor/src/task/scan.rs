@@ -34,7 +34,9 @@ fn squeezed(bytes: &[u8]) -> Vec<u8> {
 }
 
 fn number(digits: &[u8]) -> Option<u32> {
-    digits.iter().try_fold(0, |sum, &digit| Some(sum * 16 + char::from(digit).to_digit(16)?))
+    digits.iter().try_fold(0, |sum, &digit| {
+        Some(sum * 16 + char::from(digit).to_digit(16)?)
+    })
 }
 
 /// Undoes one level of the escapes that start with `mark`: those of URLs, of JSON and shells, or of XML.
@@ -60,8 +62,10 @@ fn unescaped(mut rest: &[u8], mark: u8) -> Vec<u8> {
             [b'\\', b'b', ..] => Some((8, 2)),
             [b'\\', b'f', ..] => Some((12, 2)),
             [b'\\', next, ..] => Some(((*next).into(), 2)),
-            _ => (ENTITIES.iter().find(|(name, _)| rest.starts_with(name.as_bytes())))
-                .map(|(name, byte)| ((*byte).into(), name.len())),
+            _ => (ENTITIES
+                .iter()
+                .find(|(name, _)| rest.starts_with(name.as_bytes())))
+            .map(|(name, byte)| ((*byte).into(), name.len())),
         };
         let (code, length) = found.unwrap_or((mark.into(), 1));
         match char::from_u32(code).filter(|_| rest.starts_with(b"\\u")) {
@@ -75,10 +79,19 @@ fn unescaped(mut rest: &[u8], mark: u8) -> Vec<u8> {
 
 fn spellings(value: &[u8]) -> Vec<Vec<u8>> {
     let hex = ringfence_policy::text::hex(value);
-    let in_form = value.iter().map(|&byte| if byte == b' ' { b'+' } else { byte }).collect();
-    let mut all = vec![value.to_vec(), in_form, hex.to_uppercase().into(), hex.into()];
-    for (engine, shift) in
-        [STANDARD_NO_PAD, URL_SAFE_NO_PAD].iter().flat_map(|engine| [0, 1, 2].map(|shift| (engine, shift)))
+    let in_form = value
+        .iter()
+        .map(|&byte| if byte == b' ' { b'+' } else { byte })
+        .collect();
+    let mut all = vec![
+        value.to_vec(),
+        in_form,
+        hex.to_uppercase().into(),
+        hex.into(),
+    ];
+    for (engine, shift) in [STANDARD_NO_PAD, URL_SAFE_NO_PAD]
+        .iter()
+        .flat_map(|engine| [0, 1, 2].map(|shift| (engine, shift)))
     {
         // Only the characters to which no neighbouring byte contributes.
         let text = engine.encode([&[0, 0][..shift], value].concat());
@@ -89,17 +102,24 @@ fn spellings(value: &[u8]) -> Vec<Vec<u8>> {
 
 /// What looks like a token in a larger secret, such as a configuration file or a URL.
 fn parts(value: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let words = value.split(|byte| !byte.is_ascii_alphanumeric() && !b"+_-".contains(byte)).filter(|word| {
-        word.len() >= LEAST_PART_BYTES
-            && word.iter().any(u8::is_ascii_digit)
-            && word.iter().any(u8::is_ascii_alphabetic)
-    });
+    let words = value
+        .split(|byte| !byte.is_ascii_alphanumeric() && !b"+_-".contains(byte))
+        .filter(|word| {
+            word.len() >= LEAST_PART_BYTES
+                && word.iter().any(u8::is_ascii_digit)
+                && word.iter().any(u8::is_ascii_alphabetic)
+        });
     let passwords = memchr::memmem::find_iter(value, "://").filter_map(|at| {
-        let authority = value[at + 3..].split(|&byte| byte == b'/' || byte.is_ascii_whitespace()).next()?;
+        let authority = value[at + 3..]
+            .split(|&byte| byte == b'/' || byte.is_ascii_whitespace())
+            .next()?;
         let user = &authority[..memchr::memrchr(b'@', authority)?];
         Some(&user[memchr::memchr(b':', user)? + 1..])
     });
-    passwords.chain(words).filter(|part| squeezed(part).len() >= LEAST_BYTES).take(MAX_PARTS)
+    passwords
+        .chain(words)
+        .filter(|part| squeezed(part).len() >= LEAST_BYTES)
+        .take(MAX_PARTS)
 }
 
 impl Scanner {
@@ -108,10 +128,19 @@ impl Scanner {
         if squeezed(value).len() < LEAST_BYTES {
             return false;
         }
-        for needle in parts(value).filter(|_| with_parts).chain([value]).flat_map(spellings) {
+        for needle in parts(value)
+            .filter(|_| with_parts)
+            .chain([value])
+            .flat_map(spellings)
+        {
             let needle = squeezed(&needle);
-            if !self.needles.iter().any(|(known, _)| known.needle() == needle) {
-                self.needles.push((Finder::new(&needle).into_owned(), name.to_owned()));
+            if !self
+                .needles
+                .iter()
+                .any(|(known, _)| known.needle() == needle)
+            {
+                self.needles
+                    .push((Finder::new(&needle).into_owned(), name.to_owned()));
             }
         }
         true
@@ -130,14 +159,22 @@ impl Scanner {
                 .find(|(needle, _)| needle.find(&bytes).is_some())
                 .map(|(_, name)| name.as_str())
         };
-        let mut marks = b"%\\&".iter().filter(|&&mark| memchr::memchr(mark, bytes).is_some());
-        (!self.is_empty())
-            .then(|| search(bytes).or_else(|| marks.find_map(|&mark| search(&unescaped(bytes, mark)))))?
+        let mut marks = b"%\\&"
+            .iter()
+            .filter(|&&mark| memchr::memchr(mark, bytes).is_some());
+        (!self.is_empty()).then(|| {
+            search(bytes).or_else(|| marks.find_map(|&mark| search(&unescaped(bytes, mark))))
+        })?
     }
 
     fn find_in_stream(&self, mut reader: impl Read) -> io::Result<Option<&str>> {
-        let overlap =
-            MAX_GROWTH * self.needles.iter().map(|(needle, _)| needle.needle().len()).max().unwrap_or(0);
+        let overlap = MAX_GROWTH
+            * self
+                .needles
+                .iter()
+                .map(|(needle, _)| needle.needle().len())
+                .max()
+                .unwrap_or(0);
         let mut window = Vec::new();
         while (&mut reader).take(CHUNK).read_to_end(&mut window)? > 0 {
             if let Some(name) = self.find(&window) {
@@ -151,8 +188,9 @@ impl Scanner {
     /// Looks at a file's attributes, and at its content or its target.
     pub fn find_at(&self, path: &Path, kind: FileType) -> io::Result<Option<&str>> {
         let attributes = attributes(path)?;
-        let labelled =
-            attributes.iter().find_map(|(name, value)| self.find(name.as_bytes()).or(self.find(value)));
+        let labelled = attributes
+            .iter()
+            .find_map(|(name, value)| self.find(name.as_bytes()).or(self.find(value)));
         Ok(labelled.or(match kind {
             FileType::RegularFile => self.find_in_stream(File::open(path)?)?,
             FileType::Symlink => self.find(fs::read_link(path)?.as_os_str().as_bytes()),
@@ -190,23 +228,40 @@ for form in forms(sys.argv[1]):
     print(form.hex())
 "#;
         for (value, expected) in [(VALUE, Some("T")), (&VALUE.replace("up", "UP"), None)] {
-            let output = std::process::Command::new("python3").args(["-c", script, value]).output().unwrap();
+            let output = std::process::Command::new("python3")
+                .args(["-c", script, value])
+                .output()
+                .unwrap();
             let lines = String::from_utf8(output.stdout).unwrap();
             assert_eq!(lines.lines().count(), 80);
             for line in lines.lines() {
-                let form: Vec<u8> =
-                    line.as_bytes().chunks(2).map(|pair| number(pair).unwrap() as u8).collect();
-                assert_eq!(scanner(VALUE).find(&form), expected, "{}", String::from_utf8_lossy(&form));
+                let form: Vec<u8> = line
+                    .as_bytes()
+                    .chunks(2)
+                    .map(|pair| number(pair).unwrap() as u8)
+                    .collect();
+                assert_eq!(
+                    scanner(VALUE).find(&form),
+                    expected,
+                    "{}",
+                    String::from_utf8_lossy(&form)
+                );
             }
         }
     }
 
     #[test]
     fn finds_one_that_straddles_two_reads() {
-        let wide: Vec<u8> = "made-up-secret".bytes().flat_map(|byte| [byte, 0]).collect();
+        let wide: Vec<u8> = "made-up-secret"
+            .bytes()
+            .flat_map(|byte| [byte, 0])
+            .collect();
         for before in [1, 14, 27] {
             let stream = io::repeat(b'x').take(CHUNK - before).chain(&wide[..]);
-            assert_eq!(scanner("made-up-secret").find_in_stream(stream).unwrap(), Some("T"));
+            assert_eq!(
+                scanner("made-up-secret").find_in_stream(stream).unwrap(),
+                Some("T")
+            );
         }
     }
 
@@ -215,9 +270,11 @@ for form in forms(sys.argv[1]):
         let scanner = scanner(
             "registry=https://me:password@packages-01.example.com/\n_authToken=madeup0123456789abcdefgh",
         );
-        for (text, expected) in
-            [("password", true), ("madeup0123456789abcdefgh", true), ("packages-01.example.com", false)]
-        {
+        for (text, expected) in [
+            ("password", true),
+            ("madeup0123456789abcdefgh", true),
+            ("packages-01.example.com", false),
+        ] {
             assert_eq!(scanner.find(text.as_bytes()).is_some(), expected, "{text}");
         }
         for cut in ["%", "%4", "\\", "\\u12", "\\ud800", "\\x", "&am"] {

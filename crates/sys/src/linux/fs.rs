@@ -20,12 +20,23 @@ pub const NO_PROGRAMS: StatVfsMountFlags = StatVfsMountFlags::NOEXEC;
 
 /// A symlink anywhere on the way is an error.
 pub fn open_plain(path: &Path, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
-    rustix::fs::openat2(CWD, path, flags | OFlags::CLOEXEC, mode, ResolveFlags::NO_SYMLINKS)
+    rustix::fs::openat2(
+        CWD,
+        path,
+        flags | OFlags::CLOEXEC,
+        mode,
+        ResolveFlags::NO_SYMLINKS,
+    )
 }
 
 /// Gives its owner every right to a directory, which is no symlink.
 pub fn unlock_directory(parent: impl AsFd, name: impl Arg) -> Result<()> {
-    let dir = rustix::fs::openat(parent, name, HANDLE | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
+    let dir = rustix::fs::openat(
+        parent,
+        name,
+        HANDLE | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+        Mode::empty(),
+    )?;
     rustix::fs::chmod(format!("/proc/self/fd/{}", dir.as_raw_fd()), Mode::RWXU)
 }
 

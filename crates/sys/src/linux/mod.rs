@@ -21,8 +21,14 @@ pub const HOST: Platform = Platform::Linux;
 pub fn landlock_abi() -> Result<u32> {
     const VERSION: libc::c_uint = 1;
     // SAFETY: with this flag the call reads no memory; it demands a null pointer and a zero size.
-    let abi =
-        unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, std::ptr::null::<u8>(), 0_usize, VERSION) };
+    let abi = unsafe {
+        libc::syscall(
+            libc::SYS_landlock_create_ruleset,
+            std::ptr::null::<u8>(),
+            0_usize,
+            VERSION,
+        )
+    };
     Ok(check(abi)? as u32)
 }
 

@@ -18,6 +18,15 @@ pub fn restrict(mount: impl AsFd, flags: MountAttrFlags, recursive: bool) -> Res
     let at = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
     let (fd, size) = (mount.as_fd().as_raw_fd(), size_of_val(&attributes));
     // SAFETY: the path is an empty C string, and the kernel reads `size` bytes of `attributes`.
-    check(unsafe { libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), at, &attributes, size) })
-        .map(drop)
+    check(unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            fd,
+            c"".as_ptr(),
+            at,
+            &attributes,
+            size,
+        )
+    })
+    .map(drop)
 }

@@ -13,19 +13,36 @@ use crate::check;
 const LOOPBACK_INDEX: libc::c_int = 1;
 
 pub fn tcp_socket() -> Result<OwnedFd> {
-    rustix::net::socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::CLOEXEC, None)
+    rustix::net::socket_with(
+        AddressFamily::INET,
+        SocketType::STREAM,
+        SocketFlags::CLOEXEC,
+        None,
+    )
 }
 
 pub fn bind(socket: impl AsFd, address: &[u8]) -> Result<()> {
     // SAFETY: the kernel copies `address.len()` bytes and validates them itself.
-    check(unsafe { libc::bind(socket.as_fd().as_raw_fd(), address.as_ptr().cast(), address.len() as _) })
-        .map(drop)
+    check(unsafe {
+        libc::bind(
+            socket.as_fd().as_raw_fd(),
+            address.as_ptr().cast(),
+            address.len() as _,
+        )
+    })
+    .map(drop)
 }
 
 pub fn connect(socket: impl AsFd, address: &[u8]) -> Result<()> {
     // SAFETY: the kernel copies `address.len()` bytes and validates them itself.
-    check(unsafe { libc::connect(socket.as_fd().as_raw_fd(), address.as_ptr().cast(), address.len() as _) })
-        .map(drop)
+    check(unsafe {
+        libc::connect(
+            socket.as_fd().as_raw_fd(),
+            address.as_ptr().cast(),
+            address.len() as _,
+        )
+    })
+    .map(drop)
 }
 
 /// Ties a socket to the loopback device. Undoing that needs `CAP_NET_RAW`.
@@ -33,7 +50,8 @@ pub fn tie_to_loopback(socket: impl AsFd) -> Result<()> {
     let (fd, index) = (socket.as_fd().as_raw_fd(), LOOPBACK_INDEX);
     let (value, size) = ((&raw const index).cast(), size_of_val(&index) as _);
     // SAFETY: the option takes one `int`, which `value` and `size` describe.
-    check(unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_BINDTOIFINDEX, value, size) }).map(drop)
+    check(unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_BINDTOIFINDEX, value, size) })
+        .map(drop)
 }
 
 /// Brings up the loopback device of the network namespace that `socket` belongs to.
@@ -43,24 +61,35 @@ pub fn raise_loopback(socket: impl AsFd) -> Result<()> {
     request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
     request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK | libc::IFF_RUNNING) as _;
     // SAFETY: this request reads one `ifreq`, whose name ends in NUL.
-    check(unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) }).map(drop)
+    check(unsafe {
+        libc::ioctl(
+            socket.as_fd().as_raw_fd(),
+            libc::SIOCSIFFLAGS as _,
+            &request,
+        )
+    })
+    .map(drop)
 }
 
 /// Gives the loopback device a second address, which makes all of that network local.
 pub fn add_loopback_network(socket: impl AsFd, address: Ipv4Addr, mask: Ipv4Addr) -> Result<()> {
-    [(libc::SIOCSIFADDR, address), (libc::SIOCSIFNETMASK, mask)].into_iter().try_for_each(
-        |(setting, value)| {
+    [(libc::SIOCSIFADDR, address), (libc::SIOCSIFNETMASK, mask)]
+        .into_iter()
+        .try_for_each(|(setting, value)| {
             // SAFETY: all zeroes is a valid `ifreq`.
             let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
             request.ifr_name[..4].copy_from_slice(&b"lo:1".map(|byte| byte as _));
             // The address follows the two bytes of a port.
             let mut sa_data = [0; 14];
             sa_data[2..6].copy_from_slice(&value.octets().map(|byte| byte as _));
-            request.ifr_ifru.ifru_addr = libc::sockaddr { sa_family: libc::AF_INET as _, sa_data };
+            request.ifr_ifru.ifru_addr = libc::sockaddr {
+                sa_family: libc::AF_INET as _,
+                sa_data,
+            };
             // SAFETY: both requests read one `ifreq`, whose name ends in NUL.
-            check(unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), setting as _, &request) }).map(drop)
-        },
-    )
+            check(unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), setting as _, &request) })
+                .map(drop)
+        })
 }
 
 /// Keeps glibc's resolver to the modules that are built into it. A static binary that loaded the host's

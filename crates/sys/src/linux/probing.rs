@@ -21,9 +21,21 @@ pub fn give_session_key(command: &mut Command, name: CString, value: Vec<u8>) {
     let give = move || {
         // SAFETY: a null name asks for an anonymous keyring. The closure owns all else that is pointed to.
         unsafe {
-            if libc::syscall(libc::SYS_keyctl, libc::KEYCTL_JOIN_SESSION_KEYRING, null::<u8>()) >= 0 {
+            if libc::syscall(
+                libc::SYS_keyctl,
+                libc::KEYCTL_JOIN_SESSION_KEYRING,
+                null::<u8>(),
+            ) >= 0
+            {
                 let kind = c"user".as_ptr();
-                libc::syscall(libc::SYS_add_key, kind, name.as_ptr(), value.as_ptr(), value.len(), SESSION);
+                libc::syscall(
+                    libc::SYS_add_key,
+                    kind,
+                    name.as_ptr(),
+                    value.as_ptr(),
+                    value.len(),
+                    SESSION,
+                );
             }
         }
         Ok(())
@@ -46,7 +58,13 @@ pub fn read_session_key(name: &CStr, buffer: &mut [u8]) -> Result<usize> {
     })?;
     // SAFETY: the pointer and length describe a buffer that we borrow mutably.
     let size = check(unsafe {
-        libc::syscall(libc::SYS_keyctl, libc::KEYCTL_READ, key, buffer.as_mut_ptr(), buffer.len())
+        libc::syscall(
+            libc::SYS_keyctl,
+            libc::KEYCTL_READ,
+            key,
+            buffer.as_mut_ptr(),
+            buffer.len(),
+        )
     })?;
     Ok(buffer.len().min(size as usize))
 }
@@ -54,8 +72,16 @@ pub fn read_session_key(name: &CStr, buffer: &mut [u8]) -> Result<usize> {
 /// Becomes the tracer of `pid`, without stopping it, until the calling thread ends.
 pub fn trace(pid: Pid) -> Result<()> {
     // SAFETY: this request takes only numbers.
-    check(unsafe { libc::syscall(libc::SYS_ptrace, libc::PTRACE_SEIZE, pid.as_raw_pid(), 0_usize, 0_usize) })
-        .map(drop)
+    check(unsafe {
+        libc::syscall(
+            libc::SYS_ptrace,
+            libc::PTRACE_SEIZE,
+            pid.as_raw_pid(),
+            0_usize,
+            0_usize,
+        )
+    })
+    .map(drop)
 }
 
 pub fn allow_tracing() {

@@ -44,7 +44,8 @@ pub fn fork() -> Result<Option<Pid>> {
 ///
 /// Fails with `EDEADLK` in a process with several threads, whose locks the child would inherit held.
 pub fn fork_into(namespaces: UnshareFlags) -> Result<Option<Pid>> {
-    let flags = only_namespaces(namespaces)?.bits() as libc::c_ulong | libc::SIGCHLD as libc::c_ulong;
+    let flags =
+        only_namespaces(namespaces)?.bits() as libc::c_ulong | libc::SIGCHLD as libc::c_ulong;
     await_single_thread()?;
     // SAFETY: this is the only thread, and no flag shares memory or descriptors, so the child runs on
     // a consistent private copy. A null stack means "the same address", as for `fork`.
@@ -95,8 +96,10 @@ pub fn spawn(child: &dyn Fn()) -> Result<Pid> {
     await_single_thread()?;
     // Many times what setting up a command takes. On our own stack, each of its pages would be touched.
     let mut stack = Box::<[u128]>::new_uninit_slice(4096);
-    let (top, flags) =
-        (stack.as_mut_ptr_range().end.cast(), libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD);
+    let (top, flags) = (
+        stack.as_mut_ptr_range().end.cast(),
+        libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD,
+    );
     // SAFETY: this is the only thread and it sleeps until the child is done with the memory, so the
     // child uses it as a called function would, on an aligned stack of its own. It never returns.
     let pid = unsafe { libc::clone(enter, top, flags, (&raw const child).cast_mut().cast()) };
@@ -106,14 +109,27 @@ pub fn spawn(child: &dyn Fn()) -> Result<Pid> {
 /// Marks every descriptor above standard error to be closed by `exec`.
 pub fn close_others_on_exec() -> Result<()> {
     // SAFETY: with this flag nothing is closed now, so no owner loses its descriptor.
-    check(unsafe { libc::syscall(libc::SYS_close_range, 3_u32, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) })
-        .map(drop)
+    check(unsafe {
+        libc::syscall(
+            libc::SYS_close_range,
+            3_u32,
+            u32::MAX,
+            libc::CLOSE_RANGE_CLOEXEC,
+        )
+    })
+    .map(drop)
 }
 
 /// Copies from another process. Stops early, without an error, at the first page that is not mapped.
 pub fn read_memory(pid: Pid, address: u64, buffer: &mut [u8]) -> Result<usize> {
-    let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
-    let remote = libc::iovec { iov_base: address as *mut libc::c_void, iov_len: buffer.len() };
+    let local = libc::iovec {
+        iov_base: buffer.as_mut_ptr().cast(),
+        iov_len: buffer.len(),
+    };
+    let remote = libc::iovec {
+        iov_base: address as *mut libc::c_void,
+        iov_len: buffer.len(),
+    };
     // SAFETY: `local` describes a buffer that we borrow mutably; the kernel checks `remote` itself.
     let copied = unsafe { libc::process_vm_readv(pid.as_raw_pid(), &local, 1, &remote, 1, 0) };
     Ok(check(copied as i64)? as usize)
@@ -124,20 +140,42 @@ pub fn write_memory(pid: Pid, address: u64, bytes: &[u8]) -> Result<()> {
     if rustix::fs::stat(format!("/proc/self/task/{}", pid.as_raw_pid())).is_ok() {
         return Err(Errno::PERM);
     }
-    let local = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
-    let remote = libc::iovec { iov_base: address as *mut libc::c_void, iov_len: bytes.len() };
+    let local = libc::iovec {
+        iov_base: bytes.as_ptr().cast_mut().cast(),
+        iov_len: bytes.len(),
+    };
+    let remote = libc::iovec {
+        iov_base: address as *mut libc::c_void,
+        iov_len: bytes.len(),
+    };
     // SAFETY: `local` is only read, and `pid` is not one of our threads, so our memory cannot change.
     let copied = unsafe { libc::process_vm_writev(pid.as_raw_pid(), &local, 1, &remote, 1, 0) };
-    if check(copied as i64)? as usize == bytes.len() { Ok(()) } else { Err(Errno::FAULT) }
+    if check(copied as i64)? as usize == bytes.len() {
+        Ok(())
+    } else {
+        Err(Errno::FAULT)
+    }
 }
 
 /// Leaves the session's keyring, with whatever credentials it holds, for an empty one.
 pub fn leave_keyring() {
     // SAFETY: a null name asks for an anonymous keyring. Where the call is refused, so is reading a key.
-    unsafe { libc::syscall(libc::SYS_keyctl, libc::KEYCTL_JOIN_SESSION_KEYRING, std::ptr::null::<u8>()) };
+    unsafe {
+        libc::syscall(
+            libc::SYS_keyctl,
+            libc::KEYCTL_JOIN_SESSION_KEYRING,
+            std::ptr::null::<u8>(),
+        )
+    };
 }
 
 pub fn allow_most_open_files() -> Result<()> {
     let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
-    rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })
+    rustix::process::setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    )
 }

@@ -14,11 +14,21 @@ const SYNC_WAKE_UP: libc::c_ulong = 1;
 
 fn load(program: &[Instruction], flags: libc::c_ulong) -> Result<i64> {
     let len = program.len().try_into().map_err(|_| Errno::INVAL)?;
-    let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut() };
+    let program = libc::sock_fprog {
+        len,
+        filter: program.as_ptr().cast_mut(),
+    };
     // Before Linux 5.16 a filter also turns on speculation barriers that halve the speed of some programs.
     let flags = flags | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
     // SAFETY: the kernel only reads the `len` instructions that `filter` points to.
-    check(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
+    check(unsafe {
+        libc::syscall(
+            libc::SYS_seccomp,
+            libc::SECCOMP_SET_MODE_FILTER,
+            flags,
+            &program,
+        )
+    })
 }
 
 pub fn install(program: &[Instruction]) -> Result<()> {
@@ -28,7 +38,11 @@ pub fn install(program: &[Instruction]) -> Result<()> {
 /// Installs a filter that has a listener. If `patient`, a call that the gate has taken waits for its
 /// answer through every signal but a fatal one; that needs Linux 5.19.
 pub fn install_with_listener(program: &[Instruction], patient: bool) -> Result<OwnedFd> {
-    let patience = if patient { libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV } else { 0 };
+    let patience = if patient {
+        libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
+    } else {
+        0
+    };
     let fd = load(program, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | patience)?;
     // SAFETY: with `NEW_LISTENER` the call returns a new descriptor, which nothing else has seen.
     Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
@@ -67,21 +81,35 @@ impl Listener {
         // SAFETY: this request writes one `seccomp_notif`.
         unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut notice) }?;
         let thread = Pid::from_raw(notice.pid.cast_signed()).ok_or(Errno::NOENT)?;
-        Ok(Call { id: notice.id, thread, number: notice.data.nr, arguments: notice.data.args })
+        Ok(Call {
+            id: notice.id,
+            thread,
+            number: notice.data.nr,
+            arguments: notice.data.args,
+        })
     }
 
     /// Whether the caller still waits, which proves that its thread id has not been reused.
     pub fn is_waiting(&self, mut id: u64) -> bool {
         // SAFETY: this request reads one `u64`.
-        rustix::io::retry_on_intr(|| unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut id) })
-            .is_ok()
+        rustix::io::retry_on_intr(|| unsafe {
+            self.request(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut id)
+        })
+        .is_ok()
     }
 
     fn send(&self, id: u64, val: i64, error: i32, flags: u32) -> Result<()> {
-        let mut answer = libc::seccomp_notif_resp { id, val, error, flags };
+        let mut answer = libc::seccomp_notif_resp {
+            id,
+            val,
+            error,
+            flags,
+        };
         // SAFETY: this request reads one `seccomp_notif_resp`.
-        rustix::io::retry_on_intr(|| unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut answer) })
-            .map(drop)
+        rustix::io::retry_on_intr(|| unsafe {
+            self.request(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut answer)
+        })
+        .map(drop)
     }
 
     pub fn answer(&self, id: u64, result: Result<i64>) -> Result<()> {

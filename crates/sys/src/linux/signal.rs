@@ -24,7 +24,11 @@ impl Signals {
     pub fn new(signals: &[Signal]) -> Result<Self> {
         // SAFETY: the set is initialised, and -1 asks for a new descriptor.
         let fd = check(unsafe {
-            libc::signalfd(-1, &Mask::of(signals).0, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK)
+            libc::signalfd(
+                -1,
+                &Mask::of(signals).0,
+                libc::SFD_CLOEXEC | libc::SFD_NONBLOCK,
+            )
         })?;
         // SAFETY: the kernel returned `fd` on the line above and nothing else has seen it.
         Ok(Self(unsafe { OwnedFd::from_raw_fd(fd as i32) }))
@@ -59,6 +63,13 @@ pub fn allow_interrupts() -> Result<()> {
 pub fn interrupt(thread: Pid) -> std::result::Result<(), Errno> {
     let process = rustix::process::getpid().as_raw_pid();
     // SAFETY: the signal is ignored by default and otherwise has the empty handler above.
-    check(unsafe { libc::syscall(libc::SYS_tgkill, process, thread.as_raw_pid(), INTERRUPT.as_raw()) })
-        .map(drop)
+    check(unsafe {
+        libc::syscall(
+            libc::SYS_tgkill,
+            process,
+            thread.as_raw_pid(),
+            INTERRUPT.as_raw(),
+        )
+    })
+    .map(drop)
 }

@@ -29,7 +29,12 @@ pub fn tells_apart(pid: Pid, [allowed, denied]: [&CStr; 2]) -> bool {
     // SAFETY: this filter takes one string. Both end in a zero, and the constant is never written.
     let ask = |name: &CStr| unsafe {
         let filter = FILTER_GLOBAL_NAME | SANDBOX_CHECK_NO_REPORT;
-        sandbox_check(pid.as_raw_pid(), c"mach-lookup".as_ptr(), filter, name.as_ptr())
+        sandbox_check(
+            pid.as_raw_pid(),
+            c"mach-lookup".as_ptr(),
+            filter,
+            name.as_ptr(),
+        )
     };
     // In the other order, a stranger that entered a sandbox between the two questions would pass.
     ask(denied) > 0 && ask(allowed) == 0
@@ -39,10 +44,17 @@ pub fn tells_apart(pid: Pid, [allowed, denied]: [&CStr; 2]) -> bool {
 pub fn members(names: [&CStr; 2]) -> Result<Vec<Member>> {
     let mut pids: Vec<libc::pid_t> = vec![0; MAX_PROCESSES];
     // SAFETY: the pointer and the size in bytes describe a buffer that we borrow mutably.
-    let count =
-        check(unsafe { libc::proc_listallpids(pids.as_mut_ptr().cast(), size_of_val(&pids[..]) as c_int) })?;
-    let pids = pids.into_iter().take(count as usize).filter_map(|pid| Pid::from_raw(pid.max(0)));
-    Ok(pids.filter(|&pid| tells_apart(pid, names)).filter_map(measure).collect())
+    let count = check(unsafe {
+        libc::proc_listallpids(pids.as_mut_ptr().cast(), size_of_val(&pids[..]) as c_int)
+    })?;
+    let pids = pids
+        .into_iter()
+        .take(count as usize)
+        .filter_map(|pid| Pid::from_raw(pid.max(0)));
+    Ok(pids
+        .filter(|&pid| tells_apart(pid, names))
+        .filter_map(measure)
+        .collect())
 }
 
 /// `None` for a zombie, which has no task.
@@ -51,7 +63,16 @@ pub(super) fn measure(pid: Pid) -> Option<Member> {
     // SAFETY: all zeroes is a valid `proc_taskinfo`, and the call writes at most `size` bytes to it.
     let (written, task) = unsafe {
         let mut task: libc::proc_taskinfo = std::mem::zeroed();
-        (libc::proc_pidinfo(pid.as_raw_pid(), libc::PROC_PIDTASKINFO, 0, (&raw mut task).cast(), size), task)
+        (
+            libc::proc_pidinfo(
+                pid.as_raw_pid(),
+                libc::PROC_PIDTASKINFO,
+                0,
+                (&raw mut task).cast(),
+                size,
+            ),
+            task,
+        )
     };
     (written == size).then_some(Member {
         pid,
@@ -80,13 +101,20 @@ fn sysctl(name: &mut [c_int], room: usize) -> Result<Vec<u8>> {
 /// Such as `24G90`. Every update of the system changes it.
 pub fn os_build() -> Result<String> {
     let bytes = sysctl(&mut [libc::CTL_KERN, libc::KERN_OSVERSION], 64)?;
-    Ok(String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned())
+    Ok(String::from_utf8_lossy(&bytes)
+        .trim_end_matches('\0')
+        .to_owned())
 }
 
 pub(super) fn arguments_and_variables(pid: i32) -> std::io::Result<Vec<u8>> {
     let room = sysctl(&mut [libc::CTL_KERN, libc::KERN_ARGMAX], size_of::<c_int>())?;
-    let room = room.first_chunk().map_or(0, |&bytes| c_int::from_ne_bytes(bytes));
-    Ok(sysctl(&mut [libc::CTL_KERN, libc::KERN_PROCARGS2, pid], room as usize)?)
+    let room = room
+        .first_chunk()
+        .map_or(0, |&bytes| c_int::from_ne_bytes(bytes));
+    Ok(sysctl(
+        &mut [libc::CTL_KERN, libc::KERN_PROCARGS2, pid],
+        room as usize,
+    )?)
 }
 
 /// The user's temporary and cache directories, which Apple's tools prefer to `TMPDIR`.
@@ -95,16 +123,27 @@ pub fn user_directories() -> Vec<PathBuf> {
         let mut bytes = [0_u8; libc::PATH_MAX as usize];
         // SAFETY: the pointer and length describe a buffer that we borrow mutably.
         unsafe { libc::confstr(name, bytes.as_mut_ptr().cast(), bytes.len()) };
-        Path::new(OsStr::from_bytes(CStr::from_bytes_until_nul(&bytes).ok()?.to_bytes())).canonicalize().ok()
+        Path::new(OsStr::from_bytes(
+            CStr::from_bytes_until_nul(&bytes).ok()?.to_bytes(),
+        ))
+        .canonicalize()
+        .ok()
     };
-    [libc::_CS_DARWIN_USER_TEMP_DIR, libc::_CS_DARWIN_USER_CACHE_DIR]
-        .into_iter()
-        .filter_map(directory)
-        .collect()
+    [
+        libc::_CS_DARWIN_USER_TEMP_DIR,
+        libc::_CS_DARWIN_USER_CACHE_DIR,
+    ]
+    .into_iter()
+    .filter_map(directory)
+    .collect()
 }
 
 pub(super) fn open_without_links(path: &Path, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
-    rustix::fs::open(path, flags | OFlags::from_bits_retain(libc::O_NOFOLLOW_ANY as _), mode)
+    rustix::fs::open(
+        path,
+        flags | OFlags::from_bits_retain(libc::O_NOFOLLOW_ANY as _),
+        mode,
+    )
 }
 
 pub(super) fn clone_tree(from: &Path, to: &Path) -> std::io::Result<()> {

@@ -29,14 +29,21 @@ pub fn open_plain(path: &Path, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
 /// Gives its owner every right to a directory, which is no symlink.
 pub fn unlock_directory(parent: impl AsFd, name: impl Arg) -> Result<()> {
     let name = name.into_c_str()?;
-    if !FileType::from_raw_mode(rustix::fs::statat(&parent, &*name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode)
-        .is_dir()
+    if !FileType::from_raw_mode(
+        rustix::fs::statat(&parent, &*name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode,
+    )
+    .is_dir()
     {
         return Err(Errno::NOTDIR);
     }
     // SAFETY: the name ends in a zero.
     check(unsafe {
-        libc::fchmodat(parent.as_fd().as_raw_fd(), name.as_ptr(), 0o700, libc::AT_SYMLINK_NOFOLLOW)
+        libc::fchmodat(
+            parent.as_fd().as_raw_fd(),
+            name.as_ptr(),
+            0o700,
+            libc::AT_SYMLINK_NOFOLLOW,
+        )
     })
     .map(drop)
 }
@@ -45,16 +52,31 @@ pub fn unlock_directory(parent: impl AsFd, name: impl Arg) -> Result<()> {
 /// that the volume stores, and not by way of the data volume's mount point.
 pub fn true_name(path: &Path) -> Option<PathBuf> {
     let real = path.canonicalize().ok()?;
-    let identity = |path: &Path| rustix::fs::lstat(path).ok().map(|stat| (stat.st_dev, stat.st_ino));
-    let short = real.strip_prefix("/System/Volumes/Data").map(|rest| Path::new("/").join(rest));
-    Some(short.ok().filter(|short| identity(short) == identity(&real)).unwrap_or(real))
+    let identity = |path: &Path| {
+        rustix::fs::lstat(path)
+            .ok()
+            .map(|stat| (stat.st_dev, stat.st_ino))
+    };
+    let short = real
+        .strip_prefix("/System/Volumes/Data")
+        .map(|rest| Path::new("/").join(rest));
+    Some(
+        short
+            .ok()
+            .filter(|short| identity(short) == identity(&real))
+            .unwrap_or(real),
+    )
 }
 
 /// A file without a name.
 pub fn memory_file() -> io::Result<File> {
-    let mut name = std::env::temp_dir().join("ringfence.XXXXXXXX\0").into_os_string().into_vec();
+    let mut name = std::env::temp_dir()
+        .join("ringfence.XXXXXXXX\0")
+        .into_os_string()
+        .into_vec();
     // SAFETY: the name ends in a zero and is ours to change. Nothing else has seen the descriptor.
-    let file = unsafe { OwnedFd::from_raw_fd(check(libc::mkstemp(name.as_mut_ptr().cast()))? as _) };
+    let file =
+        unsafe { OwnedFd::from_raw_fd(check(libc::mkstemp(name.as_mut_ptr().cast()))? as _) };
     rustix::fs::unlink(CStr::from_bytes_until_nul(&name).map_err(io::Error::other)?)?;
     Ok(private(file)?.into())
 }
@@ -70,11 +92,17 @@ pub fn by_short_path<T>(
 
 /// The master and the slave of a new terminal.
 pub fn open_terminal() -> Result<(OwnedFd, OwnedFd)> {
-    let master = private(rustix::pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY)?)?;
+    let master = private(rustix::pty::openpt(
+        OpenptFlags::RDWR | OpenptFlags::NOCTTY,
+    )?)?;
     rustix::pty::grantpt(&master).and_then(|()| rustix::pty::unlockpt(&master))?;
     let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
-    rustix::fs::open(rustix::pty::ptsname(&master, Vec::new())?, flags, Mode::empty())
-        .map(|slave| (master, slave))
+    rustix::fs::open(
+        rustix::pty::ptsname(&master, Vec::new())?,
+        flags,
+        Mode::empty(),
+    )
+    .map(|slave| (master, slave))
 }
 
 /// The accounts are in a directory service, not in `/etc/passwd`.
@@ -83,7 +111,13 @@ pub fn account_home() -> Option<PathBuf> {
     // SAFETY: all zeroes is a valid `passwd`. Its strings lie in `strings`, and are read only if it was found.
     unsafe {
         let mut entry: libc::passwd = std::mem::zeroed();
-        libc::getpwuid_r(libc::geteuid(), &mut entry, strings.as_mut_ptr(), strings.len(), &mut found);
+        libc::getpwuid_r(
+            libc::geteuid(),
+            &mut entry,
+            strings.as_mut_ptr(),
+            strings.len(),
+            &mut found,
+        );
         (!found.is_null() && !entry.pw_dir.is_null())
             .then(|| OsStr::from_bytes(CStr::from_ptr(entry.pw_dir).to_bytes()).into())
     }

@@ -18,27 +18,43 @@ fn read(pid: Pid, file: &str) -> String {
 }
 
 pub fn tells_apart(pid: Pid, _: [&CStr; 2]) -> bool {
-    read(pid, "limits").lines().any(|line| line.starts_with("Max file locks") && line.contains(MARK))
+    read(pid, "limits")
+        .lines()
+        .any(|line| line.starts_with("Max file locks") && line.contains(MARK))
 }
 
 pub fn members(names: [&CStr; 2]) -> Result<Vec<Member>> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
-    Ok(pids.filter(|&pid| tells_apart(pid, names)).filter_map(measure).collect())
+    Ok(pids
+        .filter(|&pid| tells_apart(pid, names))
+        .filter_map(measure)
+        .collect())
 }
 
 pub(super) fn measure(pid: Pid) -> Option<Member> {
     let status = read(pid, "status");
     let field = |name| {
-        status
-            .lines()
-            .find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<u64>().ok())
+        status.lines().find_map(|line| {
+            line.strip_prefix(name)?
+                .split_whitespace()
+                .next()?
+                .parse::<u64>()
+                .ok()
+        })
     };
-    Some(Member { pid, threads: field("Threads:")?, resident_bytes: field("VmRSS:")? << 10 })
+    Some(Member {
+        pid,
+        threads: field("Threads:")?,
+        resident_bytes: field("VmRSS:")? << 10,
+    })
 }
 
 pub fn os_build() -> Result<String> {
-    Ok(rustix::system::uname().nodename().to_string_lossy().into_owned())
+    Ok(rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned())
 }
 
 pub(super) fn arguments_and_variables(pid: i32) -> std::io::Result<Vec<u8>> {

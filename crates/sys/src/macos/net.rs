@@ -6,7 +6,11 @@ use rustix::io::Result;
 use rustix::net::{AddressFamily, SocketType};
 
 pub fn tcp_socket() -> Result<OwnedFd> {
-    super::private(rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None)?)
+    super::private(rustix::net::socket(
+        AddressFamily::INET,
+        SocketType::STREAM,
+        None,
+    )?)
 }
 
 /// The system's resolver loads nothing into this process.

@@ -9,15 +9,16 @@ use std::sync::{Mutex, PoisonError};
 
 use rustix::io::{Errno, Result, retry_on_intr};
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
-    SendFlags,
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
 };
 
 /// Keeps the messages of two threads apart.
 static SENDING: Mutex<()> = Mutex::new(());
 
 pub fn pair() -> Result<(OwnedFd, OwnedFd)> {
-    let pair = UnixStream::pair().map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))?;
+    let pair =
+        UnixStream::pair().map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))?;
     Ok((pair.0.into(), pair.1.into()))
 }
 
@@ -30,7 +31,8 @@ pub fn send(socket: &OwnedFd, bytes: &[u8], fd: Option<BorrowedFd<'_>>) -> Resul
     }
     let _turn = SENDING.lock().unwrap_or_else(PoisonError::into_inner);
     let head = [IoSlice::new(&message[..size_of::<usize>()])];
-    let mut sent = retry_on_intr(|| rustix::net::sendmsg(socket, &head, &mut control, SendFlags::empty()))?;
+    let mut sent =
+        retry_on_intr(|| rustix::net::sendmsg(socket, &head, &mut control, SendFlags::empty()))?;
     while sent < message.len() {
         sent += retry_on_intr(|| rustix::io::write(socket, &message[sent..]))?;
     }
@@ -50,11 +52,18 @@ fn fill(socket: &OwnedFd, mut rest: &mut [u8]) -> Result<bool> {
 
 /// `None` once the peer has gone.
 pub fn receive(socket: &OwnedFd, limit: usize) -> Result<Option<(Vec<u8>, Option<OwnedFd>)>> {
-    let (mut head, mut space) =
-        ([0; size_of::<usize>()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+    let (mut head, mut space) = (
+        [0; size_of::<usize>()],
+        [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))],
+    );
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let count = match retry_on_intr(|| {
-        rustix::net::recvmsg(socket, &mut [IoSliceMut::new(&mut head)], &mut control, RecvFlags::empty())
+        rustix::net::recvmsg(
+            socket,
+            &mut [IoSliceMut::new(&mut head)],
+            &mut control,
+            RecvFlags::empty(),
+        )
     }) {
         Err(Errno::CONNRESET) => return Ok(None),
         received => received?.bytes,

@@ -14,7 +14,10 @@ use crate::check;
 const OPEN_MAX: u64 = 10_240;
 
 pub fn this_program() -> PathBuf {
-    std::env::current_exe().ok().and_then(|path| super::fs::true_name(&path)).unwrap_or_default()
+    std::env::current_exe()
+        .ok()
+        .and_then(|path| super::fs::true_name(&path))
+        .unwrap_or_default()
 }
 
 /// Every profile lets the sandbox execute this program.
@@ -27,7 +30,10 @@ pub fn exit_notice(child: Pid) -> io::Result<OwnedFd> {
     let (notice, held) = io::pipe()?;
     std::thread::Builder::new().spawn(move || {
         let _ = retry_on_intr(|| {
-            rustix::process::waitid(WaitId::Pid(child), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)
+            rustix::process::waitid(
+                WaitId::Pid(child),
+                WaitIdOptions::EXITED | WaitIdOptions::NOWAIT,
+            )
         });
         drop(held);
     })?;
@@ -51,7 +57,11 @@ pub fn fork() -> Result<Option<Pid>> {
 /// Marks every descriptor above standard error to be closed by `exec`.
 pub fn close_others_on_exec() -> io::Result<()> {
     for entry in std::fs::read_dir("/dev/fd")? {
-        if let Some(number @ 3..) = entry?.file_name().to_str().and_then(|name| name.parse::<RawFd>().ok()) {
+        if let Some(number @ 3..) = entry?
+            .file_name()
+            .to_str()
+            .and_then(|name| name.parse::<RawFd>().ok())
+        {
             // SAFETY: nothing is closed now, so no owner loses its descriptor.
             unsafe { libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) };
         }
@@ -62,7 +72,11 @@ pub fn close_others_on_exec() -> io::Result<()> {
 /// A copy of a descriptor that the parent passed on.
 pub fn inherited(number: RawFd) -> Result<OwnedFd> {
     // SAFETY: the original is left as it is, and nothing else has seen the copy.
-    unsafe { Ok(OwnedFd::from_raw_fd(check(libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 3))? as RawFd)) }
+    unsafe {
+        Ok(OwnedFd::from_raw_fd(
+            check(libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 3))? as RawFd,
+        ))
+    }
 }
 
 /// The keychains are behind services that no profile allows.
@@ -73,6 +87,9 @@ pub fn allow_most_open_files() -> Result<()> {
     let most = maximum.unwrap_or(OPEN_MAX).min(OPEN_MAX);
     rustix::process::setrlimit(
         Resource::Nofile,
-        Rlimit { current: current.map(|now| now.max(most)), maximum },
+        Rlimit {
+            current: current.map(|now| now.max(most)),
+            maximum,
+        },
     )
 }

@@ -15,7 +15,13 @@ static PIPE: AtomicI32 = AtomicI32::new(-1);
 extern "C" fn note(signal: libc::c_int) {
     // SAFETY: `write` may be called in a handler, and reads one byte that lives until it returns. It sets `errno`
     // only if the pipe is full.
-    unsafe { libc::write(PIPE.load(Ordering::SeqCst), (&[signal as u8] as *const u8).cast(), 1) };
+    unsafe {
+        libc::write(
+            PIPE.load(Ordering::SeqCst),
+            (&[signal as u8] as *const u8).cast(),
+            1,
+        )
+    };
 }
 
 fn handle(signal: Signal, handler: libc::sighandler_t) -> libc::sighandler_t {
@@ -40,12 +46,23 @@ pub struct Signals {
 
 impl Signals {
     pub fn new(signals: &[Signal]) -> Result<Self> {
-        let pipe = std::io::pipe().map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))?;
+        let pipe =
+            std::io::pipe().map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))?;
         rustix::io::ioctl_fionbio(&pipe.0, true).and(rustix::io::ioctl_fionbio(&pipe.1, true))?;
         let earlier = PIPE.swap(pipe.1.as_raw_fd(), Ordering::SeqCst);
         let note = note as extern "C" fn(libc::c_int) as libc::sighandler_t;
-        let handlers = signals.iter().map(|&signal| (signal, handle(signal, note))).collect();
-        Ok(Self { pipe, before: (handlers, Mask::of(signals).change(libc::SIG_UNBLOCK), earlier) })
+        let handlers = signals
+            .iter()
+            .map(|&signal| (signal, handle(signal, note)))
+            .collect();
+        Ok(Self {
+            pipe,
+            before: (
+                handlers,
+                Mask::of(signals).change(libc::SIG_UNBLOCK),
+                earlier,
+            ),
+        })
     }
 
     pub fn pending(&self) -> Option<Signal> {
@@ -59,7 +76,9 @@ impl Drop for Signals {
     fn drop(&mut self) {
         let (handlers, mask, pipe) = &self.before;
         mask.restore();
-        handlers.iter().for_each(|&(signal, handler)| _ = handle(signal, handler));
+        handlers
+            .iter()
+            .for_each(|&(signal, handler)| _ = handle(signal, handler));
         PIPE.store(*pipe, Ordering::SeqCst);
     }
 }

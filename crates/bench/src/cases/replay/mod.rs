@@ -46,18 +46,29 @@ pub fn run(fixture: &Fixture) -> Result {
     let row = |name| Contender::new(name, vec![], &work);
     let bare = row("unconfined");
     let peers = PEERS.map(|peer| row(peer.name()).against(&bare, None));
-    let ours = peers.iter().fold(row("ringfence").against(&bare, None), |ours, peer| ours.against(peer, 1.0));
+    let ours = peers
+        .iter()
+        .fold(row("ringfence").against(&bare, None), |ours, peer| {
+            ours.against(peer, 1.0)
+        });
     let session = row("one `ringfence mcp` session").against(&bare, None);
     let mut rows = vec![(&bare, Way::Unconfined)];
     rows.extend(peers.iter().zip(PEERS.map(Way::Within)));
     rows.extend([(&ours, Way::Within(Ringfence)), (&session, Way::OneSession)]);
 
-    let mut all: Vec<_> = rows.iter().map(|&(contender, _)| Series { contender, seconds: vec![] }).collect();
+    let mut all: Vec<_> = rows
+        .iter()
+        .map(|&(contender, _)| Series {
+            contender,
+            seconds: vec![],
+        })
+        .collect();
     let mut by_kind = vec![Vec::new(); rows.len()];
     for round in 0..rounds(fixture, 3) {
         // Those three take longer than all the others together.
-        let plays =
-            |&(_, (_, way)): &(_, &(_, Way))| round == 0 || !matches!(way, Way::Within(Codex | Srt | Nono));
+        let plays = |&(_, (_, way)): &(_, &(_, Way))| {
+            round == 0 || !matches!(way, Way::Within(Codex | Srt | Nono))
+        };
         let players = rows.iter().enumerate().filter(plays);
         let players = players.map(|(row, &(_, way))| Player::new(fixture, &original, row, way));
         let mut players = players.collect::<Result<Vec<_>>>()?;
@@ -65,12 +76,21 @@ pub fn run(fixture: &Fixture) -> Result {
         for step in &steps {
             for player in &mut players {
                 let name = rows[player.row].0.name;
-                player.play(fixture, step).map_err(|error| format!("{name}: {}: {error}", step.script))?;
+                player
+                    .play(fixture, step)
+                    .map_err(|error| format!("{name}: {}: {error}", step.script))?;
             }
             players.rotate_left(1);
         }
         all.iter_mut().for_each(|series| series.seconds.push(None));
-        for Player { row, dir, session, seconds, .. } in players {
+        for Player {
+            row,
+            dir,
+            session,
+            seconds,
+            ..
+        } in players
+        {
             all[row].seconds[round] = Some(seconds.iter().sum());
             by_kind[row].push(seconds);
             session.map(Session::end).transpose()?;
@@ -79,11 +99,17 @@ pub fn run(fixture: &Fixture) -> Result {
     }
     report::table(&all);
 
-    println!("\n| Contender | {} |", KINDS.map(|kind| format!("{kind:?}")).join(" | "));
+    println!(
+        "\n| Contender | {} |",
+        KINDS.map(|kind| format!("{kind:?}")).join(" | ")
+    );
     println!("|---|{}", "--:|".repeat(KINDS.len()));
     for ((contender, _), rounds) in rows.iter().zip(by_kind) {
-        let median = |kind| report::median(&rounds.iter().map(|round| round[kind]).collect::<Vec<_>>());
-        let cells: Vec<_> = (0..KINDS.len()).map(|kind| report::time(median(kind))).collect();
+        let median =
+            |kind| report::median(&rounds.iter().map(|round| round[kind]).collect::<Vec<_>>());
+        let cells: Vec<_> = (0..KINDS.len())
+            .map(|kind| report::time(median(kind)))
+            .collect();
         println!("| {} | {} |", contender.name, cells.join(" | "));
     }
     Ok(())
@@ -92,7 +118,10 @@ pub fn run(fixture: &Fixture) -> Result {
 impl Player {
     fn new(fixture: &Fixture, original: &Path, row: usize, way: Way) -> Result<Self> {
         let dir = original.with_file_name(format!("copy{row}"));
-        fixture.run(original, &["cp", "--archive", ".", &dir.display().to_string()])?;
+        fixture.run(
+            original,
+            &["cp", "--archive", ".", &dir.display().to_string()],
+        )?;
         // Otherwise each `git status` that cannot write the index would read every file.
         fixture.run(&dir, &["git", "update-index", "--refresh"])?;
         let (wrapper, session) = match way {
@@ -100,7 +129,13 @@ impl Player {
             Way::Within(sandbox) => (sandbox.wrapper(fixture, &dir)?, None),
             Way::OneSession => (Vec::new(), Some(Session::start(fixture, &dir)?)),
         };
-        Ok(Self { row, dir, wrapper, session, seconds: Default::default() })
+        Ok(Self {
+            row,
+            dir,
+            wrapper,
+            session,
+            seconds: Default::default(),
+        })
     }
 
     fn play(&mut self, fixture: &Fixture, step: &Step) -> Result {
@@ -116,7 +151,10 @@ impl Player {
             }
         };
         self.seconds[step.kind as usize] += started.elapsed().as_secs_f64();
-        let shown = step.file.as_ref().map_or(Ok(output), |file| fs::read_to_string(self.dir.join(file)))?;
+        let shown = step
+            .file
+            .as_ref()
+            .map_or(Ok(output), |file| fs::read_to_string(self.dir.join(file)))?;
         if shown.contains(&step.proof) {
             Ok(())
         } else {

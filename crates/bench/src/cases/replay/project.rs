@@ -25,7 +25,10 @@ fn module(id: &str) -> String {
              kept = [item for item in items if item is not None]\n    return sum(kept[:LIMIT]) + {n}\n"
         )
     };
-    format!("\"\"\"Module {id}.\"\"\"\n\nLIMIT = 2\n{}", (0..FUNCTIONS).map(function).collect::<String>())
+    format!(
+        "\"\"\"Module {id}.\"\"\"\n\nLIMIT = 2\n{}",
+        (0..FUNCTIONS).map(function).collect::<String>()
+    )
 }
 
 /// Passes if the first module of `package` has that `limit`.
@@ -41,9 +44,14 @@ pub fn generate(fixture: &Fixture) -> Result<PathBuf> {
     let dir = fixture.repository("original")?;
     let commit = |subject: &str| {
         fixture.run(&dir, &["git", "add", "--all"])?;
-        fixture.run(&dir, &["git", "commit", "--quiet", "--message", subject]).map(drop)
+        fixture
+            .run(&dir, &["git", "commit", "--quiet", "--message", subject])
+            .map(drop)
     };
-    write(dir.join("README.md"), "# App\n\nRun `make`, then the tests.\n")?;
+    write(
+        dir.join("README.md"),
+        "# App\n\nRun `make`, then the tests.\n",
+    )?;
     write(dir.join(".gitignore"), "__pycache__\n/build\n/.deps\n")?;
     write(dir.join("Makefile"), MAKEFILE)?;
     write(dir.join("app/__init__.py"), "")?;
@@ -55,9 +63,15 @@ pub fn generate(fixture: &Fixture) -> Result<PathBuf> {
         let path = dir.join(format!("app/package{package}"));
         write(path.join("__init__.py"), "")?;
         for n in 0..MODULES {
-            write(path.join(format!("module{n}.py")), module(&format!("{package}_{n}")))?;
+            write(
+                path.join(format!("module{n}.py")),
+                module(&format!("{package}_{n}")),
+            )?;
         }
-        write(dir.join(format!("tests/test_package{package}.py")), test(package, 2))?;
+        write(
+            dir.join(format!("tests/test_package{package}.py")),
+            test(package, 2),
+        )?;
         commit(&format!("Add package{package}"))?;
     }
     fixture.run(&dir, &["git", "gc", "--quiet"])?;
@@ -69,24 +83,55 @@ fn native(dir: &Path) -> Result {
     let (mut declarations, mut sum) = (String::new(), String::from("0"));
     for n in 0..C_FILES {
         let body = format!("int part{n}(const char *text) {{ return WEIGHT * atoi(text); }}\n");
-        write(dir.join(format!("part{n}.c")), format!("#include <stdlib.h>\n#define WEIGHT 1\n{body}"))?;
+        write(
+            dir.join(format!("part{n}.c")),
+            format!("#include <stdlib.h>\n#define WEIGHT 1\n{body}"),
+        )?;
         declarations += &format!("int part{n}(const char *text);\n");
         sum += &format!(" + part{n}(\"1\")");
     }
     let main = format!("int main(void) {{ printf(\"weight %d.\\n\", {sum}); }}\n");
-    write(dir.join("main.c"), format!("#include <stdio.h>\n{declarations}{main}"))
+    write(
+        dir.join("main.c"),
+        format!("#include <stdio.h>\n{declarations}{main}"),
+    )
 }
 
 fn wheel(fixture: &Fixture, project: &Path) -> Result {
     let (dir, info) = (fixture.home.join("wheel"), "dependency-1.0.dist-info");
     write(dir.join("dependency/__init__.py"), "")?;
     for n in 0..WHEEL_FILES {
-        write(dir.join(format!("dependency/part{n}.py")), module(&format!("dependency_{n}")))?;
+        write(
+            dir.join(format!("dependency/part{n}.py")),
+            module(&format!("dependency_{n}")),
+        )?;
     }
-    write(dir.join(info).join("METADATA"), "Metadata-Version: 2.1\nName: dependency\nVersion: 1.0\n")?;
-    write(dir.join(info).join("WHEEL"), "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")?;
+    write(
+        dir.join(info).join("METADATA"),
+        "Metadata-Version: 2.1\nName: dependency\nVersion: 1.0\n",
+    )?;
+    write(
+        dir.join(info).join("WHEEL"),
+        "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    )?;
     write(dir.join(info).join("RECORD"), "")?;
     std::fs::create_dir(project.join("wheels"))?;
-    let file = project.join("wheels/dependency-1.0-py3-none-any.whl").display().to_string();
-    fixture.run(&dir, &["python3", "-m", "zipfile", "--create", &file, "dependency", info]).map(drop)
+    let file = project
+        .join("wheels/dependency-1.0-py3-none-any.whl")
+        .display()
+        .to_string();
+    fixture
+        .run(
+            &dir,
+            &[
+                "python3",
+                "-m",
+                "zipfile",
+                "--create",
+                &file,
+                "dependency",
+                info,
+            ],
+        )
+        .map(drop)
 }

@@ -7,7 +7,11 @@ const GLOBAL: &str = "[push]\ndefault = upstream\n[remotes]\nall = origin later\
 const GITMODULES: &str = "[submodule \"lib\"]\nurl = ../lib";
 
 /// Makes each change in turn, and returns the last text.
-fn judge(is_new: bool, branch_exists: bool, changes: &[&dyn Fn(&str) -> String]) -> Result<String, String> {
+fn judge(
+    is_new: bool,
+    branch_exists: bool,
+    changes: &[&dyn Fn(&str) -> String],
+) -> Result<String, String> {
     let facts = Facts {
         is_new,
         is_per_worktree: false,
@@ -22,7 +26,12 @@ fn judge(is_new: bool, branch_exists: bool, changes: &[&dyn Fn(&str) -> String])
     };
     let (mut text, mut edits) = (if is_new { "" } else { HOST }.to_owned(), Edits::default());
     for change in changes {
-        let stored = vet_config(&facts, &mut edits, text.as_bytes(), change(&text).as_bytes())?;
+        let stored = vet_config(
+            &facts,
+            &mut edits,
+            text.as_bytes(),
+            change(&text).as_bytes(),
+        )?;
         text = String::from_utf8(stored).unwrap();
     }
     Ok(text)
@@ -33,7 +42,9 @@ fn with(text: &str, line: &str) -> String {
     let (key, value) = line.split_once(' ').unwrap();
     let (head, name) = key.rsplit_once('.').unwrap();
     match head.split_once('.') {
-        Some((section, subsection)) => format!("{text}[{section} \"{subsection}\"]\n{name} = {value}\n"),
+        Some((section, subsection)) => {
+            format!("{text}[{section} \"{subsection}\"]\n{name} = {value}\n")
+        }
         None => format!("{text}[{head}]\n{name} = {value}\n"),
     }
 }
@@ -60,7 +71,10 @@ fn safe_values_pass_in_any_repository() {
         "fetch.prune No",
         "commit.gpgSign yes",
     ] {
-        assert!(add(false, line).is_ok() && add(true, line).is_ok(), "{line}");
+        assert!(
+            add(false, line).is_ok() && add(true, line).is_ok(),
+            "{line}"
+        );
     }
     assert!(add(false, "submodule.lib.url https://example.com/a/lib").is_ok());
 }
@@ -98,7 +112,12 @@ fn unsafe_values_are_refused_in_any_repository_by_their_key() {
     ] {
         let key = line.split(' ').next().unwrap();
         for is_new in [false, true] {
-            assert!(add(is_new, line).expect_err(line).starts_with(&format!("`{key}` ")), "{line}");
+            assert!(
+                add(is_new, line)
+                    .expect_err(line)
+                    .starts_with(&format!("`{key}` ")),
+                "{line}"
+            );
         }
     }
 }
@@ -121,7 +140,10 @@ fn some_changes_pass_only_in_a_new_repository() {
         "commit.gpgsign false",
         "gc.auto 1",
     ] {
-        assert!(add(false, line).is_err() && add(true, line).is_ok(), "{line}");
+        assert!(
+            add(false, line).is_err() && add(true, line).is_ok(),
+            "{line}"
+        );
     }
 }
 
@@ -135,10 +157,20 @@ fn the_users_settings_stay() {
         "repositoryformatversion = 0",
     ] {
         let refusal = judge(false, true, &[&|text| text.replace(line, "")]).unwrap_err();
-        assert!(refusal.contains(line.split(' ').next().unwrap()), "{refusal}");
+        assert!(
+            refusal.contains(line.split(' ').next().unwrap()),
+            "{refusal}"
+        );
     }
     let repeat = |text: &str| with(text, "gc.auto 0");
-    assert!(judge(false, true, &[&repeat, &|text| text.replace("auto = 0", "")]).is_err());
+    assert!(
+        judge(
+            false,
+            true,
+            &[&repeat, &|text| text.replace("auto = 0", "")]
+        )
+        .is_err()
+    );
 }
 
 #[test]
@@ -156,7 +188,10 @@ fn an_added_remote_is_marked_and_stays_so() {
     let text = judge(false, true, &[&added]).unwrap();
     assert_eq!(
         text,
-        format!("{}[remote \"new\"]\n\tskipfetchall = true\n\tringfence-added = true\n", added(HOST))
+        format!(
+            "{}[remote \"new\"]\n\tskipfetchall = true\n\tringfence-added = true\n",
+            added(HOST)
+        )
     );
     let then = |change: &dyn Fn(&str) -> String| judge(false, true, &[&added, change]);
     assert!(then(&|text| text.replace("example.com/c", "example.com/d")).is_ok());
@@ -165,6 +200,8 @@ fn an_added_remote_is_marked_and_stays_so() {
     assert!(then(&|text| text.replace("skipfetchall = true", "")).is_err());
     assert!(then(&|text| text.replace("url = https://example.com/c", "")).is_err());
     assert!(then(&|text| with(text, "branch.x.remote new")).is_err());
-    assert!(then(&|text| with(text, "remote.new.fetch +refs/heads/*:refs/remotes/origin/*")).is_err());
+    assert!(
+        then(&|text| with(text, "remote.new.fetch +refs/heads/*:refs/remotes/origin/*")).is_err()
+    );
     assert!(judge(false, true, &[&|text| added(text) + "[user]\nname = a\\"]).is_err());
 }

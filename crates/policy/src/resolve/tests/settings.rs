@@ -14,7 +14,10 @@ fn with_npmrc() -> Machine {
 
 /// How many copies and how many tokens there are.
 fn served(policy: &Policy) -> (usize, usize) {
-    (policy.rules.copies().count(), policy.filter.as_ref().unwrap().tokens.len())
+    (
+        policy.rules.copies().count(),
+        policy.filter.as_ref().unwrap().tokens.len(),
+    )
 }
 
 #[test]
@@ -24,23 +27,42 @@ fn a_denial_from_any_layer_takes_away_the_copy_and_the_token() {
         (USER, profile("'~/.npmrc' = 'deny'")),
         (PROJECT, profile("'~' = 'deny'")),
         (PROJECT, profile("'~/.npm*' = 'deny'")),
-        (REQUIREMENTS, "permissions.filesystem.deny_read = ['~/.npmrc']".to_owned()),
+        (
+            REQUIREMENTS,
+            "permissions.filesystem.deny_read = ['~/.npmrc']".to_owned(),
+        ),
     ] {
-        assert_eq!(served(&with_npmrc().write(file, &text).policy()), (0, 0), "{file}: {text}");
+        assert_eq!(
+            served(&with_npmrc().write(file, &text).policy()),
+            (0, 0),
+            "{file}: {text}"
+        );
     }
 }
 
 #[test]
 fn no_token_comes_from_a_home_directory_that_the_user_has_moved_away_from() {
     let machine = with_npmrc();
-    fs::rename(machine.root.join("home/.npmrc"), machine.root.join("out/.npmrc")).unwrap();
+    fs::rename(
+        machine.root.join("home/.npmrc"),
+        machine.root.join("out/.npmrc"),
+    )
+    .unwrap();
     fs::create_dir(machine.root.join("out/.m2")).unwrap();
-    machine.write("out/.m2/settings.xml", "<settings><url>https://me:made-up@example.com</url></settings>");
+    machine.write(
+        "out/.m2/settings.xml",
+        "<settings><url>https://me:made-up@example.com</url></settings>",
+    );
     let mut sources = machine.sources().unwrap();
     sources.context.account_home = Some(machine.root.join("out"));
     let policy = sources.policy(&[], Shape::Usual).unwrap();
     assert_eq!(machine.access_under(&policy, "out/.npmrc"), Deny);
-    assert!(policy.rules.copy_at(&machine.root.join("out/.m2/settings.xml")).is_some());
+    assert!(
+        policy
+            .rules
+            .copy_at(&machine.root.join("out/.m2/settings.xml"))
+            .is_some()
+    );
     assert_eq!(served(&policy), (1, 0));
 }
 
@@ -53,7 +75,11 @@ fn on_macos_a_file_with_a_secret_is_hidden_with_a_warning() {
         let policy = sources.policy(&[], Shape::Usual).unwrap();
         assert_eq!(machine.access_under(&policy, "home/.npmrc"), access);
         assert_eq!(
-            policy.warnings.iter().filter(|warning| warning.contains(".npmrc is hidden")).count(),
+            policy
+                .warnings
+                .iter()
+                .filter(|warning| warning.contains(".npmrc is hidden"))
+                .count(),
             warnings
         );
         assert_eq!(served(&policy), (0, 0));

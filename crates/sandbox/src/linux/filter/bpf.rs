@@ -34,7 +34,11 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    pub fn switch(argument: u32, cases: impl IntoIterator<Item = (u32, Self)>, otherwise: Self) -> Self {
+    pub fn switch(
+        argument: u32,
+        cases: impl IntoIterator<Item = (u32, Self)>,
+        otherwise: Self,
+    ) -> Self {
         Self::masked(argument, u32::MAX, cases, otherwise)
     }
 
@@ -44,7 +48,12 @@ impl Verdict {
         cases: impl IntoIterator<Item = (u32, Self)>,
         otherwise: Self,
     ) -> Self {
-        Self::When { argument, mask, cases: cases.into_iter().collect(), otherwise: Box::new(otherwise) }
+        Self::When {
+            argument,
+            mask,
+            cases: cases.into_iter().collect(),
+            otherwise: Box::new(otherwise),
+        }
     }
 
     pub fn if_any_bit(argument: u32, bits: u32, then: Self, otherwise: Self) -> Self {
@@ -57,7 +66,12 @@ impl Verdict {
             Self::Gate => libc::SECCOMP_RET_USER_NOTIF,
             Self::Fail(errno) => libc::SECCOMP_RET_ERRNO | errno.raw_os_error().cast_unsigned(),
             Self::Skip => libc::SECCOMP_RET_ERRNO,
-            Self::When { argument, mask, cases, otherwise } => {
+            Self::When {
+                argument,
+                mask,
+                cases,
+                otherwise,
+            } => {
                 code.push(load(ARGUMENTS + 8 * argument));
                 code.extend(
                     (*mask != u32::MAX)
@@ -74,7 +88,12 @@ impl Verdict {
 }
 
 fn statement(code: u32, k: u32) -> Instruction {
-    Instruction { code: code as u16, jt: 0, jf: 0, k }
+    Instruction {
+        code: code as u16,
+        jt: 0,
+        jf: 0,
+        k,
+    }
 }
 
 fn load(offset: u32) -> Instruction {
@@ -96,7 +115,10 @@ fn guard(
     let (enter, skip) = u8::try_from(length).map_or((1, 0), |length| (0, length));
     if enter == 1 {
         // A conditional jump cannot reach that far.
-        code.insert(test + 1, statement(libc::BPF_JMP | libc::BPF_JA, length as u32));
+        code.insert(
+            test + 1,
+            statement(libc::BPF_JMP | libc::BPF_JA, length as u32),
+        );
     }
     (code[test].jt, code[test].jf) = if wanted { (enter, skip) } else { (skip, enter) };
 }
@@ -107,7 +129,9 @@ fn search(code: &mut Vec<Instruction>, ranges: &[(u32, &Verdict)]) {
         return verdict.emit(code);
     }
     let (low, high) = ranges.split_at(ranges.len() / 2);
-    guard(code, libc::BPF_JGE, high[0].0, false, |code| search(code, low));
+    guard(code, libc::BPF_JGE, high[0].0, false, |code| {
+        search(code, low)
+    });
     search(code, high);
 }
 
@@ -121,11 +145,14 @@ pub fn compile<'a>(rows: impl Iterator<Item = (u32, &'a Verdict)>) -> Vec<Instru
         table[number as usize] = verdict;
     }
     table.push(&unknown);
-    let starts = |&(number, verdict): &(u32, &Verdict)| number == 0 || table[number as usize - 1] != verdict;
+    let starts =
+        |&(number, verdict): &(u32, &Verdict)| number == 0 || table[number as usize - 1] != verdict;
     let ranges: Vec<_> = (0..).zip(table.iter().copied()).filter(starts).collect();
     let mut code = Vec::with_capacity(512);
     code.push(load(ARCH));
-    guard(&mut code, libc::BPF_JEQ, AUDIT_ARCH, false, |code| unknown.emit(code));
+    guard(&mut code, libc::BPF_JEQ, AUDIT_ARCH, false, |code| {
+        unknown.emit(code)
+    });
     code.push(load(NUMBER));
     search(&mut code, &ranges);
     code
@@ -141,7 +168,12 @@ mod tests {
     fn interpret(code: &[Instruction], arch: u32, number: u32, argument: u32) -> u32 {
         let (mut at, mut register) = (0, 0);
         loop {
-            let Instruction { code: operation, jt, jf, k } = code[at];
+            let Instruction {
+                code: operation,
+                jt,
+                jf,
+                k,
+            } = code[at];
             let branch = |taken| usize::from(if taken { jt } else { jf });
             at += 1;
             match operation {

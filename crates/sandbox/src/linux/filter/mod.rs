@@ -25,7 +25,10 @@ const REFUSED_IOCTLS: &[(u32, &str)] = &[
     (0x5412, "TIOCSTI types into a terminal"),
     (0x541c, "TIOCLINUX pastes into a console"),
     (0x5423, "TIOCSETD loads line disciplines into the kernel"),
-    (0x6602, "FS_IOC_SETFLAGS changes a file through a read-only descriptor"),
+    (
+        0x6602,
+        "FS_IOC_SETFLAGS changes a file through a read-only descriptor",
+    ),
     (0x5820, "so does FS_IOC_FSSETXATTR"),
     (0x7602, "and FS_IOC_SETVERSION"),
     (0x6604, "and EXT4_IOC_SETVERSION"),
@@ -43,8 +46,13 @@ const REFLINK_IOCTLS: [u32; 3] = [0x9409, 0x940d, 0x9436];
 const OWNER_IOCTLS: [u32; 2] = [0x8901, 0x8902];
 
 /// Programs expect `EPERM` from these, as any ordinary user gets, and take `ENOSYS` for a fault.
-const PRIVILEGED: [Sysno; 5] =
-    [Sysno::chroot, Sysno::sethostname, Sysno::setdomainname, Sysno::settimeofday, Sysno::clock_settime];
+const PRIVILEGED: [Sysno; 5] = [
+    Sysno::chroot,
+    Sysno::sethostname,
+    Sysno::setdomainname,
+    Sysno::settimeofday,
+    Sysno::clock_settime,
+];
 
 /// The options that join a multicast group. The kernel then sends the group's address out of any device that
 /// the caller names, even for a TCP socket that is tied to loopback.
@@ -54,8 +62,11 @@ const IPV4_JOINS: [i32; 4] = [
     libc::MCAST_JOIN_GROUP,
     libc::MCAST_JOIN_SOURCE_GROUP,
 ];
-const IPV6_JOINS: [i32; 3] =
-    [libc::IPV6_ADD_MEMBERSHIP, libc::MCAST_JOIN_GROUP, libc::MCAST_JOIN_SOURCE_GROUP];
+const IPV6_JOINS: [i32; 3] = [
+    libc::IPV6_ADD_MEMBERSHIP,
+    libc::MCAST_JOIN_GROUP,
+    libc::MCAST_JOIN_SOURCE_GROUP,
+];
 
 const SOCKET_TYPE_MASK: u32 = 0xf;
 
@@ -65,22 +76,33 @@ fn is(value: i32, verdict: Verdict) -> (u32, Verdict) {
 
 pub fn program(gate: Option<Duties>) -> Vec<Instruction> {
     let duties = gate.unwrap_or_default();
-    let no_namespaces = |bits: i32| Verdict::if_any_bit(0, bits.cast_unsigned(), Fail(Errno::PERM), Allow);
+    let no_namespaces =
+        |bits: i32| Verdict::if_any_bit(0, bits.cast_unsigned(), Fail(Errno::PERM), Allow);
     let mut rows = vec![
         (Sysno::clone, no_namespaces(NAMESPACES)),
-        (Sysno::unshare, no_namespaces(NAMESPACES | libc::CLONE_NEWTIME)),
+        (
+            Sysno::unshare,
+            no_namespaces(NAMESPACES | libc::CLONE_NEWTIME),
+        ),
         (Sysno::ioctl, ioctls(duties)),
         (Sysno::socket, sockets(duties)),
         (
             Sysno::socketpair,
-            Verdict::switch(0, [is(libc::AF_UNIX, unix_types(duties, Allow))], Fail(Errno::OPNOTSUPP)),
+            Verdict::switch(
+                0,
+                [is(libc::AF_UNIX, unix_types(duties, Allow))],
+                Fail(Errno::OPNOTSUPP),
+            ),
         ),
     ];
     rows.extend(PRIVILEGED.map(|call| (call, Fail(Errno::PERM))));
     if gate.is_some() {
         rows.extend(crate::linux::gate::gated_calls(duties).chain(beside_gate(duties)));
     }
-    let allowed = allowed::EVERYWHERE.iter().chain(allowed::ON_THIS_ARCHITECTURE).map(|call| (call, &Allow));
+    let allowed = allowed::EVERYWHERE
+        .iter()
+        .chain(allowed::ON_THIS_ARCHITECTURE)
+        .map(|call| (call, &Allow));
     let all = allowed.chain(rows.iter().map(|(call, verdict)| (call, verdict)));
     bpf::compile(all.map(|(call, verdict)| (call.id().cast_unsigned(), verdict)))
 }
@@ -95,19 +117,37 @@ fn beside_gate(duties: Duties) -> Vec<(Sysno, Verdict)> {
     ];
     if duties.isolation {
         // The gate could no longer read the process, so all its opens would fail.
-        rows.push((Sysno::prctl, Verdict::switch(0, [is(libc::PR_SET_DUMPABLE, Skip)], Allow)));
+        rows.push((
+            Sysno::prctl,
+            Verdict::switch(0, [is(libc::PR_SET_DUMPABLE, Skip)], Allow),
+        ));
         // Message queues have one name space per host, which Landlock does not see.
         rows.extend([Sysno::mq_open, Sysno::mq_unlink].map(|call| (call, Fail(Errno::NOSYS))));
     }
     if duties.loopback {
         // TCP Fast Open connects without `connect`.
-        let plain =
-            |flags| Verdict::if_any_bit(flags, libc::MSG_FASTOPEN as u32, Fail(Errno::OPNOTSUPP), Allow);
-        rows.extend([(Sysno::sendto, plain(3)), (Sysno::sendmsg, plain(2)), (Sysno::sendmmsg, plain(3))]);
+        let plain = |flags| {
+            Verdict::if_any_bit(
+                flags,
+                libc::MSG_FASTOPEN as u32,
+                Fail(Errno::OPNOTSUPP),
+                Allow,
+            )
+        };
+        rows.extend([
+            (Sysno::sendto, plain(3)),
+            (Sysno::sendmsg, plain(2)),
+            (Sysno::sendmmsg, plain(3)),
+        ]);
         // It would let the command share a port with a server of the host, and take its clients.
         let options = Verdict::switch(2, [is(libc::SO_REUSEPORT, Skip)], Allow);
-        let refuse =
-            |joins: &[i32]| Verdict::switch(2, joins.iter().map(|&join| is(join, Fail(Errno::PERM))), Allow);
+        let refuse = |joins: &[i32]| {
+            Verdict::switch(
+                2,
+                joins.iter().map(|&join| is(join, Fail(Errno::PERM))),
+                Allow,
+            )
+        };
         let levels = [
             is(libc::SOL_SOCKET, options),
             is(libc::SOL_IP, refuse(&IPV4_JOINS)),
@@ -124,23 +164,37 @@ fn beside_gate(duties: Duties) -> Vec<(Sysno, Verdict)> {
 
 fn ioctls(duties: Duties) -> Verdict {
     let owners = OWNER_IOCTLS.into_iter().filter(|_| duties.signals);
-    let refused = REFUSED_IOCTLS.iter().map(|&(request, _)| request).chain(owners);
+    let refused = REFUSED_IOCTLS
+        .iter()
+        .map(|&(request, _)| request)
+        .chain(owners);
     let cases = refused
         .map(|request| (request, Fail(Errno::PERM)))
         .chain(REFLINK_IOCTLS.map(|request| (request, Allow)));
-    Verdict::masked(1, 0xffff, cases, Verdict::masked(1, 0xff00, [(BTRFS_IOCTLS, Fail(Errno::NOTTY))], Allow))
+    Verdict::masked(
+        1,
+        0xffff,
+        cases,
+        Verdict::masked(1, 0xff00, [(BTRFS_IOCTLS, Fail(Errno::NOTTY))], Allow),
+    )
 }
 
 /// Only these families. Others (vsock, packet, Bluetooth, the kernel's crypto) reach past the namespace.
 fn sockets(duties: Duties) -> Verdict {
     let made = || if duties.socket_creation { Gate } else { Allow };
     let internet = || if duties.loopback { Gate } else { made() };
-    let protocols = [is(libc::NETLINK_ROUTE, made()), is(libc::NETLINK_SOCK_DIAG, made())];
+    let protocols = [
+        is(libc::NETLINK_ROUTE, made()),
+        is(libc::NETLINK_SOCK_DIAG, made()),
+    ];
     let families = [
         is(libc::AF_UNIX, unix_types(duties, made())),
         is(libc::AF_INET, internet()),
         is(libc::AF_INET6, internet()),
-        is(libc::AF_NETLINK, Verdict::switch(2, protocols, Fail(Errno::PROTONOSUPPORT))),
+        is(
+            libc::AF_NETLINK,
+            Verdict::switch(2, protocols, Fail(Errno::PROTONOSUPPORT)),
+        ),
     ];
     Verdict::switch(0, families, Fail(Errno::AFNOSUPPORT))
 }
@@ -153,7 +207,10 @@ fn unix_types(duties: Duties, usual: Verdict) -> Verdict {
     Verdict::masked(
         1,
         SOCKET_TYPE_MASK,
-        [is(libc::SOCK_STREAM, usual.clone()), is(libc::SOCK_SEQPACKET, usual)],
+        [
+            is(libc::SOCK_STREAM, usual.clone()),
+            is(libc::SOCK_SEQPACKET, usual),
+        ],
         Gate,
     )
 }

@@ -37,16 +37,25 @@ impl Status {
     pub fn of(thread: Pid) -> Result<Self> {
         let mut text = Vec::with_capacity(4096);
         let file = File::open(format!("/proc/{}/status", thread.as_raw_pid()));
-        file.and_then(|file| file.take(u64::MAX).read_to_end(&mut text)).map_err(|_| Errno::SRCH)?;
+        file.and_then(|file| file.take(u64::MAX).read_to_end(&mut text))
+            .map_err(|_| Errno::SRCH)?;
         let field = |name: &str, radix| {
-            let value = text.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(name.as_bytes()));
+            let value = text
+                .split(|&byte| byte == b'\n')
+                .find_map(|line| line.strip_prefix(name.as_bytes()));
             value
-                .and_then(|value| u64::from_str_radix(str::from_utf8(value).ok()?.trim(), radix).ok())
+                .and_then(|value| {
+                    u64::from_str_radix(str::from_utf8(value).ok()?.trim(), radix).ok()
+                })
                 .ok_or(Errno::SRCH)
         };
         let process = Pid::from_raw(field("Tgid:", 10)? as i32).ok_or(Errno::SRCH)?;
         // A signal for the whole process goes to its first thread, unless that blocks it.
-        let shared = if process == thread { field("ShdPnd:", 16)? } else { 0 };
+        let shared = if process == thread {
+            field("ShdPnd:", 16)?
+        } else {
+            0
+        };
         Ok(Self {
             process,
             umask: field("Umask:", 8)? as u32,
@@ -65,7 +74,10 @@ pub struct Umasks {
 
 impl Umasks {
     pub fn new(initial: u32) -> Self {
-        Self { initial, changes: AtomicU64::new(0) }
+        Self {
+            initial,
+            changes: AtomicU64::new(0),
+        }
     }
 
     pub fn note(&self, umask: u32) {
@@ -98,8 +110,13 @@ impl Request<'_> {
         let mut known = self.callers.0.borrow_mut();
         let is_alive = |caller: &&Rc<Caller>| {
             caller.checked.replace(self.call.id) == self.call.id
-                || rustix::fs::accessat(&caller.dir, c"stat", rustix::fs::Access::EXISTS, AtFlags::empty())
-                    .is_ok()
+                || rustix::fs::accessat(
+                    &caller.dir,
+                    c"stat",
+                    rustix::fs::Access::EXISTS,
+                    AtFlags::empty(),
+                )
+                .is_ok()
         };
         if let Some(caller) = known.get(&self.call.thread).filter(is_alive) {
             return Ok(caller.clone());
@@ -107,7 +124,10 @@ impl Request<'_> {
         if known.len() >= REMEMBERED_CALLERS {
             known.clear();
         }
-        let dir = open_path(&self.gate.anchors.root, format!("proc/{}", self.call.thread.as_raw_pid()))?;
+        let dir = open_path(
+            &self.gate.anchors.root,
+            format!("proc/{}", self.call.thread.as_raw_pid()),
+        )?;
         if !self.gate.listener.is_waiting(self.call.id) {
             return Err(Errno::SRCH);
         }
@@ -152,12 +172,18 @@ impl Request<'_> {
             return Ok(self.gate.umasks.initial);
         }
         let caller = self.caller()?;
-        if let Some((_, umask)) = caller.umask.get().filter(|&(read_at, _)| read_at == changes) {
+        if let Some((_, umask)) = caller
+            .umask
+            .get()
+            .filter(|&(read_at, _)| read_at == changes)
+        {
             return Ok(umask);
         }
         let status = Status::of(self.call.thread)?;
         // Another thread's change may have been counted but not yet made.
-        caller.umask.set((status.threads == 1).then_some((changes, status.umask)));
+        caller
+            .umask
+            .set((status.threads == 1).then_some((changes, status.umask)));
         Ok(status.umask)
     }
 
@@ -168,12 +194,21 @@ impl Request<'_> {
         }
         let caller = self.caller()?;
         let handle = caller.handle.get_or_init(|| {
-            let of_process =
-                |_| rustix::process::pidfd_open(Status::of(self.call.thread)?.process, PidfdFlags::empty());
-            let handle = rustix::process::pidfd_open(self.call.thread, PIDFD_THREAD).or_else(of_process);
-            handle.ok().filter(|_| self.gate.listener.is_waiting(self.call.id))
+            let of_process = |_| {
+                rustix::process::pidfd_open(
+                    Status::of(self.call.thread)?.process,
+                    PidfdFlags::empty(),
+                )
+            };
+            let handle =
+                rustix::process::pidfd_open(self.call.thread, PIDFD_THREAD).or_else(of_process);
+            handle
+                .ok()
+                .filter(|_| self.gate.listener.is_waiting(self.call.id))
         });
-        match handle.as_ref().map(|handle| rustix::process::pidfd_getfd(handle, fd, PidfdGetfdFlags::empty()))
+        match handle
+            .as_ref()
+            .map(|handle| rustix::process::pidfd_getfd(handle, fd, PidfdGetfdFlags::empty()))
         {
             // Before Linux 6.9 the handle is the first thread's, which may have exited.
             None | Some(Err(Errno::SRCH)) => Ok(None),
@@ -188,10 +223,12 @@ impl Request<'_> {
         }
         match self.borrow(fd)? {
             Some(borrowed) => Ok(borrowed),
-            None => open_path(&self.caller()?.dir, format!("fd/{fd}")).map_err(|errno| match errno {
-                Errno::NOENT => Errno::BADF,
-                other => other,
-            }),
+            None => {
+                open_path(&self.caller()?.dir, format!("fd/{fd}")).map_err(|errno| match errno {
+                    Errno::NOENT => Errno::BADF,
+                    other => other,
+                })
+            }
         }
     }
 

@@ -145,8 +145,8 @@ type Decoded<T = Op> = Result<T, Errno>;
 type Row = (Sysno, When, fn(&Request<'_>, [u64; 6]) -> Decoded);
 
 use When::{
-    Always, ByType, Isolating, Killing, Listening, Naming, Opens, SettingOwner, Signalling, SignallingPidfd,
-    Staged, Timing, Touching,
+    Always, ByType, Isolating, Killing, Listening, Naming, Opens, SettingOwner, Signalling,
+    SignallingPidfd, Staged, Timing, Touching,
 };
 
 #[rustfmt::skip]
@@ -240,51 +240,74 @@ const OLDER_CALLS: &[Row] = &[];
 
 /// The filter's rows for the gate.
 pub fn gated_calls(duties: Duties) -> impl Iterator<Item = (Sysno, Verdict)> {
-    CALLS.iter().chain(OLDER_CALLS).filter_map(move |&(call, when, _)| {
-        let verdict = match when {
-            Always => Gate,
-            Opens(flags) => {
-                let changes = (OFlags::ACCMODE | OFlags::CREATE | OFlags::TRUNC).bits();
-                let real = if duties.reads { Gate } else { Verdict::if_any_bit(flags, changes, Gate, Allow) };
-                // `O_PATH` opens nothing, and whatever is then done through it comes here.
-                Verdict::if_any_bit(flags, OFlags::PATH.bits(), Allow, real)
-            }
-            Isolating(None) if duties.isolation => Gate,
-            Isolating(Some(pid)) if duties.isolation => Verdict::switch(pid, [(0, Allow)], Gate),
-            Touching | Timing(_) if duties.isolation || duties.asks => Gate,
-            Timing(path) => Verdict::switch(path, [(0, Allow)], Gate),
-            Signalling(_) | Killing if duties.signals => Gate,
-            Signalling(signal) => Verdict::switch(signal, [(0, unless_own(0, duties))], Allow),
-            Killing if duties.pids.start >= HIGH_START => {
-                // Unlike a check, a real signal must not come here even once the ids have left their block.
-                let below = Verdict::if_any_bit(0, !(HIGH_START - 1), Allow, unless_own(0, duties));
-                Verdict::switch(1, [(0, unless_own(0, duties))], below)
-            }
-            Killing => Verdict::switch(1, [(0, unless_own(0, duties))], Allow),
-            SignallingPidfd if duties.isolation => Verdict::switch(1, [(0, Gate)], Allow),
-            Naming(id) if !duties.isolation => unless_own(id, duties),
-            SettingOwner if duties.signals => {
-                const F_SETOWN_EX: u32 = 15;
-                Verdict::switch(1, [(libc::F_SETOWN as u32, Gate), (F_SETOWN_EX, Fail(Errno::PERM))], Allow)
-            }
-            Staged => {
-                let (first, count) = (STAGING_DESCRIPTORS.start as u32, STAGING_DESCRIPTORS.len() as u32);
-                Verdict::masked(0, !(count - 1), [(first, Gate)], Allow)
-            }
-            Listening if duties.shared_network || duties.socket_creation => Gate,
-            Isolating(_) | Touching | SignallingPidfd | Naming(_) | SettingOwner | Listening | ByType => {
-                return None;
-            }
-        };
-        Some((call, verdict))
-    })
+    CALLS
+        .iter()
+        .chain(OLDER_CALLS)
+        .filter_map(move |&(call, when, _)| {
+            let verdict = match when {
+                Always => Gate,
+                Opens(flags) => {
+                    let changes = (OFlags::ACCMODE | OFlags::CREATE | OFlags::TRUNC).bits();
+                    let real = if duties.reads {
+                        Gate
+                    } else {
+                        Verdict::if_any_bit(flags, changes, Gate, Allow)
+                    };
+                    // `O_PATH` opens nothing, and whatever is then done through it comes here.
+                    Verdict::if_any_bit(flags, OFlags::PATH.bits(), Allow, real)
+                }
+                Isolating(None) if duties.isolation => Gate,
+                Isolating(Some(pid)) if duties.isolation => {
+                    Verdict::switch(pid, [(0, Allow)], Gate)
+                }
+                Touching | Timing(_) if duties.isolation || duties.asks => Gate,
+                Timing(path) => Verdict::switch(path, [(0, Allow)], Gate),
+                Signalling(_) | Killing if duties.signals => Gate,
+                Signalling(signal) => Verdict::switch(signal, [(0, unless_own(0, duties))], Allow),
+                Killing if duties.pids.start >= HIGH_START => {
+                    // Unlike a check, a real signal must not come here even once the ids have left their block.
+                    let below =
+                        Verdict::if_any_bit(0, !(HIGH_START - 1), Allow, unless_own(0, duties));
+                    Verdict::switch(1, [(0, unless_own(0, duties))], below)
+                }
+                Killing => Verdict::switch(1, [(0, unless_own(0, duties))], Allow),
+                SignallingPidfd if duties.isolation => Verdict::switch(1, [(0, Gate)], Allow),
+                Naming(id) if !duties.isolation => unless_own(id, duties),
+                SettingOwner if duties.signals => {
+                    const F_SETOWN_EX: u32 = 15;
+                    Verdict::switch(
+                        1,
+                        [
+                            (libc::F_SETOWN as u32, Gate),
+                            (F_SETOWN_EX, Fail(Errno::PERM)),
+                        ],
+                        Allow,
+                    )
+                }
+                Staged => {
+                    let (first, count) = (
+                        STAGING_DESCRIPTORS.start as u32,
+                        STAGING_DESCRIPTORS.len() as u32,
+                    );
+                    Verdict::masked(0, !(count - 1), [(first, Gate)], Allow)
+                }
+                Listening if duties.shared_network || duties.socket_creation => Gate,
+                Isolating(_) | Touching | SignallingPidfd | Naming(_) | SettingOwner
+                | Listening | ByType => {
+                    return None;
+                }
+            };
+            Some((call, verdict))
+        })
 }
 
 /// Gates a call unless the id in `argument` is sure to be the command's own. A signal handler can make a gated
 /// call fail with `EINTR`, and dash would then take a running child for gone.
 fn unless_own(argument: u32, duties: Duties) -> Verdict {
     let others = match duties.pids.block {
-        Some(Block { first, size }) => Verdict::masked(argument, !(size - 1), [(first, Allow)], Gate),
+        Some(Block { first, size }) => {
+            Verdict::masked(argument, !(size - 1), [(first, Allow)], Gate)
+        }
         None => Gate,
     };
     Verdict::switch(argument, [(0, Allow)], others)
@@ -292,14 +315,24 @@ fn unless_own(argument: u32, duties: Duties) -> Verdict {
 
 impl Request<'_> {
     pub(super) fn decode(&self) -> Decoded {
-        let row = CALLS.iter().chain(OLDER_CALLS).find(|(call, ..)| call.id() == self.call.number);
+        let row = CALLS
+            .iter()
+            .chain(OLDER_CALLS)
+            .find(|(call, ..)| call.id() == self.call.number);
         let op = row.ok_or(Errno::NOSYS)?.2(self, self.call.arguments)?;
         // Otherwise its id may have passed to another process, whose memory we have just read.
-        if self.gate.listener.is_waiting(self.call.id) { Ok(op) } else { Err(Errno::SRCH) }
+        if self.gate.listener.is_waiting(self.call.id) {
+            Ok(op)
+        } else {
+            Err(Errno::SRCH)
+        }
     }
 
     fn at(&self, dir: u64, path: u64) -> Decoded<At> {
-        Ok(At { dir: dir as i32, path: self.string(path)? })
+        Ok(At {
+            dir: dir as i32,
+            path: self.string(path)?,
+        })
     }
 
     fn subject(&self, dir: u64, path: u64, flags: u64) -> Decoded<Subject> {
@@ -308,25 +341,48 @@ impl Request<'_> {
         }
         let at = self.at(dir, path)?;
         Ok(match at.path.is_empty() && flags & EMPTY_PATH != 0 {
-            true => Subject::Descriptor { fd: at.dir, opened: false },
-            false => Subject::Path { at, follow: flags & NOFOLLOW == 0 },
+            true => Subject::Descriptor {
+                fd: at.dir,
+                opened: false,
+            },
+            false => Subject::Path {
+                at,
+                follow: flags & NOFOLLOW == 0,
+            },
         })
     }
 }
 
 fn open(at: At, flags: u64, mode: u64) -> Decoded {
-    Ok(Op::Open { at, flags: OFlags::from_bits_retain(flags as u32), mode: mode as u32 & 0o7777 })
+    Ok(Op::Open {
+        at,
+        flags: OFlags::from_bits_retain(flags as u32),
+        mode: mode as u32 & 0o7777,
+    })
 }
 
 fn remove(at: At, flags: u64) -> Decoded {
     let flags = AtFlags::from_bits_retain(flags as u32);
-    if AtFlags::REMOVEDIR.contains(flags) { Ok(Op::Remove { at, flags }) } else { Err(Errno::INVAL) }
+    if AtFlags::REMOVEDIR.contains(flags) {
+        Ok(Op::Remove { at, flags })
+    } else {
+        Err(Errno::INVAL)
+    }
 }
 
 fn rename(from: At, to: At, flags: u64) -> Decoded {
     let flags = RenameFlags::from_bits_retain(flags as u32);
-    let known = [RenameFlags::empty(), RenameFlags::NOREPLACE, RenameFlags::EXCHANGE].contains(&flags);
-    if known { Ok(Op::Rename { from, to, flags }) } else { Err(Errno::INVAL) }
+    let known = [
+        RenameFlags::empty(),
+        RenameFlags::NOREPLACE,
+        RenameFlags::EXCHANGE,
+    ]
+    .contains(&flags);
+    if known {
+        Ok(Op::Rename { from, to, flags })
+    } else {
+        Err(Errno::INVAL)
+    }
 }
 
 fn link(request: &Request<'_>, [from_dir, from, to_dir, to]: [u64; 4], flags: u64) -> Decoded {
@@ -334,8 +390,15 @@ fn link(request: &Request<'_>, [from_dir, from, to_dir, to]: [u64; 4], flags: u6
     if flags & NOFOLLOW != 0 {
         return Err(Errno::INVAL);
     }
-    let flags = if flags & FOLLOW == 0 { flags | NOFOLLOW } else { flags & !FOLLOW };
-    Ok(Op::Link { from: request.subject(from_dir, from, flags)?, to: request.at(to_dir, to)? })
+    let flags = if flags & FOLLOW == 0 {
+        flags | NOFOLLOW
+    } else {
+        flags & !FOLLOW
+    };
+    Ok(Op::Link {
+        from: request.subject(from_dir, from, flags)?,
+        to: request.at(to_dir, to)?,
+    })
 }
 
 fn change(subject: Subject, change: Change) -> Decoded {
@@ -343,12 +406,19 @@ fn change(subject: Subject, change: Change) -> Decoded {
 }
 
 fn opened(fd: u64) -> Subject {
-    Subject::Descriptor { fd: fd as i32, opened: true }
+    Subject::Descriptor {
+        fd: fd as i32,
+        opened: true,
+    }
 }
 
 /// For the calls that set times, no path at all means the descriptor.
 fn timed(request: &Request<'_>, dir: u64, path: u64, flags: u64) -> Decoded<Subject> {
-    if path == 0 && dir as i32 != CWD as i32 { Ok(opened(dir)) } else { request.subject(dir, path, flags) }
+    if path == 0 && dir as i32 != CWD as i32 {
+        Ok(opened(dir))
+    } else {
+        request.subject(dir, path, flags)
+    }
 }
 
 /// Two times, each of seconds and, if there is a `unit`, a fraction in that many nanoseconds.
@@ -357,7 +427,12 @@ fn times(request: &Request<'_>, address: u64, unit: Option<i64>) -> Decoded<Chan
         return Ok(Change::Times([(0, rustix::fs::UTIME_NOW); 2]));
     }
     let bytes = request.bytes(address, if unit.is_some() { 32 } else { 16 })?;
-    let words: Vec<i64> = bytes.as_chunks().0.iter().map(|&word| i64::from_ne_bytes(word)).collect();
+    let words: Vec<i64> = bytes
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&word| i64::from_ne_bytes(word))
+        .collect();
     Ok(Change::Times([0, 1].map(|index| match unit {
         Some(unit) => (words[2 * index], words[2 * index + 1].saturating_mul(unit)),
         None => (words[index], 0),
@@ -377,7 +452,11 @@ fn set_xattr(request: &Request<'_>, [_, name, value, size, flags, _]: [u64; 6]) 
 
 fn address(request: &Request<'_>, [_, address, length, ..]: [u64; 6]) -> Decoded<Vec<u8>> {
     let length = u64::from(length as u32);
-    if length > MAX_ADDRESS { Err(Errno::INVAL) } else { request.bytes(address, length as usize) }
+    if length > MAX_ADDRESS {
+        Err(Errno::INVAL)
+    } else {
+        request.bytes(address, length as usize)
+    }
 }
 
 fn process(pid: u64) -> Decoded {
@@ -385,7 +464,11 @@ fn process(pid: u64) -> Decoded {
 }
 
 fn signal(pid: u64, signal: u64) -> Decoded {
-    if signal as i32 == 0 { Ok(Op::Query(ProcessQuery::Exists, pid as i32)) } else { process(pid) }
+    if signal as i32 == 0 {
+        Ok(Op::Query(ProcessQuery::Exists, pid as i32))
+    } else {
+        process(pid)
+    }
 }
 
 fn kill(request: &Request<'_>, id: u64, signal: u64) -> Decoded {
@@ -393,14 +476,21 @@ fn kill(request: &Request<'_>, id: u64, signal: u64) -> Decoded {
     Ok(match (pid, signal as i32) {
         (..-1, 0) => Op::Query(ProcessQuery::GroupExists, pid.wrapping_neg()),
         (_, 0) => Op::Query(ProcessQuery::Exists, pid),
-        _ if !request.gate.duties.isolation => Op::Address { pid, is_signal: true },
+        _ if !request.gate.duties.isolation => Op::Address {
+            pid,
+            is_signal: true,
+        },
         (-1, _) => Op::Reach(Whom::Everyone),
         _ => Op::Reach(signed(id)),
     })
 }
 
 fn signed(id: u64) -> Whom {
-    if id as i32 > 0 { Whom::Process(id as i32) } else { Whom::Group((id as i32).wrapping_neg()) }
+    if id as i32 > 0 {
+        Whom::Process(id as i32)
+    } else {
+        Whom::Group((id as i32).wrapping_neg())
+    }
 }
 
 fn selected(which: i32, id: u64) -> Decoded {
@@ -412,7 +502,12 @@ fn selected(which: i32, id: u64) -> Decoded {
 }
 
 fn ipc_get(family: Family, key: u64, size: u64, flags: u64) -> Decoded {
-    Ok(Op::IpcGet { family, key: key as i32, size, flags: flags as i32 })
+    Ok(Op::IpcGet {
+        family,
+        key: key as i32,
+        size,
+        flags: flags as i32,
+    })
 }
 
 fn ipc_use(family: Family, id: u64, command: Option<u64>) -> Decoded {

@@ -15,7 +15,11 @@ impl Request<'_> {
     /// A read-only descriptor with the text of the copy, if `target` has one.
     pub(super) fn open_copy(&self, target: &Target) -> Result<Option<OwnedFd>> {
         let rules = &self.gate.policy.rules;
-        if target.links.iter().any(|link| rules.matching_glob(link).is_some()) {
+        if target
+            .links
+            .iter()
+            .any(|link| rules.matching_glob(link).is_some())
+        {
             return Ok(None);
         }
         if let Some(text) = rules.copy_at(&target.path) {
@@ -29,7 +33,11 @@ impl Request<'_> {
 
     /// For a file that had no secret at launch. The host may have stored one since.
     fn open_late_copy(&self, target: &Target, format: Format) -> Result<Option<OwnedFd>> {
-        let file = File::from(self.gate.anchors.reopen(target.pin()?, OFlags::RDONLY | OFlags::NONBLOCK)?);
+        let file = File::from(
+            self.gate
+                .anchors
+                .reopen(target.pin()?, OFlags::RDONLY | OFlags::NONBLOCK)?,
+        );
         let text = read_limited(file, MAX_FILE_BYTES).map_err(|error| error.to_string());
         match text.and_then(|text| format.copy_of(&text)) {
             Ok(Some(copy)) => self.sealed(&copy).map(Some),
@@ -42,12 +50,16 @@ impl Request<'_> {
     }
 
     fn sealed(&self, text: &[u8]) -> Result<OwnedFd> {
-        let file = rustix::fs::memfd_create(c"settings", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        let file =
+            rustix::fs::memfd_create(c"settings", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         if rustix::io::write(&file, text)? != text.len() {
             return Err(Errno::NOSPC.into());
         }
         // The caller can open it again through `/proc`, and a write there must fail too.
-        rustix::fs::fcntl_add_seals(&file, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK)?;
+        rustix::fs::fcntl_add_seals(
+            &file,
+            SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK,
+        )?;
         Ok(self.gate.anchors.reopen(&file, OFlags::RDONLY)?)
     }
 }

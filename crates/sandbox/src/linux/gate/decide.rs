@@ -70,10 +70,16 @@ impl Request<'_> {
             return Ok(Permit::Plain);
         }
         // A glob is about names, so it covers a link of that name too.
-        if let Some(rule) = target.links.iter().find_map(|link| rules.matching_glob(link)) {
+        if let Some(rule) = target
+            .links
+            .iter()
+            .find_map(|link| rules.matching_glob(link))
+        {
             return refuse(rule);
         }
-        let read = target.found.filter(|found| act == Act::Read && found.kind == FileType::RegularFile);
+        let read = target
+            .found
+            .filter(|found| act == Act::Read && found.kind == FileType::RegularFile);
         if let Some(rule) = read.and_then(|found| rules.owner_only(path, found.mode)) {
             return refuse(rule);
         }
@@ -92,7 +98,13 @@ impl Request<'_> {
                 }
             }
         }
-        if rule.access < if act == Act::Read { Access::Read } else { Access::Write } {
+        if rule.access
+            < if act == Act::Read {
+                Access::Read
+            } else {
+                Access::Write
+            }
+        {
             return Err(self.pause_or_refuse(act, target, rule));
         }
         if act.changes_directory()
@@ -105,7 +117,11 @@ impl Request<'_> {
                 return refuse(around);
             }
         }
-        if let Some(anchored) = act.redirects(target).then(|| rules.anchored_in(path)).flatten() {
+        if let Some(anchored) = act
+            .redirects(target)
+            .then(|| rules.anchored_in(path))
+            .flatten()
+        {
             return refuse(anchored);
         }
         if rule.kind == Kind::Private {
@@ -126,7 +142,10 @@ impl Request<'_> {
 
     /// A rule grants the files of a tree, not the devices, processes or servers behind them.
     fn check_special_file(&self, act: Act<'_>, target: &Target, rule: &Rule) -> Result<()> {
-        let Some(found) = target.found.filter(|_| matches!(act, Act::Read | Act::Write)) else {
+        let Some(found) = target
+            .found
+            .filter(|_| matches!(act, Act::Read | Act::Write))
+        else {
             return Ok(());
         };
         let is_named = rule.path == target.path;
@@ -135,10 +154,18 @@ impl Request<'_> {
                 Err(self.refuse_endpoint("open", "devices", &target.path, "--device"))
             }
             FileType::Fifo if !is_named && !self.gate.owned.has(found.inode) => {
-                let flag = if act == Act::Read && rule.access == Access::Read { "--read" } else { "--write" };
+                let flag = if act == Act::Read && rule.access == Access::Read {
+                    "--read"
+                } else {
+                    "--write"
+                };
                 Err(self.refuse_endpoint("open", "the host's FIFOs", &target.path, flag))
             }
-            _ if self.gate.anchors.is_stray_proc(&target.fd, &target.path, found)? => {
+            _ if self
+                .gate
+                .anchors
+                .is_stray_proc(&target.fd, &target.path, found)? =>
+            {
                 Err(Errno::ACCESS.into())
             }
             _ => Ok(()),
@@ -151,9 +178,12 @@ impl Request<'_> {
         let policy = self.policy();
         let rules = &policy.rules;
         let private = |path: &Path| {
-            Some(rules.region(path)).filter(|rule| rule.kind == Kind::Private).map(|rule| &rule.path)
+            Some(rules.region(path))
+                .filter(|rule| rule.kind == Kind::Private)
+                .map(|rule| &rule.path)
         };
-        let carries_matches = from.is(FileType::Directory) && !rules.globs_agree(&from.path, &to.path);
+        let carries_matches =
+            from.is(FileType::Directory) && !rules.globs_agree(&from.path, &to.path);
         if private(&from.path) != private(&to.path) || carries_matches {
             Err(Errno::XDEV.into())
         } else {
@@ -163,7 +193,10 @@ impl Request<'_> {
 
     /// Whether Landlock leaves the command the right to write there itself.
     pub(super) fn is_free(&self, target: &Target) -> bool {
-        self.gate.free_trees.iter().any(|tree| target.path.starts_with(tree))
+        self.gate
+            .free_trees
+            .iter()
+            .any(|tree| target.path.starts_with(tree))
             || self.gate.anchors.is_anonymous(target)
             || self.gate.policy.rules.region(&target.path).kind == Kind::Device
     }

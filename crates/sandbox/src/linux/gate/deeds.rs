@@ -86,8 +86,11 @@ impl Node {
         match *self {
             Self::Directory(mode) => rustix::fs::mkdirat(dir, name, Mode::from_raw_mode(mode)),
             Self::Special(mode) => {
-                let kind =
-                    if mode & 0o170_000 == 0 { FileType::RegularFile } else { FileType::from_raw_mode(mode) };
+                let kind = if mode & 0o170_000 == 0 {
+                    FileType::RegularFile
+                } else {
+                    FileType::from_raw_mode(mode)
+                };
                 rustix::fs::mknodat(dir, name, kind, Mode::from_raw_mode(mode), 0)
             }
             Self::Symlink(ref text) => rustix::fs::symlinkat(text.as_slice(), dir, name),
@@ -120,76 +123,141 @@ impl Change {
                 rustix::fs::utimensat(
                     CWD,
                     path,
-                    &Timestamps { last_access, last_modification },
+                    &Timestamps {
+                        last_access,
+                        last_modification,
+                    },
                     AtFlags::empty(),
                 )
             }
-            Self::SetXattr { ref name, ref value, flags } => {
-                rustix::fs::setxattr(path, name.as_slice(), value, XattrFlags::from_bits_retain(flags))
-            }
+            Self::SetXattr {
+                ref name,
+                ref value,
+                flags,
+            } => rustix::fs::setxattr(
+                path,
+                name.as_slice(),
+                value,
+                XattrFlags::from_bits_retain(flags),
+            ),
             Self::RemoveXattr(ref name) => rustix::fs::removexattr(path, name.as_slice()),
         }
     }
 }
 
 fn spot(target: &Target) -> Spot {
-    let name =
-        if target.is_dots() { target.path.file_name().unwrap_or_default().into() } else { target.entry() };
-    Spot { dir: target.path.parent().unwrap_or(&target.path).into(), name: name.into() }
+    let name = if target.is_dots() {
+        target.path.file_name().unwrap_or_default().into()
+    } else {
+        target.entry()
+    };
+    Spot {
+        dir: target.path.parent().unwrap_or(&target.path).into(),
+        name: name.into(),
+    }
 }
 
 /// Each of these has been decided already.
 impl Request<'_> {
-    pub(super) fn open_to_change(&self, target: &Target, flags: OFlags, mode: u32) -> Result<OwnedFd, Errno> {
-        let Some(grant) = self.grant_for(target) else { return self.open_directly(target, flags, mode) };
+    pub(super) fn open_to_change(
+        &self,
+        target: &Target,
+        flags: OFlags,
+        mode: u32,
+    ) -> Result<OwnedFd, Errno> {
+        let Some(grant) = self.grant_for(target) else {
+            return self.open_directly(target, flags, mode);
+        };
         if flags.contains(OFlags::TMPFILE) {
             // The deputy goes by names. Programs fall back to a named file.
             return Err(Errno::OPNOTSUPP);
         }
-        let deed = Deed::Open { at: spot(target), flags: flags.bits(), mode: mode & !self.umask()? };
+        let deed = Deed::Open {
+            at: spot(target),
+            flags: flags.bits(),
+            mode: mode & !self.umask()?,
+        };
         grant.perform(&deed)?.ok_or(Errno::MFILE)
     }
 
-    pub(super) fn open_directly(&self, target: &Target, flags: OFlags, mode: u32) -> Result<OwnedFd, Errno> {
+    pub(super) fn open_directly(
+        &self,
+        target: &Target,
+        flags: OFlags,
+        mode: u32,
+    ) -> Result<OwnedFd, Errno> {
         match &target.name {
             Some(name) => open_plain(&target.fd, name, flags, mode),
-            None => self.gate.anchors.reopen(&target.fd, flags.difference(OFlags::CREATE)),
+            None => self
+                .gate
+                .anchors
+                .reopen(&target.fd, flags.difference(OFlags::CREATE)),
         }
     }
 
     pub(super) fn make_node(&self, target: &Target, node: &Node) -> Result<(), Errno> {
-        let Some(grant) = self.grant_for(target) else { return node.make(&target.fd, &target.entry()) };
+        let Some(grant) = self.grant_for(target) else {
+            return node.make(&target.fd, &target.entry());
+        };
         let node = match *node {
             Node::Directory(mode) => Node::Directory(mode & !self.umask()?),
             Node::Special(mode) => Node::Special(mode & !self.umask()?),
             Node::Symlink(_) => node.clone(),
         };
-        grant.perform(&Deed::Make { at: spot(target), node }).map(drop)
+        grant
+            .perform(&Deed::Make {
+                at: spot(target),
+                node,
+            })
+            .map(drop)
     }
 
     pub(super) fn unlink(&self, target: &Target, flags: AtFlags) -> Result<(), Errno> {
         match self.grant_for(target).filter(|_| !target.is_dots()) {
-            Some(grant) => grant.perform(&Deed::Remove { at: spot(target), flags: flags.bits() }).map(drop),
+            Some(grant) => grant
+                .perform(&Deed::Remove {
+                    at: spot(target),
+                    flags: flags.bits(),
+                })
+                .map(drop),
             None => rustix::fs::unlinkat(&target.fd, target.entry(), flags),
         }
     }
 
-    pub(super) fn move_entry(&self, from: &Target, to: &Target, flags: RenameFlags) -> Result<(), Errno> {
-        let is_save = flags.is_empty() && from.is(FileType::RegularFile) && to.is(FileType::RegularFile);
+    pub(super) fn move_entry(
+        &self,
+        from: &Target,
+        to: &Target,
+        flags: RenameFlags,
+    ) -> Result<(), Errno> {
+        let is_save =
+            flags.is_empty() && from.is(FileType::RegularFile) && to.is(FileType::RegularFile);
         match self.grant_for_both(from, to)? {
-            Some(grant) if is_save && self.is_unreadable_if_new(&to.path) => {
-                grant.perform(&Deed::Save { from: spot(from), to: spot(to) }).map(drop)
-            }
-            Some(grant) => {
-                grant.perform(&Deed::Rename { from: spot(from), to: spot(to), flags: flags.bits() }).map(drop)
-            }
+            Some(grant) if is_save && self.is_unreadable_if_new(&to.path) => grant
+                .perform(&Deed::Save {
+                    from: spot(from),
+                    to: spot(to),
+                })
+                .map(drop),
+            Some(grant) => grant
+                .perform(&Deed::Rename {
+                    from: spot(from),
+                    to: spot(to),
+                    flags: flags.bits(),
+                })
+                .map(drop),
             None => rustix::fs::renameat_with(&from.fd, from.entry(), &to.fd, to.entry(), flags),
         }
     }
 
     pub(super) fn add_name(&self, from: &Target, to: &Target) -> Result<(), Errno> {
         if let Some(grant) = self.grant_for_both(from, to)? {
-            return grant.perform(&Deed::Link { from: spot(from), to: spot(to) }).map(drop);
+            return grant
+                .perform(&Deed::Link {
+                    from: spot(from),
+                    to: spot(to),
+                })
+                .map(drop);
         }
         let source = from.pin()?;
         let (dir, name) = self.gate.anchors.name_of(&source);
@@ -198,9 +266,12 @@ impl Request<'_> {
 
     pub(super) fn alter(&self, target: &Target, change: &Change) -> Result<(), Errno> {
         match self.grant_for(target) {
-            Some(grant) => {
-                grant.perform(&Deed::Change { at: spot(target), change: change.clone() }).map(drop)
-            }
+            Some(grant) => grant
+                .perform(&Deed::Change {
+                    at: spot(target),
+                    change: change.clone(),
+                })
+                .map(drop),
             None => change.apply(&target.pin()?, target.existing()?.kind),
         }
     }

@@ -43,7 +43,11 @@ pub struct Log {
 
 impl Log {
     pub fn new(policy: Arc<Policy>, sink: Sink) -> Self {
-        Self { record: Record::forwarding(sink), policy, repository: OnceLock::new() }
+        Self {
+            record: Record::forwarding(sink),
+            policy,
+            repository: OnceLock::new(),
+        }
     }
 
     /// The directory that `--git commit` would open.
@@ -58,16 +62,23 @@ impl Log {
 
     pub fn record_git(&self, act: Act<'_>, path: &Path, why: &str) {
         // Only a grant that names a part of the git directory lifts the guard on that part.
-        let named = path.ancestors().find(|dir| dir.ends_with("hooks")).unwrap_or(path);
-        let reason =
-            Reason { why: Some(why.to_owned()), ..Reason::built_in("git guard", flag("--write", named)) };
+        let named = path
+            .ancestors()
+            .find(|dir| dir.ends_with("hooks"))
+            .unwrap_or(path);
+        let reason = Reason {
+            why: Some(why.to_owned()),
+            ..Reason::built_in("git guard", flag("--write", named))
+        };
         let denial = Denial::new(operation(act), shown(path), act == Act::Alias, reason);
-        self.record.merge(denial.about(Some(topic::of_git_file(path, self.repository()))));
+        self.record
+            .merge(denial.about(Some(topic::of_git_file(path, self.repository()))));
     }
 
     fn topic(&self, path: &Path, rule: &Rule) -> Option<String> {
         if rule.kind == Kind::Protected
-            && (rule.path.ends_with(".git") || self.repository().is_some_and(|dir| path.starts_with(dir)))
+            && (rule.path.ends_with(".git")
+                || self.repository().is_some_and(|dir| path.starts_with(dir)))
         {
             return Some(topic::of_git_file(path, self.repository()));
         }
@@ -99,26 +110,36 @@ fn operation(act: Act<'_>) -> &'static str {
 
 /// To a link, a file that may not be changed is on another device, so that its maker copies it instead.
 fn errno(act: Act<'_>) -> Stop {
-    Stop::Fail(if act == Act::Alias { Errno::XDEV } else { Errno::ACCESS })
+    Stop::Fail(if act == Act::Alias {
+        Errno::XDEV
+    } else {
+        Errno::ACCESS
+    })
 }
 
 impl Request<'_> {
     pub(super) fn refuse(&self, act: Act<'_>, path: &Path, rule: &Rule) -> Stop {
-        let routine =
-            act == Act::Alias || self.is_routine(path) || (act == Act::Read && rule.kind == Kind::Private);
+        let routine = act == Act::Alias
+            || self.is_routine(path)
+            || (act == Act::Read && rule.kind == Kind::Private);
         let reason = Reason {
             rule: format!(
                 "{} = {}",
                 shown(&rule.path),
-                if rule.kind == Kind::Private { "private".to_owned() } else { rule.access.to_string() }
+                if rule.kind == Kind::Private {
+                    "private".to_owned()
+                } else {
+                    rule.access.to_string()
+                }
             ),
             origin: self.gate.policy.describe_origin(rule),
             why: rule.why.map(Into::into),
             allow_with: self.narrowest_flag(act, path, rule),
         };
         let log = &self.gate.denials;
-        log.record
-            .merge(Denial::new(operation(act), shown(path), routine, reason).about(log.topic(path, rule)));
+        log.record.merge(
+            Denial::new(operation(act), shown(path), routine, reason).about(log.topic(path, rule)),
+        );
         errno(act)
     }
 
@@ -128,8 +149,14 @@ impl Request<'_> {
     }
 
     pub(super) fn refuse_hard_link(&self, act: Act<'_>, path: &Path, why: &str) -> Stop {
-        let reason = || Reason { why: Some(why.to_owned()), ..Reason::built_in("hard links", None) };
-        self.gate.denials.record.add(operation(act), shown(path), false, reason);
+        let reason = || Reason {
+            why: Some(why.to_owned()),
+            ..Reason::built_in("hard links", None)
+        };
+        self.gate
+            .denials
+            .record
+            .add(operation(act), shown(path), false, reason);
         errno(act)
     }
 
@@ -144,7 +171,9 @@ impl Request<'_> {
         self.gate
             .denials
             .record
-            .add(operation, shown(path), routine, || Reason::built_in(rule, flag(name, path)));
+            .add(operation, shown(path), routine, || {
+                Reason::built_in(rule, flag(name, path))
+            });
         Errno::ACCESS.into()
     }
 
@@ -157,10 +186,9 @@ impl Request<'_> {
         routine: bool,
         errno: Errno,
     ) -> Stop {
-        self.gate
-            .denials
-            .record
-            .add(operation, what, routine, || Reason::built_in(rule, flag.map(Into::into)));
+        self.gate.denials.record.add(operation, what, routine, || {
+            Reason::built_in(rule, flag.map(Into::into))
+        });
         errno.into()
     }
 
@@ -175,13 +203,18 @@ impl Request<'_> {
 
     fn is_routine(&self, path: &Path) -> bool {
         let is_routine_name = |name: &OsStr| {
-            ROUTINE_NAMES.iter().any(|routine| name == *routine) || name.as_bytes().ends_with(b"_history")
+            ROUTINE_NAMES.iter().any(|routine| name == *routine)
+                || name.as_bytes().ends_with(b"_history")
         };
         let only_looks = || {
-            self.command_line().split(|&byte| byte == 0).any(|word| READ_ONLY_GIT_COMMANDS.contains(&word))
+            self.command_line()
+                .split(|&byte| byte == 0)
+                .any(|word| READ_ONLY_GIT_COMMANDS.contains(&word))
         };
         // The workspace itself may well lie in a cache.
-        let below = path.strip_prefix(&self.gate.policy.workspace).unwrap_or(path);
+        let below = path
+            .strip_prefix(&self.gate.policy.workspace)
+            .unwrap_or(path);
         // No program expects a write among git's hooks to fail, whatever it calls the file.
         let is_hook = path.ancestors().any(|dir| dir.ends_with(".git/hooks"));
         (below.iter().any(is_routine_name) && !is_hook)
@@ -208,7 +241,10 @@ impl Request<'_> {
             detail: format!("{} {}", operation(act), shown(path)),
             rule: self.gate.policy.describe(rule),
             caveat: (act.adds_entry() && self.is_unreadable_if_new(path)).then(|| {
-                format!("{} can then be written, but not read or run until the next launch", shown(path))
+                format!(
+                    "{} can then be written, but not read or run until the next launch",
+                    shown(path)
+                )
             }),
             quiet: act == Act::Alias || self.is_routine(path) || is_hook,
         }

@@ -35,7 +35,9 @@ impl Request<'_> {
         let gate = self.gate;
         let proxy = gate.outside.diversion.zip(gate.policy.filter.as_ref());
         let divert = |(diversion, filter)| self.divert(fd, to, diversion, filter);
-        if let Some(proxy) = proxy.filter(|&(diversion, filter)| self.is_for_proxy(to, diversion, filter)) {
+        if let Some(proxy) =
+            proxy.filter(|&(diversion, filter)| self.is_for_proxy(to, diversion, filter))
+        {
             return divert(proxy);
         }
         let is_hosts = match (is_local(to), gate.duties.loopback) {
@@ -50,24 +52,39 @@ impl Request<'_> {
         match proxy.filter(|(_, filter)| filter.is_askable(&filter.destination_of(to))) {
             _ if !is_hosts => Ok(None),
             Some(proxy) => divert(proxy),
-            None => {
-                Err(self
-                    .refuse_address(to, if is_local(to) { Errno::CONNREFUSED } else { Errno::NETUNREACH }))
-            }
+            None => Err(self.refuse_address(
+                to,
+                if is_local(to) {
+                    Errno::CONNREFUSED
+                } else {
+                    Errno::NETUNREACH
+                },
+            )),
         }
     }
 
     /// Whether the host listens on that port of loopback, and nothing inside does.
     fn misses_host_service(&self, fd: i32, to: SocketAddr) -> bool {
         let mut known = lock(&self.gate.host_ports.0);
-        if known.as_ref().is_none_or(|(since, _)| since.elapsed() > FRESH_FOR) {
+        if known
+            .as_ref()
+            .is_none_or(|(since, _)| since.elapsed() > FRESH_FOR)
+        {
             let asked = Instant::now();
-            let answer =
-                self.gate.outside.launcher.ask(&Message::HostPorts, &|| asked.elapsed() < 2 * FRESH_FOR);
-            *known = Some((Instant::now(), answer.map(|(ports, _)| ports).unwrap_or_default()));
+            let answer = self
+                .gate
+                .outside
+                .launcher
+                .ask(&Message::HostPorts, &|| asked.elapsed() < 2 * FRESH_FOR);
+            *known = Some((
+                Instant::now(),
+                answer.map(|(ports, _)| ports).unwrap_or_default(),
+            ));
         }
         let is_stream = |socket| sockopt::socket_type(socket) == Ok(SocketType::STREAM);
-        known.as_ref().is_some_and(|(_, ports)| ports.contains(&to.port()))
+        known
+            .as_ref()
+            .is_some_and(|(_, ports)| ports.contains(&to.port()))
             && !self.gate.policy.published.contains(&to.port())
             && self.socket_of(fd, Errno::ISCONN).is_ok_and(is_stream)
             && tcp_listeners(to.port()).is_empty()
@@ -80,7 +97,9 @@ impl Request<'_> {
         if is_proxy || is_stand_in(to.ip()) {
             return true;
         }
-        let Ok(rule) = filter.admit(&filter.destination_of(to)) else { return false };
+        let Ok(rule) = filter.admit(&filter.destination_of(to)) else {
+            return false;
+        };
         // A rule that names no port leaves the command's own servers to it.
         let is_own = || {
             let listeners = tcp_listeners(to.port());
@@ -100,8 +119,14 @@ impl Request<'_> {
         if sockopt::socket_type(&socket)? != SocketType::STREAM {
             // Datagrams go nowhere. Resolvers connect such a socket only to learn its address.
             let is_harmless = !self.gate.duties.loopback && (is_local(to) || is_stand_in(to.ip()));
-            let refusal =
-                || Refusal::new("", "only TCP", &filter.origin, Some("the proxy carries no UDP".to_owned()));
+            let refusal = || {
+                Refusal::new(
+                    "",
+                    "only TCP",
+                    &filter.origin,
+                    Some("the proxy carries no UDP".to_owned()),
+                )
+            };
             return if is_harmless {
                 Ok(None)
             } else {
@@ -121,9 +146,11 @@ impl Request<'_> {
         }
         // On loopback the handshake is over by now, unless the proxy's queue is full.
         let preamble = diversion.voucher.preamble(to);
-        while let Err(errno) =
-            rustix::net::send(&socket, &preamble, SendFlags::NOSIGNAL | SendFlags::DONTWAIT)
-        {
+        while let Err(errno) = rustix::net::send(
+            &socket,
+            &preamble,
+            SendFlags::NOSIGNAL | SendFlags::DONTWAIT,
+        ) {
             if errno != Errno::AGAIN {
                 return Err(errno.into());
             }
@@ -136,20 +163,27 @@ impl Request<'_> {
 
     fn refuse_address(&self, to: SocketAddr, errno: Errno) -> Stop {
         let policy = &self.gate.policy;
-        let refusal =
-            policy.filter.as_ref().and_then(|filter| filter.admit(&filter.destination_of(to)).err());
-        let mut refusal =
-            refusal.unwrap_or_else(|| Refusal::network_off(&policy.network.origin, &Destination::from(to)));
+        let refusal = policy
+            .filter
+            .as_ref()
+            .and_then(|filter| filter.admit(&filter.destination_of(to)).err());
+        let mut refusal = refusal.unwrap_or_else(|| {
+            Refusal::network_off(&policy.network.origin, &Destination::from(to))
+        });
         if policy.filter.is_none() && to.port() == DNS_PORT {
-            refusal.reason.why =
-                Some("this is a name look-up; `--allow-host HOST` would open just one host".to_owned());
+            refusal.reason.why = Some(
+                "this is a name look-up; `--allow-host HOST` would open just one host".to_owned(),
+            );
             refusal.reason.allow_with = Some("--net".to_owned());
         }
         self.refuse_connection(to, *refusal, errno)
     }
 
     fn refuse_connection(&self, to: SocketAddr, refusal: Refusal, errno: Errno) -> Stop {
-        self.gate.denials.record.add_refusal("connect", to.to_string(), false, &refusal);
+        self.gate
+            .denials
+            .record
+            .add_refusal("connect", to.to_string(), false, &refusal);
         errno.into()
     }
 }

@@ -16,9 +16,15 @@ use super::resolve::{Found, Last, Target, open_plain};
 use super::{DONE, Reply, Request, Result};
 
 fn has_entries(target: &Target) -> bool {
-    let dir = open_plain(&target.fd, target.entry(), OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, 0);
+    let dir = open_plain(
+        &target.fd,
+        target.entry(),
+        OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC,
+        0,
+    );
     // The first two are `.` and `..`.
-    dir.and_then(Dir::new).is_ok_and(|mut entries| entries.nth(2).is_some())
+    dir.and_then(Dir::new)
+        .is_ok_and(|mut entries| entries.nth(2).is_some())
 }
 
 impl Request<'_> {
@@ -92,7 +98,10 @@ impl Request<'_> {
 
     pub(super) fn rename(&self, from: &At, to: &At, mut flags: RenameFlags) -> Result<Reply> {
         self.alone()?;
-        let (from, to) = (self.resolve(from, Last::Entry)?, self.resolve(to, Last::Entry)?);
+        let (from, to) = (
+            self.resolve(from, Last::Entry)?,
+            self.resolve(to, Last::Entry)?,
+        );
         if from.is_dots() || to.is_dots() {
             let is_taken = !from.is_dots() && flags == RenameFlags::NOREPLACE;
             return Err(if is_taken { Errno::EXIST } else { Errno::BUSY }.into());
@@ -118,7 +127,8 @@ impl Request<'_> {
         self.guard_git_move(&from, &to, flags == RenameFlags::EXCHANGE)?;
         match permit {
             // Both names are one file's, so the kernel would do nothing.
-            _ if to.found.is_some_and(|found| found.inode == moved.inode) && from.path == to.path => {}
+            _ if to.found.is_some_and(|found| found.inode == moved.inode)
+                && from.path == to.path => {}
             Permit::Vet(vetted) => {
                 self.commit_copy(&from, &to, vetted)?;
                 return Ok(self.unlink(&from, AtFlags::empty()).map(|()| DONE)?);
@@ -185,18 +195,27 @@ impl Request<'_> {
 
     /// A file that the caller has open for writing was judged when it was opened, unless it was inherited.
     fn open_for_writing(&self, subject: &Subject) -> Result<Option<OwnedFd>> {
-        let &Subject::Descriptor { fd, opened: true } = subject else { return Ok(None) };
+        let &Subject::Descriptor { fd, opened: true } = subject else {
+            return Ok(None);
+        };
         if fd < 0 {
             return Err(Errno::BADF.into());
         }
         let Some(file) = self.borrow(fd)? else {
-            return if self.is_handle(fd)? { Err(Errno::BADF.into()) } else { Ok(None) };
+            return if self.is_handle(fd)? {
+                Err(Errno::BADF.into())
+            } else {
+                Ok(None)
+            };
         };
         let (flags, found) = (rustix::fs::fcntl_getfl(&file)?, Found::of(&file)?);
         if flags.contains(OFlags::PATH) {
             return Err(Errno::BADF.into());
         }
         let writable = [OFlags::WRONLY, OFlags::RDWR].contains(&(flags & OFlags::ACCMODE));
-        Ok((writable && found.kind.is_file() && !self.gate.owned.was_inherited(found.inode)).then_some(file))
+        Ok(
+            (writable && found.kind.is_file() && !self.gate.owned.was_inherited(found.inode))
+                .then_some(file),
+        )
     }
 }

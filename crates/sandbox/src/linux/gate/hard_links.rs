@@ -35,7 +35,9 @@ pub struct HardLinks {
 
 impl HardLinks {
     fn is_known_inside(&self, found: Found) -> bool {
-        lock(&self.inside).get(&found.inode).is_some_and(|&links| found.links <= links)
+        lock(&self.inside)
+            .get(&found.inode)
+            .is_some_and(|&links| found.links <= links)
     }
 
     fn remember(&self, inode: Inode, links: u32) {
@@ -59,21 +61,40 @@ fn search(rules: &Rules, workspace: &Path) -> HashMap<u64, Vec<PathBuf>> {
     let mut files: Vec<(u64, usize, OsString)> = Vec::new();
     let mut seen = 0;
     while let Some(dir) = pending.pop() {
-        for entry in fs::read_dir(&dir).into_iter().flatten().flatten().take(MAX_ENTRIES_SEARCHED - seen) {
+        for entry in fs::read_dir(&dir)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .take(MAX_ENTRIES_SEARCHED - seen)
+        {
             seen += 1;
             match entry.file_type() {
-                Ok(kind) if kind.is_file() => files.push((entry.ino(), dirs.len(), entry.file_name())),
+                Ok(kind) if kind.is_file() => {
+                    files.push((entry.ino(), dirs.len(), entry.file_name()))
+                }
                 // A directory with a rule of its own is either closed, or among the roots.
-                Ok(kind) if kind.is_dir() && rules.at(&entry.path()).is_none() => pending.push(entry.path()),
+                Ok(kind) if kind.is_dir() && rules.at(&entry.path()).is_none() => {
+                    pending.push(entry.path())
+                }
                 _ => {}
             }
         }
         dirs.push(dir);
     }
     files.sort_unstable_by_key(|(number, ..)| *number);
-    let shared = files.chunk_by(|a, b| a.0 == b.0).filter(|names| names.len() > 1);
+    let shared = files
+        .chunk_by(|a, b| a.0 == b.0)
+        .filter(|names| names.len() > 1);
     shared
-        .map(|names| (names[0].0, names.iter().map(|(_, dir, name)| dirs[*dir].join(name)).collect()))
+        .map(|names| {
+            (
+                names[0].0,
+                names
+                    .iter()
+                    .map(|(_, dir, name)| dirs[*dir].join(name))
+                    .collect(),
+            )
+        })
         .collect()
 }
 
@@ -90,19 +111,34 @@ fn copy_file(mut old: &File, mut new: &File, with_content: bool) -> std::io::Res
     let _ = std::os::unix::fs::fchown(new, None, Some(metadata.gid()));
     let (mut names, mut value) = (vec![0; MAX_XATTR], vec![0; MAX_XATTR]);
     let length = rustix::fs::flistxattr(old, &mut names[..]).unwrap_or(0);
-    for name in names[..length].split(|&byte| byte == 0).filter(|name| !name.is_empty()) {
+    for name in names[..length]
+        .split(|&byte| byte == 0)
+        .filter(|name| !name.is_empty())
+    {
         if let Ok(length) = rustix::fs::fgetxattr(old, name, &mut value[..]) {
             let _ = rustix::fs::fsetxattr(new, name, &value[..length], XattrFlags::empty());
         }
     }
     new.set_permissions(metadata.permissions())?;
-    new.set_times(fs::FileTimes::new().set_accessed(metadata.accessed()?).set_modified(metadata.modified()?))
+    new.set_times(
+        fs::FileTimes::new()
+            .set_accessed(metadata.accessed()?)
+            .set_modified(metadata.modified()?),
+    )
 }
 
 impl Request<'_> {
     /// Returns what to change in place of `target`, which the rules let the caller change.
-    pub(super) fn unshare(&self, act: Act<'_>, target: Target, keeps_content: bool) -> Result<Target> {
-        let Some(found) = target.found.filter(|found| found.kind == FileType::RegularFile) else {
+    pub(super) fn unshare(
+        &self,
+        act: Act<'_>,
+        target: Target,
+        keeps_content: bool,
+    ) -> Result<Target> {
+        let Some(found) = target
+            .found
+            .filter(|found| found.kind == FileType::RegularFile)
+        else {
             return Ok(target);
         };
         if act == Act::SetMode(found.mode) || !self.may_be_shared(act, &target, found) {
@@ -115,7 +151,9 @@ impl Request<'_> {
         }
         let refuse = |why| self.refuse_hard_link(act, &target.path, why);
         let Some(named) = self.name_of(&target.path, found) else {
-            return Err(refuse("it has lost its name here, and its other name may not be changed"));
+            return Err(refuse(
+                "it has lost its name here, and its other name may not be changed",
+            ));
         };
         if act == Act::Write {
             // The copy is ours, and must not let through what the kernel would have refused.
@@ -130,9 +168,14 @@ impl Request<'_> {
             }
         }
         match self.replace_with_copy(&named, keeps_content) {
-            Ok(()) => Ok(Target { found: Found::at(&named.fd, named.entry())?, ..named }),
+            Ok(()) => Ok(Target {
+                found: Found::at(&named.fd, named.entry())?,
+                ..named
+            }),
             Err(Errno::ACCESS | Errno::PERM | Errno::ROFS | Errno::BUSY | Errno::XDEV) => {
-                Err(refuse("it has another name that may not be changed, and cannot be replaced by a copy"))
+                Err(refuse(
+                    "it has another name that may not be changed, and cannot be replaced by a copy",
+                ))
             }
             Err(errno) => Err(errno.into()),
         }
@@ -140,7 +183,10 @@ impl Request<'_> {
 
     /// Call it when the caller has given `from` another name.
     pub(super) fn note_linked(&self, from: &Target) {
-        if let Some(found) = from.found.filter(|&found| !self.may_be_shared(Act::Alias, from, found)) {
+        if let Some(found) = from
+            .found
+            .filter(|&found| !self.may_be_shared(Act::Alias, from, found))
+        {
             self.gate.hard_links.remember(found.inode, found.links + 1);
         }
     }
@@ -160,14 +206,21 @@ impl Request<'_> {
 
     /// `path`, if it leads to `found` without a symlink.
     fn name_of(&self, path: &Path, found: Found) -> Option<Target> {
-        let at = At { dir: ringfence_sys::libc::AT_FDCWD, path: path.as_os_str().as_bytes().to_vec() };
+        let at = At {
+            dir: ringfence_sys::libc::AT_FDCWD,
+            path: path.as_os_str().as_bytes().to_vec(),
+        };
         let target = self.resolve(&at, Last::Entry).ok()?;
         (target.links.is_empty() && target.found?.inode == found.inode).then_some(target)
     }
 
     fn has_only_writable_names(&self, found: Found) -> bool {
         let policy = &self.gate.policy;
-        let names = self.gate.hard_links.names.get_or_init(|| search(&policy.rules, &policy.workspace));
+        let names = self
+            .gate
+            .hard_links
+            .names
+            .get_or_init(|| search(&policy.rules, &policy.workspace));
         let mut entries = HashSet::new();
         for path in names.get(&found.inode.number).into_iter().flatten() {
             // A bind mount shows one entry under two paths.
@@ -184,11 +237,19 @@ impl Request<'_> {
 
     fn replace_with_copy(&self, target: &Target, with_content: bool) -> Result<(), Errno> {
         let flags = OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
-        let old = File::from(open_plain(&target.fd, target.entry(), flags | OFlags::RDONLY, 0)?);
+        let old = File::from(open_plain(
+            &target.fd,
+            target.entry(),
+            flags | OFlags::RDONLY,
+            0,
+        )?);
         if old.metadata().map_err(errno_of)?.uid() != rustix::process::geteuid().as_raw() {
             return Err(Errno::PERM);
         }
-        let name = format!(".ringfence-{}", crate::random_name().map_err(|_| Errno::IO)?);
+        let name = format!(
+            ".ringfence-{}",
+            crate::random_name().map_err(|_| Errno::IO)?
+        );
         let dir: OwnedFd = rustix::io::fcntl_dupfd_cloexec(&target.fd, 0)?;
         let copy = Target {
             fd: dir,

@@ -9,22 +9,32 @@ const UNKNOWN: u64 = 0;
 /// The rows of a table, without its heading. Small reads let the kernel stop where we do.
 fn rows(table: &str) -> impl Iterator<Item = Vec<u8>> + use<> {
     let file = File::open(format!("/proc/net/{table}")).into_iter();
-    file.flat_map(|file| BufReader::with_capacity(256, file).split(b'\n').skip(1).map_while(Result::ok))
+    file.flat_map(|file| {
+        BufReader::with_capacity(256, file)
+            .split(b'\n')
+            .skip(1)
+            .map_while(Result::ok)
+    })
 }
 
 fn fields(row: &[u8]) -> Vec<&str> {
-    row.utf8_chunks().next().map_or(Vec::new(), |chunk| chunk.valid().split_ascii_whitespace().collect())
+    row.utf8_chunks().next().map_or(Vec::new(), |chunk| {
+        chunk.valid().split_ascii_whitespace().collect()
+    })
 }
 
 /// Each TCP listener's port and inode. Both tables list their listeners first.
 fn tcp() -> impl Iterator<Item = (u16, u64)> {
     let listener = |row: Vec<u8>| match fields(&row)[..] {
-        [_, local, _, "0A", _, _, _, _, _, inode, ..] => {
-            Some((u16::from_str_radix(local.rsplit(':').next()?, 16).ok()?, inode.parse().unwrap_or(UNKNOWN)))
-        }
+        [_, local, _, "0A", _, _, _, _, _, inode, ..] => Some((
+            u16::from_str_radix(local.rsplit(':').next()?, 16).ok()?,
+            inode.parse().unwrap_or(UNKNOWN),
+        )),
         _ => None,
     };
-    rows("tcp").map_while(listener).chain(rows("tcp6").map_while(listener))
+    rows("tcp")
+        .map_while(listener)
+        .chain(rows("tcp6").map_while(listener))
 }
 
 /// Each Unix listener's row and inode.
@@ -44,7 +54,10 @@ pub fn listening_ports() -> Vec<u16> {
 }
 
 pub fn tcp_listeners(port: u16) -> Vec<u64> {
-    tcp().filter(|&(other, _)| other == port).map(|(_, inode)| inode).collect()
+    tcp()
+        .filter(|&(other, _)| other == port)
+        .map(|(_, inode)| inode)
+        .collect()
 }
 
 /// A name can forge rows, but cannot hide one; callers require *every* listener to be their own.
@@ -52,11 +65,18 @@ pub fn abstract_listeners(name: &[u8]) -> Vec<u64> {
     if name.contains(&b'\n') {
         return vec![UNKNOWN];
     }
-    let shown: Vec<u8> =
-        [b' '].into_iter().chain(name.iter().map(|&byte| if byte == 0 { b'@' } else { byte })).collect();
-    unix().filter(|(row, _)| row.ends_with(&shown)).map(|(_, inode)| inode).collect()
+    let shown: Vec<u8> = [b' ']
+        .into_iter()
+        .chain(name.iter().map(|&byte| if byte == 0 { b'@' } else { byte }))
+        .collect();
+    unix()
+        .filter(|(row, _)| row.ends_with(&shown))
+        .map(|(_, inode)| inode)
+        .collect()
 }
 
 pub fn all_listeners() -> impl Iterator<Item = u64> {
-    tcp().map(|(_, inode)| inode).chain(unix().map(|(_, inode)| inode))
+    tcp()
+        .map(|(_, inode)| inode)
+        .chain(unix().map(|(_, inode)| inode))
 }

@@ -148,7 +148,10 @@ impl Gate {
         rustix::process::umask(umask);
         Ok(Self {
             policy: plan.policy.clone(),
-            duties: Duties { pids: inherited.pids, ..plan.gate.unwrap_or_default() },
+            duties: Duties {
+                pids: inherited.pids,
+                ..plan.gate.unwrap_or_default()
+            },
             free_trees: plan.free_trees.clone(),
             split_dirs: plan.rights.iter().filter_map(Right::split_dir).collect(),
             landlock_abi: plan.host.landlock_abi,
@@ -177,7 +180,14 @@ impl Gate {
 impl<'a> Request<'a> {
     fn new(gate: &'a Gate, call: Call, callers: &'a Callers) -> Self {
         let held = RefCell::new(lock(&gate.held).clone());
-        Self { gate, call, callers, exclusive: Cell::new(false), held, questions: RefCell::default() }
+        Self {
+            gate,
+            call,
+            callers,
+            exclusive: Cell::new(false),
+            held,
+            questions: RefCell::default(),
+        }
     }
 
     fn serve(&self, op: &Op) -> Result<Reply> {
@@ -193,7 +203,11 @@ impl<'a> Request<'a> {
                 self.gate.umasks.note(umask);
                 Ok(Reply::Continue)
             }
-            &Op::Socket { family, kind, protocol } => self.socket(family, kind, protocol),
+            &Op::Socket {
+                family,
+                kind,
+                protocol,
+            } => self.socket(family, kind, protocol),
             &Op::SocketPair { kind, out } => self.socket_pair(kind, out),
             Op::Bind(fd, address) => self.bind(*fd, address),
             Op::Connect(fd, address) => self.connect(*fd, address),
@@ -202,8 +216,17 @@ impl<'a> Request<'a> {
             &Op::Query(query, id) => self.query_process(query, id),
             &Op::QueryPidfd(fd) => self.query_pidfd(fd),
             &Op::Address { pid, is_signal } => self.refuse_if_outside(pid, is_signal),
-            &Op::IpcGet { family, key, size, flags } => self.ipc_get(family, key, size, flags),
-            &Op::IpcUse { family, id, removes } => self.ipc_use(family, id, removes),
+            &Op::IpcGet {
+                family,
+                key,
+                size,
+                flags,
+            } => self.ipc_get(family, key, size, flags),
+            &Op::IpcUse {
+                family,
+                id,
+                removes,
+            } => self.ipc_use(family, id, removes),
         }
     }
 
@@ -233,7 +256,11 @@ impl<'a> Request<'a> {
     }
 
     fn alone(&self) -> Result<()> {
-        if self.exclusive.get() { Ok(()) } else { Err(Stop::Retry) }
+        if self.exclusive.get() {
+            Ok(())
+        } else {
+            Err(Stop::Retry)
+        }
     }
 
     /// Takes on the caller's umask. The kernel then applies it, or a default ACL, as it would have.

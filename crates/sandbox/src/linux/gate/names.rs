@@ -16,7 +16,9 @@ impl Request<'_> {
     /// For a change that the rules allow.
     pub(super) fn guard_names(&self, act: Act<'_>, target: &Target) -> Result<()> {
         let (policy, path) = (self.policy(), target.path.as_path());
-        let Some(tree) = self.gate.source_tree.around(&policy.rules, path) else { return Ok(()) };
+        let Some(tree) = self.gate.source_tree.around(&policy.rules, path) else {
+            return Ok(());
+        };
         let rule = match act {
             Act::Remove | Act::MoveOut => tree.protection_from_removal(path),
             Act::Symlink(text) => {
@@ -24,9 +26,9 @@ impl Request<'_> {
                 tree.protection(path, &target.links)
                     .or_else(|| tree.protection_from_symlink(path, Some(text)))
             }
-            Act::MoveIn(FileType::Symlink) => {
-                tree.protection(path, &target.links).or_else(|| tree.protection_from_symlink(path, None))
-            }
+            Act::MoveIn(FileType::Symlink) => tree
+                .protection(path, &target.links)
+                .or_else(|| tree.protection_from_symlink(path, None)),
             _ => tree.protection(path, &target.links),
         };
         if let Some(rule) = rule {
@@ -63,7 +65,8 @@ impl Request<'_> {
         if let Some(tree) = destination.filter(|_| is_dir) {
             let found = tree.protection_from_contents(&from.path, &to.path);
             judge(Act::MoveIn(FileType::Directory), to, found)?;
-            if !tree.holds(&to.path) && !source.as_ref().is_some_and(|tree| tree.holds(&from.path)) {
+            if !tree.holds(&to.path) && !source.as_ref().is_some_and(|tree| tree.holds(&from.path))
+            {
                 tree.note_made(&to.path);
             }
         }

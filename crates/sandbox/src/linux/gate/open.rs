@@ -34,7 +34,11 @@ enum Opened {
 }
 
 fn descriptor(fd: OwnedFd, flags: OFlags, executable: bool) -> Reply {
-    Reply::Descriptor { fd, close_on_exec: flags.contains(OFlags::CLOEXEC), executable }
+    Reply::Descriptor {
+        fd,
+        close_on_exec: flags.contains(OFlags::CLOEXEC),
+        executable,
+    }
 }
 
 impl Request<'_> {
@@ -45,14 +49,22 @@ impl Request<'_> {
         match self.on_tree(|| self.open_on_tree(at, flags, mode))? {
             Opened::Done(reply) => Ok(reply),
             Opened::Slow(handle) => {
-                let ours = flags & PASSED_ON.difference(OFlags::CREATE | OFlags::EXCL) | OFlags::NOCTTY;
-                Ok(descriptor(self.patiently(|| self.gate.anchors.reopen(&handle, ours))?, flags, false))
+                let ours =
+                    flags & PASSED_ON.difference(OFlags::CREATE | OFlags::EXCL) | OFlags::NOCTTY;
+                Ok(descriptor(
+                    self.patiently(|| self.gate.anchors.reopen(&handle, ours))?,
+                    flags,
+                    false,
+                ))
             }
         }
     }
 
     fn open_on_tree(&self, at: &At, flags: OFlags, mode: u32) -> Result<Opened> {
-        let (creates, unnamed) = (flags.contains(OFlags::CREATE), flags.contains(OFlags::TMPFILE));
+        let (creates, unnamed) = (
+            flags.contains(OFlags::CREATE),
+            flags.contains(OFlags::TMPFILE),
+        );
         let exclusive = flags.contains(OFlags::CREATE | OFlags::EXCL);
         let last = match exclusive || flags.contains(OFlags::NOFOLLOW) {
             _ if creates && at.path.ends_with(b"/") => Last::Entry,
@@ -120,7 +132,8 @@ impl Request<'_> {
         if !unnamed {
             self.note_created(permit, &target);
         }
-        let executable = act != Act::Read && target.found.map_or(mode, |found| found.mode) & 0o111 != 0;
+        let executable =
+            act != Act::Read && target.found.map_or(mode, |found| found.mode) & 0o111 != 0;
         Ok(Opened::Done(descriptor(fd, flags, executable)))
     }
 
@@ -128,21 +141,35 @@ impl Request<'_> {
         let (anchors, owned) = (&self.gate.anchors, &self.gate.owned);
         if target.path == *"/dev/tty" {
             // It means the terminal of whoever opens it.
-            let device = Process::of(self.call.thread).map_or(0, |process| process.terminal).into();
-            let terminal =
-                open_plain(&anchors.root, format!("/dev/pts/{}", rustix::fs::minor(device)), HANDLE, 0);
+            let device = Process::of(self.call.thread)
+                .map_or(0, |process| process.terminal)
+                .into();
+            let terminal = open_plain(
+                &anchors.root,
+                format!("/dev/pts/{}", rustix::fs::minor(device)),
+                HANDLE,
+                0,
+            );
             let is_ours = |terminal: &OwnedFd| {
-                !self.gate.duties.isolation || Found::of(terminal).is_ok_and(|found| owned.has(found.inode))
+                !self.gate.duties.isolation
+                    || Found::of(terminal).is_ok_and(|found| owned.has(found.inode))
             };
-            let terminal = terminal
-                .ok()
-                .filter(|terminal| rustix::fs::major(device) == TERMINAL_MAJOR && is_ours(terminal));
+            let terminal = terminal.ok().filter(|terminal| {
+                rustix::fs::major(device) == TERMINAL_MAJOR && is_ours(terminal)
+            });
             return Ok(Opened::Slow(terminal.ok_or(Errno::NXIO)?));
         }
         if target.path.ends_with("ptmx") && target.path.starts_with("/dev") {
-            let master = anchors
-                .reopen(target.pin()?, flags & PASSED_ON.difference(OFlags::CREATE) | OFlags::NOCTTY)?;
-            owned.add(open_plain(&anchors.root, rustix::pty::ptsname(&master, Vec::new())?, HANDLE, 0)?);
+            let master = anchors.reopen(
+                target.pin()?,
+                flags & PASSED_ON.difference(OFlags::CREATE) | OFlags::NOCTTY,
+            )?;
+            owned.add(open_plain(
+                &anchors.root,
+                rustix::pty::ptsname(&master, Vec::new())?,
+                HANDLE,
+                0,
+            )?);
             return Ok(Opened::Done(descriptor(master, flags, false)));
         }
         let handle = target.pin()?;

@@ -37,9 +37,17 @@ impl Inheritance {
         outside: Outside,
         pids: PidRange,
     ) -> Self {
-        let streams = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()].into_iter();
+        let streams = [
+            rustix::stdio::stdin(),
+            rustix::stdio::stdout(),
+            rustix::stdio::stderr(),
+        ]
+        .into_iter();
         let streams = streams.filter_map(|fd| {
-            Some((Found::of(fd).ok()?.inode, rustix::fs::fcntl_getfl(fd).ok()? & OFlags::ACCMODE))
+            Some((
+                Found::of(fd).ok()?.inode,
+                rustix::fs::fcntl_getfl(fd).ok()? & OFlags::ACCMODE,
+            ))
         });
         Self {
             streams: streams.collect(),
@@ -75,10 +83,20 @@ pub struct Owned {
 
 impl Owned {
     pub fn new(inherited: &mut Inheritance) -> Self {
-        let names =
-            Mutex::new(Names { live: inherited.scratch.take().into_iter().collect(), ..Names::default() });
-        let owned = Self { streams: inherited.streams.clone(), endpoints: Mutex::default(), names };
-        inherited.terminal.take().into_iter().for_each(|terminal| owned.add(terminal));
+        let names = Mutex::new(Names {
+            live: inherited.scratch.take().into_iter().collect(),
+            ..Names::default()
+        });
+        let owned = Self {
+            streams: inherited.streams.clone(),
+            endpoints: Mutex::default(),
+            names,
+        };
+        inherited
+            .terminal
+            .take()
+            .into_iter()
+            .for_each(|terminal| owned.add(terminal));
         owned
     }
 
@@ -94,7 +112,8 @@ impl Owned {
             _ => return false,
         };
         let allows = |&(inode, mode): &(Inode, OFlags)| {
-            target.found.is_some_and(|found| found.inode == inode) && [wanted, OFlags::RDWR].contains(&mode)
+            target.found.is_some_and(|found| found.inode == inode)
+                && [wanted, OFlags::RDWR].contains(&mode)
         };
         target.name.is_none() && self.streams.iter().any(allows)
     }
@@ -106,10 +125,14 @@ impl Owned {
     pub fn add(&self, endpoint: OwnedFd) {
         let mut endpoints = lock(&self.endpoints);
         if endpoints.held.len() >= endpoints.prune_at {
-            endpoints.held.retain(|_, fd| Found::of(fd).is_ok_and(|found| !found.deleted));
+            endpoints
+                .held
+                .retain(|_, fd| Found::of(fd).is_ok_and(|found| !found.deleted));
             endpoints.prune_at = 2 * endpoints.held.len() + 16;
         }
-        endpoints.held.extend(Found::of(&endpoint).map(|found| (found.inode, endpoint)));
+        endpoints
+            .held
+            .extend(Found::of(&endpoint).map(|found| (found.inode, endpoint)));
     }
 
     pub fn names(&self) -> Vec<PathBuf> {
@@ -118,17 +141,26 @@ impl Owned {
 
     /// Removes what the command left in the directories that it shared with the host.
     pub fn clean_up(&self) {
-        lock(&self.names).live.iter().for_each(|path| crate::launcher::remove_tree(path));
+        lock(&self.names)
+            .live
+            .iter()
+            .for_each(|path| crate::launcher::remove_tree(path));
     }
 }
 
 impl Request<'_> {
     /// Without a mount namespace, makes `/tmp`, `/dev/shm` and `/dev/pts` seem the command's own.
-    pub(super) fn check_ownership(&self, act: Act<'_>, target: &Target, rule: &Rule) -> Result<Permit> {
+    pub(super) fn check_ownership(
+        &self,
+        act: Act<'_>,
+        target: &Target,
+        rule: &Rule,
+    ) -> Result<Permit> {
         let (owned, path) = (&self.gate.owned, target.path.as_path());
         let top: PathBuf = path.iter().take(rule.path.iter().count() + 1).collect();
         // Programs open the directories above their own, to find their way or to flush them.
-        let leads_inside = || path == rule.path || self.gate.policy.rules.beneath(path).next().is_some();
+        let leads_inside =
+            || path == rule.path || self.gate.policy.rules.beneath(path).next().is_some();
         let is_ours = if rule.path == *"/dev/pts" {
             target.found.is_some_and(|found| owned.has(found.inode))
                 || (path.ends_with("ptmx") && matches!(act, Act::Read | Act::Write))
@@ -137,10 +169,12 @@ impl Request<'_> {
             let was_ours = |(name, inode): &(PathBuf, Option<Inode>)| {
                 *name == top && (top != path || *inode == Some(found.inode))
             };
-            let is_unnamed = top
-                .file_name()
-                .is_some_and(|name| name.as_encoded_bytes() == format!("#{}", found.inode.number).as_bytes());
-            is_unnamed || (top != path && names.live.contains(&top)) || names.deleted.iter().any(was_ours)
+            let is_unnamed = top.file_name().is_some_and(|name| {
+                name.as_encoded_bytes() == format!("#{}", found.inode.number).as_bytes()
+            });
+            is_unnamed
+                || (top != path && names.live.contains(&top))
+                || names.deleted.iter().any(was_ours)
         } else if top == path && target.found.is_none() && act.adds_entry() {
             return Ok(Permit::Claim);
         } else {
@@ -154,17 +188,23 @@ impl Request<'_> {
 
     pub(super) fn note_created(&self, permit: Permit, target: &Target) {
         if matches!(permit, Permit::Claim) {
-            lock(&self.gate.owned.names).live.insert(target.path.clone());
+            lock(&self.gate.owned.names)
+                .live
+                .insert(target.path.clone());
         }
     }
 
     pub(super) fn note_removed(&self, target: &Target) {
-        if !self.gate.duties.isolation || self.gate.policy.rules.region(&target.path).kind != Kind::Private {
+        if !self.gate.duties.isolation
+            || self.gate.policy.rules.region(&target.path).kind != Kind::Private
+        {
             return;
         }
         let mut names = lock(&self.gate.owned.names);
         if let Some(name) = names.live.take(&target.path) {
-            names.deleted.push_front((name, target.found.map(|found| found.inode)));
+            names
+                .deleted
+                .push_front((name, target.found.map(|found| found.inode)));
             names.deleted.truncate(REMEMBERED_DELETIONS);
         }
     }

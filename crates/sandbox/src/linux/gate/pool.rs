@@ -40,7 +40,8 @@ pub struct Waits(Mutex<HashMap<Pid, Call>>);
 
 impl Gate {
     fn has_lost_interest(&self, call: Call) -> bool {
-        !self.listener.is_waiting(call.id) || Status::of(call.thread).is_ok_and(|status| status.interrupted)
+        !self.listener.is_waiting(call.id)
+            || Status::of(call.thread).is_ok_and(|status| status.interrupted)
     }
 }
 
@@ -91,7 +92,8 @@ pub struct Pool<'a> {
 /// `IN` if a call waits, and `HUP` if no process is left that could make one.
 fn state_of(listener: impl AsFd) -> PollFlags {
     let mut fds = [PollFd::new(&listener, PollFlags::IN)];
-    rustix::event::poll(&mut fds, Some(&Timespec::default())).map_or(PollFlags::empty(), |_| fds[0].revents())
+    rustix::event::poll(&mut fds, Some(&Timespec::default()))
+        .map_or(PollFlags::empty(), |_| fds[0].revents())
 }
 
 impl<'a> Pool<'a> {
@@ -110,8 +112,11 @@ impl<'a> Pool<'a> {
 
     /// Call [`Self::tend`] when this is readable, or [`Self::patience`] has run out.
     pub fn alarm(&self) -> Option<BorrowedFd<'_>> {
-        let listener =
-            self.unstarted.as_ref().filter(|_| !self.is_deserted).map(|(_, listener, ..)| listener.as_fd());
+        let listener = self
+            .unstarted
+            .as_ref()
+            .filter(|_| !self.is_deserted)
+            .map(|(_, listener, ..)| listener.as_fd());
         listener.or(self.crew.as_ref().map(|crew| crew.bell.as_fd()))
     }
 
@@ -120,8 +125,10 @@ impl<'a> Pool<'a> {
     }
 
     pub fn tend(&mut self) -> std::io::Result<()> {
-        let state =
-            self.unstarted.as_ref().map_or(PollFlags::empty(), |(_, listener, ..)| state_of(listener));
+        let state = self
+            .unstarted
+            .as_ref()
+            .map_or(PollFlags::empty(), |(_, listener, ..)| state_of(listener));
         self.is_deserted |= state.contains(PollFlags::HUP);
         if let Some((plan, listener, patient, inherited)) =
             self.unstarted.take_if(|_| state.contains(PollFlags::IN))
@@ -140,7 +147,9 @@ impl<'a> Pool<'a> {
             self.add_worker(&crew)?;
             self.crew = Some(crew);
         }
-        let Some(crew) = self.crew.clone() else { return Ok(()) };
+        let Some(crew) = self.crew.clone() else {
+            return Ok(());
+        };
         let _ = rustix::io::read(&crew.bell, &mut [0; 8]);
         self.patience = Some(BUSY_TICK);
         if self.last_tick.elapsed() < BUSY_TICK {
@@ -148,7 +157,10 @@ impl<'a> Pool<'a> {
         }
         self.last_tick = Instant::now();
         let waits = lock(&crew.gate.waits.0);
-        for (&worker, _) in waits.iter().filter(|&(_, &call)| crew.gate.has_lost_interest(call)) {
+        for (&worker, _) in waits
+            .iter()
+            .filter(|&(_, &call)| crew.gate.has_lost_interest(call))
+        {
             let _ = signal::interrupt(worker);
         }
         let blocked = waits.len();
@@ -157,7 +169,9 @@ impl<'a> Pool<'a> {
         let received = crew.received.load(SeqCst);
         let stalled = std::mem::replace(&mut self.last_received, received) == received;
         if crew.receiving.load(SeqCst) == 0 {
-            let working = self.workers.saturating_sub(lock(&crew.sleepers).len() + blocked);
+            let working = self
+                .workers
+                .saturating_sub(lock(&crew.sleepers).len() + blocked);
             let has_room = || {
                 rustix::thread::sched_getaffinity(None)
                     .is_ok_and(|processors| working < processors.count() as usize)
@@ -169,7 +183,8 @@ impl<'a> Pool<'a> {
         } else if stalled {
             crew.unattended.store(true, SeqCst);
             if crew.received.load(SeqCst) == received {
-                self.patience = (lock(&crew.sleepers).len() + 1 < self.workers).then_some(BLOCKED_TICK);
+                self.patience =
+                    (lock(&crew.sleepers).len() + 1 < self.workers).then_some(BLOCKED_TICK);
             }
         }
         Ok(())
@@ -180,7 +195,9 @@ impl<'a> Pool<'a> {
             sleeper.unpark();
         } else if self.workers < MAX_WORKERS {
             let crew = crew.clone();
-            std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || crew.work())?;
+            std::thread::Builder::new()
+                .stack_size(STACK_BYTES)
+                .spawn(move || crew.work())?;
             self.workers += 1;
         }
         Ok(())
@@ -188,7 +205,10 @@ impl<'a> Pool<'a> {
 
     /// Without namespaces: the command's entries in the temporary directories, and its shared memory segments.
     pub fn made(&self) -> (Vec<PathBuf>, HashSet<i32>) {
-        self.crew.as_ref().map(|crew| (crew.gate.owned.names(), crew.gate.ipc.segments())).unwrap_or_default()
+        self.crew
+            .as_ref()
+            .map(|crew| (crew.gate.owned.names(), crew.gate.ipc.segments()))
+            .unwrap_or_default()
     }
 
     /// Call it once no process of the command is left.
@@ -230,7 +250,10 @@ impl Crew {
     fn sleep(&self) {
         let us = std::thread::current();
         lock(&self.sleepers).push(us.clone());
-        while lock(&self.sleepers).iter().any(|sleeper| sleeper.id() == us.id()) {
+        while lock(&self.sleepers)
+            .iter()
+            .any(|sleeper| sleeper.id() == us.id())
+        {
             std::thread::park();
         }
     }
@@ -238,14 +261,23 @@ impl Crew {
     fn serve(&self, request: &Request<'_>) {
         let (call, listener) = (request.call, &self.gate.listener);
         let fail = |stop| {
-            _ = listener.answer(call.id, Err(if let Stop::Fail(errno) = stop { errno } else { Errno::AGAIN }))
+            _ = listener.answer(
+                call.id,
+                Err(if let Stop::Fail(errno) = stop {
+                    errno
+                } else {
+                    Errno::AGAIN
+                }),
+            )
         };
         let op = match request.decode() {
             Ok(op) => op,
             Err(errno) => return fail(errno.into()),
         };
         let Some(undelivered) = &self.undelivered else {
-            return request.serve(&op).map_or_else(fail, |reply| drop(self.deliver(call, reply)));
+            return request
+                .serve(&op)
+                .map_or_else(fail, |reply| drop(self.deliver(call, reply)));
         };
         // The repeat of an interrupted call must wait for the first attempt, and then take its answer.
         let slot = lock(undelivered).entry(call.thread).or_default().clone();
@@ -277,14 +309,27 @@ impl Crew {
                 return None;
             }
             Reply::Value(value) => return listener.answer(call.id, Ok(value)).err().map(|_| reply),
-            Reply::Descriptor { fd, close_on_exec, executable } => (fd, close_on_exec, executable),
+            Reply::Descriptor {
+                fd,
+                close_on_exec,
+                executable,
+            } => (fd, close_on_exec, executable),
         };
         // One step is faster, but leaves our copy open for a moment after the caller has resumed. If it
         // executed the file by then it would get `ETXTBSY`.
 
         let handover = self.gate.handover.read();
-        let give =
-            |as_answer| listener.give(call.id, fd.as_fd(), Giving { close_on_exec, number: None, as_answer });
+        let give = |as_answer| {
+            listener.give(
+                call.id,
+                fd.as_fd(),
+                Giving {
+                    close_on_exec,
+                    number: None,
+                    as_answer,
+                },
+            )
+        };
         let (given, as_answer) = match give(!executable) {
             // Linux 5.13 knows only the two steps.
             Err(Errno::INVAL) => (give(false), false),
@@ -294,9 +339,14 @@ impl Crew {
             Ok(number) => {
                 drop((fd, handover));
                 let number = i64::from(number);
-                (!as_answer && listener.answer(call.id, Ok(number)).is_err()).then_some(Reply::Value(number))
+                (!as_answer && listener.answer(call.id, Ok(number)).is_err())
+                    .then_some(Reply::Value(number))
             }
-            Err(Errno::NOENT | Errno::SRCH) => Some(Reply::Descriptor { fd, close_on_exec, executable }),
+            Err(Errno::NOENT | Errno::SRCH) => Some(Reply::Descriptor {
+                fd,
+                close_on_exec,
+                executable,
+            }),
             Err(errno) => {
                 let _ = listener.answer(call.id, Err(errno));
                 None

@@ -27,7 +27,10 @@ impl Bases {
             return bases;
         }
         let rules = &plan.policy.rules;
-        for rule in rules.iter().filter(|rule| rule.access == Access::Deny && rule.origin.is_written()) {
+        for rule in rules
+            .iter()
+            .filter(|rule| rule.access == Access::Deny && rule.origin.is_written())
+        {
             bases.add_above(&rule.path);
         }
         for glob in rules.globs() {
@@ -52,7 +55,9 @@ impl Bases {
         if self.dirs.iter().any(|(known, _)| known == dir) {
             return true;
         }
-        let Ok(Some(found)) = Found::at(CWD, dir) else { return false };
+        let Ok(Some(found)) = Found::at(CWD, dir) else {
+            return false;
+        };
         self.dirs.push((dir.to_owned(), found.inode));
         true
     }
@@ -71,7 +76,11 @@ impl Bases {
                 Err(errno) => return Err(errno),
             };
             let below = path.strip_prefix(dir).unwrap_or(path);
-            for (base, _) in self.dirs.iter().filter(|(base, known)| *known == inode && base != dir) {
+            for (base, _) in self
+                .dirs
+                .iter()
+                .filter(|(base, known)| *known == inode && base != dir)
+            {
                 let rule = rules.verdict(&base.join(below));
                 if rule.access == Access::Deny && rule.origin.is_written() {
                     return Ok(Some(rule));
@@ -83,7 +92,12 @@ impl Bases {
 
     /// Spares nearly every path the system calls.
     fn could_be_denied(&self, rules: &Rules, path: &Path) -> bool {
-        path.iter().any(|part| self.names.iter().any(|name| name == part))
-            || rules.globs().iter().flat_map(|glob| &glob.alternatives).any(|glob| glob.matches_part_of(path))
+        path.iter()
+            .any(|part| self.names.iter().any(|name| name == part))
+            || rules
+                .globs()
+                .iter()
+                .flat_map(|glob| &glob.alternatives)
+                .any(|glob| glob.matches_part_of(path))
     }
 }

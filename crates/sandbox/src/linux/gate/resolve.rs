@@ -24,7 +24,13 @@ pub fn open_plain(
     flags: OFlags,
     mode: u32,
 ) -> Result<OwnedFd, Errno> {
-    rustix::fs::openat2(dir, path, flags, Mode::from_raw_mode(mode), ResolveFlags::NO_SYMLINKS)
+    rustix::fs::openat2(
+        dir,
+        path,
+        flags,
+        Mode::from_raw_mode(mode),
+        ResolveFlags::NO_SYMLINKS,
+    )
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -48,19 +54,32 @@ pub struct Found {
 impl Found {
     /// An empty `name` means `dir` itself.
     pub fn at(dir: impl AsFd, name: impl rustix::path::Arg) -> Result<Option<Self>, Errno> {
-        let wanted =
-            StatxFlags::TYPE | StatxFlags::MODE | StatxFlags::NLINK | StatxFlags::INO | StatxFlags::BTIME;
-        let stat = match rustix::fs::statx(dir, name, AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH, wanted)
-        {
+        let wanted = StatxFlags::TYPE
+            | StatxFlags::MODE
+            | StatxFlags::NLINK
+            | StatxFlags::INO
+            | StatxFlags::BTIME;
+        let stat = match rustix::fs::statx(
+            dir,
+            name,
+            AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH,
+            wanted,
+        ) {
             Err(Errno::NOENT) => return Ok(None),
             stat => stat?,
         };
-        let (device, born) =
-            ((stat.stx_dev_major, stat.stx_dev_minor), (stat.stx_btime.tv_sec, stat.stx_btime.tv_nsec));
+        let (device, born) = (
+            (stat.stx_dev_major, stat.stx_dev_minor),
+            (stat.stx_btime.tv_sec, stat.stx_btime.tv_nsec),
+        );
         Ok(Some(Self {
             kind: FileType::from_raw_mode(stat.stx_mode.into()),
             mode: u32::from(stat.stx_mode) & 0o7777,
-            inode: Inode { device, number: stat.stx_ino, born },
+            inode: Inode {
+                device,
+                number: stat.stx_ino,
+                born,
+            },
             deleted: stat.stx_nlink == 0,
             links: stat.stx_nlink,
         }))
@@ -84,7 +103,10 @@ impl Anchors {
     pub fn open() -> Result<Self, Errno> {
         // Process ids from the kernel must mean the same in `/proc`.
         if rustix::fs::readlink(c"/proc/self", Vec::new())?.to_bytes()
-            != rustix::process::getpid().as_raw_pid().to_string().as_bytes()
+            != rustix::process::getpid()
+                .as_raw_pid()
+                .to_string()
+                .as_bytes()
         {
             return Err(Errno::SRCH);
         }
@@ -92,14 +114,19 @@ impl Anchors {
         Ok(Self {
             root: rustix::fs::open(c"/", DIRECTORY, Mode::empty())?,
             proc_device: Found::of(&descriptors)?.inode.device,
-            memfd_device: Found::of(rustix::fs::memfd_create(c"", MemfdFlags::CLOEXEC)?)?.inode.device,
+            memfd_device: Found::of(rustix::fs::memfd_create(c"", MemfdFlags::CLOEXEC)?)?
+                .inode
+                .device,
             descriptors,
         })
     }
 
     /// A directory and a name that lead to `fd` and nothing else.
     pub fn name_of(&self, fd: &impl AsFd) -> (BorrowedFd<'_>, rustix::path::DecInt) {
-        (self.descriptors.as_fd(), rustix::path::DecInt::new(fd.as_fd().as_raw_fd()))
+        (
+            self.descriptors.as_fd(),
+            rustix::path::DecInt::new(fd.as_fd().as_raw_fd()),
+        )
     }
 
     pub fn reopen(&self, fd: impl AsFd, flags: OFlags) -> Result<OwnedFd, Errno> {
@@ -117,7 +144,9 @@ impl Anchors {
         if let Some(shorter) = path.strip_suffix(b" (deleted)") {
             // It may be the real name; then that name leads back to this very file.
             let found = Found::of(fd)?;
-            if Found::at(&self.root, path.as_slice())?.is_none_or(|named| named.inode != found.inode) {
+            if Found::at(&self.root, path.as_slice())?
+                .is_none_or(|named| named.inode != found.inode)
+            {
                 path.truncate(shorter.len());
             }
         }
@@ -130,9 +159,15 @@ impl Anchors {
         let mut here = open_plain(fd, c".", DIRECTORY, 0).map_err(|_| Errno::NAMETOOLONG)?;
         loop {
             let inode = Found::of(&here)?.inode;
-            here = open_plain(&here, c"..", OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, 0)?;
+            here = open_plain(
+                &here,
+                c"..",
+                OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC,
+                0,
+            )?;
             let is_it = |name: &std::ffi::CStr| {
-                Found::at(&here, name).is_ok_and(|found| found.is_some_and(|found| found.inode == inode))
+                Found::at(&here, name)
+                    .is_ok_and(|found| found.is_some_and(|found| found.inode == inode))
             };
             let entry = Dir::read_from(&here)?
                 .flatten()
@@ -141,14 +176,24 @@ impl Anchors {
             names.push(OsStr::from_bytes(entry.file_name().to_bytes()).to_owned());
             let (dir, name) = self.name_of(&here);
             if rustix::fs::readlinkat(dir, name, Vec::new()) != Err(Errno::NAMETOOLONG) {
-                return Ok(self.path_of(here.as_fd())?.join(names.iter().rev().collect::<PathBuf>()));
+                return Ok(self
+                    .path_of(here.as_fd())?
+                    .join(names.iter().rev().collect::<PathBuf>()));
             }
         }
     }
 
     fn object(&self, fd: OwnedFd) -> Result<Target, Errno> {
         let (path, found) = (self.path_of(fd.as_fd())?, Some(Found::of(&fd)?));
-        Ok(Target { fd, name: None, path, found, absence: Errno::NOENT, links: Vec::new(), slash: false })
+        Ok(Target {
+            fd,
+            name: None,
+            path,
+            found,
+            absence: Errno::NOENT,
+            links: Vec::new(),
+            slash: false,
+        })
     }
 
     /// Pipes, sockets and memory files lie in no directory.
@@ -212,7 +257,9 @@ impl Target {
 
     /// Whether the last component was `.` or `..`, on which no entry can be made or removed.
     pub fn is_dots(&self) -> bool {
-        self.name.as_ref().is_none_or(|name| name == "." || name == "..")
+        self.name
+            .as_ref()
+            .is_none_or(|name| name == "." || name == "..")
     }
 }
 
@@ -239,13 +286,26 @@ fn extend(path: &mut PathBuf, by: &[u8]) {
 
 /// Splits into the directories, the last name, and whether slashes follow it.
 fn split(path: &[u8]) -> (&[u8], &[u8], bool) {
-    let end = path.iter().rposition(|&byte| byte != b'/').map_or(0, |last| last + 1);
-    let start = path[..end].iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1);
-    if end == 0 { (path, b".", false) } else { (&path[..start], &path[start..end], end < path.len()) }
+    let end = path
+        .iter()
+        .rposition(|&byte| byte != b'/')
+        .map_or(0, |last| last + 1);
+    let start = path[..end]
+        .iter()
+        .rposition(|&byte| byte == b'/')
+        .map_or(0, |slash| slash + 1);
+    if end == 0 {
+        (path, b".", false)
+    } else {
+        (&path[..start], &path[start..end], end < path.len())
+    }
 }
 
 fn relative(path: &[u8]) -> Vec<u8> {
-    path.iter().copied().skip_while(|&byte| byte == b'/').collect()
+    path.iter()
+        .copied()
+        .skip_while(|&byte| byte == b'/')
+        .collect()
 }
 
 /// What a walk depends on besides the file system.
@@ -258,7 +318,12 @@ pub trait Viewpoint {
     fn failure(&self, errno: Errno, path: &Path) -> Self::Error;
 
     /// The text of a symlink as the caller would see it. `None` for one of a process's magic links.
-    fn link_text(&self, dir: &OwnedFd, name: &[u8], path: &Path) -> Result<Option<Vec<u8>>, Self::Error>;
+    fn link_text(
+        &self,
+        dir: &OwnedFd,
+        name: &[u8],
+        path: &Path,
+    ) -> Result<Option<Vec<u8>>, Self::Error>;
 
     fn walk(&self, anchors: &Anchors, at: &At, last: Last) -> Result<Target, Self::Error> {
         if at.path.is_empty() {
@@ -278,7 +343,12 @@ pub trait Viewpoint {
             let mut rest: Option<&[u8]> = None;
             let holder = match (parents.is_empty(), dir.is_some()) {
                 (true, true) => dir.take().ok_or(Errno::BADF),
-                _ => open_plain(start, if parents.is_empty() { b"." } else { parents }, DIRECTORY, 0),
+                _ => open_plain(
+                    start,
+                    if parents.is_empty() { b"." } else { parents },
+                    DIRECTORY,
+                    0,
+                ),
             };
             let holder = match holder {
                 Ok(holder) => {
@@ -287,12 +357,24 @@ pub trait Viewpoint {
                 }
                 // There is a symlink among the parents, so take one name at a time. The same goes for a
                 // remainder that symlinks have made longer than the kernel takes in one piece.
-                Err(errno) if errno == Errno::LOOP || (errno == Errno::NAMETOOLONG && !links.is_empty()) => {
+                Err(errno)
+                    if errno == Errno::LOOP
+                        || (errno == Errno::NAMETOOLONG && !links.is_empty()) =>
+                {
                     let skipped = pending.iter().take_while(|&&byte| byte == b'/').count();
-                    let length = pending[skipped..].iter().take_while(|&&byte| byte != b'/').count();
-                    (name, rest) = (&pending[skipped..][..length], Some(&pending[skipped + length..]));
+                    let length = pending[skipped..]
+                        .iter()
+                        .take_while(|&&byte| byte != b'/')
+                        .count();
+                    (name, rest) = (
+                        &pending[skipped..][..length],
+                        Some(&pending[skipped + length..]),
+                    );
                     extend(&mut path, &pending[..skipped]);
-                    let start = dir.as_ref().filter(|_| skipped == 0).unwrap_or(&anchors.root);
+                    let start = dir
+                        .as_ref()
+                        .filter(|_| skipped == 0)
+                        .unwrap_or(&anchors.root);
                     rustix::io::fcntl_dupfd_cloexec(start, 0)?
                 }
                 Err(errno) => {
@@ -306,7 +388,10 @@ pub trait Viewpoint {
                 Err(Errno::NAMETOOLONG) if last == Last::Entry && rest.is_none() => {
                     (None, Errno::NAMETOOLONG)
                 }
-                found => (found.map_err(|errno| self.failure(errno, &path))?, Errno::NOENT),
+                found => (
+                    found.map_err(|errno| self.failure(errno, &path))?,
+                    Errno::NOENT,
+                ),
             };
             let is_link = found.is_some_and(|found| found.kind == FileType::Symlink);
             let follows = rest.is_some() || last == Last::Follow || (last == Last::Keep && slash);
@@ -323,7 +408,8 @@ pub trait Viewpoint {
                     continue;
                 }
                 // A link in `/proc/PID` leads to an object, not to a name.
-                let object = anchors.object(rustix::fs::openat(&holder, name, HANDLE, Mode::empty())?)?;
+                let object =
+                    anchors.object(rustix::fs::openat(&holder, name, HANDLE, Mode::empty())?)?;
                 if tail.is_empty() {
                     return Ok(Target { links, ..object });
                 }
@@ -331,11 +417,22 @@ pub trait Viewpoint {
             } else if let Some(rest) = rest {
                 dir = Some(open_plain(&holder, name, DIRECTORY, 0)?);
                 pending = relative(rest);
-            } else if slash && last != Last::Entry && found.is_some_and(|found| !found.kind.is_dir()) {
+            } else if slash
+                && last != Last::Entry
+                && found.is_some_and(|found| !found.kind.is_dir())
+            {
                 return Err(Errno::NOTDIR.into());
             } else {
                 let name = Some(OsStr::from_bytes(name).to_owned());
-                return Ok(Target { fd: holder, name, path, found, absence, links, slash });
+                return Ok(Target {
+                    fd: holder,
+                    name,
+                    path,
+                    found,
+                    absence,
+                    links,
+                    slash,
+                });
             }
         }
     }
@@ -348,7 +445,9 @@ impl Request<'_> {
 
     pub(super) fn locate(&self, subject: &Subject) -> Result<Target> {
         match subject {
-            Subject::Path { at, follow } => self.resolve(at, if *follow { Last::Follow } else { Last::Keep }),
+            Subject::Path { at, follow } => {
+                self.resolve(at, if *follow { Last::Follow } else { Last::Keep })
+            }
             Subject::Descriptor { fd, .. } => self.object(self.descriptor(*fd)?),
         }
     }
@@ -378,7 +477,11 @@ impl Viewpoint for Request<'_> {
             _ if super::isolation::process_in(path).is_some() => {
                 return self.check_process_entry(path).map(|()| None);
             }
-            _ => return Ok(Some(rustix::fs::readlinkat(dir, name, Vec::new())?.into_bytes())),
+            _ => {
+                return Ok(Some(
+                    rustix::fs::readlinkat(dir, name, Vec::new())?.into_bytes(),
+                ));
+            }
         };
         Ok(Some(text.into_bytes()))
     }

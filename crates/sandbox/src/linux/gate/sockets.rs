@@ -37,7 +37,9 @@ enum Address<'a> {
 
 impl<'a> Address<'a> {
     fn parse(bytes: &'a [u8]) -> Result<Self, Errno> {
-        let Some((&family, rest)) = bytes.split_first_chunk() else { return Ok(Self::Other) };
+        let Some((&family, rest)) = bytes.split_first_chunk() else {
+            return Ok(Self::Other);
+        };
         let internet = |host: Option<IpAddr>| {
             let port = rest.first_chunk().map(|&port| u16::from_be_bytes(port));
             host.zip(port)
@@ -47,13 +49,19 @@ impl<'a> Address<'a> {
         match (i32::from(u16::from_ne_bytes(family)), rest) {
             (libc::AF_UNIX, _) if rest.len() > MAX_PATH => Err(Errno::INVAL),
             (libc::AF_UNIX, [0, ..]) => Ok(Self::Abstract(rest)),
-            (libc::AF_UNIX, [_, ..]) => Ok(Self::File(rest.split(|&byte| byte == 0).next().unwrap_or(rest))),
-            (libc::AF_INET, _) => {
-                internet(rest.get(2..).and_then(<[u8]>::first_chunk::<4>).map(|&host| host.into()))
-            }
-            (libc::AF_INET6, _) => {
-                internet(rest.get(6..).and_then(<[u8]>::first_chunk::<16>).map(|&host| host.into()))
-            }
+            (libc::AF_UNIX, [_, ..]) => Ok(Self::File(
+                rest.split(|&byte| byte == 0).next().unwrap_or(rest),
+            )),
+            (libc::AF_INET, _) => internet(
+                rest.get(2..)
+                    .and_then(<[u8]>::first_chunk::<4>)
+                    .map(|&host| host.into()),
+            ),
+            (libc::AF_INET6, _) => internet(
+                rest.get(6..)
+                    .and_then(<[u8]>::first_chunk::<16>)
+                    .map(|&host| host.into()),
+            ),
             _ => Ok(Self::Other),
         }
     }
@@ -85,7 +93,11 @@ pub struct Sockets {
 fn split_type(kind: i32) -> (SocketType, SocketFlags, bool) {
     let flags = kind & (libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC);
     let ours = SocketFlags::from_bits_retain(flags as u32) | SocketFlags::CLOEXEC;
-    (SocketType::from_raw((kind & !flags) as u32), ours, flags & libc::SOCK_CLOEXEC != 0)
+    (
+        SocketType::from_raw((kind & !flags) as u32),
+        ours,
+        flags & libc::SOCK_CLOEXEC != 0,
+    )
 }
 
 impl Request<'_> {
@@ -94,11 +106,17 @@ impl Request<'_> {
         let (kind, flags, close_on_exec) = split_type(kind);
         let confined = duties.loopback && matches!(family, libc::AF_INET | libc::AF_INET6);
         // A datagram names its receiver in memory, on every send.
-        if confined && (kind != SocketType::STREAM || ![0, libc::IPPROTO_TCP as u32].contains(&protocol)) {
+        if confined
+            && (kind != SocketType::STREAM || ![0, libc::IPPROTO_TCP as u32].contains(&protocol))
+        {
             return Err(self.refuse_other(
                 "open",
                 "a UDP socket (for DNS, perhaps)".into(),
-                if self.gate.outside.diversion.is_some() { "only TCP" } else { "network off" },
+                if self.gate.outside.diversion.is_some() {
+                    "only TCP"
+                } else {
+                    "network off"
+                },
                 self.gate.outside.diversion.is_none().then_some("--net"),
                 true,
                 Errno::ACCESS,
@@ -118,7 +136,12 @@ impl Request<'_> {
             ));
         }
         let protocol = protocol.try_into().ok().map(Protocol::from_raw);
-        let socket = rustix::net::socket_with(AddressFamily::from_raw(family as u16), kind, flags, protocol)?;
+        let socket = rustix::net::socket_with(
+            AddressFamily::from_raw(family as u16),
+            kind,
+            flags,
+            protocol,
+        )?;
         if confined {
             net::tie_to_loopback(&socket)?;
         }
@@ -132,7 +155,11 @@ impl Request<'_> {
             kept.push_front(copy);
             kept.truncate(MAX_UNCONNECTED);
         }
-        Ok(Reply::Descriptor { fd: socket, close_on_exec, executable: false })
+        Ok(Reply::Descriptor {
+            fd: socket,
+            close_on_exec,
+            executable: false,
+        })
     }
 
     /// Stands in for a datagram pair with one that keeps message boundaries but ignores addresses.
@@ -141,7 +168,14 @@ impl Request<'_> {
         let (first, second) =
             rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
         let give = |fd: OwnedFd| {
-            self.gate.listener.give(self.call.id, fd.as_fd(), Giving { close_on_exec, ..Giving::default() })
+            self.gate.listener.give(
+                self.call.id,
+                fd.as_fd(),
+                Giving {
+                    close_on_exec,
+                    ..Giving::default()
+                },
+            )
         };
         let numbers = [give(first)?.to_ne_bytes(), give(second)?.to_ne_bytes()].concat();
         ringfence_sys::process::write_memory(self.call.thread, out, &numbers)?;
@@ -160,7 +194,11 @@ impl Request<'_> {
         let inode = self.inode_of(fd)?;
         let kept = lock(&self.gate.sockets.kept);
         Ok(rustix::io::fcntl_dupfd_cloexec(
-            &kept.iter().find(|kept| kept.inode == inode).ok_or(otherwise)?.socket,
+            &kept
+                .iter()
+                .find(|kept| kept.inode == inode)
+                .ok_or(otherwise)?
+                .socket,
             0,
         )?)
     }
@@ -176,7 +214,9 @@ impl Request<'_> {
     pub(super) fn listen(&self, fd: i32) -> Result<Reply> {
         let mut listening = lock(&self.gate.sockets.listening);
         if listening.len() >= PRUNE_LISTENERS_AT {
-            *listening = all_listeners().filter(|inode| listening.contains(inode)).collect();
+            *listening = all_listeners()
+                .filter(|inode| listening.contains(inode))
+                .collect();
         }
         listening.insert(self.inode_of(fd)?);
         self.let_go(fd).map(|()| Reply::Continue)
@@ -188,7 +228,8 @@ impl Request<'_> {
             let inode = self.inode_of(fd)?;
             let mut kept = lock(&self.gate.sockets.kept);
             kept.retain(|kept| kept.inode == inode || !kept.bound);
-            kept.iter_mut().for_each(|kept| kept.bound = kept.inode == inode);
+            kept.iter_mut()
+                .for_each(|kept| kept.bound = kept.inode == inode);
         }
         match Address::parse(address)? {
             Address::File(path) => self.on_tree(|| self.bind_file(fd, path)),
@@ -200,9 +241,20 @@ impl Request<'_> {
     }
 
     fn bind_file(&self, fd: i32, path: &[u8]) -> Result<Reply> {
-        let target = self.vacancy(&At { dir: libc::AT_FDCWD, path: path.into() }, false);
-        let target = target
-            .map_err(|stop| if stop == Stop::Fail(Errno::EXIST) { Errno::ADDRINUSE.into() } else { stop })?;
+        let target = self.vacancy(
+            &At {
+                dir: libc::AT_FDCWD,
+                path: path.into(),
+            },
+            false,
+        );
+        let target = target.map_err(|stop| {
+            if stop == Stop::Fail(Errno::EXIST) {
+                Errno::ADDRINUSE.into()
+            } else {
+                stop
+            }
+        })?;
         let permit = self.decide_plain(Act::Create(FileType::Socket), &target)?;
         if self.is_free(&target) {
             return Ok(Reply::Continue);
@@ -213,7 +265,9 @@ impl Request<'_> {
         let socket = self.socket_of(fd, Errno::INVAL)?;
         let (whole, entry) = (target.path.as_os_str().as_bytes(), target.entry());
         // Programs read the name back and pass it on, so keep it unless a link could mean something else here.
-        let name = if target.links.is_empty() && self.enter_start_of(path, &target).is_ok_and(|same| same) {
+        let name = if target.links.is_empty()
+            && self.enter_start_of(path, &target).is_ok_and(|same| same)
+        {
             path
         } else if whole.len() <= MAX_PATH {
             whole
@@ -230,7 +284,10 @@ impl Request<'_> {
     /// whether `path` still leads to `target` from there.
     fn enter_start_of(&self, path: &[u8], target: &Target) -> Result<bool, Errno> {
         rustix::process::fchdir(self.descriptor(libc::AT_FDCWD)?)?;
-        let parent = &path[..path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1)];
+        let parent = &path[..path
+            .iter()
+            .rposition(|&byte| byte == b'/')
+            .map_or(0, |slash| slash + 1)];
         let dir = open_plain(rustix::fs::CWD, [parent, b"."].concat(), DIRECTORY, 0)?;
         Ok(Found::of(dir)?.inode == Found::of(&target.fd)?.inode)
     }
@@ -267,9 +324,10 @@ impl Request<'_> {
         if !duties.loopback && !duties.socket_files {
             return self.let_go(fd).map(|()| Reply::Continue);
         }
-        let address = file
-            .as_ref()
-            .map_or_else(|| address.to_vec(), |file| file_address(descriptor_path(file).as_bytes()));
+        let address = file.as_ref().map_or_else(
+            || address.to_vec(),
+            |file| file_address(descriptor_path(file).as_bytes()),
+        );
         let socket = self.socket_of(fd, Errno::ISCONN)?;
         let result = self.patiently(|| net::connect(&socket, &address));
         if matches!(result, Ok(()) | Err(Errno::INPROGRESS)) {
@@ -279,10 +337,16 @@ impl Request<'_> {
     }
 
     pub(super) fn are_ours(&self, listeners: &[u64]) -> bool {
-        listeners.iter().all(|inode| lock(&self.gate.sockets.listening).contains(inode))
+        listeners
+            .iter()
+            .all(|inode| lock(&self.gate.sockets.listening).contains(inode))
     }
 
-    pub(super) fn check_listeners(&self, inodes: &[u64], refuse: impl FnOnce() -> Stop) -> Result<()> {
+    pub(super) fn check_listeners(
+        &self,
+        inodes: &[u64],
+        refuse: impl FnOnce() -> Stop,
+    ) -> Result<()> {
         match (inodes.is_empty(), self.are_ours(inodes)) {
             (true, _) => Err(Errno::CONNREFUSED.into()),
             (false, true) => Ok(()),
@@ -291,20 +355,30 @@ impl Request<'_> {
     }
 
     fn reachable_file(&self, path: &[u8]) -> Result<OwnedFd> {
-        let target = self.resolve(&At { dir: libc::AT_FDCWD, path: path.into() }, Last::Follow)?;
+        let target = self.resolve(
+            &At {
+                dir: libc::AT_FDCWD,
+                path: path.into(),
+            },
+            Last::Follow,
+        )?;
         let file = target.pin()?;
         let found = Found::of(&file)?;
         let kind = self.gate.policy.rules.region(&target.path).kind;
-        let is_ours =
-            self.gate.owned.has(found.inode) || (kind == Kind::Private && !self.gate.duties.isolation);
+        let is_ours = self.gate.owned.has(found.inode)
+            || (kind == Kind::Private && !self.gate.duties.isolation);
         let rule = self.gate.policy.rules.verdict(&target.path);
-        let is_open =
-            self.gate.policy.all_sockets.is_some() && rule.access != Access::Deny && kind != Kind::Private;
+        let is_open = self.gate.policy.all_sockets.is_some()
+            && rule.access != Access::Deny
+            && kind != Kind::Private;
         match found.kind {
             FileType::Socket if is_ours || is_open || kind == Kind::Socket => Ok(file),
-            FileType::Socket => {
-                Err(self.refuse_endpoint("connect", "the host's sockets", &target.path, "--allow-socket"))
-            }
+            FileType::Socket => Err(self.refuse_endpoint(
+                "connect",
+                "the host's sockets",
+                &target.path,
+                "--allow-socket",
+            )),
             _ => Err(Errno::CONNREFUSED.into()),
         }
     }

@@ -21,7 +21,9 @@ const MAX_PORTS: usize = 64;
 
 pub fn open(filter: &Filter, gate: bool, launcher: &Channel) -> Result<(), Failure> {
     let hand_over = |door, socket: OwnedFd| {
-        launcher.send(&Message::Entrance(door), Some(socket.as_fd())).step("hand a socket to the proxy")
+        launcher
+            .send(&Message::Entrance(door), Some(socket.as_fd()))
+            .step("hand a socket to the proxy")
     };
     let names = UdpSocket::bind((Ipv4Addr::LOCALHOST, DNS_PORT)).step("listen for DNS")?;
     let own_address = Ipv4Addr::from_bits(STAND_IN_NETWORK.to_bits() + 1);
@@ -29,7 +31,10 @@ pub fn open(filter: &Filter, gate: bool, launcher: &Channel) -> Result<(), Failu
         .step("add the stand-in addresses")?;
 
     let local = |port| SocketAddrV4::new(Ipv4Addr::LOCALHOST, port);
-    let mut doors = vec![(Door::Private, local(PROXY_PORT)), (Door::Private, local(DNS_PORT))];
+    let mut doors = vec![
+        (Door::Private, local(PROXY_PORT)),
+        (Door::Private, local(DNS_PORT)),
+    ];
     if gate {
         doors.push((Door::Vouched, local(VOUCHED_PORT)));
     } else {
@@ -40,9 +45,18 @@ pub fn open(filter: &Filter, gate: bool, launcher: &Channel) -> Result<(), Failu
             .take(MAX_PORTS)
             .chain(USUAL_PORTS)
             .collect();
-        let free = ports.into_iter().filter(|port| ![PROXY_PORT, DNS_PORT].contains(port));
-        doors.extend(free.map(|port| (Door::Private, SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, port))));
+        let free = ports
+            .into_iter()
+            .filter(|port| ![PROXY_PORT, DNS_PORT].contains(port));
+        doors.extend(free.map(|port| {
+            (
+                Door::Private,
+                SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, port),
+            )
+        }));
     }
-    doors.into_iter().try_for_each(|(door, address)| hand_over(door, listen(address)?.into()))?;
+    doors
+        .into_iter()
+        .try_for_each(|(door, address)| hand_over(door, listen(address)?.into()))?;
     hand_over(Door::Names, names.into())
 }

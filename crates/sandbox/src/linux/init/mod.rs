@@ -54,55 +54,105 @@ pub struct Launch<'a> {
 
 pub fn main(launch: &Launch<'_>, launcher: &Channel) -> ! {
     let result = run(launch, launcher);
-    launch.scratch.into_iter().for_each(crate::launcher::remove_tree);
+    launch
+        .scratch
+        .into_iter()
+        .for_each(crate::launcher::remove_tree);
     launcher.tell(&result.unwrap_or_else(Message::Failed));
     exit(0)
 }
 
 fn run(launch: &Launch<'_>, launcher: &Channel) -> Result<Message, Failure> {
-    let &Launch { plan, budget, start, .. } = launch;
+    let &Launch {
+        plan,
+        budget,
+        start,
+        ..
+    } = launch;
     // The user's terminal stops being the controlling one here, for everything inside.
     rustix::process::setsid().step("start a session")?;
     ringfence_sys::process::allow_most_open_files().step("raise the limit on open files")?;
 
-    let (pids, _reservation) = if plan.view.is_some() { PidRange::choose() } else { Default::default() };
+    let (pids, _reservation) = if plan.view.is_some() {
+        PidRange::choose()
+    } else {
+        Default::default()
+    };
     let duties = plan.gate.map(|duties| Duties { pids, ..duties });
 
     let mut streams = Streams::default();
-    let others =
-        plan.view.as_ref().map(|view| namespaces::furnish(view, launch, &mut streams)).transpose()?;
+    let others = plan
+        .view
+        .as_ref()
+        .map(|view| namespaces::furnish(view, launch, &mut streams))
+        .transpose()?;
     if plan.view.is_none() {
         rustix::process::set_child_subreaper(Some(Pid::INIT)).step("become a subreaper")?;
     }
     for (path, text) in launch.files {
         std::fs::write(path, text).step_with(|| format!("write {}", escaped(path)))?;
     }
-    let mut layers = launch.policy_layer.map(|layer| layer.complete(plan)).transpose()?;
+    let mut layers = launch
+        .policy_layer
+        .map(|layer| layer.complete(plan))
+        .transpose()?;
     others.map(namespaces::Others::enter).transpose()?;
     if let Some(filter) = plan.policy.filter.as_ref().filter(|_| plan.view.is_some()) {
         entrances::open(filter, plan.gate.is_some(), launcher)?;
     }
-    let terminal = if start.command.is_rehearsal() { None } else { crate::streams::own_terminal(launcher)? };
-    layers.iter_mut().try_for_each(|(policy, _)| policy.allow_streams())?;
+    let terminal = if start.command.is_rehearsal() {
+        None
+    } else {
+        crate::streams::own_terminal(launcher)?
+    };
+    layers
+        .iter_mut()
+        .try_for_each(|(policy, _)| policy.allow_streams())?;
     let Ok(Some((Message::Granted, _))) = launcher.receive() else {
         return Err("the launcher has gone").step("go on");
     };
-    let layers = layers.map(|layers| confine(plan, layers)).transpose()?.unwrap_or_default();
+    let layers = layers
+        .map(|layers| confine(plan, layers))
+        .transpose()?
+        .unwrap_or_default();
     let start_dir = &plan.policy.start_dir;
     rustix::process::chdir(start_dir).step_with(|| format!("enter {}", escaped(start_dir)))?;
 
     ringfence_sys::signal::block(&[Signal::CHILD]);
     let (child, command_end) = Channel::pair()?;
-    let start =
-        || start.main(plan, duties, budget, &layers, terminal.as_ref().map(AsFd::as_fd), &command_end);
+    let start = || {
+        start.main(
+            plan,
+            duties,
+            budget,
+            &layers,
+            terminal.as_ref().map(AsFd::as_fd),
+            &command_end,
+        )
+    };
     let pid = spawn(&start).step("start the command")?;
     drop((command_end, layers));
-    let to_launcher = Arc::new(Channel::from(launcher.as_fd().try_clone_to_owned().step("copy a socket")?));
-    let denials =
-        launch.denials.cloned().unwrap_or_else(|| send_denials(to_launcher.clone(), Message::Denied));
-    let outside = Outside { launcher: to_launcher, diversion: launch.diversion, denials };
+    let to_launcher = Arc::new(Channel::from(
+        launcher
+            .as_fd()
+            .try_clone_to_owned()
+            .step("copy a socket")?,
+    ));
+    let denials = launch
+        .denials
+        .cloned()
+        .unwrap_or_else(|| send_denials(to_launcher.clone(), Message::Denied));
+    let outside = Outside {
+        launcher: to_launcher,
+        diversion: launch.diversion,
+        denials,
+    };
     let inherited = Inheritance::note(plan, terminal, launch.scratch, outside, pids);
-    launch.published.iter().try_for_each(publish::start).step("publish a port")?;
+    launch
+        .published
+        .iter()
+        .try_for_each(publish::start)
+        .step("publish a port")?;
     streams.release();
     let finished = Watch::new(launch, launcher, pid, child, inherited).run();
     streams.finish();
@@ -128,6 +178,7 @@ fn confine(plan: &Plan, (policy, command): (Layer, Option<Layer>)) -> Result<Vec
         CapabilitySet::empty()
     })?;
     // Init's memory is a copy of the launcher's, with every variable that the policy drops.
-    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("hide init's memory")?;
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
+        .step("hide init's memory")?;
     Ok(left)
 }

@@ -25,7 +25,10 @@ pub struct Identity {
 
 impl Identity {
     pub fn current() -> Self {
-        Self { user: rustix::process::geteuid().as_raw(), group: rustix::process::getegid().as_raw() }
+        Self {
+            user: rustix::process::geteuid().as_raw(),
+            group: rustix::process::getegid().as_raw(),
+        }
     }
 }
 
@@ -34,8 +37,14 @@ pub struct Others(JoinHandle<Result<Vec<OwnedFd>, Failure>>);
 
 impl Others {
     pub fn enter(self) -> Result<(), Failure> {
-        for namespace in self.0.join().map_err(|_| "it panicked").step("join a thread")?? {
-            rustix::thread::move_into_link_name_space(namespace.as_fd(), None).step("enter a namespace")?;
+        for namespace in self
+            .0
+            .join()
+            .map_err(|_| "it panicked")
+            .step("join a thread")??
+        {
+            rustix::thread::move_into_link_name_space(namespace.as_fd(), None)
+                .step("enter a namespace")?;
         }
         Ok(())
     }
@@ -43,8 +52,13 @@ impl Others {
 
 /// Maps the user and builds the view. Returns the namespaces that are still to be entered.
 pub fn furnish(view: &View, launch: &Launch<'_>, streams: &mut Streams) -> Result<Others, Failure> {
-    let (maker, network) = (std::thread::Builder::new().stack_size(64 << 10), view.own_network);
-    let others = maker.spawn(move || other_namespaces(network)).step("start a thread")?;
+    let (maker, network) = (
+        std::thread::Builder::new().stack_size(64 << 10),
+        view.own_network,
+    );
+    let others = maker
+        .spawn(move || other_namespaces(network))
+        .step("start a thread")?;
     let Identity { user, group } = launch.identity;
     let maps = [
         ("setgroups", "deny".to_owned()),
@@ -64,16 +78,26 @@ pub fn furnish(view: &View, launch: &Launch<'_>, streams: &mut Streams) -> Resul
 fn other_namespaces(network: bool) -> Result<Vec<OwnedFd>, Failure> {
     // Opened first: the other thread is about to replace `/proc`, and for a while there may be none.
     let directory = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let own =
-        rustix::fs::open("/proc/thread-self/ns", directory, Mode::empty()).step("find the namespaces")?;
-    let flags = if network { UnshareFlags::NEWIPC | UnshareFlags::NEWNET } else { UnshareFlags::NEWIPC };
+    let own = rustix::fs::open("/proc/thread-self/ns", directory, Mode::empty())
+        .step("find the namespaces")?;
+    let flags = if network {
+        UnshareFlags::NEWIPC | UnshareFlags::NEWNET
+    } else {
+        UnshareFlags::NEWIPC
+    };
     unshare(flags).needs(Part::Namespaces, "create network and IPC namespaces")?;
     if network {
-        rustix::net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)
-            .and_then(ringfence_sys::net::raise_loopback)
-            .needs(Part::Namespaces, "bring up the loopback device")?;
+        rustix::net::socket_with(
+            AddressFamily::INET,
+            SocketType::DGRAM,
+            SocketFlags::CLOEXEC,
+            None,
+        )
+        .and_then(ringfence_sys::net::raise_loopback)
+        .needs(Part::Namespaces, "bring up the loopback device")?;
     }
-    let open = |name| rustix::fs::openat(&own, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
+    let open =
+        |name| rustix::fs::openat(&own, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
     ["ipc"]
         .into_iter()
         .chain(network.then_some("net"))

@@ -19,7 +19,11 @@ fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
 }
 
 pub fn start(listener: &TcpListener) -> io::Result<()> {
-    let (listener, port, open) = (listener.try_clone()?, listener.local_addr()?.port(), Arc::new(()));
+    let (listener, port, open) = (
+        listener.try_clone()?,
+        listener.local_addr()?.port(),
+        Arc::new(()),
+    );
     spawn(move || {
         loop {
             let accepted = (Arc::strong_count(&open) <= MAX_CONNECTIONS).then(|| listener.accept());
@@ -45,6 +49,10 @@ fn carry(outside: TcpStream, port: u16, place: Arc<()>) -> io::Result<()> {
 
 fn copy(mut from: &TcpStream, mut to: &TcpStream) {
     let _ = to.set_nodelay(true);
-    let ending = if io::copy(&mut from, &mut to).is_ok() { Shutdown::Write } else { Shutdown::Both };
+    let ending = if io::copy(&mut from, &mut to).is_ok() {
+        Shutdown::Write
+    } else {
+        Shutdown::Both
+    };
     let _ = to.shutdown(ending);
 }

@@ -25,7 +25,9 @@ impl Streams {
     pub fn make_read_only(&mut self) {
         let user = rustix::process::geteuid().as_raw();
         for stream in all() {
-            let (Ok(stat), Ok(flags)) = (rustix::fs::fstat(stream), rustix::fs::fcntl_getfl(stream)) else {
+            let (Ok(stat), Ok(flags)) =
+                (rustix::fs::fstat(stream), rustix::fs::fcntl_getfl(stream))
+            else {
                 continue;
             };
             let exposed = match FileType::from_raw_mode(stat.st_mode) {
@@ -39,7 +41,8 @@ impl Streams {
             };
             // A file that has no name here, such as a deleted one, stays as it is.
             if exposed && stat.st_uid == user {
-                self.reopened.extend(reopen(stream, flags, (stat.st_dev, stat.st_ino)).ok());
+                self.reopened
+                    .extend(reopen(stream, flags, (stat.st_dev, stat.st_ino)).ok());
             }
         }
     }
@@ -47,13 +50,20 @@ impl Streams {
     /// Call it in the finished view.
     pub fn use_own_null(&self) -> Result<(), Failure> {
         let open = || rustix::fs::open("/dev/null", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty());
-        self.null.iter().try_for_each(|&stream| replace(stream, open()?)).step("open /dev/null")
+        self.null
+            .iter()
+            .try_for_each(|&stream| replace(stream, open()?))
+            .step("open /dev/null")
     }
 
     /// Lets go of init's copies, so that a peer sees the end of a pipe when the command closes it.
     pub fn release(&self) {
-        if let Ok(nothing) = rustix::fs::open("/dev/null", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) {
-            all().into_iter().for_each(|stream| _ = replace(stream, &nothing));
+        if let Ok(nothing) =
+            rustix::fs::open("/dev/null", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+        {
+            all()
+                .into_iter()
+                .for_each(|stream| _ = replace(stream, &nothing));
         }
     }
 
@@ -83,7 +93,8 @@ fn reopen(
     }
     let flags = flags & (OFlags::ACCMODE | OFlags::NONBLOCK) | OFlags::CLOEXEC | OFlags::NOCTTY;
     let stand_in = rustix::fs::open(descriptor_path(&mount), flags, Mode::empty())?;
-    let _ = rustix::fs::tell(stream).and_then(|offset| rustix::fs::seek(&stand_in, SeekFrom::Start(offset)));
+    let _ = rustix::fs::tell(stream)
+        .and_then(|offset| rustix::fs::seek(&stand_in, SeekFrom::Start(offset)));
     let original = rustix::io::fcntl_dupfd_cloexec(stream, 3)?;
     replace(stream, &stand_in)?;
     Ok((original, stand_in, mount))

@@ -9,7 +9,9 @@ use ringfence_policy::text::escaped;
 use ringfence_sys::mount::restrict;
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
-use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags};
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
+};
 
 use crate::Part;
 use crate::channel::{Failure, Step};
@@ -27,16 +29,27 @@ pub fn build(view: &View, spare: Option<&Path>) -> Result<(), Failure> {
     let host_root = open_resolved(Path::new("/"), OFlags::PATH).step("open the root directory")?;
     restrict(&host_root, NO_SUID, true).needs(Part::Namespaces, "take over the mounts")?;
     // Take every source first: the mounts to come hide some, and make the rest read-only.
-    let sources = view.mounts.iter().map(|mount| source(mount, spare)).collect::<Result<Vec<_>, _>>()?;
-    let mut builder =
-        Builder { root: host_root, empties: HashMap::new(), masks: None, texts: None, mounted: 0 };
+    let sources = view
+        .mounts
+        .iter()
+        .map(|mount| source(mount, spare))
+        .collect::<Result<Vec<_>, _>>()?;
+    let mut builder = Builder {
+        root: host_root,
+        empties: HashMap::new(),
+        masks: None,
+        texts: None,
+        mounted: 0,
+    };
 
     let umask = rustix::process::umask(Mode::empty());
     let mut order: Vec<_> = view.mounts.iter().zip(sources).collect();
     // `/dev` goes right after `/`, because the masks are cut from it.
     order.sort_by_key(|(mount, _)| mount.path.parent().is_some() && mount.path != *"/dev");
     for (mount, source) in order {
-        builder.add(mount, source).step_with(|| format!("mount {}", escaped(&mount.path)))?;
+        builder
+            .add(mount, source)
+            .step_with(|| format!("mount {}", escaped(&mount.path)))?;
     }
     rustix::process::umask(umask);
 
@@ -54,7 +67,11 @@ pub fn build(view: &View, spare: Option<&Path>) -> Result<(), Failure> {
     Ok(())
 }
 
-fn new_file_system(kind: &str, options: &[(&str, &str)], flags: MountAttrFlags) -> Result<OwnedFd, Errno> {
+fn new_file_system(
+    kind: &str,
+    options: &[(&str, &str)],
+    flags: MountAttrFlags,
+) -> Result<OwnedFd, Errno> {
     let context = rustix::mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
     options.iter().try_for_each(|&(key, value)| match value {
         "" => rustix::mount::fsconfig_set_flag(&context, key),
@@ -65,8 +82,9 @@ fn new_file_system(kind: &str, options: &[(&str, &str)], flags: MountAttrFlags) 
 }
 
 fn copy_tree(of: impl AsFd, flags: MountAttrFlags) -> Result<OwnedFd, Errno> {
-    let how =
-        OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH;
+    let how = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH;
     let tree = rustix::mount::open_tree(of, "", how | OpenTreeFlags::AT_RECURSIVE)?;
     restrict(&tree, flags, true).map(|()| tree)
 }
@@ -74,16 +92,27 @@ fn copy_tree(of: impl AsFd, flags: MountAttrFlags) -> Result<OwnedFd, Errno> {
 fn overlay(layer: &Layer, spare: &Path) -> Result<OwnedFd, Errno> {
     let directory = |path: &Path| open_resolved(path, OFlags::PATH | OFlags::DIRECTORY);
     let make = |role| {
-        let path = spare.join(layer.own.file_name().unwrap_or_default()).with_extension(role);
+        let path = spare
+            .join(layer.own.file_name().unwrap_or_default())
+            .with_extension(role);
         rustix::fs::mkdir(&path, Mode::RWXU).and_then(|()| directory(&path))
     };
-    let (host, own, work) = (directory(&layer.host)?, directory(&layer.own)?, make("work")?);
+    let (host, own, work) = (
+        directory(&layer.host)?,
+        directory(&layer.own)?,
+        make("work")?,
+    );
     // A device numbered zero hides its name in every layer below, whatever the host puts there later.
     let hiding = layer.hidden.first().map(|_| make("hiding")).transpose()?;
     for (dir, name) in hiding.iter().cycle().zip(&layer.hidden) {
         rustix::fs::mknodat(dir, name, FileType::CharacterDevice, Mode::empty(), 0)?;
     }
-    let lower = hiding.iter().chain([&host]).map(descriptor_path).collect::<Vec<_>>().join(":");
+    let lower = hiding
+        .iter()
+        .chain([&host])
+        .map(descriptor_path)
+        .collect::<Vec<_>>()
+        .join(":");
     let (own, work) = (descriptor_path(&own), descriptor_path(&work));
     // Without `volatile`, the end of each run would flush the whole disk.
     let options = [
@@ -96,8 +125,13 @@ fn overlay(layer: &Layer, spare: &Path) -> Result<OwnedFd, Errno> {
     ];
     let tree = new_file_system("overlay", &options, INERT)?;
     // On a file system that does not suit it, the kernel mounts it read-only.
-    rustix::fs::accessat(&tree, ".", rustix::fs::Access::WRITE_OK, rustix::fs::AtFlags::empty())
-        .map(|()| tree)
+    rustix::fs::accessat(
+        &tree,
+        ".",
+        rustix::fs::Access::WRITE_OK,
+        rustix::fs::AtFlags::empty(),
+    )
+    .map(|()| tree)
 }
 
 fn host_flags(writable: bool) -> MountAttrFlags {
@@ -106,7 +140,8 @@ fn host_flags(writable: bool) -> MountAttrFlags {
 
 /// The detached mount for `mount`, if it has one of its own.
 fn source(mount: &Mount, spare: Option<&Path>) -> Result<Option<OwnedFd>, Failure> {
-    let copy = |flags| open_resolved(&mount.path, OFlags::PATH).and_then(|host| copy_tree(host, flags));
+    let copy =
+        |flags| open_resolved(&mount.path, OFlags::PATH).and_then(|host| copy_tree(host, flags));
     let action = || format!("bind {}", escaped(&mount.path));
     let tree = match mount.source {
         Source::Host { .. } if mount.path.parent().is_none() => return Ok(None),
@@ -116,8 +151,10 @@ fn source(mount: &Mount, spare: Option<&Path>) -> Result<Option<OwnedFd>, Failur
             Err(Errno::NOENT) => return Ok(None),
             copied => copied.step_with(action),
         },
-        Source::Empty { mode, .. } => new_file_system("tmpfs", &[("mode", &format!("{mode:o}"))], INERT)
-            .needs(Part::Namespaces, "mount a tmpfs"),
+        Source::Empty { mode, .. } => {
+            new_file_system("tmpfs", &[("mode", &format!("{mode:o}"))], INERT)
+                .needs(Part::Namespaces, "mount a tmpfs")
+        }
         // Read-only, because root inside is still root to `/proc/sys`.
         Source::Proc => {
             new_file_system("proc", &[], INERT | READ_ONLY).needs(Part::Namespaces, "mount /proc")
@@ -148,7 +185,13 @@ struct Builder<'a> {
 
 fn open_beneath(dir: impl AsFd, path: &Path) -> Result<OwnedFd, Errno> {
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    rustix::fs::openat2(dir, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS | ResolveFlags::IN_ROOT)
+    rustix::fs::openat2(
+        dir,
+        path,
+        flags,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS | ResolveFlags::IN_ROOT,
+    )
 }
 
 fn is_dir(fd: impl AsFd) -> Result<bool, Errno> {
@@ -177,7 +220,12 @@ impl<'a> Builder<'a> {
                     // Any directory will do until `pivot_root`, and this one is no longer needed.
                     attach(
                         &tree,
-                        rustix::fs::openat(CWD, "/dev", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?,
+                        rustix::fs::openat(
+                            CWD,
+                            "/dev",
+                            OFlags::PATH | OFlags::CLOEXEC,
+                            Mode::empty(),
+                        )?,
                     )?;
                     self.root = rustix::io::fcntl_dupfd_cloexec(&tree, 3)?;
                 }
@@ -186,7 +234,13 @@ impl<'a> Builder<'a> {
                     ["pts", "pts/dir"]
                         .into_iter()
                         .try_for_each(|dir| rustix::fs::mkdirat(&tree, dir, Mode::empty()))?;
-                    rustix::fs::mknodat(&tree, "pts/file", FileType::RegularFile, Mode::empty(), 0)?;
+                    rustix::fs::mknodat(
+                        &tree,
+                        "pts/file",
+                        FileType::RegularFile,
+                        Mode::empty(),
+                        0,
+                    )?;
                     self.texts = Some(open_beneath(&tree, Path::new("pts"))?);
                     self.masks = Some((
                         open_beneath(&tree, Path::new("pts/dir"))?,
@@ -194,7 +248,8 @@ impl<'a> Builder<'a> {
                     ));
                 }
                 if let &Source::Empty { writable, mode } = source {
-                    self.empties.insert(&mount.path, (tree, mode & 0o755, writable));
+                    self.empties
+                        .insert(&mount.path, (tree, mode & 0o755, writable));
                 }
                 Ok(())
             }
@@ -210,11 +265,17 @@ impl<'a> Builder<'a> {
             opened => opened?,
         };
         let (dir, file) = self.masks.as_ref().ok_or(Errno::NOENT)?;
-        attach(copy_tree(if is_dir(&target)? { dir } else { file }, READ_ONLY)?, target)
+        attach(
+            copy_tree(if is_dir(&target)? { dir } else { file }, READ_ONLY)?,
+            target,
+        )
     }
 
     fn show_text(&self, mount: &Mount, text: &[u8]) -> Result<(), Errno> {
-        let (dir, name) = (self.texts.as_ref().ok_or(Errno::NOENT)?, format!("text{}", self.mounted));
+        let (dir, name) = (
+            self.texts.as_ref().ok_or(Errno::NOENT)?,
+            format!("text{}", self.mounted),
+        );
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let file = rustix::fs::openat(dir, name, flags, Mode::from_raw_mode(0o444))?;
         if rustix::io::write(&file, text)? != text.len() {
@@ -230,11 +291,20 @@ impl<'a> Builder<'a> {
 
     /// Makes the mount point, or the link, if it lies in a tmpfs of ours.
     fn make_place(&self, mount: &Mount, directory: bool) -> Result<(), Errno> {
-        let Some(holder) = mount.made_in.as_deref() else { return Ok(()) };
+        let Some(holder) = mount.made_in.as_deref() else {
+            return Ok(());
+        };
         let (empty, mode, _) = self.empties.get(holder).ok_or(Errno::NOENT)?;
         let path = mount.path.strip_prefix(holder).map_err(|_| Errno::INVAL)?;
-        let fine_if_there = |made| if made == Err(Errno::EXIST) { Ok(()) } else { made };
-        let make_dir = |dir| fine_if_there(rustix::fs::mkdirat(empty, dir, Mode::from_raw_mode(*mode)));
+        let fine_if_there = |made| {
+            if made == Err(Errno::EXIST) {
+                Ok(())
+            } else {
+                made
+            }
+        };
+        let make_dir =
+            |dir| fine_if_there(rustix::fs::mkdirat(empty, dir, Mode::from_raw_mode(*mode)));
         let parents: Vec<&Path> = path.ancestors().skip(1).filter(|dir| *dir != "").collect();
         parents.into_iter().rev().try_for_each(make_dir)?;
         match &mount.source {

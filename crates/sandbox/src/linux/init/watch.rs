@@ -33,9 +33,20 @@ impl<'a> Watch<'a> {
         inherited: Inheritance,
     ) -> Self {
         let (starting, inherited) = (Some(starting), Some(inherited));
-        let leader =
-            Leader::new(launcher, command, launch.budget.limits.timeout, launch.budget.sampler().is_needed());
-        Self { launch, launcher, leader, starting, inherited, gate: None }
+        let leader = Leader::new(
+            launcher,
+            command,
+            launch.budget.limits.timeout,
+            launch.budget.sampler().is_needed(),
+        );
+        Self {
+            launch,
+            launcher,
+            leader,
+            starting,
+            inherited,
+            gate: None,
+        }
     }
 
     /// Returns the last message for the launcher. By then no process of the command is left.
@@ -48,17 +59,28 @@ impl<'a> Watch<'a> {
         if let Some(gate) = self.gate {
             gate.finish();
         }
-        Ok(Message::Finished { end: end?, limits_reached: self.leader.limits_reached })
+        Ok(Message::Finished {
+            end: end?,
+            limits_reached: self.leader.limits_reached,
+        })
     }
 
     fn wait(&mut self) -> Result<End, Failure> {
         let children = Signals::new(&[Signal::CHILD]).step("watch the command")?;
         let (sampler, mut last_scan) = (self.launch.budget.sampler(), LastScan::default());
         loop {
-            let timeout = self.leader.patience(self.gate.as_ref().and_then(Pool::patience));
-            let mut fds =
-                vec![PollFd::new(self.launcher, PollFlags::IN), PollFd::new(&children, PollFlags::IN)];
-            fds.extend(self.starting.iter().map(|channel| PollFd::new(channel, PollFlags::IN)));
+            let timeout = self
+                .leader
+                .patience(self.gate.as_ref().and_then(Pool::patience));
+            let mut fds = vec![
+                PollFd::new(self.launcher, PollFlags::IN),
+                PollFd::new(&children, PollFlags::IN),
+            ];
+            fds.extend(
+                self.starting
+                    .iter()
+                    .map(|channel| PollFd::new(channel, PollFlags::IN)),
+            );
             fds.extend(
                 self.gate
                     .iter()
@@ -83,8 +105,9 @@ impl<'a> Watch<'a> {
                 while children.pending().is_some() {}
                 if let Some(end) = self.leader.reap() {
                     // A command that hit the backstop may have given up between two samples.
-                    let limit =
-                        sampler.exceeded(&mut last_scan, || memory_scope(self.launch, self.gate.as_ref()));
+                    let limit = sampler.exceeded(&mut last_scan, || {
+                        memory_scope(self.launch, self.gate.as_ref())
+                    });
                     self.leader.limits_reached.extend(limit);
                     return Ok(end);
                 }
@@ -93,15 +116,22 @@ impl<'a> Watch<'a> {
                 pool.tend().step("keep the gate running")?;
             }
             let scope = || memory_scope(self.launch, self.gate.as_ref());
-            if let Some(end) = self.leader.check_limits(|| sampler.exceeded(&mut last_scan, scope)) {
+            if let Some(end) = self
+                .leader
+                .check_limits(|| sampler.exceeded(&mut last_scan, scope))
+            {
                 return Ok(end);
             }
         }
     }
 
     fn hear_command(&mut self) -> Result<Option<End>, Failure> {
-        let message =
-            self.starting.as_ref().map(Channel::receive).transpose().step("read from the command")?;
+        let message = self
+            .starting
+            .as_ref()
+            .map(Channel::receive)
+            .transpose()
+            .step("read from the command")?;
         match (message.flatten(), self.inherited.take()) {
             (Some((Message::Listening { patient }, Some(listener))), Some(inherited)) => {
                 self.gate = Some(Pool::new(self.launch.plan, listener, patient, inherited));
@@ -121,7 +151,9 @@ fn memory_scope(launch: &Launch<'_>, gate: Option<&Pool<'_>>) -> Scope {
         let (paths, segments) = gate.map(Pool::made).unwrap_or_default();
         return Scope::Made { paths, segments };
     };
-    let private =
-        view.mounts.iter().filter(|mount| matches!(mount.source, Source::Empty { writable: true, .. }));
+    let private = view
+        .mounts
+        .iter()
+        .filter(|mount| matches!(mount.source, Source::Empty { writable: true, .. }));
     Scope::Namespaces(private.map(|mount| mount.path.clone()).collect())
 }

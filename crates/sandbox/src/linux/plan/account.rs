@@ -18,7 +18,10 @@ impl crate::Plan for Plan {
             (self.is_confined(), "Landlock, seccomp"),
             (self.gate.is_some(), "the gate"),
         ];
-        layers.into_iter().filter_map(|(used, name)| used.then_some(name)).collect()
+        layers
+            .into_iter()
+            .filter_map(|(used, name)| used.then_some(name))
+            .collect()
     }
 
     fn guarantees(&self) -> Vec<Guarantee> {
@@ -42,6 +45,7 @@ impl crate::Plan for Plan {
     }
 
     fn gated_reads(&self) -> Option<Option<&Rule>> {
-        self.gates_reads().then_some(self.needs_gated_reads.as_ref())
+        self.gates_reads()
+            .then_some(self.needs_gated_reads.as_ref())
     }
 }

@@ -5,36 +5,64 @@ use crate::{Guarantee, Part, Status};
 
 impl Plan {
     pub fn guarantees(&self) -> Vec<Guarantee> {
-        let (namespaces, gate, landlock) = (self.view.is_some(), self.gate.is_some(), self.host.landlock_abi);
+        let (namespaces, gate, landlock) = (
+            self.view.is_some(),
+            self.gate.is_some(),
+            self.host.landlock_abi,
+        );
         let policy = &self.policy;
         let by = |by| Status::Enforced { by };
         let either = |with, without| by(if namespaces { with } else { without });
         let lacking = |part, why: &Option<String>| Status::Missing {
             why: format!(
                 "no {}: {}",
-                if part == Part::Gate { "gate" } else { "namespaces" },
+                if part == Part::Gate {
+                    "gate"
+                } else {
+                    "namespaces"
+                },
                 why.as_deref().unwrap_or("")
             ),
             remedy: self.host.remedy(part),
         };
-        let needs_gate = || if gate { by("gate") } else { lacking(Part::Gate, &self.host.no_gate) };
-        let needs_namespaces =
-            |what| if namespaces { by(what) } else { lacking(Part::Namespaces, &self.host.no_namespaces) };
-        let chosen = || Status::Waived { by: policy.name.origin.to_string() };
+        let needs_gate = || {
+            if gate {
+                by("gate")
+            } else {
+                lacking(Part::Gate, &self.host.no_gate)
+            }
+        };
+        let needs_namespaces = |what| {
+            if namespaces {
+                by(what)
+            } else {
+                lacking(Part::Namespaces, &self.host.no_namespaces)
+            }
+        };
+        let chosen = || Status::Waived {
+            by: policy.name.origin.to_string(),
+        };
         let unless_full = |status| if policy.full_access { chosen() } else { status };
 
         let late_secrets = match &policy.deny_snapshot {
             _ if self.gates_reads() => by("gate"),
-            Some(origin) => Status::Waived { by: origin.to_string() },
+            Some(origin) => Status::Waived {
+                by: origin.to_string(),
+            },
             None if self.needs_gated_reads.is_some() => needs_gate(),
             None => by("Landlock"),
         };
         let network = match policy.shares_network() {
-            true => Status::Waived { by: policy.network.origin.to_string() },
+            true => Status::Waived {
+                by: policy.network.origin.to_string(),
+            },
             false => either("network namespace", "gate"),
         };
         let rows = [
-            ("writes", unless_full(either("mounts, Landlock", "Landlock, gate"))),
+            (
+                "writes",
+                unless_full(either("mounts, Landlock", "Landlock, gate")),
+            ),
             ("protected-names", unless_full(either("mounts", "gate"))),
             ("absent-names", unless_full(needs_gate())),
             ("nested-names", unless_full(needs_gate())),
@@ -46,7 +74,9 @@ impl Plan {
             (
                 "host-sockets",
                 match &policy.all_sockets {
-                    Some(origin) => Status::Waived { by: origin.to_string() },
+                    Some(origin) => Status::Waived {
+                        by: origin.to_string(),
+                    },
                     None if landlock >= abi::SOCKET_FILES => by("Landlock"),
                     None => needs_gate(),
                 },
@@ -54,7 +84,14 @@ impl Plan {
             ("host-fifos", needs_gate()),
             (
                 "processes",
-                either("PID namespace", if landlock >= abi::SCOPES { "Landlock" } else { "Landlock, gate" }),
+                either(
+                    "PID namespace",
+                    if landlock >= abi::SCOPES {
+                        "Landlock"
+                    } else {
+                        "Landlock, gate"
+                    },
+                ),
             ),
             ("liveness", needs_gate()),
             ("terminal", Status::of_terminal(policy)),

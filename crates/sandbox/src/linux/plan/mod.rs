@@ -72,8 +72,10 @@ pub(crate) struct Duties {
 impl Plan {
     pub fn new(policy: &Arc<Policy>, host: &Host) -> Result<Self, Error> {
         let overlays = host.overlays && host.no_namespaces.is_none();
-        let policy =
-            &policy.caches.as_ref().map_or_else(|| policy.clone(), |_| policy.with_caches(overlays).into());
+        let policy = &policy
+            .caches
+            .as_ref()
+            .map_or_else(|| policy.clone(), |_| policy.with_caches(overlays).into());
         let mut plan = Self {
             policy: policy.clone(),
             host: host.clone(),
@@ -93,7 +95,10 @@ impl Plan {
         let rules = &policy.rules;
 
         let exact = policy.deny_snapshot.is_none();
-        plan.needs_gated_reads = beyond_landlock.first().filter(|_| exact).map(|&rule| rule.clone());
+        plan.needs_gated_reads = beyond_landlock
+            .first()
+            .filter(|_| exact)
+            .map(|&rule| rule.clone());
         let reads = gate && (plan.needs_gated_reads.is_some() || !namespaces);
         plan.gate = gate.then_some(Duties {
             reads,
@@ -108,23 +113,47 @@ impl Plan {
         });
 
         withheld.retain(|_| exact && !reads);
-        let frozen = if exact && !reads { settings_directories(rules) } else { Vec::new() };
+        let frozen = if exact && !reads {
+            settings_directories(rules)
+        } else {
+            Vec::new()
+        };
         plan.rights = rights::of(rules, &withheld, &frozen);
-        plan.rights.extend(policy.all_sockets.as_ref().map(|_| Right::Connect("/".into())));
-        let private =
-            || rules.iter().filter(|rule| rule.kind == Kind::Private && rule.access == Access::Write);
+        plan.rights.extend(
+            policy
+                .all_sockets
+                .as_ref()
+                .map(|_| Right::Connect("/".into())),
+        );
+        let private = || {
+            rules
+                .iter()
+                .filter(|rule| rule.kind == Kind::Private && rule.access == Access::Write)
+        };
         let temp_parent = private().filter(|rule| rule.path != *"/dev/pts").last();
         plan.temp_parent = temp_parent.map(|rule| rule.path.clone());
         if namespaces {
             // Landlock's rights pass down through mount points, so a tree that holds a host's is not free.
-            let is_free = |rule: &&Rule| rules.beneath(&rule.path).all(|inner| inner.access == Access::Deny);
-            plan.free_trees = private().filter(is_free).map(|rule| rule.path.clone()).collect();
-            let mut masks = if exact { Vec::new() } else { snapshot::glob_matches(policy)? };
+            let is_free = |rule: &&Rule| {
+                rules
+                    .beneath(&rule.path)
+                    .all(|inner| inner.access == Access::Deny)
+            };
+            plan.free_trees = private()
+                .filter(is_free)
+                .map(|rule| rule.path.clone())
+                .collect();
+            let mut masks = if exact {
+                Vec::new()
+            } else {
+                snapshot::glob_matches(policy)?
+            };
             if !gate && host.landlock_abi < abi::SOCKET_FILES && policy.all_sockets.is_none() {
                 masks.extend(snapshot::host_sockets(rules));
             }
             let mut texts = network_files::of(policy);
-            plan.rights.extend(texts.iter().map(|(path, _)| Right::Read(path.clone())));
+            plan.rights
+                .extend(texts.iter().map(|(path, _)| Right::Read(path.clone())));
             for (path, text) in rules.copies() {
                 texts.push((path.to_owned(), text.to_owned()));
                 plan.rights.push(Right::ReadCopy(path.to_owned()));
@@ -142,9 +171,11 @@ impl Plan {
         match part {
             Part::Namespaces => self.view.is_some(),
             Part::Gate => self.gate.is_some(),
-            Part::Overlays => {
-                self.policy.caches.as_ref().is_some_and(|caches| caches.layers().next().is_some())
-            }
+            Part::Overlays => self
+                .policy
+                .caches
+                .as_ref()
+                .is_some_and(|caches| caches.layers().next().is_some()),
         }
     }
 
@@ -157,7 +188,10 @@ impl Plan {
 fn hides_something(rules: &Rules, rule: &Rule) -> bool {
     let is_shown = |around: &Rule| around.access != Access::Deny && around.kind != Kind::Private;
     rule.access == Access::Deny
-        && !matches!(rule.kind, Kind::Kernel | Kind::Private | Kind::SystemCredential | Kind::SnapshotSecret)
+        && !matches!(
+            rule.kind,
+            Kind::Kernel | Kind::Private | Kind::SystemCredential | Kind::SnapshotSecret
+        )
         && is_shown(rules.around(&rule.path))
 }
 
@@ -175,7 +209,9 @@ fn sort_denials(rules: &Rules) -> (Vec<&Rule>, Vec<&Rule>) {
     let (within, mut beyond): (Vec<_>, Vec<_>) =
         denials.partition(|rule| !growing.iter().any(|tree| rule.path.is_within(&tree.path)));
     // A copy that is mounted on a cache's overlay stays there, whatever the host does beneath.
-    beyond.retain(|rule| rule.origin != PACKAGE_SETTINGS || rules.around(&rule.path).kind != Kind::Cache);
+    beyond.retain(|rule| {
+        rule.origin != PACKAGE_SETTINGS || rules.around(&rule.path).kind != Kind::Cache
+    });
     beyond.splice(..0, rules.globs().iter().map(|glob| &glob.rule));
     (within, beyond)
 }
@@ -190,25 +226,43 @@ fn settings_directories(rules: &Rules) -> Vec<&Path> {
     rules.settings_directories().filter(is_read_only).collect()
 }
 
-fn refuse_unenforceable(policy: &Policy, host: &Host, beyond_landlock: &[&Rule]) -> Result<(), Error> {
+fn refuse_unenforceable(
+    policy: &Policy,
+    host: &Host,
+    beyond_landlock: &[&Rule],
+) -> Result<(), Error> {
     if host.landlock_abi == 0 {
         return Err(Error::new(
             "this kernel does not offer Landlock, without which Ringfence confines nothing",
         )
         .help("use Linux 5.13 or later, with `landlock` in the `lsm=` boot parameter"));
     }
-    let Some(no_gate) = &host.no_gate else { return Ok(()) };
+    let Some(no_gate) = &host.no_gate else {
+        return Ok(());
+    };
     if let Some(no_namespaces) = &host.no_namespaces {
-        let message = format!("there are neither namespaces ({no_namespaces}) nor the gate ({no_gate})");
+        let message =
+            format!("there are neither namespaces ({no_namespaces}) nor the gate ({no_gate})");
         let (namespaces, gate) = (host.remedy(Part::Namespaces), host.remedy(Part::Gate));
-        return Err(Error::new(message).help(format!("for namespaces, {namespaces}\nfor the gate, {gate}")));
+        return Err(Error::new(message).help(format!(
+            "for namespaces, {namespaces}\nfor the gate, {gate}"
+        )));
     }
-    let needs_gate = |what: String| Error::new(format!("{what} needs the gate, which is missing: {no_gate}"));
-    if policy.git.value == GitAccess::Commit && policy.rules.iter().any(|rule| rule.kind == Kind::Repository)
+    let needs_gate = |what: String| {
+        Error::new(format!(
+            "{what} needs the gate, which is missing: {no_gate}"
+        ))
+    };
+    if policy.git.value == GitAccess::Commit
+        && policy
+            .rules
+            .iter()
+            .any(|rule| rule.kind == Kind::Repository)
     {
-        let help =
-            "`--write .git` allows commits without the gate, but leaves git's hooks and config unguarded";
-        return Err(needs_gate("committing safely".to_owned()).at(&policy.git.origin).help(help));
+        let help = "`--write .git` allows commits without the gate, but leaves git's hooks and config unguarded";
+        return Err(needs_gate("committing safely".to_owned())
+            .at(&policy.git.origin)
+            .help(help));
     }
     if policy.deny_snapshot.is_some() {
         return Ok(());
@@ -216,12 +270,18 @@ fn refuse_unenforceable(policy: &Policy, host: &Host, beyond_landlock: &[&Rule])
     // A mount can only cover what exists.
     let rules = &policy.rules;
     let is_glob = |rule: &Rule| rules.globs().iter().any(|glob| glob.rule.path == rule.path);
-    let denials = beyond_landlock.iter().copied().filter(|rule| is_glob(rule) || rule.found == Found::Absent);
+    let denials = beyond_landlock
+        .iter()
+        .copied()
+        .filter(|rule| is_glob(rule) || rule.found == Found::Absent);
     let read_only = rules.iter().filter(|rule| {
         (rule.access, rule.found) == (Access::Read, Found::Absent)
             && rules.around(&rule.path).access == Access::Write
     });
-    match denials.chain(read_only).find(|rule| rule.origin.is_written()) {
+    match denials
+        .chain(read_only)
+        .find(|rule| rule.origin.is_written())
+    {
         Some(rule) => Err(needs_gate(format!("the rule on {}", escaped(&rule.path)))
             .at(&rule.origin)
             .help("`--deny-snapshot` accepts rules that cover only what exists at launch")),

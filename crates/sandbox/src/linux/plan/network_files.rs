@@ -29,7 +29,9 @@ pub fn of(policy: &Policy) -> Vec<(PathBuf, Vec<u8>)> {
             visible("/etc/resolv.conf".as_ref())
                 .map(|path| (path, b"nameserver 127.0.0.1\nsearch .\n".into())),
         );
-        texts.extend(visible("/etc/hosts".as_ref()).map(|path| (path.clone(), hosts(&path, filter))));
+        texts.extend(
+            visible("/etc/hosts".as_ref()).map(|path| (path.clone(), hosts(&path, filter))),
+        );
     }
     if policy.network.value && !rustix::process::geteuid().is_root() {
         texts.extend(ssh_includes(visible));
@@ -39,7 +41,10 @@ pub fn of(policy: &Policy) -> Vec<(PathBuf, Vec<u8>)> {
 
 /// Only names for the command's own loopback stay. Any other must reach the proxy as a name.
 fn hosts(path: &Path, filter: &Filter) -> Vec<u8> {
-    let own_name = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let own_name = rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned();
     let text = format!(
         "127.0.0.1 localhost\n::1 localhost\n{}\n127.0.0.1 {own_name}",
         String::from_utf8_lossy(&read_regular(path, MAX_BYTES).unwrap_or_default())
@@ -53,8 +58,10 @@ fn hosts(path: &Path, filter: &Filter) -> Vec<u8> {
     let lines = text.lines().filter_map(|line| {
         let mut words = line.split('#').next()?.split_whitespace();
         let address = words.next()?.parse().ok().filter(IpAddr::is_loopback)?;
-        let names: Vec<_> =
-            words.filter(stays).filter(|&name| seen.insert((address.is_ipv4(), name))).collect();
+        let names: Vec<_> = words
+            .filter(stays)
+            .filter(|&name| seen.insert((address.is_ipv4(), name)))
+            .collect();
         (!names.is_empty()).then(|| format!("{address} {}\n", names.join(" ")))
     });
     lines.collect::<String>().into()
@@ -62,19 +69,31 @@ fn hosts(path: &Path, filter: &Filter) -> Vec<u8> {
 
 /// In a user namespace root's files belong to nobody, and ssh refuses to include such a file. It takes a copy.
 fn ssh_includes(visible: impl Fn(&Path) -> Option<PathBuf>) -> Vec<(PathBuf, Vec<u8>)> {
-    let (mut pending, mut copies) =
-        (vec![PathBuf::from("/etc/ssh/ssh_config")], Vec::<(PathBuf, Vec<u8>)>::new());
+    let (mut pending, mut copies) = (
+        vec![PathBuf::from("/etc/ssh/ssh_config")],
+        Vec::<(PathBuf, Vec<u8>)>::new(),
+    );
     while let Some(path) = pending.pop().filter(|_| copies.len() < MAX_SSH_FILES) {
-        let Some(path) = visible(&path).filter(|path| copies.iter().all(|(copied, _)| copied != path)) else {
+        let Some(path) =
+            visible(&path).filter(|path| copies.iter().all(|(copied, _)| copied != path))
+        else {
             continue;
         };
         // A file that ssh would refuse outside stays as it is.
-        let is_sound = path.metadata().is_ok_and(|found| found.uid() == 0 && found.mode() & 0o022 == 0);
-        let Some(text) = read_regular(&path, MAX_BYTES).ok().filter(|_| is_sound) else { continue };
+        let is_sound = path
+            .metadata()
+            .is_ok_and(|found| found.uid() == 0 && found.mode() & 0o022 == 0);
+        let Some(text) = read_regular(&path, MAX_BYTES).ok().filter(|_| is_sound) else {
+            continue;
+        };
         for line in String::from_utf8_lossy(&text).lines() {
             let mut words = line.split_whitespace();
-            if words.next().is_some_and(|word| word.eq_ignore_ascii_case("include")) {
-                pending.extend(words.flat_map(|pattern| expand(&Path::new("/etc/ssh").join(pattern))));
+            if words
+                .next()
+                .is_some_and(|word| word.eq_ignore_ascii_case("include"))
+            {
+                pending
+                    .extend(words.flat_map(|pattern| expand(&Path::new("/etc/ssh").join(pattern))));
             }
         }
         copies.push((path, text));
@@ -85,8 +104,13 @@ fn ssh_includes(visible: impl Fn(&Path) -> Option<PathBuf>) -> Vec<(PathBuf, Vec
 
 /// Knows one `*`, in the last name.
 fn expand(pattern: &Path) -> Vec<PathBuf> {
-    let parts = pattern.file_name().and_then(|name| name.to_str()?.split_once('*')).zip(pattern.parent());
-    let Some(((start, end), dir)) = parts else { return vec![pattern.into()] };
+    let parts = pattern
+        .file_name()
+        .and_then(|name| name.to_str()?.split_once('*'))
+        .zip(pattern.parent());
+    let Some(((start, end), dir)) = parts else {
+        return vec![pattern.into()];
+    };
     let matches = |name: &str| name.starts_with(start) && name.ends_with(end);
     fs::read_dir(dir)
         .into_iter()

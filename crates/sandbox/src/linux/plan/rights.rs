@@ -25,7 +25,11 @@ pub enum Right {
 
 impl Right {
     pub fn split_dir(&self) -> Option<PathBuf> {
-        if let Self::ReadEntries { dir, .. } = self { Some(dir.clone()) } else { None }
+        if let Self::ReadEntries { dir, .. } = self {
+            Some(dir.clone())
+        } else {
+            None
+        }
     }
 }
 
@@ -34,9 +38,16 @@ impl Right {
 pub fn of(rules: &Rules, withheld: &[&Rule], frozen: &[&Path]) -> Vec<Right> {
     // Each directory above a withheld path, with the names in it that lead there.
     let mut split: BTreeMap<&OsStr, BTreeSet<OsString>> = BTreeMap::new();
-    for start in withheld.iter().map(|rule| rule.path.as_path()).chain(frozen.iter().copied()) {
+    for start in withheld
+        .iter()
+        .map(|rule| rule.path.as_path())
+        .chain(frozen.iter().copied())
+    {
         for (path, dir) in start.upward().zip(start.upward().skip(1)) {
-            if !split.entry(dir.as_os_str()).or_default().insert(path.file_name().unwrap_or_default().into())
+            if !split
+                .entry(dir.as_os_str())
+                .or_default()
+                .insert(path.file_name().unwrap_or_default().into())
             {
                 break;
             }
@@ -58,7 +69,12 @@ pub fn of(rules: &Rules, withheld: &[&Rule], frozen: &[&Path]) -> Vec<Right> {
             (_, Access::Read) => Right::Read(path),
         });
     }
-    let readable = split.into_iter().filter(|(dir, _)| rules.region(dir.as_ref()).access != Access::Deny);
-    rights.extend(readable.map(|(dir, except)| Right::ReadEntries { dir: dir.into(), except }));
+    let readable = split
+        .into_iter()
+        .filter(|(dir, _)| rules.region(dir.as_ref()).access != Access::Deny);
+    rights.extend(readable.map(|(dir, except)| Right::ReadEntries {
+        dir: dir.into(),
+        except,
+    }));
     rights
 }

@@ -22,26 +22,38 @@ pub fn glob_matches(policy: &Policy) -> Result<Vec<Masked>, Error> {
     bases.dedup();
     let mut masks = Vec::new();
     for base in bases {
-        let globs: Vec<&Glob> =
-            all.iter().filter(|glob| glob.base == base).flat_map(|glob| &glob.alternatives).collect();
+        let globs: Vec<&Glob> = all
+            .iter()
+            .filter(|glob| glob.base == base)
+            .flat_map(|glob| &glob.alternatives)
+            .collect();
         let start: Vec<Progress> = globs.iter().map(|glob| glob.start()).collect();
         let mut pending = vec![(base.to_owned(), start, 1)];
         while let Some((dir, progress, depth)) = pending.pop() {
-            let entries = match fs::read_dir(&dir).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
+            let entries = match fs::read_dir(&dir).and_then(Iterator::collect::<Result<Vec<_>, _>>)
+            {
                 Ok(entries) => entries,
                 Err(error) if is_absent(&error) && dir.as_os_str().len() < 4096 => continue,
                 // What cannot be inspected may hold a match, and its owner could open it up.
                 Err(_) => {
-                    let reachable =
-                        dir.ancestors().find(|dir| dir.symlink_metadata().is_ok()).unwrap_or(&dir);
-                    masks.push(Masked { path: reachable.into(), pinned: true });
+                    let reachable = dir
+                        .ancestors()
+                        .find(|dir| dir.symlink_metadata().is_ok())
+                        .unwrap_or(&dir);
+                    masks.push(Masked {
+                        path: reachable.into(),
+                        pinned: true,
+                    });
                     continue;
                 }
             };
             for entry in entries {
                 let name = entry.file_name();
-                let next: Vec<_> =
-                    globs.iter().zip(&progress).map(|(glob, &at)| glob.step(at, &name)).collect();
+                let next: Vec<_> = globs
+                    .iter()
+                    .zip(&progress)
+                    .map(|(glob, &at)| glob.step(at, &name))
+                    .collect();
                 if next.iter().any(|at| at.matched()) {
                     masks.extend(mask_for(entry.path(), &globs));
                 } else if next.iter().any(|&at| at != Progress::NONE)
@@ -52,8 +64,10 @@ pub fn glob_matches(policy: &Policy) -> Result<Vec<Masked>, Error> {
                 }
             }
             if masks.len() > MAX_MATCHES {
-                return Err(Error::new(format!("the deny globs match more than {MAX_MATCHES} files"))
-                    .help("deny their directory instead, or leave out the snapshot"));
+                return Err(Error::new(format!(
+                    "the deny globs match more than {MAX_MATCHES} files"
+                ))
+                .help("deny their directory instead, or leave out the snapshot"));
             }
         }
     }
@@ -63,12 +77,15 @@ pub fn glob_matches(policy: &Policy) -> Result<Vec<Masked>, Error> {
 
 fn mask_for(path: PathBuf, globs: &[&Glob]) -> Option<Masked> {
     let name = Path::new(path.file_name()?);
-    let anywhere =
-        |glob: &&Glob| glob.after(name).matched() && glob.after(&Path::new("a/b").join(name)).matched();
+    let anywhere = |glob: &&Glob| {
+        glob.after(name).matched() && glob.after(&Path::new("a/b").join(name)).matched()
+    };
     let target = resolve(&path);
     let pinned = !target.links.is_empty() || !globs.iter().any(anywhere);
-    (target.found != Found::Absent && target.path.parent().is_some())
-        .then_some(Masked { path: target.path, pinned })
+    (target.found != Found::Absent && target.path.parent().is_some()).then_some(Masked {
+        path: target.path,
+        pinned,
+    })
 }
 
 /// The socket files that something in this network namespace is bound to.
@@ -80,10 +97,18 @@ pub fn host_sockets(rules: &Rules) -> Vec<Masked> {
         .collect();
     names.sort();
     names.dedup();
-    let paths = names.into_iter().map(|name| resolve(Path::new(OsStr::from_bytes(name))).path);
+    let paths = names
+        .into_iter()
+        .map(|name| resolve(Path::new(OsStr::from_bytes(name))).path);
     paths
-        .filter(|path| path.symlink_metadata().is_ok_and(|metadata| metadata.file_type().is_socket()))
+        .filter(|path| {
+            path.symlink_metadata()
+                .is_ok_and(|metadata| metadata.file_type().is_socket())
+        })
         .filter(|path| rules.region(path).kind != Kind::Socket)
-        .map(|path| Masked { path, pinned: false })
+        .map(|path| Masked {
+            path,
+            pinned: false,
+        })
         .collect()
 }

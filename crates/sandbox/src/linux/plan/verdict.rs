@@ -20,27 +20,53 @@ impl Plan {
         };
         let unmounted = || {
             let mut outer = at.path.ancestors().filter_map(|dir| rules.at(dir));
-            outer.find(|outer| outer.found != Found::Absent).filter(|outer| outer.access == Access::Write)
+            outer
+                .find(|outer| outer.found != Found::Absent)
+                .filter(|outer| outer.access == Access::Write)
         };
         let (access, note) = if !self.is_confined() {
             (Access::Write, None)
         } else if by_link.is_none() && rules.copy_at(&at.path).is_some() {
-            (Access::Read, Some("the command reads a copy that holds no secret"))
+            (
+                Access::Read,
+                Some("the command reads a copy that holds no secret"),
+            )
         } else if rule.kind == Kind::Private
-            && at.path.ancestors().take_while(|dir| *dir != rule.path).any(Path::exists)
+            && at
+                .path
+                .ancestors()
+                .take_while(|dir| *dir != rule.path)
+                .any(Path::exists)
         {
-            (Access::Deny, Some("this is the host's; the command can use only what it makes there itself"))
+            (
+                Access::Deny,
+                Some("this is the host's; the command can use only what it makes there itself"),
+            )
         } else if self.gate.is_none()
             && rule.found == Found::Absent
             && rule.access != Access::Write
             && unmounted().is_some()
         {
-            (Access::Write, Some("the rule is not enforced: the path does not exist, and there is no gate"))
-        } else if self.gate.is_none() && rule.kind == Kind::Protected && !at.path.starts_with(&rule.path) {
-            (rules.region(&at.path).access, Some("only the gate protects other spellings of a name"))
-        } else if (rule.access, rule.found) == (Access::Write, Found::Absent) && unmounted().is_none() {
+            (
+                Access::Write,
+                Some("the rule is not enforced: the path does not exist, and there is no gate"),
+            )
+        } else if self.gate.is_none()
+            && rule.kind == Kind::Protected
+            && !at.path.starts_with(&rule.path)
+        {
+            (
+                rules.region(&at.path).access,
+                Some("only the gate protects other spellings of a name"),
+            )
+        } else if (rule.access, rule.found) == (Access::Write, Found::Absent)
+            && unmounted().is_none()
+        {
             let note = "the granted path does not exist, and the command may not create it";
-            (rules.around(&rule.path).access.min(Access::Read), Some(note))
+            (
+                rules.around(&rule.path).access.min(Access::Read),
+                Some(note),
+            )
         } else if rule.access == Access::Write
             && self.gate.is_some()
             && !self.policy.full_access
@@ -51,6 +77,11 @@ impl Plan {
         } else {
             (rule.access, None)
         };
-        Verdict { path: at.path, access, rule, note }
+        Verdict {
+            path: at.path,
+            access,
+            rule,
+            note,
+        }
     }
 }

@@ -72,8 +72,13 @@ struct Layout(BTreeMap<OsString, Source>);
 
 impl Layout {
     fn holder(&self, path: &Path) -> Option<(&Path, &Source)> {
-        let mut above = path.upward().skip(1).filter_map(|dir| self.0.get_key_value(dir.as_os_str()));
-        above.find(|(_, source)| **source != Source::Directory).map(|(dir, source)| (Path::new(dir), source))
+        let mut above = path
+            .upward()
+            .skip(1)
+            .filter_map(|dir| self.0.get_key_value(dir.as_os_str()));
+        above
+            .find(|(_, source)| **source != Source::Directory)
+            .map(|(dir, source)| (Path::new(dir), source))
     }
 
     /// Whether the host's files around `path` are writable, if they are visible.
@@ -87,7 +92,10 @@ impl Layout {
 
     /// Adds something that needs a place of the sandbox's own, if it lies in one.
     fn furnish(&mut self, path: &Path, source: Source) {
-        if matches!(self.holder(path), Some((_, Source::Empty { .. } | Source::Mask))) {
+        if matches!(
+            self.holder(path),
+            Some((_, Source::Empty { .. } | Source::Mask))
+        ) {
             self.0.entry(path.into()).or_insert(source);
         }
     }
@@ -97,7 +105,9 @@ impl Layout {
         for dir in path.ancestors().skip(1) {
             // Beneath a layer, binding the host's directory would make the real one writable.
             if matches!(self.holder(dir), Some((_, Source::Host { writable: true }))) {
-                self.0.entry(dir.into()).or_insert(Source::Host { writable: true });
+                self.0
+                    .entry(dir.into())
+                    .or_insert(Source::Host { writable: true });
             }
         }
     }
@@ -107,14 +117,28 @@ impl Layout {
         let around = self.host_around(&rule.path);
         Some(match (rule.kind, rule.access) {
             (Kind::Kernel, Access::Read) => Source::Proc,
-            (Kind::Kernel, _) => Source::Empty { writable: false, mode: 0o755 },
+            (Kind::Kernel, _) => Source::Empty {
+                writable: false,
+                mode: 0o755,
+            },
             (Kind::Private, _) if rule.path == *"/dev/pts" => Source::Terminals,
-            (Kind::Private, Access::Deny) => Source::Empty { writable, mode: PASSAGE },
-            (Kind::Private, _) => Source::Empty { writable, mode: 0o1777 },
+            (Kind::Private, Access::Deny) => Source::Empty {
+                writable,
+                mode: PASSAGE,
+            },
+            (Kind::Private, _) => Source::Empty {
+                writable,
+                mode: 0o1777,
+            },
             (Kind::Device, _) => Source::Device,
-            (_, Access::Deny) if rule.path.parent().is_none() => Source::Empty { writable, mode: PASSAGE },
+            (_, Access::Deny) if rule.path.parent().is_none() => Source::Empty {
+                writable,
+                mode: PASSAGE,
+            },
             // Landlock hides a file better than a mount, which vanishes when the host replaces the file.
-            (_, Access::Deny) if around.is_none() || (withheld && rule.found == Found::File) => return None,
+            (_, Access::Deny) if around.is_none() || (withheld && rule.found == Found::File) => {
+                return None;
+            }
             (_, Access::Deny) => Source::Mask,
             _ if around == Some(writable) => return None,
             _ => Source::Host { writable },
@@ -133,22 +157,37 @@ impl View {
     ) -> Self {
         let mut layout = Layout::default();
         let mut pinned = Vec::new();
-        for rule in policy.rules.iter().filter(|rule| rule.found != Found::Absent) {
+        for rule in policy
+            .rules
+            .iter()
+            .filter(|rule| rule.found != Found::Absent)
+        {
             if let Some(source) = layout.source_for(
                 rule,
-                policy.all_sockets.is_none() && withheld.iter().any(|other| std::ptr::eq(*other, rule)),
+                policy.all_sockets.is_none()
+                    && withheld.iter().any(|other| std::ptr::eq(*other, rule)),
             ) {
                 layout.0.insert(rule.path.clone().into(), source);
                 pinned.push(rule.path.clone());
             }
         }
         for layer in policy.caches.iter().flat_map(|caches| caches.layers()) {
-            layout.0.insert(layer.host.clone().into(), Source::Layered(layer.clone()));
+            layout
+                .0
+                .insert(layer.host.clone().into(), Source::Layered(layer.clone()));
         }
-        layout.0.extend(texts.into_iter().map(|(path, text)| (path.into(), Source::Text(text))));
+        layout.0.extend(
+            texts
+                .into_iter()
+                .map(|(path, text)| (path.into(), Source::Text(text))),
+        );
         for mask in masks {
-            if layout.host_around(&mask.path).is_some() || layout.0.contains_key(mask.path.as_os_str()) {
-                layout.0.retain(|path, _| !Path::new(path).is_within(&mask.path));
+            if layout.host_around(&mask.path).is_some()
+                || layout.0.contains_key(mask.path.as_os_str())
+            {
+                layout
+                    .0
+                    .retain(|path, _| !Path::new(path).is_within(&mask.path));
                 pinned.extend(mask.pinned.then(|| mask.path.clone()));
                 layout.0.insert(mask.path.into(), Source::Mask);
             }
@@ -156,7 +195,9 @@ impl View {
         if pin {
             pinned.iter().for_each(|path| layout.pin_ancestors(path));
         }
-        layout.0.extend(STREAM_LINKS.map(|(link, target)| (link.into(), Source::Link(target.into()))));
+        layout
+            .0
+            .extend(STREAM_LINKS.map(|(link, target)| (link.into(), Source::Link(target.into()))));
         for link in &policy.links {
             if let Ok(target) = fs::read_link(link) {
                 layout.furnish(link, Source::Link(target));
@@ -165,18 +206,32 @@ impl View {
         layout.furnish(&policy.start_dir, Source::Directory);
 
         // A denied directory with something granted inside needs room for the mount point.
-        let holders: Vec<OsString> =
-            layout.0.keys().filter_map(|path| Some(layout.holder(path.as_ref())?.0.into())).collect();
+        let holders: Vec<OsString> = layout
+            .0
+            .keys()
+            .filter_map(|path| Some(layout.holder(path.as_ref())?.0.into()))
+            .collect();
         for holder in holders {
             if let Some(source @ Source::Mask) = layout.0.get_mut(&holder) {
-                *source = Source::Empty { writable: false, mode: PASSAGE };
+                *source = Source::Empty {
+                    writable: false,
+                    mode: PASSAGE,
+                };
             }
         }
         let mounts = layout.0.iter().map(|(path, source)| {
-            let holder =
-                layout.holder(path.as_ref()).filter(|(_, holder)| matches!(holder, Source::Empty { .. }));
-            Mount { path: path.into(), source: source.clone(), made_in: holder.map(|(dir, _)| dir.into()) }
+            let holder = layout
+                .holder(path.as_ref())
+                .filter(|(_, holder)| matches!(holder, Source::Empty { .. }));
+            Mount {
+                path: path.into(),
+                source: source.clone(),
+                made_in: holder.map(|(dir, _)| dir.into()),
+            }
         });
-        Self { mounts: mounts.collect(), own_network: !policy.shares_network() }
+        Self {
+            mounts: mounts.collect(),
+            own_network: !policy.shares_network(),
+        }
     }
 }

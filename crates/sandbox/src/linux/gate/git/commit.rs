@@ -30,9 +30,10 @@ use crate::linux::gate::{Gate, Reply, Request, Result, Stop, lock};
 pub const STAGING_DESCRIPTORS: Range<i32> = 1008..1016;
 const MAX_STAGED: usize = 64;
 const WRITE_FIRST: &str = "it must be written before it is closed; move a finished file into place";
-const CONFLICTS_DROPPED: &str =
-    "git on the host would copy the files that it lists, so it stays empty and rerere records nothing";
-const READING: OFlags = OFlags::RDONLY.union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
+const CONFLICTS_DROPPED: &str = "git on the host would copy the files that it lists, so it stays empty and rerere records nothing";
+const READING: OFlags = OFlags::RDONLY
+    .union(OFlags::NONBLOCK)
+    .union(OFlags::CLOEXEC);
 
 struct Staged {
     content: File,
@@ -80,12 +81,19 @@ impl Gate {
 }
 
 impl Request<'_> {
-    pub(in crate::linux::gate) fn stage(&self, target: Target, flags: OFlags, mode: u32) -> Result<Reply> {
+    pub(in crate::linux::gate) fn stage(
+        &self,
+        target: Target,
+        flags: OFlags,
+        mode: u32,
+    ) -> Result<Reply> {
         if flags.contains(OFlags::APPEND) {
             return Err(self.refuse_git(Act::Write, &target.path, REPLACE_WHOLE));
         }
-        let mut content =
-            File::from(rustix::fs::memfd_create(c"staged", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
+        let mut content = File::from(rustix::fs::memfd_create(
+            c"staged",
+            MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
+        )?);
         if !flags.contains(OFlags::TRUNC) {
             content
                 .write_all(&read(&target.fd, target.entry())?)
@@ -95,11 +103,15 @@ impl Request<'_> {
 
         rustix::fs::fchmod(
             &content,
-            Mode::from_raw_mode(target.found.map_or(mode & !self.umask()?, |found| found.mode)),
+            Mode::from_raw_mode(
+                target
+                    .found
+                    .map_or(mode & !self.umask()?, |found| found.mode),
+            ),
         )?;
 
-        let number =
-            { STAGING_DESCRIPTORS }.find(|&number| self.descriptor(number).err() == Some(Errno::BADF));
+        let number = { STAGING_DESCRIPTORS }
+            .find(|&number| self.descriptor(number).err() == Some(Errno::BADF));
         let mut staged = lock(&self.gate.git.ledger.staged);
         if number.is_none() || staged.len() == MAX_STAGED {
             return Err(self.refuse_git(
@@ -108,38 +120,67 @@ impl Request<'_> {
                 "too many of git's files are open for writing",
             ));
         }
-        let giving = Giving { close_on_exec: flags.contains(OFlags::CLOEXEC), number, as_answer: false };
-        let number =
-            self.gate.listener.give(self.call.id, content.as_fd(), giving).map_err(|errno| match errno {
-                Errno::BADF => {
-                    self.refuse_git(Act::Write, &target.path, "judging it needs `ulimit -n 1024` or more")
-                }
+        let giving = Giving {
+            close_on_exec: flags.contains(OFlags::CLOEXEC),
+            number,
+            as_answer: false,
+        };
+        let number = self
+            .gate
+            .listener
+            .give(self.call.id, content.as_fd(), giving)
+            .map_err(|errno| match errno {
+                Errno::BADF => self.refuse_git(
+                    Act::Write,
+                    &target.path,
+                    "judging it needs `ulimit -n 1024` or more",
+                ),
                 other => other.into(),
             })?;
-        staged.push(Staged { inode: Found::of(&content)?.inode, content, target });
+        staged.push(Staged {
+            inode: Found::of(&content)?.inode,
+            content,
+            target,
+        });
         Ok(Reply::Value(number.into()))
     }
 
     /// If the content is refused, `close` fails and the descriptor stays open, sealed.
     pub(in crate::linux::gate) fn close(&self, fd: i32) -> Result<Reply> {
-        let closing = self.descriptor(fd).and_then(Found::of).map(|found| found.inode);
+        let closing = self
+            .descriptor(fd)
+            .and_then(Found::of)
+            .map(|found| found.inode);
         let mut staged = lock(&self.gate.git.ledger.staged);
         let Some(at) = staged.iter().position(|staged| Ok(staged.inode) == closing) else {
             return Ok(Reply::Continue);
         };
-        let Staged { content, target, .. } = staged.swap_remove(at);
+        let Staged {
+            content, target, ..
+        } = staged.swap_remove(at);
         drop(staged);
         // A shell closes the descriptor before it writes through a copy. That write must fail, not vanish.
-        let _ = rustix::fs::fcntl_add_seals(&content, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK);
-        let is_redirection = self.descriptor(1).and_then(Found::of).map(|found| found.inode) == closing;
+        let _ = rustix::fs::fcntl_add_seals(
+            &content,
+            SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK,
+        );
+        let is_redirection = self
+            .descriptor(1)
+            .and_then(Found::of)
+            .map(|found| found.inode)
+            == closing;
         let mode = Found::of(&content)?.mode;
-        let content =
-            (&content).rewind().and_then(|()| read_limited(&content, MAX_FILE_BYTES)).map_err(io_errno)?;
+        let content = (&content)
+            .rewind()
+            .and_then(|()| read_limited(&content, MAX_FILE_BYTES))
+            .map_err(io_errno)?;
         self.on_tree(|| {
             // The directory may have been moved, or the file made, since it was opened.
             let target = self.entry_in(&target.fd, &target.entry())?;
             match self.decide(Act::Create(FileType::RegularFile), &target)? {
-                Permit::Vet(Vetted::Instructions(_)) if content.is_empty() && target.found.is_some() => {
+                Permit::Vet(Vetted::Instructions(_))
+                    if content.is_empty() && target.found.is_some() =>
+                {
                     Err(self.refuse_git(Act::Write, &target.path, WRITE_FIRST))
                 }
                 Permit::Vet(Vetted::Pointer | Vetted::Attributes | Vetted::Alternates)
@@ -181,7 +222,10 @@ impl Request<'_> {
     }
 
     fn commit(&self, target: &Target, vetted: Vetted, content: &[u8], mode: u32) -> Result<()> {
-        let current = target.found.map(|_| read(&target.fd, target.entry())).transpose()?;
+        let current = target
+            .found
+            .map(|_| read(&target.fd, target.entry()))
+            .transpose()?;
         let content = self.vet(target, vetted, current.as_deref(), content)?;
         if matches!(vetted, Vetted::CommonDir) && self.would_complete(&target.fd, "commondir")? {
             self.adopt(&target.fd, target.path.parent().ok_or(Errno::INVAL)?)?;
@@ -205,7 +249,9 @@ impl Request<'_> {
             Vetted::Conflicts => {
                 // A refusal would make git give up the merge.
                 if !content.is_empty() {
-                    self.gate.denials.record_git(Act::Write, &target.path, CONFLICTS_DROPPED);
+                    self.gate
+                        .denials
+                        .record_git(Act::Write, &target.path, CONFLICTS_DROPPED);
                 }
                 return Ok(Vec::new());
             }
@@ -217,10 +263,12 @@ impl Request<'_> {
             Vetted::Pointer if content.is_empty() && current.is_empty() => Ok(()),
             Vetted::Pointer => self.vet_pointer(dir, content),
             Vetted::CommonDir => {
-                let common =
-                    dir.parent().filter(|parent| parent.ends_with("worktrees")).and_then(Path::parent);
-                let is_usual =
-                    content == b"../..\n" && common.is_some_and(|common| self.is_guarded_git_dir(common));
+                let common = dir
+                    .parent()
+                    .filter(|parent| parent.ends_with("worktrees"))
+                    .and_then(Path::parent);
+                let is_usual = content == b"../..\n"
+                    && common.is_some_and(|common| self.is_guarded_git_dir(common));
                 if is_usual {
                     Ok(())
                 } else {
@@ -232,7 +280,12 @@ impl Request<'_> {
     }
 
     /// The host's git would copy objects from there into the repository, and push them.
-    fn vet_alternates(&self, info_dir: &Path, current: &[u8], content: &[u8]) -> Result<(), String> {
+    fn vet_alternates(
+        &self,
+        info_dir: &Path,
+        current: &[u8],
+        content: &[u8],
+    ) -> Result<(), String> {
         let current: HashSet<_> = current.split(|&byte| byte == b'\n').collect();
         for line in content.split(|&byte| byte == b'\n') {
             if line.is_empty() || line.starts_with(b"#") || current.contains(line) {
@@ -247,7 +300,8 @@ impl Request<'_> {
                 || !is_readable
             {
                 return Err(
-                    "it may only name, without quotes, object stores that the command can read".to_owned()
+                    "it may only name, without quotes, object stores that the command can read"
+                        .to_owned(),
                 );
             }
         }
@@ -263,21 +317,24 @@ impl Request<'_> {
     pub(super) fn is_guarded_git_dir(&self, path: &Path) -> bool {
         let name = path.file_name().map(folded).unwrap_or_default();
         self.is_guarded(path)
-            && open_plain(&self.gate.anchors.root, path, DIRECTORY, 0).and_then(|dir| is_git_dir(dir, &name))
+            && open_plain(&self.gate.anchors.root, path, DIRECTORY, 0)
+                .and_then(|dir| is_git_dir(dir, &name))
                 == Ok(true)
     }
 
     fn vet_pointer(&self, work_tree: &Path, content: &[u8]) -> Result<(), String> {
         let refusal = "it does not lead to a git directory that the guard has vetted";
-        let written = git::pointer_target(content).filter(|written| is_direct(written)).ok_or(refusal)?;
+        let written = git::pointer_target(content)
+            .filter(|written| is_direct(written))
+            .ok_or(refusal)?;
         let git_dir = resolve(&work_tree.join(written));
         // git writes the pointer first, and then fills the directory.
         let is_place = |dir: &Path| {
             (dir.ends_with("worktrees") || dir.ends_with("modules"))
                 && dir.parent().is_some_and(|dir| self.is_guarded_git_dir(dir))
         };
-        let is_vetted =
-            self.is_guarded_git_dir(&git_dir.path) || git_dir.path.ancestors().skip(1).any(is_place);
+        let is_vetted = self.is_guarded_git_dir(&git_dir.path)
+            || git_dir.path.ancestors().skip(1).any(is_place);
         if !git_dir.links.is_empty() || !is_vetted {
             return Err(refusal.to_owned());
         }
@@ -306,7 +363,12 @@ impl Request<'_> {
         let host = self.host_config();
         let mut pending = vec![PathBuf::new()];
         while let Some(below) = pending.pop() {
-            let inner = open_plain(dir, Path::new(".").join(&below), READING | OFlags::DIRECTORY, 0)?;
+            let inner = open_plain(
+                dir,
+                Path::new(".").join(&below),
+                READING | OFlags::DIRECTORY,
+                0,
+            )?;
             let names: Vec<_> = Dir::read_from(&inner)?
                 .map(|entry| Ok(entry?.file_name().to_owned()))
                 .collect::<Result<_, Errno>>()?;
@@ -315,12 +377,20 @@ impl Request<'_> {
                 .map(|name| OsStr::from_bytes(name.to_bytes()))
                 .filter(|&name| name != "." && name != "..")
             {
-                let (relative, Some(found)) = (below.join(name), Found::at(&inner, name)?) else { continue };
+                let (relative, Some(found)) = (below.join(name), Found::at(&inner, name)?) else {
+                    continue;
+                };
                 let refuse = |why| {
-                    Err::<(), Stop>(self.refuse_git(Act::Create(found.kind), &path.join(&relative), why))
+                    Err::<(), Stop>(self.refuse_git(
+                        Act::Create(found.kind),
+                        &path.join(&relative),
+                        why,
+                    ))
                 };
                 match (role_within(&relative, &host), found.kind) {
-                    (_, FileType::Symlink) => refuse("git on the host would read or write through the link")?,
+                    (_, FileType::Symlink) => {
+                        refuse("git on the host would read or write through the link")?
+                    }
                     (Some(Role::Hook), _) => refuse(RUNS_ON_HOST)?,
                     (Some(Role::LegacyRemote), _) => refuse(LEGACY_REMOTE)?,
                     (Some(Role::File(vetted)), FileType::RegularFile) => {
@@ -328,7 +398,9 @@ impl Request<'_> {
                         let content = self.vet(&target, vetted, None, &content)?;
                         self.replace(&target, &content, found.mode)?;
                     }
-                    (Some(Role::File(_)), _) => refuse("git obeys this file, so it must be a plain one")?,
+                    (Some(Role::File(_)), _) => {
+                        refuse("git obeys this file, so it must be a plain one")?
+                    }
                     (_, FileType::Directory) => pending.push(relative),
                     _ => {}
                 }
@@ -338,7 +410,10 @@ impl Request<'_> {
     }
 
     fn replace(&self, target: &Target, content: &[u8], mode: u32) -> Result<()> {
-        let name = format!(".ringfence-{}", crate::launcher::random_name().map_err(io_errno)?);
+        let name = format!(
+            ".ringfence-{}",
+            crate::launcher::random_name().map_err(io_errno)?
+        );
         let fresh = self.entry_in(&target.fd, name.as_ref())?;
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let mut file = File::from(self.open_to_change(&fresh, flags, 0o600)?);

@@ -46,9 +46,13 @@ fn has_branch(common_dir: &Path, name: &[u8]) -> bool {
     let name = [b"refs/heads/", name].concat();
     // With more refs than this, or in a reftable, the branch counts as gone.
     let is_packed = || {
-        let packed = read_regular(&common_dir.join("packed-refs"), MAX_PACKED_REFS_BYTES).unwrap_or_default();
+        let packed = read_regular(&common_dir.join("packed-refs"), MAX_PACKED_REFS_BYTES)
+            .unwrap_or_default();
         let mut lines = packed.split(|&byte| byte == b'\n');
-        lines.any(|line| line.strip_suffix(&name[..]).is_some_and(|id| id.ends_with(b" ")))
+        lines.any(|line| {
+            line.strip_suffix(&name[..])
+                .is_some_and(|id| id.ends_with(b" "))
+        })
     };
     common_dir.join(OsStr::from_bytes(&name)).is_file() || is_packed()
 }
@@ -83,12 +87,14 @@ impl Request<'_> {
         let key = (Found::of(&target.fd)?.inode, is_per_worktree);
 
         let records = lock(&self.gate.git.records.0);
-        let mut record = records
-            .get(&key)
-            .cloned()
-            .unwrap_or_else(|| Record { is_new: current.is_none(), ..Record::default() });
+        let mut record = records.get(&key).cloned().unwrap_or_else(|| Record {
+            is_new: current.is_none(),
+            ..Record::default()
+        });
         let is_new = match is_per_worktree {
-            true => common.and_then(|common| records.get(&(common, false))).is_some_and(|main| main.is_new),
+            true => common
+                .and_then(|common| records.get(&(common, false)))
+                .is_some_and(|main| main.is_new),
             false => record.is_new,
         };
         drop(records);
@@ -99,7 +105,13 @@ impl Request<'_> {
             return Ok(Err(UNKNOWN.to_owned()));
         };
         let submodules = common.and_then(|common| {
-            self.gate.git.known.repositories(&self.gate.policy).submodules.get(&common).cloned()
+            self.gate
+                .git
+                .known
+                .repositories(&self.gate.policy)
+                .submodules
+                .get(&common)
+                .cloned()
         });
         let facts = Facts {
             is_new,
@@ -114,7 +126,9 @@ impl Request<'_> {
             has_branch: &|name| has_branch(common_dir, name),
             is_work_tree: &|value| {
                 self.is_work_tree(dir, value)
-                    && self.remember_link(Link::new(Holder::CoreWorktree, dir, value)).is_ok()
+                    && self
+                        .remember_link(Link::new(Holder::CoreWorktree, dir, value))
+                        .is_ok()
             },
         };
         let current = current.or(record.last_seen.as_deref()).unwrap_or_default();
@@ -127,18 +141,38 @@ impl Request<'_> {
 }
 
 /// The settings that apply to the repository and are not in `file` itself, unless there are too many to read.
-fn settings_beside(surroundings: &Surroundings, common_dir: &Path, file: &Path) -> Option<Vec<Setting>> {
-    let mut files = vec![common_dir.join("config"), common_dir.join("config.worktree")];
-    for linked in std::fs::read_dir(common_dir.join("worktrees")).into_iter().flatten().flatten() {
+fn settings_beside(
+    surroundings: &Surroundings,
+    common_dir: &Path,
+    file: &Path,
+) -> Option<Vec<Setting>> {
+    let mut files = vec![
+        common_dir.join("config"),
+        common_dir.join("config.worktree"),
+    ];
+    for linked in std::fs::read_dir(common_dir.join("worktrees"))
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
         // Without this file it is no git directory, and what it holds has not been vetted.
         if linked.path().join("commondir").is_file() {
             files.push(linked.path().join("config.worktree"));
         }
     }
     files.retain(|other| other != file);
-    let configs = [surroundings.read(files), surroundings.included_by(file), surroundings.config.clone()];
+    let configs = [
+        surroundings.read(files),
+        surroundings.included_by(file),
+        surroundings.config.clone(),
+    ];
     if configs.iter().any(|config| config.is_partial) {
         return None;
     }
-    Some(configs.into_iter().flat_map(|config| config.settings).collect())
+    Some(
+        configs
+            .into_iter()
+            .flat_map(|config| config.settings)
+            .collect(),
+    )
 }

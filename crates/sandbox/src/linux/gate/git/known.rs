@@ -26,7 +26,12 @@ pub struct HostConfig {
 
 impl HostConfig {
     /// It keeps what `previous` has, since a command can hide a repository for a while.
-    pub fn read(policy: &Policy, repositories: &Repositories, depth: Depth, previous: Option<&Self>) -> Self {
+    pub fn read(
+        policy: &Policy,
+        repositories: &Repositories,
+        depth: Depth,
+        previous: Option<&Self>,
+    ) -> Self {
         let surroundings = match previous {
             Some(previous) => previous.surroundings.clone(),
             None => policy.git_surroundings.with_installed_gits().into(),
@@ -35,7 +40,9 @@ impl HostConfig {
         if let Some(previous) = previous {
             drivers.add(&previous.drivers);
         }
-        let mut outside = previous.map(|previous| previous.outside.clone()).unwrap_or_default();
+        let mut outside = previous
+            .map(|previous| previous.outside.clone())
+            .unwrap_or_default();
         drivers.define(&surroundings.config.settings);
         for repository in &repositories.all {
             let config = repository.config(&surroundings);
@@ -46,16 +53,30 @@ impl HostConfig {
             }
             let files = trusted_files(&surroundings, repository, &config);
             // A site has the rest, unless the work tree starts above the workspace.
-            let is_above = policy.workspace.parent().is_some_and(|dir| dir.is_within(&repository.work_tree));
-            outside
-                .extend(files.into_iter().filter(|file| is_above || !file.is_within(&repository.work_tree)));
+            let is_above = policy
+                .workspace
+                .parent()
+                .is_some_and(|dir| dir.is_within(&repository.work_tree));
+            outside.extend(
+                files
+                    .into_iter()
+                    .filter(|file| is_above || !file.is_within(&repository.work_tree)),
+            );
         }
-        Self { surroundings, drivers, outside, read_at: Instant::now(), depth }
+        Self {
+            surroundings,
+            drivers,
+            outside,
+            read_at: Instant::now(),
+            depth,
+        }
     }
 
     /// A grant that names one of these files, or a place inside it, is a root of its own and so lifts the guard.
     pub fn trusted_below(&self, root: &Path) -> impl Iterator<Item = &PathBuf> {
-        self.outside.iter().filter(move |file| file.is_within(root) && file.as_os_str() != root.as_os_str())
+        self.outside
+            .iter()
+            .filter(move |file| file.is_within(root) && file.as_os_str() != root.as_os_str())
     }
 }
 
@@ -71,7 +92,10 @@ impl Known {
     }
 
     fn found_to(&self, depth: Depth, policy: &Policy) -> MutexGuard<'_, Repositories> {
-        let mut found = lock(self.repositories.get_or_init(|| Repositories::find(policy, depth).into()));
+        let mut found = lock(
+            self.repositories
+                .get_or_init(|| Repositories::find(policy, depth).into()),
+        );
         found.search(policy, depth);
         found
     }
@@ -81,14 +105,22 @@ impl Known {
         let mut config = lock(&self.config);
         match &*config {
             Some(config)
-                if !must_be_current && config.depth >= depth && config.read_at.elapsed() < FRESH_FOR =>
+                if !must_be_current
+                    && config.depth >= depth
+                    && config.read_at.elapsed() < FRESH_FOR =>
             {
                 config.clone()
             }
             previous => {
-                let depth = previous.as_ref().map_or(depth, |previous| previous.depth.max(depth));
-                let current =
-                    HostConfig::read(policy, &self.found_to(depth, policy), depth, previous.as_deref());
+                let depth = previous
+                    .as_ref()
+                    .map_or(depth, |previous| previous.depth.max(depth));
+                let current = HostConfig::read(
+                    policy,
+                    &self.found_to(depth, policy),
+                    depth,
+                    previous.as_deref(),
+                );
                 config.insert(current.into()).clone()
             }
         }

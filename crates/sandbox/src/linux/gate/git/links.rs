@@ -42,9 +42,15 @@ fn read(holder: Holder, dir: &Path) -> io::Result<Vec<PathBuf>> {
 
 pub fn links_from(work_tree: &Path, git_dir: &Path) -> Vec<Link> {
     let mut links = Vec::new();
-    for (holder, dir) in [(Holder::GitFile, work_tree), (Holder::CoreWorktree, git_dir)] {
+    for (holder, dir) in [
+        (Holder::GitFile, work_tree),
+        (Holder::CoreWorktree, git_dir),
+    ] {
         links.extend(
-            read(holder, dir).unwrap_or_default().iter().map(|written| Link::new(holder, dir, written)),
+            read(holder, dir)
+                .unwrap_or_default()
+                .iter()
+                .map(|written| Link::new(holder, dir, written)),
         );
     }
     links
@@ -52,7 +58,9 @@ pub fn links_from(work_tree: &Path, git_dir: &Path) -> Vec<Link> {
 
 /// In `a/../b`, a symlink at `a` would matter although `a` is not above the destination.
 pub fn is_direct(written: &Path) -> bool {
-    let mut rest = written.components().skip_while(|name| !matches!(name, Component::Normal(_)));
+    let mut rest = written
+        .components()
+        .skip_while(|name| !matches!(name, Component::Normal(_)));
     rest.all(|name| name != Component::ParentDir)
 }
 
@@ -76,7 +84,13 @@ fn moved(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
 impl Link {
     pub fn new(holder: Holder, dir: &Path, written: &Path) -> Self {
         let at = resolve(&dir.join(written));
-        Self { holder, dir: dir.into(), written: written.into(), leads_to: at.path, symlinks: at.links }
+        Self {
+            holder,
+            dir: dir.into(),
+            written: written.into(),
+            leads_to: at.path,
+            symlinks: at.links,
+        }
     }
 
     /// One that cannot be read may well be there.
@@ -85,7 +99,11 @@ impl Link {
     }
 
     fn passes_through(&self, path: &Path) -> bool {
-        self.leads_to.starts_with(path) || self.symlinks.iter().any(|symlink| symlink.starts_with(path))
+        self.leads_to.starts_with(path)
+            || self
+                .symlinks
+                .iter()
+                .any(|symlink| symlink.starts_with(path))
     }
 
     fn refusal(&self) -> String {
@@ -104,7 +122,9 @@ impl Request<'_> {
             links.retain(Link::exists);
         }
         if links.len() >= MAX_LINKS {
-            return Err(format!("the guard follows at most {MAX_LINKS} worktrees and submodules"));
+            return Err(format!(
+                "the guard follows at most {MAX_LINKS} worktrees and submodules"
+            ));
         }
         if !links.contains(&link) {
             links.push(link);
@@ -114,7 +134,10 @@ impl Request<'_> {
 
     pub(super) fn check_symlink(&self, path: &Path) -> Result<(), String> {
         let links = &self.gate.git.known.repositories(&self.gate.policy).links;
-        match links.iter().find(|link| link.passes_through(path) && link.exists()) {
+        match links
+            .iter()
+            .find(|link| link.passes_through(path) && link.exists())
+        {
             Some(link) => Err(link.refusal()),
             None => Ok(()),
         }
@@ -132,9 +155,11 @@ impl Request<'_> {
             return Ok(());
         }
         let verdict = if is_exchange {
-            self.check_exchange(&from.path).and_then(|()| self.check_exchange(&to.path))
+            self.check_exchange(&from.path)
+                .and_then(|()| self.check_exchange(&to.path))
         } else {
-            self.move_links(&from.path, &to.path).and_then(|()| self.move_repositories(&from.path, &to.path))
+            self.move_links(&from.path, &to.path)
+                .and_then(|()| self.move_repositories(&from.path, &to.path))
         };
         verdict.map_err(|why| self.refuse_git(Act::MoveOut, &from.path, &why))
     }
@@ -142,10 +167,18 @@ impl Request<'_> {
     fn check_exchange(&self, dir: &Path) -> Result<(), String> {
         self.check_symlink(dir)?;
         let known = self.gate.git.known.repositories(&self.gate.policy);
-        if known.links.iter().any(|link| link.dir.starts_with(dir) && link.exists())
-            || known.all.iter().any(|repository| repository.work_tree.starts_with(dir))
+        if known
+            .links
+            .iter()
+            .any(|link| link.dir.starts_with(dir) && link.exists())
+            || known
+                .all
+                .iter()
+                .any(|repository| repository.work_tree.starts_with(dir))
         {
-            return Err("a directory that holds a repository can be renamed, but not exchanged".to_owned());
+            return Err(
+                "a directory that holds a repository can be renamed, but not exchanged".to_owned(),
+            );
         }
         Ok(())
     }
@@ -181,7 +214,11 @@ impl Request<'_> {
             if !is_safe {
                 return Err(link.refusal());
             }
-            self.remember_link(Link { dir, leads_to, ..link })?;
+            self.remember_link(Link {
+                dir,
+                leads_to,
+                ..link
+            })?;
         }
         Ok(())
     }
@@ -191,14 +228,22 @@ impl Request<'_> {
         let mut known = self.gate.git.known.repositories(&self.gate.policy);
         let mut arrivals = Vec::new();
         for repository in &known.all {
-            let Some(work_tree) = moved(&repository.work_tree, from, to) else { continue };
+            let Some(work_tree) = moved(&repository.work_tree, from, to) else {
+                continue;
+            };
             if let Some(file) = depends_on_its_place(&host.surroundings, repository, from) {
                 let (repository, file) = (escaped(&repository.work_tree), escaped(&file));
-                return Err(format!("git in {repository} would then obey another file in place of {file}"));
+                return Err(format!(
+                    "git in {repository} would then obey another file in place of {file}"
+                ));
             }
             let [git_dir, common_dir] = [&repository.git_dir, &repository.common_dir]
                 .map(|dir| moved(dir, from, to).unwrap_or_else(|| dir.clone()));
-            arrivals.push(Repository { work_tree, git_dir, common_dir });
+            arrivals.push(Repository {
+                work_tree,
+                git_dir,
+                common_dir,
+            });
         }
         if !arrivals.is_empty() {
             // The old names stay for now, since the rename may yet fail.

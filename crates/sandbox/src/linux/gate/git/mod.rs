@@ -30,8 +30,7 @@ const RUNS_ON_HOST: &str = "git runs hooks on the host";
 pub const REPLACE_WHOLE: &str = "git obeys this file, so it can only be replaced whole";
 const TRUSTED: &str = "git runs it as a hook or reads it as configuration";
 const LEGACY_REMOTE: &str = "git takes a remote's address and refspecs from this file";
-const UNKNOWN: &str =
-    "git's configuration exceeds 1,024 files or 4 MiB in one, so the guard cannot tell what git runs";
+const UNKNOWN: &str = "git's configuration exceeds 1,024 files or 4 MiB in one, so the guard cannot tell what git runs";
 const MUST_STAY_READABLE: &str = "the guard has to be able to read it";
 
 #[derive(Default)]
@@ -92,7 +91,9 @@ fn role_within(path: &Path, host: &HostConfig) -> Option<Role> {
         ["objects", "info", "alternates"] => Some(Role::File(Vetted::Alternates)),
         ["merge_rr"] => Some(Role::File(Vetted::Conflicts)),
         ["info", "attributes"] if has_drivers => Some(Role::File(Vetted::Attributes)),
-        [dir, file] => git::vet_instructions(dir, file).map(|vet| Role::File(Vetted::Instructions(vet))),
+        [dir, file] => {
+            git::vet_instructions(dir, file).map(|vet| Role::File(Vetted::Instructions(vet)))
+        }
         _ => None,
     }
 }
@@ -103,18 +104,36 @@ fn depth_for(act: Act<'_>, target: &Target, name: &OsStr) -> Depth {
         Act::Create(kind) | Act::MoveIn(kind) => kind == FileType::RegularFile,
         _ => target.is(FileType::RegularFile),
     };
-    let mut telling =
-        MARKERS.iter().chain(&GENERATED).chain(&[".git", ".gitattributes", ".gitmodules", "config"]);
-    let is_telling = git::is_hook_name(name) || telling.any(|known| name.eq_ignore_ascii_case(known));
-    if is_on_file && !is_telling { Depth::Top } else { Depth::Whole }
+    let mut telling = MARKERS.iter().chain(&GENERATED).chain(&[
+        ".git",
+        ".gitattributes",
+        ".gitmodules",
+        "config",
+    ]);
+    let is_telling =
+        git::is_hook_name(name) || telling.any(|known| name.eq_ignore_ascii_case(known));
+    if is_on_file && !is_telling {
+        Depth::Top
+    } else {
+        Depth::Whole
+    }
 }
 
 /// For `explain`: why `path`, which its rule makes writable, cannot simply be written.
 pub fn guard_on(policy: &Policy, path: &Path) -> Option<&'static str> {
     let root = policy.rules.root_of(policy.rules.region(path));
-    let host = HostConfig::read(policy, &Repositories::find(policy, Depth::Whole), Depth::Whole, None);
+    let host = HostConfig::read(
+        policy,
+        &Repositories::find(policy, Depth::Whole),
+        Depth::Whole,
+        None,
+    );
     let mut site = Site::default();
-    for dir in path.ancestors().skip(1).take_while(|dir| dir.starts_with(&root.path)) {
+    for dir in path
+        .ancestors()
+        .skip(1)
+        .take_while(|dir| dir.starts_with(&root.path))
+    {
         if let Ok(handle) = open_plain(CWD, dir, DIRECTORY, 0)
             && let Ok(own) = survey(policy, &host.surroundings, &handle, dir, root)
         {
@@ -128,12 +147,21 @@ fn guard_within(site: &Site, host: &HostConfig, root: &Rule, path: &Path) -> Opt
     if site.is_unknown {
         return Some(UNKNOWN);
     }
-    if site.trusted.iter().chain(host.trusted_below(&root.path)).any(|file| path.starts_with(file)) {
+    if site
+        .trusted
+        .iter()
+        .chain(host.trusted_below(&root.path))
+        .any(|file| path.starts_with(file))
+    {
         return Some(TRUSTED);
     }
-    let within = site.git_dirs.iter().find_map(|git_dir| role_within(path.strip_prefix(git_dir).ok()?, host));
+    let within = site
+        .git_dirs
+        .iter()
+        .find_map(|git_dir| role_within(path.strip_prefix(git_dir).ok()?, host));
     match within.or_else(|| {
-        role_by_name(&folded(path.file_name()?), host).filter(|_| path != root.path && !path.is_dir())
+        role_by_name(&folded(path.file_name()?), host)
+            .filter(|_| path != root.path && !path.is_dir())
     })? {
         Role::File(_) => Some("git obeys this file, so each change to it is judged"),
         Role::Hook | Role::HookDirectory => Some(RUNS_ON_HOST),
@@ -143,21 +171,29 @@ fn guard_within(site: &Site, host: &HostConfig, root: &Rule, path: &Path) -> Opt
 
 impl Request<'_> {
     fn is_workspaces_git_dir(&self, dir: &Path) -> bool {
-        site::own_repository(&self.gate.policy).is_some_and(|own| own.git_dir == dir || own.common_dir == dir)
+        site::own_repository(&self.gate.policy)
+            .is_some_and(|own| own.git_dir == dir || own.common_dir == dir)
     }
 
     /// Whether the guard lets any content into the file that `target` names. It records no denial.
     pub(super) fn is_nothing_to_git(&self, target: &Target) -> bool {
         let (rules, host) = (&self.gate.policy.rules, self.host_config());
         let root = rules.root_of(rules.region(&target.path));
-        let site = self.site(&host, &target.fd, target.path.parent().unwrap_or(&target.path), root);
+        let site = self.site(
+            &host,
+            &target.fd,
+            target.path.parent().unwrap_or(&target.path),
+            root,
+        );
         site.is_ok_and(|site| guard_within(&site, &host, root, &target.path).is_none())
     }
 
     pub(super) fn guard_git(&self, act: Act<'_>, target: &Target, rule: &Rule) -> Result<Permit> {
         let policy = self.policy();
         let (root, path) = (policy.rules.root_of(rule), target.path.as_path());
-        let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(Permit::Plain) };
+        let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
+            return Ok(Permit::Plain);
+        };
         let is_gone = target.found.is_some_and(|found| found.deleted);
         if act == Act::Touch || is_gone || (root.path == path && root.kind != Kind::Repository) {
             return Ok(Permit::Plain);
@@ -175,7 +211,11 @@ impl Request<'_> {
         if may_be_hook {
             self.gate.git.sites.clear();
         }
-        let host = self.gate.git.known.config(&self.gate.policy, depth_for(act, target, name), may_be_hook);
+        let host = self.gate.git.known.config(
+            &self.gate.policy,
+            depth_for(act, target, name),
+            may_be_hook,
+        );
         let site = self.site(&host, dir, parent, root)?;
         let refuse = |why| Err(self.refuse_git(act, path, why));
         if site.is_unknown {
@@ -184,18 +224,24 @@ impl Request<'_> {
 
         let trusted = || site.trusted.iter().chain(host.trusted_below(&root.path));
         let is_trusted = trusted().any(|file| path.starts_with(file));
-        let holds_trusted = || act.redirects(target) && trusted().any(|file| file.starts_with(path));
+        let holds_trusted =
+            || act.redirects(target) && trusted().any(|file| file.starts_with(path));
         if !act.removes_entry() && (is_trusted || holds_trusted()) {
             return refuse(TRUSTED);
         }
         if matches!(act, Act::Symlink(_) | Act::MoveIn(FileType::Symlink)) {
-            self.check_symlink(path).map_err(|why| self.refuse_git(act, path, &why))?;
+            self.check_symlink(path)
+                .map_err(|why| self.refuse_git(act, path, &why))?;
         }
         let name = folded(name);
-        let mut roles =
-            site.git_dirs.iter().filter_map(|git_dir| role_within(path.strip_prefix(git_dir).ok()?, &host));
+        let mut roles = site
+            .git_dirs
+            .iter()
+            .filter_map(|git_dir| role_within(path.strip_prefix(git_dir).ok()?, &host));
         let role = roles.next().or_else(|| role_by_name(&name, &host));
-        let is_marker = MARKERS.iter().any(|marker| marker.eq_ignore_ascii_case(&name));
+        let is_marker = MARKERS
+            .iter()
+            .any(|marker| marker.eq_ignore_ascii_case(&name));
         if role.is_some() || is_marker || act.redirects(target) && !matches!(act, Act::Symlink(_)) {
             self.alone()?;
             self.gate.git.sites.disturb();
@@ -215,12 +261,14 @@ impl Request<'_> {
                 if is_dir
                     && (in_git_dir
                         || name == "worktrees"
-                        || Found::at(target.pin()?, c"commondir").is_ok_and(|found| found.is_some())) =>
+                        || Found::at(target.pin()?, c"commondir")
+                            .is_ok_and(|found| found.is_some())) =>
             {
                 return Err(Errno::XDEV.into());
             }
             // `git init` makes this link, and removes it again, to learn whether links work.
-            Act::Symlink(b"testing") if role.is_none() && name.len() == 7 && name.starts_with('t') => {}
+            Act::Symlink(b"testing")
+                if role.is_none() && name.len() == 7 && name.starts_with('t') => {}
             Act::Symlink(_) | Act::MoveIn(FileType::Symlink)
                 if is_part || is_marker && self.would_complete(dir, &name)? =>
             {
@@ -272,7 +320,8 @@ impl Request<'_> {
             self.adopt(dir, parent)?;
         }
         match (role, act) {
-            (None, _) | (Some(Role::HookDirectory), Act::Create(FileType::Directory) | Act::SetMode(_)) => {
+            (None, _)
+            | (Some(Role::HookDirectory), Act::Create(FileType::Directory) | Act::SetMode(_)) => {
                 Ok(Permit::Plain)
             }
             (Some(Role::Hook | Role::HookDirectory), _) => refuse(RUNS_ON_HOST),
@@ -288,7 +337,9 @@ impl Request<'_> {
             }
             (
                 Some(Role::File(vetted)),
-                Act::Write | Act::Create(FileType::RegularFile) | Act::MoveIn(FileType::RegularFile),
+                Act::Write
+                | Act::Create(FileType::RegularFile)
+                | Act::MoveIn(FileType::RegularFile),
             ) if target.name.is_some() => Ok(Permit::Vet(vetted)),
             (Some(_), _) => refuse(REPLACE_WHOLE),
         }

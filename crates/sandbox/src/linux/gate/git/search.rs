@@ -57,7 +57,11 @@ impl Repositories {
 
     /// Goes on where the search last stopped.
     pub fn search(&mut self, policy: &Policy, depth: Depth) {
-        let most = if depth == Depth::Top { FIRST_DIRECTORIES } else { MAX_DIRECTORIES };
+        let most = if depth == Depth::Top {
+            FIRST_DIRECTORIES
+        } else {
+            MAX_DIRECTORIES
+        };
         let mut pending = std::mem::take(&mut self.pending);
         while self.seen.len() < most
             && let Some(dir) = pending.pop_front()
@@ -75,7 +79,12 @@ impl Repositories {
     fn list(&mut self, dir: &Path, pending: &mut VecDeque<PathBuf>) {
         let entries = fs::read_dir(dir).into_iter().flatten().flatten();
         let entries: Vec<_> = entries
-            .map(|entry| (entry.file_name(), entry.file_type().is_ok_and(|kind| kind.is_dir())))
+            .map(|entry| {
+                (
+                    entry.file_name(),
+                    entry.file_type().is_ok_and(|kind| kind.is_dir()),
+                )
+            })
             .collect();
         let has = |wanted: &str| entries.iter().any(|(name, _)| name == wanted);
         if git::has_markers(|marker| Ok::<_, ()>(has(marker))) == Ok(true) {
@@ -93,8 +102,9 @@ impl Repositories {
             self.accept_attributes(&dir.join(".gitattributes"));
         }
         let comes_first = is_in_git_dir(dir);
-        for (name, _) in
-            entries.iter().filter(|(name, is_dir)| *is_dir && name != ".git" && name != "node_modules")
+        for (name, _) in entries
+            .iter()
+            .filter(|(name, is_dir)| *is_dir && name != ".git" && name != "node_modules")
         {
             if comes_first {
                 pending.push_front(dir.join(name));
@@ -108,7 +118,11 @@ impl Repositories {
         if self.all.contains(&repository) {
             return;
         }
-        let Repository { work_tree, git_dir, common_dir } = &repository;
+        let Repository {
+            work_tree,
+            git_dir,
+            common_dir,
+        } = &repository;
         for link in links_from(work_tree, git_dir) {
             pending.push_front(link.leads_to.clone());
             if !self.links.contains(&link) {
@@ -125,14 +139,21 @@ impl Repositories {
         if let Ok(settings) = git::read_settings(&work_tree.join(".gitmodules"))
             && let Ok(Some(common)) = Found::at(CWD, common_dir)
         {
-            let submodules = Submodules { work_tree: work_tree.clone(), settings };
-            self.submodules.entry(common.inode).or_default().push(submodules);
+            let submodules = Submodules {
+                work_tree: work_tree.clone(),
+                settings,
+            };
+            self.submodules
+                .entry(common.inode)
+                .or_default()
+                .push(submodules);
         }
         self.all.push(repository);
     }
 
     fn accept_attributes(&mut self, file: &Path) {
-        self.drivers.accept(&read_regular(file, MAX_FILE_BYTES).unwrap_or_default());
+        self.drivers
+            .accept(&read_regular(file, MAX_FILE_BYTES).unwrap_or_default());
     }
 }
 

@@ -75,7 +75,10 @@ impl Sites {
             sites.clear();
             *since = Some(Instant::now());
         }
-        sites.get(dir.as_os_str()).filter(|(other, _)| *other == root).map(|(_, site)| site.clone())
+        sites
+            .get(dir.as_os_str())
+            .filter(|(other, _)| *other == root)
+            .map(|(_, site)| site.clone())
     }
 }
 
@@ -119,29 +122,42 @@ pub fn survey(
         git_dir: path.into(),
         common_dir: path.into(),
     });
-    let mut repositories: Vec<_> =
-        bare.into_iter().chain(is_work_tree.then(|| Repository::at(path)).flatten()).collect();
+    let mut repositories: Vec<_> = bare
+        .into_iter()
+        .chain(is_work_tree.then(|| Repository::at(path)).flatten())
+        .collect();
     if path == root.path && root.kind == Kind::Repository {
         // The guard looks no higher, but the hooks of the work trees above may lie in here.
-        repositories.extend(own_repository(policy).into_iter().chain(path.parent().and_then(Repository::at)));
+        repositories.extend(
+            own_repository(policy)
+                .into_iter()
+                .chain(path.parent().and_then(Repository::at)),
+        );
     }
     if Found::at(dir, c".git")?.is_some_and(|found| !found.kind.is_dir()) {
         repositories.extend(if_redirected(policy, path));
     }
-    let mut site =
-        Site { git_dirs: is_git_dir.then(|| path.into()).into_iter().collect(), ..Site::default() };
+    let mut site = Site {
+        git_dirs: is_git_dir.then(|| path.into()).into_iter().collect(),
+        ..Site::default()
+    };
     for repository in &repositories {
         let config = repository.config(surroundings);
         site.is_unknown |= config.is_partial || surroundings.config.is_partial;
         let files = trusted_files(surroundings, repository, &config);
-        site.trusted.extend(files.into_iter().filter(|file| file.starts_with(path)));
+        site.trusted
+            .extend(files.into_iter().filter(|file| file.starts_with(path)));
     }
     Ok(site)
 }
 
 /// By its place, since `commondir` may be written last.
 pub fn common_dir_of(git_dir: &Path) -> &Path {
-    git_dir.parent().filter(|parent| parent.ends_with("worktrees")).and_then(Path::parent).unwrap_or(git_dir)
+    git_dir
+        .parent()
+        .filter(|parent| parent.ends_with("worktrees"))
+        .and_then(Path::parent)
+        .unwrap_or(git_dir)
 }
 
 pub fn own_repository(policy: &Policy) -> Option<Repository> {
@@ -150,19 +166,35 @@ pub fn own_repository(policy: &Policy) -> Option<Repository> {
 
 /// A `.git` file holds a path, and one that the guard has not found can be led to the workspace's own repository.
 fn if_redirected(policy: &Policy, work_tree: &Path) -> Option<Repository> {
-    Some(Repository { work_tree: work_tree.into(), ..own_repository(policy)? })
+    Some(Repository {
+        work_tree: work_tree.into(),
+        ..own_repository(policy)?
+    })
 }
 
-pub fn trusted_files(surroundings: &Surroundings, repository: &Repository, config: &Config) -> Vec<PathBuf> {
-    let Repository { git_dir, common_dir, .. } = repository;
+pub fn trusted_files(
+    surroundings: &Surroundings,
+    repository: &Repository,
+    config: &Config,
+) -> Vec<PathBuf> {
+    let Repository {
+        git_dir,
+        common_dir,
+        ..
+    } = repository;
     let has_role = |file: &PathBuf| {
         *file == common_dir.join("config")
             || *file == git_dir.join("config.worktree")
             || *file == common_dir.join("hooks")
     };
-    let files =
-        repository.trusted_files_and_programs(surroundings, config).into_iter().map(|file| resolve(&file));
-    files.flat_map(|file| file.links.into_iter().chain([file.path])).filter(|file| !has_role(file)).collect()
+    let files = repository
+        .trusted_files_and_programs(surroundings, config)
+        .into_iter()
+        .map(|file| resolve(&file));
+    files
+        .flat_map(|file| file.links.into_iter().chain([file.path]))
+        .filter(|file| !has_role(file))
+        .collect()
 }
 
 /// A trusted file that `repository` reaches by a relative path or a link which starts in `dir` and leaves it.
@@ -171,7 +203,8 @@ pub fn depends_on_its_place(
     repository: &Repository,
     dir: &Path,
 ) -> Option<PathBuf> {
-    let files = repository.trusted_files_and_programs(surroundings, &repository.config(surroundings));
+    let files =
+        repository.trusted_files_and_programs(surroundings, &repository.config(surroundings));
     files
         .iter()
         .filter(|file| file.starts_with(dir))
@@ -181,13 +214,17 @@ pub fn depends_on_its_place(
 
 impl Request<'_> {
     pub(super) fn host_config(&self) -> Arc<HostConfig> {
-        self.gate.git.known.config(&self.gate.policy, Depth::Whole, false)
+        self.gate
+            .git
+            .known
+            .config(&self.gate.policy, Depth::Whole, false)
     }
 
     /// Whether adding the entry `marker` would turn `dir` into a git directory.
     pub(super) fn would_complete(&self, dir: &OwnedFd, marker: &str) -> Result<bool> {
         let path = self.gate.anchors.path_of(dir.as_fd())?;
-        Ok(has_markers(dir, marker)? && !is_git_dir(dir, &path.file_name().map(folded).unwrap_or_default())?)
+        Ok(has_markers(dir, marker)?
+            && !is_git_dir(dir, &path.file_name().map(folded).unwrap_or_default())?)
     }
 
     /// Climbs by descriptor, so that depth is no limit, and fails if a directory cannot be searched.
@@ -201,17 +238,31 @@ impl Request<'_> {
         let (sites, root_length) = (&self.gate.git.sites, root.path.as_os_str().len());
         let (mut unknown, mut above) = (Vec::new(), None);
         let mut site = None;
-        for path in path.ancestors().take_while(|path| path.starts_with(&root.path)) {
+        for path in path
+            .ancestors()
+            .take_while(|path| path.starts_with(&root.path))
+        {
             site = sites.get(path, root_length);
             if site.is_some() {
                 break;
             }
             if !unknown.is_empty() {
-                above = Some(open_plain(above.as_ref().unwrap_or(dir), c"..", DIRECTORY, 0)?);
+                above = Some(open_plain(
+                    above.as_ref().unwrap_or(dir),
+                    c"..",
+                    DIRECTORY,
+                    0,
+                )?);
             }
             unknown.push((
                 path,
-                survey(&self.gate.policy, &host.surroundings, above.as_ref().unwrap_or(dir), path, root)?,
+                survey(
+                    &self.gate.policy,
+                    &host.surroundings,
+                    above.as_ref().unwrap_or(dir),
+                    path,
+                    root,
+                )?,
             ));
         }
         let mut site = site.unwrap_or_default();
@@ -219,14 +270,20 @@ impl Request<'_> {
             if !own.git_dirs.is_empty() || !own.trusted.is_empty() || own.is_unknown {
                 Arc::make_mut(&mut site).add(own);
             }
-            lock(&sites.known).sites.insert(path.into(), (root_length, site.clone()));
+            lock(&sites.known)
+                .sites
+                .insert(path.into(), (root_length, site.clone()));
         }
         Ok(site)
     }
 
     /// Before `work_tree` is tied to `git_dir`: a relative `core.hooksPath` would make hooks of files
     /// that were written while they were nothing of the kind.
-    pub(super) fn check_no_hooks_await(&self, work_tree: &Path, git_dir: &Path) -> Result<(), String> {
+    pub(super) fn check_no_hooks_await(
+        &self,
+        work_tree: &Path,
+        git_dir: &Path,
+    ) -> Result<(), String> {
         let repository = Repository {
             work_tree: work_tree.into(),
             git_dir: git_dir.into(),
@@ -234,14 +291,21 @@ impl Request<'_> {
         };
         let (policy, host) = (self.policy(), self.host_config());
         let files_of = |repository: &Repository| {
-            trusted_files(&host.surroundings, repository, &repository.config(&host.surroundings))
+            trusted_files(
+                &host.surroundings,
+                repository,
+                &repository.config(&host.surroundings),
+            )
         };
-        let redirected =
-            if_redirected(&self.gate.policy, work_tree).filter(|_| git_dir != work_tree.join(".git"));
+        let redirected = if_redirected(&self.gate.policy, work_tree)
+            .filter(|_| git_dir != work_tree.join(".git"));
         let repositories: Vec<_> = redirected.into_iter().chain([repository]).collect();
         for repository in &repositories {
             // These are the same for any work tree.
-            let fixed = files_of(&Repository { work_tree: repository.git_dir.clone(), ..repository.clone() });
+            let fixed = files_of(&Repository {
+                work_tree: repository.git_dir.clone(),
+                ..repository.clone()
+            });
             for file in files_of(repository) {
                 // Inside the work tree, the guard keeps an absent one from being made.
                 let is_open = match file.starts_with(work_tree) {
@@ -249,7 +313,10 @@ impl Request<'_> {
                     false => !fixed.contains(&file),
                 };
                 if is_open && policy.rules.verdict(&file).access == Access::Write {
-                    return Err(format!("git would then obey {}", ringfence_policy::text::escaped(file)));
+                    return Err(format!(
+                        "git would then obey {}",
+                        ringfence_policy::text::escaped(file)
+                    ));
                 }
             }
         }
