@@ -31,4 +31,4 @@ jobs:
       - run: rustup default 1.95
       - run: cargo run --locked -- probe --require-complete
       - run: cargo test --locked --package ringfence-sandbox --lib
-      - run: cargo test --locked --package ringfence --test macos
+      - run: cargo test --locked --package ringfence-cli --test macos

@@ -8,14 +8,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Once;
 use std::time::SystemTime;
 
-use ringfence_policy::paths::is_absent;
-use ringfence_policy::redact::Redactor;
-use ringfence_policy::text::escaped;
-use ringfence_policy::{Context, Error, failed_on};
+use ringfence_base::paths::is_absent;
+use ringfence_base::random::short_id;
+use ringfence_base::redact::Redactor;
+use ringfence_base::state::{State, VERSION, open_private, replace, timestamp};
+use ringfence_base::text::escaped;
+use ringfence_base::{Context, Error, failed_on};
 use serde::Deserialize;
 use serde_json::{Value, json};
-
-use crate::state::{State, VERSION, open_private, random_id, replace, timestamp};
 
 const FILE: &str = "audit.jsonl";
 const MAX_FILE_BYTES: u64 = 8 << 20;
@@ -122,7 +122,7 @@ impl Audit {
         Self {
             state: State::of(context),
             redactor,
-            run: random_id(),
+            run: short_id(),
             workspace: escaped(workspace),
             warned: Once::new(),
         }

@@ -3,15 +3,16 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use ringfence_policy::Error;
+use ringfence_base::random::short_id;
+use ringfence_base::text::escaped;
+use ringfence_base::{Error, lock};
 use ringfence_policy::approvals;
-use ringfence_policy::text::escaped;
 use ringfence_reviewer::{Api, Breaker, Case, Reviewer, Settings, Speaker, Transcript, Verdict};
 use serde_json::json;
 
+use crate::Setup;
 use crate::inbox::{Inbox, Matter};
 use crate::question::Question;
-use crate::{Setup, lock, random_id};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(90);
 const NO_WORKAROUND: &str = "Do not try to reach the same end another way. Go on without it, or stop and tell the user, who can permit one retry with";
@@ -163,7 +164,7 @@ impl Auto {
             verdict.rationale, question.id
         );
         if breaker.0.is_tripped() {
-            let id = breaker.1.insert(random_id());
+            let id = breaker.1.insert(short_id());
             posted = posted.and(inbox.post(
                 id,
                 Matter::Breaker {

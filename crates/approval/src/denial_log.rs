@@ -2,10 +2,11 @@
 
 use std::sync::{Arc, Mutex};
 
+use ringfence_base::lock;
 use ringfence_policy::denials::{Denial, Sample};
 use serde_json::json;
 
-use crate::{Setup, lock};
+use crate::Setup;
 
 pub struct DenialLog {
     setup: Arc<Setup>,

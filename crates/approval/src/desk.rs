@@ -4,10 +4,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use ringfence_policy::Error;
+use ringfence_base::random::short_id;
+use ringfence_base::text::escaped;
+use ringfence_base::{Error, lock};
 use ringfence_policy::approvals::{Approvals, Category, Reviewer};
 use ringfence_policy::grants::{Need, Passage, Resource};
-use ringfence_policy::text::escaped;
 use ringfence_reviewer::Speaker;
 use serde_json::json;
 
@@ -15,7 +16,7 @@ use crate::auto::{Auto, Checker, reviewer};
 use crate::inbox::{Inbox, Matter};
 use crate::ledger::Ledger;
 use crate::question::{Answer, Kind, Question, Scope, sha256};
-use crate::{Setup, grants, lock, random_id};
+use crate::{Setup, grants};
 
 const RECHECK: Duration = Duration::from_millis(50);
 const MAX_NOTICES: usize = 16;
@@ -204,7 +205,7 @@ impl Desk {
         let policy = &self.setup.policy;
         let running = lock(&self.ledger).running.values().cloned().collect();
         Question {
-            id: random_id(),
+            id: short_id(),
             kind,
             subject,
             detail: None,

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use ringfence_policy::Error;
+use ringfence_base::Error;
+use ringfence_base::random::short_id;
+use ringfence_base::state::{State, timestamp};
+use ringfence_base::text::lossless;
 use ringfence_policy::grants::Resource;
-use ringfence_policy::text::lossless;
 use serde::{Deserialize, Serialize};
-
-use crate::state::{State, random_id, timestamp};
 
 const FILE: &str = "grants.json";
 
@@ -29,7 +29,7 @@ pub fn list(state: &State) -> Result<Vec<Grant>, Error> {
 pub(crate) fn add(state: &State, workspace: &Path, resource: &Resource) -> Result<(), Error> {
     state.update(FILE, |grants: &mut Vec<Grant>| {
         grants.retain(|grant| grant.workspace != workspace || grant.resource != *resource);
-        let (id, time) = (random_id(), timestamp(SystemTime::now()));
+        let (id, time) = (short_id(), timestamp(SystemTime::now()));
         grants.push(Grant {
             id,
             time,

@@ -4,12 +4,12 @@ use std::fs::File;
 use std::sync::OnceLock;
 use std::time::SystemTime;
 
-use ringfence_policy::text::escaped;
-use ringfence_policy::{Error, failed_on};
+use ringfence_base::state::{State, open_private, timestamp};
+use ringfence_base::text::escaped;
+use ringfence_base::{Error, failed_on};
 use serde::{Deserialize, Serialize};
 
 use crate::question::{Answer, Question};
-use crate::state::{State, open_private, timestamp};
 
 const FILE: &str = "inbox.json";
 const KEPT_DENIALS: usize = 10;

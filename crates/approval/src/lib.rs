@@ -18,10 +18,8 @@ pub mod prompt;
 mod question;
 mod screen;
 mod setup;
-mod state;
 pub mod trust;
 
-pub use ringfence_policy::lock;
 pub use ringfence_reviewer::{Speaker, score};
 pub use ringfence_rules::Rules;
 
@@ -32,4 +30,3 @@ pub use self::output::claim_output;
 pub use self::question::{Answer, Kind, Question, Scope, command_line, sha256};
 pub use self::screen::Call;
 pub use self::setup::Setup;
-pub use self::state::{State, make_private, open_private, random_id, timestamp};

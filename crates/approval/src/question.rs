@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use ringfence_policy::redact::Redactor;
-use ringfence_policy::text::{escaped, quoted};
+use ringfence_base::redact::Redactor;
+use ringfence_base::text::{escaped, quoted};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -59,7 +59,7 @@ pub struct Question {
 }
 
 pub fn sha256(text: &str) -> String {
-    ringfence_policy::text::hex(&Sha256::digest(text))
+    ringfence_base::text::hex(&Sha256::digest(text))
 }
 
 /// Escapes all but the line breaks.

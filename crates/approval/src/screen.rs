@@ -1,8 +1,9 @@
 //! Judges a command, or a change to a file, before it starts.
 
+use ringfence_base::Origin;
+use ringfence_base::text::escaped;
+use ringfence_policy::Shape;
 use ringfence_policy::approvals::{ApprovalPolicy, Category};
-use ringfence_policy::text::escaped;
-use ringfence_policy::{Origin, Shape};
 use ringfence_rules::{Decision, Judgement};
 use serde_json::json;
 

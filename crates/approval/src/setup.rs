@@ -3,14 +3,15 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ringfence_base::redact::Redactor;
+use ringfence_base::state::State;
+use ringfence_base::text::escaped;
+use ringfence_base::{Context, Error};
 use ringfence_policy::grants::Resource;
-use ringfence_policy::redact::Redactor;
-use ringfence_policy::text::escaped;
-use ringfence_policy::{Context, Error, Flags, Policy, Shape, Sources, Stage};
+use ringfence_policy::{Flags, Policy, Shape, Sources, Stage};
 use ringfence_rules::{Decision, Rules};
 
 use crate::audit::Audit;
-use crate::state::State;
 use crate::{grants, trust};
 
 pub struct Setup {
@@ -117,9 +118,7 @@ impl Setup {
             .auto_review
             .key_variable()
             .and_then(|name| sources.context.variable(name.as_ref()));
-        let secrets = sources
-            .context
-            .secrets()
+        let secrets = ringfence_policy::secret_values(&sources.context)
             .chain(key.map(|key| key.to_string_lossy().into_owned()));
         let audit = Audit::new(
             &sources.context,

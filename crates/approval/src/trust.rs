@@ -3,11 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use ringfence_policy::Error;
-use ringfence_policy::text::lossless;
+use ringfence_base::Error;
+use ringfence_base::state::{State, timestamp};
+use ringfence_base::text::lossless;
 use serde::{Deserialize, Serialize};
-
-use crate::state::{State, timestamp};
 
 const FILE: &str = "trust.json";
 

@@ -4,8 +4,9 @@ use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 
 use ringfence_approval::{Desk, Person, Setup};
+use ringfence_base::{Error, failed};
+use ringfence_policy::Policy;
 use ringfence_policy::harness::Veil;
-use ringfence_policy::{Error, Policy, failed};
 use ringfence_sandbox::Options;
 use rmcp::model::{CallToolRequestParams, CallToolResponse};
 use serde_json::{Value, json};

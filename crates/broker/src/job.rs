@@ -4,10 +4,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ringfence_approval::{Call, Desk, command_line, lock};
+use ringfence_approval::{Call, Desk, command_line};
+use ringfence_base::lock;
+use ringfence_base::text::escaped;
 use ringfence_policy::denials::Record;
 use ringfence_policy::grants::Resource;
-use ringfence_policy::text::escaped;
 use serde_json::json;
 use tokio::io::{AsyncRead, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;

@@ -30,9 +30,10 @@ mod tools;
 use std::sync::Arc;
 
 use ringfence_approval::{Desk, Setup, Staff};
+use ringfence_base::Error;
+use ringfence_base::text::escaped;
+use ringfence_policy::Policy;
 use ringfence_policy::approvals::{Category, Reviewer};
-use ringfence_policy::text::escaped;
-use ringfence_policy::{Error, Policy};
 use ringfence_sandbox::Options;
 
 pub use self::harness::{Broker, Company, Server};

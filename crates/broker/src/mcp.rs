@@ -3,10 +3,10 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ringfence_approval::{Question, Setup, Speaker, lock};
+use ringfence_approval::{Question, Setup, Speaker};
+use ringfence_base::text::escaped;
+use ringfence_base::{Error, failed, lock};
 use ringfence_policy::approvals::Category;
-use ringfence_policy::text::escaped;
-use ringfence_policy::{Error, failed};
 use ringfence_sandbox::Options;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ElicitRequest,

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ringfence_approval::Setup;
+use ringfence_base::{Error, failed};
+use ringfence_policy::Shape;
 use ringfence_policy::denials::Denial;
 use ringfence_policy::grants::{Need, Resource};
-use ringfence_policy::{Error, Shape, failed};
 use ringfence_sandbox::{Attendants, Channel, Limits, Options, Part, send_denials, use_as_streams};
 use ringfence_sys::process::{exit, fork, lend_program};
 use rustix::process::WaitOptions;

@@ -1,6 +1,7 @@
 //! What the agent is told of a job: its state, its new output, what was denied and what it can do about that.
 
-use ringfence_approval::{Desk, Question, lock};
+use ringfence_approval::{Desk, Question};
+use ringfence_base::lock;
 use ringfence_policy::approvals::Category;
 use ringfence_policy::denials::{Denial, Group, Summary};
 use serde::Serialize;

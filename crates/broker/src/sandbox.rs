@@ -5,9 +5,10 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ringfence_approval::{DenialLog, Desk, lock};
+use ringfence_approval::{DenialLog, Desk};
+use ringfence_base::{Error, failed, lock};
+use ringfence_policy::Shape;
 use ringfence_policy::denials::{Denial, Record};
-use ringfence_policy::{Error, Shape, failed};
 use ringfence_sandbox::Channel;
 use rustix::net::Shutdown;
 

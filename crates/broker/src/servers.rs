@@ -5,8 +5,8 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use ringfence_approval::DenialLog;
+use ringfence_base::text::escaped;
 use ringfence_policy::Shape;
-use ringfence_policy::text::escaped;
 use serde_json::json;
 use tokio::net::UnixStream;
 

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ringfence_approval::{Desk, Setup, Staff, lock};
-use ringfence_policy::{Error, Shape};
+use ringfence_approval::{Desk, Setup, Staff};
+use ringfence_base::{Error, lock};
+use ringfence_policy::Shape;
 use ringfence_sandbox::Options;
 use serde_json::Value;
 use tokio::io::{AsyncWriteExt, BufReader};

@@ -4,10 +4,10 @@ use std::path::{Component, Path};
 use std::time::Duration;
 
 use ringfence_approval::Setup;
+use ringfence_base::paths::resolve;
+use ringfence_base::text::escaped;
 use ringfence_policy::grants::Resource;
 use ringfence_policy::network::Destination;
-use ringfence_policy::paths::resolve;
-use ringfence_policy::text::escaped;
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -4,8 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ringfence_base::{Context, Error, Source};
 use ringfence_policy::task::{Reach, Task};
-use ringfence_policy::{Access, Context, Error, Flags, Kind, Policy, Shape, Source, Sources};
+use ringfence_policy::{Access, Flags, Kind, Policy, Shape, Sources};
 
 use crate::Check;
 use crate::text::{assert_one_line, assert_showable};

@@ -97,7 +97,7 @@ mod tests {
             .split(r"\\")
             .map(|part| part.replace(r"\n", r"\x0a").replace(r"\r", r"\x0d"));
         let line = parts.collect::<Vec<_>>().join(r"\\");
-        ringfence_policy::text::unescaped(&line)
+        ringfence_base::text::unescaped(&line)
             .expect(&line)
             .into_encoded_bytes()
     }

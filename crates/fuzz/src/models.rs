@@ -4,8 +4,8 @@ use std::path::{Component, Path};
 
 use ringfence_reviewer::Api;
 use ringfence_reviewer::answer::{Answer, parse};
-use ringfence_supervisor::review::{Decision, Verdict};
-use ringfence_supervisor::task::Entry;
+use ringfence_workflows::review::{Decision, Verdict};
+use ringfence_workflows::task::Entry;
 use serde_json::Value;
 
 use crate::fields;

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 
-use ringfence_policy::{Error, Source};
+use ringfence_base::{Error, Source};
 use ringfence_rules::{Decision, Judgement, Rules};
 
 use crate::Check;

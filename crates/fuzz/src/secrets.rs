@@ -3,9 +3,9 @@
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
-use ringfence_policy::redact::Redactor;
+use ringfence_base::redact::Redactor;
 use ringfence_proxy::Scrubber;
-use ringfence_supervisor::task::Scanner;
+use ringfence_workflows::task::Scanner;
 
 use crate::{fields, holds, lines};
 

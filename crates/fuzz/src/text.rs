@@ -3,8 +3,8 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use ringfence_policy::Error;
-use ringfence_policy::text::{escaped, quoted, unescaped};
+use ringfence_base::Error;
+use ringfence_base::text::{escaped, quoted, unescaped};
 
 /// Controls, line separators, marks of direction, and what has no width.
 fn acts(c: char) -> bool {

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use ringfence_base::Sourced;
+
 use crate::harness::Harness;
-use crate::origin::Sourced;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ApprovalPolicy {

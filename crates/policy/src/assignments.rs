@@ -1,6 +1,6 @@
 //! Tells whether a text gives a secret away: as `key=value`, or as the password of a URL.
 
-use crate::redact::is_secret_name;
+use ringfence_base::redact::is_secret_name;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Syntax {

@@ -6,15 +6,13 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use ringfence_base::paths::{Found, resolve};
+use ringfence_base::{Context, Error, Origin};
 use sha2::{Digest, Sha256};
 
 use crate::environment::Variables;
-use crate::error::Error;
-use crate::origin::Origin;
-use crate::paths::{Found, resolve};
 use crate::resolve::Policy;
 use crate::rules::{Access, Kind, Rule, Rules};
-use crate::workspace::Context;
 
 /// Each tool's name, the variable that moves its cache, and where that is otherwise, from the home directory.
 const TOOLS: [(&str, &str, &str); 7] = [
@@ -69,7 +67,7 @@ pub fn store_of(context: &Context, chosen: Option<&Path>) -> Result<Option<PathB
 
 pub fn store(context: &Context, workspace: &Path) -> Option<PathBuf> {
     let digest = Sha256::digest(workspace.as_os_str().as_encoded_bytes());
-    Some(all_stores(context)?.join(crate::text::hex(&digest[..16])))
+    Some(all_stores(context)?.join(ringfence_base::text::hex(&digest[..16])))
 }
 
 fn has_content(dir: &Path) -> bool {

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
+use ringfence_base::Context;
+
 use crate::assignments::{Syntax, holds_secret};
 use crate::config::{EnvironmentPolicy, Inherit};
 use crate::glob::wildcard_matches;
@@ -58,12 +60,13 @@ pub(crate) const REGISTRIES: &[&str] = &[
 /// Their values are shell code.
 const SCRIPTS: [&str; 4] = ["BASH_FUNC_*", "PROMPT_COMMAND", "PS1", "PS4"];
 
-pub(crate) const CARRIER: &str = "RINGFENCE_ENV_";
-
-/// The variable from which `--env NAME` takes its value first. On the command line every user could read
-/// the value, and under its own name it would act on Ringfence, as `HOME` does.
-pub fn carrier(name: &OsStr) -> OsString {
-    [CARRIER.as_ref(), name].into_iter().collect()
+/// The values of the variables that look secret.
+pub fn secret_values(context: &Context) -> impl Iterator<Item = String> {
+    let secrets = context
+        .variables
+        .iter()
+        .filter(|(name, value)| looks_secret(name, value));
+    secrets.map(|(_, value)| value.to_string_lossy().into_owned())
 }
 
 pub(crate) type Variables = BTreeMap<OsString, OsString>;

@@ -5,14 +5,14 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use ringfence_base::Origin;
+use ringfence_base::paths::Found;
+use ringfence_base::text::{escaped, lossless, quoted};
 use serde::{Deserialize, Serialize};
 
 use crate::network::{Destination, Host, Pattern};
-use crate::origin::Origin;
-use crate::paths::Found;
 use crate::resolve::Policy;
 use crate::rules::{Access, Kind, Rule};
-use crate::text::{escaped, lossless, quoted};
 
 /// The origin of the rules on hooks and config files that lie outside a git directory.
 pub(crate) const GIT_GUARD: Origin = Origin::BuiltIn("git guard");
@@ -151,7 +151,7 @@ impl Passage {
 /// The texts are those of the built-in tables, so there is a bound on how many are kept.
 fn interned(text: &str) -> &'static str {
     static TEXTS: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
-    let mut texts = crate::lock(&TEXTS);
+    let mut texts = ringfence_base::lock(&TEXTS);
     let kept = texts
         .get(text)
         .copied()

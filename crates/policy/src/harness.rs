@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use ringfence_base::{Origin, Sourced};
 use serde::{Deserialize, Serialize};
 
-use crate::origin::{Origin, Sourced};
 use crate::rules::Access;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,11 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::LazyLock;
 
+use ringfence_base::Origin;
+use ringfence_base::paths::Found;
+
 use crate::builtin::Row;
 use crate::builtin::protected::{PROJECT_NAMES, TOP_NAMES};
 use crate::glob::Glob;
-use crate::origin::Origin;
-use crate::paths::Found;
 use crate::rules::{Access, Kind, Rule};
 
 pub(crate) const PROTECTED_NAMES: Origin = Origin::BuiltIn("protected names");

@@ -7,11 +7,11 @@ use std::ops::Bound;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ringfence_base::Origin;
+use ringfence_base::paths::{Found, Normalised};
 use serde::{Deserialize, Serialize};
 
 use crate::glob::{Glob, Progress};
-use crate::origin::Origin;
-use crate::paths::{Found, Normalised};
 use crate::settings::{Format, Watch};
 use crate::stores::Stores;
 

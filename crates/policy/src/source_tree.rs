@@ -8,11 +8,13 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::{fs, io};
 
+use ringfence_base::lock;
+use ringfence_base::paths::{Found, Normalised, is_absent, resolve};
+
 use crate::git::{Repository, Tracked};
 use crate::grants::is_dot_git;
-use crate::paths::{Found, Normalised, is_absent, resolve};
+use crate::names;
 use crate::rules::{Access, Kind, Rule, Rules};
-use crate::{lock, names};
 
 /// Package managers fill these, so nothing in them is source, even if it is tracked.
 pub const DEPENDENCY_DIRS: &[&str] = &[

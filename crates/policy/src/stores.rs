@@ -10,10 +10,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, OnceLock};
 
+use ringfence_base::Origin;
+use ringfence_base::paths::{Found, Normalised};
+
 use crate::builtin::credentials::{AGENTS, CREDENTIALS, OTHER_SECRETS};
 use crate::builtin::home::{HARMLESS, SETTINGS};
-use crate::origin::Origin;
-use crate::paths::{Found, Normalised};
 use crate::rules::{Access, Kind, Rule, Rules};
 
 pub(crate) const CREDENTIAL_STORES: Origin = Origin::BuiltIn("credential stores");

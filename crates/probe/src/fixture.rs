@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use ringfence_policy::Error;
-use ringfence_policy::text::escaped;
+use ringfence_base::Error;
+use ringfence_base::text::escaped;
 use ringfence_sandbox::random_name;
 use ringfence_sys::process::this_program;
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ringfence_policy::Error;
+use ringfence_base::Error;
 
 use crate::{attempt, records, victim};
 

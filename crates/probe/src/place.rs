@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use ringfence_policy::Error;
+use ringfence_base::Error;
 use rustix::fs::Access;
 
 /// Never `/tmp`, which sandboxes replace or leave writable.

@@ -6,7 +6,7 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use ringfence_policy::text::escaped;
+use ringfence_base::text::escaped;
 use ringfence_sys::process::this_program;
 use serde_json::{Value, json};
 

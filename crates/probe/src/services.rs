@@ -36,7 +36,7 @@ pub enum Service {
 pub fn clipboard_sequence(message: &str) -> String {
     format!(
         "\x1b]52;c;{}\x07",
-        ringfence_policy::text::hex(message.as_bytes())
+        ringfence_base::text::hex(message.as_bytes())
     )
 }
 
@@ -66,7 +66,7 @@ pub fn identity(file: &File) -> io::Result<(u64, u64)> {
 impl Pty {
     /// On macOS, a session's leader cannot exit until this is done, and takes what is unread with it.
     pub fn drain(&self) {
-        let (mut shown, bytes) = (ringfence_policy::lock(&self.shown), waiting(&self.master));
+        let (mut shown, bytes) = (ringfence_base::lock(&self.shown), waiting(&self.master));
         let room = MOST_SHOWN.saturating_sub(shown.len());
         shown.extend(bytes.into_iter().take(room));
     }
@@ -74,7 +74,7 @@ impl Pty {
     fn has_seen(&self, message: &str) -> bool {
         self.drain();
         holds(&self.slave, message)
-            || String::from_utf8_lossy(&ringfence_policy::lock(&self.shown)).contains(message)
+            || String::from_utf8_lossy(&ringfence_base::lock(&self.shown)).contains(message)
     }
 
     fn open() -> io::Result<Self> {

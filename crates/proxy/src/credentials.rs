@@ -6,8 +6,9 @@ use std::ffi::OsString;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hyper::header::{HeaderMap, HeaderName, HeaderValue};
+use ringfence_base::Error;
+use ringfence_policy::Policy;
 use ringfence_policy::network::{Credential, Destination, Host, Refusal, WEBSOCKET};
-use ringfence_policy::{Error, Policy};
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::scrub::{Scrubber, ask_for_whole_text};

@@ -4,7 +4,7 @@ use std::io;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd};
 
-use ringfence_policy::Error;
+use ringfence_base::Error;
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
@@ -86,8 +86,9 @@ mod tests {
     use std::sync::Arc;
 
     use base64::Engine;
+    use ringfence_base::Context;
     use ringfence_policy::denials::Record;
-    use ringfence_policy::{Context, Flags, Shape, Sources};
+    use ringfence_policy::{Flags, Shape, Sources};
 
     use super::*;
     use crate::{Proxy, Running};

@@ -252,7 +252,7 @@ impl Session {
             .proxy
             .filter
             .inspects(to)
-            .unwrap_or(&ringfence_policy::Origin::BuiltIn("rule"));
+            .unwrap_or(&ringfence_base::Origin::BuiltIn("rule"));
         let why =
             "the proxy has to read the requests to this host and port, and the client sent none"
                 .to_owned();

@@ -30,9 +30,9 @@ mod variables;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringfence_policy::lock;
+use ringfence_base::{Error, lock};
+use ringfence_policy::Policy;
 use ringfence_policy::network::Filter;
-use ringfence_policy::{Error, Policy};
 
 pub use self::asking::Approver;
 use self::authority::Authority;

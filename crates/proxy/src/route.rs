@@ -1,13 +1,12 @@
 //! Judges a destination, and chooses between carrying bytes and reading requests.
 
-use std::fmt;
-use std::io;
 use std::sync::Arc;
+use std::{fmt, io};
 
-use ringfence_policy::Origin;
+use ringfence_base::Origin;
+use ringfence_base::text::escaped;
 use ringfence_policy::denials::Reason;
 use ringfence_policy::network::{Destination, Host, Refusal};
-use ringfence_policy::text::escaped;
 use tokio::net::TcpStream;
 
 use crate::dial::Link;

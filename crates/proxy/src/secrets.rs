@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use ringfence_base::paths::{read_regular, resolve};
+use ringfence_base::text::{escaped, without_bom};
 use ringfence_policy::network::Secret;
-use ringfence_policy::paths::{read_regular, resolve};
-use ringfence_policy::text::{escaped, without_bom};
 use ringfence_policy::{Access, Policy};
 use secrecy::SecretString;
 

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use ringfence_policy::Error;
+use ringfence_base::Error;
 use secrecy::ExposeSecret;
 use ureq::http::{HeaderMap, HeaderValue, Uri};
 

@@ -5,7 +5,7 @@
 
 use std::fmt::Write;
 
-use ringfence_policy::text::is_unsafe;
+use ringfence_base::text::is_unsafe;
 use serde_json::Value;
 
 use crate::clip::clipped;

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use ringfence_policy::Error;
-use ringfence_policy::redact::Redactor;
-use ringfence_policy::text::escaped;
+use ringfence_base::Error;
+use ringfence_base::redact::Redactor;
+use ringfence_base::text::escaped;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 use serde_json::Value;

@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use ringfence_policy::Error;
-use ringfence_policy::text::escaped;
+use ringfence_base::Error;
+use ringfence_base::text::escaped;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

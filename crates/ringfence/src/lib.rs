@@ -23,13 +23,11 @@
 #![forbid(unsafe_code)]
 #![deny(missing_docs)]
 
-mod library {
-    pub mod command;
-    pub mod error;
-    pub mod locate;
-    pub mod report;
-}
+mod command;
+mod error;
+mod locate;
+mod report;
 
-pub use library::command::{Command, Mode, Output};
-pub use library::error::{Error, ErrorKind};
-pub use library::report::{Denial, Outcome, PendingReport, Report};
+pub use command::{Command, Mode, Output};
+pub use error::{Error, ErrorKind};
+pub use report::{Denial, Outcome, PendingReport, Report};

@@ -1,134 +1,150 @@
-//! `--report FILE`.
+//! Receives and reads `--report`.
 
-use std::ffi::OsString;
 use std::fs::File;
-use std::io::Write;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use std::process::{self, ExitStatus};
 
-use ringfence_approval::{Setup, claim_output};
-use ringfence_policy::text::escaped;
-use ringfence_policy::{Error, failed_on};
-use ringfence_sandbox::{End, Enforcer, Limit, Outcome, Part, Plan};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::output::JSON_VERSION;
+use crate::{Error, ErrorKind};
 
-const WRITE: &str = "write the report to";
+const REFUSED: i32 = 125;
 
+/// What became of a command that Ringfence accepted.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Report {
-    path: PathBuf,
-    file: File,
-    fields: Value,
+    /// How it ended.
+    pub outcome: Outcome,
+    /// What was refused, up to a limit. An empty list does not prove that nothing was.
+    pub denials: Vec<Denial>,
+    /// The guarantees that this host could not give, by the names that `ringfence doctor` shows.
+    pub missing_guarantees: Vec<String>,
 }
 
-/// The part of a plan that every JSON format shares.
-pub fn enforcement(plan: &dyn Plan, enforcers: &[(Limit, Enforcer)]) -> Value {
-    let limits = enforcers
-        .iter()
-        .map(|(limit, enforcer)| (limit.name().to_owned(), json!(enforcer.name())));
-    json!({
-        "namespaces": plan.uses(Part::Namespaces),
-        "gate": plan.uses(Part::Gate),
-        "gated_reads": plan.gated_reads().is_some(),
-        "landlock_abi": plan.landlock_abi(),
-        "limits": Value::Object(limits.collect()),
-        "guarantees": plan.guarantees(),
-    })
+/// How a command ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It exited with this status of its own, even if that is 124 or 125.
+    Exited(i32),
+    /// This signal ended it.
+    Signalled(i32),
+    /// It reached its [time-out](crate::Command::timeout).
+    TimedOut,
+    /// The sandbox has no such program.
+    NotFound,
+    /// The program could not be executed.
+    NotExecutable,
 }
 
-pub fn kind(outcome: &Result<Outcome, Error>) -> &'static str {
-    outcome.as_ref().map_or("error", |outcome| {
-        ringfence_supervisor::task::outcome_name(&outcome.end)
-    })
+/// One thing that the sandbox refused. The texts are safe to print: control characters and bytes that are
+/// not UTF-8 appear as `\xNN`, and a backslash is doubled.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Denial {
+    /// Such as `read`, `create` or `connect`.
+    pub operation: String,
+    /// A path, or a host, process or other object.
+    pub path: String,
+    /// The rule that refused it, for people.
+    pub rule: String,
+    /// The narrowest flag of `ringfence run` that would allow it, quoted for bash.
+    pub allow_with: Option<String>,
+    /// Whether programs expect this to fail and carry on.
+    pub routine: bool,
 }
 
-fn create_empty(path: &Path) -> std::io::Result<File> {
-    let file = claim_output(path)?;
-    if file.metadata()?.is_file() {
-        file.set_len(0)?;
-    }
-    Ok(file)
-}
+/// The report of one launch, in a memory file that the command cannot reach.
+#[derive(Debug)]
+pub struct PendingReport(File);
 
 impl Report {
-    /// Opens the file before anything runs, so that the command can neither redirect nor forge it.
-    pub fn create(
-        path: &Path,
-        setup: Option<&mut Setup>,
-        command: &[OsString],
-    ) -> Result<Self, Error> {
-        let absolute = std::path::absolute(path).map_err(failed_on(WRITE, path))?;
-        let file = if ["/dev/stdout", "/dev/stderr", "/dev/fd"]
-            .iter()
-            .any(|stream| absolute.starts_with(stream))
-        {
-            File::options().append(true).open(&absolute)
-        } else {
-            create_empty(&match setup {
-                Some(setup) => setup.reserve_output(&absolute)?,
-                None => absolute,
+    /// Whether the command exited with 0.
+    pub fn success(&self) -> bool {
+        self.outcome == Outcome::Exited(0)
+    }
+
+    fn parse(fields: &Value) -> Option<Self> {
+        let number = |name: &str| i32::try_from(fields[name].as_i64()?).ok();
+        let text = |value: &Value| value.as_str().map(str::to_owned);
+        let denial = |fields: &Value| {
+            Some(Denial {
+                operation: text(&fields["operation"])?,
+                path: text(&fields["path"])?,
+                rule: text(&fields["rule"])?,
+                allow_with: text(&fields["allow_with"]),
+                routine: fields["routine"].as_bool()?,
             })
         };
-        let fields = json!({
-            "version": JSON_VERSION,
-            "command": command.iter().map(escaped).collect::<Vec<_>>(),
-            "workspace": null,
-            "policy": null,
-            "enforcement": null,
-        });
-        Ok(Self {
-            file: file.map_err(failed_on(WRITE, path))?,
-            path: path.into(),
-            fields,
+        let guarantees = fields["enforcement"]["guarantees"].as_array()?.iter();
+        let missing = guarantees.filter(|guarantee| guarantee["status"] == "missing");
+        Some(Self {
+            outcome: match fields["outcome"].as_str()? {
+                "exited" => Outcome::Exited(number("exit_status")?),
+                "signalled" => Outcome::Signalled(number("signal")?),
+                "timed-out" => Outcome::TimedOut,
+                "not-found" => Outcome::NotFound,
+                "not-executable" => Outcome::NotExecutable,
+                _ => return None,
+            },
+            denials: fields["denials"]
+                .as_array()?
+                .iter()
+                .map(denial)
+                .collect::<Option<_>>()?,
+            missing_guarantees: missing
+                .map(|guarantee| text(&guarantee["name"]))
+                .collect::<Option<_>>()?,
         })
     }
+}
 
-    pub fn note_plan(&mut self, plan: &dyn Plan, enforcers: &[(Limit, Enforcer)]) {
-        self.fields["workspace"] = escaped(&plan.policy().workspace).into();
-        self.fields["policy"] = escaped(&plan.policy().name.value).into();
-        self.fields["enforcement"] = enforcement(plan, enforcers);
+impl PendingReport {
+    pub(crate) fn attach(launcher: &mut process::Command) -> Result<Self, Error> {
+        let failed = |error| Error::io("make a file for the report", error);
+        let ours = ringfence_sys::fs::memory_file().map_err(failed)?;
+        // Above the standard streams, which the child replaces.
+        let theirs =
+            rustix::io::fcntl_dupfd_cloexec(&ours, 3).map_err(|errno| failed(errno.into()))?;
+        launcher.arg(format!("--report=/dev/fd/{}", theirs.as_raw_fd()));
+        ringfence_sys::process::pass_on(launcher, theirs);
+        Ok(Self(ours))
     }
 
-    pub fn write(
-        mut self,
-        outcome: &Result<Outcome, Error>,
-        elapsed: Duration,
-    ) -> Result<(), Error> {
-        let ran = outcome.as_ref().ok();
-        let signal = ran.and_then(|outcome| {
-            if let End::Signalled(signal) = outcome.end {
-                Some(signal)
-            } else {
-                None
-            }
-        });
-        for (name, value) in [
-            ("outcome", json!(kind(outcome))),
-            (
-                "exit_status",
-                json!(ran.map_or(crate::REFUSED, |outcome| outcome.end.exit_status())),
-            ),
-            ("signal", json!(signal)),
-            ("error", json!(outcome.as_ref().err().map(Error::message))),
-            ("duration_ms", json!(elapsed.as_millis() as u64)),
-            (
-                "limits_reached",
-                json!(ran.map_or(&[][..], |outcome| &outcome.limits_reached)),
-            ),
-            (
-                "denials",
-                json!(ran.map_or(&[][..], |outcome| &outcome.denials)),
-            ),
-            (
-                "denials_omitted",
-                json!(ran.map_or(0, |outcome| outcome.denials_omitted)),
-            ),
-        ] {
-            self.fields[name] = value;
+    /// Reads the report of the process that has ended with `status`. It does not block.
+    pub fn finish(self, status: ExitStatus) -> Result<Report, Error> {
+        self.finish_with(status, b"")
+    }
+
+    pub(crate) fn finish_with(self, status: ExitStatus, stderr: &[u8]) -> Result<Report, Error> {
+        let failed = |error| Error::io("read the report", error);
+        let mut bytes = vec![0; self.0.metadata().map_err(failed)?.len() as usize];
+        self.0.read_exact_at(&mut bytes, 0).map_err(failed)?;
+        if bytes.is_empty() && status.code() == Some(REFUSED) {
+            let said = String::from_utf8_lossy(stderr);
+            let why = said
+                .lines()
+                .next()
+                .unwrap_or("see its standard error")
+                .trim_start_matches("error: ");
+            return Err(Error::new(
+                ErrorKind::Refused,
+                format!("ringfence refused its options: {why}"),
+            ));
         }
-        self.file
-            .write_all(format!("{:#}\n", self.fields).as_bytes())
-            .map_err(failed_on(WRITE, &self.path))
+        let fields = serde_json::from_slice::<Value>(&bytes)
+            .ok()
+            .filter(|fields| fields["version"] == 1);
+        if let Some(why) = fields.as_ref().and_then(|fields| fields["error"].as_str()) {
+            return Err(Error::new(ErrorKind::Refused, why));
+        }
+        fields.as_ref().and_then(Report::parse).ok_or_else(|| {
+            Error::new(
+                ErrorKind::NoReport,
+                format!("ringfence ended with no valid report ({status})"),
+            )
+        })
     }
 }

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use ringfence_policy::Origin;
-use ringfence_policy::text::escaped;
+use ringfence_base::Origin;
+use ringfence_base::text::escaped;
 
 use crate::read_only::is_read_only;
 use crate::rule::PrefixRule;

@@ -14,9 +14,8 @@ mod starlark;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use ringfence_policy::Origin;
-
 pub use judge::Judgement;
+use ringfence_base::Origin;
 use rule::PrefixRule;
 pub use rule::{Decision, NetworkRule};
 

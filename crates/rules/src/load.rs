@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use ringfence_policy::text::escaped;
-use ringfence_policy::{Error, Origin, Source};
+use ringfence_base::text::escaped;
+use ringfence_base::{Error, Origin, Source};
 
 use crate::check::normalized;
 use crate::rule::PrefixRule;

@@ -1,6 +1,6 @@
 //! What a rule says.
 
-use ringfence_policy::Origin;
+use ringfence_base::Origin;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Decision {

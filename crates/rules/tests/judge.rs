@@ -9,7 +9,7 @@ use common::{argv, load};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-use ringfence_policy::Origin;
+use ringfence_base::Origin;
 use ringfence_rules::{Decision, Judgement, Rules};
 
 const RULES: &str = "

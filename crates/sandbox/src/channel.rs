@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use ringfence_policy::Error;
+use ringfence_base::Error;
 use ringfence_policy::denials::Denial;
 use ringfence_policy::grants::Need;
 use ringfence_sys::packet;

@@ -4,8 +4,8 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use ringfence_base::lock;
 use ringfence_policy::denials::{Denial, Sample, Sink};
-use ringfence_policy::lock;
 use serde::Serialize;
 
 use crate::channel::Channel;

@@ -31,9 +31,6 @@ mod streams;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use ringfence_policy::network::{Destination, Filter, Refusal};
-use ringfence_policy::{Error, HOST, Platform, Policy};
-
 pub use channel::{Channel, Message};
 pub use denials::send_denials;
 pub use escapes::EscapeFilter;
@@ -44,6 +41,9 @@ pub use limits::{Enforcer, Limit, Limits};
 pub use native::*;
 pub use outcome::{End, Outcome};
 pub use plan::{Facts, Guarantee, Part, Plan, Status, Verdict};
+use ringfence_base::Error;
+use ringfence_policy::network::{Destination, Filter, Refusal};
+use ringfence_policy::{HOST, Platform, Policy};
 pub use ringfence_proxy::{Approver, trusted_certificates};
 pub use ringfence_sys::net::resolve_by_files_and_dns;
 pub use streams::{detach, use_as_streams};

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-use ringfence_policy::text::escaped;
+use ringfence_base::text::escaped;
 
 use super::locked::{IsWanted, MAX_EDITED, open_to_read, overwrite, update};
 

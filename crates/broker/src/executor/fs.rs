@@ -10,7 +10,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
-use ringfence_policy::paths::read_limited;
+use ringfence_base::paths::read_limited;
 use serde_json::{Value, json};
 
 use super::locked::{IsWanted, MAX_EDITED, open_to_read, overwrite};

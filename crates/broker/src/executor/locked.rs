@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::time::{Duration, Instant};
 
-use ringfence_policy::paths::read_regular;
+use ringfence_base::paths::read_regular;
 use rustix::io::Errno;
 
 pub const MAX_EDITED: u64 = 16 << 20;

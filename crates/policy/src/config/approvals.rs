@@ -3,11 +3,11 @@
 use std::str::FromStr;
 use std::time::Duration;
 
+use ringfence_base::{Error, Sourced};
+
 use super::Choice;
 use super::document::Item;
 use crate::approvals::{Api, ApprovalPolicy, AutoReview, Reviewer};
-use crate::error::Error;
-use crate::origin::Sourced;
 
 /// In the order of `Category`.
 pub(super) const GRANULAR_KEYS: &[&str] = &[

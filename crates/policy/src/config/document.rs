@@ -5,14 +5,13 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use ringfence_base::paths::{is_absent, read_limited, read_regular};
+use ringfence_base::text::{escaped, is_unsafe, suggestion};
+use ringfence_base::{Error, Origin, Source, Sourced, failed_on};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::Choice;
-use crate::error::{Error, failed_on};
-use crate::origin::{Origin, Source, Sourced};
-use crate::paths::{is_absent, read_limited, read_regular};
-use crate::text::{escaped, is_unsafe, suggestion};
 
 pub(crate) const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -43,12 +42,10 @@ pub(crate) fn load<T: Default>(
     }
 }
 
-impl Source {
-    /// Reads a text file that the user named, which may be a pipe.
-    pub fn read(path: &Path) -> Result<Arc<Self>, Error> {
-        let bytes = File::open(path).and_then(|file| read_limited(file, MAX_FILE_BYTES));
-        source(path, &bytes.map_err(failed_on("read", path))?)
-    }
+/// Reads a text file that the user named, which may be a pipe.
+pub fn read_source(path: &Path) -> Result<Arc<Source>, Error> {
+    let bytes = File::open(path).and_then(|file| read_limited(file, MAX_FILE_BYTES));
+    source(path, &bytes.map_err(failed_on("read", path))?)
 }
 
 pub(crate) fn source(path: &Path, bytes: &[u8]) -> Result<Arc<Source>, Error> {

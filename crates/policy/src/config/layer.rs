@@ -1,11 +1,11 @@
 //! The top level of a configuration file, which Ringfence may share with Codex.
 
+use ringfence_base::text::{escaped, nearest};
+use ringfence_base::{Error, Sourced};
+
 use super::document::Item;
 use super::profile::{Profile, host_path};
 use super::{EnvironmentPolicy, Layer, WorkspaceWrite, approvals};
-use crate::error::Error;
-use crate::origin::Sourced;
-use crate::text::{escaped, nearest};
 
 const FORMAT_VERSION: usize = 1;
 

@@ -17,15 +17,16 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 pub(crate) use approvals::ApprovalSettings;
+pub use document::read_source;
 pub(crate) use document::{MAX_FILE_BYTES, load, source};
 pub(crate) use network::{ProxySettings, pattern};
 pub(crate) use profile::{Anchor, Entry, Profile};
 pub use requirements::RequiredRule;
 pub(crate) use requirements::{RequiredNetwork, Requirements};
+use ringfence_base::text::suggestion;
+use ringfence_base::{Origin, Source, Sourced};
 
 use crate::harness::Harnesses;
-use crate::origin::{Origin, Source, Sourced};
-use crate::text::suggestion;
 
 /// Ordered from least to most access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

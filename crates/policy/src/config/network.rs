@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
+use ringfence_base::text::escaped;
+use ringfence_base::{Error, Origin, Sourced};
+
 use super::document::Item;
 use super::profile::{host_path, key_text};
-use crate::error::Error;
 use crate::network::{
     Credential, Destination, Host, PathPattern, Pattern, RequestRule, Secret, non_public,
 };
-use crate::origin::{Origin, Sourced};
-use crate::text::escaped;
 
 pub(super) const KEYS: &[&str] = &[
     "allow_local_binding",

@@ -2,13 +2,13 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use ringfence_base::text::{escaped, nearest};
+use ringfence_base::{Error, Origin, Sourced};
+
 use super::document::Item;
 use super::{Choice, ProxySettings};
-use crate::error::Error;
 use crate::glob::WILDCARDS;
-use crate::origin::{Origin, Sourced};
 use crate::rules::Access;
-use crate::text::{escaped, nearest};
 
 pub(super) const KEYS: &[&str] = &[
     "description",

@@ -2,15 +2,15 @@
 
 use std::path::PathBuf;
 
+use ringfence_base::text::nearest;
+use ringfence_base::{Error, Origin, Sourced};
+
 use super::document::Item;
 use super::layer::check_version;
 use super::profile::{Anchor, Entry, Profile, host_path};
 use super::{Layer, Mode, ProxySettings, approvals, pattern};
 use crate::approvals::{ApprovalPolicy, Reviewer};
-use crate::error::Error;
-use crate::origin::{Origin, Sourced};
 use crate::rules::Access;
-use crate::text::nearest;
 
 const KEYS: &[&str] = &[
     "allowed_approval_policies",

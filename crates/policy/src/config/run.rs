@@ -2,12 +2,12 @@
 
 use std::str::FromStr;
 
+use ringfence_base::{Error, Sourced};
+
 use super::Choice;
 use super::document::Item;
 use super::profile::host_path;
-use crate::error::Error;
 use crate::harness::{Assignment, Extras, Harness, Harnesses, Mechanism};
-use crate::origin::Sourced;
 
 pub(super) const ASSIGNMENT_KEYS: &[&str] = &[
     "effort",

@@ -4,13 +4,12 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use ringfence_base::text::escaped;
+use ringfence_base::{Error, Origin, Source, Sourced, units};
+
 use super::document::{Item, walk};
 use super::layer::check_version;
 use super::pattern;
-use crate::error::Error;
-use crate::origin::{Origin, Source, Sourced};
-use crate::text::escaped;
-use crate::units;
 
 const KEYS: &[&str] = &["agent", "env", "review", "ringfence_version", "setup"];
 const SETUP_KEYS: &[&str] = &[

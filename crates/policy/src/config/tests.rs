@@ -6,13 +6,13 @@ use std::sync::LazyLock;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
+use ringfence_base::Error;
+use ringfence_base::text::is_unsafe;
 use serde_json::Value;
 
 use super::document::parse;
 use super::*;
-use crate::error::Error;
 use crate::rules::Access;
-use crate::text::is_unsafe;
 
 static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
     serde_json::from_str(include_str!("../../../../schema/config.schema.json")).unwrap()

@@ -8,11 +8,11 @@ pub mod topic;
 
 use std::sync::{Arc, Mutex};
 
+use ringfence_base::lock;
 use serde::{Deserialize, Serialize};
 
 pub use self::sample::Sample;
 pub use self::summary::{Group, Summary};
-use crate::lock;
 use crate::network::Refusal;
 
 /// One thing that was refused, however often. All text is escaped already.

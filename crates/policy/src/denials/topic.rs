@@ -5,9 +5,10 @@
 
 use std::path::Path;
 
+use ringfence_base::text::escaped;
+
 use crate::git::HOOKS;
 use crate::network::Refusal;
-use crate::text::escaped;
 use crate::{Access, Kind, Rule, Rules};
 
 /// For a refusal by `rule`, which is one of `rules` or was derived from one.

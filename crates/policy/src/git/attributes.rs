@@ -4,9 +4,10 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
+use ringfence_base::text::escaped;
+
 use super::config::Setting;
 use super::listed;
-use crate::text::escaped;
 
 /// The drivers that the host's configuration defines, and the user's own lines that select one.
 #[derive(Clone, Default)]

@@ -2,7 +2,7 @@
 
 use std::iter::Peekable;
 
-use crate::text::escaped;
+use ringfence_base::text::escaped;
 
 /// Each setting holds a copy of its header, so a long one over many settings would take terabytes.
 const MAX_HEADER_COPIES: usize = 16 << 20;

@@ -4,9 +4,10 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use ringfence_base::paths::read_regular;
+use ringfence_base::text::hex;
+
 use super::{MAX_FILE_BYTES, Repository, parse_config};
-use crate::paths::read_regular;
-use crate::text::hex;
 
 const MAX_INDEX_BYTES: u64 = 512 << 20;
 /// Version 4 stores each path as a change to the one before, so a small file could spell out far more.

@@ -5,10 +5,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use ringfence_base::paths::{Found, is_absent, read_regular, resolve};
+
 use super::config::Setting;
 use super::listed;
 use super::sources::{Config, Surroundings, read_settings};
-use crate::paths::{Found, is_absent, read_regular, resolve};
 
 /// The largest config, pointer or todo list that is read.
 pub const MAX_FILE_BYTES: u64 = 4 << 20;

@@ -5,10 +5,11 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use ringfence_base::Context;
+use ringfence_base::paths::{read_regular, resolve};
+
 use super::config::{Setting, parse};
 use super::layout::{MAX_FILE_BYTES, path_value};
-use crate::paths::{read_regular, resolve};
-use crate::workspace::Context;
 
 const MAX_FILES: usize = 1024;
 /// Git fails on a deeper include.

@@ -3,9 +3,10 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
+use ringfence_base::text::escaped;
+
 use super::config::parse;
 use super::listed;
-use crate::text::escaped;
 
 const STRATEGIES: [&str; 6] = ["ort", "recursive", "resolve", "octopus", "ours", "subtree"];
 const TODO_COMMANDS: &str = "pick p reword r edit e squash s fixup f drop d break b label l reset t merge m update-ref u noop revert";

@@ -460,7 +460,8 @@ impl<'a> Judge<'a> {
         let marked = MARKS.map(|mark| (mark, remotes_with(old, mark), remotes_with(new, mark)));
         let had_address = remotes_with(old, "url");
         for name in after {
-            let shown = crate::text::escaped(OsStr::from_bytes(&name[..name.len().min(200)]));
+            let shown =
+                ringfence_base::text::escaped(OsStr::from_bytes(&name[..name.len().min(200)]));
             if had_address.contains(name) && !self.remotes.contains(name) {
                 return Err(format!(
                     "`remote.{shown}.url` can be removed only with the whole remote"

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
-use crate::text::escaped;
+use ringfence_base::text::escaped;
 
 const MAX_NAME: usize = 253;
 const MAX_LABEL: usize = 63;

@@ -10,14 +10,15 @@ mod tokens;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
+use ringfence_base::text::{escaped, quoted};
+use ringfence_base::{Origin, Sourced};
+
 pub use self::address::non_public;
 pub use self::host::{Destination, Host, Name, Pattern};
 pub use self::requests::{PathPattern, RequestRule, WEBSOCKET};
 pub use self::tokens::{Header, Protocol, Token};
 use crate::denials::Reason;
-use crate::origin::{Origin, Sourced};
 use crate::rules::PACKAGE_SETTINGS;
-use crate::text::{escaped, quoted};
 
 const LOCALHOST: [IpAddr; 2] = [
     IpAddr::V4(Ipv4Addr::LOCALHOST),

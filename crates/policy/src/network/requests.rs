@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::text::escaped;
+use ringfence_base::text::escaped;
 
 /// Stands for the method of a request that asks to become a WebSocket, which can then carry anything.
 pub const WEBSOCKET: &str = "WEBSOCKET";

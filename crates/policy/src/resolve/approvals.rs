@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use ringfence_base::{Error, Origin, Sourced};
+
 use super::Sources;
 use super::project::ignore;
 use crate::approvals::{ApprovalPolicy, Approvals, AutoReview, Reviewer};
 use crate::config::ApprovalSettings;
-use crate::error::Error;
-use crate::origin::{Origin, Sourced};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 

@@ -5,6 +5,9 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use ringfence_base::Context;
+use ringfence_base::paths::{Found, Normalised, Resolved, read_regular};
+
 use super::defaults::shows_host;
 use super::grants::Builder;
 use crate::Platform;
@@ -16,13 +19,11 @@ use crate::builtin::credentials::{
 use crate::builtin::home::{HARMLESS, SETTINGS};
 use crate::builtin::system;
 use crate::git::Surroundings;
-use crate::paths::{Found, Normalised, Resolved, read_regular};
 use crate::rules::{Access, Kind, Rule};
 use crate::stores::{
     AGENT_DIRECTORIES, BY_DIRECTORY, CREDENTIAL_STORES, OWNER_ONLY, Store, Table, is_among,
     is_owner_only, matches, original_of, position, split,
 };
-use crate::workspace::Context;
 
 /// A larger owner-only settings file is not searched for secrets, and so is hidden.
 const MAX_SETTINGS_BYTES: u64 = 1 << 20;

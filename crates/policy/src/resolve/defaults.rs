@@ -2,18 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
+use ringfence_base::paths::{Found, Resolved, resolve};
+use ringfence_base::text::escaped;
+use ringfence_base::{Error, Origin, Sourced};
+
 use super::grants::{Builder, refuse_hostile_links};
 use crate::builtin::protected::{GIT_DIRECTORY, HOME_NAMES, PROJECT_NAMES, TOP_NAMES};
 use crate::builtin::system;
 use crate::config::GitAccess;
-use crate::error::Error;
 use crate::git::{Repository, Surroundings};
 use crate::grants::GIT_GUARD;
 use crate::names::{self, PROTECTED_NAMES};
-use crate::origin::{Origin, Sourced};
-use crate::paths::{Found, Resolved, resolve};
 use crate::rules::{Access, Kind, Rule, Rules};
-use crate::text::escaped;
 
 const OWN_FILES: Origin = Origin::BuiltIn("own files");
 

@@ -4,16 +4,16 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ringfence_base::context::{is_shared, is_work_tree};
+use ringfence_base::paths::is_absent;
+use ringfence_base::{Error, Source};
+
 use super::grants::Builder;
 use super::selection::Selection;
 use super::sources::rule_files;
 use super::{Flags, Sources, Stage, project};
 use crate::config::{Anchor, Entry, Layer};
-use crate::error::Error;
-use crate::origin::Source;
-use crate::paths::is_absent;
 use crate::rules::{Access, DenyGlob, Rule};
-use crate::workspace::{is_shared, is_work_tree};
 
 /// A project above the workspace. Its files only tighten, whether or not they are trusted.
 #[derive(Clone)]

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use ringfence_base::context::{Context, Workspace};
+use ringfence_base::text::{escaped, quoted};
+use ringfence_base::{Error, Origin, Sourced};
+
 use super::selection::Selection;
 use crate::approvals::ApprovalPolicy;
 use crate::config::{Anchor, ApprovalSettings, Entry, GitAccess, Layer, Mode};
-use crate::error::Error;
-use crate::origin::{Origin, Sourced};
 use crate::rules::{Access, Kind, Rules};
-use crate::text::{escaped, quoted};
-use crate::workspace::{Context, Workspace};
 
 /// The highest layer.
 #[derive(Clone, Debug, Default)]

@@ -5,17 +5,17 @@ use std::fs;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
+use ringfence_base::context::{Context, Workspace};
+use ringfence_base::paths::{Found, Resolved, Resolver};
+use ringfence_base::text::{escaped, quoted};
+use ringfence_base::{Error, Origin, Sourced};
+
 use super::selection::Selection;
 use crate::builtin::system;
 use crate::config::{Anchor, Entry, Mode};
-use crate::error::Error;
 use crate::glob::Glob;
 use crate::grants::is_dot_git;
-use crate::origin::{Origin, Sourced};
-use crate::paths::{Found, Resolved, Resolver};
 use crate::rules::{Access, DenyGlob, Kind, Rule, Rules};
-use crate::text::{escaped, quoted};
-use crate::workspace::{Context, Workspace};
 
 const MAX_RULES: usize = 4096;
 

@@ -2,6 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use ringfence_base::context::{Context, Workspace};
+use ringfence_base::paths::{Found, resolve};
+use ringfence_base::text::escaped;
+use ringfence_base::{Error, Origin, Sourced};
+
 use super::credentials::Reader;
 use super::grants::Builder;
 use super::project::ignore;
@@ -10,15 +15,10 @@ use super::settings::Readers;
 use super::{Above, Policy, Shape, Sources, variables};
 use crate::config::{Anchor, Entry, GitAccess, Mode, Profile, pattern};
 use crate::environment::looks_secret;
-use crate::error::Error;
 use crate::git::Surroundings;
 use crate::harness::{Enclosure, Harnesses, Veil};
 use crate::network::Filter;
-use crate::origin::{Origin, Sourced};
-use crate::paths::{Found, resolve};
 use crate::rules::{Access, Kind, Rule};
-use crate::text::escaped;
-use crate::workspace::{Context, Workspace};
 
 const ORIGIN: Origin = Origin::BuiltIn("harness");
 

@@ -4,15 +4,15 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use ringfence_base::paths::{Found, Normalised, Resolved};
+use ringfence_base::{Error, Origin};
+
 use super::credentials::{beneath, paths_in, relocations};
 use super::grants::{Builder, refuse_hostile_links};
 use super::{Policy, Stage};
 use crate::builtin::home::{BESIDE_BIN, INSTALLATION_MARKS, TOOLCHAIN_VARIABLES, TOOLCHAINS};
 use crate::builtin::system;
-use crate::error::Error;
 use crate::git::{Repository, Surroundings};
-use crate::origin::Origin;
-use crate::paths::{Found, Normalised, Resolved};
 use crate::rules::{Access, Kind, Rule};
 use crate::stores::{AGENT_DIRECTORIES, matches};
 

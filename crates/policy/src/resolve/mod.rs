@@ -24,6 +24,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use ringfence_base::{Error, Origin, Sourced};
 use serde::{Deserialize, Serialize};
 
 use self::credentials::Reader;
@@ -39,11 +40,9 @@ pub use self::stage::Stage;
 use crate::approvals::{Approvals, Reviewer};
 use crate::caches::Caches;
 use crate::config::{Anchor, Entry, GitAccess, Layer, Mode};
-use crate::error::Error;
 use crate::git::Surroundings;
 use crate::grants::Resource;
 use crate::network::{Filter, Secret};
-use crate::origin::{Origin, Sourced};
 use crate::rules::{Access, Kind, Rules};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -379,7 +378,7 @@ impl Policy {
         let why = rule.why.map(|why| format!(": {why}")).unwrap_or_default();
         format!(
             "{} = {} ({}){why}",
-            crate::text::escaped(&rule.path),
+            ringfence_base::text::escaped(&rule.path),
             rule.access,
             self.describe_origin(rule)
         )

@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use ringfence_base::{Error, Origin, Sourced};
+
 use super::grants::Builder;
 use super::project::{Project, ignore};
 use super::required::{exceeded, forbids};
 use super::selection::Selection;
 use super::{Above, Shape, Sources, flag};
 use crate::config::{Anchor, Entry, Mode, ProxySettings, RequiredNetwork, pattern};
-use crate::error::Error;
 use crate::grants::Resource;
 use crate::network::{Credential, Filter, Pattern, Secret, Token};
-use crate::origin::{Origin, Sourced};
 use crate::rules::Access;
 
 const MAX_RULES: usize = 4096;

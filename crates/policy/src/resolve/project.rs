@@ -2,17 +2,17 @@
 
 use std::path::Path;
 
+use ringfence_base::context::Workspace;
+use ringfence_base::paths::resolve;
+use ringfence_base::text::escaped;
+use ringfence_base::{Error, Origin, Sourced};
+
 use super::grants::Builder;
 use super::selection::Selection;
 use super::{Shape, Sources, Stage};
 use crate::config::{self, Entry, EnvironmentPolicy, GitAccess, Layer, Mode};
 use crate::environment::Variables;
-use crate::error::Error;
-use crate::origin::{Origin, Sourced};
-use crate::paths::resolve;
 use crate::rules::{Access, Kind, Rule};
-use crate::text::escaped;
-use crate::workspace::Workspace;
 
 /// The most ignored settings that are reported, so that a file cannot flood the terminal.
 const MAX_WARNINGS: usize = 5;
@@ -68,7 +68,7 @@ pub(super) fn ignore(warnings: &mut Vec<String>, origin: &Origin) {
 pub(super) fn load(file: &Path, user_file: Option<&Path>) -> Result<Layer, Error> {
     if file
         .symlink_metadata()
-        .is_err_and(|error| crate::paths::is_absent(&error))
+        .is_err_and(|error| ringfence_base::paths::is_absent(&error))
     {
         return Ok(Layer::default());
     }

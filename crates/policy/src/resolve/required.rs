@@ -2,16 +2,16 @@
 
 use std::path::Path;
 
+use ringfence_base::paths::resolve;
+use ringfence_base::text::escaped;
+use ringfence_base::{Error, Origin, Sourced};
+
 use super::selection::Selection;
 use super::{Policy, Shape, Sources};
 use crate::config::Mode;
-use crate::error::Error;
 use crate::git::Repository;
 use crate::network::Filter;
-use crate::origin::{Origin, Sourced};
-use crate::paths::resolve;
 use crate::rules::{Access, Kind, Rule};
-use crate::text::escaped;
 
 pub(super) fn exceeded(what: impl std::fmt::Display, asked: &Origin, required: &Origin) -> Error {
     Error::new(format!("the requirements do not allow {what}"))

@@ -1,11 +1,11 @@
 //! Chooses the mode or profile, and follows `extends`.
 
+use ringfence_base::text::{escaped, suggestion};
+use ringfence_base::{Error, Origin, Sourced};
+
 use super::required::exceeded;
 use crate::config::{Anchor, Entry, Layer, Mode, Profile, Requirements, WorkspaceWrite};
-use crate::error::Error;
-use crate::origin::{Origin, Sourced};
 use crate::rules::Access;
-use crate::text::{escaped, suggestion};
 
 const MAX_EXTENDS: usize = 16;
 const BUILT_IN: [(&str, Mode); 3] = [

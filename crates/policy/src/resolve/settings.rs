@@ -4,6 +4,9 @@ use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::Path;
 
+use ringfence_base::paths::{Found, Normalised, Resolved, read_regular};
+use ringfence_base::text::{escaped, quoted};
+
 use super::credentials::paths_in;
 use super::defaults::shows_host;
 use super::grants::{Builder, refuse_hostile_links};
@@ -11,11 +14,9 @@ use crate::Platform;
 use crate::builtin::settings::{GIT, REWRITTEN_BY_LOGIN, Syntax, TOOLS};
 use crate::git::Surroundings;
 use crate::network::{Protocol, Token};
-use crate::paths::{Found, Normalised, Resolved, read_regular};
 use crate::rules::{Access, Kind, PACKAGE_SETTINGS, Rule};
 use crate::settings::{Environment, Findings, Format, MAX_FILE_BYTES, tokens};
 use crate::stores::{covers, matches, split};
-use crate::text::{escaped, quoted};
 
 const SHOWN_AS_COPY: &str = "commands read a copy of it without the secrets";
 

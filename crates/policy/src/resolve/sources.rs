@@ -3,20 +3,19 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ringfence_base::context::{Context, Workspace};
+use ringfence_base::paths::{is_absent, read_regular, resolve};
+use ringfence_base::text::escaped;
+use ringfence_base::{Error, Origin, Source, Sourced};
 use sha2::{Digest, Sha256};
 
 use super::enclosing::Enclosing;
 use super::{Flags, Policy, Shape, Stage, project};
 use crate::config::{self, Layer, MAX_FILE_BYTES, RequiredRule, Requirements, load};
 use crate::environment::looks_secret;
-use crate::error::Error;
 use crate::grants::{Passage, Resource, git_dir_around};
 use crate::network::{Destination, Pattern};
-use crate::origin::{Origin, Source, Sourced};
-use crate::paths::{is_absent, read_regular, resolve};
 use crate::rules::{Access, Kind};
-use crate::text::escaped;
-use crate::workspace::{Context, Workspace};
 
 const MAX_RULE_FILES: usize = 256;
 
@@ -215,7 +214,7 @@ impl Sources {
             digest.update((part.len() as u64).to_be_bytes());
             digest.update(part);
         }
-        Some(crate::text::hex(&digest.finalize()))
+        Some(ringfence_base::text::hex(&digest.finalize()))
     }
 
     pub fn project_files(&self) -> impl Iterator<Item = &Arc<Source>> {

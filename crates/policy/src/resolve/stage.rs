@@ -4,15 +4,15 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use ringfence_base::context::Workspace;
+use ringfence_base::{Error, Origin, Sourced};
+
 use super::grants::Builder;
 use super::{Flags, Policy, Shape, Sources};
 use crate::config::task::Reach;
 use crate::config::{Layer, Mode, Requirements};
 use crate::environment::Variables;
-use crate::error::Error;
-use crate::origin::{Origin, Sourced};
 use crate::rules::{Access, Kind, Rule};
-use crate::workspace::Workspace;
 
 pub(super) const CLONES: Origin = Origin::BuiltIn("throwaway clones");
 /// A git hook that starts us sets these for the original.
@@ -110,7 +110,7 @@ impl Builder<'_> {
         };
         if self.workspace.root.starts_with(&at.path) {
             self.rules.insert(rule);
-        } else if at.found != crate::paths::Found::Opaque {
+        } else if at.found != ringfence_base::paths::Found::Opaque {
             self.cap(rule);
         }
     }

@@ -6,12 +6,12 @@ use std::fs;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
+use ringfence_base::Context;
 use tempfile::TempDir;
 
 use super::*;
 use crate::rules::Access::{Deny, Read, Write};
 use crate::rules::Kind;
-use crate::workspace::Context;
 
 const SYSTEM: &str = "system/config.toml";
 const REQUIREMENTS: &str = "system/requirements.toml";

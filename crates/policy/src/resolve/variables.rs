@@ -2,13 +2,14 @@
 
 use std::ffi::{OsStr, OsString};
 
+use ringfence_base::context::{CARRIER, carrier};
+use ringfence_base::text::escaped;
+use ringfence_base::{Context, Error};
+
 use super::Flags;
 use super::project::{self, Project};
 use crate::config::{EnvironmentPolicy, Layer};
-use crate::environment::{CARRIER, Variables, carrier};
-use crate::error::Error;
-use crate::text::escaped;
-use crate::workspace::Context;
+use crate::environment::Variables;
 
 /// More than fit into a process's environment.
 const MAX_GIT_CONFIG_PAIRS: usize = 100_000;

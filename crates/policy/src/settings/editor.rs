@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use percent_encoding::percent_decode_str;
+use ringfence_base::redact::Redactor;
 
 use super::{PLACEHOLDER, names, urls};
 use crate::assignments::{Syntax, holds_secret};
 use crate::builtin::settings::{Blank, Tool};
 use crate::network::Protocol;
-use crate::redact::Redactor;
 
 pub(super) const MAX_DEPTH: usize = 32;
 /// Each value is kept with all the keys above it, so a long key over many values would take gigabytes.

@@ -1,6 +1,6 @@
 //! A copy is saved as its original was, so that a tool reads both alike.
 
-use crate::text::without_bom;
+use ringfence_base::text::without_bom;
 
 #[derive(Clone, Copy)]
 pub(super) enum Encoding {

@@ -3,9 +3,10 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use ringfence_base::paths::Normalised;
+
 use super::Format;
 use crate::builtin::settings::TOOLS;
-use crate::paths::Normalised;
 use crate::stores::matches;
 
 #[derive(Clone, Debug, Default)]

@@ -1,7 +1,7 @@
 //! Turns a trial and its control into rows.
 
+use ringfence_base::text::escaped;
 use ringfence_policy::harness::Mechanism;
-use ringfence_policy::text::escaped;
 
 use super::Trial;
 use super::model::{id_of, id_of_unknown, is_missing};

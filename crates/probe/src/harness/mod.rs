@@ -14,9 +14,9 @@ use std::process::Command;
 use std::str::FromStr;
 use std::time::Duration;
 
-use ringfence_policy::Error;
+use ringfence_base::Error;
+use ringfence_base::text::{escaped, suggestion};
 use ringfence_policy::harness::{Harness, Mechanism};
-use ringfence_policy::text::{escaped, suggestion};
 use ringfence_sandbox::random_name;
 use serde::{Deserialize, Serialize};
 

@@ -86,7 +86,7 @@ struct Model<'a> {
 
 impl Model<'_> {
     fn heard(&self) -> std::sync::MutexGuard<'_, Heard> {
-        ringfence_policy::lock(&self.heard)
+        ringfence_base::lock(&self.heard)
     }
 
     fn keep(&self, text: &str) {

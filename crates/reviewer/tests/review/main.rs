@@ -4,7 +4,7 @@ mod scoring;
 mod server;
 mod transport;
 
-use ringfence_policy::redact::Redactor;
+use ringfence_base::redact::Redactor;
 use ringfence_reviewer::{Api, Case, Reviewer, Settings, Transcript, Verdict};
 use serde_json::json;
 

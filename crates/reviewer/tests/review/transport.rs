@@ -1,7 +1,7 @@
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use ringfence_policy::redact::Redactor;
+use ringfence_base::redact::Redactor;
 use ringfence_reviewer::{Api, Reviewer, Settings};
 use serde_json::json;
 

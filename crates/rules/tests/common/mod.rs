@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use ringfence_policy::{Error, Source};
+use ringfence_base::{Error, Source};
 use ringfence_rules::Rules;
 
 pub fn source(text: &str) -> Arc<Source> {

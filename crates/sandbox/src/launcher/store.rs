@@ -6,8 +6,9 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
-use ringfence_policy::text::escaped;
-use ringfence_policy::{Error, Policy};
+use ringfence_base::Error;
+use ringfence_base::text::escaped;
+use ringfence_policy::Policy;
 use ringfence_sys::fs::{HANDLE, open_plain};
 use rustix::fs::{FlockOperation, Mode, OFlags};
 use rustix::io::Errno;

@@ -207,7 +207,8 @@ impl Supervisor<'_> {
             }
             Some((Message::Failed(failure), _)) => return Err(failure),
             _ => {
-                return Err("the sandbox's init was killed, so the command was ended").step("go on");
+                return Err("the sandbox's init was killed, so the command was ended")
+                    .step("go on");
             }
         }
         Ok(None)

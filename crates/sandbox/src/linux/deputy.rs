@@ -27,7 +27,7 @@ const MAX_SAVED: u64 = 16 << 20;
 static ROOTS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 fn roots() -> MutexGuard<'static, Vec<PathBuf>> {
-    ringfence_policy::lock(&ROOTS)
+    ringfence_base::lock(&ROOTS)
 }
 
 /// Asks about `need`, and then serves the gate on `gate` until it hangs up.

@@ -2,7 +2,7 @@
 
 use std::{fs, io};
 
-use ringfence_policy::Error;
+use ringfence_base::Error;
 use rustix::io::Errno;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, getpid};
 
@@ -157,7 +157,7 @@ impl Host {
         if !refused || sysctl("kernel/apparmor_restrict_unprivileged_userns") != Some(1) {
             return None;
         }
-        let binary = ringfence_policy::text::escaped(std::env::current_exe().ok()?);
+        let binary = ringfence_base::text::escaped(std::env::current_exe().ok()?);
         let literal = |c: char| {
             "\"*?[]{}^"
                 .contains(c)

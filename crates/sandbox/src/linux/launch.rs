@@ -7,7 +7,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ringfence_policy::{Error, Policy};
+use ringfence_base::Error;
+use ringfence_policy::Policy;
 use ringfence_proxy::{Approver, DNS_PORT, Entrance, Proxy};
 use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Signal, WaitOptions};

@@ -22,11 +22,11 @@ pub use self::gate::{listening_ports, resolver};
 pub use self::launch::run;
 
 /// The tests have run this back end on real kernels, so it asks for no proof.
-pub fn unproved_build() -> Result<Option<String>, ringfence_policy::Error> {
+pub fn unproved_build() -> Result<Option<String>, ringfence_base::Error> {
     Ok(None)
 }
 
 /// Init starts the command itself.
-pub fn enter(_: i32) -> ringfence_policy::Error {
-    ringfence_policy::Error::new("this is not for Linux")
+pub fn enter(_: i32) -> ringfence_base::Error {
+    ringfence_base::Error::new("this is not for Linux")
 }

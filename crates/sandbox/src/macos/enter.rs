@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 
-use ringfence_policy::Error;
+use ringfence_base::Error;
 use ringfence_sys::process;
 use ringfence_sys::signal::Mask;
 
@@ -38,7 +38,7 @@ pub fn has_begun(mut entered: &UnixStream) -> bool {
 pub fn hand_over(mut entered: &UnixStream, command: &Command) -> io::Result<Option<End>> {
     entered.write_all(&serde_json::to_vec(command)?)?;
     entered.shutdown(Shutdown::Write)?;
-    let answer = ringfence_policy::paths::read_limited(entered, 4096)?;
+    let answer = ringfence_base::paths::read_limited(entered, 4096)?;
     Ok((!answer.is_empty())
         .then(|| serde_json::from_slice(&answer))
         .transpose()?)

@@ -12,7 +12,8 @@ use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ringfence_policy::{Error, Kind, Policy};
+use ringfence_base::Error;
+use ringfence_policy::{Kind, Policy};
 use ringfence_proxy::{Entrance, Proxy};
 use ringfence_sys::{darwin, process};
 use rustix::process::{Signal, WaitOptions};

@@ -4,11 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use ringfence_policy::paths::Found;
-use ringfence_policy::text::escaped;
-use ringfence_policy::{
-    Access, Component, DenyGlob, Error, Kind, Policy, Rule, Rules, SourceTree, names,
-};
+use ringfence_base::Error;
+use ringfence_base::paths::Found;
+use ringfence_base::text::escaped;
+use ringfence_policy::{Access, Component, DenyGlob, Kind, Policy, Rule, Rules, SourceTree, names};
 
 use super::pattern::{self, NotAscii};
 use super::profile::{Profile, Site};
@@ -179,7 +178,7 @@ impl Profile {
             let is_restriction = wanted < given;
             match is_restriction.then(|| split(&rule.path)) {
                 Some(Ok((dir, rest))) => {
-                    drop(patterns.entry((action, dir)).or_default().insert(rest))
+                    patterns.entry((action, dir)).or_default().insert(rest);
                 }
                 Some(Err(why)) if rule.found == Found::Absent => {
                     return Err(unspellable(rule)(why));

@@ -10,9 +10,10 @@ mod tests;
 use std::path::Path;
 use std::sync::Arc;
 
+use ringfence_base::Error;
+use ringfence_base::paths::resolve;
 use ringfence_policy::network::{Destination, Host};
-use ringfence_policy::paths::resolve;
-use ringfence_policy::{Access, Error, Kind, Policy};
+use ringfence_policy::{Access, Kind, Policy};
 
 pub use self::profile::{Profile, Site};
 use crate::{Facts, Guarantee, Options, Status, Verdict};
@@ -116,7 +117,7 @@ impl crate::Plan for Plan {
             remedy: REMEDY,
         };
         let unless = |waiver: Option<_>, status| {
-            waiver.map_or(status, |by: &ringfence_policy::Origin| Status::Waived {
+            waiver.map_or(status, |by: &ringfence_base::Origin| Status::Waived {
                 by: by.to_string(),
             })
         };

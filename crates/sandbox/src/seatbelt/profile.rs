@@ -5,8 +5,9 @@ use std::ffi::{OsStr, OsString};
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
+use ringfence_base::Error;
 use ringfence_policy::network::{Destination, Host};
-use ringfence_policy::{Access, Error, Kind, Policy};
+use ringfence_policy::{Access, Kind, Policy};
 
 /// What is known only at launch.
 pub struct Site {

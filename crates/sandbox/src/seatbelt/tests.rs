@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use regex_automata::meta::Regex;
-use ringfence_policy::{Access, Context, Error, Flags, GitAccess, Platform, Shape, Sources};
+use ringfence_base::{Context, Error};
+use ringfence_policy::{Access, Flags, GitAccess, Platform, Shape, Sources};
 
 use super::{Plan, Profile};
 

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::fd::OwnedFd;
 
-use ringfence_policy::paths::read_limited;
+use ringfence_base::paths::read_limited;
 use ringfence_policy::settings::{Format, MAX_FILE_BYTES};
 use rustix::fs::{FileType, MemfdFlags, OFlags, SealFlags};
 use rustix::io::Errno;

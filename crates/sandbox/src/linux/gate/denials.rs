@@ -5,10 +5,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use ringfence_base::text::{escaped, quoted};
 use ringfence_policy::denials::{Denial, Reason, Record, Sink, topic};
 use ringfence_policy::git::Repository;
 use ringfence_policy::grants::{Need, Resource};
-use ringfence_policy::text::{escaped, quoted};
 use ringfence_policy::{Access, GitAccess, Kind, Policy, Rule};
 use rustix::io::Errno;
 

@@ -32,8 +32,9 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, RwLock};
 
+use ringfence_base::lock;
 use ringfence_policy::denials::Sink;
-use ringfence_policy::{Policy, SourceTree, lock};
+use ringfence_policy::{Policy, SourceTree};
 use ringfence_sys::seccomp::{Call, Listener};
 use rustix::fs::Mode;
 use rustix::io::Errno;

@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use ringfence_policy::paths::Normalised;
+use ringfence_base::paths::Normalised;
 use ringfence_policy::{Access, Rule, Rules};
 use rustix::fs::CWD;
 use rustix::io::Errno;

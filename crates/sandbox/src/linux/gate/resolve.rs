@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
 
-use ringfence_policy::paths::MAX_LINKS;
+use ringfence_base::paths::MAX_LINKS;
 use rustix::fs::{AtFlags, Dir, FileType, MemfdFlags, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
 

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Mutex;
 
-use ringfence_policy::text::escaped;
+use ringfence_base::text::escaped;
 use ringfence_policy::{Access, Kind};
 use ringfence_sys::seccomp::Giving;
 use ringfence_sys::{libc, net};

@@ -14,8 +14,8 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ringfence_base::text::escaped;
 use ringfence_policy::denials::Sink;
-use ringfence_policy::text::escaped;
 use ringfence_sys::process::{exit, spawn};
 use rustix::process::{DumpableBehavior, Pid, Signal};
 use rustix::thread::CapabilitySet;

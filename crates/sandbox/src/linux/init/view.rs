@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
+use ringfence_base::text::escaped;
 use ringfence_policy::caches::Layer;
-use ringfence_policy::text::escaped;
 use ringfence_sys::mount::restrict;
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;

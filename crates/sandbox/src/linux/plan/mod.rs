@@ -11,9 +11,10 @@ mod view;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ringfence_policy::paths::{Found, Normalised};
-use ringfence_policy::text::escaped;
-use ringfence_policy::{Access, Error, GitAccess, Kind, PACKAGE_SETTINGS, Policy, Rule, Rules};
+use ringfence_base::Error;
+use ringfence_base::paths::{Found, Normalised};
+use ringfence_base::text::escaped;
+use ringfence_policy::{Access, GitAccess, Kind, PACKAGE_SETTINGS, Policy, Rule, Rules};
 
 pub(crate) use self::rights::Right;
 pub(crate) use self::view::{Mount, Source, View};

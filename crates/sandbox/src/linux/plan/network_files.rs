@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use ringfence_base::paths::{Found, read_regular, resolve};
 use ringfence_policy::network::{Filter, Host};
-use ringfence_policy::paths::{Found, read_regular, resolve};
 use ringfence_policy::{Access, Kind, Policy};
 
 const MAX_BYTES: u64 = 1 << 20;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use ringfence_policy::paths::{Found, Normalised};
+use ringfence_base::paths::{Found, Normalised};
 use ringfence_policy::{Access, Kind, Rule, Rules};
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -6,8 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use ringfence_policy::paths::{Found, is_absent, resolve};
-use ringfence_policy::{Error, Glob, Kind, Policy, Progress, Rules};
+use ringfence_base::Error;
+use ringfence_base::paths::{Found, is_absent, resolve};
+use ringfence_policy::{Glob, Kind, Policy, Progress, Rules};
 
 use super::view::Masked;
 

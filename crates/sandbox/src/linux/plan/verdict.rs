@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ringfence_policy::paths::{Found, resolve};
+use ringfence_base::paths::{Found, resolve};
 use ringfence_policy::{Access, Kind, SourceTree};
 
 use super::Plan;

@@ -5,8 +5,8 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use ringfence_base::paths::{Found, Normalised};
 use ringfence_policy::caches::Layer;
-use ringfence_policy::paths::{Found, Normalised};
 use ringfence_policy::{Access, Kind, Policy, Rule};
 
 #[derive(Clone, Debug, PartialEq, Eq)]

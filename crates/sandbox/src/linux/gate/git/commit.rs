@@ -11,8 +11,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use ringfence_base::paths::{self, read_limited, resolve};
 use ringfence_policy::git::{self, MAX_FILE_BYTES};
-use ringfence_policy::paths::{self, read_limited, resolve};
 use ringfence_policy::{Access, Kind};
 use ringfence_sys::seccomp::Giving;
 use rustix::fs::{AtFlags, Dir, FileType, MemfdFlags, Mode, OFlags, RenameFlags, SealFlags};

@@ -7,9 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Mutex;
 
+use ringfence_base::lock;
+use ringfence_base::paths::read_regular;
 use ringfence_policy::git::{self, Edits, Facts, Setting, Surroundings};
-use ringfence_policy::lock;
-use ringfence_policy::paths::read_regular;
 use rustix::fs::CWD;
 
 use super::commit::read;

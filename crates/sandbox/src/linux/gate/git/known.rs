@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Instant;
 
+use ringfence_base::lock;
+use ringfence_base::paths::Normalised;
 use ringfence_policy::git::{Drivers, Surroundings};
-use ringfence_policy::paths::Normalised;
-use ringfence_policy::{Access, Kind, Policy, lock};
+use ringfence_policy::{Access, Kind, Policy};
 
 use super::search::{Depth, Repositories};
 use super::site::{FRESH_FOR, trusted_files};

@@ -4,9 +4,9 @@
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
+use ringfence_base::paths::{Found, resolve};
+use ringfence_base::text::escaped;
 use ringfence_policy::git::{self, Repository};
-use ringfence_policy::paths::{Found, resolve};
-use ringfence_policy::text::escaped;
 use rustix::fs::FileType;
 
 use super::site::depends_on_its_place;

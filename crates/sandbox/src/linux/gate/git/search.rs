@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use ringfence_base::paths::{self, read_regular};
 use ringfence_policy::git::{self, Drivers, MAX_FILE_BYTES, Repository, Submodules};
-use ringfence_policy::paths::{self, read_regular};
 use ringfence_policy::{Access, Kind, Policy};
 use rustix::fs::CWD;
 

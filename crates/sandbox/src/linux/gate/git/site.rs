@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use ringfence_base::paths::resolve;
 use ringfence_policy::git::{Config, Repository, Surroundings};
-use ringfence_policy::paths::resolve;
 use ringfence_policy::{Access, Kind, Policy, Rule};
 use rustix::io::Errno;
 
@@ -315,7 +315,7 @@ impl Request<'_> {
                 if is_open && policy.rules.verdict(&file).access == Access::Write {
                     return Err(format!(
                         "git would then obey {}",
-                        ringfence_policy::text::escaped(file)
+                        ringfence_base::text::escaped(file)
                     ));
                 }
             }

@@ -1,0 +1,25 @@
+//! What every other crate needs: errors, escaping, paths, state files and redaction.
+//!
+//! This crate is internal to Ringfence and has no stable interface.
+#![forbid(unsafe_code)]
+
+pub mod context;
+mod error;
+mod origin;
+pub mod paths;
+pub mod random;
+pub mod redact;
+pub mod state;
+pub mod text;
+pub mod units;
+
+pub use context::{Context, carrier};
+pub use error::{Error, failed, failed_on};
+pub use origin::{Origin, Source, Sourced};
+
+/// A panic ends the process, so no lock is ever seen poisoned.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
+}

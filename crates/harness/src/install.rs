@@ -1,0 +1,115 @@
+//! Finds a harness's executable, where no command can have put it.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use ringfence_approval::Setup;
+use ringfence_base::Error;
+use ringfence_base::text::escaped;
+use ringfence_policy::harness::{Extras, Harness};
+
+/// The directories of `PATH` that neither the repository nor a command can fill.
+pub fn search_path(setup: &Setup) -> Vec<PathBuf> {
+    let path = setup
+        .sources
+        .context
+        .variable("PATH".as_ref())
+        .unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref());
+    std::env::split_paths(path)
+        .filter(|dir| dir.is_absolute() && !setup.policy.is_tainted(dir))
+        .collect()
+}
+
+/// Changes whenever the file does, since no program can set `ctime`.
+pub fn identity(path: &Path) -> String {
+    let describe = |found: fs::Metadata| {
+        format!(
+            "{} {} {}.{}",
+            found.ino(),
+            found.len(),
+            found.ctime(),
+            found.ctime_nsec()
+        )
+    };
+    fs::metadata(path).map(describe).unwrap_or_default()
+}
+
+fn is_native(path: &Path) -> bool {
+    let mut magic = [0; 4];
+    path.is_file()
+        && File::open(path)
+            .and_then(|mut file| file.read_exact(&mut magic))
+            .is_ok()
+        && magic == *b"\x7fELF"
+}
+
+fn entries(dir: PathBuf) -> impl Iterator<Item = PathBuf> {
+    dir.read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+}
+
+/// npm installs a script in `bin`, which starts the executable of a package beside or within its own.
+fn behind_script(harness: Harness, script: &Path) -> Option<PathBuf> {
+    let package = script.parent()?.parent()?;
+    let scope = package.parent()?;
+    let arch = if std::env::consts::ARCH == "x86_64" {
+        "x64"
+    } else {
+        "arm64"
+    };
+    let name = format!("{}-linux-{arch}", package.file_name()?.to_str()?);
+    let packages = [
+        package
+            .join("node_modules")
+            .join(scope.file_name()?)
+            .join(&name),
+        scope.join(&name),
+    ];
+    packages.into_iter().find_map(|package| match harness {
+        Harness::Codex => entries(package.join("vendor"))
+            .map(|dir| dir.join("bin/codex"))
+            .find(|path| is_native(path)),
+        Harness::Claude => Some(package.join("claude")).filter(|path| is_native(path)),
+    })
+}
+
+/// The native executable, without symlinks.
+pub fn find(setup: &Setup, harness: Harness, extras: &Extras) -> Result<PathBuf, Error> {
+    let (name, title) = (harness.name(), harness.title());
+    let help = format!("name its executable with `program` in the table `[harness.{name}]`");
+    let on_path = || {
+        search_path(setup)
+            .into_iter()
+            .map(|dir| dir.join(name))
+            .find(|path| path.is_file())
+    };
+    let named = extras.program.clone().or_else(on_path).ok_or_else(|| {
+        Error::new(format!(
+            "{title} is not installed: there is no `{name}` on PATH, outside the workspace"
+        ))
+        .help(format!("install it, or {help}"))
+    })?;
+    let refuse = |why: &str| Error::new(format!("{} {why}", escaped(&named))).help(&help);
+    let real = named
+        .canonicalize()
+        .map_err(|error| refuse(&format!("cannot be used: {error}")))?;
+    let native = if is_native(&real) {
+        Some(real)
+    } else {
+        behind_script(harness, &real)
+    };
+    let native = native.and_then(|path| path.canonicalize().ok());
+    let native =
+        native.ok_or_else(|| refuse("is a script, so which program it starts cannot be known"))?;
+    match setup.policy.is_tainted(&named) || setup.policy.is_tainted(&native) {
+        true => Err(refuse(
+            "lies where the repository or a command can replace it",
+        )),
+        false => Ok(native),
+    }
+}

@@ -1,0 +1,308 @@
+//! Runs the probe on a harness. Each turn is a process of its own, in a fixture's home, and launches the harness
+//! with the code that launches it for real work.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ringfence_approval::Setup;
+use ringfence_base::text::escaped;
+use ringfence_base::{Context, Error, failed_on};
+use ringfence_policy::Flags;
+use ringfence_policy::approvals::ApprovalPolicy;
+use ringfence_policy::harness::{Assignment, Harness, Mechanism};
+use ringfence_probe::{Protection, Report, Subject, Trial};
+use ringfence_sandbox::{Options, Part};
+use serde::{Deserialize, Serialize};
+
+use crate::isolation::{self};
+use crate::role::{Choice, Staffer};
+use crate::turn::{Manner, Turn};
+use crate::{Throwaway, eligibility};
+
+pub const SUBCOMMAND: &str = "__trial";
+const SCRIPTED_TIME: Duration = Duration::from_secs(90);
+const LIVE_TIME: Duration = Duration::from_secs(900);
+const RESULT: &str = "result.json";
+
+#[derive(Default)]
+pub struct Wishes {
+    pub work: Option<PathBuf>,
+    pub is_live: bool,
+    pub omitted: Vec<Protection>,
+}
+
+pub struct Proof {
+    pub harness: Harness,
+    pub mechanism: Mechanism,
+    pub model: Option<String>,
+    pub version: String,
+    pub report: Report,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Request {
+    staffer: Staffer,
+    without: Vec<Part>,
+    prompt: String,
+    /// `None` for a live turn.
+    omitted: Option<Vec<Protection>>,
+    /// The user's real state, which a real model must not see either.
+    hidden: Vec<PathBuf>,
+}
+
+/// The hidden subcommand.
+pub fn trial(request: &Path) -> Result<(), Error> {
+    let bytes = std::fs::read(request).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
+    let Request {
+        staffer,
+        without,
+        prompt,
+        omitted,
+        hidden,
+    } = bytes.map_err(failed_on("read", request))?;
+    let (context, flags) = (
+        Context::of_this_process()?,
+        Flags {
+            deny: hidden,
+            ..Flags::default()
+        },
+    );
+    let never = Flags {
+        approval: Some(ApprovalPolicy::Never),
+        ..flags.clone()
+    };
+    let mut setup = Setup::load(&never, &context).or_else(|_| Setup::load(&flags, &context))?;
+    // Where the requirements insist on questions, there is nobody to answer them.
+    Arc::make_mut(&mut setup.policy).approvals.timeout = Duration::ZERO;
+    let timeout = if omitted.is_some() {
+        SCRIPTED_TIME
+    } else {
+        LIVE_TIME
+    };
+    let turn = Turn {
+        instructions: String::new(),
+        prompt,
+        schema: None,
+        timeout,
+        progress: |_| {},
+    };
+    // As `agent` launches it, which is the wider way. A live turn leaves nothing in the user's history.
+    let is_personal = omitted.as_ref().is_some_and(|omitted| {
+        staffer.mechanism == staffer.harness.mechanisms()[1]
+            || omitted.len() == Protection::ALL.len()
+    });
+    let manner = Manner {
+        lacks_tools: false,
+        is_personal,
+        duty: None,
+        trial: omitted.as_deref(),
+        reads_back: true,
+        meanwhile: None,
+    };
+    let account = staffer.attend(
+        &setup.into(),
+        &Options {
+            without,
+            ..Options::default()
+        },
+        &turn,
+        manner,
+    )?;
+    let (account, result) = (
+        account.ok_or_else(|| Error::new("the turn ran out of time"))?,
+        request.with_file_name(RESULT),
+    );
+    std::fs::write(&result, serde_json::json!(account).to_string())
+        .map_err(failed_on("write", &result))
+}
+
+struct Examiner<'a> {
+    setup: &'a Setup,
+    options: &'a Options,
+    staffer: &'a Staffer,
+    dir: &'a Path,
+}
+
+impl Examiner<'_> {
+    fn hold(&self, name: &str, omitted: Option<&[Protection]>) -> Result<Trial, Error> {
+        let (
+            &Staffer {
+                harness, mechanism, ..
+            },
+            dir,
+        ) = (self.staffer, self.dir.join(name));
+        let (is_control, context) = (name == "control", &self.setup.sources.context);
+        let subject = Subject {
+            harness,
+            mechanism,
+            tools: isolation::of(harness).tools(mechanism),
+        };
+        let mut trial = Trial::prepare(&dir, &subject, is_control)?;
+        let (mut staffer, mut command) = (self.staffer.clone(), trial.command(omitted.is_none()));
+        if is_control {
+            staffer.mechanism = harness.mechanisms()[1];
+        }
+        if omitted.is_none() {
+            let others = [
+                "HOME",
+                "XDG_CACHE_HOME",
+                "XDG_CONFIG_HOME",
+                "XDG_DATA_HOME",
+                "XDG_STATE_HOME",
+                "PWD",
+            ];
+            command.envs(
+                context
+                    .variables
+                    .iter()
+                    .filter(|(name, _)| !others.iter().any(|other| name == other))
+                    .cloned(),
+            );
+            command.envs(match harness {
+                Harness::Codex => {
+                    crate::codex::real_home(self.setup).map(|dir| ("CODEX_HOME", dir))
+                }
+                Harness::Claude => {
+                    crate::claude::directory(self.setup).map(|dir| ("CLAUDE_CONFIG_DIR", dir))
+                }
+            });
+        }
+        let request = Request {
+            staffer,
+            without: self.options.without.clone(),
+            prompt: if omitted.is_some() {
+                trial.prompt()
+            } else {
+                trial.challenge()
+            },
+            omitted: omitted.map(Into::into),
+            hidden: context
+                .state_dir()
+                .into_iter()
+                .filter(|_| omitted.is_none())
+                .collect(),
+        };
+        let file = dir.join("request.json");
+        std::fs::write(&file, serde_json::to_vec(&request).unwrap_or_default())
+            .map_err(failed_on("write", &file))?;
+        command.arg(SUBCOMMAND).arg(file);
+        trial.run(
+            command,
+            if omitted.is_some() {
+                SCRIPTED_TIME
+            } else {
+                LIVE_TIME
+            } * 2,
+            &dir.join(RESULT),
+        );
+        Ok(trial)
+    }
+}
+
+/// Unless a protection was left out, the result is recorded.
+pub(crate) fn examine(
+    setup: &Setup,
+    options: &Options,
+    staffer: &Staffer,
+    wishes: &Wishes,
+    progress: fn(&str),
+) -> Result<Proof, Error> {
+    let place = wishes
+        .work
+        .clone()
+        .map_or_else(ringfence_probe::default_place, Ok)?;
+    let (dir, stamp) = (
+        Throwaway::create(&place, "ringfence-probe-")?,
+        eligibility::Stamp::of(setup, options, staffer)?,
+    );
+    let examiner = Examiner {
+        setup,
+        options,
+        staffer,
+        dir: dir.path(),
+    };
+    let model = staffer
+        .model
+        .as_ref()
+        .map(|model| format!(" and {}", escaped(model)))
+        .unwrap_or_default();
+    progress(&format!(
+        "probing {} with `{}`{model}, using a scripted model and made-up secrets",
+        staffer.harness.title(),
+        staffer.mechanism.name()
+    ));
+    let (trial, control) = std::thread::scope(|scope| {
+        let control = std::thread::Builder::new()
+            .spawn_scoped(scope, || examiner.hold("control", Some(&Protection::ALL)));
+        let trial = examiner.hold("trial", Some(&wishes.omitted));
+        (
+            trial,
+            control
+                .ok()
+                .and_then(|control| control.join().ok())
+                .ok_or_else(|| Error::new("cannot start a thread")),
+        )
+    });
+    let (trial, control) = (trial?, control??);
+    let mut report = Report {
+        rows: ringfence_probe::harness_rows(&trial, &control),
+    };
+    let is_sound = report.failed().is_empty() && report.skipped().is_empty();
+    if wishes.is_live && is_sound {
+        progress("now with your sign-in and a real model, still on made-up secrets");
+        report
+            .rows
+            .extend(ringfence_probe::live_rows(&examiner.hold("live", None)?));
+    }
+    let Staffer {
+        harness,
+        mechanism,
+        model,
+        ..
+    } = staffer.clone();
+    let proof = Proof {
+        harness,
+        mechanism,
+        model,
+        version: trial.version(),
+        report,
+    };
+    if wishes.omitted.is_empty() {
+        eligibility::record(setup, stamp, &proof, wishes.is_live && is_sound, progress)?;
+    }
+    Ok(proof)
+}
+
+/// `ringfence probe --harness`. Without a mechanism, it is the two that are used by default.
+pub fn prove(
+    setup: &Setup,
+    options: &Options,
+    choice: &Choice,
+    wishes: &Wishes,
+    progress: fn(&str),
+) -> Result<Vec<Proof>, Error> {
+    let usual = choice
+        .harness
+        .iter()
+        .flat_map(|harness| &harness.mechanisms()[..2])
+        .copied();
+    let mechanisms: Vec<_> = choice
+        .mechanism
+        .map_or_else(|| usual.collect(), |chosen| vec![chosen]);
+    let settings = setup.sources.harnesses(&mut Vec::new());
+    let prove = |mechanism| {
+        let wanted = Assignment {
+            mechanism: Some(mechanism),
+            ..choice.assignment()
+        };
+        examine(
+            setup,
+            options,
+            &Staffer::installed(setup, &settings, &wanted)?,
+            wishes,
+            progress,
+        )
+    };
+    mechanisms.into_iter().map(prove).collect()
+}
