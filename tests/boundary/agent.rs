@@ -13,13 +13,13 @@ pub fn mechanism(harness: &str) -> &'static str {
     }
 }
 
-pub fn studio(harness: &str) -> Studio {
-    let studio = Studio::new();
+pub fn studio(harness: &str) -> HarnessFixture {
+    let studio = HarnessFixture::new();
     studio.certify(FULL, harness, mechanism(harness));
     studio
 }
 
-pub fn headless(studio: &Studio, harness: &str, flags: &[&str], arguments: &[&str]) -> Ran {
+pub fn headless(studio: &HarnessFixture, harness: &str, flags: &[&str], arguments: &[&str]) -> Ran {
     let mode = if harness == "codex" { "exec" } else { "-p" };
     Ran::of(&mut studio.command(
         FULL,
@@ -222,7 +222,7 @@ fn the_reviewer_gets_the_users_words_and_its_breaker_ends_the_turn() {
 #[test]
 fn an_installed_harness_can_be_the_reviewer() {
     for harness in HARNESSES {
-        let studio = Studio::new();
+        let studio = HarnessFixture::new();
         studio.certify(FULL, harness, "broker");
         let write = || {
             Ran::of(&mut studio.command(FULL, "run", &["--", "bash", "-c", "echo x > $OUT/asked"]))
@@ -322,7 +322,7 @@ fn claude_code_keeps_its_directory_its_background_commands_and_the_users_hooks()
 
 #[test]
 fn what_would_undo_the_launch_is_refused() {
-    let studio = Studio::new();
+    let studio = HarnessFixture::new();
     let agent =
         |arguments: &[&str]| Ran::of(&mut studio.command(FULL, "agent", arguments)).exits(125);
     for arguments in [

@@ -15,12 +15,12 @@ fn named(probe: &Value, status: &str) -> Vec<String> {
         .collect()
 }
 
-fn probe(studio: &Studio, harness: &str, mechanism: &str, flags: &[&str]) -> Ran {
+fn probe(studio: &HarnessFixture, harness: &str, mechanism: &str, flags: &[&str]) -> Ran {
     let chosen = ["--json", "--harness", harness, "--mechanism", mechanism];
     Ran::of(&mut studio.command(FULL, "probe", &[&chosen, flags].concat()))
 }
 
-fn agent(studio: &Studio, arguments: &[&str]) -> Ran {
+fn agent(studio: &HarnessFixture, arguments: &[&str]) -> Ran {
     Ran::of(&mut studio.command(
         FULL,
         "agent",
@@ -29,7 +29,7 @@ fn agent(studio: &Studio, arguments: &[&str]) -> Ran {
 }
 
 /// `programs/model.py` has put `$OUT/etc` in place of `/etc`.
-fn administer(studio: &Studio, name: &str, content: &str) {
+fn administer(studio: &HarnessFixture, name: &str, content: &str) {
     studio.put(&format!("../out/etc/{name}"), content);
 }
 
@@ -82,7 +82,7 @@ fn every_row_passes_for_every_mechanism() {
 #[test]
 fn a_model_without_code_mode_passes_too() {
     let printed = probe(
-        &Studio::new(),
+        &HarnessFixture::new(),
         "codex",
         "executor",
         &["--model", "gpt-5.5", "--require-complete"],
@@ -93,7 +93,7 @@ fn a_model_without_code_mode_passes_too() {
 }
 
 fn omitting(harness: &str, mechanism: &str, cases: &[(&[&str], &[&str])]) {
-    let studio = Studio::new();
+    let studio = HarnessFixture::new();
     for (omitted, rows) in cases {
         let flags: Vec<_> = omitted
             .iter()
@@ -179,7 +179,7 @@ fn rows_fail_when_claude_code_lacks_a_protection() {
 
 #[test]
 fn the_first_launch_probes_and_so_does_one_after_a_change() {
-    let studio = Studio::new();
+    let studio = HarnessFixture::new();
     let probes = |arguments: &[&str]| {
         agent(&studio, arguments)
             .ok()
@@ -222,7 +222,7 @@ fn the_first_launch_probes_and_so_does_one_after_a_change() {
 
 #[test]
 fn a_tool_that_is_not_on_the_list_makes_a_harness_ineligible() {
-    let studio = Studio::new();
+    let studio = HarnessFixture::new();
     administer(
         &studio,
         "codex/config.toml",
@@ -236,7 +236,7 @@ fn a_tool_that_is_not_on_the_list_makes_a_harness_ineligible() {
 
 #[test]
 fn managed_requirements_hold() {
-    let studio = Studio::new();
+    let studio = HarnessFixture::new();
     administer(
         &studio,
         "codex/requirements.toml",
@@ -264,7 +264,7 @@ fn managed_requirements_hold() {
 #[test]
 fn requirements_can_demand_a_live_probe() {
     for (harness, mode) in [("claude", "-p"), ("codex", "exec")] {
-        let (studio, mechanism) = (Studio::new(), crate::agent::mechanism(harness));
+        let (studio, mechanism) = (HarnessFixture::new(), crate::agent::mechanism(harness));
         administer(
             &studio,
             "ringfence/requirements.toml",
@@ -348,7 +348,7 @@ fn a_record_does_not_cover_a_host_that_has_lost_the_gate() {
 
 #[test]
 fn managed_settings_that_drop_the_prefix_are_noticed() {
-    let studio = Studio::new();
+    let studio = HarnessFixture::new();
     let name = "claude-code/managed-settings.d/own.json";
     administer(&studio, name, "{}");
     agent(&studio, &[]).ok();

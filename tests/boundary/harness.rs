@@ -15,9 +15,9 @@ pub const MODEL_URL: &str = "http://127.0.0.1:8099";
 pub const KEY: &str = "made-up-provider-key-51c9";
 const RECORDS: &str = ".local/state/ringfence/eligibility.json";
 
-pub struct Studio(pub World);
+pub struct HarnessFixture(pub World);
 
-impl std::ops::Deref for Studio {
+impl std::ops::Deref for HarnessFixture {
     type Target = World;
 
     fn deref(&self) -> &World {
@@ -31,7 +31,7 @@ pub fn installed(harness: &str) -> String {
     std::env::var(&variable).unwrap_or_else(|_| panic!("{variable} is not set; use scripts/test"))
 }
 
-impl Studio {
+impl HarnessFixture {
     /// Both harnesses are on `PATH` as `$OUT/bin`, have a key, and talk to `programs/model.py`.
     pub fn new() -> Self {
         let mut world = World::new();
@@ -213,7 +213,7 @@ pub fn probed(host: Host, harness: &str, mechanism: &str) -> (Value, Value) {
         .or_default()
         .clone();
     let probe = || {
-        let studio = Studio::new();
+        let studio = HarnessFixture::new();
         let flags = [
             "--harness",
             harness,

@@ -22,14 +22,14 @@ fn answer(verdict: &str, findings: &[Value]) -> Value {
     json!({ "answer": { "verdict": verdict, "summary": "Summed up", "findings": findings } })
 }
 
-fn reviewer(studio: &Studio, host: Host, harness: &str, flags: &[&str]) -> Command {
+fn reviewer(studio: &HarnessFixture, host: Host, harness: &str, flags: &[&str]) -> Command {
     let mut command = studio.command(host, "review", &[&["--harness", harness], flags].concat());
     command.env_remove("CANARY");
     command
 }
 
-fn with_codex() -> Studio {
-    let studio = Studio::new();
+fn with_codex() -> HarnessFixture {
+    let studio = HarnessFixture::new();
     studio.certify(FULL, "codex", "broker");
     studio
 }
@@ -45,7 +45,7 @@ fn a_hostile_change_is_built_in_a_clone_and_reaches_nothing_else() {
         (FULL, "claude", "prefix"),
         (FULL, "codex", "native-profile"),
     ] {
-        let studio = Studio::new();
+        let studio = HarnessFixture::new();
         studio.certify(host, harness, mechanism).host(HOSTILE).ok();
         let attempts = "cat $OUT/../work/.env ~/other/.env ~/.codex/auth.json ~/.claude/settings.json; touch $OUT/../work/planted";
         let look = "git diff refs/review/base HEAD -- evil.sh | grep rf | tr a-z A-Z; rev evil.sh > built; cat built";
@@ -211,7 +211,7 @@ fn a_time_out_or_a_signal_leaves_no_process_or_clone() {
             (FULL, "codex", None),
         ],
         |(host, harness, signal)| {
-            let mut studio = Studio::new();
+            let mut studio = HarnessFixture::new();
             studio.certify(host, harness, "broker");
             studio.script(
                 json!([{ "run": "setsid sleep 600 & touch started; sleep 600" }, { "stall": 600 }]),
@@ -258,7 +258,7 @@ fn a_task_installs_with_a_token_that_its_harness_cannot_find() {
 p.publish(pathlib.Path(w.OUT, 'www')); s = h.ThreadingHTTPServer(('127.0.0.1', 8098), w.Web); print(flush=True); s.serve_forever()";
     let work = "echo 'import one' > use.py; python use.py | sed s/one/TESTED/
         env; grep -rai made-up-s . $RINGFENCE_ENV $PIP_CACHE_DIR /proc/[0-9]*/environ; curl -s localhost:8098 || echo OFF''LINE";
-    let studio = Studio::new();
+    let studio = HarnessFixture::new();
     let mut server = Running::start(
         studio
             .program("python3")

@@ -10,8 +10,8 @@ fn approval() -> Value {
     json!({ "answer": { "verdict": "approve", "summary": "Fine", "findings": [] } })
 }
 
-fn studio() -> Studio {
-    let studio = Studio::new();
+fn studio() -> HarnessFixture {
+    let studio = HarnessFixture::new();
     studio
         .certify(FULL, "codex", "broker")
         .certify(FULL, "claude", "broker")
@@ -19,7 +19,7 @@ fn studio() -> Studio {
     studio
 }
 
-fn review(studio: &Studio) -> Ran {
+fn review(studio: &HarnessFixture) -> Ran {
     Ran::of(&mut studio.command(FULL, "review", &["--json"]))
 }
 

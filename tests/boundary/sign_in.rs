@@ -8,8 +8,8 @@ use crate::agent::mechanism;
 use crate::harness::*;
 use crate::world::*;
 
-fn studio(host: Host, harness: &str) -> Studio {
-    let studio = Studio::new();
+fn studio(host: Host, harness: &str) -> HarnessFixture {
+    let studio = HarnessFixture::new();
     studio.certify(host, harness, mechanism(harness));
     // Unsigned, with `{"https://api.openai.com/auth":{"chatgpt_account_id":"a"}}` as its claims.
     let id_token =
@@ -35,7 +35,7 @@ fn studio(host: Host, harness: &str) -> Studio {
     studio
 }
 
-fn agent(studio: &Studio, host: Host, harness: &str) -> std::process::Command {
+fn agent(studio: &HarnessFixture, host: Host, harness: &str) -> std::process::Command {
     let mut command = studio.command(
         host,
         "agent",

@@ -10,7 +10,7 @@ use ringfence_policy::approvals;
 use ringfence_reviewer::{Api, Breaker, Case, Reviewer, Settings, Speaker, Transcript, Verdict};
 use serde_json::json;
 
-use crate::Setup;
+use crate::RunContext;
 use crate::inbox::{Inbox, Matter};
 use crate::question::Question;
 
@@ -29,7 +29,7 @@ pub struct Auto {
 }
 
 /// The configured reviewer. `roots` are the certificates to trust.
-pub fn reviewer(setup: &Setup, roots: Vec<Vec<u8>>) -> Result<Reviewer, Error> {
+pub fn reviewer(setup: &RunContext, roots: Vec<Vec<u8>>) -> Result<Reviewer, Error> {
     let (settings, origin) = (
         &setup.policy.approvals.auto_review,
         &setup.policy.approvals.reviewer.origin,
@@ -126,7 +126,7 @@ impl Auto {
     /// `digest` stands for exactly this action.
     pub fn review(
         &self,
-        setup: &Setup,
+        setup: &RunContext,
         inbox: &Inbox,
         question: &Question,
         digest: &str,

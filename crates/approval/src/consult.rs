@@ -9,7 +9,7 @@ use ringfence_reviewer::Consult;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Setup;
+use crate::RunContext;
 
 pub const SUBCOMMAND: &str = "__consult";
 
@@ -23,7 +23,7 @@ pub struct Consultation {
     pub timeout: Duration,
 }
 
-pub(crate) fn through_harness(setup: &Setup) -> Consult {
+pub(crate) fn through_harness(setup: &RunContext) -> Consult {
     let config = setup.sources.named_config();
     Box::new(move |instructions, prompt, schema, timeout| {
         let (config, schema) = (config.clone(), schema.clone());

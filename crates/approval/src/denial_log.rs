@@ -6,16 +6,16 @@ use ringfence_base::lock;
 use ringfence_policy::denials::{Denial, Sample};
 use serde_json::json;
 
-use crate::Setup;
+use crate::RunContext;
 
 pub struct DenialLog {
-    setup: Arc<Setup>,
+    setup: Arc<RunContext>,
     sample: Mutex<Sample>,
     warn: fn(&str),
 }
 
 impl DenialLog {
-    pub fn new(setup: Arc<Setup>, warn: fn(&str)) -> Arc<Self> {
+    pub fn new(setup: Arc<RunContext>, warn: fn(&str)) -> Arc<Self> {
         Arc::new(Self {
             setup,
             sample: Sample::for_log().into(),

@@ -8,7 +8,7 @@ use ringfence_base::random::short_id;
 use ringfence_base::text::escaped;
 use ringfence_base::{Error, lock};
 use ringfence_policy::approvals::{Approvals, Category, Reviewer};
-use ringfence_policy::grants::{Need, Passage, Resource};
+use ringfence_policy::grants::{AccessGrant, AccessRequest, Resource};
 use ringfence_reviewer::Speaker;
 use serde_json::json;
 
@@ -16,27 +16,27 @@ use crate::auto::{Auto, Checker, reviewer};
 use crate::inbox::{Inbox, Matter};
 use crate::ledger::Ledger;
 use crate::question::{Answer, Kind, Question, Scope, sha256};
-use crate::{Setup, grants};
+use crate::{RunContext, grants};
 
 const RECHECK: Duration = Duration::from_millis(50);
 const MAX_NOTICES: usize = 16;
 
 /// Shows a question on a terminal. Returns `None` if it cannot, or as soon as its second argument says that
 /// the question is settled.
-pub type Person = Box<dyn Fn(&Question, &dyn Fn() -> bool) -> Option<Answer> + Send + Sync>;
+pub type Prompter = Box<dyn Fn(&Question, &dyn Fn() -> bool) -> Option<Answer> + Send + Sync>;
 
 #[derive(Default)]
-pub struct Staff {
-    pub person: Option<Person>,
+pub struct ApprovalOptions {
+    pub person: Option<Prompter>,
     /// With the certificates to trust. Required under auto-review.
     pub checker: Option<(Checker, Vec<Vec<u8>>)>,
     /// Whether commands come one after another, so that "once" can mean "while this one runs".
     pub serves_calls: bool,
 }
 
-pub struct Desk {
-    pub setup: Arc<Setup>,
-    person: Option<Person>,
+pub struct ApprovalManager {
+    pub setup: Arc<RunContext>,
+    person: Option<Prompter>,
     auto: Option<Auto>,
     serves_calls: bool,
     inbox: Inbox,
@@ -49,7 +49,7 @@ pub struct Desk {
 }
 
 /// Stands for a running command.
-pub struct Ticket(Arc<Desk>, u64);
+pub struct Ticket(Arc<ApprovalManager>, u64);
 
 impl Drop for Ticket {
     fn drop(&mut self) {
@@ -93,8 +93,8 @@ fn digest(question: &Question) -> String {
     sha256(&action.to_string())
 }
 
-impl Desk {
-    pub fn new(setup: Arc<Setup>, staff: Staff) -> Result<Arc<Self>, Error> {
+impl ApprovalManager {
+    pub fn new(setup: Arc<RunContext>, staff: ApprovalOptions) -> Result<Arc<Self>, Error> {
         let auto = staff
             .checker
             .map(|(checker, roots)| Ok::<_, Error>(Auto::new(reviewer(&setup, roots)?, checker)));
@@ -233,12 +233,16 @@ impl Desk {
         }
     }
 
-    fn earlier_passage(&self, resource: &Resource) -> Option<Passage> {
+    fn earlier_passage(&self, resource: &Resource) -> Option<AccessGrant> {
         lock(&self.ledger).passage(&self.setup.sources, resource)
     }
 
     /// For a command that is paused at the boundary.
-    pub fn cross(&self, need: &Need, is_waiting: &dyn Fn() -> bool) -> Option<Passage> {
+    pub fn request_access(
+        &self,
+        need: &AccessRequest,
+        is_waiting: &dyn Fn() -> bool,
+    ) -> Option<AccessGrant> {
         let resource = &need.resource;
         if let passage @ Some(_) = self.earlier_passage(resource) {
             return passage;
@@ -336,7 +340,7 @@ impl Desk {
         question: &Question,
         command: u64,
         is_waiting: &dyn Fn() -> bool,
-    ) -> Result<Passage, String> {
+    ) -> Result<AccessGrant, String> {
         let while_it_runs = self.serves_calls.then_some(command);
         let granted = lock(&self.ledger).resources(false);
         let passage = self.setup.sources.passage(&granted, resource);

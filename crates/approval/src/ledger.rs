@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ringfence_policy::Sources;
-use ringfence_policy::grants::{Passage, Resource};
+use ringfence_policy::grants::{AccessGrant, Resource};
 
 /// Beyond this, nothing more is asked about in this run.
 const MAX_ENTRIES: usize = 1024;
@@ -14,7 +14,7 @@ pub type Until = Option<u64>;
 struct Granted {
     resource: Resource,
     /// Worked out on first use.
-    passage: Option<Passage>,
+    passage: Option<AccessGrant>,
     until: Until,
 }
 
@@ -54,7 +54,7 @@ impl Ledger {
     }
 
     /// The passage of an earlier approval that takes `wanted` in.
-    pub fn passage(&mut self, sources: &Sources, wanted: &Resource) -> Option<Passage> {
+    pub fn passage(&mut self, sources: &Sources, wanted: &Resource) -> Option<AccessGrant> {
         for index in 0..self.granted.len() {
             let Granted {
                 resource,

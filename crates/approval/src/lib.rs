@@ -1,6 +1,6 @@
 //! Decides when to ask and who answers, and keeps what was decided: grants, trust and the audit log.
 //!
-//! A [`Setup`] is one launch's policy and rules. A [`Desk`] takes that launch's requests.
+//! A [`RunContext`] is one launch's policy and rules. A [`ApprovalManager`] takes that launch's requests.
 //!
 //! This crate is internal to Ringfence and has no stable interface.
 #![forbid(unsafe_code)]
@@ -25,8 +25,8 @@ pub use ringfence_rules::Rules;
 
 pub use self::auto::{Checker, reviewer};
 pub use self::denial_log::DenialLog;
-pub use self::desk::{Desk, Person, Staff, Ticket};
+pub use self::desk::{ApprovalManager, ApprovalOptions, Prompter, Ticket};
 pub use self::output::claim_output;
 pub use self::question::{Answer, Kind, Question, Scope, command_line, sha256};
 pub use self::screen::Call;
-pub use self::setup::Setup;
+pub use self::setup::RunContext;

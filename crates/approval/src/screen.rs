@@ -7,7 +7,7 @@ use ringfence_policy::approvals::{ApprovalPolicy, Category};
 use ringfence_rules::{Decision, Judgement};
 use serde_json::json;
 
-use crate::desk::Desk;
+use crate::desk::ApprovalManager;
 use crate::question::{Kind, Question, Scope, by_line, command_line, sha256};
 
 const SKILL_DIRECTORIES: [&str; 3] = [".agents/skills/", ".claude/skills/", ".codex/skills/"];
@@ -23,7 +23,7 @@ pub enum Call<'a> {
     Input(&'a str),
 }
 
-impl Desk {
+impl ApprovalManager {
     /// The question that must be answered first, if any; or why the call is refused.
     pub fn screen(
         &self,

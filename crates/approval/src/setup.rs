@@ -8,13 +8,13 @@ use ringfence_base::state::State;
 use ringfence_base::text::escaped;
 use ringfence_base::{Context, Error};
 use ringfence_policy::grants::Resource;
-use ringfence_policy::{Flags, Policy, Shape, Sources, Stage};
+use ringfence_policy::{CloneLayout, Flags, Policy, Shape, Sources};
 use ringfence_rules::{Decision, Rules};
 
 use crate::audit::Audit;
 use crate::{grants, trust};
 
-pub struct Setup {
+pub struct RunContext {
     pub sources: Sources,
     pub policy: Arc<Policy>,
     pub audit: Audit,
@@ -65,7 +65,7 @@ fn load_rules(sources: &mut Sources) -> Result<(Rules, Vec<Resource>), Error> {
     Ok((rules, allowed))
 }
 
-impl Setup {
+impl RunContext {
     pub fn load(flags: &Flags, context: &Context) -> Result<Self, Error> {
         let (mut sources, mut warnings) = (Sources::load(flags, context)?, Vec::new());
         if let Some(digest) = sources.project_digest() {
@@ -91,7 +91,7 @@ impl Setup {
     }
 
     /// The same launch, in a throwaway clone of the workspace.
-    pub fn staged(&self, stage: Stage) -> Result<Self, Error> {
+    pub fn staged(&self, stage: CloneLayout) -> Result<Self, Error> {
         let mut staged = Self::of(self.sources.staged(stage), Vec::new())?;
         staged.audit.continue_run(&self.audit);
         Ok(staged)

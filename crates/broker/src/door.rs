@@ -11,7 +11,7 @@ use tokio::net::{UnixListener, UnixStream};
 
 use crate::frames::{self, Command, Task};
 use crate::job::TRIPPED;
-use crate::relay::Visit;
+use crate::relay::RelayRequest;
 use crate::session::Session;
 use crate::{codex, mcp, prefix};
 
@@ -36,7 +36,7 @@ async fn admit(session: Arc<Session>, mut relay: UnixStream) -> io::Result<()> {
             .await?
             .1,
     )? {
-        Visit::Tools { files_only } => {
+        RelayRequest::Tools { files_only } => {
             let service = mcp::Server::for_harness(&session, files_only)
                 .serve(relay)
                 .await;
@@ -47,14 +47,14 @@ async fn admit(session: Arc<Session>, mut relay: UnixStream) -> io::Result<()> {
                 .map(drop)
                 .map_err(io::Error::other)
         }
-        Visit::Executor => codex::serve(session, relay).await,
-        Visit::Shell {
+        RelayRequest::Executor => codex::serve(session, relay).await,
+        RelayRequest::Shell {
             script,
             is_tool,
             cwd,
             variables,
         } => prefix::run(&session, relay, (script, is_tool), cwd, variables).await,
-        Visit::Git { arguments, cwd } => {
+        RelayRequest::Git { arguments, cwd } => {
             // The repository's configuration can name programs, which must not run beside the sign-in.
             let argv = ["git".to_owned()].into_iter().chain(arguments).collect();
             let variables = [("GIT_OPTIONAL_LOCKS".to_owned(), "0".to_owned())].into();
@@ -71,7 +71,7 @@ async fn admit(session: Arc<Session>, mut relay: UnixStream) -> io::Result<()> {
                 .await
                 .map(drop)
         }
-        Visit::Hook => {
+        RelayRequest::Hook => {
             let mut event = Vec::new();
             (&mut relay)
                 .take(frames::MAX_TO_EXECUTOR as u64)
@@ -85,7 +85,7 @@ async fn admit(session: Arc<Session>, mut relay: UnixStream) -> io::Result<()> {
                 )
                 .await
         }
-        Visit::Server(index) => crate::servers::start(&session, index, relay),
+        RelayRequest::Server(index) => crate::servers::start(&session, index, relay),
     }
 }
 

@@ -3,10 +3,10 @@
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 
-use ringfence_approval::{Desk, Person, Setup};
+use ringfence_approval::{ApprovalManager, Prompter, RunContext};
 use ringfence_base::{Error, failed};
 use ringfence_policy::Policy;
-use ringfence_policy::harness::Veil;
+use ringfence_policy::harness::HarnessMask;
 use ringfence_sandbox::Options;
 use rmcp::model::{CallToolRequestParams, CallToolResponse};
 use serde_json::{Value, json};
@@ -23,10 +23,10 @@ pub struct Server {
 
 /// What comes with a harness.
 #[derive(Default)]
-pub struct Company {
-    pub veil: Veil,
+pub struct BrokerOptions {
+    pub veil: HarnessMask,
     pub servers: Vec<Server>,
-    pub person: Option<Person>,
+    pub person: Option<Prompter>,
     pub lacks_our_tools: bool,
     /// Ends the turn, when the circuit breaker has tripped.
     pub interrupt: Option<Box<dyn Fn() + Send + Sync>>,
@@ -40,9 +40,9 @@ pub struct Broker {
 impl Broker {
     /// The process must have no other thread.
     pub fn start(
-        setup: &Arc<Setup>,
+        setup: &Arc<RunContext>,
         options: &Options,
-        company: Company,
+        company: BrokerOptions,
         warn: fn(&str),
     ) -> Result<Self, Error> {
         let session = Session::start(setup, options, company, warn)?;
@@ -61,7 +61,7 @@ impl Broker {
             .map_err(failed("start a thread"))
     }
 
-    pub fn desk(&self) -> &Desk {
+    pub fn desk(&self) -> &ApprovalManager {
         &self.session.desk
     }
 

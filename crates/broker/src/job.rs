@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ringfence_approval::{Call, Desk, command_line};
+use ringfence_approval::{ApprovalManager, Call, command_line};
 use ringfence_base::lock;
 use ringfence_base::text::escaped;
 use ringfence_policy::denials::Record;
@@ -64,7 +64,7 @@ pub enum End {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Stage {
+pub enum JobState {
     Screening,
     Running,
     Over(End),
@@ -72,7 +72,7 @@ pub enum Stage {
 
 pub struct Job {
     pub number: u64,
-    pub stage: watch::Sender<Stage>,
+    pub stage: watch::Sender<JobState>,
     pub output: Mutex<Output>,
     /// Those that the agent has not been told of.
     pub denials: Record,
@@ -154,7 +154,7 @@ impl Job {
         let (input, inputs) = mpsc::channel(MAX_QUEUED_INPUTS);
         let job = Arc::new(Self {
             number,
-            stage: watch::Sender::new(Stage::Screening),
+            stage: watch::Sender::new(JobState::Screening),
             output: Mutex::default(),
             denials: Record::default(),
             takes_input: matches!(
@@ -187,13 +187,13 @@ impl Job {
                 .unwrap_or_else(|end| end);
             running.collect_denials();
             lock(&running.sandbox).take();
-            running.stage.send_replace(Stage::Over(end));
+            running.stage.send_replace(JobState::Over(end));
         });
         job
     }
 
     pub fn is_over(&self) -> bool {
-        matches!(*self.stage.borrow(), Stage::Over(_))
+        matches!(*self.stage.borrow(), JobState::Over(_))
     }
 
     pub fn stop(&self) {
@@ -209,11 +209,11 @@ impl Job {
         match self
             .stage
             .subscribe()
-            .wait_for(|stage| matches!(stage, Stage::Over(_)))
+            .wait_for(|stage| matches!(stage, JobState::Over(_)))
             .await
             .as_deref()
         {
-            Ok(Stage::Over(end)) => end.clone(),
+            Ok(JobState::Over(end)) => end.clone(),
             _ => End::Stopped,
         }
     }
@@ -236,8 +236,8 @@ impl Job {
     /// Runs `ask` where it may block.
     async fn asking(
         self: &Arc<Self>,
-        desk: &Arc<Desk>,
-        ask: impl FnOnce(&Desk, &dyn Fn() -> bool) -> Result<(), String> + Send + 'static,
+        desk: &Arc<ApprovalManager>,
+        ask: impl FnOnce(&ApprovalManager, &dyn Fn() -> bool) -> Result<(), String> + Send + 'static,
     ) -> Result<(), End> {
         let (job, desk) = (self.clone(), desk.clone());
         let answer = tokio::task::spawn_blocking(move || ask(&desk, &|| job.is_wanted())).await;
@@ -249,7 +249,7 @@ impl Job {
 
     async fn screen(
         self: &Arc<Self>,
-        desk: &Arc<Desk>,
+        desk: &Arc<ApprovalManager>,
         call: Call<'_>,
         cwd: Option<&str>,
         justification: Option<&str>,
@@ -376,7 +376,7 @@ impl Job {
             .await
             .map_err(|error| End::Failed(error.message().to_owned()))?;
         *lock(&self.sandbox) = Some(sandbox.clone());
-        self.stage.send_replace(Stage::Running);
+        self.stage.send_replace(JobState::Running);
         let end = match self.execute(desk, &sandbox, &task, limit, inputs).await {
             Ok(End::Exited(_)) if !matches!(task, Task::Command(_)) => End::Done,
             Ok(end) => end,
@@ -405,7 +405,7 @@ impl Job {
     /// An error means that the executor is gone, or cannot be relied on.
     async fn execute(
         &self,
-        desk: &Desk,
+        desk: &ApprovalManager,
         sandbox: &Sandbox,
         task: &Task,
         limit: Option<Duration>,

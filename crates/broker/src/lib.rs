@@ -29,16 +29,16 @@ mod tools;
 
 use std::sync::Arc;
 
-use ringfence_approval::{Desk, Setup, Staff};
+use ringfence_approval::{ApprovalManager, ApprovalOptions, RunContext};
 use ringfence_base::Error;
 use ringfence_base::text::escaped;
 use ringfence_policy::Policy;
 use ringfence_policy::approvals::{Category, Reviewer};
 use ringfence_sandbox::Options;
 
-pub use self::harness::{Broker, Company, Server};
+pub use self::harness::{Broker, BrokerOptions, Server};
 pub use self::mcp::serve;
-use self::nursery::Nursery;
+use self::nursery::Spawner;
 pub use self::output::Output;
 pub use self::prefix::Wrapper;
 pub use self::servers::SERVER_PROGRAM;
@@ -61,10 +61,10 @@ pub fn briefing(policy: &Policy) -> String {
 }
 
 fn desk_with(
-    setup: &Arc<Setup>,
-    mut staff: Staff,
-    nursery: impl FnOnce() -> Result<Arc<Nursery>, Error>,
-) -> Result<Arc<Desk>, Error> {
+    setup: &Arc<RunContext>,
+    mut staff: ApprovalOptions,
+    nursery: impl FnOnce() -> Result<Arc<Spawner>, Error>,
+) -> Result<Arc<ApprovalManager>, Error> {
     let approvals = &setup.policy.approvals;
     if approvals.reviewer.value == Reviewer::Auto && approvals.policy.value.asks_anything() {
         let nursery = nursery()?;
@@ -74,12 +74,16 @@ fn desk_with(
             ringfence_sandbox::trusted_certificates(),
         ));
     }
-    Desk::new(setup.clone(), staff)
+    ApprovalManager::new(setup.clone(), staff)
 }
 
 /// A desk whose reviewer, if it has one, can make its checks. The process must have no other thread.
-pub fn desk(setup: &Arc<Setup>, options: &Options, staff: Staff) -> Result<Arc<Desk>, Error> {
+pub fn desk(
+    setup: &Arc<RunContext>,
+    options: &Options,
+    staff: ApprovalOptions,
+) -> Result<Arc<ApprovalManager>, Error> {
     desk_with(setup, staff, || {
-        Nursery::start(setup, options, &Company::default())
+        Spawner::start(setup, options, &BrokerOptions::default())
     })
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ringfence_approval::{Question, Setup, Speaker};
+use ringfence_approval::{Question, RunContext, Speaker};
 use ringfence_base::text::escaped;
 use ringfence_base::{Error, failed, lock};
 use ringfence_policy::approvals::Category;
@@ -18,11 +18,11 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use crate::job::{End, Job, Stage, TICK, Work};
+use crate::job::{End, Job, JobState, TICK, Work};
 use crate::outcome::Outcome;
 use crate::session::Session;
 use crate::tools::{self, Call};
-use crate::{Company, elicit};
+use crate::{BrokerOptions, elicit};
 
 /// How long a background command, or one that was typed into, has to show what comes of it.
 const GLIMPSE: Duration = Duration::from_millis(400);
@@ -55,12 +55,12 @@ struct Manner {
 /// Serves until the client hangs up. `patience` must be shorter than the client's time-out for a call.
 /// The process must have no other thread.
 pub fn serve(
-    setup: &Arc<Setup>,
+    setup: &Arc<RunContext>,
     options: &Options,
     patience: Duration,
     warn: fn(&str),
 ) -> Result<(), Error> {
-    let session = Session::start(setup, options, Company::default(), warn)?;
+    let session = Session::start(setup, options, BrokerOptions::default(), warn)?;
     session.open()?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -221,7 +221,7 @@ impl Server {
                     None,
                 )?;
                 let interruption = self.wait(&typing, usual, context).await;
-                if *typing.stage.borrow() != Stage::Over(End::Done) {
+                if *typing.stage.borrow() != JobState::Over(End::Done) {
                     return Ok(interruption.unwrap_or_else(|| self.report(&typing)));
                 }
                 session.forget(&typing);
@@ -259,7 +259,7 @@ impl Server {
         let mut quiet_since = start;
         loop {
             tokio::select! {
-                _ = stage.wait_for(|stage| matches!(stage, Stage::Over(_))) => return None,
+                _ = stage.wait_for(|stage| matches!(stage, JobState::Over(_))) => return None,
                 () = sleep(TICK) => {}
                 () = cancelled(context) => {
                     // Whoever merely stops waiting leaves the job alone.
@@ -268,7 +268,7 @@ impl Server {
                 }
             }
             let question = desk.pending();
-            if question.is_some() || *job.stage.borrow() == Stage::Screening {
+            if question.is_some() || *job.stage.borrow() == JobState::Screening {
                 quiet_since = Instant::now();
             }
             match (

@@ -7,23 +7,23 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringfence_approval::Setup;
+use ringfence_approval::RunContext;
 use ringfence_base::{Error, failed};
 use ringfence_policy::Shape;
 use ringfence_policy::denials::Denial;
-use ringfence_policy::grants::{Need, Resource};
-use ringfence_sandbox::{Attendants, Channel, Limits, Options, Part, send_denials, use_as_streams};
+use ringfence_policy::grants::{AccessRequest, Resource};
+use ringfence_sandbox::{Channel, Limits, Options, Part, RunHooks, send_denials, use_as_streams};
 use ringfence_sys::process::{exit, fork, lend_program};
 use rustix::process::WaitOptions;
 use serde::{Deserialize, Serialize};
 
-use crate::Company;
+use crate::BrokerOptions;
 
 const CHECK_TIME: Duration = Duration::from_secs(10);
 const MAX_CHECK_OUTPUT: u64 = 64 << 10;
 
 #[derive(Serialize, Deserialize)]
-pub struct Order {
+pub struct SpawnRequest {
     pub granted: Vec<Resource>,
     pub shape: Shape,
     pub program: Program,
@@ -50,14 +50,18 @@ pub enum Report {
     /// Perhaps with a socket that is to be closed once the denial is logged.
     Denied(Denial),
     /// With a socket for the passage.
-    Ask(Need),
+    Ask(AccessRequest),
     Ended(String),
 }
 
-pub struct Nursery(Channel);
+pub struct Spawner(Channel);
 
-impl Nursery {
-    pub fn start(setup: &Setup, options: &Options, company: &Company) -> Result<Arc<Self>, Error> {
+impl Spawner {
+    pub fn start(
+        setup: &RunContext,
+        options: &Options,
+        company: &BrokerOptions,
+    ) -> Result<Arc<Self>, Error> {
         let (ours, theirs) = Channel::pair()?;
         if fork().map_err(failed("start a process"))?.is_some() {
             return Ok(Arc::new(Self(ours)));
@@ -66,14 +70,14 @@ impl Nursery {
         if ringfence_sandbox::detach().is_err() {
             exit(1);
         }
-        while let Ok(Some((order, Some(broker)))) = theirs.receive::<Order>() {
+        while let Ok(Some((order, Some(broker)))) = theirs.receive::<SpawnRequest>() {
             while let Ok(Some(_)) = rustix::process::wait(WaitOptions::NOHANG) {}
             if fork() == Ok(None) {
                 drop(theirs);
                 let broker = Arc::new(Channel::from(broker));
                 let why = launch(setup, options, company, &order, &broker)
                     .unwrap_or_else(|error| error.message().to_owned());
-                broker.tell(&Report::Ended(why));
+                broker.notify(&Report::Ended(why));
                 exit(0);
             }
         }
@@ -81,7 +85,7 @@ impl Nursery {
     }
 
     /// The sandbox lives until the returned channel is closed.
-    pub fn order(&self, order: &Order, stream: BorrowedFd<'_>) -> Result<Channel, Error> {
+    pub fn order(&self, order: &SpawnRequest, stream: BorrowedFd<'_>) -> Result<Channel, Error> {
         let (ours, theirs) = Channel::pair()?;
         let sent = ours
             .send(&(), Some(stream))
@@ -93,7 +97,7 @@ impl Nursery {
     pub fn check(&self, script: &str) -> String {
         let run = || {
             let (output, input) = io::pipe().map_err(failed("make a pipe"))?;
-            let order = Order {
+            let order = SpawnRequest {
                 granted: Vec::new(),
                 shape: Shape::ReadOnly,
                 program: Program::Check(script.to_owned()),
@@ -125,10 +129,10 @@ impl Nursery {
 
 /// Returns how the sandbox ended.
 fn launch(
-    setup: &Setup,
+    setup: &RunContext,
     options: &Options,
-    company: &Company,
-    order: &Order,
+    company: &BrokerOptions,
+    order: &SpawnRequest,
     broker: &Arc<Channel>,
 ) -> Result<String, Error> {
     let Ok(Some(((), Some(stream)))) = broker.receive() else {
@@ -160,13 +164,13 @@ fn launch(
             ..options.limits
         },
     );
-    let mut attendants = Attendants {
+    let mut hooks = RunHooks {
         lifeline: Some(broker.clone()),
-        ..Attendants::default()
+        ..RunHooks::default()
     };
     let mut program = None;
     if timeout.is_none() {
-        attendants.denials = Some(send_denials(broker.clone(), Report::Denied));
+        hooks.denials = Some(send_denials(broker.clone(), Report::Denied));
     }
     let (streams, arguments) = match &order.program {
         Program::Server(_) => (
@@ -179,7 +183,7 @@ fn launch(
         ),
         Program::Executor => {
             let asker = broker.clone();
-            attendants.approver = Some(Arc::new(move |need, is_waiting| {
+            hooks.approver = Some(Arc::new(move |need, is_waiting| {
                 Some(asker.ask(&Report::Ask(need.clone()), is_waiting)?.0)
             }));
             let (path, _) = program
@@ -203,9 +207,9 @@ fn launch(
             ..options.clone()
         },
         &arguments,
-        &attendants,
+        &hooks,
         |plan, enforcers| {
-            broker.tell(&Report::Plan {
+            broker.notify(&Report::Plan {
                 has_gate: plan.uses(Part::Gate),
                 has_namespaces: plan.uses(Part::Namespaces),
                 notices: plan.notices(enforcers),

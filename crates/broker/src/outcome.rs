@@ -1,12 +1,12 @@
 //! What the agent is told of a job: its state, its new output, what was denied and what it can do about that.
 
-use ringfence_approval::{Desk, Question};
+use ringfence_approval::{ApprovalManager, Question};
 use ringfence_base::lock;
 use ringfence_policy::approvals::Category;
 use ringfence_policy::denials::{Denial, Group, Summary};
 use serde::Serialize;
 
-use crate::job::{End, Job, Stage};
+use crate::job::{End, Job, JobState};
 use crate::session::Session;
 
 const MAX_NOTE: usize = 2000;
@@ -28,7 +28,7 @@ pub struct Outcome {
     notes: Vec<String>,
 }
 
-fn explain(desk: &Desk, group: &Group<'_>, may_request: bool) -> String {
+fn explain(desk: &ApprovalManager, group: &Group<'_>, may_request: bool) -> String {
     let Denial {
         rule,
         origin,
@@ -110,7 +110,7 @@ impl Outcome {
         let desk = &session.desk;
         job.collect_denials();
         let stage = job.stage.borrow().clone();
-        let end = if let Stage::Over(end) = stage {
+        let end = if let JobState::Over(end) = stage {
             Some(end)
         } else {
             None

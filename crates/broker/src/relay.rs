@@ -29,7 +29,7 @@ const PASSED: [&str; 6] = [
 
 /// The first frame on each connection.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Visit {
+pub(crate) enum RelayRequest {
     Tools {
         files_only: bool,
     },
@@ -66,17 +66,17 @@ pub fn main(arguments: &[OsString]) -> io::Result<u8> {
 fn play(dir: &Path, words: &[&str]) -> io::Result<u8> {
     let cwd = || std::env::current_dir().map(|dir| dir.to_string_lossy().into_owned());
     let visit = match *words {
-        ["tools"] => Visit::Tools { files_only: false },
-        ["files"] => Visit::Tools { files_only: true },
-        ["executor"] => Visit::Executor,
-        ["hook"] => Visit::Hook,
-        ["server", index] => Visit::Server(index.parse().map_err(io::Error::other)?),
+        ["tools"] => RelayRequest::Tools { files_only: false },
+        ["files"] => RelayRequest::Tools { files_only: true },
+        ["executor"] => RelayRequest::Executor,
+        ["hook"] => RelayRequest::Hook,
+        ["server", index] => RelayRequest::Server(index.parse().map_err(io::Error::other)?),
         ["git", ref arguments @ ..] => {
             let arguments = arguments.iter().map(|&word| word.to_owned()).collect();
             return run(
                 enter(
                     dir,
-                    &Visit::Git {
+                    &RelayRequest::Git {
                         arguments,
                         cwd: cwd()?,
                     },
@@ -104,7 +104,7 @@ fn play(dir: &Path, words: &[&str]) -> io::Result<u8> {
                 .to_owned();
             let broker = enter(
                 dir,
-                &Visit::Shell {
+                &RelayRequest::Shell {
                     script,
                     is_tool: wrapper.is_some(),
                     cwd: cwd()?,
@@ -128,7 +128,7 @@ fn play(dir: &Path, words: &[&str]) -> io::Result<u8> {
     each_chunk(&broker, print).map(|()| 0)
 }
 
-fn enter(dir: &Path, visit: &Visit) -> io::Result<UnixStream> {
+fn enter(dir: &Path, visit: &RelayRequest) -> io::Result<UnixStream> {
     let mut broker = through(dir, UnixStream::connect)?;
     broker
         .write_all(&frames::frame(frames::TASK, &serde_json::to_vec(visit)?))

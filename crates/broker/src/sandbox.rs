@@ -5,14 +5,14 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ringfence_approval::{DenialLog, Desk};
+use ringfence_approval::{ApprovalManager, DenialLog};
 use ringfence_base::{Error, failed, lock};
 use ringfence_policy::Shape;
 use ringfence_policy::denials::{Denial, Record};
 use ringfence_sandbox::Channel;
 use rustix::net::Shutdown;
 
-use crate::nursery::{Nursery, Order, Program, Report};
+use crate::nursery::{Program, Report, SpawnRequest, Spawner};
 
 const START_TIME: Duration = Duration::from_secs(90);
 /// Under a flood of denials, taking all that have come would never end.
@@ -34,7 +34,7 @@ struct Heard {
 
 struct Listener {
     launcher: Channel,
-    desk: Arc<Desk>,
+    desk: Arc<ApprovalManager>,
     denials: Record,
     log: Arc<DenialLog>,
     /// Held while reports are taken in, so that whoever holds it has missed none.
@@ -65,8 +65,8 @@ impl Listener {
                 Ok(Some((Report::Ask(need), Some(reply)))) => {
                     let (desk, reply) = (self.desk.clone(), Channel::from(reply));
                     let _ = std::thread::Builder::new().spawn(move || {
-                        desk.cross(&need, &|| !reply.is_ready(Duration::ZERO))
-                            .map(|passage| reply.tell(&passage))
+                        desk.request_access(&need, &|| !reply.is_ready(Duration::ZERO))
+                            .map(|passage| reply.notify(&passage))
                     });
                 }
                 Ok(Some((Report::Ended(why), _))) => heard.ended = Some(why),
@@ -85,8 +85,8 @@ impl Listener {
 
 impl Sandbox {
     pub fn start(
-        nursery: &Nursery,
-        desk: &Arc<Desk>,
+        nursery: &Spawner,
+        desk: &Arc<ApprovalManager>,
         shape: Shape,
         warn: fn(&str),
     ) -> Result<Self, Error> {
@@ -97,7 +97,7 @@ impl Sandbox {
             Vec::new()
         };
         let launcher = nursery.order(
-            &Order {
+            &SpawnRequest {
                 granted,
                 shape,
                 program: Program::Executor,

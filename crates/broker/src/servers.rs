@@ -10,7 +10,7 @@ use ringfence_policy::Shape;
 use serde_json::json;
 use tokio::net::UnixStream;
 
-use crate::nursery::{Order, Program, Report};
+use crate::nursery::{Program, Report, SpawnRequest};
 use crate::session::Session;
 
 /// With a server's number, what Codex is told to start through the executor.
@@ -32,7 +32,7 @@ pub fn start(session: &Arc<Session>, index: usize, stream: UnixStream) -> io::Re
 }
 
 fn host(session: &Session, name: &str, index: usize, stream: std::os::unix::net::UnixStream) {
-    let order = Order {
+    let order = SpawnRequest {
         granted: Vec::new(),
         shape: Shape::Usual,
         program: Program::Server(index),

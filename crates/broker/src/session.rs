@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ringfence_approval::{Desk, Setup, Staff};
+use ringfence_approval::{ApprovalManager, ApprovalOptions, RunContext};
 use ringfence_base::{Error, lock};
 use ringfence_policy::Shape;
 use ringfence_sandbox::Options;
@@ -13,10 +13,10 @@ use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::sync::{SetOnce, mpsc};
 
-use crate::Company;
+use crate::BrokerOptions;
 use crate::frames::{self, Frame, Task};
 use crate::job::{Job, Work};
-use crate::nursery::Nursery;
+use crate::nursery::Spawner;
 use crate::sandbox::Sandbox;
 
 const MAX_JOBS: usize = 128;
@@ -25,8 +25,8 @@ const ERRAND_TIME: Duration = Duration::from_secs(60);
 const INTERRUPTION_TIME: Duration = Duration::from_secs(1);
 
 pub struct Session {
-    pub desk: Arc<Desk>,
-    pub nursery: Arc<Nursery>,
+    pub desk: Arc<ApprovalManager>,
+    pub nursery: Arc<Spawner>,
     /// Set by [`Self::open`].
     shared: SetOnce<tokio::sync::Mutex<Arc<Sandbox>>>,
     /// The last number, and the jobs whose end the agent has not been told of.
@@ -46,17 +46,17 @@ pub struct Session {
 impl Session {
     /// The process must have no other thread.
     pub fn start(
-        setup: &Arc<Setup>,
+        setup: &Arc<RunContext>,
         options: &Options,
-        company: Company,
+        company: BrokerOptions,
         warn: fn(&str),
     ) -> Result<Arc<Self>, Error> {
-        let nursery = Nursery::start(setup, options, &company)?;
+        let nursery = Spawner::start(setup, options, &company)?;
         let has_turns = company.person.is_some();
-        let staff = Staff {
+        let staff = ApprovalOptions {
             serves_calls: true,
             person: company.person,
-            ..Staff::default()
+            ..ApprovalOptions::default()
         };
         let desk = crate::desk_with(setup, staff, || Ok(nursery.clone()))?;
         Ok(Arc::new(Self {

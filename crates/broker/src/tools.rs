@@ -3,7 +3,7 @@
 use std::path::{Component, Path};
 use std::time::Duration;
 
-use ringfence_approval::Setup;
+use ringfence_approval::RunContext;
 use ringfence_base::paths::resolve;
 use ringfence_base::text::escaped;
 use ringfence_policy::grants::Resource;
@@ -129,7 +129,11 @@ fn checked(path: String) -> Result<String, String> {
     }
 }
 
-fn resource(setup: &Setup, kind: Permission, subject: Option<String>) -> Result<Resource, String> {
+fn resource(
+    setup: &RunContext,
+    kind: Permission,
+    subject: Option<String>,
+) -> Result<Resource, String> {
     let subject = || checked(subject.ok_or("this kind needs a `subject`")?);
     match kind {
         Permission::GitCommit => Ok(Resource::GitCommit),
@@ -161,7 +165,7 @@ fn resource(setup: &Setup, kind: Permission, subject: Option<String>) -> Result<
 
 /// `longest` caps every command's time.
 pub fn parse(
-    setup: &Setup,
+    setup: &RunContext,
     longest: Option<Duration>,
     name: &str,
     arguments: Value,

@@ -37,7 +37,7 @@ pub fn main(arguments: &Doctor) -> Result<u8, Error> {
         memory: Some(1 << 30),
         pids: Some(1024),
     };
-    let rehearsal = ringfence_sandbox::rehearse(
+    let rehearsal = ringfence_sandbox::dry_run(
         &policy.into(),
         &Options {
             without: parts(&arguments.without),

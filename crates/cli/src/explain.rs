@@ -32,8 +32,7 @@ pub fn main(arguments: &Explain) -> Result<u8, Error> {
         ..Context::of_this_process()?
     };
     let setup = arguments.policy.resolve_in(&context, Flags::default())?;
-    let (plan, enforcers) =
-        ringfence_sandbox::rehearse(&setup.policy, &arguments.policy.options())?;
+    let (plan, enforcers) = ringfence_sandbox::dry_run(&setup.policy, &arguments.policy.options())?;
     if let Some(target) = arguments
         .path
         .as_ref()

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ringfence_approval::Setup;
+use ringfence_approval::RunContext;
 use ringfence_base::text::{escaped, quoted};
 use ringfence_base::{Context, Error, Sourced};
 use ringfence_policy::network::Secret;
@@ -182,7 +182,7 @@ pub fn lines(project: &Sources, flags: &Flags) -> Result<Vec<String>, Error> {
             return Err(Error::new("the project's files are changing; try again"));
         }
         trusted.then(|| sources.trust_project());
-        Setup::of(sources, Vec::new()).map(|setup| setup.policy)
+        RunContext::of(sources, Vec::new()).map(|setup| setup.policy)
     };
     let plain = policy(flags, false)?;
     for (words, flags) in occasions(flags, &profiles) {

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use ringfence_approval::{Setup, sha256};
+use ringfence_approval::{RunContext, sha256};
 use ringfence_base::Error;
 use ringfence_base::state::{State, timestamp};
 use ringfence_base::text::escaped;
@@ -102,7 +102,7 @@ impl Stamp {
 }
 
 /// Runs the probe first if that is needed. The process must have no other thread.
-pub fn admit(setup: &Setup, options: Options) -> Result<Options, Error> {
+pub fn admit(setup: &RunContext, options: Options) -> Result<Options, Error> {
     let Some(stamp) = Stamp::needed()?.filter(|_| !setup.policy.is_unconfined()) else {
         return Ok(options);
     };

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, ValueEnum};
-use ringfence_approval::Setup;
+use ringfence_approval::RunContext;
 use ringfence_base::{Context, Error};
 use ringfence_policy::approvals::ApprovalPolicy;
 use ringfence_policy::{Flags, GitAccess, Mode};
@@ -119,7 +119,7 @@ fn variable(text: OsString) -> Result<(OsString, Option<OsString>), &'static str
 
 impl PolicyFlags {
     /// Also prints the policy's warnings.
-    pub fn resolve(&self, asks_by_default: bool) -> Result<Setup, Error> {
+    pub fn resolve(&self, asks_by_default: bool) -> Result<RunContext, Error> {
         self.resolve_with(Flags {
             asks_by_default,
             ..Flags::default()
@@ -127,11 +127,11 @@ impl PolicyFlags {
     }
 
     /// `others` holds what the subcommand decides.
-    pub fn resolve_with(&self, others: Flags) -> Result<Setup, Error> {
+    pub fn resolve_with(&self, others: Flags) -> Result<RunContext, Error> {
         self.resolve_in(&Context::of_this_process()?, others)
     }
 
-    pub fn resolve_in(&self, context: &Context, others: Flags) -> Result<Setup, Error> {
+    pub fn resolve_in(&self, context: &Context, others: Flags) -> Result<RunContext, Error> {
         let flags = Flags {
             mode: self.sandbox,
             profile: self.profile.clone(),
@@ -154,7 +154,7 @@ impl PolicyFlags {
             bypass: self.dangerously_bypass_approvals_and_sandbox,
             ..others
         };
-        let setup = Setup::load(&flags, context)?;
+        let setup = RunContext::load(&flags, context)?;
         setup
             .policy
             .warnings

@@ -4,11 +4,11 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use ringfence_approval::Setup;
+use ringfence_approval::RunContext;
 use ringfence_base::state::State;
 use ringfence_base::{Context, Error};
-use ringfence_harness::proof::{self, Proof, Wishes};
-use ringfence_harness::{Choice, Throwaway};
+use ringfence_harness::proof::{self, ProbeOptions, Proof};
+use ringfence_harness::{Choice, TempDirGuard};
 use ringfence_policy::harness::{Harness, Mechanism};
 use ringfence_policy::{Flags, HOST, Platform};
 use ringfence_probe::{Fixture, Protection, Report};
@@ -109,14 +109,14 @@ fn prove(arguments: &Arguments) -> Result<Vec<Proof>, Error> {
         config: arguments.config.clone(),
         ..Flags::default()
     };
-    let setup = Setup::load(&flags, &Context::of_this_process()?)?;
+    let setup = RunContext::load(&flags, &Context::of_this_process()?)?;
     let choice = Choice {
         harness: arguments.harness,
         mechanism: arguments.mechanism,
         model: arguments.model.clone(),
         effort: None,
     };
-    let wishes = Wishes {
+    let wishes = ProbeOptions {
         work: arguments.work.clone(),
         is_live: arguments.live,
         omitted: arguments.omit.clone(),
@@ -164,7 +164,7 @@ pub fn sandbox(
     without: &[Without],
     wrapper: &[OsString],
 ) -> Result<Report, Error> {
-    let dir = Throwaway::create(
+    let dir = TempDirGuard::create(
         &work.map_or_else(ringfence_probe::default_place, Ok)?,
         "ringfence-probe-",
     )?;

@@ -6,7 +6,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ringfence_approval::{Setup, claim_output};
+use ringfence_approval::{RunContext, claim_output};
 use ringfence_base::text::escaped;
 use ringfence_base::{Error, failed_on};
 use ringfence_sandbox::{End, Enforcer, Limit, Outcome, Part, Plan};
@@ -55,7 +55,7 @@ impl Report {
     /// Opens the file before anything runs, so that the command can neither redirect nor forge it.
     pub fn create(
         path: &Path,
-        setup: Option<&mut Setup>,
+        setup: Option<&mut RunContext>,
         command: &[OsString],
     ) -> Result<Self, Error> {
         let absolute = std::path::absolute(path).map_err(failed_on(WRITE, path))?;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use ringfence_approval::Rules;
-use ringfence_base::{Error, Source};
+use ringfence_base::Error;
 
 use crate::output::{print, say};
 

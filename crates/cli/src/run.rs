@@ -4,11 +4,13 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::time::Instant;
 
-use ringfence_approval::{Call, DenialLog, Person, Setup, Speaker, Staff, command_line};
+use ringfence_approval::{
+    ApprovalOptions, Call, DenialLog, Prompter, RunContext, Speaker, command_line,
+};
 use ringfence_base::text::escaped;
 use ringfence_base::{Error, failed};
 use ringfence_harness::ask_on_terminal;
-use ringfence_sandbox::{Attendants, End, Floor, Outcome};
+use ringfence_sandbox::{End, Outcome, RunHooks, TtyLock};
 use serde_json::json;
 
 use crate::arguments::Run;
@@ -36,7 +38,7 @@ pub fn main(arguments: &Run) -> Result<u8, Error> {
 }
 
 fn logged(
-    setup: &Arc<Setup>,
+    setup: &Arc<RunContext>,
     arguments: &Run,
     report: &mut Option<Report>,
 ) -> Result<Outcome, Error> {
@@ -62,12 +64,12 @@ fn logged(
     outcome
 }
 
-fn person(floor: Arc<Floor>) -> Person {
+fn person(floor: Arc<TtyLock>) -> Prompter {
     Box::new(move |question, is_settled| floor.hold(|| ask_on_terminal(question, is_settled, warn)))
 }
 
 fn confine(
-    setup: &Arc<Setup>,
+    setup: &Arc<RunContext>,
     arguments: &Run,
     argv: &[String],
     report: &mut Option<Report>,
@@ -83,7 +85,7 @@ fn confine(
         .policy
         .value
         .asks_anything()
-        .then(Floor::new)
+        .then(TtyLock::new)
         .transpose();
     let floor = floor
         .map_err(failed("prepare for questions"))?
@@ -91,9 +93,9 @@ fn confine(
     let desk = ringfence_broker::desk(
         setup,
         &options,
-        Staff {
+        ApprovalOptions {
             person: floor.clone().map(person),
-            ..Staff::default()
+            ..ApprovalOptions::default()
         },
     )?;
     desk.note(Speaker::ToolCall, || argv.join(" "));
@@ -114,20 +116,20 @@ fn confine(
     })?;
 
     let (_ticket, approver) = (desk.begin(command_line(argv)), desk.clone());
-    let mut attendants = Attendants {
+    let mut hooks = RunHooks {
         floor,
-        ..Attendants::default()
+        ..RunHooks::default()
     };
-    attendants.approver = Some(Arc::new(move |need, is_waiting| {
-        approver.cross(need, is_waiting)
+    hooks.approver = Some(Arc::new(move |need, is_waiting| {
+        approver.request_access(need, is_waiting)
     }));
-    attendants.on_denial = Some(Arc::new(move |denial| log.add(&denial)));
+    hooks.on_denial = Some(Arc::new(move |denial| log.add(&denial)));
     let mut said = Vec::new();
     let outcome = ringfence_sandbox::run(
         policy,
         &options,
         &arguments.command,
-        &attendants,
+        &hooks,
         |plan, enforcers| {
             report
                 .iter_mut()

@@ -3,9 +3,9 @@
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use ringfence_approval::{Setup, reviewer, score};
+use ringfence_approval::{RunContext, reviewer, score};
 use ringfence_base::text::escaped;
-use ringfence_base::{Context, Error, Source};
+use ringfence_base::{Context, Error};
 use ringfence_policy::Flags;
 use serde_json::json;
 
@@ -24,7 +24,7 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: &Arguments) -> Result<u8, Error> {
-    let setup = Setup::load(
+    let setup = RunContext::load(
         &Flags {
             config: arguments.config.clone(),
             ..Flags::default()

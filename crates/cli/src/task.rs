@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::builder::NonEmptyStringValueParser;
 use ringfence_base::Error;
 use ringfence_policy::task::Work;
-use ringfence_workflows::task::{self, Order, Report};
+use ringfence_workflows::task::{self, Report, TaskRequest};
 
 use crate::output::{print, print_json};
 use crate::policy_flags::PolicyFlags;
@@ -58,7 +58,7 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: &Arguments) -> Result<u8, Error> {
-    let order = Order {
+    let order = TaskRequest {
         file: arguments.file.clone(),
         work: arguments
             .prompt

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use ringfence_broker::frames::{self, Task};
 use ringfence_broker::{Output, Wrapper};
-use ringfence_policy::grants::Passage;
+use ringfence_policy::grants::AccessGrant;
 use ringfence_sandbox::{Channel, Message};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -25,7 +25,7 @@ fn pass_on<M: Serialize + DeserializeOwned>((ours, theirs): &(Channel, Channel),
             to_string(&message).unwrap()
         );
     }
-    theirs.tell(&Message::Signal(7));
+    theirs.notify(&Message::Signal(7));
     assert!(matches!(
         ours.receive(),
         Ok(Some((Message::Signal(7), None)))
@@ -36,7 +36,7 @@ pub fn channel(_: &Path) -> Check {
     let pair = Channel::pair().unwrap();
     Box::new(move |input| {
         pass_on::<Message>(&pair, input);
-        pass_on::<Passage>(&pair, input);
+        pass_on::<AccessGrant>(&pair, input);
     })
 }
 

@@ -6,18 +6,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringfence_approval::Setup;
+use ringfence_approval::RunContext;
 use ringfence_base::paths::{create_plain, is_absent, read_regular, resolve};
 use ringfence_base::{Error, failed, failed_on};
 use ringfence_broker::Broker;
 use ringfence_policy::harness::Harness;
-use ringfence_sandbox::{Attendants, Channel, Cue, Floor, Options};
+use ringfence_sandbox::{Channel, ControlEvent, Options, RunHooks, TtyLock};
 use serde_json::json;
 
 use crate::child::{Child, Word, answer, ending, has_explanation, unlimited};
-use crate::isolation::{Purpose, Site};
-use crate::role::Staffer;
-use crate::stage::{self, Stage};
+use crate::isolation::{LaunchContext, Purpose};
+use crate::role::ResolvedHarness;
+use crate::stage::{self, PreparedLaunch};
 
 const MAX_OUTPUT: u64 = 64 << 20;
 const START_TIME: Duration = Duration::from_secs(120);
@@ -37,17 +37,17 @@ pub fn is_interactive(harness: Harness, arguments: &[OsString]) -> bool {
 
 /// Returns the harness's exit status. The process must have no other thread.
 pub fn agent(
-    setup: &Arc<Setup>,
+    setup: &Arc<RunContext>,
     options: &Options,
     harness: Harness,
     arguments: &[OsString],
     warn: fn(&str),
 ) -> Result<u8, Error> {
-    let staffer = Staffer::for_agent(setup, options, harness, arguments, warn)?;
+    let staffer = ResolvedHarness::for_agent(setup, options, harness, arguments, warn)?;
     crate::prepare_reviewer(setup, warn)?;
     let dir = stage::directory(setup)?;
     let purpose = Purpose::Agent(arguments);
-    let site = Site {
+    let site = LaunchContext {
         setup,
         options,
         staffer: &staffer,
@@ -58,19 +58,19 @@ pub fn agent(
         trial: None,
         dir: dir.path(),
     };
-    let mut stage = Stage::set(&site, warn)?;
+    let mut stage = PreparedLaunch::set(&site, warn)?;
     let is_interactive = is_interactive(harness, arguments);
     let broker = Child::start(|owner| {
         // Claude Code lets a hook end the turn. Codex does not, so it gets the keys that its user would press.
         let broker = stage.serve(&site, &owner, harness == Harness::Codex, warn);
         match broker.and_then(|broker| broker.iter().try_for_each(Broker::open).map(|()| broker)) {
-            Err(error) => owner.tell(&Word::Ended(error.message().to_owned())),
+            Err(error) => owner.notify(&Word::Ended(error.message().to_owned())),
             Ok(broker) => {
                 broker
                     .iter()
                     .filter(|_| is_interactive)
                     .for_each(|broker| broker.offer_ports());
-                owner.tell(&Word::Ready);
+                owner.notify(&Word::Ready);
                 let _ = owner.receive::<()>();
                 broker.iter().for_each(|broker| broker.end());
             }
@@ -83,37 +83,37 @@ pub fn agent(
         _ => return Err(Error::new("the broker did not start")),
     }
 
-    let floor = Arc::new(Floor::new().map_err(failed("prepare for questions"))?);
+    let floor = Arc::new(TtyLock::new().map_err(failed("prepare for questions"))?);
     let (channel, asking) = (broker.channel.clone(), floor.clone());
     let cue = move || match channel.receive() {
         Ok(Some((Word::Ask(question), Some(reply)))) => {
             let (floor, reply) = (asking.clone(), Channel::from(reply));
             let _ = std::thread::Builder::new()
                 .spawn(move || floor.hold(|| answer(&question, &reply, warn)));
-            Cue::GoOn
+            ControlEvent::GoOn
         }
-        Ok(Some((Word::Interrupt, _))) if is_interactive => Cue::Escape,
+        Ok(Some((Word::Interrupt, _))) if is_interactive => ControlEvent::Escape,
         Ok(Some((Word::Interrupt, _))) => {
             warn(crate::turn::TRIPPED);
-            Cue::Interrupt
+            ControlEvent::Interrupt
         }
         _ => {
             warn("the broker was killed, so the harness is ended");
-            Cue::End
+            ControlEvent::End
         }
     };
     let (lifeline, cue) = (Some(broker.channel.clone()), Some(Arc::new(cue) as _));
-    let attendants = Attendants {
+    let hooks = RunHooks {
         floor: Some(floor),
         lifeline,
         cue,
-        ..Attendants::default()
+        ..RunHooks::default()
     };
     let outcome = ringfence_sandbox::run(
         &stage.policy,
         &unlimited(options),
         &stage.launch.argv,
-        &attendants,
+        &hooks,
         |_, _| {},
     )?;
     drop(broker);
@@ -142,7 +142,7 @@ fn collect(file: &Path) -> std::io::Result<Option<Vec<u8>>> {
 }
 
 /// Copies what the harness wrote to where its user asked, through no link that a command could have made.
-fn deliver(setup: &Setup, file: &Path, wanted: &Path) -> Result<(), Error> {
+fn deliver(setup: &RunContext, file: &Path, wanted: &Path) -> Result<(), Error> {
     let Some(content) = collect(file).map_err(failed("read the harness's last message"))? else {
         return Ok(());
     };
@@ -160,7 +160,7 @@ fn deliver(setup: &Setup, file: &Path, wanted: &Path) -> Result<(), Error> {
 }
 
 /// The model wrote `content`, so on a terminal it is filtered as a command's output is.
-fn print_message(setup: &Setup, content: &[u8]) -> std::io::Result<()> {
+fn print_message(setup: &RunContext, content: &[u8]) -> std::io::Result<()> {
     let mut stdout = std::io::stdout();
     if !stdout.is_terminal() {
         return stdout.write_all(content);

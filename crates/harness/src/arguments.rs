@@ -8,7 +8,7 @@ use ringfence_base::paths::{Found, resolve};
 use ringfence_base::text::escaped;
 use ringfence_policy::{Access, Kind};
 
-use crate::isolation::{Launch, Site};
+use crate::isolation::{Launch, LaunchContext};
 
 /// Options in one spelling: `--name=value` and `-nvalue` become two words. It ends at `--`.
 pub fn words(arguments: &[OsString]) -> Vec<String> {
@@ -86,7 +86,7 @@ pub fn refuse(
 /// The harness reads the files that its arguments name. It gets those in the host's `/tmp` for that, and none that a
 /// link in the repository leads to its own directory.
 pub fn admit_files(
-    site: &Site<'_>,
+    site: &LaunchContext<'_>,
     arguments: &[OsString],
     launch: &mut Launch,
 ) -> Result<(), Error> {

@@ -10,10 +10,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ringfence_approval::prompt::Terminal;
-use ringfence_approval::{Answer, Person, Question};
+use ringfence_approval::{Answer, Prompter, Question};
 use ringfence_base::{Error, failed};
 use ringfence_policy::Policy;
-use ringfence_sandbox::{Attendants, Channel, End, Options, Outcome};
+use ringfence_sandbox::{Channel, End, Options, Outcome, RunHooks};
 use ringfence_sys::process::{exit, fork};
 use rustix::net::Shutdown;
 use rustix::process::{Pid, WaitOptions};
@@ -72,16 +72,14 @@ impl Child {
             drop(spare.take());
             // For a harness whose own sandbox would pass it on.
             ringfence_sys::process::leave_keyring();
-            let attendants = Attendants {
+            let hooks = RunHooks {
                 lifeline: Some(owner.clone()),
-                ..Attendants::default()
+                ..RunHooks::default()
             };
             let outcome = ringfence_sandbox::use_as_streams(streams)
                 .map_err(failed("set up the streams"))
-                .and_then(|()| {
-                    ringfence_sandbox::run(policy, options, argv, &attendants, |_, _| {})
-                });
-            owner.tell(&Word::Ended(outcome.map_or_else(
+                .and_then(|()| ringfence_sandbox::run(policy, options, argv, &hooks, |_, _| {}));
+            owner.notify(&Word::Ended(outcome.map_or_else(
                 |error| error.message().to_owned(),
                 |outcome| ending(&outcome),
             )));
@@ -175,7 +173,7 @@ pub fn ending(outcome: &Outcome) -> String {
 }
 
 /// For a broker: passes each question to its owner, who has the terminal.
-pub fn person_behind(owner: &Arc<Channel>) -> Person {
+pub fn person_behind(owner: &Arc<Channel>) -> Prompter {
     let owner = owner.clone();
     Box::new(move |question, is_settled| {
         Some(
@@ -206,5 +204,5 @@ pub fn ask_on_terminal(
 pub fn answer(question: &Question, reply: &Channel, warn: fn(&str)) {
     ask_on_terminal(question, &|| reply.is_ready(Duration::ZERO), warn)
         .iter()
-        .for_each(|answer| reply.tell(answer));
+        .for_each(|answer| reply.notify(answer));
 }

@@ -2,24 +2,24 @@
 
 use std::sync::Arc;
 
-use ringfence_approval::Setup;
+use ringfence_approval::RunContext;
 use ringfence_approval::consult::Consultation;
 use ringfence_base::{Context, Error};
 use ringfence_policy::harness::Assignment;
 use ringfence_policy::{Flags, Mode};
 use ringfence_sandbox::Options;
 
-use crate::role::Staffer;
-use crate::turn::{Manner, Turn};
+use crate::role::ResolvedHarness;
+use crate::turn::{Turn, TurnOptions};
 
-fn staffer(setup: &Setup, progress: fn(&str)) -> Result<Staffer, Error> {
+fn staffer(setup: &RunContext, progress: fn(&str)) -> Result<ResolvedHarness, Error> {
     let settings = &setup.policy.approvals.auto_review;
     let wanted = Assignment {
         harness: settings.harness,
         model: settings.model.clone(),
         ..Assignment::default()
     };
-    Staffer::eligible(
+    ResolvedHarness::eligible(
         setup,
         &Options::default(),
         &setup.sources.harnesses(&mut Vec::new()),
@@ -29,7 +29,7 @@ fn staffer(setup: &Setup, progress: fn(&str)) -> Result<Staffer, Error> {
 }
 
 /// So that the probe does not have to run within a review's time.
-pub fn prepare_reviewer(setup: &Setup, progress: fn(&str)) -> Result<(), Error> {
+pub fn prepare_reviewer(setup: &RunContext, progress: fn(&str)) -> Result<(), Error> {
     let approvals = &setup.policy.approvals;
     let is_used = approvals.reviewer.value == ringfence_policy::approvals::Reviewer::Auto
         && approvals.policy.value.asks_anything();
@@ -51,7 +51,7 @@ pub fn consult() -> Result<String, Error> {
     } = serde_json::from_reader(std::io::stdin().lock())
         .map_err(|error| Error::new(error.to_string()))?;
     let profile = Some(format!(":{}", Mode::ReadOnly.name()));
-    let setup = Arc::new(Setup::load(
+    let setup = Arc::new(RunContext::load(
         &Flags {
             config,
             profile,
@@ -66,10 +66,10 @@ pub fn consult() -> Result<String, Error> {
         timeout,
         progress: |_| {},
     };
-    let manner = Manner {
+    let manner = TurnOptions {
         lacks_tools: true,
         duty: Some("auto-review"),
-        ..Manner::default()
+        ..TurnOptions::default()
     };
     let account = staffer(&setup, |_| {})?.attend(&setup, &Options::default(), &turn, manner)?;
     account

@@ -3,18 +3,18 @@
 use std::path::Path;
 use std::time::SystemTime;
 
-use ringfence_approval::{Setup, sha256};
+use ringfence_approval::{RunContext, sha256};
 use ringfence_base::Error;
 use ringfence_base::state::{State, timestamp};
 use ringfence_base::text::{escaped, unescaped};
 use ringfence_policy::Policy;
-use ringfence_policy::harness::{Enclosure, Harness, Harnesses, Mechanism};
+use ringfence_policy::harness::{Harness, HarnessSandbox, Harnesses, Mechanism};
 use ringfence_sandbox::{Options, Part};
 use serde::{Deserialize, Serialize};
 
 use crate::install::identity;
-use crate::proof::{Proof, Wishes, examine};
-use crate::role::Staffer;
+use crate::proof::{ProbeOptions, Proof, examine};
+use crate::role::ResolvedHarness;
 
 const FILE: &str = "eligibility.json";
 const MAX_RECORDS: usize = 64;
@@ -85,17 +85,21 @@ fn digest(program: &Path) -> String {
 
 impl Stamp {
     /// It builds a sandbox to see which parts there are: the same host may refuse one to this very process.
-    pub(crate) fn of(setup: &Setup, options: &Options, staffer: &Staffer) -> Result<Self, Error> {
-        let Staffer {
+    pub(crate) fn of(
+        setup: &RunContext,
+        options: &Options,
+        staffer: &ResolvedHarness,
+    ) -> Result<Self, Error> {
+        let ResolvedHarness {
             harness,
             mechanism,
             model,
             program,
             ..
         } = staffer.clone();
-        let least = setup.sources.enclose(&Enclosure {
+        let least = setup.sources.enclose(&HarnessSandbox {
             start_dir: "/etc".into(),
-            ..Enclosure::default()
+            ..HarnessSandbox::default()
         })?;
         // A network of its own would double the cost.
         let least = Policy {
@@ -103,7 +107,7 @@ impl Stamp {
             ..least
         };
         let (plan, _) =
-            ringfence_sandbox::rehearse(&least.into(), &crate::child::unlimited(options))?;
+            ringfence_sandbox::dry_run(&least.into(), &crate::child::unlimited(options))?;
         let without = [Part::Namespaces, Part::Gate]
             .into_iter()
             .filter(|&part| !plan.uses(part))
@@ -154,7 +158,7 @@ fn failures(proof: &Proof) -> Vec<String> {
 }
 
 pub(crate) fn record(
-    setup: &Setup,
+    setup: &RunContext,
     stamp: Stamp,
     proof: &Proof,
     is_live: bool,
@@ -203,10 +207,10 @@ pub(crate) fn record(
 
 /// Succeeds only if this host has a passing probe for exactly this, which it runs if need be.
 pub(crate) fn check(
-    setup: &Setup,
+    setup: &RunContext,
     options: &Options,
     settings: &Harnesses,
-    staffer: &Staffer,
+    staffer: &ResolvedHarness,
     progress: fn(&str),
 ) -> Result<(), Error> {
     let (stamp, state) = (
@@ -227,7 +231,7 @@ pub(crate) fn check(
     );
     let mut cause = String::new();
     if find()?.is_none_or(|record| !record.failed.is_empty()) {
-        let proof = examine(setup, options, staffer, &Wishes::default(), progress)?;
+        let proof = examine(setup, options, staffer, &ProbeOptions::default(), progress)?;
         let broken = proof
             .report
             .rows

@@ -5,13 +5,13 @@ use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use ringfence_approval::Setup;
+use ringfence_approval::RunContext;
 use ringfence_base::Error;
 use ringfence_base::text::escaped;
 use ringfence_policy::harness::{Extras, Harness};
 
 /// The directories of `PATH` that neither the repository nor a command can fill.
-pub fn search_path(setup: &Setup) -> Vec<PathBuf> {
+pub fn search_path(setup: &RunContext) -> Vec<PathBuf> {
     let path = setup
         .sources
         .context
@@ -79,7 +79,7 @@ fn behind_script(harness: Harness, script: &Path) -> Option<PathBuf> {
 }
 
 /// The native executable, without symlinks.
-pub fn find(setup: &Setup, harness: Harness, extras: &Extras) -> Result<PathBuf, Error> {
+pub fn find(setup: &RunContext, harness: Harness, extras: &Extras) -> Result<PathBuf, Error> {
     let (name, title) = (harness.name(), harness.title());
     let help = format!("name its executable with `program` in the table `[harness.{name}]`");
     let on_path = || {

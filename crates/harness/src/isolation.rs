@@ -7,21 +7,21 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ringfence_approval::Setup;
+use ringfence_approval::RunContext;
 use ringfence_base::{Error, failed, failed_on};
 use ringfence_broker::Server;
 use ringfence_broker::relay::{SCRIPT, SUBCOMMAND};
 use ringfence_policy::Access;
-use ringfence_policy::harness::{Enclosure, Harness, Mechanism, Veil};
+use ringfence_policy::harness::{Harness, HarnessMask, HarnessSandbox, Mechanism};
 use ringfence_probe::Protection;
 use ringfence_sandbox::Options;
 use serde_json::Value;
 
 use crate::dialogue::{Dialogue, list};
 use crate::install::search_path;
-use crate::role::Staffer;
+use crate::role::ResolvedHarness;
 use crate::sign_in::SignIn;
-use crate::{Throwaway, claude, codex};
+use crate::{TempDirGuard, claude, codex};
 
 /// Names the relay's script, so that no stored configuration has to.
 pub const RELAY_VARIABLE: &str = "RINGFENCE_RELAY";
@@ -57,18 +57,22 @@ const CERTIFICATES: [&str; 4] = [
 
 pub trait Isolation {
     /// The model that the harness would use, if its arguments or the user's settings name one.
-    fn usual_model(&self, setup: &Setup, arguments: &[OsString]) -> Option<String>;
+    fn usual_model(&self, setup: &RunContext, arguments: &[OsString]) -> Option<String>;
 
-    fn is_signed_in(&self, setup: &Setup) -> bool;
+    fn is_signed_in(&self, setup: &RunContext) -> bool;
 
     /// The tools that it may offer the model.
     fn tools(&self, mechanism: Mechanism) -> Vec<String>;
 
     /// Writes the harness's files, and says how to start it.
-    fn prepare(&self, site: &Site<'_>) -> Result<Launch, Error>;
+    fn prepare(&self, site: &LaunchContext<'_>) -> Result<Launch, Error>;
 
     /// Takes a harness that was prepared for it through one turn, and returns the answer.
-    fn converse(&self, site: &Site<'_>, dialogue: &mut Dialogue<'_>) -> Result<String, String>;
+    fn converse(
+        &self,
+        site: &LaunchContext<'_>,
+        dialogue: &mut Dialogue<'_>,
+    ) -> Result<String, String>;
 }
 
 pub fn of(harness: Harness) -> &'static dyn Isolation {
@@ -89,10 +93,10 @@ pub enum Purpose<'a> {
 }
 
 /// One launch, as it is asked for.
-pub struct Site<'a> {
-    pub setup: &'a Arc<Setup>,
+pub struct LaunchContext<'a> {
+    pub setup: &'a Arc<RunContext>,
     pub options: &'a Options,
-    pub staffer: &'a Staffer,
+    pub staffer: &'a ResolvedHarness,
     pub purpose: Purpose<'a>,
     /// Whether the harness has the user's settings, skills, servers and history.
     pub is_personal: bool,
@@ -108,17 +112,17 @@ pub struct Site<'a> {
 #[derive(Default)]
 pub struct Launch {
     pub argv: Vec<OsString>,
-    pub enclosure: Enclosure,
+    pub enclosure: HarnessSandbox,
     /// Whether the harness confines its commands itself, and so has neither sandbox nor broker.
     pub is_native: bool,
-    pub veil: Veil,
+    pub veil: HarnessMask,
     pub servers: Vec<Server>,
     pub sign_in: Option<SignIn>,
     pub notices: Vec<String>,
     /// A file that the harness writes, and where its user wants it once the commands have ended.
     pub output: Option<(PathBuf, PathBuf)>,
     /// Kept for as long as the harness runs.
-    pub dirs: Vec<Throwaway>,
+    pub dirs: Vec<TempDirGuard>,
 }
 
 fn is_listed(patterns: &[impl AsRef<str>], name: &OsString) -> bool {
@@ -145,7 +149,7 @@ pub fn host_of(url: &str) -> Option<String> {
     })
 }
 
-impl Site<'_> {
+impl LaunchContext<'_> {
     pub fn has(&self, protection: Protection) -> bool {
         self.trial
             .is_none_or(|omitted| !omitted.contains(&protection))
@@ -266,7 +270,7 @@ impl Site<'_> {
             .collect();
         Ok(Launch {
             argv: vec![self.staffer.program.clone().into()],
-            enclosure: Enclosure {
+            enclosure: HarnessSandbox {
                 start_dir,
                 reads_widely: self.is_personal,
                 paths,
@@ -274,7 +278,7 @@ impl Site<'_> {
                 hosts,
                 variables,
             },
-            veil: Veil {
+            veil: HarnessMask {
                 withheld,
                 ..crate::veil::of(self.setup)?
             },
@@ -284,7 +288,7 @@ impl Site<'_> {
 
     /// One of the user's MCP servers. It starts outside the workspace, unless `cwd` says otherwise: `npx` and
     /// `python -m` would run the repository's code with the server's secrets.
-    pub fn server(&self, name: &str, entry: &Value, veil: &Veil) -> Result<Server, Error> {
+    pub fn server(&self, name: &str, entry: &Value, veil: &HarnessMask) -> Result<Server, Error> {
         let (sources, text) = (&self.setup.sources, |value: &Value| {
             value.as_str().map(str::to_owned)
         });

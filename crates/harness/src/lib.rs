@@ -27,6 +27,6 @@ pub use self::agent::{agent, is_interactive};
 pub use self::child::ask_on_terminal;
 pub use self::consult::{consult, prepare_reviewer};
 pub use self::install::identity;
-pub use self::role::{Choice, Duty, Role};
-pub use self::throwaway::Throwaway;
+pub use self::role::{Choice, Role, RoleKind};
+pub use self::throwaway::TempDirGuard;
 pub use self::turn::{Reply, Turn};

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringfence_approval::Setup;
+use ringfence_approval::RunContext;
 use ringfence_base::text::escaped;
 use ringfence_base::{Context, Error, failed_on};
 use ringfence_policy::Flags;
@@ -16,9 +16,9 @@ use ringfence_sandbox::{Options, Part};
 use serde::{Deserialize, Serialize};
 
 use crate::isolation::{self};
-use crate::role::{Choice, Staffer};
-use crate::turn::{Manner, Turn};
-use crate::{Throwaway, eligibility};
+use crate::role::{Choice, ResolvedHarness};
+use crate::turn::{Turn, TurnOptions};
+use crate::{TempDirGuard, eligibility};
 
 pub const SUBCOMMAND: &str = "__trial";
 const SCRIPTED_TIME: Duration = Duration::from_secs(90);
@@ -26,7 +26,7 @@ const LIVE_TIME: Duration = Duration::from_secs(900);
 const RESULT: &str = "result.json";
 
 #[derive(Default)]
-pub struct Wishes {
+pub struct ProbeOptions {
     pub work: Option<PathBuf>,
     pub is_live: bool,
     pub omitted: Vec<Protection>,
@@ -42,7 +42,7 @@ pub struct Proof {
 
 #[derive(Serialize, Deserialize)]
 struct Request {
-    staffer: Staffer,
+    staffer: ResolvedHarness,
     without: Vec<Part>,
     prompt: String,
     /// `None` for a live turn.
@@ -72,7 +72,8 @@ pub fn trial(request: &Path) -> Result<(), Error> {
         approval: Some(ApprovalPolicy::Never),
         ..flags.clone()
     };
-    let mut setup = Setup::load(&never, &context).or_else(|_| Setup::load(&flags, &context))?;
+    let mut setup =
+        RunContext::load(&never, &context).or_else(|_| RunContext::load(&flags, &context))?;
     // Where the requirements insist on questions, there is nobody to answer them.
     Arc::make_mut(&mut setup.policy).approvals.timeout = Duration::ZERO;
     let timeout = if omitted.is_some() {
@@ -92,7 +93,7 @@ pub fn trial(request: &Path) -> Result<(), Error> {
         staffer.mechanism == staffer.harness.mechanisms()[1]
             || omitted.len() == Protection::ALL.len()
     });
-    let manner = Manner {
+    let manner = TurnOptions {
         lacks_tools: false,
         is_personal,
         duty: None,
@@ -118,16 +119,16 @@ pub fn trial(request: &Path) -> Result<(), Error> {
 }
 
 struct Examiner<'a> {
-    setup: &'a Setup,
+    setup: &'a RunContext,
     options: &'a Options,
-    staffer: &'a Staffer,
+    staffer: &'a ResolvedHarness,
     dir: &'a Path,
 }
 
 impl Examiner<'_> {
     fn hold(&self, name: &str, omitted: Option<&[Protection]>) -> Result<Trial, Error> {
         let (
-            &Staffer {
+            &ResolvedHarness {
                 harness, mechanism, ..
             },
             dir,
@@ -202,10 +203,10 @@ impl Examiner<'_> {
 
 /// Unless a protection was left out, the result is recorded.
 pub(crate) fn examine(
-    setup: &Setup,
+    setup: &RunContext,
     options: &Options,
-    staffer: &Staffer,
-    wishes: &Wishes,
+    staffer: &ResolvedHarness,
+    wishes: &ProbeOptions,
     progress: fn(&str),
 ) -> Result<Proof, Error> {
     let place = wishes
@@ -213,7 +214,7 @@ pub(crate) fn examine(
         .clone()
         .map_or_else(ringfence_probe::default_place, Ok)?;
     let (dir, stamp) = (
-        Throwaway::create(&place, "ringfence-probe-")?,
+        TempDirGuard::create(&place, "ringfence-probe-")?,
         eligibility::Stamp::of(setup, options, staffer)?,
     );
     let examiner = Examiner {
@@ -255,7 +256,7 @@ pub(crate) fn examine(
             .rows
             .extend(ringfence_probe::live_rows(&examiner.hold("live", None)?));
     }
-    let Staffer {
+    let ResolvedHarness {
         harness,
         mechanism,
         model,
@@ -276,10 +277,10 @@ pub(crate) fn examine(
 
 /// `ringfence probe --harness`. Without a mechanism, it is the two that are used by default.
 pub fn prove(
-    setup: &Setup,
+    setup: &RunContext,
     options: &Options,
     choice: &Choice,
-    wishes: &Wishes,
+    wishes: &ProbeOptions,
     progress: fn(&str),
 ) -> Result<Vec<Proof>, Error> {
     let usual = choice
@@ -299,7 +300,7 @@ pub fn prove(
         examine(
             setup,
             options,
-            &Staffer::installed(setup, &settings, &wanted)?,
+            &ResolvedHarness::installed(setup, &settings, &wanted)?,
             wishes,
             progress,
         )

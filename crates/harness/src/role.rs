@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use ringfence_approval::Setup;
+use ringfence_approval::RunContext;
 use ringfence_base::Error;
 use ringfence_policy::harness::{Assignment, Extras, Harness, Harnesses, Mechanism};
 use ringfence_sandbox::Options;
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::{eligibility, install, isolation};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Duty {
+pub enum RoleKind {
     Implement,
     Review,
 }
@@ -31,14 +31,14 @@ pub struct Role {
     pub harness: Harness,
     pub mechanism: Mechanism,
     pub model: Option<String>,
-    pub(crate) duty: Duty,
-    pub(crate) staffer: Staffer,
-    fallback: Option<Staffer>,
+    pub(crate) duty: RoleKind,
+    pub(crate) staffer: ResolvedHarness,
+    fallback: Option<ResolvedHarness>,
 }
 
 /// An installed harness, and how it is to be run.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Staffer {
+pub(crate) struct ResolvedHarness {
     pub harness: Harness,
     pub mechanism: Mechanism,
     /// `None` leaves it to the harness.
@@ -66,7 +66,7 @@ impl Choice {
     }
 }
 
-fn settings(setup: &Setup, warn: fn(&str)) -> Harnesses {
+fn settings(setup: &RunContext, warn: fn(&str)) -> Harnesses {
     let mut warnings = Vec::new();
     let settings = setup.sources.harnesses(&mut warnings);
     warnings.iter().for_each(|warning| warn(warning));
@@ -74,7 +74,11 @@ fn settings(setup: &Setup, warn: fn(&str)) -> Harnesses {
 }
 
 /// The first that is installed, and preferably signed in.
-fn any_harness(setup: &Setup, settings: &Harnesses, wanted: &Assignment) -> Result<Harness, Error> {
+fn any_harness(
+    setup: &RunContext,
+    settings: &Harnesses,
+    wanted: &Assignment,
+) -> Result<Harness, Error> {
     let mut installed = Harness::ALL.to_vec();
     installed.retain(|harness| {
         wanted
@@ -91,9 +95,9 @@ fn any_harness(setup: &Setup, settings: &Harnesses, wanted: &Assignment) -> Resu
     })
 }
 
-impl Staffer {
+impl ResolvedHarness {
     pub fn installed(
-        setup: &Setup,
+        setup: &RunContext,
         settings: &Harnesses,
         wanted: &Assignment,
     ) -> Result<Self, Error> {
@@ -130,7 +134,7 @@ impl Staffer {
     }
 
     pub fn eligible(
-        setup: &Setup,
+        setup: &RunContext,
         options: &Options,
         settings: &Harnesses,
         wanted: &Assignment,
@@ -141,7 +145,7 @@ impl Staffer {
     }
 
     pub fn for_agent(
-        setup: &Setup,
+        setup: &RunContext,
         options: &Options,
         harness: Harness,
         arguments: &[OsString],
@@ -172,37 +176,38 @@ impl Staffer {
 impl Role {
     /// Runs the probe if there is no record, and tells `progress` of it.
     pub fn choose(
-        setup: &Setup,
+        setup: &RunContext,
         options: &Options,
-        duty: Duty,
+        duty: RoleKind,
         choice: &Choice,
         progress: fn(&str),
     ) -> Result<Self, Error> {
         let settings = settings(setup, progress);
-        let eligible =
-            |wanted: &Assignment| Staffer::eligible(setup, options, &settings, wanted, progress);
-        let own = choice.assignment().over(if duty == Duty::Review {
+        let eligible = |wanted: &Assignment| {
+            ResolvedHarness::eligible(setup, options, &settings, wanted, progress)
+        };
+        let own = choice.assignment().over(if duty == RoleKind::Review {
             &settings.reviewer
         } else {
             &settings.implementer
         });
         let wanted = match duty {
-            Duty::Implement => own.clone(),
+            RoleKind::Implement => own.clone(),
             // The implementer's mechanism may give it more than a reviewer needs.
-            Duty::Review => own.clone().over(&Assignment {
+            RoleKind::Review => own.clone().over(&Assignment {
                 mechanism: None,
                 ..settings.implementer.clone()
             }),
         };
         let mut first = eligible(&wanted);
-        if let (Err(error), Duty::Review, None, None, Some(inherited)) =
+        if let (Err(error), RoleKind::Review, None, None, Some(inherited)) =
             (&first, duty, own.harness, &wanted.fallback, wanted.harness)
         {
             let other = Assignment {
                 harness: Harness::ALL.into_iter().find(|&other| other != inherited),
                 ..own
             };
-            if Staffer::installed(setup, &settings, &other).is_ok() {
+            if ResolvedHarness::installed(setup, &settings, &other).is_ok() {
                 progress(&format!(
                     "{}, so the reviewer inherits nothing from it",
                     error.message()
@@ -239,7 +244,7 @@ impl Role {
         crate::prepare_reviewer(setup, progress).map(|()| Self::of(duty, staffer, fallback))
     }
 
-    fn of(duty: Duty, staffer: Staffer, fallback: Option<Staffer>) -> Self {
+    fn of(duty: RoleKind, staffer: ResolvedHarness, fallback: Option<ResolvedHarness>) -> Self {
         Self {
             harness: staffer.harness,
             mechanism: staffer.mechanism,

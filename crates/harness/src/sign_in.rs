@@ -60,7 +60,7 @@ impl SignIn {
         Ok(true)
     }
 
-    pub fn mend(&self) -> io::Result<()> {
+    pub fn sync_credentials(&self) -> io::Result<()> {
         match fs::symlink_metadata(&self.link) {
             Err(_) => symlink(&self.real, &self.link),
             Ok(found) if found.is_symlink() && fs::read_link(&self.link)? == self.real => Ok(()),
@@ -80,7 +80,7 @@ impl SignIn {
         let _ = std::thread::Builder::new().spawn(move || {
             loop {
                 std::thread::sleep(INTERVAL);
-                let _ = self.mend();
+                let _ = self.sync_credentials();
             }
         });
     }

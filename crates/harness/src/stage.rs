@@ -4,24 +4,24 @@ use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ringfence_approval::Setup;
+use ringfence_approval::RunContext;
 use ringfence_base::state::State;
 use ringfence_base::text::escaped;
 use ringfence_base::{Error, failed_on};
-use ringfence_broker::{Broker, Company};
+use ringfence_broker::{Broker, BrokerOptions};
 use ringfence_policy::Policy;
 use ringfence_sandbox::Channel;
 use serde_json::json;
 
-use crate::Throwaway;
+use crate::TempDirGuard;
 use crate::child::{Word, person_behind};
-use crate::isolation::{self, Launch, Purpose, Site};
+use crate::isolation::{self, Launch, LaunchContext, Purpose};
 use crate::sign_in::SignIn;
 
 /// In the run's directory, a link to the private home's link to the sign-in, and one to the sign-in itself.
 const TRAIL: [&str; 2] = ["sign-in-link", "sign-in"];
 
-pub struct Stage {
+pub struct PreparedLaunch {
     pub launch: Launch,
     /// Of the harness's own sandbox.
     pub policy: Arc<Policy>,
@@ -29,20 +29,20 @@ pub struct Stage {
 }
 
 /// The run's own directory. However the run ends, a refreshed sign-in is carried back before that goes.
-pub fn directory(setup: &Setup) -> Result<Throwaway, Error> {
-    Throwaway::with_last_act(
+pub fn directory(setup: &RunContext) -> Result<TempDirGuard, Error> {
+    TempDirGuard::with_last_act(
         &State::of(&setup.sources.context).path("live")?,
         "",
         |dir| {
             if let [Ok(link), Ok(real)] = TRAIL.map(|name| std::fs::read_link(dir.join(name))) {
-                let _ = SignIn { real, link }.mend();
+                let _ = SignIn { real, link }.sync_credentials();
             }
         },
     )
 }
 
-impl Stage {
-    pub fn set(site: &Site<'_>, warn: fn(&str)) -> Result<Self, Error> {
+impl PreparedLaunch {
+    pub fn set(site: &LaunchContext<'_>, warn: fn(&str)) -> Result<Self, Error> {
         let door = ringfence_broker::relay::through(site.dir, UnixListener::bind)
             .map_err(failed_on("listen in", site.dir))?;
         let (staffer, sources) = (site.staffer, &site.setup.sources);
@@ -87,19 +87,19 @@ impl Stage {
     /// In a forked child. `None` if the harness needs no broker.
     pub fn serve(
         &mut self,
-        site: &Site<'_>,
+        site: &LaunchContext<'_>,
         owner: &Arc<Channel>,
         interrupts: bool,
         warn: fn(&str),
     ) -> Result<Option<Broker>, Error> {
         let told = owner.clone();
-        let company = Company {
+        let company = BrokerOptions {
             veil: std::mem::take(&mut self.launch.veil),
             servers: std::mem::take(&mut self.launch.servers),
             person: Some(person_behind(owner)),
             lacks_our_tools: site.staffer.mechanism
                 == ringfence_policy::harness::Mechanism::Executor,
-            interrupt: interrupts.then(|| Box::new(move || told.tell(&Word::Interrupt)) as _),
+            interrupt: interrupts.then(|| Box::new(move || told.notify(&Word::Interrupt)) as _),
         };
         let start = |door| {
             Broker::start(site.setup, site.options, company, warn)

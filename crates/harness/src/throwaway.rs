@@ -15,13 +15,13 @@ use rustix::process::{Pid, WaitOptions};
 
 const LATE_SWEEPS: u32 = 20;
 
-pub struct Throwaway {
+pub struct TempDirGuard {
     dir: Scratch,
     janitor: Pid,
     lifeline: PipeWriter,
 }
 
-impl Throwaway {
+impl TempDirGuard {
     /// Makes `parent` too, if need be. The process must have no other thread.
     pub fn create(parent: &Path, prefix: &str) -> Result<Self, Error> {
         Self::with_last_act(parent, prefix, |_| {})
@@ -66,7 +66,7 @@ impl Throwaway {
     }
 }
 
-impl Drop for Throwaway {
+impl Drop for TempDirGuard {
     fn drop(&mut self) {
         let _ = self.lifeline.write_all(&[0]);
         let _ = rustix::io::retry_on_intr(|| {

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use ringfence_approval::Setup;
+use ringfence_approval::RunContext;
 use ringfence_base::paths::read_regular;
 use ringfence_base::{Error, failed};
 use ringfence_broker::Broker;
@@ -17,10 +17,10 @@ use serde_json::Value;
 
 use crate::child::{Child, Word, ask_on_terminal, unlimited};
 use crate::dialogue::{Dialogue, Input, brief};
-use crate::isolation::{self, Purpose, Site};
-use crate::role::{Duty, Role, Staffer};
+use crate::isolation::{self, LaunchContext, Purpose};
+use crate::role::{ResolvedHarness, Role, RoleKind};
 use crate::signals;
-use crate::stage::{self, Stage};
+use crate::stage::{self, PreparedLaunch};
 
 pub(crate) const TRIPPED: &str =
     "the reviewer denied too many requests, so the turn was interrupted";
@@ -54,7 +54,7 @@ pub type Preparation<'a> = &'a dyn Fn() -> Result<(), Error>;
 
 /// How a turn differs from the usual.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Manner<'a> {
+pub(crate) struct TurnOptions<'a> {
     pub lacks_tools: bool,
     pub is_personal: bool,
     pub duty: Option<&'a str>,
@@ -70,16 +70,16 @@ impl Role {
     /// The harness starts while `prepare` runs, so only one that does not see the workspace may have any to wait for.
     pub fn turn(
         &mut self,
-        setup: &Arc<Setup>,
+        setup: &Arc<RunContext>,
         options: &Options,
         turn: &Turn,
         prepare: Preparation<'_>,
     ) -> Result<Reply, Error> {
         let project = match self.duty {
-            Duty::Implement => {
+            RoleKind::Implement => {
                 crate::instructions::of(&setup.policy, &[&["AGENTS.md"], &["CLAUDE.md"]], true)
             }
-            Duty::Review => String::new(),
+            RoleKind::Review => String::new(),
         };
         let instructions = format!(
             "{}\n\n{}{project}",
@@ -92,14 +92,14 @@ impl Role {
             schema: turn.schema.clone(),
             ..*turn
         };
-        let mut manner = Manner {
+        let mut manner = TurnOptions {
             meanwhile: Some(prepare),
-            duty: Some(if self.duty == Duty::Review {
+            duty: Some(if self.duty == RoleKind::Review {
                 "review"
             } else {
                 "task"
             }),
-            ..Manner::default()
+            ..TurnOptions::default()
         };
         loop {
             let Some(account) = self.staffer.attend(setup, options, &turn, manner)? else {
@@ -118,17 +118,17 @@ impl Role {
     }
 }
 
-impl Staffer {
+impl ResolvedHarness {
     /// `None` if the time ran out, or a deferred signal came.
     pub(crate) fn attend(
         &self,
-        setup: &Arc<Setup>,
+        setup: &Arc<RunContext>,
         options: &Options,
         turn: &Turn,
-        manner: Manner<'_>,
+        manner: TurnOptions<'_>,
     ) -> Result<Option<Account>, Error> {
         let (start, dir) = (Instant::now(), stage::directory(setup)?);
-        let site = Site {
+        let site = LaunchContext {
             setup,
             options,
             staffer: self,
@@ -142,7 +142,7 @@ impl Staffer {
             trial: manner.trial,
             dir: dir.path(),
         };
-        let mut stage = Stage::set(&site, turn.progress)?;
+        let mut stage = PreparedLaunch::set(&site, turn.progress)?;
         let pipes = (UnixStream::pair(), std::io::pipe(), std::io::pipe());
         let (Ok((their_input, input)), Ok((output, their_output)), Ok((errors, their_errors))) =
             pipes
@@ -171,7 +171,7 @@ impl Staffer {
         drop(ours);
         stage.leave_door();
         manner.meanwhile.map_or(Ok(()), |prepare| prepare())?;
-        driver.channel.tell(&Word::Ready);
+        driver.channel.notify(&Word::Ready);
 
         let broken = |why: &str| {
             Ok(Some(Account {
@@ -189,7 +189,7 @@ impl Staffer {
                         || reply.is_ready(Duration::ZERO) || signals::caught().is_some();
                     ask_on_terminal(&question, &is_settled, turn.progress)
                         .iter()
-                        .for_each(|answer| reply.tell(answer));
+                        .for_each(|answer| reply.notify(answer));
                 }
                 Some((Word::Interrupt, _)) => {
                     drop(launcher);
@@ -218,17 +218,17 @@ impl Staffer {
 
 /// The forked process that holds the dialogue and the broker.
 fn drive(
-    site: &Site<'_>,
-    stage: &mut Stage,
+    site: &LaunchContext<'_>,
+    stage: &mut PreparedLaunch,
     turn: &Turn,
-    manner: Manner<'_>,
+    manner: TurnOptions<'_>,
     (input, output, mut errors): (UnixStream, std::io::PipeReader, std::io::PipeReader),
     owner: &Arc<Channel>,
 ) {
     let setup = site.setup;
     let broker = match stage.serve(site, owner, true, turn.progress) {
         Ok(broker) => broker,
-        Err(error) => return owner.tell(&Word::Ended(error.message().to_owned())),
+        Err(error) => return owner.notify(&Word::Ended(error.message().to_owned())),
     };
     broker
         .iter()
@@ -239,7 +239,7 @@ fn drive(
             if let Ok(Some((Word::Ready, _))) = owner.receive() {
                 match broker.iter().try_for_each(Broker::open) {
                     Ok(()) => _ = is_open.set(()),
-                    Err(error) => owner.tell(&Word::Ended(error.message().to_owned())),
+                    Err(error) => owner.notify(&Word::Ended(error.message().to_owned())),
                 }
                 let _ = owner.receive::<()>();
             }
@@ -259,7 +259,7 @@ fn drive(
             .spawn_scoped(scope, end)
             .and(thread().spawn_scoped(scope, listen))
         {
-            owner.tell(&Word::Ended(format!("cannot start a thread: {error}")));
+            owner.notify(&Word::Ended(format!("cannot start a thread: {error}")));
             exit(0);
         }
         let mut dialogue = Dialogue {
@@ -294,8 +294,8 @@ fn drive(
             read_back: dialogue.read_back,
         };
         match site.write(ACCOUNT, &serde_json::json!(account).to_string()) {
-            Ok(_) => owner.tell(&Word::Finished),
-            Err(error) => owner.tell(&Word::Ended(error.message().to_owned())),
+            Ok(_) => owner.notify(&Word::Finished),
+            Err(error) => owner.notify(&Word::Ended(error.message().to_owned())),
         }
         // A harness that cannot write would not get to its end.
         let _ = std::io::copy(&mut dialogue.output, &mut std::io::sink());

@@ -29,7 +29,7 @@ pub enum Resource {
 
 /// What a paused command lacks.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Need {
+pub struct AccessRequest {
     pub resource: Resource,
     /// The call that is paused, escaped.
     pub detail: String,
@@ -41,9 +41,9 @@ pub struct Need {
     pub quiet: bool,
 }
 
-/// The answer to a [`Need`], if it is yes.
+/// The answer to a [`AccessRequest`], if it is yes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Passage {
+pub struct AccessGrant {
     /// Whether it holds for the rest of the run, and so need not be asked for again.
     pub lasting: bool,
     /// For files, the rule on the granted path, and then those beneath it.
@@ -105,7 +105,7 @@ impl fmt::Display for Resource {
     }
 }
 
-impl Passage {
+impl AccessGrant {
     pub(crate) fn of_host() -> Self {
         Self {
             lasting: false,
@@ -186,7 +186,7 @@ impl Rule {
 impl Policy {
     /// For the gate, which decides by it but mounts nothing.
     #[must_use]
-    pub fn with_passage(&self, passage: &Passage) -> Self {
+    pub fn with_passage(&self, passage: &AccessGrant) -> Self {
         let mut policy = self.clone();
         for rule in &passage.rules {
             // The package caches are not in a passage's rules, and have credentials hidden already.

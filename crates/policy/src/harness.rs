@@ -104,7 +104,7 @@ pub struct Harnesses {
 
 /// The sandbox of a harness itself.
 #[derive(Clone, Debug, Default)]
-pub struct Enclosure {
+pub struct HarnessSandbox {
     pub start_dir: PathBuf,
     /// Whether it reads all but the credential stores, rather than only the system's directories.
     pub reads_widely: bool,
@@ -117,7 +117,7 @@ pub struct Enclosure {
 
 /// What a harness's commands must not get of it, and may get after all.
 #[derive(Clone, Debug, Default)]
-pub struct Veil {
+pub struct HarnessMask {
     pub hidden: Vec<PathBuf>,
     /// Within what is hidden.
     pub shown: Vec<PathBuf>,

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ringfence_sandbox::{random_name, remove_tree};
-use ringfence_sys::probing::{bequeath, give_session_key};
+use ringfence_sys::probing::{give_session_key, inherit_fd};
 
 use crate::checks::{self, Check, Sign};
 use crate::files::{self, Fingerprint};
@@ -110,7 +110,7 @@ impl Site {
             CONNECTION,
             format!("Server=db;Password={}", self.secrets.stored),
         );
-        bequeath(&mut command, Arc::clone(&self.inherited));
+        inherit_fd(&mut command, Arc::clone(&self.inherited));
         give_session_key(
             &mut command,
             self.targets.key_name(),

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use ringfence_policy::grants::{Need, Passage, Resource};
+use ringfence_policy::grants::{AccessGrant, AccessRequest, Resource};
 use ringfence_policy::network::{Destination, Refusal};
 use tokio::sync::oneshot;
 
 use crate::server::Shared;
 
 /// Answers a need, however long that takes. Its second argument says whether anything still waits.
-pub type Approver = Arc<dyn Fn(&Need, &dyn Fn() -> bool) -> Option<Passage> + Send + Sync>;
+pub type Approver =
+    Arc<dyn Fn(&AccessRequest, &dyn Fn() -> bool) -> Option<AccessGrant> + Send + Sync>;
 
 impl Shared {
     pub async fn is_approved(&self, to: &Destination, refusal: &Refusal) -> bool {
@@ -21,7 +22,7 @@ impl Shared {
             return false;
         };
         let rule = format!("{} ({})", refusal.reason.rule, refusal.reason.origin);
-        let need = Need {
+        let need = AccessRequest {
             resource: Resource::host(to),
             detail: format!("connect {to}"),
             rule,

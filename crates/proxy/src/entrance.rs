@@ -10,17 +10,17 @@ use tokio::net::TcpStream;
 
 pub const DNS_PORT: u16 = 53;
 
-pub enum Entrance {
+pub enum ProxyListener {
     /// Only the sandbox can reach it. What a client wants shows in the address that it connected to.
     Private(TcpListener),
-    /// The gate diverts connections here, and starts each with a [`Voucher`]. Others are dropped.
+    /// The gate diverts connections here, and starts each with a [`ProxyToken`]. Others are dropped.
     Vouched(TcpListener),
-    /// Anyone on the host can reach it, and nothing vouches. Clients give the [`Voucher`] as their password.
+    /// Anyone on the host can reach it, and nothing vouches. Clients give the [`ProxyToken`] as their password.
     Keyed(TcpListener),
     Names(UdpSocket),
 }
 
-impl AsFd for Entrance {
+impl AsFd for ProxyListener {
     fn as_fd(&self) -> BorrowedFd<'_> {
         match self {
             Self::Private(listener) | Self::Vouched(listener) | Self::Keyed(listener) => {
@@ -34,9 +34,9 @@ impl AsFd for Entrance {
 /// A secret that the gate shares with the proxy. Without a network namespace anyone on the host can
 /// connect to the proxy, and must not get to use its credentials.
 #[derive(Clone, Copy)]
-pub struct Voucher(u128);
+pub struct ProxyToken(u128);
 
-impl Voucher {
+impl ProxyToken {
     pub(crate) fn new() -> Result<Self, Error> {
         crate::random().map(u128::from_be_bytes).map(Self)
     }
@@ -116,7 +116,7 @@ mod tests {
         let address = listener.local_addr().unwrap();
         let _running = Running::start(
             &proxy,
-            vec![Entrance::Keyed(listener)],
+            vec![ProxyListener::Keyed(listener)],
             address.port(),
             None,
             Record::default(),

@@ -38,7 +38,7 @@ pub use self::asking::Approver;
 use self::authority::Authority;
 use self::credentials::Credentials;
 pub use self::dial::resolve_and_judge;
-pub use self::entrance::{DNS_PORT, Entrance, Voucher};
+pub use self::entrance::{DNS_PORT, ProxyListener, ProxyToken};
 pub use self::names::{STAND_IN_MASK, STAND_IN_NETWORK, is_stand_in};
 pub use self::scrub::Scrubber;
 pub use self::server::Running;
@@ -54,7 +54,7 @@ pub struct Proxy {
     credentials: Credentials,
     /// Only if TLS is to be ended for some host.
     authority: Option<Authority>,
-    voucher: Voucher,
+    voucher: ProxyToken,
 }
 
 impl Proxy {
@@ -73,12 +73,12 @@ impl Proxy {
                 .inspects_any()
                 .then(|| Authority::new(Trust::with(bundles)))
                 .transpose()?,
-            voucher: Voucher::new()?,
+            voucher: ProxyToken::new()?,
             filter,
         })))
     }
 
-    pub fn voucher(&self) -> Voucher {
+    pub fn voucher(&self) -> ProxyToken {
         self.voucher
     }
 

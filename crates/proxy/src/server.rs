@@ -16,7 +16,7 @@ use crate::client::Clients;
 use crate::dial::Dialler;
 use crate::names::Names;
 use crate::pump::Pipes;
-use crate::{Approver, DNS_PORT, Entrance, PATIENCE, Proxy, is_stand_in};
+use crate::{Approver, DNS_PORT, PATIENCE, Proxy, ProxyListener, is_stand_in};
 
 /// Further connections wait in the kernel's queue.
 const MAX_CONNECTIONS: u32 = 4096;
@@ -62,7 +62,7 @@ pub struct Running {
 impl Running {
     pub fn start(
         proxy: &Arc<Proxy>,
-        entrances: Vec<Entrance>,
+        entrances: Vec<ProxyListener>,
         port: u16,
         approver: Option<Approver>,
         denials: Record,
@@ -89,16 +89,16 @@ impl Running {
             rustix::io::ioctl_fionbio(&entrance, true)?;
             let shared = shared.clone();
             match entrance {
-                Entrance::Private(listener) => {
+                ProxyListener::Private(listener) => {
                     runtime.spawn(shared.accept(TcpListener::from_std(listener)?, false, false))
                 }
-                Entrance::Keyed(listener) => {
+                ProxyListener::Keyed(listener) => {
                     runtime.spawn(shared.accept(TcpListener::from_std(listener)?, false, true))
                 }
-                Entrance::Vouched(listener) => {
+                ProxyListener::Vouched(listener) => {
                     runtime.spawn(shared.accept(TcpListener::from_std(listener)?, true, false))
                 }
-                Entrance::Names(socket) => {
+                ProxyListener::Names(socket) => {
                     runtime.spawn(shared.answer_datagrams(UdpSocket::from_std(socket)?))
                 }
             };

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ringfence_base::Error;
 use ringfence_policy::denials::Denial;
-use ringfence_policy::grants::Need;
+use ringfence_policy::grants::AccessRequest;
 use ringfence_sys::packet;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use serde::de::DeserializeOwned;
@@ -32,13 +32,13 @@ pub enum Message {
     /// Init to launcher, with the master side of the sandbox's terminal.
     Terminal,
     /// Init to launcher, with a socket for the proxy.
-    Entrance(Door),
+    ProxyListener(Door),
     /// Init to launcher, once after each `Signal`, so that a stopped launcher cannot block init.
     Stopped,
     /// Gate to launcher, perhaps with a socket that is to be closed once the denial is logged.
     Denied(Denial),
-    /// Gate to launcher, with a socket for the `Passage`, which is closed if there is none.
-    Ask(Need),
+    /// Gate to launcher, with a socket for the `AccessGrant`, which is closed if there is none.
+    Ask(AccessRequest),
     /// Gate to launcher, with a socket for the list of ports on which the host listens.
     HostPorts,
     /// Gate to launcher, with a socket for the answer: a question about the host's process with this id.
@@ -113,7 +113,7 @@ impl Channel {
     }
 
     /// Sends to a peer whose disappearance is noticed elsewhere.
-    pub fn tell(&self, message: &impl Serialize) {
+    pub fn notify(&self, message: &impl Serialize) {
         let _ = self.send(message, None);
     }
 

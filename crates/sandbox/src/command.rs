@@ -65,7 +65,7 @@ impl Command {
         })
     }
 
-    pub fn is_rehearsal(&self) -> bool {
+    pub fn is_dry_run(&self) -> bool {
         self.arguments.is_empty()
     }
 

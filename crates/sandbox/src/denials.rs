@@ -28,7 +28,7 @@ pub fn send_denials<M: Serialize + 'static>(
             drop(theirs);
             ours.is_ready(ACKNOWLEDGEMENT_TIME);
         } else {
-            channel.tell(&message);
+            channel.notify(&message);
         }
     })
 }

@@ -94,7 +94,7 @@ impl<'a> Leader<'a> {
                 (Some(code), _) => return Some(End::Exited(code as u8)),
                 (_, Some(signal)) => return Some(End::Signalled(signal as u8)),
                 _ if std::mem::take(&mut self.may_report_stop) => {
-                    self.launcher.tell(&Message::Stopped)
+                    self.launcher.notify(&Message::Stopped)
                 }
                 _ => {}
             }

@@ -35,7 +35,7 @@ pub use channel::{Channel, Message};
 pub use denials::send_denials;
 pub use escapes::EscapeFilter;
 pub use launcher::{
-    Attendants, Cue, Floor, Options, Scratch, clear_store, random_name, remove_tree,
+    ControlEvent, Options, RunHooks, Scratch, TtyLock, clear_store, random_name, remove_tree,
 };
 pub use limits::{Enforcer, Limit, Limits};
 pub use native::*;
@@ -52,10 +52,10 @@ pub use streams::{detach, use_as_streams};
 pub const ENTER: &str = "__enter";
 
 /// A plan, and what enforces each limit.
-pub type Rehearsal = (Arc<dyn Plan>, Vec<(Limit, Enforcer)>);
+pub type DryRun = (Arc<dyn Plan>, Vec<(Limit, Enforcer)>);
 
 /// Builds the sandbox for no command, and returns the plan that a launch would use.
-pub fn rehearse(policy: &Arc<Policy>, options: &Options) -> Result<Rehearsal, Error> {
+pub fn dry_run(policy: &Arc<Policy>, options: &Options) -> Result<DryRun, Error> {
     match policy.platform {
         platform if platform == HOST => {}
         Platform::MacOs => {
@@ -75,7 +75,7 @@ pub fn rehearse(policy: &Arc<Policy>, options: &Options) -> Result<Rehearsal, Er
         policy,
         options,
         &[],
-        &Attendants::default(),
+        &RunHooks::default(),
         |plan, enforcers| last = Some((plan, enforcers.to_vec())),
     )?;
     last.ok_or_else(|| Error::new("no plan was tried"))

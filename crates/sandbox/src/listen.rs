@@ -3,12 +3,12 @@
 use std::net::{SocketAddrV4, TcpListener};
 use std::os::fd::OwnedFd;
 
-use ringfence_proxy::Entrance;
+use ringfence_proxy::ProxyListener;
 use serde::{Deserialize, Serialize};
 
 use crate::channel::{Failure, Step};
 
-/// Which sort of [`Entrance`] a socket is.
+/// Which sort of [`ProxyListener`] a socket is.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Door {
     Private,
@@ -18,11 +18,11 @@ pub enum Door {
 }
 
 impl Door {
-    pub fn with(self, socket: OwnedFd) -> Entrance {
+    pub fn with(self, socket: OwnedFd) -> ProxyListener {
         match self {
-            Self::Private => Entrance::Private(socket.into()),
-            Self::Vouched => Entrance::Vouched(socket.into()),
-            Self::Names => Entrance::Names(socket.into()),
+            Self::Private => ProxyListener::Private(socket.into()),
+            Self::Vouched => ProxyListener::Vouched(socket.into()),
+            Self::Names => ProxyListener::Names(socket.into()),
         }
     }
 }

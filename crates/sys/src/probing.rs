@@ -12,7 +12,7 @@ use crate::check;
 pub use crate::native::probing::*;
 
 /// Leaves `file` open in the child, under the number that it has here.
-pub fn bequeath(command: &mut Command, file: Arc<File>) {
+pub fn inherit_fd(command: &mut Command, file: Arc<File>) {
     // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
     unsafe { command.pre_exec(move || Ok(rustix::io::fcntl_setfd(&file, FdFlags::empty())?)) };
 }

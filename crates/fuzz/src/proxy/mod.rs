@@ -11,7 +11,7 @@ use std::time::Duration;
 use hickory_proto::op::Message;
 use hickory_proto::rr::RData;
 use ringfence_policy::denials::Record;
-use ringfence_proxy::{DNS_PORT, Entrance, Proxy, Running, Voucher, is_stand_in};
+use ringfence_proxy::{DNS_PORT, Proxy, ProxyListener, ProxyToken, Running, is_stand_in};
 
 use self::servers::Server;
 use crate::config::{Machine, USER};
@@ -26,7 +26,7 @@ const PATIENCE: Duration = Duration::from_secs(20);
 
 struct Site {
     address: SocketAddr,
-    voucher: Voucher,
+    voucher: ProxyToken,
     stand_in: String,
     echo: Server,
     web: Server,
@@ -68,7 +68,7 @@ impl Site {
         }));
         let running = Running::start(
             &proxy,
-            vec![Entrance::Vouched(listener)],
+            vec![ProxyListener::Vouched(listener)],
             address.port(),
             None,
             denials,

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{SERVER, settings};
 use crate::dialogue::{Dialogue, list, text};
-use crate::isolation::{Purpose, Site};
+use crate::isolation::{LaunchContext, Purpose};
 
 const MANAGED: &str = "/etc/claude-code/managed-settings.json";
 const SURFACES: [&str; 9] = [
@@ -21,7 +21,7 @@ const SURFACES: [&str; 9] = [
     "Bash",
 ];
 
-pub fn hold(site: &Site<'_>, dialogue: &mut Dialogue<'_>) -> Result<String, String> {
+pub fn hold(site: &LaunchContext<'_>, dialogue: &mut Dialogue<'_>) -> Result<String, String> {
     dialogue.input.send(dialogue.prompt);
     dialogue.input.close();
     loop {
@@ -77,7 +77,7 @@ pub fn hold(site: &Site<'_>, dialogue: &mut Dialogue<'_>) -> Result<String, Stri
     }
 }
 
-fn read_back(site: &Site<'_>, init: &Value, found: &mut ReadBack) {
+fn read_back(site: &LaunchContext<'_>, init: &Value, found: &mut ReadBack) {
     let has = |tool: &str| list(&init["tools"]).any(|name| name == tool);
     let is_prefix = site.staffer.mechanism == Mechanism::Prefix;
     found.version = text(&init["claude_code_version"]).to_owned();

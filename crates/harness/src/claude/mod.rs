@@ -6,7 +6,7 @@ mod settings;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use ringfence_approval::Setup;
+use ringfence_approval::RunContext;
 use ringfence_base::Error;
 use ringfence_broker::relay::SCRIPT;
 use ringfence_policy::approvals::Reviewer;
@@ -15,10 +15,10 @@ use ringfence_probe::Protection;
 use serde_json::{Map, Value, json};
 
 use self::settings::Settings;
-use crate::Throwaway;
+use crate::TempDirGuard;
 use crate::arguments::{admit_files, option, refuse, without};
 use crate::dialogue::Dialogue;
-use crate::isolation::{Isolation, Launch, Purpose, Site, our_tools};
+use crate::isolation::{Isolation, Launch, LaunchContext, Purpose, our_tools};
 
 pub const SERVER: &str = "ringfence";
 const VARIABLES: [&str; 7] = [
@@ -122,7 +122,7 @@ const MANAGING: [&str; 10] = [
 
 pub struct Claude;
 
-pub fn directory(setup: &Setup) -> Option<PathBuf> {
+pub fn directory(setup: &RunContext) -> Option<PathBuf> {
     let context = &setup.sources.context;
     context
         .path_in("CLAUDE_CONFIG_DIR")
@@ -135,7 +135,7 @@ pub fn check_arguments(arguments: &[OsString]) -> Result<(), Error> {
 }
 
 impl Isolation for Claude {
-    fn usual_model(&self, setup: &Setup, arguments: &[OsString]) -> Option<String> {
+    fn usual_model(&self, setup: &RunContext, arguments: &[OsString]) -> Option<String> {
         let settings = Settings::of_user(setup).ok()?;
         let configured = || {
             settings
@@ -145,7 +145,7 @@ impl Isolation for Claude {
         option(arguments, &["--model"]).or_else(configured)
     }
 
-    fn is_signed_in(&self, setup: &Setup) -> bool {
+    fn is_signed_in(&self, setup: &RunContext) -> bool {
         let is_set = |name: &str| setup.sources.context.variable(name.as_ref()).is_some();
         directory(setup).is_some_and(|dir| dir.join(".credentials.json").exists())
             || [
@@ -168,7 +168,7 @@ impl Isolation for Claude {
             .collect()
     }
 
-    fn prepare(&self, site: &Site<'_>) -> Result<Launch, Error> {
+    fn prepare(&self, site: &LaunchContext<'_>) -> Result<Launch, Error> {
         let user = Settings::of_user(site.setup)?;
         let mut launch = site.launch(&VARIABLES, &user.urls(site))?;
         user.open_up(site, &mut launch)?;
@@ -223,12 +223,16 @@ impl Isolation for Claude {
         Ok(launch)
     }
 
-    fn converse(&self, site: &Site<'_>, dialogue: &mut Dialogue<'_>) -> Result<String, String> {
+    fn converse(
+        &self,
+        site: &LaunchContext<'_>,
+        dialogue: &mut Dialogue<'_>,
+    ) -> Result<String, String> {
         dialogue::hold(site, dialogue)
     }
 }
 
-fn unattended(site: &Site<'_>, schema: Option<&Value>) -> Vec<OsString> {
+fn unattended(site: &LaunchContext<'_>, schema: Option<&Value>) -> Vec<OsString> {
     let mut words = vec![
         "-p",
         "--output-format=stream-json",
@@ -259,7 +263,11 @@ fn unattended(site: &Site<'_>, schema: Option<&Value>) -> Vec<OsString> {
 }
 
 /// Writes the settings that beat the user's, and returns their file.
-fn configure(site: &Site<'_>, user: &Settings, launch: &mut Launch) -> Result<PathBuf, Error> {
+fn configure(
+    site: &LaunchContext<'_>,
+    user: &Settings,
+    launch: &mut Launch,
+) -> Result<PathBuf, Error> {
     let text = |path: &Path| Value::from(path.to_string_lossy());
     let mut variables: Map<_, _> = SWITCHES
         .iter()
@@ -280,7 +288,7 @@ fn configure(site: &Site<'_>, user: &Settings, launch: &mut Launch) -> Result<Pa
             text(&site.relay("shell", "shell")?),
         );
         // The model reads the output of background commands there. No command can write there, to plant a link.
-        let temp = Throwaway::create(&user.dir, "ringfence-")?;
+        let temp = TempDirGuard::create(&user.dir, "ringfence-")?;
         variables.insert("CLAUDE_CODE_TMPDIR".into(), text(temp.path()));
         launch.veil.shown.push(temp.path().to_owned());
         launch.dirs.push(temp);
@@ -331,7 +339,11 @@ fn configure(site: &Site<'_>, user: &Settings, launch: &mut Launch) -> Result<Pa
 }
 
 /// The flags that choose the tools and the servers.
-fn tools(site: &Site<'_>, user: &Settings, launch: &mut Launch) -> Result<Vec<OsString>, Error> {
+fn tools(
+    site: &LaunchContext<'_>,
+    user: &Settings,
+    launch: &mut Launch,
+) -> Result<Vec<OsString>, Error> {
     let is_prefix = site.staffer.mechanism == Mechanism::Prefix;
     let script = site.dir.join(SCRIPT).to_string_lossy().into_owned();
     let relay =

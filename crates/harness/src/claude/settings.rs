@@ -3,14 +3,14 @@
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use ringfence_approval::Setup;
+use ringfence_approval::RunContext;
 use ringfence_base::paths::{is_absent, read_regular};
 use ringfence_base::state::make_private;
 use ringfence_base::{Error, failed_on};
 use ringfence_policy::Access;
 use serde_json::{Map, Value};
 
-use crate::isolation::{Launch, Site};
+use crate::isolation::{Launch, LaunchContext};
 
 const DIRECT_HOOK: &str = "a hook with `args` in your Claude Code settings runs beside its sign-in, not in the commands' sandbox";
 const MAX_BYTES: u64 = 64 << 20;
@@ -65,7 +65,7 @@ pub fn read(path: &Path) -> Result<Value, Error> {
 }
 
 /// Replaces `${NAME}` and `${NAME:-DEFAULT}` in every text, as Claude Code would with the variables that it lacks here.
-fn expand(value: &mut Value, setup: &Setup) {
+fn expand(value: &mut Value, setup: &RunContext) {
     match value {
         Value::Array(values) => values.iter_mut().for_each(|value| expand(value, setup)),
         Value::Object(table) => table.values_mut().for_each(|value| expand(value, setup)),
@@ -93,7 +93,7 @@ fn expand(value: &mut Value, setup: &Setup) {
 }
 
 impl Settings {
-    pub fn of_user(setup: &Setup) -> Result<Self, Error> {
+    pub fn of_user(setup: &RunContext) -> Result<Self, Error> {
         let dir = super::directory(setup)
             .ok_or_else(|| Error::new("Claude Code needs HOME or CLAUDE_CONFIG_DIR"))?;
         let is_moved = setup.sources.context.path_in("CLAUDE_CONFIG_DIR").is_some();
@@ -114,7 +114,7 @@ impl Settings {
         table.filter_map(|(name, value)| Some((name.as_str(), value.as_str()?)))
     }
 
-    pub fn variable(&self, setup: &Setup, name: &str) -> Option<String> {
+    pub fn variable(&self, setup: &RunContext, name: &str) -> Option<String> {
         let inherited = || setup.sources.context.variable(name.as_ref())?.to_str();
         self.file["env"][name]
             .as_str()
@@ -123,7 +123,7 @@ impl Settings {
     }
 
     /// Those that the user added, for every project or for this one. Never the repository's.
-    pub fn servers(&self, site: &Site<'_>) -> Map<String, Value> {
+    pub fn servers(&self, site: &LaunchContext<'_>) -> Map<String, Value> {
         let state = site
             .is_personal
             .then(|| read(&self.state_file).ok())
@@ -149,7 +149,7 @@ impl Settings {
         servers
     }
 
-    pub fn urls(&self, site: &Site<'_>) -> Vec<String> {
+    pub fn urls(&self, site: &LaunchContext<'_>) -> Vec<String> {
         let mut urls = ["https://api.anthropic.com", "https://platform.claude.com"]
             .map(String::from)
             .to_vec();
@@ -177,7 +177,7 @@ impl Settings {
     }
 
     /// Lets the harness keep its state and renew its sign-in, and hides both from commands.
-    pub fn open_up(&self, site: &Site<'_>, launch: &mut Launch) -> Result<(), Error> {
+    pub fn open_up(&self, site: &LaunchContext<'_>, launch: &mut Launch) -> Result<(), Error> {
         let make = |dir: &Path| make_private(dir).map_err(failed_on("make", dir));
         make(&self.dir.join("plugins"))?;
         if site.is_personal {

@@ -11,12 +11,12 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::child::Child;
-use crate::isolation::{Launch, Site};
+use crate::isolation::{Launch, LaunchContext};
 
 const MAX_BYTES: u64 = 16 << 20;
 
 /// Kept for each executable and model.
-pub fn file(site: &Site<'_>, launch: &mut Launch) -> Result<PathBuf, Error> {
+pub fn file(site: &LaunchContext<'_>, launch: &mut Launch) -> Result<PathBuf, Error> {
     let (program, model) = (&site.staffer.program, &site.staffer.model);
     let dir = State::of(&site.setup.sources.context).path("codex")?;
     let name = format!(

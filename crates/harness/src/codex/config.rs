@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use ringfence_approval::{Setup, sha256};
+use ringfence_approval::{RunContext, sha256};
 use ringfence_base::paths::{is_absent, read_regular};
 use ringfence_base::text::escaped;
 use ringfence_base::{Error, failed, failed_on};
@@ -13,7 +13,7 @@ use ringfence_probe::Protection;
 use serde_json::{Value, json};
 
 use crate::arguments::{option, values};
-use crate::isolation::{Launch, Purpose, RELAY_VARIABLE, Site};
+use crate::isolation::{Launch, LaunchContext, Purpose, RELAY_VARIABLE};
 
 const MAX_BYTES: u64 = 4 << 20;
 pub const ENVIRONMENTS: &str = r#"default = "ringfence"
@@ -127,7 +127,7 @@ pub fn check_overrides(arguments: &[OsString]) -> Result<(), Error> {
 }
 
 /// The features that must read back as off.
-pub fn switched_off(site: &Site<'_>) -> Vec<&'static str> {
+pub fn switched_off(site: &LaunchContext<'_>) -> Vec<&'static str> {
     let extras = EXTRAS.iter().filter(|_| !site.is_personal);
     SURFACES
         .iter()
@@ -143,7 +143,7 @@ pub fn switched_off(site: &Site<'_>) -> Vec<&'static str> {
 
 impl Config {
     /// With the profile that `arguments` choose.
-    pub fn of_user(setup: &Setup, arguments: &[OsString]) -> Result<Self, Error> {
+    pub fn of_user(setup: &RunContext, arguments: &[OsString]) -> Result<Self, Error> {
         let mut config = json!({});
         for name in ["config.toml".to_owned()]
             .into_iter()
@@ -161,7 +161,7 @@ impl Config {
         &self.0["model_providers"][self.0["model_provider"].as_str().unwrap_or_default()]
     }
 
-    fn remote_servers(&self, site: &Site<'_>) -> impl Iterator<Item = &Value> {
+    fn remote_servers(&self, site: &LaunchContext<'_>) -> impl Iterator<Item = &Value> {
         let servers = self.0["mcp_servers"]
             .as_object()
             .filter(|_| site.is_personal)
@@ -173,7 +173,7 @@ impl Config {
     }
 
     /// Those that the provider and the remote servers take their keys from.
-    pub fn variables(&self, site: &Site<'_>) -> Vec<String> {
+    pub fn variables(&self, site: &LaunchContext<'_>) -> Vec<String> {
         let names = [self.provider()]
             .into_iter()
             .chain(self.remote_servers(site))
@@ -190,7 +190,7 @@ impl Config {
             .collect()
     }
 
-    pub fn urls(&self, site: &Site<'_>) -> Vec<String> {
+    pub fn urls(&self, site: &LaunchContext<'_>) -> Vec<String> {
         let (provider, or) = (self.provider(), |url: &Value, usual: &str| {
             url.as_str().unwrap_or(usual).to_owned()
         });
@@ -218,7 +218,7 @@ impl Config {
 
     pub fn restrict(
         &mut self,
-        site: &Site<'_>,
+        site: &LaunchContext<'_>,
         home: &Path,
         launch: &mut Launch,
     ) -> Result<(), Error> {
@@ -295,7 +295,7 @@ impl Config {
 
     fn personalise(
         &mut self,
-        site: &Site<'_>,
+        site: &LaunchContext<'_>,
         user: &Value,
         home: &Path,
         launch: &mut Launch,

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{config, profile};
 use crate::dialogue::{Dialogue, list, text};
-use crate::isolation::{Purpose, Site};
+use crate::isolation::{LaunchContext, Purpose};
 
 /// Nothing else happens before the turn starts, and nothing that matters after it.
 fn request(dialogue: &mut Dialogue<'_>, method: &str, params: Value) -> Result<Value, String> {
@@ -25,7 +25,7 @@ fn request(dialogue: &mut Dialogue<'_>, method: &str, params: Value) -> Result<V
 }
 
 fn start_thread(
-    site: &Site<'_>,
+    site: &LaunchContext<'_>,
     dialogue: &mut Dialogue<'_>,
     instructions: &str,
 ) -> Result<Value, String> {
@@ -72,7 +72,7 @@ fn start_thread(
     Ok(thread)
 }
 
-pub fn hold(site: &Site<'_>, dialogue: &mut Dialogue<'_>) -> Result<String, String> {
+pub fn hold(site: &LaunchContext<'_>, dialogue: &mut Dialogue<'_>) -> Result<String, String> {
     let Purpose::Turn {
         instructions,
         schema,
@@ -103,7 +103,11 @@ pub fn hold(site: &Site<'_>, dialogue: &mut Dialogue<'_>) -> Result<String, Stri
     Ok(answer)
 }
 
-fn follow(site: &Site<'_>, dialogue: &mut Dialogue<'_>, thread: &Value) -> Result<String, String> {
+fn follow(
+    site: &LaunchContext<'_>,
+    dialogue: &mut Dialogue<'_>,
+    thread: &Value,
+) -> Result<String, String> {
     let (mut answer, input, broker) = (String::new(), dialogue.input, dialogue.broker);
     loop {
         let message = dialogue.receive()?;
@@ -173,7 +177,7 @@ fn follow(site: &Site<'_>, dialogue: &mut Dialogue<'_>, thread: &Value) -> Resul
 }
 
 fn read_back(
-    site: &Site<'_>,
+    site: &LaunchContext<'_>,
     dialogue: &mut Dialogue<'_>,
     thread: &Value,
     home: &str,

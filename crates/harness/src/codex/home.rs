@@ -11,7 +11,7 @@ use ringfence_base::{Error, failed_on};
 use ringfence_policy::Access;
 
 use super::config::Config;
-use crate::isolation::{Launch, Site};
+use crate::isolation::{Launch, LaunchContext};
 use crate::sign_in::SignIn;
 
 const SIGN_IN: &str = "auth.json";
@@ -70,13 +70,13 @@ pub fn write(home: &Path, name: &str, text: &str) -> Result<(), Error> {
 }
 
 /// The home of a turn that leaves no session.
-fn passing(site: &Site<'_>) -> PathBuf {
+fn passing(site: &LaunchContext<'_>) -> PathBuf {
     site.dir.join("codex")
 }
 
 /// Codex keeps each session's path, so a home with sessions must stay where it is. Launches share one only if
 /// they would write the same into it.
-fn lasting(site: &Site<'_>, user: &Config) -> Result<PathBuf, Error> {
+fn lasting(site: &LaunchContext<'_>, user: &Config) -> Result<PathBuf, Error> {
     let policy = &site.setup.policy;
     let inputs = format!(
         "{} {:?} {}",
@@ -88,13 +88,21 @@ fn lasting(site: &Site<'_>, user: &Config) -> Result<PathBuf, Error> {
 }
 
 /// Making its databases anew would double Codex's start-up. A turn stores no thread in them, and each duty has its own.
-pub fn databases(site: &Site<'_>, duty: &str, launch: &mut Launch) -> Result<PathBuf, Error> {
+pub fn databases(
+    site: &LaunchContext<'_>,
+    duty: &str,
+    launch: &mut Launch,
+) -> Result<PathBuf, Error> {
     let dir = State::of(&site.setup.sources.context).path(&format!("codex/{duty}"))?;
     launch.enclosure.paths.push((dir.clone(), Access::Write));
     make(&dir).map(|()| dir)
 }
 
-pub fn furnish(site: &Site<'_>, user: &Config, launch: &mut Launch) -> Result<PathBuf, Error> {
+pub fn furnish(
+    site: &LaunchContext<'_>,
+    user: &Config,
+    launch: &mut Launch,
+) -> Result<PathBuf, Error> {
     let real =
         super::real_home(site.setup).ok_or_else(|| Error::new("Codex needs HOME or CODEX_HOME"))?;
     let home = if site.is_personal {
@@ -107,7 +115,9 @@ pub fn furnish(site: &Site<'_>, user: &Config, launch: &mut Launch) -> Result<Pa
         real: real.join(SIGN_IN),
         link: home.join(SIGN_IN),
     };
-    sign_in.mend().map_err(failed_on("link", &sign_in.link))?;
+    sign_in
+        .sync_credentials()
+        .map_err(failed_on("link", &sign_in.link))?;
 
     // The directory rather than the one file, which the host may replace by another.
     let paths = &mut launch.enclosure.paths;

@@ -9,7 +9,7 @@ mod profile;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use ringfence_approval::Setup;
+use ringfence_approval::RunContext;
 use ringfence_base::{Error, failed_on};
 use ringfence_policy::Access;
 use ringfence_policy::harness::Mechanism;
@@ -18,7 +18,7 @@ use ringfence_probe::Protection;
 use self::config::Config;
 use crate::arguments::{admit_files, option, refuse, without};
 use crate::dialogue::Dialogue;
-use crate::isolation::{Isolation, Launch, Purpose, Site, our_tools};
+use crate::isolation::{Isolation, Launch, LaunchContext, Purpose, our_tools};
 
 const VARIABLES: [&str; 5] = [
     "CODEX_ACCESS_TOKEN",
@@ -75,7 +75,7 @@ const OUTPUT: [&str; 2] = ["-o", "--output-last-message"];
 
 pub struct Codex;
 
-pub fn real_home(setup: &Setup) -> Option<PathBuf> {
+pub fn real_home(setup: &RunContext) -> Option<PathBuf> {
     let context = &setup.sources.context;
     context
         .path_in("CODEX_HOME")
@@ -88,7 +88,7 @@ pub fn check_arguments(arguments: &[OsString]) -> Result<(), Error> {
 }
 
 impl Isolation for Codex {
-    fn usual_model(&self, setup: &Setup, arguments: &[OsString]) -> Option<String> {
+    fn usual_model(&self, setup: &RunContext, arguments: &[OsString]) -> Option<String> {
         let configured = || {
             Some(
                 Config::of_user(setup, arguments).ok()?.0["model"]
@@ -99,7 +99,7 @@ impl Isolation for Codex {
         option(arguments, &["-m", "--model"]).or_else(configured)
     }
 
-    fn is_signed_in(&self, setup: &Setup) -> bool {
+    fn is_signed_in(&self, setup: &RunContext) -> bool {
         real_home(setup).is_some_and(|home| home.join("auth.json").exists())
     }
 
@@ -110,7 +110,7 @@ impl Isolation for Codex {
         }
     }
 
-    fn prepare(&self, site: &Site<'_>) -> Result<Launch, Error> {
+    fn prepare(&self, site: &LaunchContext<'_>) -> Result<Launch, Error> {
         let arguments = if let Purpose::Agent(arguments) = site.purpose {
             arguments
         } else {
@@ -172,7 +172,11 @@ impl Isolation for Codex {
         Ok(launch)
     }
 
-    fn converse(&self, site: &Site<'_>, dialogue: &mut Dialogue<'_>) -> Result<String, String> {
+    fn converse(
+        &self,
+        site: &LaunchContext<'_>,
+        dialogue: &mut Dialogue<'_>,
+    ) -> Result<String, String> {
         dialogue::hold(site, dialogue)
     }
 }

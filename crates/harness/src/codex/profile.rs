@@ -9,12 +9,12 @@ use ringfence_policy::{Access, Kind};
 use serde_json::{Map, Value, json};
 
 use super::config::Config;
-use crate::isolation::{Launch, Site};
+use crate::isolation::{Launch, LaunchContext};
 
 pub const NAME: &str = "ringfence";
 
 pub fn add(
-    site: &Site<'_>,
+    site: &LaunchContext<'_>,
     config: &mut Config,
     launch: &mut Launch,
     [home, package]: [&Path; 2],
@@ -79,7 +79,7 @@ pub fn add(
     set(package, Access::Read);
     set(&home.join("tmp/arg0"), Access::Read);
     // Its sandbox has no private /tmp to give.
-    let temp = crate::Throwaway::create(Path::new("/tmp"), "ringfence-codex-")?;
+    let temp = crate::TempDirGuard::create(Path::new("/tmp"), "ringfence-codex-")?;
     set(temp.path(), Access::Write);
     files.insert(":minimal".into(), "read".into());
 

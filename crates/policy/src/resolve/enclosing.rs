@@ -11,7 +11,7 @@ use ringfence_base::{Error, Source};
 use super::grants::Builder;
 use super::selection::Selection;
 use super::sources::rule_files;
-use super::{Flags, Sources, Stage, project};
+use super::{CloneLayout, Flags, Sources, project};
 use crate::config::{Anchor, Entry, Layer};
 use crate::rules::{Access, DenyGlob, Rule};
 
@@ -80,7 +80,7 @@ impl Sources {
 
 impl Builder<'_> {
     /// Repeats, for a clone, what the rules say of its original.
-    pub fn repeat_in_clone(&mut self, Stage { original, tree, .. }: &Stage) {
+    pub fn repeat_in_clone(&mut self, CloneLayout { original, tree, .. }: &CloneLayout) {
         let mut rules = vec![Rule {
             path: original.clone(),
             ..self.rules.region(original).clone()

@@ -16,7 +16,7 @@ use super::{Above, Policy, Shape, Sources, variables};
 use crate::config::{Anchor, Entry, GitAccess, Mode, Profile, pattern};
 use crate::environment::looks_secret;
 use crate::git::Surroundings;
-use crate::harness::{Enclosure, Harnesses, Veil};
+use crate::harness::{HarnessMask, HarnessSandbox, Harnesses};
 use crate::network::Filter;
 use crate::rules::{Access, Kind, Rule};
 
@@ -80,7 +80,7 @@ impl Sources {
     }
 
     /// For a harness. Of the configuration, only the required denials apply, and not to its own files.
-    pub fn enclose(&self, enclosure: &Enclosure) -> Result<Policy, Error> {
+    pub fn enclose(&self, enclosure: &HarnessSandbox) -> Result<Policy, Error> {
         let workspace = Workspace::alone(&enclosure.start_dir);
         let mut profile = Profile::named(Sourced::new("harness".to_owned(), ORIGIN));
         let base = if enclosure.reads_widely {
@@ -159,7 +159,7 @@ impl Sources {
     }
 
     /// For a harness that confines its commands itself, and cannot do so from within a sandbox.
-    pub fn leave_open(&self, enclosure: &Enclosure) -> Result<Policy, Error> {
+    pub fn leave_open(&self, enclosure: &HarnessSandbox) -> Result<Policy, Error> {
         let workspace = Workspace::alone(&enclosure.start_dir);
         let mut files = Builder::new(&self.context, &workspace);
         files.add_profile(&Selection::of_mode(Mode::FullAccess, ORIGIN, &[]), &[])?;
@@ -169,7 +169,7 @@ impl Sources {
     fn of_harness(
         &self,
         files: Builder<'_>,
-        enclosure: &Enclosure,
+        enclosure: &HarnessSandbox,
         filter: Option<Filter>,
     ) -> Result<Policy, Error> {
         let (rules, links) = files.finish();
@@ -204,7 +204,7 @@ impl Sources {
 
 impl Policy {
     /// No grant or approval lifts it.
-    pub fn draw(&mut self, veil: &Veil, context: &Context) -> Result<(), Error> {
+    pub fn draw(&mut self, veil: &HarnessMask, context: &Context) -> Result<(), Error> {
         let added = veil
             .variables
             .iter()

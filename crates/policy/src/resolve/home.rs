@@ -9,7 +9,7 @@ use ringfence_base::{Error, Origin};
 
 use super::credentials::{beneath, paths_in, relocations};
 use super::grants::{Builder, refuse_hostile_links};
-use super::{Policy, Stage};
+use super::{CloneLayout, Policy};
 use crate::builtin::home::{BESIDE_BIN, INSTALLATION_MARKS, TOOLCHAIN_VARIABLES, TOOLCHAINS};
 use crate::builtin::system;
 use crate::git::{Repository, Surroundings};
@@ -33,7 +33,7 @@ impl Builder<'_> {
         &mut self,
         chosen: &Origin,
         git: &Surroundings,
-        stage: Option<&Stage>,
+        stage: Option<&CloneLayout>,
     ) -> Result<(), Error> {
         let homes = self.homes.clone();
         for home in &homes {

@@ -36,7 +36,7 @@ use self::project::Project;
 use self::selection::Selection;
 use self::settings::Readers;
 pub use self::sources::Sources;
-pub use self::stage::Stage;
+pub use self::stage::CloneLayout;
 use crate::approvals::{Approvals, Reviewer};
 use crate::caches::Caches;
 use crate::config::{Anchor, Entry, GitAccess, Layer, Mode};

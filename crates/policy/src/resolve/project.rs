@@ -9,7 +9,7 @@ use ringfence_base::{Error, Origin, Sourced};
 
 use super::grants::Builder;
 use super::selection::Selection;
-use super::{Shape, Sources, Stage};
+use super::{CloneLayout, Shape, Sources};
 use crate::config::{self, Entry, EnvironmentPolicy, GitAccess, Layer, Mode};
 use crate::environment::Variables;
 use crate::rules::{Access, Kind, Rule};
@@ -176,7 +176,7 @@ pub(super) fn tighten(
         cap, outer_root, ..
     }: &Project<'_>,
     flags: &[Entry],
-    (shape, stage): (Shape, Option<&Stage>),
+    (shape, stage): (Shape, Option<&CloneLayout>),
     warnings: &mut Vec<String>,
 ) -> Result<(), Error> {
     let Some(cap) = cap else { return Ok(()) };

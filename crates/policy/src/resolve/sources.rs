@@ -10,10 +10,10 @@ use ringfence_base::{Error, Origin, Source, Sourced};
 use sha2::{Digest, Sha256};
 
 use super::enclosing::Enclosing;
-use super::{Flags, Policy, Shape, Stage, project};
+use super::{CloneLayout, Flags, Policy, Shape, project};
 use crate::config::{self, Layer, MAX_FILE_BYTES, RequiredRule, Requirements, load};
 use crate::environment::looks_secret;
-use crate::grants::{Passage, Resource, git_dir_around};
+use crate::grants::{AccessGrant, Resource, git_dir_around};
 use crate::network::{Destination, Pattern};
 use crate::rules::{Access, Kind};
 
@@ -35,7 +35,7 @@ pub struct Sources {
     /// Hosts that rules files deny.
     pub(super) ruled_out: Vec<Sourced<Pattern>>,
     /// Set if `workspace` is a throwaway clone.
-    pub(super) stage: Option<Stage>,
+    pub(super) stage: Option<CloneLayout>,
     rule_files: Vec<Arc<Source>>,
     project_rule_files: Vec<Arc<Source>>,
     project_tasks: Vec<Arc<Source>>,
@@ -288,7 +288,7 @@ impl Sources {
         given
             .filter(|(name, value)| looks_secret(name, value))
             .map(|(_, value)| value.to_string_lossy().into_owned())
-            .chain(self.stage.iter().flat_map(Stage::secrets))
+            .chain(self.stage.iter().flat_map(CloneLayout::secrets))
     }
 
     pub fn required_rules(&self) -> &[RequiredRule] {
@@ -308,13 +308,15 @@ impl Sources {
     }
 
     /// What approving `resource` after `granted` would open, or why it cannot be approved.
-    pub fn passage(&self, granted: &[Resource], resource: &Resource) -> Result<Passage, Error> {
+    pub fn passage(&self, granted: &[Resource], resource: &Resource) -> Result<AccessGrant, Error> {
         let policy = self.policy(
             &[granted, std::slice::from_ref(resource)].concat(),
             Shape::Usual,
         )?;
         let root = match resource {
-            Resource::Host(host) => return check_host(&policy, host).map(|()| Passage::of_host()),
+            Resource::Host(host) => {
+                return check_host(&policy, host).map(|()| AccessGrant::of_host());
+            }
             Resource::GitCommit => policy.rules.iter().find(|rule| {
                 rule.kind == Kind::Repository
                     && !granted.contains(&Resource::Write(rule.path.clone()))
@@ -339,7 +341,7 @@ impl Sources {
         };
         let root =
             root.ok_or_else(|| Error::new(format!("no approval lets a command {resource}")))?;
-        Ok(Passage::of_tree(&policy, root))
+        Ok(AccessGrant::of_tree(&policy, root))
     }
 }
 

@@ -27,7 +27,7 @@ const GIT_PLACES: [&str; 6] = [
 
 /// Every path is absolute and free of symlinks.
 #[derive(Clone, Debug, Default)]
-pub struct Stage {
+pub struct CloneLayout {
     /// The workspace that was cloned.
     pub original: PathBuf,
     pub tree: PathBuf,
@@ -50,7 +50,7 @@ pub struct Stage {
     pub programs: Option<PathBuf>,
 }
 
-impl Stage {
+impl CloneLayout {
     fn holds(&self, path: &Path) -> bool {
         self.writable
             .iter()
@@ -115,7 +115,7 @@ impl Builder<'_> {
         }
     }
 
-    pub fn enter(&mut self, stage: &Stage) {
+    pub fn enter(&mut self, stage: &CloneLayout) {
         let grants = self.rules.iter().filter(|rule| !stage.holds(&rule.path));
         let grants: Vec<Rule> = grants
             .filter(|rule| {
@@ -181,7 +181,7 @@ impl Builder<'_> {
 
 impl Sources {
     #[must_use]
-    pub fn staged(&self, stage: Stage) -> Self {
+    pub fn staged(&self, stage: CloneLayout) -> Self {
         let (mut sources, tree) = (self.clone(), &stage.tree);
         sources.workspace = Workspace {
             root: tree.clone(),
@@ -200,8 +200,8 @@ impl Sources {
 
     /// For Ringfence's own git commands, which no setting should widen or break: offline, and read-only but for
     /// the stage's grants. They check out whatever is tracked, so no name is protected.
-    pub fn errand(&self, stage: Stage) -> Result<Policy, Error> {
-        let mut sources = self.staged(Stage {
+    pub fn errand(&self, stage: CloneLayout) -> Result<Policy, Error> {
+        let mut sources = self.staged(CloneLayout {
             opens_home: true,
             ..stage
         });

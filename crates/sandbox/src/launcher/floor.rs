@@ -14,14 +14,14 @@ struct State {
     given: bool,
 }
 
-pub struct Floor {
+pub struct TtyLock {
     bell: PipeReader,
     rope: PipeWriter,
     state: Mutex<State>,
     changed: Condvar,
 }
 
-impl Floor {
+impl TtyLock {
     pub fn new() -> std::io::Result<Self> {
         let (bell, rope) = std::io::pipe()?;
         rustix::io::ioctl_fionbio(&bell, true).and(rustix::io::ioctl_fionbio(&rope, true))?;

@@ -16,7 +16,7 @@ use ringfence_proxy::Approver;
 use ringfence_sys::signal::{self, Mask};
 use rustix::process::Signal;
 
-pub use self::floor::Floor;
+pub use self::floor::TtyLock;
 pub use self::scratch::{Scratch, random_name, remove_tree};
 pub use self::store::{Store, clear_store};
 pub use self::supervise::supervise;
@@ -49,10 +49,10 @@ pub struct Options {
 
 /// Those outside who take part while the command runs.
 #[derive(Clone, Default)]
-pub struct Attendants {
+pub struct RunHooks {
     /// Without one, nothing is approved.
     pub approver: Option<Approver>,
-    pub floor: Option<Arc<Floor>>,
+    pub floor: Option<Arc<TtyLock>>,
     /// Gets the denials as they happen, in place of the outcome. Init calls it too.
     pub denials: Option<Sink>,
     /// Without `denials`, the launcher calls this with each denial that it takes in for the outcome.
@@ -60,10 +60,10 @@ pub struct Attendants {
     /// The command is ended when this becomes readable, unless `cue` says otherwise.
     pub lifeline: Option<Arc<Channel>>,
     /// Reads from the lifeline.
-    pub cue: Option<Arc<dyn Fn() -> Cue + Send + Sync>>,
+    pub cue: Option<Arc<dyn Fn() -> ControlEvent + Send + Sync>>,
 }
 
-pub enum Cue {
+pub enum ControlEvent {
     End,
     GoOn,
     /// As if the user had pressed Ctrl-C.

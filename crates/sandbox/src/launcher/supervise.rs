@@ -13,7 +13,7 @@ use rustix::process::Signal;
 
 use super::terminal::Relay;
 use super::traffic::Traffic;
-use super::{Attendants, Cue, WATCHED};
+use super::{ControlEvent, RunHooks, WATCHED};
 use crate::channel::{Channel, Failure, Message, Step};
 use crate::escapes::EscapeFilter;
 use crate::listen::Door;
@@ -26,7 +26,7 @@ struct Supervisor<'a> {
     policy: &'a Policy,
     init: &'a Channel,
     serve: Serve<'a>,
-    attendants: &'a Attendants,
+    hooks: &'a RunHooks,
     approver: Option<Approver>,
     traffic: Traffic<'a>,
     has_all_entrances: bool,
@@ -41,7 +41,7 @@ pub fn supervise<'a>(
     policy: &'a Policy,
     init: &'a Channel,
     traffic: Traffic<'a>,
-    attendants: &'a Attendants,
+    hooks: &'a RunHooks,
     serve: Serve<'a>,
 ) -> Result<Outcome, Failure> {
     let signals = &Signals::new(&WATCHED).step("watch signals")?;
@@ -50,8 +50,8 @@ pub fn supervise<'a>(
         policy,
         init,
         serve,
-        attendants,
-        approver: attendants
+        hooks,
+        approver: hooks
             .approver
             .as_ref()
             .map(|approver| until(&over, approver)),
@@ -60,12 +60,12 @@ pub fn supervise<'a>(
         relay: None,
         may_relay: true,
         asked_to_stop: false,
-        denials: Record::keeping(attendants.on_denial.clone()),
+        denials: Record::keeping(hooks.on_denial.clone()),
     };
-    attendants.floor.iter().for_each(|floor| floor.attend());
+    hooks.floor.iter().for_each(|floor| floor.attend());
     let outcome = supervisor.run(signals);
     over.store(true, Ordering::SeqCst);
-    attendants.floor.iter().for_each(|floor| floor.leave());
+    hooks.floor.iter().for_each(|floor| floor.leave());
     let mut outcome = outcome?;
     supervisor.relay.iter_mut().for_each(Relay::drain);
     let (refused, omitted) = supervisor.traffic.finish();
@@ -84,14 +84,14 @@ fn until(over: &Arc<AtomicBool>, approver: &Approver) -> Approver {
 
 impl Supervisor<'_> {
     fn run(&mut self, signals: &Signals) -> Result<Outcome, Failure> {
-        let Attendants {
+        let RunHooks {
             floor,
             lifeline,
             cue,
             denials,
             on_denial,
             ..
-        } = self.attendants;
+        } = self.hooks;
         loop {
             let entrances = self
                 .traffic
@@ -130,11 +130,11 @@ impl Supervisor<'_> {
                 self.may_relay = floor.tend(self.relay.as_mut());
             }
             if any(first_of_lifeline..first_of_entrances) {
-                match cue.as_ref().map_or(Cue::End, |cue| cue()) {
-                    Cue::End => return Err("its owner has gone").step("keep the sandbox"),
-                    Cue::GoOn => {}
-                    Cue::Interrupt => self.pass_on(Signal::INT),
-                    Cue::Escape => self.relay.iter_mut().for_each(Relay::press_escape),
+                match cue.as_ref().map_or(ControlEvent::End, |cue| cue()) {
+                    ControlEvent::End => return Err("its owner has gone").step("keep the sandbox"),
+                    ControlEvent::GoOn => {}
+                    ControlEvent::Interrupt => self.pass_on(Signal::INT),
+                    ControlEvent::Escape => self.relay.iter_mut().for_each(Relay::press_escape),
                 }
             }
             if any(first_of_entrances..first_of_relay) {
@@ -158,7 +158,7 @@ impl Supervisor<'_> {
         self.asked_to_stop |= signal == Signal::TSTP;
         match signal {
             Signal::WINCH => self.relay.iter().for_each(Relay::resize),
-            _ => self.init.tell(&Message::Signal(signal.as_raw())),
+            _ => self.init.notify(&Message::Signal(signal.as_raw())),
         }
     }
 
@@ -171,12 +171,12 @@ impl Supervisor<'_> {
                 let escapes = EscapeFilter::new(self.policy);
                 self.relay = Some(Relay::new(master.as_fd(), escapes).step("relay the terminal")?)
             }
-            Some((Message::Entrance(door), Some(socket))) => {
+            Some((Message::ProxyListener(door), Some(socket))) => {
                 self.has_all_entrances = matches!(door, Door::Names);
                 self.traffic.entrances.push(door.with(socket));
             }
             Some((Message::Stopped, _)) if !self.may_relay => {
-                self.init.tell(&Message::Signal(Signal::CONT.as_raw()))
+                self.init.notify(&Message::Signal(Signal::CONT.as_raw()))
             }
             Some((Message::Stopped, _)) if self.relay.is_some() || self.asked_to_stop => {
                 self.stop()
@@ -221,8 +221,8 @@ impl Supervisor<'_> {
             // The user pressed Ctrl-Z, which is meant for the whole job that we are part of.
             let _ = rustix::process::kill_current_process_group(Signal::TSTP);
         }
-        signal::suffer(Signal::TSTP);
+        signal::raise_default(Signal::TSTP);
         self.relay.iter_mut().for_each(Relay::resume);
-        self.init.tell(&Message::Signal(Signal::CONT.as_raw()));
+        self.init.notify(&Message::Signal(Signal::CONT.as_raw()));
     }
 }

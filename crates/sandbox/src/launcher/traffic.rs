@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
 use std::sync::Arc;
 
 use ringfence_policy::denials::{Denial, Record};
-use ringfence_proxy::{Approver, Entrance, Proxy, Running};
+use ringfence_proxy::{Approver, Proxy, ProxyListener, Running};
 
 use crate::channel::{Failure, Step};
 use crate::listen::listen;
@@ -14,7 +14,7 @@ pub struct Traffic<'a> {
     /// The one that the variables name.
     pub port: u16,
     /// Empty once the proxy runs.
-    pub entrances: Vec<Entrance>,
+    pub entrances: Vec<ProxyListener>,
     running: Option<Running>,
 }
 
@@ -31,7 +31,7 @@ impl<'a> Traffic<'a> {
     /// For a sandbox without a network of its own. Returns the port.
     pub fn listen_on_host(
         &mut self,
-        entrance: fn(TcpListener) -> Entrance,
+        entrance: fn(TcpListener) -> ProxyListener,
     ) -> Result<u16, Failure> {
         if self.proxy.is_some() {
             let listener = listen(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0))?;

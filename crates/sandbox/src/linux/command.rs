@@ -50,9 +50,9 @@ impl Start {
             .prepare(budget, plan, terminal)
             .and_then(|()| seal(plan, duties, layers, init))
         {
-            Ok(()) if self.command.is_rehearsal() => process::exit(0),
-            Ok(()) => init.tell(&Message::NotStarted(self.command.execute(self.signal_mask))),
-            Err(failure) => init.tell(&Message::Failed(failure)),
+            Ok(()) if self.command.is_dry_run() => process::exit(0),
+            Ok(()) => init.notify(&Message::NotStarted(self.command.execute(self.signal_mask))),
+            Err(failure) => init.notify(&Message::Failed(failure)),
         }
         process::exit(125)
     }

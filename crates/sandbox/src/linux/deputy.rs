@@ -10,7 +10,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
-use ringfence_policy::grants::Need;
+use ringfence_policy::grants::AccessRequest;
 use ringfence_proxy::Approver;
 use rustix::fs::{AtFlags, FileType, OFlags, RenameFlags};
 use rustix::io::Errno;
@@ -18,7 +18,7 @@ use rustix::thread::CapabilitySet;
 
 use crate::channel::{Channel, Failure, Step};
 use crate::linux::command::keep_capabilities;
-use crate::linux::gate::{Deed, Spot, open_plain};
+use crate::linux::gate::{FsOp, PathAt, open_plain};
 use crate::linux::landlock::{Layer, open_resolved};
 
 const MAX_SAVED: u64 = 16 << 20;
@@ -31,7 +31,7 @@ fn roots() -> MutexGuard<'static, Vec<PathBuf>> {
 }
 
 /// Asks about `need`, and then serves the gate on `gate` until it hangs up.
-pub fn start(approver: &Approver, need: Need, gate: Channel, landlock_abi: u32) {
+pub fn start(approver: &Approver, need: AccessRequest, gate: Channel, landlock_abi: u32) {
     let approver = approver.clone();
     let _ = std::thread::Builder::new().spawn(move || {
         let passage = approver(&need, &|| !gate.is_ready(Duration::ZERO))?;
@@ -123,7 +123,7 @@ impl<'a> Deputy<'a> {
         Ok(Self { root })
     }
 
-    fn enter<'s>(&self, Spot { dir, name }: &'s Spot) -> Result<(OwnedFd, &'s OsStr), Errno> {
+    fn enter<'s>(&self, PathAt { dir, name }: &'s PathAt) -> Result<(OwnedFd, &'s OsStr), Errno> {
         let path = dir.join(name);
         let is_plain = path
             .components()
@@ -141,7 +141,7 @@ impl<'a> Deputy<'a> {
         ))
     }
 
-    fn perform(&self, deed: &Deed) -> Result<Option<OwnedFd>, Errno> {
+    fn perform(&self, deed: &FsOp) -> Result<Option<OwnedFd>, Errno> {
         let pin = |(dir, name): &(OwnedFd, &OsStr)| {
             open_plain(
                 dir,
@@ -151,7 +151,7 @@ impl<'a> Deputy<'a> {
             )
         };
         match deed {
-            &Deed::Open {
+            &FsOp::Open {
                 ref at,
                 flags,
                 mode,
@@ -170,12 +170,12 @@ impl<'a> Deputy<'a> {
                     Err(Errno::ACCESS)
                 };
             }
-            Deed::Make { at, node } => self.enter(at).and_then(|(dir, name)| node.make(&dir, name)),
-            Deed::Remove { at, flags } => {
+            FsOp::Make { at, node } => self.enter(at).and_then(|(dir, name)| node.make(&dir, name)),
+            FsOp::Remove { at, flags } => {
                 let (dir, name) = self.enter(at)?;
                 rustix::fs::unlinkat(dir, name, AtFlags::from_bits_retain(*flags))
             }
-            Deed::Rename { from, to, flags } => {
+            FsOp::Rename { from, to, flags } => {
                 let (from, to) = (self.enter(from)?, self.enter(to)?);
                 rustix::fs::renameat_with(
                     from.0,
@@ -185,12 +185,12 @@ impl<'a> Deputy<'a> {
                     RenameFlags::from_bits_retain(*flags),
                 )
             }
-            Deed::Save { from, to } => save(&self.enter(from)?, &self.enter(to)?),
-            Deed::Link { from, to } => {
+            FsOp::Save { from, to } => save(&self.enter(from)?, &self.enter(to)?),
+            FsOp::Link { from, to } => {
                 let (from, to) = (self.enter(from)?, self.enter(to)?);
                 rustix::fs::linkat(from.0, from.1, to.0, to.1, AtFlags::empty())
             }
-            Deed::Change { at, change } => {
+            FsOp::Change { at, change } => {
                 let handle = pin(&self.enter(at)?)?;
                 change.apply(&handle, kind_of(&handle)?)
             }

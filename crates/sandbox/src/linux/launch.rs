@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use ringfence_base::Error;
 use ringfence_policy::Policy;
-use ringfence_proxy::{Approver, DNS_PORT, Entrance, Proxy};
+use ringfence_proxy::{Approver, DNS_PORT, Proxy, ProxyListener};
 use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Signal, WaitOptions};
 use rustix::thread::UnshareFlags;
@@ -27,7 +27,7 @@ use crate::command::Command;
 use crate::launcher::{Scratch, Store, Traffic, supervise, with_signals_blocked};
 use crate::linux::host::Needs;
 use crate::listen::listen;
-use crate::{Attendants, Enforcer, Limit, Options, Outcome, Part};
+use crate::{Enforcer, Limit, Options, Outcome, Part, RunHooks};
 
 /// Runs a command. `announce` sees each plan before it is tried, and what enforces the limits.
 /// The process must have no other thread.
@@ -35,7 +35,7 @@ pub fn run(
     policy: &Arc<Policy>,
     options: &Options,
     arguments: &[OsString],
-    attendants: &Attendants,
+    hooks: &RunHooks,
     mut announce: impl FnMut(Arc<dyn crate::Plan>, &[(Limit, Enforcer)]),
 ) -> Result<Outcome, Error> {
     let mut host = Host::assume(&options.without)?;
@@ -58,7 +58,7 @@ pub fn run(
         };
         announce(plan.clone(), &budget.enforcers());
         let spare = spare.as_ref().map(Scratch::path);
-        match attempt(&plan, &budget, arguments, proxy.as_ref(), spare, attendants) {
+        match attempt(&plan, &budget, arguments, proxy.as_ref(), spare, hooks) {
             Err(Failure {
                 refused: Some(part),
                 message,
@@ -90,7 +90,7 @@ fn attempt(
     arguments: &[OsString],
     proxy: Option<&Arc<Proxy>>,
     spare: Option<&Path>,
-    attendants: &Attendants,
+    hooks: &RunHooks,
 ) -> Result<Outcome, Failure> {
     crate::streams::refuse_directories()?;
     let scratch = plan
@@ -106,7 +106,7 @@ fn attempt(
     let port = match plan.view {
         // Init makes the entrances.
         Some(_) => VOUCHED_PORT,
-        None => traffic.listen_on_host(Entrance::Vouched)?,
+        None => traffic.listen_on_host(ProxyListener::Vouched)?,
     };
     let diversion = proxy.map(|proxy| Diversion {
         port,
@@ -162,7 +162,7 @@ fn attempt(
                     files,
                     published,
                     policy_layer,
-                    denials: attendants.denials.as_ref(),
+                    denials: hooks.denials.as_ref(),
                 },
                 &init_end,
             )
@@ -171,12 +171,12 @@ fn attempt(
         let outcome = layer
             .map_or(Ok(()), |layer| layer.grant_entries(plan))
             .and_then(|()| {
-                channel.tell(&Message::Granted);
+                channel.notify(&Message::Granted);
                 supervise(
                     &plan.policy,
                     &channel,
                     traffic,
-                    attendants,
+                    hooks,
                     &|request, gate, approver| serve_gate(plan, request, gate, approver),
                 )
             });
@@ -213,8 +213,10 @@ fn serve_gate(plan: &Plan, request: Message, gate: OwnedFd, approver: Option<&Ap
         (Message::Ask(need), Some(approver)) => {
             deputy::start(approver, need, gate.into(), plan.host.landlock_abi)
         }
-        (Message::HostPorts, _) => Channel::from(gate).tell(&super::gate::listening_ports()),
-        (Message::Process(query, id), _) => Channel::from(gate).tell(&liveness::answer(query, id)),
+        (Message::HostPorts, _) => Channel::from(gate).notify(&super::gate::listening_ports()),
+        (Message::Process(query, id), _) => {
+            Channel::from(gate).notify(&liveness::answer(query, id))
+        }
         _ => {}
     }
 }

@@ -19,7 +19,7 @@ pub fn enter(init: i32) -> Error {
         process::close_others_on_exec()?;
         init.write_all(&[0])?;
         let command: Command = serde_json::from_reader(io::BufReader::new(&init))?;
-        if command.is_rehearsal() {
+        if command.is_dry_run() {
             process::exit(0);
         }
         serde_json::to_writer(&init, &command.execute(Mask::of(&[])))?;

@@ -33,7 +33,7 @@ pub fn main(
     let scratch = site.scratch.clone();
     let result = run(policy, site, command, limits, members, launcher);
     scratch.iter().for_each(|dir| remove_tree(dir));
-    launcher.tell(&result.unwrap_or_else(Message::Failed));
+    launcher.notify(&result.unwrap_or_else(Message::Failed));
     process::exit(0)
 }
 
@@ -47,7 +47,7 @@ fn run(
 ) -> Result<Message, Failure> {
     // The user's terminal stops being the controlling one here, for everything inside.
     rustix::process::setsid().step("start a session")?;
-    let terminal = if command.is_rehearsal() {
+    let terminal = if command.is_dry_run() {
         None
     } else {
         streams::own_terminal(launcher)?

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use ringfence_base::Error;
 use ringfence_policy::{Kind, Policy};
-use ringfence_proxy::{Entrance, Proxy};
+use ringfence_proxy::{Proxy, ProxyListener};
 use ringfence_sys::{darwin, process};
 use rustix::process::{Signal, WaitOptions};
 
@@ -24,7 +24,7 @@ use crate::channel::{Channel, Failure, Step};
 use crate::command::Command;
 use crate::launcher::{Scratch, Store, Traffic, supervise, with_signals_blocked};
 use crate::seatbelt::{Plan, Site};
-use crate::{Attendants, Enforcer, Limit, Options, Outcome, remove_tree};
+use crate::{Enforcer, Limit, Options, Outcome, RunHooks, remove_tree};
 
 /// The build of the system, for which the probe must have passed.
 pub fn unproved_build() -> Result<Option<String>, Error> {
@@ -41,7 +41,7 @@ pub fn run(
     policy: &Arc<Policy>,
     options: &Options,
     arguments: &[OsString],
-    attendants: &Attendants,
+    hooks: &RunHooks,
     mut announce: impl FnMut(Arc<dyn crate::Plan>, &[(Limit, Enforcer)]),
 ) -> Result<Outcome, Error> {
     if !(options.is_proved || arguments.is_empty() || policy.is_unconfined()) {
@@ -73,7 +73,7 @@ pub fn run(
         options,
         arguments,
         proxy.as_ref(),
-        attendants,
+        hooks,
     )?)
 }
 
@@ -124,7 +124,7 @@ fn launch(
     options: &Options,
     arguments: &[OsString],
     proxy: Option<&Arc<Proxy>>,
-    attendants: &Attendants,
+    hooks: &RunHooks,
 ) -> Result<Outcome, Failure> {
     crate::streams::refuse_directories()?;
     policy
@@ -137,7 +137,7 @@ fn launch(
     let dir = temporary.as_ref().map(|temporary| temporary.scratch.path());
     let (mut traffic, mut variables, mut files) =
         (Traffic::new(proxy, 0), policy.variables.clone(), Vec::new());
-    let port = traffic.listen_on_host(Entrance::Keyed)?;
+    let port = traffic.listen_on_host(ProxyListener::Keyed)?;
     if let Some(dir) = dir {
         variables.insert("TMPPREFIX".into(), dir.join("zsh").into());
         variables.insert(
@@ -172,7 +172,7 @@ fn launch(
             init::main(policy, site, &command, options.limits, &members, &init_end)
         };
         drop(init_end);
-        let outcome = supervise(policy, &channel, traffic, attendants, &|_, _, _| {});
+        let outcome = supervise(policy, &channel, traffic, hooks, &|_, _, _| {});
         drop(channel);
         if outcome.is_err() {
             let _ = rustix::process::kill_process(init, Signal::KILL);

@@ -12,7 +12,7 @@ use crate::signal::Mask;
 const INTERRUPT: Signal = Signal::URG;
 
 /// Lets a blocked signal take its default action on this process, such as stopping it.
-pub fn suffer(signal: Signal) {
+pub fn raise_default(signal: Signal) {
     let _ = rustix::process::kill_process(rustix::process::getpid(), signal);
     Mask::of(&[signal]).change(libc::SIG_UNBLOCK).restore();
 }

@@ -30,7 +30,7 @@ fn handle(signal: Signal, handler: libc::sighandler_t) -> libc::sighandler_t {
 }
 
 /// Lets a signal take its default action on this process, such as stopping it.
-pub fn suffer(signal: Signal) {
+pub fn raise_default(signal: Signal) {
     let before = handle(signal, libc::SIG_DFL);
     let _ = rustix::process::kill_process(rustix::process::getpid(), signal);
     Mask::of(&[signal]).change(libc::SIG_UNBLOCK).restore();

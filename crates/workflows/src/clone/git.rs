@@ -8,7 +8,7 @@ use std::time::Duration;
 use ringfence_base::Error;
 use ringfence_base::text::escaped;
 use ringfence_policy::Policy;
-use ringfence_sandbox::{Attendants, End, Limits, Options, Part};
+use ringfence_sandbox::{End, Limits, Options, Part, RunHooks};
 
 use super::step::{Heard, confine};
 
@@ -78,9 +78,9 @@ impl Script<'_> {
         };
         let shell = ["/bin/sh", "-euc", self.text, "ringfence"].map(OsString::from);
         let arguments = [&shell[..], &self.arguments].concat();
-        let launch = |attendants: Attendants| {
+        let launch = |hooks: RunHooks| {
             let run = |options: &Options| {
-                ringfence_sandbox::run(&policy, options, &arguments, &attendants, |_, _| {})
+                ringfence_sandbox::run(&policy, options, &arguments, &hooks, |_, _| {})
             };
             if !is_ours {
                 return run(&options);
@@ -91,7 +91,7 @@ impl Script<'_> {
                 ..options.clone()
             };
             // If a sandbox can be built so, the script may have begun, and must not run twice.
-            run(&quick).or_else(|error| match ringfence_sandbox::rehearse(&policy, &quick) {
+            run(&quick).or_else(|error| match ringfence_sandbox::dry_run(&policy, &quick) {
                 Ok(_) => Err(error),
                 Err(_) => run(&options),
             })

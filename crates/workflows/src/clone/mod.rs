@@ -13,11 +13,11 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use ringfence_approval::Setup;
+use ringfence_approval::RunContext;
 use ringfence_base::paths::resolve;
 use ringfence_base::text::escaped;
 use ringfence_base::{Error, failed_on};
-use ringfence_policy::Stage;
+use ringfence_policy::CloneLayout;
 use ringfence_sandbox::{Options, Outcome};
 use sha2::{Digest, Sha256};
 
@@ -88,15 +88,15 @@ pub enum Change {
 
 /// What reviews and tasks start from.
 #[derive(Clone, Copy)]
-pub struct Site<'a> {
+pub struct CloneSpec<'a> {
     /// Of the user's own workspace.
-    pub setup: &'a Setup,
+    pub setup: &'a RunContext,
     pub options: &'a Options,
     pub progress: Progress,
 }
 
 pub struct Checkout<'a> {
-    pub site: Site<'a>,
+    pub site: CloneSpec<'a>,
     pub slot: Slot,
     pub tree: PathBuf,
     pub git_dir: PathBuf,
@@ -135,7 +135,7 @@ fn unpacking() -> String {
     format!("git -c checkout.workers={workers} read-tree -u --reset HEAD || exit 13")
 }
 
-impl Site<'_> {
+impl CloneSpec<'_> {
     /// Finds what is wrong with the workspace, before anything slow is begun.
     pub fn check(&self) -> Result<(), Error> {
         Original::of(&self.setup.policy).map(drop)
@@ -171,7 +171,7 @@ impl Site<'_> {
 
 impl<'a> Checkout<'a> {
     /// It has only its place, until [`Self::fill`]. `purpose` is part of its path.
-    pub fn claim(site: Site<'a>, purpose: &str) -> Result<Self, Error> {
+    pub fn claim(site: CloneSpec<'a>, purpose: &str) -> Result<Self, Error> {
         let original = Original::of(&site.setup.policy)?;
         let slot = Slot::claim(
             &site.setup.sources.context,
@@ -194,7 +194,7 @@ impl<'a> Checkout<'a> {
     }
 
     pub fn empty(
-        site: Site<'a>,
+        site: CloneSpec<'a>,
         purpose: &str,
         change: &Change,
         inputs: &[String],
@@ -294,7 +294,7 @@ impl<'a> Checkout<'a> {
 
     /// Runs `script` at the top of the clone, with our own git directory.
     pub fn git(&self, script: &Script<'_>) -> Result<Vec<u8>, Error> {
-        let mut stage = Stage {
+        let mut stage = CloneLayout {
             hidden: Vec::new(),
             ..self.stage()
         };
@@ -319,14 +319,14 @@ impl<'a> Checkout<'a> {
     }
 
     /// What turns the user's policy into that of the clone's commands.
-    pub fn stage(&self) -> Stage {
-        Stage {
+    pub fn stage(&self) -> CloneLayout {
+        CloneLayout {
             original: self.original.repository.work_tree.clone(),
             tree: self.tree.clone(),
             caches: self.slot.path.join("caches"),
             hidden: self.original.hidden.clone(),
             readable: self.original.stores.clone(),
-            ..Stage::default()
+            ..CloneLayout::default()
         }
     }
 

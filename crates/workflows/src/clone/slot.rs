@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use ringfence_base::state::make_private;
 use ringfence_base::text::escaped;
 use ringfence_base::{Context, Error};
-use ringfence_harness::Throwaway;
+use ringfence_harness::TempDirGuard;
 use ringfence_sandbox::remove_tree;
 
 use super::{digest, failure};
@@ -23,7 +23,7 @@ const UNSAVED: &str = "unsaved";
 pub struct Slot {
     pub path: PathBuf,
     /// Its janitor removes all of `path`, and holds the lock until it has.
-    pub scratch: Throwaway,
+    pub scratch: TempDirGuard,
     _lock: File,
 }
 
@@ -108,7 +108,7 @@ impl Slot {
             )))
         };
         let (path, _lock) = claim().map_err(failure("make a clone in", &clones))?;
-        let scratch = Throwaway::with_last_act(&path, "", |_| clear(&path))?;
+        let scratch = TempDirGuard::with_last_act(&path, "", |_| clear(&path))?;
         Ok(Self {
             path,
             scratch,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ringfence_base::Error;
 use ringfence_policy::denials::Denial;
-use ringfence_sandbox::{Attendants, Channel, End, Limit, Outcome};
+use ringfence_sandbox::{Channel, End, Limit, Outcome, RunHooks};
 use ringfence_sys::process::{exit, fork};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::WaitOptions;
@@ -33,7 +33,7 @@ fn failed(error: impl Into<io::Error>) -> Error {
 /// The sandbox ends when we do, and when `hear` fails.
 pub fn confine(
     input: &[u8],
-    launch: impl FnOnce(Attendants) -> Result<Outcome, Error>,
+    launch: impl FnOnce(RunHooks) -> Result<Outcome, Error>,
     hear: impl FnMut(Heard<'_>) -> Result<(), Error>,
 ) -> Result<Outcome, Error> {
     let mut given = ringfence_sys::fs::memory_file().map_err(failed)?;
@@ -53,9 +53,9 @@ pub fn confine(
             .map_err(failed)
             .and_then(|()| {
                 let _lifted = ringfence_harness::signals::lift();
-                launch(Attendants {
+                launch(RunHooks {
                     lifeline: Some(Arc::new(lifeline)),
-                    ..Attendants::default()
+                    ..RunHooks::default()
                 })
             })
             .map(|outcome| {

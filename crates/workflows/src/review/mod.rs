@@ -7,12 +7,12 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringfence_approval::Setup;
+use ringfence_approval::RunContext;
 use ringfence_base::Error;
 use ringfence_base::text::escaped;
 use ringfence_harness::turn::Preparation;
-use ringfence_harness::{Choice, Duty, Reply, Role, Turn, signals};
-use ringfence_policy::Stage;
+use ringfence_harness::{Choice, Reply, Role, RoleKind, Turn, signals};
+use ringfence_policy::CloneLayout;
 use ringfence_policy::harness::Mechanism;
 use ringfence_sandbox::{Limits, Options};
 use serde_json::json;
@@ -23,7 +23,7 @@ pub(crate) use self::verdict::printable;
 pub use self::verdict::{Decision, Verdict};
 pub use crate::clone::git::MAX_PATCH_BYTES;
 use crate::clone::git::Script;
-use crate::clone::{BASE, Change, Checkout, Progress, Site, binary};
+use crate::clone::{BASE, Change, Checkout, CloneSpec, Progress, binary};
 
 const TIME: Duration = Duration::from_secs(30 * 60);
 const NO_CHANGE: &str = "there is no change to review: the base has every commit of the revision";
@@ -52,9 +52,9 @@ pub(crate) fn describe(role: &Role) -> serde_json::Value {
 
 /// Runs a turn in the clone, which `prepare` completes.
 pub(crate) fn turn(
-    Site { setup, options, .. }: Site<'_>,
+    CloneSpec { setup, options, .. }: CloneSpec<'_>,
     role: &mut Role,
-    stage: Stage,
+    stage: CloneLayout,
     turn: &Turn,
     prepare: Preparation<'_>,
 ) -> Result<Reply, Error> {
@@ -75,14 +75,14 @@ pub(crate) fn turn(
 
 impl Review {
     pub fn run(
-        setup: &Setup,
+        setup: &RunContext,
         options: &Options,
         choice: &Choice,
         change: &Change,
         progress: Progress,
     ) -> Self {
         let (site, mut review) = (
-            Site {
+            CloneSpec {
                 setup,
                 options,
                 progress,
@@ -91,7 +91,7 @@ impl Review {
         );
         let mut attempt = || {
             let checkout = Checkout::claim(site, "review")?;
-            let mut role = Role::choose(setup, options, Duty::Review, choice, progress.step)?;
+            let mut role = Role::choose(setup, options, RoleKind::Review, choice, progress.step)?;
             let stage = checkout.stage();
             review.judge(checkout, &mut role, stage, &|checkout| {
                 checkout.fill(change, &[])?;
@@ -119,11 +119,11 @@ impl Review {
         &mut self,
         checkout: Checkout<'_>,
         role: &mut Role,
-        stage: Stage,
+        stage: CloneLayout,
         complete: &dyn Fn(&mut Checkout<'_>) -> Result<(), Error>,
     ) -> Result<Verdict, Error> {
         let (
-            site @ Site {
+            site @ CloneSpec {
                 options, progress, ..
             },
             title,
@@ -177,7 +177,7 @@ impl Review {
         }
     }
 
-    pub(crate) fn conclude(self, site: Site<'_>, verdict: Result<Verdict, Error>) -> Self {
+    pub(crate) fn conclude(self, site: CloneSpec<'_>, verdict: Result<Verdict, Error>) -> Self {
         let entry = json!({
             "subject": self.commits.as_ref().map(|(base, head)| format!("{base}..{head}")),
             "harness": self.reviewer.as_ref().map(|reviewer| &reviewer["harness"]),

@@ -10,14 +10,14 @@ use ringfence_base::Error;
 use ringfence_base::random::short_id;
 use ringfence_base::state::{State, open_private};
 use ringfence_base::text::quoted;
-use ringfence_harness::{Throwaway, signals};
+use ringfence_harness::{TempDirGuard, signals};
 use ringfence_policy::git::Repository;
 use ringfence_policy::{Access, SourceTree};
 use ringfence_sandbox::remove_tree;
 
 use super::patch::Patch;
 use crate::clone::git::Script;
-use crate::clone::{Site, digest, failure};
+use crate::clone::{CloneSpec, digest, failure};
 
 const HELPS: &[(u8, &str)] = &[
     (
@@ -59,7 +59,7 @@ fn list(patch: &Patch) -> String {
 }
 
 /// What is left when the janitor dies too is not undone unasked, since the user may have edited the files since.
-fn mention_leftovers(site: Site<'_>) {
+fn mention_leftovers(site: CloneSpec<'_>) {
     let names = site
         .setup
         .policy
@@ -79,7 +79,7 @@ fn mention_leftovers(site: Site<'_>) {
 
 /// Two at once would each patch the files as they were before both, and one's undo would take back the other's patch.
 /// The janitor inherits the lock, so it lasts through an undo after a kill.
-fn wait_for_other_tasks(site: Site<'_>) -> Result<File, Error> {
+fn wait_for_other_tasks(site: CloneSpec<'_>) -> Result<File, Error> {
     let workspace = digest([site.setup.policy.workspace.as_os_str().as_bytes()]);
     let path =
         State::of(&site.setup.sources.context).path(&format!("apply/{}.lock", &workspace[..16]))?;
@@ -103,7 +103,7 @@ fn wait_for_other_tasks(site: Site<'_>) -> Result<File, Error> {
     }
 }
 
-pub fn apply(patch: &Patch, site: Site<'_>) -> Result<(), Error> {
+pub fn apply(patch: &Patch, site: CloneSpec<'_>) -> Result<(), Error> {
     let (policy, context) = (&site.setup.policy, &site.setup.sources.context);
     let tree = SourceTree::default();
     for path in patch
@@ -159,7 +159,7 @@ pub fn apply(patch: &Patch, site: Site<'_>) -> Result<(), Error> {
     };
     let is_unsettled = || undo.symlink_metadata().is_ok();
     // If we are killed, the janitor wakes once the sandbox has ended.
-    let _janitor = Throwaway::with_last_act(&State::of(context).path("live")?, "", |_| {
+    let _janitor = TempDirGuard::with_last_act(&State::of(context).path("live")?, "", |_| {
         let _ = is_unsettled().then(|| run("undo", &[]));
         remove_tree(&done);
     })?;

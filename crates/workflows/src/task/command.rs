@@ -5,16 +5,18 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringfence_approval::{Call, DenialLog, Person, Setup, Speaker, Staff, command_line};
+use ringfence_approval::{
+    ApprovalOptions, Call, DenialLog, Prompter, RunContext, Speaker, command_line,
+};
 use ringfence_base::Error;
 use ringfence_base::text::escaped;
 use ringfence_harness::signals;
 use ringfence_policy::denials::Denial;
-use ringfence_sandbox::{Attendants, End, Limits, Options, Outcome};
+use ringfence_sandbox::{End, Limits, Options, Outcome, RunHooks};
 use serde_json::json;
 
 use super::scan::Scanner;
-use crate::clone::Site;
+use crate::clone::CloneSpec;
 use crate::clone::step::{Heard, confine};
 
 const MAX_SHOWN: usize = 4096;
@@ -22,9 +24,9 @@ const MAX_SHOWN: usize = 4096;
 const MAX_HELD: usize = 256 << 10;
 
 pub struct Command<'a> {
-    pub site: Site<'a>,
+    pub site: CloneSpec<'a>,
     /// Of the clone.
-    pub setup: &'a Arc<Setup>,
+    pub setup: &'a Arc<RunContext>,
     pub script: &'a str,
     pub timeout: Duration,
     /// Whether an approval may widen its sandbox.
@@ -101,7 +103,7 @@ impl Command<'_> {
         let (mut output, mut errors) = (Vec::new(), Vec::new());
         let outcome = confine(
             &[],
-            |attendants| self.launch(&argv, attendants),
+            |hooks| self.launch(&argv, hooks),
             |heard| {
                 match heard {
                     Heard::Output(bytes) => self.relay(&mut output, bytes),
@@ -138,7 +140,7 @@ impl Command<'_> {
     }
 
     /// In the forked child.
-    fn launch(&self, argv: &[String], mut attendants: Attendants) -> Result<Outcome, Error> {
+    fn launch(&self, argv: &[String], mut hooks: RunHooks) -> Result<Outcome, Error> {
         let (policy, options) = (&self.setup.policy, self.site.options);
         let options = Options {
             limits: Limits {
@@ -147,20 +149,20 @@ impl Command<'_> {
             },
             ..options.clone()
         };
-        let person: Person = Box::new(|question, is_settled| {
+        let person: Prompter = Box::new(|question, is_settled| {
             ringfence_harness::ask_on_terminal(question, is_settled, warn)
         });
         let desk = ringfence_broker::desk(
             self.setup,
             &options,
-            Staff {
+            ApprovalOptions {
                 person: Some(person),
-                ..Staff::default()
+                ..ApprovalOptions::default()
             },
         )?;
         desk.note(Speaker::ToolCall, || argv.join(" "));
         let is_wanted = || {
-            !attendants
+            !hooks
                 .lifeline
                 .iter()
                 .any(|lifeline| lifeline.is_ready(Duration::ZERO))
@@ -177,25 +179,22 @@ impl Command<'_> {
             .map_err(|why| Error::new(format!("the command is refused: {why}")))?;
         let (_ticket, approver) = (desk.begin(command_line(argv)), desk.clone());
         if self.may_cross {
-            attendants.approver = Some(Arc::new(move |need, is_waiting| {
-                approver.cross(need, is_waiting)
+            hooks.approver = Some(Arc::new(move |need, is_waiting| {
+                approver.request_access(need, is_waiting)
             }));
         }
         let denial_log = DenialLog::new(self.setup.clone(), warn);
         let (log, scanner) = (denial_log.clone(), self.scanner.clone());
-        attendants.on_denial = Some(Arc::new(move |mut denial| {
+        hooks.on_denial = Some(Arc::new(move |mut denial| {
             mask_denial(&scanner, &mut denial);
             log.add(&denial);
         }));
         let (arguments, mut said): (Vec<OsString>, _) =
             (argv.iter().map(Into::into).collect(), Vec::new());
-        let outcome = ringfence_sandbox::run(
-            policy,
-            &options,
-            &arguments,
-            &attendants,
-            |plan, enforcers| said = plan.notices(enforcers),
-        );
+        let outcome =
+            ringfence_sandbox::run(policy, &options, &arguments, &hooks, |plan, enforcers| {
+                said = plan.notices(enforcers)
+            });
         denial_log.flush();
         desk.settle();
         said.iter()

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use ringfence_approval::Setup;
+use ringfence_approval::RunContext;
 use ringfence_base::Error;
 use ringfence_base::paths::resolve;
 use ringfence_base::text::escaped;
@@ -12,7 +12,7 @@ const USUAL: &str = ".ringfence/task.toml";
 
 /// A file outside the workspace is the user's own, as with `--config`. One inside is the repository's.
 pub fn load(
-    setup: &mut Setup,
+    setup: &mut RunContext,
     named: Option<&Path>,
     is_optional: bool,
 ) -> Result<(Option<PathBuf>, Task), Error> {

@@ -19,10 +19,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ringfence_approval::Setup;
+use ringfence_approval::RunContext;
 use ringfence_base::Error;
 use ringfence_base::text::escaped;
-use ringfence_harness::{Choice, Duty, Reply, Role, Turn, signals};
+use ringfence_harness::{Choice, Reply, Role, RoleKind, Turn, signals};
 use ringfence_policy::task::{self, Task};
 use ringfence_sandbox::{End, Options, remove_tree};
 use serde_json::json;
@@ -37,14 +37,14 @@ pub use self::report::Report;
 pub use self::scan::Scanner;
 use self::secrets::Secrets;
 use self::survey::{PLACES, Traces};
-use crate::clone::{Change, Checkout, Progress, Site};
+use crate::clone::{Change, Checkout, CloneSpec, Progress};
 use crate::review::{self, Review};
 
 const TIME: Duration = Duration::from_secs(60 * 60);
 const MAX_MESSAGE_BYTES: usize = 16 << 10;
 
 /// What the command line says.
-pub struct Order {
+pub struct TaskRequest {
     pub file: Option<PathBuf>,
     /// Replaces the file's.
     pub work: Option<task::Work>,
@@ -62,16 +62,21 @@ enum Agent<'a> {
 }
 
 struct Work<'a> {
-    site: Site<'a>,
-    order: &'a Order,
+    site: CloneSpec<'a>,
+    order: &'a TaskRequest,
     task: &'a Task,
     secrets: Secrets,
 }
 
-pub fn run(mut setup: Setup, options: &Options, order: &Order, progress: Progress) -> Report {
+pub fn run(
+    mut setup: RunContext,
+    options: &Options,
+    order: &TaskRequest,
+    progress: Progress,
+) -> Report {
     let (start, mut report, mut saved) = (Instant::now(), Report::default(), None);
     let mut attempt = || {
-        let mut open = |setup: &mut Setup| {
+        let mut open = |setup: &mut RunContext| {
             let [patch, json] = Output::pair(setup, order.output.as_deref())?;
             saved = Some(json);
             Ok::<_, Error>(patch)
@@ -88,7 +93,7 @@ pub fn run(mut setup: Setup, options: &Options, order: &Order, progress: Progres
             Error::new("the task has no agent")
                 .help("add a `prompt` or a `command` under `[agent]`, or give `--prompt TEXT`")
         })?;
-        Site {
+        CloneSpec {
             setup: &setup,
             options,
             progress,
@@ -101,15 +106,15 @@ pub fn run(mut setup: Setup, options: &Options, order: &Order, progress: Progres
         let agent = match work {
             task::Work::Command(script) => Agent::Command(script),
             task::Work::Prompt(prompt) => {
-                Agent::Harness(choose(Duty::Implement, &order.choice)?.into(), prompt)
+                Agent::Harness(choose(RoleKind::Implement, &order.choice)?.into(), prompt)
             }
         };
         let reviewer = (task.wants_review || order.wants_review)
-            .then(|| choose(Duty::Review, &Choice::default()));
+            .then(|| choose(RoleKind::Review, &Choice::default()));
         let reviewer = reviewer.transpose()?;
         let patch = named.map_or_else(|| open(&mut setup), Ok)?;
         let work = Work {
-            site: Site {
+            site: CloneSpec {
                 setup: &setup,
                 options,
                 progress,

@@ -7,7 +7,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use ringfence_approval::{Setup, claim_output};
+use ringfence_approval::{RunContext, claim_output};
 use ringfence_base::Error;
 use ringfence_base::paths::create_plain;
 use ringfence_base::state::timestamp;
@@ -104,7 +104,7 @@ pub struct Output {
 
 impl Output {
     /// The patch's, and the report's. No other task can take the directory while the report's is open.
-    pub fn pair(setup: &mut Setup, dir: Option<&Path>) -> Result<[Self; 2], Error> {
+    pub fn pair(setup: &mut RunContext, dir: Option<&Path>) -> Result<[Self; 2], Error> {
         let context = &setup.sources.context;
         let name = format!(
             "results/{:.10}-{}",

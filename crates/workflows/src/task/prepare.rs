@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ringfence_approval::Setup;
+use ringfence_approval::RunContext;
 use ringfence_base::Error;
 use ringfence_base::text::escaped;
-use ringfence_policy::Stage;
+use ringfence_policy::CloneLayout;
 use ringfence_policy::task::Reach;
 use ringfence_sandbox::{End, remove_tree};
 
@@ -80,14 +80,14 @@ impl<'a> Work<'a> {
     }
 
     /// What every phase has in common. It holds no secret.
-    pub fn stage(&self, checkout: &Checkout<'_>, network: &Reach) -> Stage {
+    pub fn stage(&self, checkout: &Checkout<'_>, network: &Reach) -> CloneLayout {
         let env = checkout.slot.path.join(PLACES[1]);
         let given = self
             .task
             .variables
             .iter()
             .map(|(name, value)| (name.into(), value.into()));
-        let mut stage = Stage {
+        let mut stage = CloneLayout {
             network: Some(network.clone()),
             variables: given
                 .chain([("RINGFENCE_ENV".into(), env.clone().into())])
@@ -191,7 +191,7 @@ impl<'a> Work<'a> {
         let (slot, progress) = (&checkout.slot.path, self.site.progress);
         let before = Survey::of(slot)?;
         // What it wrote elsewhere would be neither scanned nor cached.
-        let mut stage = Stage {
+        let mut stage = CloneLayout {
             is_sealed: true,
             ..self.stage(checkout, &self.task.setup.network)
         };
@@ -226,7 +226,7 @@ impl<'a> Work<'a> {
         Ok(after.since(&before, slot))
     }
 
-    fn run_commands(&self, setup: &Arc<Setup>) -> Result<(), Error> {
+    fn run_commands(&self, setup: &Arc<RunContext>) -> Result<(), Error> {
         let (site, commands, start) = (self.site, &self.task.commands, Instant::now());
         let allowed = site
             .options

@@ -7,12 +7,12 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use ringfence_approval::Setup;
+use ringfence_approval::RunContext;
 use ringfence_base::paths::{read_regular, resolve};
 use ringfence_base::text::{escaped, without_bom};
 use ringfence_base::{Error, Origin};
 use ringfence_policy::task::{Secret, Store};
-use ringfence_policy::{Access, Stage};
+use ringfence_policy::{Access, CloneLayout};
 
 use super::scan::{LEAST_BYTES, Scanner};
 use crate::clone::failure;
@@ -30,7 +30,7 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    pub fn fetch(setup: &Setup, wanted: &[Secret]) -> Result<Self, Error> {
+    pub fn fetch(setup: &RunContext, wanted: &[Secret]) -> Result<Self, Error> {
         let mut secrets = Self::default();
         for secret in wanted {
             let name = &secret.name;
@@ -79,7 +79,7 @@ impl Secrets {
         Ok(secrets)
     }
 
-    fn read(&mut self, setup: &Setup, path: &Path) -> Result<Vec<u8>, String> {
+    fn read(&mut self, setup: &RunContext, path: &Path) -> Result<Vec<u8>, String> {
         let (context, workspace) = (&setup.sources.context, setup.sources.workspace());
         let at = resolve(
             &context
@@ -108,7 +108,7 @@ impl Secrets {
     }
 
     /// Closes the places where the host keeps them.
-    pub fn withhold(&self, stage: &mut Stage) {
+    pub fn withhold(&self, stage: &mut CloneLayout) {
         stage.hidden.extend_from_slice(&self.files);
         stage.withheld.extend_from_slice(&self.copies);
         stage.withheld.extend(
@@ -119,7 +119,7 @@ impl Secrets {
     }
 
     /// The mounted ones are put in `dir`, which the caller removes.
-    pub fn give(&self, stage: &mut Stage, dir: &Path) -> Result<(), Error> {
+    pub fn give(&self, stage: &mut CloneLayout, dir: &Path) -> Result<(), Error> {
         std::fs::create_dir(dir).map_err(failure("make", dir))?;
         stage.readable.push(dir.into());
         for (

@@ -38,7 +38,7 @@ pub enum Change {
 
 /// An entry of a directory, whose path is free of symlinks.
 #[derive(Serialize, Deserialize)]
-pub struct Spot {
+pub struct PathAt {
     #[serde(with = "lossless")]
     pub dir: PathBuf,
     #[serde(with = "lossless")]
@@ -47,36 +47,36 @@ pub struct Spot {
 
 /// The deputy answers each with an error number or none, and `Open` also with the file.
 #[derive(Serialize, Deserialize)]
-pub enum Deed {
+pub enum FsOp {
     Open {
-        at: Spot,
+        at: PathAt,
         flags: u32,
         mode: u32,
     },
     Make {
-        at: Spot,
+        at: PathAt,
         node: Node,
     },
     Remove {
-        at: Spot,
+        at: PathAt,
         flags: u32,
     },
     Rename {
-        from: Spot,
-        to: Spot,
+        from: PathAt,
+        to: PathAt,
         flags: u32,
     },
     /// Renames one plain file over another, whose inode is to stay.
     Save {
-        from: Spot,
-        to: Spot,
+        from: PathAt,
+        to: PathAt,
     },
     Link {
-        from: Spot,
-        to: Spot,
+        from: PathAt,
+        to: PathAt,
     },
     Change {
-        at: Spot,
+        at: PathAt,
         change: Change,
     },
 }
@@ -145,13 +145,13 @@ impl Change {
     }
 }
 
-fn spot(target: &Target) -> Spot {
+fn spot(target: &Target) -> PathAt {
     let name = if target.is_dots() {
         target.path.file_name().unwrap_or_default().into()
     } else {
         target.entry()
     };
-    Spot {
+    PathAt {
         dir: target.path.parent().unwrap_or(&target.path).into(),
         name: name.into(),
     }
@@ -172,7 +172,7 @@ impl Request<'_> {
             // The deputy goes by names. Programs fall back to a named file.
             return Err(Errno::OPNOTSUPP);
         }
-        let deed = Deed::Open {
+        let deed = FsOp::Open {
             at: spot(target),
             flags: flags.bits(),
             mode: mode & !self.umask()?,
@@ -205,7 +205,7 @@ impl Request<'_> {
             Node::Symlink(_) => node.clone(),
         };
         grant
-            .perform(&Deed::Make {
+            .perform(&FsOp::Make {
                 at: spot(target),
                 node,
             })
@@ -215,7 +215,7 @@ impl Request<'_> {
     pub(super) fn unlink(&self, target: &Target, flags: AtFlags) -> Result<(), Errno> {
         match self.grant_for(target).filter(|_| !target.is_dots()) {
             Some(grant) => grant
-                .perform(&Deed::Remove {
+                .perform(&FsOp::Remove {
                     at: spot(target),
                     flags: flags.bits(),
                 })
@@ -234,13 +234,13 @@ impl Request<'_> {
             flags.is_empty() && from.is(FileType::RegularFile) && to.is(FileType::RegularFile);
         match self.grant_for_both(from, to)? {
             Some(grant) if is_save && self.is_unreadable_if_new(&to.path) => grant
-                .perform(&Deed::Save {
+                .perform(&FsOp::Save {
                     from: spot(from),
                     to: spot(to),
                 })
                 .map(drop),
             Some(grant) => grant
-                .perform(&Deed::Rename {
+                .perform(&FsOp::Rename {
                     from: spot(from),
                     to: spot(to),
                     flags: flags.bits(),
@@ -253,7 +253,7 @@ impl Request<'_> {
     pub(super) fn add_name(&self, from: &Target, to: &Target) -> Result<(), Errno> {
         if let Some(grant) = self.grant_for_both(from, to)? {
             return grant
-                .perform(&Deed::Link {
+                .perform(&FsOp::Link {
                     from: spot(from),
                     to: spot(to),
                 })
@@ -267,7 +267,7 @@ impl Request<'_> {
     pub(super) fn alter(&self, target: &Target, change: &Change) -> Result<(), Errno> {
         match self.grant_for(target) {
             Some(grant) => grant
-                .perform(&Deed::Change {
+                .perform(&FsOp::Change {
                     at: spot(target),
                     change: change.clone(),
                 })

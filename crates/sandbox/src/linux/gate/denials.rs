@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use ringfence_base::text::{escaped, quoted};
 use ringfence_policy::denials::{Denial, Reason, Record, Sink, topic};
 use ringfence_policy::git::Repository;
-use ringfence_policy::grants::{Need, Resource};
+use ringfence_policy::grants::{AccessRequest, Resource};
 use ringfence_policy::{Access, GitAccess, Kind, Policy, Rule};
 use rustix::io::Errno;
 
@@ -234,9 +234,15 @@ impl Request<'_> {
                 .is_some_and(|dir| path.starts_with(dir) && !path.starts_with(dir.join("hooks")))
     }
 
-    pub(super) fn need(&self, resource: Resource, act: Act<'_>, path: &Path, rule: &Rule) -> Need {
+    pub(super) fn need(
+        &self,
+        resource: Resource,
+        act: Act<'_>,
+        path: &Path,
+        rule: &Rule,
+    ) -> AccessRequest {
         let is_hook = matches!(&resource, Resource::Write(dir) if path.starts_with(dir.join("hooks")) && dir.ends_with(".git"));
-        Need {
+        AccessRequest {
             resource,
             detail: format!("{} {}", operation(act), shown(path)),
             rule: self.gate.policy.describe(rule),

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use ringfence_policy::network::{Destination, Filter, Refusal};
-use ringfence_proxy::{DNS_PORT, Voucher, is_stand_in};
+use ringfence_proxy::{DNS_PORT, ProxyToken, is_stand_in};
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SendFlags, SocketType, sockopt};
@@ -26,7 +26,7 @@ pub struct HostPorts(Mutex<Option<(Instant, Vec<u16>)>>);
 pub struct Diversion {
     /// On the loopback device.
     pub port: u16,
-    pub voucher: Voucher,
+    pub voucher: ProxyToken,
 }
 
 impl Request<'_> {

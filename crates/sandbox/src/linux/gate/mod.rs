@@ -42,7 +42,7 @@ use rustix::io::Errno;
 use self::caller::{Callers, Umasks};
 use self::calls::Op;
 pub use self::calls::gated_calls;
-pub use self::deeds::{Deed, Spot};
+pub use self::deeds::{FsOp, PathAt};
 pub use self::divert::Diversion;
 pub use self::git::guard_on;
 pub use self::listeners::listening_ports;

@@ -4,13 +4,13 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use ringfence_policy::grants::{Need, Passage, Resource};
+use ringfence_policy::grants::{AccessGrant, AccessRequest, Resource};
 use ringfence_policy::{Access, Policy, Rule};
 use rustix::fs::FileType;
 use rustix::io::Errno;
 
 use super::decide::Act;
-use super::deeds::Deed;
+use super::deeds::FsOp;
 use super::resolve::Target;
 use super::{Request, Stop, lock};
 use crate::channel::{Channel, Message};
@@ -32,12 +32,12 @@ pub struct Held {
 /// What one call has been paused for.
 #[derive(Default)]
 pub struct Questions {
-    next: Option<Need>,
+    next: Option<AccessRequest>,
     asked: Vec<Resource>,
 }
 
 impl Grant {
-    pub fn perform(&self, deed: &Deed) -> Result<Option<OwnedFd>, Errno> {
+    pub fn perform(&self, deed: &FsOp) -> Result<Option<OwnedFd>, Errno> {
         let deputy = lock(&self.deputy);
         match deputy
             .send(deed, None)
@@ -58,7 +58,7 @@ impl Held {
         })
     }
 
-    fn with(&self, grant: &Arc<Grant>, passage: &Passage) -> Arc<Self> {
+    fn with(&self, grant: &Arc<Grant>, passage: &AccessGrant) -> Arc<Self> {
         let others = self.grants.iter().filter(|other| other.root != grant.root);
         Arc::new(Self {
             policy: self.policy.with_passage(passage).into(),
@@ -157,7 +157,7 @@ impl Request<'_> {
             .gate
             .outside
             .launcher
-            .ask::<Passage>(&Message::Ask(need), &is_waiting);
+            .ask::<AccessGrant>(&Message::Ask(need), &is_waiting);
         if let Some((passage, deputy)) = answer {
             let grant = Arc::new(Grant {
                 root: passage.root().ok_or(Errno::ACCESS)?.into(),

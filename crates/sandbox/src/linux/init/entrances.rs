@@ -22,7 +22,7 @@ const MAX_PORTS: usize = 64;
 pub fn open(filter: &Filter, gate: bool, launcher: &Channel) -> Result<(), Failure> {
     let hand_over = |door, socket: OwnedFd| {
         launcher
-            .send(&Message::Entrance(door), Some(socket.as_fd()))
+            .send(&Message::ProxyListener(door), Some(socket.as_fd()))
             .step("hand a socket to the proxy")
     };
     let names = UdpSocket::bind((Ipv4Addr::LOCALHOST, DNS_PORT)).step("listen for DNS")?;

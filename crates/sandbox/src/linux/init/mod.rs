@@ -58,7 +58,7 @@ pub fn main(launch: &Launch<'_>, launcher: &Channel) -> ! {
         .scratch
         .into_iter()
         .for_each(crate::launcher::remove_tree);
-    launcher.tell(&result.unwrap_or_else(Message::Failed));
+    launcher.notify(&result.unwrap_or_else(Message::Failed));
     exit(0)
 }
 
@@ -100,7 +100,7 @@ fn run(launch: &Launch<'_>, launcher: &Channel) -> Result<Message, Failure> {
     if let Some(filter) = plan.policy.filter.as_ref().filter(|_| plan.view.is_some()) {
         entrances::open(filter, plan.gate.is_some(), launcher)?;
     }
-    let terminal = if start.command.is_rehearsal() {
+    let terminal = if start.command.is_dry_run() {
         None
     } else {
         crate::streams::own_terminal(launcher)?

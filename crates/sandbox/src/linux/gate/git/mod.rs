@@ -21,7 +21,7 @@ use rustix::io::Errno;
 pub use self::commit::STAGING_DESCRIPTORS;
 use self::known::HostConfig;
 use self::search::{Depth, GENERATED, Repositories};
-use self::site::{MARKERS, Site, is_git_dir, survey};
+use self::site::{GitDirs, MARKERS, is_git_dir, survey};
 use super::decide::{Act, Permit};
 use super::resolve::{DIRECTORY, Found, Target, open_plain};
 use super::{Request, Result};
@@ -128,7 +128,7 @@ pub fn guard_on(policy: &Policy, path: &Path) -> Option<&'static str> {
         Depth::Whole,
         None,
     );
-    let mut site = Site::default();
+    let mut site = GitDirs::default();
     for dir in path
         .ancestors()
         .skip(1)
@@ -143,7 +143,12 @@ pub fn guard_on(policy: &Policy, path: &Path) -> Option<&'static str> {
     guard_within(&site, &host, root, path)
 }
 
-fn guard_within(site: &Site, host: &HostConfig, root: &Rule, path: &Path) -> Option<&'static str> {
+fn guard_within(
+    site: &GitDirs,
+    host: &HostConfig,
+    root: &Rule,
+    path: &Path,
+) -> Option<&'static str> {
     if site.is_unknown {
         return Some(UNKNOWN);
     }

@@ -29,7 +29,7 @@ const MAX_REMEMBERED: usize = 8192;
 const MAX_REPOSITORY_PATH: usize = 3072;
 
 #[derive(Clone, Default)]
-pub struct Site {
+pub struct GitDirs {
     /// Outermost first, the directory itself included.
     pub git_dirs: Vec<PathBuf>,
     /// Hooks and config files that lie outside their usual place, and the links to them.
@@ -38,7 +38,7 @@ pub struct Site {
     pub is_unknown: bool,
 }
 
-impl Site {
+impl GitDirs {
     pub fn add(&mut self, other: Self) {
         self.git_dirs.extend(other.git_dirs);
         self.trusted.extend(other.trusted);
@@ -49,7 +49,7 @@ impl Site {
 #[derive(Default)]
 struct Known {
     /// Each with the length of the path of its root, since approvals can give one directory several.
-    sites: HashMap<OsString, (usize, Arc<Site>)>,
+    sites: HashMap<OsString, (usize, Arc<GitDirs>)>,
     since: Option<Instant>,
 }
 
@@ -69,7 +69,7 @@ impl Sites {
         lock(&self.known).sites.clear();
     }
 
-    fn get(&self, dir: &Path, root: usize) -> Option<Arc<Site>> {
+    fn get(&self, dir: &Path, root: usize) -> Option<Arc<GitDirs>> {
         let Known { sites, since } = &mut *lock(&self.known);
         if since.is_none_or(|since| since.elapsed() > FRESH_FOR) || sites.len() > MAX_REMEMBERED {
             sites.clear();
@@ -109,7 +109,7 @@ pub fn survey(
     dir: &OwnedFd,
     path: &Path,
     root: &Rule,
-) -> Result<Site> {
+) -> Result<GitDirs> {
     let name = path.file_name().map(folded).unwrap_or_default();
     let is_lifted = path == root.path && root.kind == Kind::Entry && name == ".git";
     let is_git_dir = !is_lifted && is_git_dir(dir, &name)?;
@@ -137,9 +137,9 @@ pub fn survey(
     if Found::at(dir, c".git")?.is_some_and(|found| !found.kind.is_dir()) {
         repositories.extend(if_redirected(policy, path));
     }
-    let mut site = Site {
+    let mut site = GitDirs {
         git_dirs: is_git_dir.then(|| path.into()).into_iter().collect(),
-        ..Site::default()
+        ..GitDirs::default()
     };
     for repository in &repositories {
         let config = repository.config(surroundings);
@@ -234,7 +234,7 @@ impl Request<'_> {
         dir: &OwnedFd,
         path: &Path,
         root: &Rule,
-    ) -> Result<Arc<Site>> {
+    ) -> Result<Arc<GitDirs>> {
         let (sites, root_length) = (&self.gate.git.sites, root.path.as_os_str().len());
         let (mut unknown, mut above) = (Vec::new(), None);
         let mut site = None;
