@@ -1,6 +1,5 @@
 //! Looks at paths that may be hostile, without hanging on them or being led by them.
 
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
@@ -9,6 +8,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 
+use foldhash::HashMap;
 use rustix::fs::{Mode, OFlags};
 
 /// The kernel's own limit on symlinks in one look-up.
@@ -71,8 +71,8 @@ enum Entry {
 /// Resolves many paths that share directories, asking the kernel about each entry once.
 #[derive(Default)]
 pub struct Resolver {
-    entries: BTreeMap<OsString, Entry>,
-    listings: BTreeMap<OsString, Listing>,
+    entries: HashMap<OsString, Entry>,
+    listings: HashMap<OsString, Listing>,
 }
 
 pub type Listing = Rc<[(OsString, fs::FileType)]>;

@@ -1,12 +1,14 @@
 //! The resolved file rules, and the one way to look a path up in them.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::ops::Bound;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use ringfence_base::Origin;
 use ringfence_base::paths::{Found, Normalised};
 use serde::{Deserialize, Serialize};
@@ -114,7 +116,7 @@ pub struct Rules {
     /// Keyed by the path's bytes, in which order a directory precedes all that is beneath it.
     by_path: BTreeMap<OsString, Rule>,
     /// Protected rules by lower-case path: `.GIT` is `.git` on a case-insensitive file system.
-    folded: BTreeMap<OsString, Rule>,
+    folded: HashMap<OsString, Rule>,
     globs: Vec<DenyGlob>,
     /// Whether the writable roots have protected names beyond those that have a rule.
     protects_names: bool,
@@ -138,7 +140,7 @@ impl Rules {
         Self {
             root,
             by_path: BTreeMap::new(),
-            folded: BTreeMap::new(),
+            folded: HashMap::default(),
             globs: Vec::new(),
             protects_names: false,
             copies: BTreeMap::new(),
@@ -241,9 +243,23 @@ impl Rules {
 
     /// The most specific rule at or above `path`, globs aside.
     pub fn region(&self, path: &Path) -> &Rule {
-        path.upward()
-            .find_map(|at| self.by_path.get(at.as_os_str()))
-            .unwrap_or(&self.root)
+        // The rule sorts at or before `path`, and so does all that lies between the two. A miss
+        // therefore rules out each ancestor that the miss does not share.
+        let mut candidate = path.as_os_str();
+        loop {
+            let up_to = (Bound::Unbounded, Bound::Included(candidate));
+            let Some((before, rule)) = self.by_path.range::<OsStr, _>(up_to).next_back() else {
+                return &self.root;
+            };
+            if path.is_within(&rule.path) {
+                return rule;
+            }
+            let is_shared = |dir: &&Path| before.as_bytes().starts_with(dir.as_os_str().as_bytes());
+            match Path::new(candidate).upward().skip(1).find(is_shared) {
+                Some(dir) => candidate = dir.as_os_str(),
+                None => return &self.root,
+            }
+        }
     }
 
     /// The rule that would apply to `path` if it had none of its own.
@@ -308,5 +324,34 @@ impl Rules {
 
     pub fn globs(&self) -> &[DenyGlob] {
         &self.globs
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// `-` and `.` sort before `/`, which puts a sibling between a directory and its contents.
+    const PATH: &str = "(/(a|a-|a[.]b|ab|b)){1,4}";
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_region_is_the_nearest_ancestor_with_a_rule(
+            paths in prop::collection::vec(PATH, 0..30),
+            path in PATH,
+        ) {
+            let mut rules = Rules::new();
+            for path in paths {
+                rules.insert(Rule { path: path.into(), ..rules.root.clone() });
+            }
+            let path = Path::new(&path);
+            let nearest = path.ancestors().find_map(|dir| rules.at(dir)).unwrap();
+            prop_assert_eq!(&rules.region(path).path, &nearest.path);
+        }
     }
 }

@@ -69,6 +69,12 @@ fn run(launch: &Launch<'_>, launcher: &Channel) -> Result<Message, Failure> {
         start,
         ..
     } = launch;
+    // First, since it takes longest.
+    let others = plan
+        .view
+        .as_ref()
+        .map(namespaces::Others::start)
+        .transpose()?;
     // The user's terminal stops being the controlling one here, for everything inside.
     rustix::process::setsid().step("start a session")?;
     ringfence_sys::process::allow_most_open_files().step("raise the limit on open files")?;
@@ -81,12 +87,9 @@ fn run(launch: &Launch<'_>, launcher: &Channel) -> Result<Message, Failure> {
     let duties = plan.gate.map(|duties| Duties { pids, ..duties });
 
     let mut streams = Streams::default();
-    let others = plan
-        .view
-        .as_ref()
-        .map(|view| namespaces::furnish(view, launch, &mut streams))
-        .transpose()?;
-    if plan.view.is_none() {
+    if let Some(view) = &plan.view {
+        namespaces::setup_mounts(view, launch, &mut streams)?;
+    } else {
         rustix::process::set_child_subreaper(Some(Pid::INIT)).step("become a subreaper")?;
     }
     for (path, text) in launch.files {

@@ -36,6 +36,13 @@ impl Identity {
 pub struct Others(JoinHandle<Result<Vec<OwnedFd>, Failure>>);
 
 impl Others {
+    pub fn start(view: &View) -> Result<Self, Failure> {
+        let network = view.own_network;
+        let builder = std::thread::Builder::new().stack_size(64 << 10);
+        let thread = builder.spawn(move || other_namespaces(network));
+        thread.map(Self).step("start a thread")
+    }
+
     pub fn enter(self) -> Result<(), Failure> {
         for namespace in self
             .0
@@ -50,15 +57,12 @@ impl Others {
     }
 }
 
-/// Maps the user and builds the view. Returns the namespaces that are still to be entered.
-pub fn furnish(view: &View, launch: &Launch<'_>, streams: &mut Streams) -> Result<Others, Failure> {
-    let (maker, network) = (
-        std::thread::Builder::new().stack_size(64 << 10),
-        view.own_network,
-    );
-    let others = maker
-        .spawn(move || other_namespaces(network))
-        .step("start a thread")?;
+/// Maps the user and builds the view.
+pub fn setup_mounts(
+    view: &View,
+    launch: &Launch<'_>,
+    streams: &mut Streams,
+) -> Result<(), Failure> {
     let Identity { user, group } = launch.identity;
     let maps = [
         ("setgroups", "deny".to_owned()),
@@ -71,8 +75,7 @@ pub fn furnish(view: &View, launch: &Launch<'_>, streams: &mut Streams) -> Resul
     }
     streams.make_read_only();
     view::build(view, launch.spare)?;
-    streams.use_own_null()?;
-    Ok(Others(others))
+    streams.use_own_null()
 }
 
 fn other_namespaces(network: bool) -> Result<Vec<OwnedFd>, Failure> {
