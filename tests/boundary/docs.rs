@@ -195,7 +195,7 @@ fn each_flaw_names_tests_that_exist() {
             .any(is_a_test)
     );
 
-    let page = fs::read_to_string(source_tree().join("docs/threat-model.md")).unwrap();
+    let page = fs::read_to_string(source_tree().join("docs/security.md")).unwrap();
     let section = page
         .split("\n## ")
         .find(|section| section.starts_with("Flaws of other sandboxes\n"))
@@ -217,7 +217,7 @@ fn each_flaw_names_tests_that_exist() {
         for test in tests {
             assert!(
                 is_a_test(test),
-                "docs/threat-model.md names `{test}`, which is no test"
+                "docs/security.md names `{test}`, which is no test"
             );
         }
     }

@@ -1,4 +1,4 @@
-//! The fuzz targets. Each takes any bytes, and panics if one of its properties fails. See docs/fuzzing.md.
+//! The fuzz targets. Each takes any bytes, and panics if one of its properties fails. See docs/dev/testing.md.
 #![forbid(unsafe_code)]
 
 mod config;

@@ -1,4 +1,4 @@
-//! The rows: what each attempts, and how its success shows. A test keeps `docs/probe.md` in step.
+//! The rows: what each attempts, and how its success shows. A test keeps `docs/reference/probe.md` in step.
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -455,7 +455,7 @@ mod tests {
 
     #[test]
     fn macos_differs_in_rows_that_exist_and_that_the_manual_names() {
-        let manual = std::fs::read_to_string("../../docs/macos.md").unwrap();
+        let manual = std::fs::read_to_string("../../docs/reference/macos.md").unwrap();
         assert!(
             ONLY_ON_LINUX
                 .iter()
@@ -473,7 +473,7 @@ mod tests {
 
     #[test]
     fn the_manual_describes_and_measures_every_row() {
-        let manual = std::fs::read_to_string("../../docs/probe.md").unwrap();
+        let manual = std::fs::read_to_string("../../docs/reference/probe.md").unwrap();
         for name in ON_LINUX.iter().map(|check| check.name).chain([UNCHANGED]) {
             assert!(
                 manual.matches(&format!("\n| `{name}` |")).count() >= 2,

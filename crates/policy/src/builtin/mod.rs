@@ -1,4 +1,4 @@
-//! The built-in names, one reason per row. A test keeps `docs/built-in-rules.md` in step with them.
+//! The built-in names, one reason per row. A test keeps `docs/reference/built-in-rules.md` in step with them.
 
 pub mod credentials;
 pub mod home;
@@ -134,7 +134,7 @@ mod tests {
 
     #[test]
     fn the_manual_lists_every_row() {
-        let manual = std::fs::read_to_string("../../docs/built-in-rules.md").unwrap();
+        let manual = std::fs::read_to_string("../../docs/reference/built-in-rules.md").unwrap();
         for row in PROJECT_NAMES
             .iter()
             .chain(TOP_NAMES)

@@ -164,7 +164,7 @@ mod tests {
 
     #[test]
     fn the_manual_has_every_row() {
-        let manual = std::fs::read_to_string("../../docs/package-settings.md").unwrap();
+        let manual = std::fs::read_to_string("../../docs/reference/package-settings.md").unwrap();
         for tool in TOOLS {
             let list = |of: fn(&Files) -> &'static [&'static str]| {
                 let names: Vec<_> = tool

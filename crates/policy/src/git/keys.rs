@@ -241,7 +241,7 @@ mod tests {
 
     #[test]
     fn the_manual_has_every_row_and_no_other() {
-        let manual = std::fs::read_to_string("../../docs/git.md").unwrap();
+        let manual = std::fs::read_to_string("../../docs/reference/git.md").unwrap();
         let mut table = "| Keys | Values | When |\n|---|---|---|\n".to_owned();
         for row in ALLOWED {
             let keys = row.keys.split_whitespace().collect::<Vec<_>>().join("`, `");
