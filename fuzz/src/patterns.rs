@@ -56,7 +56,8 @@ pub fn host(input: &[u8]) {
     }
 }
 
-/// The segments that the most eager server would find: it decodes twice, drops parameters and climbs.
+/// The segments that the most lenient server would find: it decodes twice, drops parameters and
+/// resolves `..`.
 pub fn as_served(path: &str) -> Vec<String> {
     let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
     let (path, mut segments) = (decoded(&decoded(path)), Vec::new());

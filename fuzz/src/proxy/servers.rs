@@ -12,7 +12,8 @@ pub struct Server {
 
 impl Server {
     pub fn start(serve: fn(&TcpStream, &Sender<Vec<u8>>) -> io::Result<()>) -> Self {
-        let (listener, (log, received)) = (TcpListener::bind("127.0.0.1:0").unwrap(), channel());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (log, received) = channel();
         let address = listener.local_addr().unwrap();
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {

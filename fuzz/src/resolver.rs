@@ -17,9 +17,9 @@ const LINKS: [&str; 3] = ["x", "a/y", "a/b/z"];
 const PATH_MAX: usize = 4096;
 
 /// A process in this directory.
-struct Within(OwnedFd);
+struct WorkingDirectory(OwnedFd);
 
-impl Viewpoint for Within {
+impl Viewpoint for WorkingDirectory {
     type Error = Errno;
 
     fn start(&self, _: i32) -> Result<OwnedFd, Errno> {
@@ -37,8 +37,9 @@ impl Viewpoint for Within {
     }
 }
 
-/// Keeps the tree's own letters. `R` is its root, `N` the longest name, and `D` a long way to nowhere.
-fn spelled(line: &[u8], root: &Path) -> Vec<u8> {
+/// Turns a line into a path, dropping the bytes that name nothing in the tree.
+/// `R` is its root, `N` the longest name, and `D` 500 times `./`.
+fn expand_path(line: &[u8], root: &Path) -> Vec<u8> {
     let parts = line.iter().map(|&byte| match byte {
         b'R' => root.as_os_str().as_bytes().to_vec(),
         b'N' => vec![b'n'; 255],
@@ -55,10 +56,10 @@ pub fn resolver(root: &Path) -> Check {
     for file in ["f", "a/f", "a/b/f"] {
         fs::write(root.join(file), "").unwrap();
     }
-    let within = Within(rustix::fs::open(root, OFlags::PATH, Mode::empty()).unwrap());
+    let process = WorkingDirectory(rustix::fs::open(root, OFlags::PATH, Mode::empty()).unwrap());
     let (anchors, root) = (Anchors::open().unwrap(), root.to_owned());
     Box::new(move |input| {
-        let [path, targets @ ..] = fields::<4>(input, b'\n').map(|line| spelled(line, &root));
+        let [path, targets @ ..] = fields::<4>(input, b'\n').map(|line| expand_path(line, &root));
         for (link, target) in LINKS.map(|link| root.join(link)).iter().zip(&targets) {
             let _ = fs::remove_file(link);
             assert!(target.is_empty() || symlink(OsStr::from_bytes(target), link).is_ok());
@@ -72,25 +73,31 @@ pub fn resolver(root: &Path) -> Check {
             (Last::Follow, OFlags::empty()),
             (Last::Keep, OFlags::NOFOLLOW),
         ] {
-            let ours = within.walk(&anchors, &at, last).and_then(|target| {
+            let ours = process.walk(&anchors, &at, last).and_then(|target| {
                 let number = target.existing()?.inode.number;
                 assert_eq!(identity(target.pin()?), (target.path.clone(), number));
                 Ok((target.path, number))
             });
-            let open =
-                || rustix::fs::openat(&within.0, &at.path[..], OFlags::PATH | flags, Mode::empty());
+            let open = || {
+                rustix::fs::openat(
+                    &process.0,
+                    &at.path[..],
+                    OFlags::PATH | flags,
+                    Mode::empty(),
+                )
+            };
             // The kernel counts links twice if a mount anywhere makes it start again.
             let kernels = open().or_else(|_| open()).map(identity);
             assert_eq!(ours, kernels);
         }
         // A call on an entry, made on what was resolved, meets what the same call on the path would.
-        let ours = within
+        let ours = process
             .walk(&anchors, &at, Last::Entry)
             .and_then(|target| rustix::fs::readlinkat(&target.fd, target.entry(), Vec::new()));
         if !at.path.is_empty() && !at.path.ends_with(b"/") {
             assert_eq!(
                 ours,
-                rustix::fs::readlinkat(&within.0, &at.path[..], Vec::new())
+                rustix::fs::readlinkat(&process.0, &at.path[..], Vec::new())
             );
         }
     })

@@ -13,7 +13,10 @@ use serde_json::to_string;
 use crate::Check;
 
 /// A message survives being passed on, and a bad one leaves the channel in step.
-fn pass_on<M: Serialize + DeserializeOwned>((ours, theirs): &(Channel, Channel), bytes: &[u8]) {
+fn check_round_trip<M: Serialize + DeserializeOwned>(
+    (ours, theirs): &(Channel, Channel),
+    bytes: &[u8],
+) {
     if bytes.is_empty() || rustix::io::write(theirs, bytes).is_err() {
         return;
     }
@@ -35,8 +38,8 @@ fn pass_on<M: Serialize + DeserializeOwned>((ours, theirs): &(Channel, Channel),
 pub fn channel(_: &Path) -> Check {
     let pair = Channel::pair().unwrap();
     Box::new(move |input| {
-        pass_on::<Message>(&pair, input);
-        pass_on::<AccessGrant>(&pair, input);
+        check_round_trip::<Message>(&pair, input);
+        check_round_trip::<AccessGrant>(&pair, input);
     })
 }
 

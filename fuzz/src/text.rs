@@ -7,14 +7,14 @@ use ringfence_base::Error;
 use ringfence_base::text::{escaped, quoted, unescaped};
 
 /// Controls, line separators, marks of direction, and what has no width.
-fn acts(c: char) -> bool {
+fn is_control_or_hidden(c: char) -> bool {
     matches!(c as u32, 0..0x20 | 0x7f..0xa0 | 0xad | 0x61c | 0x180e | 0x200b..=0x200f | 0x2028..=0x202e)
         || matches!(c as u32, 0x2060..=0x206f | 0xfeff | 0xfff9..=0xfffb | 0xe0000..=0xe007f)
 }
 
 #[track_caller]
 pub fn assert_one_line(text: &str) {
-    assert!(!text.contains(acts), "{text:?}");
+    assert!(!text.contains(is_control_or_hidden), "{text:?}");
 }
 
 #[track_caller]
@@ -36,18 +36,22 @@ fn unquoted(word: &str) -> Option<Vec<u8>> {
             .split(r"\\")
             .map(|part| part.replace(r"\'", r"\x27"));
         let inner = parts.collect::<Vec<_>>().join(r"\\");
-        unescaped(&inner)
-            .filter(|_| !inner.contains('\''))
-            .map(|value| value.into_encoded_bytes())
-    } else if let Some(inner) = word.strip_prefix('\'') {
-        inner
-            .strip_suffix('\'')
-            .filter(|inner| !inner.contains('\''))
-            .map(Into::into)
-    } else {
-        (!word.is_empty() && !word.contains(|c| " !\"#$&'()*;<>?[\\]^`{|}~".contains(c)))
-            .then(|| word.into())
+        if inner.contains('\'') {
+            return None;
+        }
+        return Some(unescaped(&inner)?.into_encoded_bytes());
     }
+    if let Some(inner) = word.strip_prefix('\'') {
+        let inner = inner.strip_suffix('\'')?;
+        if inner.contains('\'') {
+            return None;
+        }
+        return Some(inner.into());
+    }
+    if word.is_empty() || word.contains(|c| " !\"#$&'()*;<>?[\\]^`{|}~".contains(c)) {
+        return None;
+    }
+    Some(word.into())
 }
 
 pub fn escape(input: &[u8]) {

@@ -74,11 +74,10 @@ pub fn verdict(input: &[u8]) {
 pub fn patch(input: &[u8]) {
     let mut rest = input;
     while let Ok(Some(entry)) = Entry::take(&mut rest).inspect_err(assert_showable) {
-        entry
-            .from
-            .iter()
-            .chain([&entry.path])
-            .for_each(|path| assert_inside(path));
+        if let Some(from) = &entry.from {
+            assert_inside(from);
+        }
+        assert_inside(&entry.path);
     }
     let [old, new, _] = fields(input, 0);
     let list = [b":100644 100755 0 0 R90", old, new, b"", b"diff"].join(&0);

@@ -15,8 +15,9 @@ mod text;
 
 use std::path::Path;
 
+/// Tests one input, and panics if a property fails.
 pub type Check = Box<dyn Fn(&[u8])>;
-/// Gets an empty directory of its own.
+/// Prepares a target's check. It gets an empty directory of its own.
 type SetUp = fn(&Path) -> Check;
 
 const TARGETS: &[(&str, SetUp)] = &[
@@ -59,11 +60,11 @@ pub fn chosen() -> Check {
     let variable = |name| std::env::var(name).expect("start the fuzzer with scripts/fuzz");
     let [target, stage, dir] = ["FUZZ_TARGET", "FUZZ_STAGE", "FUZZ_DIR"].map(variable);
     let table = if stage == "peer" { PEERS } else { TARGETS };
-    let check = table
+    let (_, set_up) = table
         .iter()
         .find(|(name, _)| *name == target)
-        .expect("no such target")
-        .1(dir.as_ref());
+        .expect("no such target");
+    let check = set_up(dir.as_ref());
     if stage == "stretch" {
         stretch::timed(check)
     } else {
@@ -81,7 +82,7 @@ fn lines<const N: usize>(input: &[u8]) -> [String; N] {
     fields(input, b'\n').map(|line| String::from_utf8_lossy(line).into_owned())
 }
 
-fn holds(bytes: &[u8], part: &[u8]) -> bool {
+fn contains(bytes: &[u8], part: &[u8]) -> bool {
     bytes.windows(part.len()).any(|window| window == part)
 }
 
@@ -89,9 +90,9 @@ fn holds(bytes: &[u8], part: &[u8]) -> bool {
 mod tests {
     use super::*;
 
-    const SEEDS: &str = "../../fuzz/seeds";
+    const SEEDS: &str = "seeds";
 
-    /// As `printf %b` reads it.
+    /// Decodes a line of a seed file as `printf %b` does, which is how scripts/fuzz reads it.
     fn decoded(line: &str) -> Vec<u8> {
         let parts = line
             .split(r"\\")

@@ -7,7 +7,7 @@ use ringfence_base::redact::Redactor;
 use ringfence_proxy::Scrubber;
 use ringfence_workflows::task::Scanner;
 
-use crate::{fields, holds, lines};
+use crate::{contains, fields, lines};
 
 const MAX_SECRET: usize = 256;
 
@@ -44,7 +44,7 @@ pub fn scrub(input: &[u8]) {
             passed.extend(scrubber.release(&mut held));
         }
         passed.extend(held);
-        assert!(!holds(&passed, spelling) && !holds(&passed, secret));
+        assert!(!contains(&passed, spelling) && !contains(&passed, secret));
         assert_eq!(passed.len(), sent.len());
         assert!(
             passed
@@ -69,10 +69,8 @@ pub fn redact(input: &[u8]) {
     {
         return;
     }
-    let (redactor, text) = (
-        Redactor::new([known.clone()]),
-        text.replacen('$', &known, 16),
-    );
+    let redactor = Redactor::new([known.clone()]);
+    let text = text.replacen('$', &known, 16);
     let words: Vec<_> = text.split(' ').map(String::from).collect();
     let masked = redactor.words(&words);
     assert_eq!(masked.len(), words.len());
@@ -86,7 +84,8 @@ pub fn redact(input: &[u8]) {
 
 /// The lines are a secret, what comes before it and what comes after.
 pub fn scan(input: &[u8]) {
-    let ([secret, before, after], mut scanner) = (fields(input, b'\n'), Scanner::default());
+    let [secret, before, after] = fields(input, b'\n');
+    let mut scanner = Scanner::default();
     if secret.len() > MAX_SECRET || !scanner.add("T", secret, true) {
         return;
     }

@@ -26,9 +26,9 @@ const PLACES: [&str; 8] = [
 ];
 
 /// A home, a workspace and the administrator's files, all in one directory.
-pub struct Machine(pub PathBuf);
+pub struct ConfigFixture(pub PathBuf);
 
-impl Machine {
+impl ConfigFixture {
     pub fn new(root: &Path) -> Self {
         for dir in [
             "system",
@@ -43,6 +43,7 @@ impl Machine {
         Self(root.to_owned())
     }
 
+    /// Resolves the policy while `file` has this content, and checks that all messages are printable.
     pub fn policy_with(&self, file: &str, content: &[u8]) -> Result<Policy, Error> {
         let variables = [
             ("HOME", self.0.join("home").into()),
@@ -60,14 +61,15 @@ impl Machine {
         let sources = Sources::load(&Flags::default(), &context);
         fs::remove_file(self.0.join(file)).unwrap();
         let policy = sources.and_then(|sources| sources.policy(&[], Shape::Usual));
+        match &policy {
+            Ok(policy) => {
+                for warning in &policy.warnings {
+                    assert_one_line(warning);
+                }
+            }
+            Err(error) => assert_showable(error),
+        }
         policy
-            .inspect(|policy| {
-                policy
-                    .warnings
-                    .iter()
-                    .for_each(|warning| assert_one_line(warning))
-            })
-            .inspect_err(assert_showable)
     }
 
     fn access(&self, policy: &Policy, place: &str) -> Access {
@@ -82,11 +84,11 @@ impl Machine {
 
 /// Takes the input for the user's file, and then for the requirements.
 pub fn user(dir: &Path) -> Check {
-    let machine = Machine::new(dir);
+    let fixture = ConfigFixture::new(dir);
     Box::new(move |input| {
         for file in [USER, REQUIREMENTS] {
-            if let Ok(policy) = machine.policy_with(file, input) {
-                assert!(policy.full_access || machine.access(&policy, file) != Access::Write);
+            if let Ok(policy) = fixture.policy_with(file, input) {
+                assert!(policy.full_access || fixture.access(&policy, file) != Access::Write);
             }
         }
     })
@@ -94,15 +96,15 @@ pub fn user(dir: &Path) -> Check {
 
 /// A project that is not trusted widens nothing.
 pub fn project(dir: &Path) -> Check {
-    let machine = Machine::new(dir);
-    let usual = machine.policy_with(PROJECT, b"").unwrap();
+    let fixture = ConfigFixture::new(dir);
+    let usual = fixture.policy_with(PROJECT, b"").unwrap();
     Box::new(move |input| {
-        let Ok(policy) = machine.policy_with(PROJECT, input) else {
+        let Ok(policy) = fixture.policy_with(PROJECT, input) else {
             return;
         };
         for place in PLACES {
             assert!(
-                machine.access(&policy, place) <= machine.access(&usual, place),
+                fixture.access(&policy, place) <= fixture.access(&usual, place),
                 "{place}"
             );
         }
@@ -135,9 +137,9 @@ pub fn task(input: &[u8]) {
                 .iter()
                 .all(|phase| phase.network == Reach::Nothing);
             assert!(!task.powers.is_empty() || (is_offline && task.secrets.is_empty()));
-            task.powers
-                .iter()
-                .for_each(|power| assert_one_line(&power.value));
+            for power in &task.powers {
+                assert_one_line(&power.value);
+            }
         }
         Err(error) => assert_showable(&error),
     }

@@ -16,7 +16,7 @@ const HOST: &[u8] = b"[core]\npager = less\n[remote \"origin\"]\nurl = https://e
 const DANGEROUS: &str = "askpass command editor fsmonitor helper hookspath mirror partialclonefilter path promisor proxy push \
     sshcommand uploadpack worktree";
 
-fn written(setting: &Setting) -> Vec<u8> {
+fn serialize(setting: &Setting) -> Vec<u8> {
     let quote = |bytes: &[u8]| {
         let inner = bytes.iter().flat_map(|&byte| match byte {
             b'"' | b'\\' => vec![b'\\', byte],
@@ -67,7 +67,7 @@ pub fn config(input: &[u8]) {
     // A long header is repeated for each setting, so this much is enough.
     let some = &settings[..settings.len().min(64)];
     assert_eq!(
-        parse_config(&some.iter().flat_map(written).collect::<Vec<_>>()).as_deref(),
+        parse_config(&some.iter().flat_map(serialize).collect::<Vec<_>>()).as_deref(),
         Some(some)
     );
     assert_eq!(vet(input, input).as_deref(), Ok(input));

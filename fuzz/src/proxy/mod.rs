@@ -14,19 +14,20 @@ use ringfence_policy::denials::Record;
 use ringfence_proxy::{DNS_PORT, Proxy, ProxyListener, ProxyToken, Running, is_stand_in};
 
 use self::servers::Server;
-use crate::config::{Machine, USER};
+use crate::config::{ConfigFixture, USER};
 use crate::patterns::as_served;
 use crate::text::assert_one_line;
-use crate::{Check, holds};
+use crate::{Check, contains};
 
 const SECRET: &str = "made-up-7f3a9c1e5b";
 const DENIED: &str = "denied.test";
-/// Above the proxy's own patience.
-const PATIENCE: Duration = Duration::from_secs(20);
+/// Longer than the proxy's own time-outs, so that reaching it means a hang.
+const READ_TIMEOUT: Duration = Duration::from_secs(20);
 
-struct Site {
+/// A running proxy, and the servers behind it.
+struct ProxyFixture {
     address: SocketAddr,
-    voucher: ProxyToken,
+    token: ProxyToken,
     stand_in: String,
     echo: Server,
     web: Server,
@@ -35,11 +36,12 @@ struct Site {
     _running: Running,
 }
 
-impl Site {
+impl ProxyFixture {
     /// `more` is added to the table of hosts.
     fn start(dir: &Path, more: &str) -> Self {
         let [echo, web, decoy] = [servers::echo, servers::web, servers::decoy].map(Server::start);
-        let (secret, to_echo, to_web) = (dir.join("secret"), echo.address, web.address);
+        let (to_echo, to_web) = (echo.address, web.address);
+        let secret = dir.join("secret");
         std::fs::write(&secret, SECRET).unwrap();
         let config = format!(
             "default_permissions = 'p'
@@ -52,7 +54,7 @@ impl Site {
             credentials.TOKEN = {{ host = '{to_web}', file = {secret:?}, paths = ['/api'] }}
             domains = {{ '{to_echo}' = 'allow', '{to_web}' = 'allow', '**.{DENIED}' = 'deny', {more} }}"
         );
-        let mut policy = Machine::new(dir)
+        let mut policy = ConfigFixture::new(dir)
             .policy_with(USER, config.as_bytes())
             .unwrap();
         let proxy = Proxy::prepare(&policy).unwrap().unwrap();
@@ -64,7 +66,9 @@ impl Site {
                 .into_iter()
                 .chain(denial.why)
                 .chain(denial.allow_with);
-            texts.for_each(|text| assert_one_line(&text));
+            for text in texts {
+                assert_one_line(&text);
+            }
         }));
         let running = Running::start(
             &proxy,
@@ -78,7 +82,7 @@ impl Site {
             .into();
         Self {
             address,
-            voucher: proxy.voucher(),
+            token: proxy.voucher(),
             stand_in,
             echo,
             web,
@@ -89,8 +93,9 @@ impl Site {
 
     /// Returns all that the proxy answers.
     fn exchange(&self, bytes: &[u8]) -> Vec<u8> {
-        let (mut stream, mut answer) = (TcpStream::connect(self.address).unwrap(), Vec::new());
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let mut stream = TcpStream::connect(self.address).unwrap();
+        let mut answer = Vec::new();
+        stream.set_read_timeout(Some(READ_TIMEOUT)).unwrap();
         // The proxy may have reset the connection at any point.
         let _ = stream
             .write_all(bytes)
@@ -99,20 +104,19 @@ impl Site {
             .read_to_end(&mut answer)
             .map_err(|error| error.kind());
         assert_ne!(ended, Err(ErrorKind::WouldBlock), "the proxy hangs");
-        assert!(self.decoy.received.try_recv().is_err() && !holds(&answer, SECRET.as_bytes()));
-        self.web
-            .received
-            .try_iter()
-            .for_each(|head| self.check_request(&head));
+        assert!(self.decoy.received.try_recv().is_err() && !contains(&answer, SECRET.as_bytes()));
+        for head in self.web.received.try_iter() {
+            self.check_request(&head);
+        }
         answer
     }
 
     fn send(&self, to: SocketAddr, input: &[u8]) -> Vec<u8> {
-        self.exchange(&[self.voucher.preamble(to), self.filled(input)].concat())
+        self.exchange(&[self.token.preamble(to), self.expand_placeholders(input)].concat())
     }
 
     /// Fills in the stand-in, and each server's port: as digits for `$NAME`, and as two bytes for `#NAME`.
-    fn filled(&self, mut input: &[u8]) -> Vec<u8> {
+    fn expand_placeholders(&self, mut input: &[u8]) -> Vec<u8> {
         let mut names = vec![("$TOKEN".to_owned(), self.stand_in.clone().into_bytes())];
         for (name, server) in [
             ("ECHO", &self.echo),
@@ -128,8 +132,10 @@ impl Site {
             let found = names
                 .iter()
                 .find(|(name, _)| input.starts_with(name.as_bytes()));
-            let (length, value) =
-                found.map_or((1, &input[..1]), |(name, value)| (name.len(), value));
+            let (length, value) = match found {
+                Some((name, value)) => (name.len(), &value[..]),
+                None => (1, &input[..1]),
+            };
             out.extend(value);
             input = &input[length..];
         }
@@ -138,7 +144,8 @@ impl Site {
 
     fn check_request(&self, head: &[u8]) {
         let mut headers = [httparse::EMPTY_HEADER; 128];
-        let (mut request, shown) = (httparse::Request::new(&mut headers), head.escape_ascii());
+        let mut request = httparse::Request::new(&mut headers);
+        let shown = head.escape_ascii();
         assert_eq!(
             request.parse(head),
             Ok(httparse::Status::Complete(head.len())),
@@ -147,7 +154,7 @@ impl Site {
         let path = as_served(request.path.unwrap());
         match request.method.unwrap() {
             "GET" => assert!(
-                path[0] == "docs" && !holds(head, SECRET.as_bytes()),
+                path[0] == "docs" && !contains(head, SECRET.as_bytes()),
                 "{shown}"
             ),
             method => assert!(method == "POST" && path == ["api"], "{shown}"),
@@ -182,27 +189,29 @@ impl Site {
 
 /// Sends the input to the proxy's own port, and then straight to the server.
 pub fn http(dir: &Path) -> Check {
-    let site = Site::start(dir, "");
-    let control = site.send(
-        site.web.address,
+    let fixture = ProxyFixture::start(dir, "");
+    let control = fixture.send(
+        fixture.web.address,
         b"POST /api HTTP/1.1\r\nAuthorization: $TOKEN\r\n\r\n",
     );
     assert!(
-        holds(&control, "*".repeat(SECRET.len()).as_bytes()),
+        contains(&control, "*".repeat(SECRET.len()).as_bytes()),
         "{}",
         control.escape_ascii()
     );
     Box::new(move |input| {
-        site.send(site.address, input);
-        site.send(site.web.address, input);
+        fixture.send(fixture.address, input);
+        fixture.send(fixture.web.address, input);
     })
 }
 
 /// The destination that a SOCKS5 client asks to connect to, and what it sends there.
 fn socks_request(mut rest: &[u8]) -> Option<(String, &[u8])> {
     let methods = usize::from(rest.split_off(..2)?[1]);
-    rest.split_off(..methods)
-        .filter(|methods| methods.contains(&0))?;
+    // Method 0 is "no authentication".
+    if !rest.split_off(..methods)?.contains(&0) {
+        return None;
+    }
     let host = match *rest.split_off(..4)? {
         [5, 1, _, 1] => Ipv4Addr::from(*rest.split_off(..4)?.first_chunk::<4>()?).to_string(),
         [5, 1, _, 4] => {
@@ -229,23 +238,27 @@ fn socks_request(mut rest: &[u8]) -> Option<(String, &[u8])> {
 /// Only a whole request for an allowed server succeeds, and what follows it arrives unchanged.
 pub fn socks(dir: &Path) -> Check {
     const SUCCESS: &[u8] = &[5, 0, 5, 0, 0, 1, 0, 0, 0, 0, 0, 0];
-    let site = Site::start(dir, "");
+    let fixture = ProxyFixture::start(dir, "");
     assert!(
-        site.send(
-            site.address,
-            b"\x05\x01\0\x05\x01\0\x01\x7f\0\0\x01#ECHOping"
-        )
-        .ends_with(b"ping")
+        fixture
+            .send(
+                fixture.address,
+                b"\x05\x01\0\x05\x01\0\x01\x7f\0\0\x01#ECHOping"
+            )
+            .ends_with(b"ping")
     );
     Box::new(move |input| {
         let input = [&[5], input].concat();
-        let (answer, sent) = (site.send(site.address, &input), site.filled(&input));
+        let (answer, sent) = (
+            fixture.send(fixture.address, &input),
+            fixture.expand_placeholders(&input),
+        );
         let Some(carried) = answer.strip_prefix(SUCCESS) else {
             return assert!(answer.len() <= SUCCESS.len());
         };
         let (to, payload) = socks_request(&sent).unwrap();
-        if to != site.web.address.to_string() {
-            assert_eq!(to, site.echo.address.to_string());
+        if to != fixture.web.address.to_string() {
+            assert_eq!(to, fixture.echo.address.to_string());
             assert!(carried == payload || matches!(payload, [0x14..=0x18, 3, ..]));
         }
     })
@@ -253,9 +266,12 @@ pub fn socks(dir: &Path) -> Check {
 
 /// A hello that names a denied host never arrives, and any other stream arrives whole or not at all.
 pub fn tls_hello(dir: &Path) -> Check {
-    let site = Site::start(dir, "");
+    let fixture = ProxyFixture::start(dir, "");
     Box::new(move |input| {
-        let (answer, sent) = (site.send(site.echo.address, input), site.filled(input));
+        let (answer, sent) = (
+            fixture.send(fixture.echo.address, input),
+            fixture.expand_placeholders(input),
+        );
         if answer.len() <= 7 && matches!(sent[..], [0x14..=0x18, 3, ..]) {
             return;
         }
@@ -270,16 +286,16 @@ pub fn tls_hello(dir: &Path) -> Check {
 
 /// The input is laid over a good preamble. Only one with no bit changed gets through.
 pub fn preamble(dir: &Path) -> Check {
-    let site = Site::start(dir, "");
+    let fixture = ProxyFixture::start(dir, "");
     Box::new(move |input| {
-        let good = site.voucher.preamble(site.echo.address);
+        let good = fixture.token.preamble(fixture.echo.address);
         let changes = input.iter().chain(std::iter::repeat(&0));
         let sent: Vec<_> = good
             .iter()
             .zip(changes)
             .map(|(byte, change)| byte ^ change)
             .collect();
-        let answer = site.exchange(&[&sent[..], b"ping"].concat());
+        let answer = fixture.exchange(&[&sent[..], b"ping"].concat());
         assert_eq!(answer == b"ping", sent == good);
         assert!(answer.is_empty() || sent[..16] == good[..16]);
     })
@@ -287,13 +303,13 @@ pub fn preamble(dir: &Path) -> Check {
 
 /// An answer belongs to its question, and only an allowed name gets an address, which is never a real one.
 pub fn dns(dir: &Path) -> Check {
-    let site = Site::start(dir, "'*.test' = 'allow'");
+    let fixture = ProxyFixture::start(dir, "'*.test' = 'allow'");
     let ask = move |question: &[u8]| {
         let length = (question.len() as u16).to_be_bytes();
-        let preamble = site
-            .voucher
+        let preamble = fixture
+            .token
             .preamble((Ipv4Addr::LOCALHOST, DNS_PORT).into());
-        site.exchange(&[&preamble[..], &length, question].concat())
+        fixture.exchange(&[&preamble[..], &length, question].concat())
     };
     assert!(
         ask(b"ab\x01\0\0\x01\0\0\0\0\0\0\x01a\x04test\0\0\x01\0\x01").ends_with(&[198, 18, 0, 2])
