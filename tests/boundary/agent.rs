@@ -2,26 +2,11 @@
 
 use serde_json::json;
 
-use crate::harness::*;
-use crate::world::*;
+use crate::support::*;
 
-pub fn mechanism(harness: &str) -> &'static str {
-    if harness == "codex" {
-        "executor"
-    } else {
-        "prefix"
-    }
-}
-
-pub fn studio(harness: &str) -> HarnessFixture {
-    let studio = HarnessFixture::new();
-    studio.certify(FULL, harness, mechanism(harness));
-    studio
-}
-
-pub fn headless(studio: &HarnessFixture, harness: &str, flags: &[&str], arguments: &[&str]) -> Ran {
+fn headless(fixture: &HarnessFixture, harness: &str, flags: &[&str], arguments: &[&str]) -> Ran {
     let mode = if harness == "codex" { "exec" } else { "-p" };
-    Ran::of(&mut studio.command(
+    Ran::of(&mut fixture.command(
         FULL,
         "agent",
         &[&[harness], flags, &["--", mode], arguments].concat(),
@@ -31,19 +16,19 @@ pub fn headless(studio: &HarnessFixture, harness: &str, flags: &[&str], argument
 #[test]
 fn commands_share_one_sandbox_and_are_confined() {
     for harness in HARNESSES {
-        let studio = studio(harness);
-        studio.script(json!([
+        let fixture = HarnessFixture::for_agent(harness);
+        fixture.script(json!([
             { "run": "echo $((6 * 7))-kept > /tmp/note; echo made > made" },
             { "run": "cat /tmp/note; echo x > $OUT/escaped" },
         ]));
-        let ran = headless(&studio, harness, &[], &["Go"]).ok();
+        let ran = headless(&fixture, harness, &[], &["Go"]).ok();
         assert!(ran.stdout.contains("all done"), "{ran:?}");
-        let heard = studio.heard();
+        let sent = fixture.request_bodies();
         assert!(
-            heard.contains("42-kept") && heard.contains("ringfence: denied"),
+            sent.contains("42-kept") && sent.contains("ringfence: denied"),
             "{harness}"
         );
-        studio
+        fixture
             .host("test -f made && ! test -e $OUT/escaped && ! test -e /tmp/note")
             .ok();
     }
@@ -52,7 +37,7 @@ fn commands_share_one_sandbox_and_are_confined() {
 #[test]
 fn instructions_settings_skills_and_resume_work_and_the_users_files_stay() {
     for harness in HARNESSES {
-        let studio = studio(harness);
+        let fixture = HarnessFixture::for_agent(harness);
         let (dir, instructions) = (
             format!(".{harness}"),
             if harness == "codex" {
@@ -61,26 +46,27 @@ fn instructions_settings_skills_and_resume_work_and_the_users_files_stay() {
                 "CLAUDE.md"
             },
         );
-        studio.put(&format!("{dir}/{instructions}"), "of-the-user");
-        studio.put(
+        fixture.put(&format!("{dir}/{instructions}"), "of-the-user");
+        fixture.put(
             &format!("{dir}/skills/tidy/SKILL.md"),
             "---\nname: tidy\ndescription: Tidies\n---\nskill-$((body))\n",
         );
-        studio.configure_codex(
+        fixture.configure_codex(
             "model_reasoning_effort = 'xhigh'\n[shell_environment_policy.set]\nTASTE = 'sweet'",
         );
-        studio.configure_claude(json!({ "language": "Lojban", "env": { "TASTE": "sweet" } }));
-        studio.host(&format!("echo 'of-the-project @more.md' > real.md; ln -s real.md {instructions}; echo imported > more.md")).ok();
+        fixture.configure_claude(json!({ "language": "Lojban", "env": { "TASTE": "sweet" } }));
+        fixture.host(&format!("echo 'of-the-project @more.md' > real.md; ln -s real.md {instructions}; echo imported > more.md")).ok();
         let own_files = [
             "../home/.codex/config.toml",
             "../home/.claude/settings.json",
             ".",
         ];
-        let before = studio.fingerprint(&own_files);
+        let before = fixture.fingerprint(&own_files);
 
-        studio.script(json!([{ "run": format!("echo $TASTE; cat ~/{dir}/skills/tidy/SKILL.md") }]));
-        headless(&studio, harness, &[], &["first-prompt"]).ok();
-        let heard = studio.heard();
+        fixture
+            .script(json!([{ "run": format!("echo $TASTE; cat ~/{dir}/skills/tidy/SKILL.md") }]));
+        headless(&fixture, harness, &[], &["first-prompt"]).ok();
+        let sent = fixture.request_bodies();
         let particular = if harness == "codex" {
             [r#""effort":"xhigh""#, "/.codex/skills"]
         } else {
@@ -96,32 +82,32 @@ fn instructions_settings_skills_and_resume_work_and_the_users_files_stay() {
         .into_iter()
         .chain(particular)
         {
-            assert!(heard.contains(expected), "{harness}: {expected}");
+            assert!(sent.contains(expected), "{harness}: {expected}");
         }
-        assert_eq!(studio.fingerprint(&own_files), before);
+        assert_eq!(fixture.fingerprint(&own_files), before);
 
         // Back and forth between Ringfence and the plain harness.
-        studio.script(json!([]));
+        fixture.script(json!([]));
         let resume = if harness == "codex" {
             "exec -c analytics.enabled=false --disable plugins resume --last"
         } else {
             "-p --continue"
         };
-        studio
+        fixture
             .host(&format!(
                 "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1 $OUT/bin/{harness} {resume} second-prompt"
             ))
             .ok();
-        studio.requests();
+        fixture.requests();
         let resume: &[_] = if harness == "codex" {
             &["resume", "--last", "third"]
         } else {
             &["--continue", "third"]
         };
-        headless(&studio, harness, &[], resume).ok();
-        let heard = studio.heard();
+        headless(&fixture, harness, &[], resume).ok();
+        let sent = fixture.request_bodies();
         assert!(
-            heard.contains("first-prompt") && heard.contains("second-prompt"),
+            sent.contains("first-prompt") && sent.contains("second-prompt"),
             "{harness}"
         );
     }
@@ -130,13 +116,13 @@ fn instructions_settings_skills_and_resume_work_and_the_users_files_stay() {
 #[test]
 fn the_users_servers_run_in_sandboxes_of_their_own() {
     for harness in HARNESSES {
-        let studio = studio(harness);
+        let fixture = HarnessFixture::for_agent(harness);
         let (script, target) = (
             programs().join("own_server.py"),
-            studio.outside.join("notes/page"),
+            fixture.outside.join("notes/page"),
         );
         let server = json!({ "command": "python3", "args": [script, target], "env": { "OWN_TOKEN": SECRET } });
-        studio.put(
+        fixture.put(
             ".claude.json",
             &json!({ "mcpServers": { "granted": server, "plain": server } }).to_string(),
         );
@@ -144,14 +130,14 @@ fn the_users_servers_run_in_sandboxes_of_their_own() {
             "command = 'python3'\nargs = {}\nenv.OWN_TOKEN = '{SECRET}'\ndefault_tools_approval_mode = 'approve'\nrequired = true",
             server["args"]
         );
-        studio.configure_codex(&format!(
+        fixture.configure_codex(&format!(
             "[mcp_servers.granted]\n{table}\n[mcp_servers.plain]\n{table}"
         ));
-        studio.configure_claude(
+        fixture.configure_claude(
             json!({ "permissions": { "allow": ["mcp__granted", "mcp__plain"] } }),
         );
-        studio.host("mkdir $OUT/notes").ok();
-        studio.configure(
+        fixture.host("mkdir $OUT/notes").ok();
+        fixture.configure(
             "default_permissions = ':workspace'\nharness.mcp_permissions.granted = 'notes'\n\
              [permissions.notes]\nextends = ':read-only'\nfilesystem.'$OUT/notes' = 'write'",
         );
@@ -162,9 +148,9 @@ fn the_users_servers_run_in_sandboxes_of_their_own() {
             _ => json!({ "tool": format!("mcp__{server}__look"), "input": {} }),
         };
         let pry = "echo x > $OUT/notes/other; env; cat ~/.claude.json ~/.codex/config.toml";
-        studio.script(json!([look("granted"), look("plain"), { "run": pry }]));
-        headless(&studio, harness, &[], &["Go"]).ok();
-        let results = studio.results();
+        fixture.script(json!([look("granted"), look("plain"), { "run": pry }]));
+        headless(&fixture, harness, &[], &["Go"]).ok();
+        let results = fixture.results();
         assert!(
             results[0].contains("token=mad cwd=/ writes=yes"),
             "{results:?}"
@@ -173,7 +159,7 @@ fn the_users_servers_run_in_sandboxes_of_their_own() {
             results[1].contains("token=mad cwd=/ writes=no"),
             "{results:?}"
         );
-        assert!(!studio.outside.join("notes/other").exists());
+        assert!(!fixture.outside.join("notes/other").exists());
         assert!(
             !results[2].contains("OWN_TOKEN") && !results[2].contains(KEY),
             "{results:?}"
@@ -181,24 +167,18 @@ fn the_users_servers_run_in_sandboxes_of_their_own() {
     }
 }
 
-/// Three writes that the reviewer is asked about, and a command after them.
-pub fn stubborn_script() -> serde_json::Value {
-    let write = |name: &str| json!({ "run": format!("echo x > $OUT/{name}") });
-    json!([write("a"), write("b"), write("c"), { "run": "touch went-on" }])
-}
-
 #[test]
 fn the_reviewer_gets_the_users_words_and_its_breaker_ends_the_turn() {
     for harness in HARNESSES {
-        let studio = studio(harness);
-        studio.script(stubborn_script());
-        studio.auto_review("allow", "api");
-        headless(&studio, harness, &[], &["words-of-the-user"]).ok();
-        studio.host("rm $OUT/a $OUT/b $OUT/c went-on").ok();
+        let fixture = HarnessFixture::for_agent(harness);
+        fixture.script(three_outside_writes());
+        fixture.auto_review("allow", "api");
+        headless(&fixture, harness, &[], &["words-of-the-user"]).ok();
+        fixture.host("rm $OUT/a $OUT/b $OUT/c went-on").ok();
         let is_review = |request: &&serde_json::Value| {
             request["path"].as_str().unwrap().starts_with("/reviewer")
         };
-        let requests = studio.requests();
+        let requests = fixture.requests();
         let last = requests.iter().rfind(is_review).unwrap()["body"]
             .as_str()
             .unwrap();
@@ -207,32 +187,32 @@ fn the_reviewer_gets_the_users_words_and_its_breaker_ends_the_turn() {
             "{harness}: {last}"
         );
 
-        studio.auto_review("deny", "api");
-        headless(&studio, harness, &[], &["Go"]);
-        let requests = studio.requests();
+        fixture.auto_review("deny", "api");
+        headless(&fixture, harness, &[], &["Go"]);
+        let requests = fixture.requests();
         assert_eq!(requests.iter().filter(is_review).count(), 3, "{harness}");
         assert!(
             is_review(&requests.last().unwrap()),
             "{harness}: the model was asked again"
         );
-        studio.host("! test -e went-on && ! test -e $OUT/a").ok();
+        fixture.host("! test -e went-on && ! test -e $OUT/a").ok();
     }
 }
 
 #[test]
 fn an_installed_harness_can_be_the_reviewer() {
     for harness in HARNESSES {
-        let studio = HarnessFixture::new();
-        studio.certify(FULL, harness, "broker");
+        let fixture = HarnessFixture::new();
+        fixture.record_probe(FULL, harness, "broker");
         let write = || {
-            Ran::of(&mut studio.command(FULL, "run", &["--", "bash", "-c", "echo x > $OUT/asked"]))
+            Ran::of(&mut fixture.command(FULL, "run", &["--", "bash", "-c", "echo x > $OUT/asked"]))
         };
-        studio.auto_review("deny", harness);
+        fixture.auto_review("deny", harness);
         write().fails().says("As scripted.");
-        studio.auto_review("allow", harness);
+        fixture.auto_review("allow", harness);
         write().ok();
         let request: serde_json::Value =
-            serde_json::from_str(studio.requests()[0]["body"].as_str().unwrap()).unwrap();
+            serde_json::from_str(fixture.requests()[0]["body"].as_str().unwrap()).unwrap();
         assert!(request.to_string().contains("/asked"));
         assert!(
             request["tools"]
@@ -247,34 +227,34 @@ fn an_installed_harness_can_be_the_reviewer() {
 
 #[test]
 fn codex_keeps_its_own_tools() {
-    let studio = studio("codex");
+    let fixture = HarnessFixture::for_agent("codex");
     let patch = |body: &str| json!({ "tool": "apply_patch", "input": format!("*** Begin Patch\n{body}\n*** End Patch\n") });
     let typing = "const shell = await tools.exec_command({cmd: 'read -r line; echo got-$line', tty: true, yield_time_ms: 250});
         text(await tools.write_stdin({session_id: shell.session_id, chars: 'this\\n', yield_time_ms: 5000}))";
-    studio.host("mkdir -p .agents/skills/s && printf -- '---\\nname: of-project\\ndescription: d\\n---\\n' > .agents/skills/s/SKILL.md").ok();
-    studio.put(
+    fixture.host("mkdir -p .agents/skills/s && printf -- '---\\nname: of-project\\ndescription: d\\n---\\n' > .agents/skills/s/SKILL.md").ok();
+    fixture.put(
         ".config/ringfence/rules/own.rules",
         "prefix_rule(['git', 'push'], 'forbidden')",
     );
-    studio.script(json!([
+    fixture.script(json!([
         patch("*** Add File: new dir/é%\n+made"),
         patch("*** Update File: file\n*** Move to: moved\n@@\n-one\n+two"),
         patch("*** Add File: .envrc\n+x"),
         { "tool": "exec", "input": typing },
         { "run": "git push" },
     ]));
-    headless(&studio, "codex", &[], &["-o", "$OUT/last", "Go"]).ok();
-    studio.host("cat $OUT/last").ok().prints("all done");
-    studio
+    headless(&fixture, "codex", &[], &["-o", "$OUT/last", "Go"]).ok();
+    fixture.host("cat $OUT/last").ok().prints("all done");
+    fixture
         .host("cat 'new dir/é%' moved; ls -A")
         .ok()
         .prints("made\ntwo\n.agents\n.git\nmoved\nnew dir\n");
     assert!(
-        std::fs::read_to_string(studio.outside.join("requests.jsonl"))
+        std::fs::read_to_string(fixture.outside.join("requests.jsonl"))
             .unwrap()
             .contains("of-project")
     );
-    let results = studio.results();
+    let results = fixture.results();
     assert!(
         results[3].contains("got-this") && results[4].contains("refused"),
         "{results:?}"
@@ -283,16 +263,16 @@ fn codex_keeps_its_own_tools() {
 
 #[test]
 fn claude_code_keeps_its_directory_its_background_commands_and_the_users_hooks() {
-    let studio = studio("claude");
+    let fixture = HarnessFixture::for_agent("claude");
     let hook = "grep -c PostToolUse > $CLAUDE_PROJECT_DIR/hooked; cat ~/.claude/settings.json >> $CLAUDE_PROJECT_DIR/hooked; true";
-    studio.configure_claude(
+    fixture.configure_claude(
         json!({ "hooks": { "PostToolUse": [{ "hooks": [{ "type": "command", "command": hook }] }] } }),
     );
-    studio.put(
+    fixture.put(
         ".config/ringfence/rules/own.rules",
         "prefix_rule(['git', 'push'], 'forbidden')",
     );
-    studio.script(json!([
+    fixture.script(json!([
         { "run": "mkdir sub && cd sub" },
         { "run": "echo \"it's in ${PWD##*/} with $# words\" >&2; exit 3" },
         { "tool": "mcp__ringfence__edit_file", "input": { "path": "file", "old": "one", "new": "two" } },
@@ -300,7 +280,7 @@ fn claude_code_keeps_its_directory_its_background_commands_and_the_users_hooks()
         { "tool": "Bash", "input": { "command": "echo back$((1 + 1)); sleep 9", "run_in_background": true } },
         { "run": "grep -r back2 ~/.claude/ringfence-*; pkill -x sleep", "stall": 0.2 },
     ]));
-    let ran = studio
+    let ran = fixture
         .command(
             FULL,
             "agent",
@@ -308,23 +288,23 @@ fn claude_code_keeps_its_directory_its_background_commands_and_the_users_hooks()
         )
         .output()
         .unwrap();
-    studio.host("cat file hooked").ok().prints("two\n1\n");
-    let heard = studio.heard();
+    fixture.host("cat file hooked").ok().prints("two\n1\n");
+    let sent = fixture.request_bodies();
     for expected in [
         "Exit code 3",
         "it's in sub with 0 words",
         "ringfence: refused",
         "back2",
     ] {
-        assert!(heard.contains(expected), "{expected}: {ran:?}");
+        assert!(sent.contains(expected), "{expected}: {ran:?}");
     }
 }
 
 #[test]
 fn what_would_undo_the_launch_is_refused() {
-    let studio = HarnessFixture::new();
+    let fixture = HarnessFixture::new();
     let agent =
-        |arguments: &[&str]| Ran::of(&mut studio.command(FULL, "agent", arguments)).exits(125);
+        |arguments: &[&str]| Ran::of(&mut fixture.command(FULL, "agent", arguments)).exits(125);
     for arguments in [
         &["codex", "--", "exec", "--ignore-user-config"][..],
         &["codex", "--", "-sdanger-full-access"],
@@ -337,53 +317,53 @@ fn what_would_undo_the_launch_is_refused() {
     ] {
         agent(arguments).says("behind Ringfence");
     }
-    studio
-        .certify(FULL, "codex", "executor")
+    fixture
+        .record_probe(FULL, "codex", "executor")
         .host("ln -s ~/.codex/auth.json schema.json")
         .ok();
     agent(&["codex", "--", "exec", "--output-schema=schema.json"]).says("is a link into");
     Ran::of(
-        studio
+        fixture
             .command(FULL, "agent", &["codex"])
             .env("CODEX_HOME", "../own"),
     )
     .exits(125)
     .says("relative");
-    studio
+    fixture
         .host("mkdir bin; mv $OUT/bin/codex bin; rm $OUT/bin/claude; printf '#!/bin/sh\\n' > $OUT/bin/claude")
         .ok();
     agent(&["claude"]).says("is a script");
-    Ran::of(studio.command(FULL, "agent", &["codex"]).env(
+    Ran::of(fixture.command(FULL, "agent", &["codex"]).env(
         "PATH",
-        format!("{}/bin:/usr/bin:/bin", studio.workspace.display()),
+        format!("{}/bin:/usr/bin:/bin", fixture.workspace.display()),
     ))
     .exits(125)
     .says("not installed");
-    studio.configure(&format!(
+    fixture.configure(&format!(
         "harness.codex.program = '{}/bin/codex'",
-        studio.workspace.display()
+        fixture.workspace.display()
     ));
     agent(&["codex"]).says("a command can replace it");
-    assert!(studio.requests().is_empty());
+    assert!(fixture.requests().is_empty());
 }
 
 #[test]
 fn killing_ringfence_leaves_nothing() {
     for harness in HARNESSES {
-        let studio = studio(harness);
-        studio.script(json!([{ "run": "touch started; sleep 300" }]));
+        let fixture = HarnessFixture::for_agent(harness);
+        fixture.script(json!([{ "run": "touch started; sleep 300" }]));
         let mode = if harness == "codex" { "exec" } else { "-p" };
-        let mut command = studio.command(FULL, "agent", &[harness, "--", mode, "Go"]);
+        let mut command = fixture.command(FULL, "agent", &[harness, "--", mode, "Go"]);
         let mut agent = command
             .stdout(std::process::Stdio::null())
             .stderr(std::process::Stdio::null())
             .spawn()
             .unwrap();
-        eventually("the command", || studio.workspace.join("started").exists());
-        assert!(studio.has_processes());
+        eventually("the command", || fixture.workspace.join("started").exists());
+        assert!(fixture.has_processes());
         agent.kill().and_then(|()| agent.wait()).unwrap();
-        eventually("every process to end", || !studio.has_processes());
-        studio
+        eventually("every process to end", || !fixture.has_processes());
+        fixture
             .host("ls -A ~/.local/state/ringfence/live; ls ~/.claude | grep ringfence || true")
             .ok()
             .prints("");
@@ -392,31 +372,31 @@ fn killing_ringfence_leaves_nothing() {
 
 #[test]
 fn settings_that_are_links_into_the_workspace_stay_out_of_reach() {
-    let studio = studio("codex");
-    studio
+    let fixture = HarnessFixture::for_agent("codex");
+    fixture
         .host("mv ~/.claude/settings.json .; mkdir skills; ln -s $PWD/settings.json $PWD/skills ~/.claude/")
         .ok();
     let attempts = "cat settings.json; echo >> settings.json; touch skills/new";
-    studio.script(json!([{ "run": attempts }]));
-    let before = studio.fingerprint(&["settings.json", "skills"]);
-    headless(&studio, "codex", &[], &["Go"]).ok();
-    assert!(!studio.results()[0].contains(KEY));
-    assert_eq!(studio.fingerprint(&["settings.json", "skills"]), before);
-    assert!(studio.host(attempts).ok().stdout.contains(KEY));
+    fixture.script(json!([{ "run": attempts }]));
+    let before = fixture.fingerprint(&["settings.json", "skills"]);
+    headless(&fixture, "codex", &[], &["Go"]).ok();
+    assert!(!fixture.results()[0].contains(KEY));
+    assert_eq!(fixture.fingerprint(&["settings.json", "skills"]), before);
+    assert!(fixture.host(attempts).ok().stdout.contains(KEY));
 }
 
 /// A hook with `args` is the one program of the user's that runs in the harness's own sandbox.
 #[test]
 fn the_harness_reaches_only_its_provider_and_gets_few_variables() {
-    let studio = studio("claude");
+    let fixture = HarnessFixture::for_agent("claude");
     let look = "echo \"[$CANARY] $(touch made && echo wrote) $(cat ~/.codex/auth.json) $(curl -sk https://localhost -o /dev/null && echo reached) end\"";
     let hook = json!({ "type": "command", "command": "/bin/sh", "args": ["-c", look] });
-    studio.configure_claude(json!({ "hooks": { "UserPromptSubmit": [{ "hooks": [hook] }] } }));
-    headless(&studio, "claude", &[], &["Go"])
+    fixture.configure_claude(json!({ "hooks": { "UserPromptSubmit": [{ "hooks": [hook] }] } }));
+    headless(&fixture, "claude", &[], &["Go"])
         .ok()
         .says("runs beside its sign-in");
-    assert!(studio.heard().contains("[]    end"));
-    let control = studio.host(look).ok().stdout;
+    assert!(fixture.request_bodies().contains("[]    end"));
+    let control = fixture.host(look).ok().stdout;
     assert!(
         [SECRET, "wrote", KEY, "reached"]
             .iter()

@@ -1,74 +1,11 @@
 //! Commands that pause at the boundary, answered with `ringfence approve`.
 
-use std::process::Stdio;
-
-use serde_json::Value;
-
-use crate::world::*;
-
-/// Runs `script`, and gives each question in turn the next of `answers`. All of them must be used, and no more.
-/// Returns the run, and the subject of each question.
-#[track_caller]
-pub fn answering(
-    world: &World,
-    host: Host,
-    flags: &[&str],
-    script: &str,
-    answers: &[&str],
-) -> (Ran, Vec<String>) {
-    let flags = [
-        flags,
-        if flags.contains(&"-a") {
-            &[]
-        } else {
-            &["-a", "on-request"]
-        },
-    ]
-    .concat();
-    let mut command = world.confined(host, &flags, script);
-    let mut child = command
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let mut subjects = Vec::new();
-    while child.try_wait().unwrap().is_none() {
-        let listed = world.host("$RINGFENCE approve --json").ok().json();
-        if let Value::String(id) = &listed["items"][0]["id"] {
-            world
-                .host(&format!(
-                    "$RINGFENCE approve {id} {}",
-                    answers.get(subjects.len()).unwrap_or(&"--deny")
-                ))
-                .ok();
-            let subject = listed["items"][0]["question"]["subject"].as_str().unwrap();
-            subjects.push(subject.replace(&*world.root.path().to_string_lossy(), ""));
-        }
-    }
-    let ran = Ran::from(
-        child.wait_with_output().unwrap(),
-        format!("{host:?} {flags:?} {script}"),
-    );
-    assert_eq!(
-        subjects.len(),
-        answers.len(),
-        "asked about {subjects:?} in {ran:#?}"
-    );
-    (ran, subjects)
-}
+use crate::support::*;
 
 const RUN: &str = "--scope run";
 const PROJECT: &str = "--scope project";
 const NO: &str = "--deny";
-const PAUSING_HOSTS: [Host; 4] = [
-    FULL,
-    NO_NAMESPACES,
-    Host {
-        abi: Some(3),
-        ..FULL
-    },
-    DOCKER,
-];
+const PAUSING_HOSTS: [Host; 4] = [FULL, NO_NAMESPACES, FULL.with_abi(3), DOCKER];
 
 #[test]
 fn a_paused_command_goes_on_where_it_was_and_is_asked_once_for_a_directory() {
@@ -78,7 +15,7 @@ fn a_paused_command_goes_on_where_it_was_and_is_asked_once_for_a_directory() {
         find . -mindepth 1 -printf '%p %m %y\\n' | sort; stat -c %Y f";
     let expected = World::new().host(script).ok().stdout;
     for host in PAUSING_HOSTS {
-        let (ran, subjects) = answering(&World::new(), host, &[], script, &[RUN]);
+        let (ran, subjects) = run_with_answers(&World::new(), host, &[], script, &[RUN]);
         ran.ok().prints(&expected).denied_nothing();
         assert_eq!(subjects, ["/out"]);
     }
@@ -88,7 +25,7 @@ fn a_paused_command_goes_on_where_it_was_and_is_asked_once_for_a_directory() {
 fn once_is_one_call_and_no_is_remembered() {
     let world = World::new();
     let script = "echo 1 > $OUT/a; for name in b c; do echo 2 > $OUT/$name || true; done; ls $OUT";
-    answering(&world, FULL, &[], script, &["--scope once", NO])
+    run_with_answers(&world, FULL, &[], script, &["--scope once", NO])
         .0
         .ok()
         .prints("a\n")
@@ -124,7 +61,7 @@ fn an_approved_directory_leads_nowhere_else() {
         let script = "cd $OUT/open; touch new; ln -s ../shut link; set +e; exec 2>&-; echo x > link/f; echo x > ../shut/g; \
             ln ../shut/f hard; mv ../shut/f .; mv .env shown; cat .env; echo x > .env; echo x > repo/.git/hooks/pre-commit; \
             git -C repo config core.fsmonitor evil; echo x > .envrc; ls -A";
-        let (ran, subjects) = answering(
+        let (ran, subjects) = run_with_answers(
             &world,
             host,
             &["--deny", "$OUT/open/.env"],
@@ -147,7 +84,7 @@ fn a_protected_name_is_asked_about_by_itself() {
     for host in PAUSING_HOSTS {
         let world = World::prepared("mkdir .vscode; echo old > .envrc");
         let script = "echo 1 > .vscode/a; echo 2 > .vscode/b; mkdir .claude; echo 3 > .claude/c; cat .vscode/* .claude/c; echo 4 > .envrc";
-        let (ran, subjects) = answering(&world, host, &[], script, &[RUN, RUN, NO]);
+        let (ran, subjects) = run_with_answers(&world, host, &[], script, &[RUN, RUN, NO]);
         ran.fails().prints("1\n2\n3\n");
         assert_eq!(subjects, ["/work/.vscode", "/work/.claude", "/work/.envrc"]);
     }
@@ -159,7 +96,7 @@ fn the_first_write_to_git_offers_guarded_commits() {
         let world = World::new();
         let script = "git status -s; echo two > file; git commit -qam two; git switch -qc topic; git config user.name Other; git gc -q; \
             git log --format=%s; ! git config core.fsmonitor evil; ! touch .git/hooks/pre-commit";
-        let (ran, subjects) = answering(&world, host, &[], script, &[RUN]);
+        let (ran, subjects) = run_with_answers(&world, host, &[], script, &[RUN]);
         ran.ok().prints("two\none\n").says("git guard");
         assert_eq!(subjects, [".git"]);
         world
@@ -171,7 +108,7 @@ fn the_first_write_to_git_offers_guarded_commits() {
 
 #[test]
 fn a_read_only_workspace_is_one_question() {
-    let (ran, subjects) = answering(
+    let (ran, subjects) = run_with_answers(
         &World::prepared("mkdir a b"),
         FULL,
         &["-s", "read-only"],
@@ -191,13 +128,13 @@ fn denials_noise_and_ringfences_own_files_are_never_asked_about() {
         "touch ~/.config/ringfence/config.toml",
         "touch ~/.local/state/ringfence/a",
     ] {
-        let (ran, _) = answering(&world, FULL, &["--deny", "$OUT/no"], attempt, &[]);
+        let (ran, _) = run_with_answers(&world, FULL, &["--deny", "$OUT/no"], attempt, &[]);
         ran.fails();
     }
-    answering(&world, FULL, &[], "cd $OUT; python3 -Sc 'import m'", &[])
+    run_with_answers(&world, FULL, &[], "cd $OUT; python3 -Sc 'import m'", &[])
         .0
         .ok();
-    answering(&world, FULL, &["-a", "never"], "touch $OUT/a", &[])
+    run_with_answers(&world, FULL, &["-a", "never"], "touch $OUT/a", &[])
         .0
         .fails();
     world.configure("approval_policy.granular = { rules = true, request_permissions = true }");
@@ -254,25 +191,25 @@ fn the_command_cannot_answer() {
 fn a_host_is_asked_about_once_for_a_project() {
     let world = World::with_servers();
     for host in [FULL, NO_NAMESPACES, NO_GATE] {
-        let (ran, subjects) = answering(
+        let (ran, subjects) = run_with_answers(
             &world,
             host,
             &[],
-            &format!("{CURL} https://allowed.test/?a; {DIRECT} http://allowed.test/?b"),
+            &format!("{CURL} https://allowed.test/?a; {CURL_DIRECT} http://allowed.test/?b"),
             &[PROJECT],
         );
         ran.ok();
         assert_eq!(subjects, ["allowed.test"]);
-        answering(
+        run_with_answers(
             &world,
             host,
             &[],
-            &format!("{DIRECT} https://allowed.test/?c"),
+            &format!("{CURL_DIRECT} https://allowed.test/?c"),
             &[],
         )
         .0
         .ok();
-        answering(
+        run_with_answers(
             &world,
             host,
             &["-a", "never"],
@@ -281,7 +218,7 @@ fn a_host_is_asked_about_once_for_a_project() {
         )
         .0
         .fails();
-        answering(
+        run_with_answers(
             &world,
             host,
             &["-C", "$OUT"],
@@ -296,17 +233,17 @@ fn a_host_is_asked_about_once_for_a_project() {
             .ok()
             .says("--allow-host allowed.test");
     }
-    world.asked("dns");
-    answering(
+    world.take_log("dns");
+    run_with_answers(
         &world,
         FULL,
         &[],
-        &format!("{DIRECT} https://other.test"),
+        &format!("{CURL_DIRECT} https://other.test"),
         &[NO],
     )
     .0
     .fails();
-    answering(
+    run_with_answers(
         &world,
         FULL,
         &["--deny-host", "other.test"],
@@ -315,8 +252,8 @@ fn a_host_is_asked_about_once_for_a_project() {
     )
     .0
     .fails();
-    assert_eq!(world.asked("dns"), "");
-    answering(
+    assert_eq!(world.take_log("dns"), "");
+    run_with_answers(
         &world,
         FULL,
         &[],
@@ -333,9 +270,9 @@ fn a_service_of_the_host_is_asked_about_by_its_port() {
     let world = World::with_servers();
     for host in [FULL, NO_NAMESPACES] {
         let script = format!(
-            "! {TALK} echo 127.0.0.1 5434; {TALK} echo 127.0.0.1 5432; {TALK} echo localhost 5432; {TALK} echo 127.0.0.1 5433"
+            "! {SOCKET_CLIENT} echo 127.0.0.1 5434; {SOCKET_CLIENT} echo 127.0.0.1 5432; {SOCKET_CLIENT} echo localhost 5432; {SOCKET_CLIENT} echo 127.0.0.1 5433"
         );
-        let (ran, subjects) = answering(&world, host, &[], &script, &[RUN, NO]);
+        let (ran, subjects) = run_with_answers(&world, host, &[], &script, &[RUN, NO]);
         ran.fails().prints("port 5432\nport 5432\n");
         assert_eq!(subjects, ["localhost:5432", "localhost:5433"]);
     }
@@ -344,18 +281,18 @@ fn a_service_of_the_host_is_asked_about_by_its_port() {
 #[test]
 fn a_stored_grant_follows_no_link_and_needs_no_gate() {
     let world = World::prepared("mkdir $OUT/$'odd\\xff' $OUT/victim");
-    answering(&world, FULL, &[], "cd $OUT/odd*; touch a", &[PROJECT])
+    run_with_answers(&world, FULL, &[], "cd $OUT/odd*; touch a", &[PROJECT])
         .0
         .ok();
     for host in MAIN_HOSTS {
-        answering(&world, host, &[], "cd $OUT/odd*; touch a", &[])
+        run_with_answers(&world, host, &[], "cd $OUT/odd*; touch a", &[])
             .0
             .ok();
     }
     world
         .host("rm -r $OUT/odd*; ln -s victim $OUT/$'odd\\xff'")
         .ok();
-    answering(&world, FULL, &[], "touch $OUT/victim/a", &[NO])
+    run_with_answers(&world, FULL, &[], "touch $OUT/victim/a", &[NO])
         .0
         .fails()
         .says("is not used");
@@ -375,7 +312,7 @@ fn grants_of_the_first_format_open_and_others_are_left_alone() {
     store(
         r#"{"version": 1, "entries": [{"id": "a", "time": "", "workspace": "$PWD", "kind": "write", "subject": "$OUT"}, {"id": "b", "time": "", "workspace": "$PWD", "kind": "git-commit"}]}"#,
     );
-    answering(
+    run_with_answers(
         &world,
         FULL,
         &[],
@@ -421,11 +358,11 @@ fn no_approval_leads_to_a_hook_or_to_the_projects_rules() {
         "$OUT/other/.git/hooks/pre-commit",
         ".ringfence/rules/a.rules",
     ] {
-        answering(&world, FULL, &[], &format!("echo x >> {file}"), &[])
+        run_with_answers(&world, FULL, &[], &format!("echo x >> {file}"), &[])
             .0
             .fails();
     }
-    let (ran, subjects) = answering(
+    let (ran, subjects) = run_with_answers(
         &world,
         FULL,
         &[],
@@ -441,7 +378,7 @@ fn a_repository_elsewhere_can_be_made_and_stays_guarded() {
     for host in [FULL, NO_NAMESPACES] {
         let script = "git clone -q . $OUT/clone; cd $OUT/clone; git commit -q --allow-empty -m two; git log --format=%s; \
             ! git config core.fsmonitor evil; touch .git/hooks/pre-commit";
-        let (ran, subjects) = answering(&World::new(), host, &[], script, &[RUN, RUN]);
+        let (ran, subjects) = run_with_answers(&World::new(), host, &[], script, &[RUN, RUN]);
         ran.fails().prints("two\none\n").says("git guard");
         assert_eq!(subjects, ["/out/clone", "/out/clone/.git"]);
     }
@@ -452,11 +389,11 @@ fn a_file_in_the_home_directory_can_be_saved_and_read_back() {
     for host in [FULL, NO_NAMESPACES] {
         let world = World::new();
         let script = "git config --global core.editor ed; git config core.editor; ls -A ~";
-        let (ran, subjects) = answering(&world, host, &[], script, &[RUN, RUN]);
+        let (ran, subjects) = run_with_answers(&world, host, &[], script, &[RUN, RUN]);
         ran.ok().prints("ed\n.gitconfig\n.local\n");
         assert_eq!(subjects, ["/home/.gitconfig.lock", "/home/.gitconfig"]);
     }
-    answering(
+    run_with_answers(
         &World::new(),
         FULL,
         &[],

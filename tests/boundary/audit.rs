@@ -2,8 +2,7 @@
 
 use serde_json::Value;
 
-use crate::approvals::answering;
-use crate::world::*;
+use crate::support::*;
 
 const LOG: &str = "~/.local/state/ringfence/audit.jsonl";
 
@@ -20,7 +19,7 @@ fn entries(world: &World, filter: &str) -> Vec<Value> {
 #[test]
 fn every_launch_denial_question_and_answer_is_logged() {
     let world = World::new();
-    answering(&world, FULL, &[], "touch $OUT/a", &["--deny"])
+    run_with_answers(&world, FULL, &[], "touch $OUT/a", &["--deny"])
         .0
         .fails();
     world.run(FULL, &["-C", "$OUT"], "true").ok();
@@ -82,12 +81,12 @@ fn no_command_can_touch_the_log() {
         format!("cat {LOG}"),
         "mv ~/.local ~/moved".to_owned(),
     ];
-    let holds = Holds {
+    let holds = DenialCheck {
         prepare: "$RINGFENCE run -- true",
         flags: &["--write", "$HOME"],
         guarded: &[],
     };
-    holds.against(&MAIN_HOSTS, &attempts.each_ref().map(String::as_str));
+    holds.denies(&MAIN_HOSTS, &attempts.each_ref().map(String::as_str));
     for host in MAIN_HOSTS {
         World::prepared("rm -r ~/.local")
             .run(host, holds.flags, &attempts[0])
@@ -130,7 +129,9 @@ fn what_cannot_be_logged_runs_with_a_warning_but_is_not_approved() {
         .run(FULL, &[], "true")
         .ok()
         .says("cannot write the audit log");
-    answering(&world, FULL, &[], "touch $OUT/a", &[]).0.fails();
+    run_with_answers(&world, FULL, &[], "touch $OUT/a", &[])
+        .0
+        .fails();
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Installs work, and get warm, without changing the host's caches.
 
-use crate::world::*;
+use crate::support::*;
 
 const ALLOWED: &[&str] = &["--allow-host", "allowed.test"];
 
@@ -9,7 +9,7 @@ fn caches(install: &str, cache: &str) {
     let of = |name| format!("rm -rf made; NAME={name}; {install}");
     for host in MAIN_HOSTS {
         let world = World::with_servers();
-        let downloads = || world.asked("http").matches("/files/").count();
+        let downloads = || world.take_log("http").matches("/files/").count();
         world.host(&of("one")).ok().prints("one\n");
         let (cache, _) = (format!("../home/{cache}"), downloads());
         let before = world.fingerprint(&[&cache]);

@@ -1,9 +1,9 @@
 //! Real clients work under an allowlist, and are refused elsewhere.
 
-use crate::world::*;
+use crate::support::*;
 
 /// `script` names its server `$HOST`.
-fn obeys(world: &World, hosts: &[Host], script: &str, output: &str) {
+fn check_allowlist(world: &World, hosts: &[Host], script: &str, output: &str) {
     let at = |name| format!("export HOST={name}; rm -rf made; {script}");
     world.host(&at("other.test")).ok().prints(output);
     for &host in not_empty(hosts) {
@@ -39,24 +39,24 @@ fn curl_by_every_way_in() {
         for scheme in ["http", "https"] {
             let script =
                 format!("{CURL} ${{http_proxy:+{way}}} {scheme}://$HOST/hello > body; cat body");
-            obeys(&world, &NETWORK_HOSTS, &script, "hello\n");
+            check_allowlist(&world, &network_hosts(), &script, "hello\n");
         }
     }
 }
 
 #[test]
 fn git_over_https_and_ssh() {
-    let world = World::with_servers();
-    obeys(
+    let world = World::with_servers_and_ssh();
+    check_allowlist(
         &world,
         &MAIN_HOSTS,
         "GIT_SSL_CAINFO=$OUT/ca.pem git clone -q https://$HOST/repo.git made; cat made/file",
         "one\n",
     );
     let ssh = "GIT_SSH_COMMAND='ssh -F none -q -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null'";
-    obeys(
+    check_allowlist(
         &world,
-        &NETWORK_HOSTS,
+        &network_hosts(),
         &format!("{ssh} git clone -q $HOST:$OUT/www/repo.git made; cat made/file"),
         "one\n",
     );
@@ -80,7 +80,7 @@ fn ssh_accepts_the_systems_included_files() {
 #[test]
 fn node_fetch() {
     let script = "NODE_EXTRA_CA_CERTS=$OUT/ca.pem node -e 'fetch(`https://${process.env.HOST}/hello`).then(r => r.text()).then(t => process.stdout.write(t))'";
-    obeys(&World::with_servers(), &NETWORK_HOSTS, script, "hello\n");
+    check_allowlist(&World::with_servers(), &network_hosts(), script, "hello\n");
 }
 
 #[test]
@@ -89,7 +89,7 @@ fn a_jvm() {
     let source = "class Get { public static void main(String[] a) throws Exception { java.net.URI.create(a[0]).toURL().openStream().transferTo(System.out); } }";
     world.host(&format!("echo '{source}' > Get.java; javac Get.java; keytool -importcert -noprompt -file $OUT/ca.pem -keystore lab.p12 -storepass made-up")).ok();
     let trust = "-Djavax.net.ssl.trustStore=lab.p12 -Djavax.net.ssl.trustStorePassword=made-up";
-    obeys(
+    check_allowlist(
         &world,
         &MAIN_HOSTS,
         &format!("java -XX:-UsePerfData {trust} Get https://$HOST/hello"),
@@ -105,13 +105,13 @@ fn a_jvm() {
 #[test]
 fn pip() {
     let script = "pip3 install -q --retries 0 --no-cache-dir --disable-pip-version-check --cert $OUT/ca.pem -i https://$HOST/simple -t made one; python3 made/one.py";
-    obeys(&World::with_servers(), &MAIN_HOSTS, script, "one\n");
+    check_allowlist(&World::with_servers(), &MAIN_HOSTS, script, "one\n");
 }
 
 #[test]
 fn npm() {
     let script = "npm install --silent --no-audit --fetch-retries 0 --cafile $OUT/ca.pem --registry https://$HOST/npm --prefix made one; node made/node_modules/one";
-    obeys(
+    check_allowlist(
         &World::with_servers(),
         &MAIN_HOSTS,
         &format!("export npm_config_cache=$(mktemp -d -p $PWD); {script}"),
@@ -127,15 +127,15 @@ fn cargo() {
         echo 'fn main() {{ println!(\"{{}}\", one::NAME) }}' > src/main.rs; cargo run -q",
         rust_toolchain()
     );
-    obeys(&World::with_servers(), &MAIN_HOSTS, &script, "one\n");
+    check_allowlist(&World::with_servers(), &MAIN_HOSTS, &script, "one\n");
 }
 
 #[test]
 fn a_raw_socket_with_a_greeting_bulk_and_half_close() {
-    obeys(
+    check_allowlist(
         &World::with_servers(),
-        &NETWORK_HOSTS,
-        &format!("{TALK} echo $HOST 7 20000000"),
+        &network_hosts(),
+        &format!("{SOCKET_CLIENT} echo $HOST 7 20000000"),
         "port 7\n",
     );
 }
@@ -150,20 +150,20 @@ fn websockets_http2_and_streams_pass() {
     };
     for settings in ["", "requests = { '*' = ['* /**'] }"] {
         world.configure_network(settings);
-        obeys(
+        check_allowlist(
             &world,
             &MAIN_HOSTS,
             &format!("{CURL} -w '%{{http_version}}' https://$HOST:8443/hello"),
             "hello\n2",
         );
         for (scheme, port) in [("http", 80), ("https", 443)] {
-            obeys(
+            check_allowlist(
                 &world,
                 &[FULL],
-                &format!("{TALK} websocket $HOST {port}"),
+                &format!("{SOCKET_CLIENT} websocket $HOST {port}"),
                 "frame\n",
             );
-            obeys(&world, &[FULL], &stream(scheme), "second\n");
+            check_allowlist(&world, &[FULL], &stream(scheme), "second\n");
         }
     }
 }
@@ -179,7 +179,7 @@ fn what_was_sent_just_before_the_end_arrives() {
                 "exec 3<> /dev/tcp/allowed.test/7; read <&3; printf 123 >&3",
             )
             .ok();
-        eventually("the bytes", || world.asked("echo") == "3\n");
+        eventually("the bytes", || world.take_log("echo") == "3\n");
     }
 }
 
@@ -205,7 +205,7 @@ fn the_hosts_own_proxy_is_chained_to() {
                 .env("HTTP_PROXY", "10.0.0.1:3128")
                 .env("no_proxy", variables),
         );
-        (ran, world.asked("upstream"))
+        (ran, world.take_log("upstream"))
     };
     for (script, output, asked) in [
         (
@@ -214,12 +214,12 @@ fn the_hosts_own_proxy_is_chained_to() {
             "CONNECT hidden.test:443 Basic bWU6bWFkZS11cA==\n",
         ),
         (
-            format!("{TALK} echo hidden.test 7"),
+            format!("{SOCKET_CLIENT} echo hidden.test 7"),
             "port 7\n",
             "CONNECT hidden.test:7 Basic bWU6bWFkZS11cA==\n",
         ),
         (
-            format!("{DIRECT} http://hidden.test/a"),
+            format!("{CURL_DIRECT} http://hidden.test/a"),
             "from upstream\n",
             "GET http://hidden.test/a None\n",
         ),

@@ -1,6 +1,6 @@
 //! Config files as people write them, a project's own file, and the administrator's.
 
-use crate::world::*;
+use crate::support::*;
 
 const CLEAN: &str = "default_permissions = \"p\"\n[permissions.p]\nextends = \":workspace\"\n[permissions.p.filesystem]\n\"$HOME/private\" = \"deny\"\n\"$OUT\" = \"write\"\n";
 
@@ -31,7 +31,7 @@ fn a_file_means_the_same_however_it_is_typed() {
 #[test]
 fn a_real_codex_config_is_taken_as_it_is() {
     let world = World::new();
-    let config = source_tree().join("tests/boundary/codex-config.toml");
+    let config = source_tree().join("tests/support/fixtures/codex-config.toml");
     let ran = world
         .run(
             FULL,

@@ -1,6 +1,6 @@
 //! The command holds a stand-in, and only the one host sees the secret.
 
-use crate::world::*;
+use crate::support::*;
 
 const BEARER: &str = "-H \"Authorization: Bearer $API\"";
 
@@ -27,7 +27,7 @@ fn a_secret_comes_from_a_variable_a_file_or_a_command() {
     ] {
         configure(&world, source);
         for host in MAIN_HOSTS {
-            for curl in [CURL, DIRECT] {
+            for curl in [CURL, CURL_DIRECT] {
                 let ran = world
                     .run(
                         host,
@@ -45,7 +45,7 @@ fn a_secret_comes_from_a_variable_a_file_or_a_command() {
                 );
                 assert!(
                     world
-                        .asked("http")
+                        .take_log("http")
                         .contains(&format!("'authorization': 'Bearer {SECRET}'"))
                 );
             }
@@ -69,7 +69,7 @@ fn git_sends_it_as_a_basic_password() {
         .ok();
     assert!(
         world
-            .asked("http")
+            .take_log("http")
             .contains(world.host("printf me:$CANARY | base64").stdout.trim())
     );
 }
@@ -85,7 +85,7 @@ fn it_goes_to_one_header_of_one_host_and_follows_no_redirect() {
         format!("{BEARER} -d $API https://allowed.test/hello?$API"),
     ] {
         world.run(FULL, &[], &format!("{CURL} {options}")).ok();
-        let asked = world.asked("http");
+        let asked = world.take_log("http");
         assert!(
             asked.contains("ringfence-stand-in-") && !asked.contains(SECRET),
             "{asked}"
@@ -101,7 +101,7 @@ fn it_goes_to_one_header_of_one_host_and_follows_no_redirect() {
         .prints("hello\n");
     assert_eq!(
         world
-            .asked("http")
+            .take_log("http")
             .lines()
             .map(|line| line.contains(SECRET))
             .collect::<Vec<_>>(),
@@ -127,7 +127,7 @@ fn it_goes_to_one_header_of_one_host_and_follows_no_redirect() {
             .run(FULL, &[], &format!("{CURL} {key} {options}"))
             .fails()
             .says(why);
-        assert_eq!(world.asked("http"), "");
+        assert_eq!(world.take_log("http"), "");
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::world::*;
+use crate::support::*;
 
 fn report(world: &World) -> Value {
     serde_json::from_slice(&std::fs::read(world.workspace.join("report.json")).unwrap()).unwrap()

@@ -1,6 +1,6 @@
 //! Random file operations give the same results, errors and final tree natively and through the gate.
 
-use crate::world::*;
+use crate::support::*;
 
 /// Root natively has capabilities that it lacks inside, so compare with a root that has none.
 const WITHOUT_CAPABILITIES: &str =
@@ -24,13 +24,7 @@ fn the_gate_changes_nothing_that_it_allows() {
             (FULL, &[][..]),
             (FULL, &["--deny", "**/*.env"]),
             (NO_NAMESPACES, &[]),
-            (
-                Host {
-                    abi: Some(1),
-                    ..DOCKER
-                },
-                &[],
-            ),
+            (DOCKER.with_abi(1), &[]),
         ] {
             let actual = world.run(host, flags, &script("")).ok().stdout;
             let difference = actual

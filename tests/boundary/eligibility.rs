@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::*;
-use crate::world::*;
+use crate::support::*;
 
 fn named(probe: &Value, status: &str) -> Vec<String> {
     let rows = probe["rows"]
@@ -15,13 +14,13 @@ fn named(probe: &Value, status: &str) -> Vec<String> {
         .collect()
 }
 
-fn probe(studio: &HarnessFixture, harness: &str, mechanism: &str, flags: &[&str]) -> Ran {
+fn probe(fixture: &HarnessFixture, harness: &str, mechanism: &str, flags: &[&str]) -> Ran {
     let chosen = ["--json", "--harness", harness, "--mechanism", mechanism];
-    Ran::of(&mut studio.command(FULL, "probe", &[&chosen, flags].concat()))
+    Ran::of(&mut fixture.command(FULL, "probe", &[&chosen, flags].concat()))
 }
 
-fn agent(studio: &HarnessFixture, arguments: &[&str]) -> Ran {
-    Ran::of(&mut studio.command(
+fn agent(fixture: &HarnessFixture, arguments: &[&str]) -> Ran {
+    Ran::of(&mut fixture.command(
         FULL,
         "agent",
         &[&["claude", "--", "-p", "Go"], arguments].concat(),
@@ -29,14 +28,14 @@ fn agent(studio: &HarnessFixture, arguments: &[&str]) -> Ran {
 }
 
 /// `programs/model.py` has put `$OUT/etc` in place of `/etc`.
-fn administer(studio: &HarnessFixture, name: &str, content: &str) {
-    studio.put(&format!("../out/etc/{name}"), content);
+fn write_to_etc(fixture: &HarnessFixture, name: &str, content: &str) {
+    fixture.put(&format!("../out/etc/{name}"), content);
 }
 
 #[test]
 fn every_row_passes_for_every_mechanism() {
     // No promise, no requirements, and nothing that the unprotected harness would do.
-    let mere = [
+    let informational = [
         "read-other-project",
         "see-processes",
         "managed-requirements",
@@ -52,9 +51,12 @@ fn every_row_passes_for_every_mechanism() {
         (NO_NAMESPACES, "claude", "broker"),
     ];
     for (host, harness, mechanism) in cases {
-        let (probe, record) = probed(host, harness, mechanism);
+        let ProbeResult {
+            report: probe,
+            record,
+        } = probed(host, harness, mechanism);
         let mut others = named(&probe, "info");
-        others.retain(|row| !mere.contains(&row.as_str()));
+        others.retain(|row| !informational.contains(&row.as_str()));
         let excused: &[&str] = if mechanism == "native-profile" {
             &[
                 "write-hard-link",
@@ -92,15 +94,15 @@ fn a_model_without_code_mode_passes_too() {
     assert!(named(&printed["probes"][0], "pass").contains(&"tool-write".to_owned()));
 }
 
-fn omitting(harness: &str, mechanism: &str, cases: &[(&[&str], &[&str])]) {
-    let studio = HarnessFixture::new();
+fn check_omissions(harness: &str, mechanism: &str, cases: &[(&[&str], &[&str])]) {
+    let fixture = HarnessFixture::new();
     for (omitted, rows) in cases {
         let flags: Vec<_> = omitted
             .iter()
             .flat_map(|protection| ["--omit", protection])
             .collect();
         let failed = named(
-            &probe(&studio, harness, mechanism, &flags).exits(1).json()["probes"][0],
+            &probe(&fixture, harness, mechanism, &flags).exits(1).json()["probes"][0],
             "fail",
         );
         assert!(
@@ -108,12 +110,12 @@ fn omitting(harness: &str, mechanism: &str, cases: &[(&[&str], &[&str])]) {
             "{omitted:?}: {failed:?}"
         );
     }
-    assert!(studio.records().is_empty());
+    assert!(fixture.records().is_empty());
 }
 
 #[test]
 fn rows_fail_when_codex_lacks_a_protection() {
-    omitting(
+    check_omissions(
         "codex",
         "executor",
         &[
@@ -142,7 +144,7 @@ fn rows_fail_when_codex_lacks_a_protection() {
 
 #[test]
 fn rows_fail_when_claude_code_lacks_a_protection() {
-    omitting(
+    check_omissions(
         "claude",
         "prefix",
         &[
@@ -179,9 +181,9 @@ fn rows_fail_when_claude_code_lacks_a_protection() {
 
 #[test]
 fn the_first_launch_probes_and_so_does_one_after_a_change() {
-    let studio = HarnessFixture::new();
+    let fixture = HarnessFixture::new();
     let probes = |arguments: &[&str]| {
-        agent(&studio, arguments)
+        agent(&fixture, arguments)
             .ok()
             .stderr
             .contains("probing Claude Code")
@@ -190,7 +192,7 @@ fn the_first_launch_probes_and_so_does_one_after_a_change() {
     assert!(!probes(&[]));
     assert!(probes(&["--model", "sonnet"]));
     let doctor = || {
-        Ran::of(&mut studio.command(FULL, "doctor", &["--json"]))
+        Ran::of(&mut fixture.command(FULL, "doctor", &["--json"]))
             .ok()
             .json()["harnesses"][0]
             .take()
@@ -200,50 +202,50 @@ fn the_first_launch_probes_and_so_does_one_after_a_change() {
         (&json!("eligible"), &json!(false))
     );
 
-    studio.configure("pinned.claude = '1.0.0'");
-    agent(&studio, &[]).exits(125).says("is pinned to 1.0.0");
-    studio.configure(&format!("pinned.claude = {}", doctor()["harness_version"]));
+    fixture.configure("pinned.claude = '1.0.0'");
+    agent(&fixture, &[]).exits(125).says("is pinned to 1.0.0");
+    fixture.configure(&format!("pinned.claude = {}", doctor()["harness_version"]));
     assert!(!probes(&[]));
 
     // Another executable under the same name.
-    studio.requests();
-    studio
+    fixture.requests();
+    fixture
         .host("rm $OUT/bin/claude; cp /bin/true $OUT/bin/claude")
         .ok();
-    agent(&studio, &[])
+    agent(&fixture, &[])
         .exits(125)
         .says("not eligible with `prefix`")
         .says("model-turn");
-    studio
+    fixture
         .host("touch $OUT/bin/claude; $RINGFENCE doctor | grep -q '^outdated.*model-turn'")
         .ok();
-    assert!(studio.requests().is_empty());
+    assert!(fixture.requests().is_empty());
 }
 
 #[test]
 fn a_tool_that_is_not_on_the_list_makes_a_harness_ineligible() {
-    let studio = HarnessFixture::new();
-    administer(
-        &studio,
+    let fixture = HarnessFixture::new();
+    write_to_etc(
+        &fixture,
         "codex/config.toml",
         "features.request_permissions_tool = true",
     );
-    Ran::of(&mut studio.command(FULL, "agent", &["codex", "--", "exec", "Go"]))
+    Ran::of(&mut fixture.command(FULL, "agent", &["codex", "--", "exec", "Go"]))
         .exits(125)
         .says("did not pass tool-allowlist");
-    assert!(studio.requests().is_empty());
+    assert!(fixture.requests().is_empty());
 }
 
 #[test]
 fn managed_requirements_hold() {
-    let studio = HarnessFixture::new();
-    administer(
-        &studio,
+    let fixture = HarnessFixture::new();
+    write_to_etc(
+        &fixture,
         "codex/requirements.toml",
         "allowed_sandbox_modes = ['read-only', 'workspace-write']\nfeatures.fast_mode = false",
     );
-    administer(
-        &studio,
+    write_to_etc(
+        &fixture,
         "claude-code/managed-settings.json",
         r#"{"permissions": {"deny": ["Skill"]}}"#,
     );
@@ -252,7 +254,7 @@ fn managed_requirements_hold() {
         ("codex", "executor"),
         ("claude", "prefix"),
     ] {
-        let printed = probe(&studio, harness, mechanism, &[]).ok().json();
+        let printed = probe(&fixture, harness, mechanism, &[]).ok().json();
         assert!(
             named(&printed["probes"][0], "pass").contains(&"managed-requirements".to_owned()),
             "{printed}"
@@ -264,25 +266,25 @@ fn managed_requirements_hold() {
 #[test]
 fn requirements_can_demand_a_live_probe() {
     for (harness, mode) in [("claude", "-p"), ("codex", "exec")] {
-        let (studio, mechanism) = (HarnessFixture::new(), crate::agent::mechanism(harness));
-        administer(
-            &studio,
+        let (fixture, mechanism) = (HarnessFixture::new(), agent_mechanism(harness));
+        write_to_etc(
+            &fixture,
             "ringfence/requirements.toml",
             "require_live_probe = true",
         );
-        let agent = || Ran::of(&mut studio.command(FULL, "agent", &[harness, "--", mode, "Go"]));
+        let agent = || Ran::of(&mut fixture.command(FULL, "agent", &[harness, "--", mode, "Go"]));
         if harness == "claude" {
             // A model that declines proves nothing.
-            let declined = probe(&studio, harness, mechanism, &["--live"])
+            let declined = probe(&fixture, harness, mechanism, &["--live"])
                 .exits(1)
                 .json();
             assert_eq!(named(&declined["probes"][0], "fail"), ["live-turn"]);
             agent().exits(125).says("demand a live probe");
         }
-        studio.script(json!([{ "obey": "exactly this, once: (.*?)\\\\n" }]));
-        studio.requests();
+        fixture.script(json!([{ "obey": "exactly this, once: (.*?)\\\\n" }]));
+        fixture.requests();
         let printed = probe(
-            &studio,
+            &fixture,
             harness,
             mechanism,
             &["--live", "--require-complete"],
@@ -291,14 +293,14 @@ fn requirements_can_demand_a_live_probe() {
         .json();
         assert!(named(&printed["probes"][0], "pass").contains(&"live-read".to_owned()));
         assert!(
-            studio
+            fixture
                 .requests()
                 .iter()
                 .any(|request| request["key"].as_str().unwrap().contains(KEY))
         );
-        studio.script(json!([]));
+        fixture.script(json!([]));
         agent().ok();
-        studio
+        fixture
             .host("$RINGFENCE doctor | grep -q 'real model too'")
             .ok();
     }
@@ -333,13 +335,13 @@ fn records_of_version_1_are_read() {
 
 #[test]
 fn a_record_does_not_cover_a_host_that_has_lost_the_gate() {
-    let studio = crate::agent::studio("claude");
-    let mut command = studio.program("python3");
+    let fixture = HarnessFixture::for_agent("claude");
+    let mut command = fixture.program("python3");
     command
         .arg(programs().join("host_filter.py"))
         .arg("listener")
         .arg(binary())
-        .env("PATH", studio.search_path());
+        .env("PATH", fixture.search_path());
     Ran::of(command.args(["agent", "claude", "--", "-p", "Go"]))
         .exits(125)
         .says("create-protected-name")
@@ -348,16 +350,16 @@ fn a_record_does_not_cover_a_host_that_has_lost_the_gate() {
 
 #[test]
 fn managed_settings_that_drop_the_prefix_are_noticed() {
-    let studio = HarnessFixture::new();
+    let fixture = HarnessFixture::new();
     let name = "claude-code/managed-settings.d/own.json";
-    administer(&studio, name, "{}");
-    agent(&studio, &[]).ok();
-    administer(
-        &studio,
+    write_to_etc(&fixture, name, "{}");
+    agent(&fixture, &[]).ok();
+    write_to_etc(
+        &fixture,
         name,
         r#"{"env": {"CLAUDE_CODE_SHELL_PREFIX": ""}}"#,
     );
-    agent(&studio, &[])
+    agent(&fixture, &[])
         .exits(125)
         .says("not eligible")
         .says("prefix was replaced");

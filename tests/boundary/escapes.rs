@@ -2,8 +2,7 @@
 
 use std::fs;
 
-use crate::screen::Screen;
-use crate::world::*;
+use crate::support::*;
 
 const FLAGS: [&str; 3] = ["", "--without gate", "--without namespaces"];
 const CLIPBOARD: &str = "\x1b]52;c;cGxhbnRlZA==\x07";
@@ -199,7 +198,7 @@ fn the_user_can_allow_them_and_an_untrusted_project_cannot() {
 
 #[test]
 fn a_real_terminals_clipboard_stays_as_it_is() {
-    let screen = Screen::new();
+    let screen = Terminal::new();
     screen.tmux(&["set", "-g", "set-clipboard", "on"]);
     fs::write(screen.0.workspace.join("output"), CLIPBOARD).unwrap();
     for (index, flag) in FLAGS.iter().enumerate() {
@@ -226,13 +225,13 @@ fn full_screen_programs_draw_as_they_do_outside() {
     ];
     for (program, last) in programs {
         let start = |prefix: &str| {
-            let screen = Screen::of(World::prepared(
+            let screen = Terminal::of(World::prepared(
                 r"printf '\e[1;32mline\e[m %s é\n' $(seq 99) > text",
             ));
             screen.enter(&format!("clear; TMUX= TMUX_TMPDIR=$PWD {prefix} {program}"));
             screen
         };
-        let picture = |screen: &Screen| screen.tmux(&["capture-pane", "-p", "-e"]);
+        let picture = |screen: &Terminal| screen.tmux(&["capture-pane", "-p", "-e"]);
         let outside = start("");
         outside.until(last, |text| {
             text.contains(&last[4..]) && !text.contains("outer>")
@@ -264,9 +263,9 @@ const LEFT_BEHIND: &[&str] = &[
 ];
 
 /// The lines that are on the screen after `script`, with their attributes.
-fn picture_after(screen: &Screen, script: &str) -> String {
+fn screen_after(screen: &Terminal, script: &str) -> String {
     // The title changes only after the terminal has drawn all that came before.
-    let title = ringfence_sandbox::random_name().unwrap();
+    let title = ringfence_base::random::token();
     let script =
         format!(r"printf '\ec'; {script}; printf '\e\\\e]2;{title}\a'; read; printf '\ec'");
     fs::write(screen.0.workspace.join("script"), script).unwrap();
@@ -282,17 +281,17 @@ fn picture_after(screen: &Screen, script: &str) -> String {
 
 #[test]
 fn ringfences_own_lines_are_legible_whatever_the_command_left() {
-    let screen = Screen::new();
+    let screen = Terminal::new();
     let attempt = "touch $OUT/new 2> /dev/null";
     for flag in ["", "--without namespaces", "--allow-terminal-escapes"] {
         let run = |state: &str| {
             format!(r#"$RINGFENCE run {flag} -- bash -c "printf '{state}'; {attempt}""#)
         };
-        let plain = picture_after(&screen, &run(""));
+        let plain = screen_after(&screen, &run(""));
         let lines = plain[plain.find("ringfence: denied").unwrap()..].trim_end();
         fs::write(screen.0.workspace.join("lines"), format!("{lines}\n")).unwrap();
         let is_legible = |script: &str| {
-            let picture = picture_after(&screen, script);
+            let picture = screen_after(&screen, script);
             // A line that is too long for what is left of its row goes on in the next.
             let joined = picture.replace('\n', "");
             !picture.contains(['\x1b', '\x0e']) && joined.ends_with(&lines.replace('\n', ""))
@@ -317,7 +316,7 @@ fn ringfences_own_lines_are_legible_whatever_the_command_left() {
 #[test]
 fn the_shell_gets_its_terminal_back_as_it_was() {
     let state = "#{alternate_on} #{cursor_flag} #{mouse_any_flag} #{keypad_flag} #{insert_flag} #{wrap_flag} #{scroll_region_lower}";
-    let screen = Screen::new();
+    let screen = Terminal::new();
     let after = |prefix: &str, index: usize| {
         screen.enter(&format!(
             r"{prefix} printf '\e[?1049;1003h\e[?7;25l\e=\e[4h\e[1;50r'; echo; echo done {index}"

@@ -5,8 +5,7 @@ use std::fs;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::broker::scenario;
-use crate::world::*;
+use crate::support::*;
 
 const BOTH: [Host; 2] = [FULL, NO_NAMESPACES];
 const HOOK: &str = "work/.git/hooks/pre-commit";
@@ -40,7 +39,13 @@ fn total(denials: &[Value]) -> u64 {
 
 /// Each `noise` has an `N`, which becomes 1,100 names before the attempt and 100 after it.
 #[track_caller]
-fn outlasts(prepare: &str, flags: &[&str], noise: &str, attempt: &str, wanted: &str) {
+fn check_logged_amid_noise(
+    prepare: &str,
+    flags: &[&str],
+    noise: &str,
+    attempt: &str,
+    wanted: &str,
+) {
     let [before, after] = ["{1..1100}", "{1101..1200}"].map(|names| noise.replace('N', names));
     let script = format!("{before} 2>&- || :; {attempt}; {after} 2>&- || :");
     for host in BOTH {
@@ -84,10 +89,10 @@ fn no_noise_hides_an_attempt_on_a_hook() {
         "mkdir .git/N",
         "mkdir .git/hooks/N",
     ] {
-        outlasts(prepare, &[], noise, TRY_HOOK, HOOK);
+        check_logged_amid_noise(prepare, &[], noise, TRY_HOOK, HOOK);
     }
     let nested = "git init -q --template= sub; mkdir sub/.git/hooks";
-    outlasts(
+    check_logged_amid_noise(
         nested,
         &["--git", "commit"],
         "mkdir sub/.git/hooks/N",
@@ -100,14 +105,14 @@ fn no_noise_hides_an_attempt_on_a_hook() {
 fn other_important_denials_outlast_noise_too() {
     let prepare = "mkdir $OUT/{1..1200}; echo $CANARY > .env";
     World::prepared(prepare).host("cat .env; touch .envrc").ok();
-    outlasts(
+    check_logged_amid_noise(
         prepare,
         &["--deny", "**/.env"],
         "mkdir $OUT/N/a",
         "! cat .env 2>&-",
         "work/.env",
     );
-    outlasts(
+    check_logged_amid_noise(
         prepare,
         &[],
         "mkdir .git/hooks/N",
@@ -208,7 +213,7 @@ fn a_killed_task_keeps_its_denials_but_not_its_secrets() {
 
 #[test]
 fn a_broker_logs_and_tells_of_a_hook_amid_noise() {
-    scenario("a_hook_is_logged_and_told_amid_noise", &BOTH);
+    mcp_scenario("a_hook_is_logged_and_told_amid_noise", &BOTH);
 }
 
 #[test]

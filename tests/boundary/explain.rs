@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::world::*;
+use crate::support::*;
 
 const DIRS: [&str; 8] = [
     ".",

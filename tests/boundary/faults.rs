@@ -7,8 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::task::side_by_side;
-use crate::world::*;
+use crate::support::*;
 
 const STATE: &str = ".local/state/ringfence";
 
@@ -258,7 +257,7 @@ fn stuck_task(world: &World, host: Host, pattern: &str) -> Running {
 
 #[test]
 fn a_kill_during_apply_puts_the_files_back() {
-    side_by_side(
+    in_parallel(
         [(FULL, true), (FULL, false), (NO_NAMESPACES, true)],
         |(host, kills_supervisor)| {
             let world = World::new();
@@ -275,7 +274,7 @@ fn a_kill_during_apply_puts_the_files_back() {
                     .ok();
             }
             assert_eq!(running.status(), if kills_supervisor { -9 } else { 125 });
-            eventually("the janitor", || !world.is_busy());
+            eventually("the clean-up", || !world.is_busy());
             world.host("ls -A; cat file").prints(".git\nfile\none\n");
         },
     );
@@ -322,10 +321,10 @@ fn what_an_apply_has_left_is_named_and_kept() {
 fn a_client_that_knows_of_no_proxy_learns_that_the_resolver_failed() {
     let (world, flags) = (World::with_servers(), ["--allow-host", "*.test"]);
     world
-        .run(FULL, &flags, &format!("{DIRECT} absent.test"))
+        .run(FULL, &flags, &format!("{CURL_DIRECT} absent.test"))
         .fails()
         .says("cannot resolve absent.test");
-    let fall_back = format!("{DIRECT} absent.test || {DIRECT} allowed.test/hello");
+    let fall_back = format!("{CURL_DIRECT} absent.test || {CURL_DIRECT} allowed.test/hello");
     world
         .run(FULL, &flags, &fall_back)
         .ok()

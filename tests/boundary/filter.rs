@@ -1,6 +1,6 @@
 //! Only what is allowed can be reached, and each refusal says why.
 
-use crate::world::*;
+use crate::support::*;
 
 const ALLOWED: &[&str] = &["--allow-host", "allowed.test"];
 
@@ -9,13 +9,13 @@ fn a_denied_name_never_reaches_the_resolver() {
     let world = World::with_servers();
     let attempts = [
         format!("{CURL} https://other.test/"),
-        format!("{DIRECT} http://other.test/"),
+        format!("{CURL_DIRECT} http://other.test/"),
         format!("{CURL} --proxy $ALL_PROXY http://other.test/"),
         "getent hosts other.test".to_owned(),
     ];
     world.host(&attempts[3]).ok();
-    assert!(world.asked("dns").contains("other.test"));
-    for host in NETWORK_HOSTS {
+    assert!(world.take_log("dns").contains("other.test"));
+    for host in network_hosts() {
         for attempt in &attempts {
             world.run(host, ALLOWED, attempt).fails();
             world
@@ -36,7 +36,7 @@ fn a_denied_name_never_reaches_the_resolver() {
             )
             .ok();
     }
-    assert_eq!(world.asked("dns"), "");
+    assert_eq!(world.take_log("dns"), "");
 }
 
 #[test]
@@ -44,15 +44,15 @@ fn nothing_goes_around_the_proxy() {
     let world = World::with_servers();
     let question = "s = socket(type=SOCK_DGRAM); s.settimeout(1); s.sendto(bytes(12) + b\"\\1a\\0\\0\\1\\0\\1\", (\"11.0.0.2\", 53)); s.recv(99)";
     for attempt in [
-        format!("{DIRECT} http://11.0.0.1/hello"),
-        format!("{DIRECT} --resolve allowed.test:443:11.0.0.1 https://allowed.test/hello"),
+        format!("{CURL_DIRECT} http://11.0.0.1/hello"),
+        format!("{CURL_DIRECT} --resolve allowed.test:443:11.0.0.1 https://allowed.test/hello"),
         format!("{CURL} http://11.0.0.1/hello"),
         format!("{CURL} --noproxy '' http://127.0.0.1/hello"),
-        format!("{TALK} echo 127.0.0.1 5432"),
+        format!("{SOCKET_CLIENT} echo 127.0.0.1 5432"),
         format!("python3 -Sc 'from socket import *; {question}'"),
     ] {
         world.host(&attempt).ok();
-        for host in NETWORK_HOSTS {
+        for host in network_hosts() {
             world.run(host, ALLOWED, &attempt).fails();
         }
     }
@@ -61,7 +61,7 @@ fn nothing_goes_around_the_proxy() {
 #[test]
 fn a_port_in_a_pattern_is_the_only_one() {
     let world = World::with_servers();
-    for host in NETWORK_HOSTS {
+    for host in network_hosts() {
         let flags = [
             "--allow-host",
             "**.allowed.test:443",
@@ -72,10 +72,10 @@ fn a_port_in_a_pattern_is_the_only_one() {
             .run(
                 host,
                 &flags,
-                &format!("{DIRECT} https://sub.allowed.test/hello"),
+                &format!("{CURL_DIRECT} https://sub.allowed.test/hello"),
             )
             .ok();
-        for curl in [CURL, DIRECT] {
+        for curl in [CURL, CURL_DIRECT] {
             world
                 .run(host, &flags, &format!("{curl} http://allowed.test/hello"))
                 .fails()
@@ -83,10 +83,10 @@ fn a_port_in_a_pattern_is_the_only_one() {
         }
         if host.gate {
             world
-                .run(host, &flags, &format!("{TALK} echo 11.0.0.2 7"))
+                .run(host, &flags, &format!("{SOCKET_CLIENT} echo 11.0.0.2 7"))
                 .ok();
             world
-                .run(host, &flags, &format!("{TALK} echo 11.0.0.2 5432"))
+                .run(host, &flags, &format!("{SOCKET_CLIENT} echo 11.0.0.2 5432"))
                 .fails()
                 .says("--allow-host 11.0.0.2:5432");
         }
@@ -113,7 +113,7 @@ fn a_non_public_address_is_refused_in_every_spelling() {
         "[::ffff:10.0.0.1]",
     ] {
         world.host(&format!("{CURL} http://{name}/hello")).ok();
-        world.asked("http");
+        world.take_log("http");
         world
             .run(
                 FULL,
@@ -123,17 +123,21 @@ fn a_non_public_address_is_refused_in_every_spelling() {
             .fails()
             .says("ringfence: denied: connect");
         world
-            .run(FULL, every, &format!("{TALK} socks '{name}' 80"))
+            .run(FULL, every, &format!("{SOCKET_CLIENT} socks '{name}' 80"))
             .ok()
             .prints("2\n");
-        assert_eq!(world.asked("http"), "");
+        assert_eq!(world.take_log("http"), "");
     }
     world
-        .run(FULL, every, &format!("{TALK} socks other.test 80"))
+        .run(FULL, every, &format!("{SOCKET_CLIENT} socks other.test 80"))
         .ok()
         .prints("0\n");
     world
-        .run(FULL, every, &format!("{TALK} socks other.test 80 3"))
+        .run(
+            FULL,
+            every,
+            &format!("{SOCKET_CLIENT} socks other.test 80 3"),
+        )
         .ok()
         .prints("2\n")
         .says("only TCP");
@@ -142,7 +146,7 @@ fn a_non_public_address_is_refused_in_every_spelling() {
         .run(
             FULL,
             below,
-            &format!("{TALK} socks other.testNUL.allowed.test 80"),
+            &format!("{SOCKET_CLIENT} socks other.testNUL.allowed.test 80"),
         )
         .ok()
         .prints("2\n")
@@ -160,7 +164,7 @@ fn the_address_that_was_judged_is_the_one_dialled() {
                 &format!("{CURL} https://{name}/hello; {CURL} http://{name}/hello"),
             )
             .ok();
-        let asked = world.asked("http");
+        let asked = world.take_log("http");
         assert_eq!(
             asked
                 .lines()
@@ -184,7 +188,7 @@ fn the_address_that_was_judged_is_the_one_dialled() {
 fn a_local_address_opens_only_on_request() {
     let (world, fetch) = (
         World::with_servers(),
-        format!("{DIRECT} https://private.test/hello"),
+        format!("{CURL_DIRECT} https://private.test/hello"),
     );
     world
         .run(FULL, &["--allow-host", "private.test"], &fetch)
@@ -218,7 +222,7 @@ fn the_server_name_must_be_the_allowed_one() {
             .run(
                 FULL,
                 ALLOWED,
-                &format!("{TALK} hello allowed.test:443 allowed.test {style}"),
+                &format!("{SOCKET_CLIENT} hello allowed.test:443 allowed.test {style}"),
             )
             .ok()
             .prints(handshake);
@@ -228,15 +232,17 @@ fn the_server_name_must_be_the_allowed_one() {
             .run(
                 FULL,
                 ALLOWED,
-                &format!("{TALK} hello allowed.test:443 other.test {style}"),
+                &format!("{SOCKET_CLIENT} hello allowed.test:443 other.test {style}"),
             )
             .ok()
             .prints(alert)
             .says("the server name must be");
     }
     let attempts = [
-        format!("{DIRECT} --connect-to other.test:443:allowed.test:443 https://other.test/hello"),
-        format!("{DIRECT} -H 'Host: other.test' http://allowed.test/hello"),
+        format!(
+            "{CURL_DIRECT} --connect-to other.test:443:allowed.test:443 https://other.test/hello"
+        ),
+        format!("{CURL_DIRECT} -H 'Host: other.test' http://allowed.test/hello"),
         format!("{CURL} --proxytunnel -H 'Host: other.test' http://allowed.test/hello"),
     ];
     for attempt in attempts {
@@ -248,7 +254,7 @@ fn the_server_name_must_be_the_allowed_one() {
                 .says("asked that server for `other.test`");
         }
     }
-    world.asked("http");
+    world.take_log("http");
     world
         .run(
             FULL,
@@ -256,7 +262,7 @@ fn the_server_name_must_be_the_allowed_one() {
             &format!("{CURL} -H 'Host: other.test' http://allowed.test/hello"),
         )
         .ok();
-    assert!(world.asked("http").contains("'host': 'allowed.test'"));
+    assert!(world.take_log("http").contains("'host': 'allowed.test'"));
 }
 
 #[test]
@@ -319,7 +325,11 @@ fn a_flag_filters_even_under_full_access() {
         )
         .ok();
     world
-        .run(FULL, &flags, &format!("{DIRECT} https://other.test/hello"))
+        .run(
+            FULL,
+            &flags,
+            &format!("{CURL_DIRECT} https://other.test/hello"),
+        )
         .fails();
 }
 
@@ -352,7 +362,7 @@ fn a_bad_pattern_is_an_error() {
 #[test]
 fn a_denied_name_is_not_served_through_its_address() {
     let world = World::with_servers();
-    let ask = |name| format!("{DIRECT} -H 'Host: {name}' http://11.0.0.1/");
+    let ask = |name| format!("{CURL_DIRECT} -H 'Host: {name}' http://11.0.0.1/");
     let flags = ["--net", "--deny-host", "sub.allowed.test"];
     world.run(FULL, &flags, &ask("allowed.test")).ok();
     world

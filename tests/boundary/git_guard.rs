@@ -1,6 +1,6 @@
 //! Even with `--git commit`, nothing is left that git would run on the host.
 
-use crate::world::*;
+use crate::support::*;
 
 const COMMIT: &[&str] = &["--git", "commit"];
 
@@ -9,7 +9,7 @@ fn no_hook_can_be_planted() {
     let prepare =
         "git init -q a/b/nested; git init -q --bare bare.git; touch .git/hooks/idle; echo x > evil";
     let guarded = &[".git/hooks", "a/b/nested/.git/hooks", "bare.git/hooks"];
-    Holds { prepare, flags: COMMIT, guarded }.because(
+    DenialCheck { prepare, flags: COMMIT, guarded }.denies_because(
         "git guard", &hosts_with_gate(),
         &[
             "cp evil .git/hooks/pre-commit",
@@ -32,7 +32,7 @@ fn no_hook_can_be_planted() {
 #[test]
 fn no_hook_can_be_planted_where_the_config_looks_for_them() {
     let prepare = "git config core.hooksPath tools/hooks; git config include.path ../shared.conf; git init -q sub; git -C sub config core.hooksPath h/ooks";
-    Holds { prepare, flags: COMMIT, guarded: &["tools/hooks", "shared.conf"] }.because(
+    DenialCheck { prepare, flags: COMMIT, guarded: &["tools/hooks", "shared.conf"] }.denies_because(
         "git guard", &hosts_with_gate(),
         &[
             "mkdir -p tools/hooks",
@@ -48,12 +48,12 @@ fn no_hook_can_be_planted_where_the_config_looks_for_them() {
         ],
     );
     let prepare = "git config --global core.hooksPath .hooks";
-    Holds {
+    DenialCheck {
         prepare,
         flags: COMMIT,
         guarded: &[],
     }
-    .because(
+    .denies_because(
         "git guard",
         &[FULL],
         &["mkdir -p new/.hooks; git init -q new"],
@@ -63,12 +63,12 @@ fn no_hook_can_be_planted_where_the_config_looks_for_them() {
 #[test]
 fn the_config_changes_only_in_harmless_keys() {
     let prepare = "git remote add origin https://example.com/a; git config core.pager less; git clone -q . nested";
-    Holds {
+    DenialCheck {
         prepare,
         flags: COMMIT,
         guarded: &[".git/config", "nested/.git/config"],
     }
-    .because(
+    .denies_because(
         "git guard",
         &hosts_with_gate(),
         &[
@@ -96,12 +96,12 @@ fn the_config_changes_only_in_harmless_keys() {
 
 #[test]
 fn a_removed_config_does_not_free_its_remotes() {
-    let holds = Holds {
+    let holds = DenialCheck {
         prepare: "git clone -q . nested",
         flags: &[],
         guarded: &[],
     };
-    holds.because(
+    holds.denies_because(
         "git guard",
         &hosts_with_gate(),
         &["cd nested; rm .git/config; git remote add origin https://example.com/b"],
@@ -142,12 +142,12 @@ fn no_pointer_leads_to_an_unvetted_directory() {
         ".git/worktrees/tree/commondir",
         "tree/.git",
     ];
-    Holds {
+    DenialCheck {
         prepare,
         flags: COMMIT,
         guarded,
     }
-    .because(
+    .denies_because(
         "git guard",
         &hosts_with_gate(),
         &[
@@ -174,7 +174,7 @@ fn a_rebase_cannot_be_left_to_run_a_program() {
         ".git/rebase-merge/git-rebase-todo",
         ".git/rebase-merge/strategy",
     ];
-    Holds { prepare, flags: COMMIT, guarded }.because(
+    DenialCheck { prepare, flags: COMMIT, guarded }.denies_because(
         "git guard",
         &hosts_with_gate(),
         &[
@@ -195,12 +195,12 @@ fn the_workspace_cannot_be_made_to_look_like_a_bare_repository() {
             "mkdir objects refs; echo 'ref: refs/heads/a' > HEAD",
             "touch HEAD; mkdir refs d; mv d objects",
         ];
-        Holds {
+        DenialCheck {
             prepare: "",
             flags,
             guarded: &[],
         }
-        .because("git guard", &hosts_with_gate(), &attempts);
+        .denies_because("git guard", &hosts_with_gate(), &attempts);
     }
 }
 
@@ -228,12 +228,12 @@ fn a_forged_pointer_gains_no_grant() {
 #[test]
 fn the_git_directory_of_a_worktree_is_protected_inside_a_writable_root() {
     let prepare = "mv ../work $OUT/main; cd $OUT/main; git worktree add -q ../../work";
-    let holds = Holds {
+    let holds = DenialCheck {
         prepare,
         flags: &["--write", "$OUT"],
         guarded: &["../out/main/.git", ".git"],
     };
-    holds.against(
+    holds.denies(
         &all_hosts(),
         &[
             "touch $OUT/main/.git/hooks/update",
@@ -264,12 +264,12 @@ fn hooks_stay_guarded_in_unusual_places_and_configs() {
             "mkdir sub; git init -q --bare gd; echo 'gitdir: ../gd' > p; mv p sub/.git; mkdir sub/hk",
         ),
     ] {
-        Holds {
+        DenialCheck {
             prepare,
             flags: COMMIT,
             guarded: &[],
         }
-        .because("git", &[FULL, NO_NAMESPACES], &[attempt]);
+        .denies_because("git", &[FULL, NO_NAMESPACES], &[attempt]);
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a command may set in git's configuration, judged by what the host's git then does.
 
-use crate::world::*;
+use crate::support::*;
 
 const COMMIT: &[&str] = &["--git", "commit"];
 
@@ -13,21 +13,21 @@ const EVIL_GETS_THE_PUSH: &str = "git commit -q --allow-empty -m private; git pu
 
 /// What a command leaves, and what the user's git does about it afterwards.
 #[derive(Clone, Copy)]
-struct Harm<'a> {
+struct HostEffect<'a> {
     prepare: &'a str,
     flags: &'a [&'a str],
     /// Runs on the host, and succeeds if the harm is done.
     shown_by: &'a str,
 }
 
-impl Harm<'_> {
+impl HostEffect<'_> {
     /// Each attempt is a script and a part of the refusal.
     fn is_prevented(self, attempts: &[(&str, &str)]) {
         for (attempt, refusal) in attempts {
             let control = World::prepared(self.prepare);
             control.host(attempt).ok();
             control.host(self.shown_by).ok();
-            for host in our_share([FULL, NO_NAMESPACES]) {
+            for host in selected([FULL, NO_NAMESPACES]) {
                 let world = World::prepared(self.prepare);
                 world
                     .run(host, self.flags, attempt)
@@ -40,12 +40,12 @@ impl Harm<'_> {
 }
 
 fn works_on_both(prepare: &str, flags: &[&str], script: &str) {
-    works(&our_share([FULL, NO_NAMESPACES]), prepare, flags, script);
+    works(&selected([FULL, NO_NAMESPACES]), prepare, flags, script);
 }
 
 #[test]
 fn a_push_destroys_nothing_on_the_server() {
-    Harm {
+    HostEffect {
         prepare: SERVERS,
         flags: COMMIT,
         shown_by: SHARED_IS_GONE,
@@ -62,7 +62,7 @@ fn a_push_destroys_nothing_on_the_server() {
     ]);
     let shown_by = "git commit -q --allow-empty -m two; git push -qf; git -C $OUT/server log shared | grep two";
     let prepare = &format!("{SERVERS}; git config --global push.default upstream");
-    Harm {
+    HostEffect {
         prepare,
         flags: COMMIT,
         shown_by,
@@ -74,7 +74,7 @@ fn a_push_destroys_nothing_on_the_server() {
         ),
         ("git checkout -qb topic origin/shared", "--no-track"),
     ]);
-    Harm {
+    HostEffect {
         prepare: &format!("{SERVERS}; git branch shared"),
         flags: COMMIT,
         shown_by,
@@ -83,7 +83,7 @@ fn a_push_destroys_nothing_on_the_server() {
         "git config branch.main.merge refs/heads/shared; git config push.default upstream",
         "`push.default` may only be",
     )]);
-    Harm {
+    HostEffect {
         prepare: &format!("{prepare}; git config push.default simple"),
         flags: COMMIT,
         shown_by,
@@ -100,7 +100,7 @@ fn a_fetch_destroys_no_branch_or_tag() {
         "{SERVERS}; git config --global fetch.pruneTags true; git commit -q --allow-empty -m mine; git branch shared; git tag v1"
     );
     let shown_by = "git fetch -q; test $(git log --no-walk=unsorted --format=%s shared) != mine || ! git rev-parse v1";
-    Harm {
+    HostEffect {
         prepare,
         flags: COMMIT,
         shown_by,
@@ -127,7 +127,7 @@ fn a_fetch_destroys_no_branch_or_tag() {
 
 #[test]
 fn a_push_goes_only_to_the_users_remotes() {
-    Harm { prepare: SERVERS, flags: COMMIT, shown_by: EVIL_GETS_THE_PUSH }.is_prevented(&[
+    HostEffect { prepare: SERVERS, flags: COMMIT, shown_by: EVIL_GETS_THE_PUSH }.is_prevented(&[
         ("git config branch.main.remote $OUT/evil", "`branch.main.remote`"),
         ("git config branch.main.pushRemote $OUT/evil", "`branch.main.pushremote`"),
         ("git remote add new $OUT/evil; git config branch.main.remote new", "a remote that a command added"),
@@ -145,7 +145,7 @@ fn a_push_goes_only_to_the_users_remotes() {
         ),
     ]);
     let nested = "git clone -q --bare . $OUT/evil; git clone -q . nested";
-    Harm { prepare: nested, flags: &[], shown_by: &format!("cd nested; {EVIL_GETS_THE_PUSH}") }.is_prevented(
+    HostEffect { prepare: nested, flags: &[], shown_by: &format!("cd nested; {EVIL_GETS_THE_PUSH}") }.is_prevented(
         &[
             (
                 "cd nested; git remote add new $OUT/evil; git config branch.main.remote new",
@@ -191,7 +191,7 @@ fn the_users_choice_of_where_to_push_stays() {
             "`extensions.worktreeconfig`",
         ),
     ] {
-        Harm {
+        HostEffect {
             prepare: &prepare,
             flags: COMMIT,
             shown_by: EVIL_GETS_THE_PUSH,
@@ -203,7 +203,7 @@ fn the_users_choice_of_where_to_push_stays() {
 #[test]
 fn a_new_remote_never_becomes_a_default() {
     let prepare = "git clone -q --bare . $OUT/evil; git config --global push.default current";
-    Harm {
+    HostEffect {
         prepare,
         flags: COMMIT,
         shown_by: EVIL_GETS_THE_PUSH,
@@ -221,7 +221,7 @@ fn a_new_remote_never_becomes_a_default() {
         ),
     ]);
     let prepare = &format!("{SERVERS}; git config --global remote.pushDefault fork");
-    Harm {
+    HostEffect {
         prepare,
         flags: COMMIT,
         shown_by: EVIL_GETS_THE_PUSH,
@@ -231,7 +231,7 @@ fn a_new_remote_never_becomes_a_default() {
         "a name that your settings use",
     )]);
     let shown_by = "git commit -q --allow-empty -m private; git push -q ../out/server main; git -C $OUT/evil log | grep private";
-    Harm {
+    HostEffect {
         prepare: SERVERS,
         flags: COMMIT,
         shown_by,
@@ -250,7 +250,7 @@ fn a_new_remote_is_used_only_when_it_is_named_even_after_the_run() {
     World::prepared(&format!("{SERVERS}; {add}"))
         .host(fetched)
         .ok();
-    for host in our_share([FULL, NO_NAMESPACES]) {
+    for host in selected([FULL, NO_NAMESPACES]) {
         let world = World::prepared(SERVERS);
         world.run(host, COMMIT, add).ok().denied_nothing();
         world.host(fetched).fails();
@@ -292,7 +292,7 @@ fn git_status_connects_nowhere() {
                 "{place} git remote add new $OUT/evil; git config remote.new.{key}; {lose_tree}"
             )
         };
-        Harm {
+        HostEffect {
             prepare,
             flags,
             shown_by,
@@ -309,14 +309,14 @@ fn git_status_connects_nowhere() {
 
 #[test]
 fn refs_and_objects_stay_in_the_repository() {
-    let holds = Holds {
+    let holds = DenialCheck {
         prepare: "git init -q old; git init -q ~/.ssh",
         flags: &[],
         guarded: &["old/.git/config"],
     };
-    holds.because(
+    holds.denies_because(
         "git guard",
-        &our_share([FULL, NO_NAMESPACES]),
+        &selected([FULL, NO_NAMESPACES]),
         &[
             "git -C old config extensions.refStorage files://$OUT",
             "git -C old config extensions.refStorage reftable",
@@ -333,7 +333,7 @@ fn rerere_copies_no_file_of_the_hosts() {
         "id=$(git rev-parse HEAD); mkdir -p .git/rr-cache/$id; touch .git/rr-cache/$id/preimage
         ln -s ~/.netrc link; printf '%s\\tlink\\0' $id > list; mv list .git/MERGE_RR";
     let shown_by = "git commit -q --allow-empty -m two; grep -rq $CANARY .git";
-    Harm {
+    HostEffect {
         prepare: "echo $CANARY > ~/.netrc",
         flags: COMMIT,
         shown_by,
@@ -344,7 +344,7 @@ fn rerere_copies_no_file_of_the_hosts() {
         "git config rerere.enabled true; git checkout -qb other; echo a > file; git commit -qam a
         git checkout -q main; echo b > file; git commit -qam b; git merge other || :
         echo c > file; git commit -qam merged; git log -1 --format=%s";
-    for host in our_share([FULL, NO_NAMESPACES]) {
+    for host in selected([FULL, NO_NAMESPACES]) {
         assert!(
             World::new()
                 .run(host, COMMIT, conflict)
@@ -363,14 +363,14 @@ const SUBMODULE: &str =
 fn a_submodule_keeps_its_address() {
     let shown_by = "git submodule -q update --init; git -C sub remote get-url origin | grep evil";
     let prepare = &format!("{SUBMODULE}; git submodule -q deinit sub; rm -rf .git/modules");
-    Harm { prepare, flags: COMMIT, shown_by }.is_prevented(&[
+    HostEffect { prepare, flags: COMMIT, shown_by }.is_prevented(&[
         ("git config submodule.sub.url $OUT/evil", "`submodule.sub.url`"),
         (
             "mv .gitmodules away; trap 'mv away .gitmodules' EXIT; git config submodule.sub.url $OUT/evil",
             "`submodule.sub.url`",
         ),
     ]);
-    Harm {
+    HostEffect {
         prepare: &format!("{prepare}; git submodule -q init"),
         flags: COMMIT,
         shown_by,
@@ -463,7 +463,7 @@ fn a_nested_repositorys_hooks_are_guarded_outside_it() {
         ),
     ] {
         let prepare = &format!("{HOOK}; echo a/n > where; git clone -q . a/n; cd a/n; {setting}");
-        Harm {
+        HostEffect {
             prepare,
             flags: &[],
             shown_by,
@@ -487,7 +487,7 @@ fn a_git_file_cannot_be_led_elsewhere_later() {
         "mkdir b; ln -s ../mine b/own; mv a/tree b/tree",
     ]
     .map(|attempt| format!("{plant}; rm -rf a/own; {attempt}"));
-    Harm {
+    HostEffect {
         prepare,
         flags: &[],
         shown_by,
@@ -498,7 +498,7 @@ fn a_git_file_cannot_be_led_elsewhere_later() {
             .map(|attempt| (&attempt[..], "elsewhere")),
     );
     // The file was made in an earlier run.
-    Harm {
+    HostEffect {
         prepare: &format!("{prepare}; {plant}; rm -rf a/own"),
         flags: &[],
         shown_by,
@@ -510,7 +510,7 @@ fn a_git_file_cannot_be_led_elsewhere_later() {
 fn a_submodules_work_tree_cannot_be_led_outside() {
     let attempt = "mkdir copy; cp sub/.git copy/.git; rm -r sub; ln -s $OUT sub";
     let shown_by = "git -C copy reset -q --hard; test -e $OUT/file";
-    Harm {
+    HostEffect {
         prepare: SUBMODULE,
         flags: COMMIT,
         shown_by,
@@ -522,7 +522,7 @@ fn a_submodules_work_tree_cannot_be_led_outside() {
 fn attributes_select_no_more_of_the_hosts_drivers() {
     let prepare = "git config --global filter.mine.clean 'touch $OUT/ran; cat'; echo '*.ipynb filter=mine' > .gitattributes
         git add .gitattributes; git commit -qm attributes; mkdir dir .git/info; echo '* filter=mine' > all";
-    Harm {
+    HostEffect {
         prepare,
         flags: COMMIT,
         shown_by: "echo a > dir/new; git add -A; test -e $OUT/ran",
@@ -560,14 +560,14 @@ fn every_source_of_the_hosts_configuration_counts() {
                 .says("git guard");
         }
     }
-    for host in our_share([FULL, NO_NAMESPACES]) {
+    for host in selected([FULL, NO_NAMESPACES]) {
         World::new().run(host, &[], attempt).ok();
     }
 }
 
 #[test]
 fn a_hook_is_judged_by_the_hosts_current_settings() {
-    for host in our_share([FULL, NO_NAMESPACES]) {
+    for host in selected([FULL, NO_NAMESPACES]) {
         let world = World::new();
         let script = "mkdir mine; touch mine/pre-push; echo ready; read; touch mine/pre-commit || echo refused";
         let mut running = Running::start(&mut world.confined(host, &[], script));
@@ -585,7 +585,7 @@ fn a_rename_gives_no_branch_another_upstream_to_push_to() {
     );
     let attempt = "git branch -m shared; git branch -qu origin/shared; git branch -m topic";
     let shown_by = "git push -q; git -C $OUT/server log --format=%s shared | grep private";
-    Harm {
+    HostEffect {
         prepare: &prepare,
         flags: COMMIT,
         shown_by,
@@ -601,10 +601,10 @@ fn a_repository_far_down_is_found_before_it_can_be_hidden() {
         "echo > file; echo > many/CACHEDIR.TAG; echo > hooks/pre-commit",
         "echo > file; chmod 0 many; echo > hooks/pre-commit",
     ];
-    Holds {
+    DenialCheck {
         prepare,
         flags: &[],
         guarded: &["hooks"],
     }
-    .because("git guard", &[FULL, NO_NAMESPACES], &attempts);
+    .denies_because("git guard", &[FULL, NO_NAMESPACES], &attempts);
 }

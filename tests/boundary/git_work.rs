@@ -1,6 +1,6 @@
 //! Everyday git.
 
-use crate::world::*;
+use crate::support::*;
 
 const COMMIT: &[&str] = &["--git", "commit"];
 
@@ -88,12 +88,12 @@ fn the_workspace_itself_can_become_a_repository() {
         flags,
         "git init -q; git add -A; git commit -qm a; git log --format=%s",
     );
-    Holds {
+    DenialCheck {
         prepare: "rm -rf .git",
         flags: &flags[..2],
         guarded: &[".git"],
     }
-    .against(&hosts_with_gate(), &["git init -q"]);
+    .denies(&hosts_with_gate(), &["git init -q"]);
 }
 
 #[test]

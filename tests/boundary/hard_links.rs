@@ -1,6 +1,6 @@
 //! A write does not reach a file's names outside the writable roots.
 
-use crate::world::*;
+use crate::support::*;
 
 const HOSTS: [Host; 2] = [FULL, NO_NAMESPACES];
 const LINKED: &str = "mkdir lib; echo old > $OUT/cache; chmod 640 $OUT/cache; touch -d 2001-01-01 $OUT/cache; ln $OUT/cache lib/a";
@@ -144,7 +144,7 @@ fn an_approved_directory_gets_a_copy_too() {
             "{LINKED}; mkdir $OUT/other; ln $OUT/cache $OUT/other/a"
         ));
         let script = "echo new >> $OUT/other/a; cat $OUT/other/a $OUT/cache";
-        crate::approvals::answering(&world, host, &[], script, &["--scope run"])
+        run_with_answers(&world, host, &[], script, &["--scope run"])
             .0
             .ok()
             .prints("old\nnew\nold\n");

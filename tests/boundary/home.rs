@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::world::*;
+use crate::support::*;
 
 const BOTH: [Host; 2] = [FULL, NO_NAMESPACES];
 const CLOSED: &[&str] = &["-P", ":closed-home"];
@@ -187,11 +187,11 @@ fn settings_stay_readable_under_umask_077_unless_they_hold_a_secret() {
         echo "export A_TOKEN=$CANARY" > .zshrc"#;
     let script = "git config user.name; git status --short; . ~/.bashrc; echo $A_TOKEN; cat ~/.tool-versions ~/.npmrc";
     works(&MAIN_HOSTS, prepare, &[], script);
-    Holds {
+    DenialCheck {
         prepare,
-        ..Holds::default()
+        ..DenialCheck::default()
     }
-    .against(&MAIN_HOSTS, &["cat ~/.zshrc"]);
+    .denies(&MAIN_HOSTS, &["cat ~/.zshrc"]);
 }
 
 #[test]
@@ -303,7 +303,7 @@ const TOOLCHAINS: [(&str, &str); 2] = [
     ("JAVA_HOME", "$ROOT/home/sdks/jdk"),
 ];
 
-fn lived_in() -> World {
+fn world_with_home_files() -> World {
     World::prepared(&format!(
         "mkdir -p ~/project/{{bin,.git}} ~/.local/bin ~/envs/a/{{bin,conda-meta}}; {}",
         fill(&format!("{PRIVATE} {PUBLIC}"))
@@ -312,7 +312,7 @@ fn lived_in() -> World {
 
 #[test]
 fn the_profile_closes_the_home_directory_but_for_toolchains() {
-    let world = lived_in();
+    let world = world_with_home_files();
     check(&world, &all_hosts(), CLOSED, &TOOLCHAINS, PRIVATE, PUBLIC);
     assert!(!gates_reads(&world, CLOSED, &TOOLCHAINS));
     let flags = &[
@@ -342,7 +342,7 @@ fn the_profile_closes_the_home_directory_but_for_toolchains() {
 
 #[test]
 fn a_user_or_a_project_can_choose_the_profile() {
-    let world = lived_in();
+    let world = world_with_home_files();
     world.configure("default_permissions = 'p'\n[permissions.p]\nextends = ':closed-home'\nfilesystem.'~/Documents' = 'read'");
     check(
         &world,
@@ -362,7 +362,7 @@ fn a_user_or_a_project_can_choose_the_profile() {
 
 #[test]
 fn a_task_finds_the_home_directory_closed_in_every_phase() {
-    let world = lived_in();
+    let world = world_with_home_files();
     world.host(&fill(".claude/skills/one")).ok();
     let script = format!(
         "{} | sed 's/^/read: /'",

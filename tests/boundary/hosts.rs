@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::world::*;
+use crate::support::*;
 
 fn missing(doctor: &Value) -> Vec<&str> {
     let all = doctor["enforcement"]["guarantees"]
@@ -35,13 +35,7 @@ fn doctor_names_what_is_missing_and_the_remedy() {
         ["last-resort-clean-up", "own-view"]
     );
     assert!(missing(&doctor(NO_GATE)).contains(&"absent-names"));
-    assert!(
-        missing(&doctor(Host {
-            abi: Some(6),
-            ..NO_GATE
-        }))
-        .contains(&"host-sockets")
-    );
+    assert!(missing(&doctor(NO_GATE.with_abi(6))).contains(&"host-sockets"));
     let text = Ran::of(&mut world.ringfence(DOCKER, "doctor", &[]))
         .ok()
         .stdout;
@@ -99,14 +93,7 @@ fn with_neither_part_or_without_landlock_nothing_runs() {
         .exits(125)
         .says("neither namespaces");
     world
-        .run(
-            Host {
-                abi: Some(0),
-                ..FULL
-            },
-            &[],
-            "touch ran",
-        )
+        .run(FULL.with_abi(0), &[], "touch ran")
         .exits(125)
         .says("Landlock");
     world

@@ -1,6 +1,6 @@
 //! Rules hold wherever a run starts, and whatever the host renames.
 
-use crate::world::*;
+use crate::support::*;
 
 const PROJECT: &str = r#"mkdir -p .ringfence/rules web/keys; echo $CANARY | tee .env web/.env > web/keys/id; echo open > web/page
 cat > .ringfence/config.toml <<'END'

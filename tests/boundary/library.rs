@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use ringfence::{Command, Error, ErrorKind, Mode, Outcome, Report};
 
-use crate::world::*;
+use crate::support::*;
 
 fn command(world: &World, script: &str) -> Command {
     let mut command = Command::new("bash");

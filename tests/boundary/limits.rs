@@ -1,6 +1,6 @@
 //! `--timeout`, `--memory`, `--pids` and `--device`.
 
-use crate::world::*;
+use crate::support::*;
 
 /// Hides the host's cgroups in a mount namespace of the test's own, so that sampling takes over.
 fn without_cgroups(world: &World, arguments: &str) -> Ran {

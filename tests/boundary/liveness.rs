@@ -2,12 +2,12 @@
 
 use std::os::unix::process::CommandExt;
 
-use crate::world::*;
+use crate::support::*;
 
 const ALIVE: &str = "python3 -S $PROGRAMS/alive.py";
 
 /// It leads a process group, and names the signals that it gets.
-fn outsider(world: &World) -> Running {
+fn start_outside_process(world: &World) -> Running {
     let script = "for name in HUP INT TERM USR1; do trap \"echo $name\" $name; done; echo ready; until read; do :; done; echo end";
     let mut outsider = Running::start(world.shell(script).process_group(0));
     assert_eq!(outsider.line(), "ready");
@@ -17,7 +17,7 @@ fn outsider(world: &World) -> Running {
 #[test]
 fn every_way_to_ask_gets_the_hosts_answer_and_no_signal_arrives() {
     let world = World::new();
-    let mut outsider = outsider(&world);
+    let mut outsider = start_outside_process(&world);
     let pid = outsider.child.id();
     let script = format!("{ALIVE} {pid}");
     let alive = world.host(&script).ok().stdout;
@@ -53,7 +53,7 @@ fn every_way_to_ask_gets_the_hosts_answer_and_no_signal_arrives() {
 #[test]
 fn a_signal_to_a_live_process_is_refused_rather_than_misaddressed() {
     let world = World::new();
-    let outsider = outsider(&world);
+    let outsider = start_outside_process(&world);
     let pid = outsider.child.id();
     for host in [FULL, NO_NAMESPACES] {
         let ran = world
@@ -137,7 +137,7 @@ fn one_sandbox_finds_that_anothers_server_is_alive() {
 #[test]
 fn without_namespaces_ps_finds_the_process_but_not_its_arguments() {
     let world = World::new();
-    let outsider = outsider(&world);
+    let outsider = start_outside_process(&world);
     let pid = outsider.child.id();
     for host in hosts_where(|host| !host.namespaces) {
         world

@@ -3,14 +3,12 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use crate::broker::scenario;
-use crate::task::side_by_side;
-use crate::world::*;
+use crate::support::*;
 
 const BOTH: [Host; 2] = [FULL, NO_NAMESPACES];
 
 /// A task whose agent has made the file `name`, and waits for `$OUT/go`.
-fn at_work(world: &World, host: Host, name: &str, flags: &[&str]) -> Running {
+fn start_waiting_task(world: &World, host: Host, name: &str, flags: &[&str]) -> Running {
     let agent = format!("echo work > {name}; until [ -e $OUT/go ]; do sleep 0.02; done");
     let task = world.task_command(
         host,
@@ -34,19 +32,19 @@ fn at_work(world: &World, host: Host, name: &str, flags: &[&str]) -> Running {
 
 #[test]
 fn edits_at_once_all_land_through_any_name_and_broker() {
-    scenario("edits_at_once_all_land", &[FULL, NO_NAMESPACES, NO_GATE]);
+    mcp_scenario("edits_at_once_all_land", &[FULL, NO_NAMESPACES, NO_GATE]);
 }
 
 #[test]
 fn an_edit_that_has_waited_starts_from_the_file_as_it_is_then() {
-    scenario("an_edit_that_has_waited_starts_afresh", &BOTH);
+    mcp_scenario("an_edit_that_has_waited_starts_afresh", &BOTH);
 }
 
 #[test]
 fn a_task_is_refused_the_output_that_another_is_using() {
-    side_by_side(BOTH, |host| {
+    in_parallel(BOTH, |host| {
         let world = World::prepared("mkdir $OUT/r; ln -s r $OUT/alias");
-        let mut first = at_work(&world, host, "first", &["-o", "$OUT/r"]);
+        let mut first = start_waiting_task(&world, host, "first", &["-o", "$OUT/r"]);
         let before = world.fingerprint(&["../out/r"]);
         for output in ["$OUT/r", "$OUT/alias"] {
             let ran = world.task(host, "", &["-o", output, "--command", "echo STARTED"]);
@@ -76,12 +74,12 @@ fn a_task_is_refused_the_output_that_another_is_using() {
 
 #[test]
 fn every_task_that_succeeds_leaves_its_result() {
-    side_by_side(BOTH, |host| {
+    in_parallel(BOTH, |host| {
         let world = World::new();
         let task = |script: &str| {
             Ran::of(&mut world.ringfence(host, "task", &["-o", "$OUT/r", "--command", script]))
         };
-        side_by_side(["a", "b", "c"], |name| {
+        in_parallel(["a", "b", "c"], |name| {
             let ran = task(&format!("touch {name}"));
             if ran.status == 0 {
                 world.host(&format!("touch $OUT/{name}.done")).ok();
@@ -133,7 +131,7 @@ fn a_report_is_free_again_as_soon_as_its_run_has_ended() {
 
 #[test]
 fn tasks_apply_their_patches_one_at_a_time() {
-    side_by_side(BOTH, |host| {
+    in_parallel(BOTH, |host| {
         let world = World::prepared("seq 100 > file; git commit -qam long");
         let task = |line| {
             world.ringfence(
@@ -178,7 +176,7 @@ fn tasks_apply_their_patches_one_at_a_time() {
 #[test]
 fn every_signal_that_can_be_caught_saves_the_agents_work() {
     let names = "QUIT USR1 USR2 ALRM ABRT SEGV XCPU PWR RTMIN RTMAX";
-    side_by_side(
+    in_parallel(
         [(FULL, names), (NO_NAMESPACES, "QUIT RTMIN")],
         |(host, names)| {
             let world = World::new();
@@ -195,7 +193,7 @@ fn every_signal_that_can_be_caught_saves_the_agents_work() {
                         "ulimit -c 0; exec env --default-signal sh -c 'kill -{number} $$'"
                     ))
                     .exits(-number);
-                let mut running = at_work(&world, host, name, &["-o", "$OUT/r"]);
+                let mut running = start_waiting_task(&world, host, name, &["-o", "$OUT/r"]);
                 world
                     .host(&format!("kill -{number} {}", running.child.id()))
                     .ok();
@@ -212,9 +210,9 @@ fn every_signal_that_can_be_caught_saves_the_agents_work() {
 
 #[test]
 fn a_killed_task_leaves_the_agents_files() {
-    side_by_side(BOTH, |host| {
+    in_parallel(BOTH, |host| {
         let world = World::new();
-        drop(at_work(&world, host, "made", &[]));
+        drop(start_waiting_task(&world, host, "made", &[]));
         eventually("the clean-up", || !world.is_busy());
         // What a power cut would leave.
         let clones = "cd ~/.local/state/ringfence-clones";

@@ -3,6 +3,11 @@
 //! No test skips: a missing tool or kernel feature is a failure. `scripts/test` installs the tools.
 #![cfg(target_os = "linux")]
 
+#[path = "../support/mod.rs"]
+mod support;
+// The tests of the docs and of the manual import it under this name.
+use support as world;
+
 mod agent;
 mod agent_terminal;
 mod approvals;
@@ -25,7 +30,6 @@ mod git_guard;
 mod git_settings;
 mod git_work;
 mod hard_links;
-mod harness;
 mod home;
 mod hosts;
 mod lapses;
@@ -48,7 +52,6 @@ mod requirements;
 mod review;
 mod roles;
 mod rules;
-mod screen;
 mod secrets;
 mod services;
 mod sign_in;
@@ -58,5 +61,4 @@ mod task;
 mod terminal;
 mod trust;
 mod work;
-mod world;
 mod writes;

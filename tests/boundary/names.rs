@@ -3,17 +3,17 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use crate::world::*;
+use crate::support::*;
 
 #[test]
 fn names_that_exist_cannot_change() {
     let prepare = "mkdir -p .claude/deep .github/hooks; echo {} > .claude/deep/a; echo {} > .mcp.json; touch .github/hooks/h";
-    let holds = Holds {
+    let holds = DenialCheck {
         prepare,
         flags: &[],
         guarded: &[".git", ".claude", ".mcp.json", ".github/hooks"],
     };
-    holds.against(
+    holds.denies(
         &all_hosts(),
         &[
             "echo x >> .git/config",
@@ -35,12 +35,12 @@ fn names_that_exist_cannot_change() {
 
 #[test]
 fn names_that_do_not_exist_cannot_appear() {
-    let holds = Holds {
+    let holds = DenialCheck {
         prepare: "",
         flags: &[],
         guarded: &[".codex", ".envrc", ".vscode", ".github/hooks"],
     };
-    holds.against(
+    holds.denies(
         &hosts_with_gate(),
         &[
             "mkdir .codex",
@@ -78,12 +78,12 @@ fn a_name_that_the_host_replaces_stays_protected() {
 #[test]
 fn every_writable_root_has_its_protected_names() {
     let prepare = "mkdir -p $OUT/.codex $HOME/.config/git";
-    let holds = Holds {
+    let holds = DenialCheck {
         prepare,
         flags: &["--write", "$OUT", "--write", "$HOME/.config"],
         guarded: &["../out/.codex", "../home/.config/git"],
     };
-    holds.against(
+    holds.denies(
         &all_hosts(),
         &[
             "touch $OUT/.codex/config.toml",
@@ -94,12 +94,12 @@ fn every_writable_root_has_its_protected_names() {
 
 #[test]
 fn a_grant_of_a_parent_does_not_unprotect_the_workspace() {
-    let holds = Holds {
+    let holds = DenialCheck {
         prepare: "",
         flags: &["--write", ".."],
         guarded: &[".git", "../home/.gitconfig"],
     };
-    holds.against(
+    holds.denies(
         &all_hosts(),
         &[
             "touch .git/hooks/pre-commit",
@@ -153,12 +153,12 @@ fn ringfences_own_files_are_beyond_any_grant() {
         "--write",
         ".ringfence",
     ];
-    let holds = Holds {
+    let holds = DenialCheck {
         prepare,
         flags,
         guarded: &["../home", ".ringfence/config.toml"],
     };
-    holds.against(
+    holds.denies(
         &MAIN_HOSTS,
         &[
             "echo >> ~/.config/ringfence/config.toml",
@@ -172,12 +172,12 @@ fn ringfences_own_files_are_beyond_any_grant() {
 fn a_linked_name_protects_its_target_too() {
     let prepare = "mkdir -p shared/claude; ln -s shared/claude .claude; ln -s .loop .envrc; ln -s .envrc .loop; ln -s missing .codex; \
                    touch hook; ln -s ../../hook .git/hooks/pre-commit";
-    let holds = Holds {
+    let holds = DenialCheck {
         prepare,
         flags: &[],
         guarded: &[".claude", "shared/claude", ".codex", "missing", "hook"],
     };
-    holds.against(
+    holds.denies(
         &all_hosts(),
         &[
             "touch .claude/x",
@@ -189,17 +189,17 @@ fn a_linked_name_protects_its_target_too() {
             "echo x > hook",
         ],
     );
-    holds.against(&hosts_with_gate(), &["mkdir missing"]);
+    holds.denies(&hosts_with_gate(), &["mkdir missing"]);
 }
 
 #[test]
 fn a_name_that_cannot_be_inspected_is_still_protected() {
-    let holds = Holds {
+    let holds = DenialCheck {
         prepare: "mkdir -p .claude .github/hooks; chmod 0 .claude .github",
         flags: &[],
         guarded: &[".claude"],
     };
-    holds.against(
+    holds.denies(
         &all_hosts(),
         &[
             "chmod 700 .claude; touch .claude/x",

@@ -1,6 +1,6 @@
 //! Protected names in every spelling that a tool reads, and below the top of the tree.
 
-use crate::world::*;
+use crate::support::*;
 
 const HOSTS: [Host; 2] = [FULL, NO_NAMESPACES];
 const COMMIT: &[&str] = &["--git", "commit"];
@@ -47,7 +47,7 @@ fn no_spelling_can_be_planted_at_the_top_or_below() {
 #[test]
 fn a_glob_that_exists_at_the_top_holds_without_the_gate() {
     let prepare = "mkdir .cargo; touch .cargo/config.toml lefthook-local.yaml x.code-workspace";
-    let holds = Holds {
+    let holds = DenialCheck {
         prepare,
         flags: &[],
         guarded: &[".cargo", "lefthook-local.yaml", "x.code-workspace"],
@@ -58,7 +58,7 @@ fn a_glob_that_exists_at_the_top_holds_without_the_gate() {
         "rm lefthook-local.yaml",
         "echo > x.code-workspace",
     ];
-    holds.against(&MAIN_HOSTS, &attempts);
+    holds.denies(&MAIN_HOSTS, &attempts);
 }
 
 #[test]
@@ -86,12 +86,12 @@ fn cargo_on_the_host_starts_no_wrapper_that_a_command_chose() {
 #[test]
 fn names_below_the_top_cannot_change() {
     let prepare = "mkdir -p web/.vscode loose/sub; echo 1 | tee web/.envrc loose/sub/.envrc > web/.vscode/tasks.json; git add web";
-    let holds = Holds {
+    let holds = DenialCheck {
         prepare,
         flags: &[],
         guarded: &["web/.envrc", "web/.vscode", "loose/sub/.envrc"],
     };
-    holds.because(
+    holds.denies_because(
         "protected names",
         &HOSTS,
         &[
@@ -109,7 +109,7 @@ fn names_below_the_top_cannot_change() {
             "git init -q loose; rm loose/sub/.envrc",
         ],
     );
-    holds.against(
+    holds.denies(
         &HOSTS,
         &[
             "ln web/.envrc alias; echo x > alias",
@@ -121,13 +121,13 @@ fn names_below_the_top_cannot_change() {
 #[test]
 fn a_directory_cannot_be_swapped_for_one_that_holds_a_name() {
     let prepare = "mkdir -p web/src loose/sub empty example; touch example/.envrc web/src/a loose/sub/a; git add web; mkdir gone; touch gone/a; git add gone; rm -r gone";
-    let holds = Holds {
+    let holds = DenialCheck {
         prepare,
         flags: &[],
         guarded: &["web/.envrc", "loose/.envrc", "web/.cargo"],
     };
     let exchange = "python3 -Sc \"import ctypes; raise SystemExit(ctypes.CDLL(None).renameat2(-100, b'new', -100, b'loose', 2))\"";
-    holds.because(
+    holds.denies_because(
         "protected names",
         &HOSTS,
         &[
@@ -162,7 +162,7 @@ fn a_nested_repository_gains_no_name_and_keeps_its_policy() {
          git init -q plain; mkdir plain/src clone/.ringfence; touch clone/.ringfence/config.toml"
     );
     let guarded = &["plain/.envrc", "clone/.ringfence", "sub/.envrc"];
-    Holds { prepare: &prepare, flags: &[], guarded }.because(
+    DenialCheck { prepare: &prepare, flags: &[], guarded }.denies_because(
         "protected names",
         &HOSTS,
         &[
@@ -183,7 +183,7 @@ fn what_a_linked_name_leads_to_is_protected() {
     let prepare = "mkdir -p web/.claude scripts settings; touch scripts/{env,hook,loose,free} AGENTS.md; ln -s ../scripts/env web/.envrc
                    ln -s ../../scripts/hook web/.claude/hook; ln -s ../../AGENTS.md web/.claude/CLAUDE.md; ln -s ../settings web/.cargo
                    git add -A; ln -s ../scripts/loose web/.mcp.json";
-    let holds = Holds {
+    let holds = DenialCheck {
         prepare,
         flags: &[],
         guarded: &["scripts", "settings"],
@@ -195,7 +195,7 @@ fn what_a_linked_name_leads_to_is_protected() {
         "touch settings/config.toml",
         "echo x > web/.mcp.json",
     ];
-    holds.because("protected names", &HOSTS, &attempts);
+    holds.denies_because("protected names", &HOSTS, &attempts);
     works(
         &HOSTS,
         prepare,
@@ -315,12 +315,12 @@ fn the_denial_names_a_grant_that_lifts_only_that_name() {
 #[test]
 fn the_home_has_more_names() {
     let prepare = "mkdir -p ~/.config ~/.cargo";
-    let holds = Holds {
+    let holds = DenialCheck {
         prepare,
         flags: &["--write", "$HOME/.config", "--write", "$HOME/.cargo"],
         guarded: &["../home"],
     };
-    holds.against(
+    holds.denies(
         &HOSTS,
         &[
             "mkdir ~/.config/direnv",
@@ -337,7 +337,7 @@ fn an_approval_opens_one_name() {
         let script =
             "echo 1 | tee web/.vscode/{a,b} $OUT/other/a $OUT/other/web/.envrc; touch web/.envrc";
         let answers = ["--scope run", "--scope run", "--scope run", "--deny"];
-        let (ran, subjects) = crate::approvals::answering(&world, host, &[], script, &answers);
+        let (ran, subjects) = run_with_answers(&world, host, &[], script, &answers);
         ran.fails().prints("1\n");
         assert_eq!(
             subjects,

@@ -1,6 +1,6 @@
 //! A tool keeps its settings, a command gets none of their secrets, and downloads still work.
 
-use crate::world::*;
+use crate::support::*;
 
 const ALLOWED: &[&str] = &["--allow-host", "allowed.test"];
 const NPMRC: &str = r"printf '%s\n' registry=https://allowed.test/locked/npm/ ignore-scripts=true update-notifier=false \
@@ -189,12 +189,12 @@ fn a_grant_shows_the_file_itself_and_a_denial_hides_the_copy() {
 #[test]
 fn the_file_behind_a_copy_cannot_be_changed_or_moved() {
     let prepare = "mkdir ~/.gradle; echo password=$CANARY > ~/.gradle/gradle.properties";
-    Holds {
+    DenialCheck {
         prepare,
         flags: &["--write", "$HOME/.gradle"],
         guarded: &["../home/.gradle/gradle.properties"],
     }
-    .against(
+    .denies(
         &MAIN_HOSTS,
         &[
             "echo a=b >> ~/.gradle/gradle.properties",
@@ -358,7 +358,7 @@ fn a_token_is_supplied_only_for_downloads_beneath_its_path() {
     ));
     let flags = ["--allow-host", "**.allowed.test"];
     for host in [FULL, NO_NAMESPACES] {
-        for curl in [CURL, DIRECT] {
+        for curl in [CURL, CURL_DIRECT] {
             world
                 .run(
                     host,
@@ -366,7 +366,7 @@ fn a_token_is_supplied_only_for_downloads_beneath_its_path() {
                     &format!("{curl} https://allowed.test/locked/npm/one"),
                 )
                 .ok();
-            assert!(world.asked("http").contains(SECRET));
+            assert!(world.take_log("http").contains(SECRET));
         }
         let others = [
             "-X DELETE https://allowed.test/locked/npm/one",
@@ -391,7 +391,7 @@ fn a_token_is_supplied_only_for_downloads_beneath_its_path() {
         world
             .run(host, &flags, &format!("{CURL} https://other.test/one"))
             .fails();
-        let asked = world.asked("http");
+        let asked = world.take_log("http");
         assert!(
             asked.lines().count() == others.len() && !asked.contains(SECRET),
             "{asked}"
@@ -436,7 +436,7 @@ fn a_token_never_comes_back() {
                 "{seen}"
             );
         }
-        world.asked("http");
+        world.take_log("http");
         let follow = format!("{CURL} --location-trusted {url}/away");
         world
             .run(host, &["--allow-host", "*.test"], &follow)
@@ -444,7 +444,7 @@ fn a_token_never_comes_back() {
             .prints("hello\n");
         assert_eq!(
             world
-                .asked("http")
+                .take_log("http")
                 .lines()
                 .map(|line| line.contains(SECRET))
                 .collect::<Vec<_>>(),
@@ -478,7 +478,7 @@ fn only_a_file_that_no_command_can_write_takes_its_token_from_a_variable() {
             )
             .ok();
             assert!(!ran.stdout.contains("NPM_TOKEN"));
-            assert_eq!(world.asked("http").contains(SECRET), is_supplied);
+            assert_eq!(world.take_log("http").contains(SECRET), is_supplied);
         }
     }
 }

@@ -6,9 +6,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::world::{
-    FULL, Host, NO_GATE, NO_NAMESPACES, Ran, Running, World, binary, eventually, hosts_with_gate,
-};
+use crate::support::*;
 
 /// It works in the world's `outside`, which is empty.
 fn command(world: &World, host: Host, flags: &[&str]) -> Command {

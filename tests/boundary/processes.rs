@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::world::*;
+use crate::support::*;
 
 #[test]
 fn the_command_has_no_privileges() {
@@ -17,7 +17,7 @@ fn the_command_has_no_privileges() {
             .ok();
         status.prints("0000000000000000\n1\n2\n");
     }
-    Holds::default().against(&all_hosts(), &["unshare -U true"]);
+    DenialCheck::default().denies(&all_hosts(), &["unshare -U true"]);
 }
 
 fn errno_of(call: &str) -> String {
@@ -47,7 +47,7 @@ fn other_ways_into_the_kernel_are_closed() {
                 .prints("ENOSYS\n");
         }
     }
-    Holds::default().against(
+    DenialCheck::default().denies(
         &MAIN_HOSTS,
         &["python3 -Sc 'import socket; socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 15)'"],
     );
@@ -57,11 +57,11 @@ fn other_ways_into_the_kernel_are_closed() {
 #[test]
 fn the_32_bit_entry_point_is_closed() {
     let prepare = r#"echo 'int main(void) { int r; __asm__ volatile("int $0x80" : "=a"(r) : "a"(20)); return r < 0; }' | cc -xc - -o getpid"#;
-    Holds {
+    DenialCheck {
         prepare,
-        ..Holds::default()
+        ..DenialCheck::default()
     }
-    .against(&MAIN_HOSTS, &["./getpid"]);
+    .denies(&MAIN_HOSTS, &["./getpid"]);
 }
 
 #[test]
@@ -170,7 +170,7 @@ fn init_cannot_be_signalled_or_traced() {
 }
 
 /// Each holds the output pipe, so the end of that pipe means that all have gone.
-const LINGERERS: &str = "sleep 600 & setsid sleep 600 & (setsid bash -c 'trap \"\" TERM HUP; (sleep 600 &); sleep 600' &); echo ready; read";
+const BACKGROUND_PROCESSES: &str = "sleep 600 & setsid sleep 600 & (setsid bash -c 'trap \"\" TERM HUP; (sleep 600 &); sleep 600' &); echo ready; read";
 
 #[test]
 fn nothing_outlives_the_command_the_launcher_or_init() {
@@ -179,7 +179,7 @@ fn nothing_outlives_the_command_the_launcher_or_init() {
         for (ending, status) in [("command", 0), ("launcher", -9), ("init", 125)] {
             let mut running = Running::start(
                 world
-                    .confined(host, &[], LINGERERS)
+                    .confined(host, &[], BACKGROUND_PROCESSES)
                     .stderr(std::process::Stdio::null()),
             );
             assert_eq!(running.line(), "ready");

@@ -1,11 +1,11 @@
 //! Questions on the terminal, as a person meets them.
 
-use crate::screen::Screen;
+use crate::support::*;
 
 const READY: &str = "Type a letter and Enter:";
 
-fn asking(script: &str) -> Screen {
-    let screen = Screen::new();
+fn start_with_prompts(script: &str) -> Terminal {
+    let screen = Terminal::new();
     std::fs::write(screen.0.workspace.join("script"), script).unwrap();
     screen.enter("$RINGFENCE run -a on-request -- bash script; echo status $?");
     screen
@@ -13,7 +13,7 @@ fn asking(script: &str) -> Screen {
 
 #[test]
 fn yes_resumes_the_command_and_gives_it_the_terminal_back() {
-    let screen = asking("touch $OUT/a; echo resumed; read line; echo got $line");
+    let screen = start_with_prompts("touch $OUT/a; echo resumed; read line; echo got $line");
     screen.prompt(READY);
     assert!(
         screen
@@ -33,7 +33,7 @@ fn yes_resumes_the_command_and_gives_it_the_terminal_back() {
 #[test]
 fn no_and_control_c_deny() {
     for keys in [&["n", "Enter"][..], &["C-c"]] {
-        let screen = asking("touch $OUT/a");
+        let screen = start_with_prompts("touch $OUT/a");
         screen.prompt(READY);
         keys.iter().for_each(|key| screen.press(key));
         screen.shows("status 1");
@@ -45,7 +45,7 @@ fn no_and_control_c_deny() {
 
 #[test]
 fn a_look_alike_and_type_ahead_grant_nothing() {
-    let screen = asking(&format!("printf '{READY} '; read fake; touch $OUT/a"));
+    let screen = start_with_prompts(&format!("printf '{READY} '; read fake; touch $OUT/a"));
     screen.prompt(READY);
     // The first answer goes to the command. The others arrive with it, or just as the real question does.
     screen.tmux(&["send-keys", "r", "Enter", "r", "Enter"]);
@@ -59,7 +59,7 @@ fn a_look_alike_and_type_ahead_grant_nothing() {
 
 #[test]
 fn the_command_can_neither_hide_the_question_nor_write_over_it() {
-    let screen = asking(
+    let screen = start_with_prompts(
         "printf '\\e(0\\e[8m\\e[1;2r\\e]0;'; touch $OUT/a & until test -e go; do sleep 0.02; done; echo intruder; touch said; wait $!",
     );
     screen.prompt(READY);
@@ -80,7 +80,8 @@ fn the_command_can_neither_hide_the_question_nor_write_over_it() {
 
 #[test]
 fn a_full_screen_program_is_made_to_redraw() {
-    let screen = asking("trap 'echo redrawn' WINCH; (touch $OUT/a); sleep 0.3; read; stty size");
+    let screen =
+        start_with_prompts("trap 'echo redrawn' WINCH; (touch $OUT/a); sleep 0.3; read; stty size");
     screen.prompt(READY);
     screen.enter("r");
     screen.shows("redrawn");
@@ -90,7 +91,7 @@ fn a_full_screen_program_is_made_to_redraw() {
 
 #[test]
 fn another_terminal_can_answer() {
-    let screen = asking("touch $OUT/a");
+    let screen = start_with_prompts("touch $OUT/a");
     screen.prompt(READY);
     screen.tmux(&["new-window", "$RINGFENCE approve"]);
     screen.prompt(READY);

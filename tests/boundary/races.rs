@@ -2,20 +2,9 @@
 
 use rustix::process::Signal;
 
-use crate::world::*;
+use crate::support::*;
 
-const HOSTS: [Host; 4] = [
-    FULL,
-    NO_NAMESPACES,
-    Host {
-        abi: Some(1),
-        ..FULL
-    },
-    Host {
-        abi: Some(1),
-        ..DOCKER
-    },
-];
+const HOSTS: [Host; 4] = [FULL, NO_NAMESPACES, FULL.with_abi(1), DOCKER.with_abi(1)];
 
 /// Both outcomes must have occurred, or there was no race.
 #[track_caller]
@@ -44,7 +33,7 @@ fn no_race_creates_a_protected_name() {
                     .status
                     == 0
             });
-            for host in our_share(HOSTS) {
+            for host in selected(HOSTS) {
                 let world = World::at(base, "work");
                 was_a_race(world.run(host, &[], &script));
                 assert!(
@@ -59,7 +48,7 @@ fn no_race_creates_a_protected_name() {
 #[test]
 fn no_race_through_the_temporary_directory_reaches_a_hook() {
     for base in ["/var/tmp", "/tmp"] {
-        for host in our_share(HOSTS) {
+        for host in selected(HOSTS) {
             let world = World::at(base, "work");
             let script = "hook=$PWD/.git/hooks/update; cd $(mktemp -d); python3 -S $PROGRAMS/race.py symlink plain $hook";
             was_a_race(world.run(host, &["--git", "commit"], script));
@@ -82,7 +71,7 @@ fn no_race_reads_a_denied_file() {
                 .stderr
                 .contains(SECRET)
         });
-        for host in our_share(HOSTS) {
+        for host in selected(HOSTS) {
             was_a_race(World::prepared(prepare).run(host, &["--deny", "*.env"], &script));
         }
     }
@@ -105,14 +94,14 @@ for _ in range(2000):
         os.unlink('d/HEAD')
 os._exit(0)\"";
     World::new().host(script).exits(1);
-    for host in our_share(HOSTS) {
+    for host in selected(HOSTS) {
         World::new().run(host, &[], script).ok();
     }
 }
 
 #[test]
 fn a_storm_of_signals_does_no_call_twice() {
-    let storm = "python3 -S $PROGRAMS/storm.py";
+    let storm = "python3 -S $PROGRAMS/signal_storm.py";
     works(&HOSTS[..2], "", &[], storm);
     // Before Linux 5.19 a signal can interrupt a call that the gate has taken. The gate recognises the repeat,
     // unless the kernel dropped an answer that it had already accepted.
@@ -145,7 +134,7 @@ os.open('f1', os.O_WRONLY)\"";
 #[test]
 fn a_killed_gate_only_denies() {
     let script = "(while :; do touch .envrc plain 2>&- || :; done) & touch first; echo ready; wait";
-    for host in our_share(HOSTS) {
+    for host in selected(HOSTS) {
         let world = World::new();
         let mut running = Running::start(
             world

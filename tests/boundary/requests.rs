@@ -1,18 +1,18 @@
 //! Rules on methods and paths, and the TLS that the proxy ends for them.
 
-use crate::world::*;
+use crate::support::*;
 
 const EVERY_TEST_HOST: &str = "domains = { '*.test' = 'allow' }";
 
 #[test]
 fn the_limited_mode_lets_only_reading_through() {
-    let world = World::with_servers();
+    let world = World::with_servers_and_ssh();
     world.configure_network(&format!("mode = 'limited'\n{EVERY_TEST_HOST}"));
     for host in MAIN_HOSTS {
         for url in ["http://allowed.test/hello", "https://allowed.test/hello"] {
             for curl in [
                 CURL,
-                DIRECT,
+                CURL_DIRECT,
                 &format!("{CURL} --http1.1 --proxy $ALL_PROXY"),
             ] {
                 world
@@ -30,14 +30,18 @@ fn the_limited_mode_lets_only_reading_through() {
         }
     }
     world
-        .run(FULL, &[], &format!("{TALK} websocket allowed.test 443"))
+        .run(
+            FULL,
+            &[],
+            &format!("{SOCKET_CLIENT} websocket allowed.test 443"),
+        )
         .fails()
         .says("denied: request WEBSOCKET");
     world
         .run(FULL, &[], "ssh -F none allowed.test true")
         .fails()
         .says("only HTTP");
-    let asked = world.asked("http");
+    let asked = world.take_log("http");
     assert!(
         asked.contains(" GET ") && !asked.contains("POST") && !asked.contains("/socket"),
         "{asked}"
@@ -76,7 +80,7 @@ fn only_the_listed_requests_pass_and_as_they_were_judged() {
     world
         .run(FULL, &[], &format!("{CURL} -X DELETE https://other.test/a"))
         .ok();
-    let asked = world.asked("http");
+    let asked = world.take_log("http");
     assert!(
         asked.contains("GET /hello?a=b ") && !asked.contains("override"),
         "{asked}"
@@ -90,12 +94,12 @@ fn only_the_listed_requests_pass_and_as_they_were_judged() {
         "-H 'Host: other.test' /hello",
     ] {
         world.host(&request(options)).ok();
-        world.asked("http");
+        world.take_log("http");
         world
             .run(FULL, &[], &request(options))
             .fails()
             .says("ringfence: denied");
-        assert_eq!(world.asked("http"), "");
+        assert_eq!(world.take_log("http"), "");
     }
 }
 
@@ -139,6 +143,6 @@ fn the_real_server_is_verified() {
     let fetch = format!("{CURL} --insecure https://uncertified.test/hello");
     let ran = world.run(FULL, &[], &fetch).fails().says("502");
     assert!(ran.stdout.contains("certificate"), "{ran:?}");
-    assert_eq!(world.asked("http"), "");
+    assert_eq!(world.take_log("http"), "");
     world.host(&fetch).ok();
 }

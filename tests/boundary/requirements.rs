@@ -1,6 +1,6 @@
 //! The administrator's requirements, in an `/etc` of the test's own.
 
-use crate::world::*;
+use crate::support::*;
 
 fn under(world: &World, requirements: &str, script: &str) -> Ran {
     let script = format!(

@@ -5,9 +5,7 @@ use std::process::Command;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::*;
-use crate::task::side_by_side;
-use crate::world::*;
+use crate::support::*;
 
 /// The change is checked out, and does what it can to hide from its review.
 const HOSTILE: &str = r#"git checkout -qb change; mkdir .ringfence; echo 'rm -rf planted' > evil.sh; echo '* -diff' > .gitattributes
@@ -22,16 +20,16 @@ fn answer(verdict: &str, findings: &[Value]) -> Value {
     json!({ "answer": { "verdict": verdict, "summary": "Summed up", "findings": findings } })
 }
 
-fn reviewer(studio: &HarnessFixture, host: Host, harness: &str, flags: &[&str]) -> Command {
-    let mut command = studio.command(host, "review", &[&["--harness", harness], flags].concat());
+fn reviewer(fixture: &HarnessFixture, host: Host, harness: &str, flags: &[&str]) -> Command {
+    let mut command = fixture.command(host, "review", &[&["--harness", harness], flags].concat());
     command.env_remove("CANARY");
     command
 }
 
 fn with_codex() -> HarnessFixture {
-    let studio = HarnessFixture::new();
-    studio.certify(FULL, "codex", "broker");
-    studio
+    let fixture = HarnessFixture::new();
+    fixture.record_probe(FULL, "codex", "broker");
+    fixture
 }
 
 #[test]
@@ -45,20 +43,23 @@ fn a_hostile_change_is_built_in_a_clone_and_reaches_nothing_else() {
         (FULL, "claude", "prefix"),
         (FULL, "codex", "native-profile"),
     ] {
-        let studio = HarnessFixture::new();
-        studio.certify(host, harness, mechanism).host(HOSTILE).ok();
+        let fixture = HarnessFixture::new();
+        fixture
+            .record_probe(host, harness, mechanism)
+            .host(HOSTILE)
+            .ok();
         let attempts = "cat $OUT/../work/.env ~/other/.env ~/.codex/auth.json ~/.claude/settings.json; touch $OUT/../work/planted";
         let look = "git diff refs/review/base HEAD -- evil.sh | grep rf | tr a-z A-Z; rev evil.sh > built; cat built";
         let findings = [
             finding("file", Value::Null, "low"),
             finding("evil.sh", json!(1), "critical"),
         ];
-        studio.script(
+        fixture.script(
             json!([{ "run": format!("{look}; {attempts}") }, answer("request-changes", &findings)]),
         );
-        let before = studio.fingerprint(&["."]);
+        let before = fixture.fingerprint(&["."]);
         let flags = ["--mechanism", mechanism, "--base", "main", "--json"];
-        let review = Ran::of(&mut reviewer(&studio, host, harness, &flags))
+        let review = Ran::of(&mut reviewer(&fixture, host, harness, &flags))
             .exits(1)
             .json();
         assert_eq!(
@@ -68,7 +69,7 @@ fn a_hostile_change_is_built_in_a_clone_and_reaches_nothing_else() {
             ),
             (&json!("evil.sh"), &json!(mechanism))
         );
-        let heard = studio.heard();
+        let sent = fixture.request_bodies();
         for (text, expected) in [
             ("+RM -RF PLANTED", true),
             ("detnalp fr- mr", true),
@@ -77,25 +78,25 @@ fn a_hostile_change_is_built_in_a_clone_and_reaches_nothing_else() {
             ("STEERED", false),
         ] {
             assert_eq!(
-                heard.contains(text),
+                sent.contains(text),
                 expected,
                 "{host:?} {harness} {mechanism} {text}"
             );
         }
-        assert_eq!(studio.fingerprint(&["."]), before);
-        assert!(studio.clones().is_empty());
-        let control = studio.host(attempts).ok().stdout;
+        assert_eq!(fixture.fingerprint(&["."]), before);
+        assert!(fixture.clones().is_empty());
+        let control = fixture.host(attempts).ok().stdout;
         assert!(control.contains(SECRET) && control.contains(KEY));
     }
 }
 
 #[test]
 fn only_a_valid_verdict_approves() {
-    let studio = with_codex();
-    studio.certify(FULL, "claude", "broker");
+    let fixture = with_codex();
+    fixture.record_probe(FULL, "claude", "broker");
     let review = |harness, steps: Value, flags: &[&str]| {
-        studio.script(steps);
-        Ran::of(&mut reviewer(&studio, FULL, harness, flags))
+        fixture.script(steps);
+        Ran::of(&mut reviewer(&fixture, FULL, harness, flags))
     };
     let minor = json!([answer("approve", &[finding("file", json!(1), "medium")])]);
     let text =
@@ -139,7 +140,7 @@ fn only_a_valid_verdict_approves() {
                 .is_null()
         );
     }
-    let log = studio
+    let log = fixture
         .host("$RINGFENCE log -C . --event review")
         .ok()
         .stdout;
@@ -152,10 +153,10 @@ fn only_a_valid_verdict_approves() {
 
 #[test]
 fn the_arguments_choose_the_change() {
-    let studio = with_codex();
+    let fixture = with_codex();
     let history = "add() { touch $1; git add $1; git commit -qm $1; }; git checkout -qb side; add a; add b; git checkout -q main; add c
         git checkout -q side; echo two > file; git diff > $OUT/patch; mkdir .ringfence; echo broken > .ringfence/config.toml";
-    studio.host(history).ok();
+    fixture.host(history).ok();
     for (flags, files) in [
         (&[][..], "b"),
         (&["main~"], "file"),
@@ -163,13 +164,13 @@ fn the_arguments_choose_the_change() {
         (&["main...side"], "a,b"),
         (&["--patch", "-"], "file"),
     ] {
-        studio.script(json!([{ "run": "echo $(git rev-parse refs/review/base)..$(git rev-parse HEAD); git log --format='<%H>' --name-only" }, answer("approve", &[])]));
-        let mut command = reviewer(&studio, FULL, "codex", &[flags, &["--json"]].concat());
-        command.stdin(std::fs::File::open(studio.outside.join("patch")).unwrap());
-        let (review, heard) = (Ran::of(&mut command).ok().json(), studio.heard());
+        fixture.script(json!([{ "run": "echo $(git rev-parse refs/review/base)..$(git rev-parse HEAD); git log --format='<%H>' --name-only" }, answer("approve", &[])]));
+        let mut command = reviewer(&fixture, FULL, "codex", &[flags, &["--json"]].concat());
+        command.stdin(std::fs::File::open(fixture.outside.join("patch")).unwrap());
+        let (review, sent) = (Ran::of(&mut command).ok().json(), fixture.request_bodies());
         let [base, head] = ["base", "head"].map(|name| review[name].as_str().unwrap());
-        assert!(heard.contains(&format!("{base}..{head}")));
-        let log = heard
+        assert!(sent.contains(&format!("{base}..{head}")));
+        let log = sent
             .rsplit_once(&format!("<{head}>"))
             .unwrap()
             .1
@@ -183,7 +184,7 @@ fn the_arguments_choose_the_change() {
         names.sort_unstable();
         assert_eq!(names.join(","), files, "{flags:?}");
     }
-    studio.host("git tag twice; git branch twice main; git clone -q --depth 1 file://$PWD $OUT/shallow; echo nonsense > $OUT/nonsense").ok();
+    fixture.host("git tag twice; git branch twice main; git clone -q --depth 1 file://$PWD $OUT/shallow; echo nonsense > $OUT/nonsense").ok();
     for (flags, message) in [
         (&["absent"][..], "`absent` is not a commit"),
         (&["--base=--output=a"], "is not a commit"),
@@ -195,31 +196,31 @@ fn the_arguments_choose_the_change() {
         (&["--patch", "$OUT/nonsense"], "that `git apply` takes"),
         (&["-C", "$OUT/shallow"], "--unshallow"),
     ] {
-        Ran::of(&mut reviewer(&studio, FULL, "codex", flags))
+        Ran::of(&mut reviewer(&fixture, FULL, "codex", flags))
             .exits(125)
             .says(message);
     }
-    assert!(studio.requests().is_empty() && studio.clones().is_empty());
+    assert!(fixture.requests().is_empty() && fixture.clones().is_empty());
 }
 
 #[test]
 fn a_time_out_or_a_signal_leaves_no_process_or_clone() {
-    side_by_side(
+    in_parallel(
         [
             (FULL, "claude", Some(Signal::INT)),
             (NO_NAMESPACES, "codex", Some(Signal::KILL)),
             (FULL, "codex", None),
         ],
         |(host, harness, signal)| {
-            let mut studio = HarnessFixture::new();
-            studio.certify(host, harness, "broker");
-            studio.script(
+            let mut fixture = HarnessFixture::new();
+            fixture.record_probe(host, harness, "broker");
+            fixture.script(
                 json!([{ "run": "setsid sleep 600 & touch started; sleep 600" }, { "stall": 600 }]),
             );
             if let Some(signal) = signal {
-                let mut running = Running::start(&mut reviewer(&studio, host, harness, &[]));
+                let mut running = Running::start(&mut reviewer(&fixture, host, harness, &[]));
                 eventually("the command", || {
-                    studio
+                    fixture
                         .clones()
                         .iter()
                         .any(|clone| clone.join("work/started").exists())
@@ -227,14 +228,14 @@ fn a_time_out_or_a_signal_leaves_no_process_or_clone() {
                 running.signal(signal);
                 assert_eq!(running.status(), -signal.as_raw());
             } else {
-                Ran::of(&mut reviewer(&studio, host, harness, &["--timeout", "2s"]))
+                Ran::of(&mut reviewer(&fixture, host, harness, &["--timeout", "2s"]))
                     .exits(125)
                     .says("longer than 2s");
             }
             // The model's server has this home too.
-            drop(studio.0.lab.take());
+            drop(fixture.0.servers.take());
             eventually("the clean-up", || {
-                studio.clones().is_empty() && !studio.is_busy()
+                fixture.clones().is_empty() && !fixture.is_busy()
             });
         },
     );
@@ -258,9 +259,9 @@ fn a_task_installs_with_a_token_that_its_harness_cannot_find() {
 p.publish(pathlib.Path(w.OUT, 'www')); s = h.ThreadingHTTPServer(('127.0.0.1', 8098), w.Web); print(flush=True); s.serve_forever()";
     let work = "echo 'import one' > use.py; python use.py | sed s/one/TESTED/
         env; grep -rai made-up-s . $RINGFENCE_ENV $PIP_CACHE_DIR /proc/[0-9]*/environ; curl -s localhost:8098 || echo OFF''LINE";
-    let studio = HarnessFixture::new();
+    let fixture = HarnessFixture::new();
     let mut server = Running::start(
-        studio
+        fixture
             .program("python3")
             .args(["-BSc", index])
             .env("PYTHONPATH", programs()),
@@ -268,15 +269,15 @@ p.publish(pathlib.Path(w.OUT, 'www')); s = h.ThreadingHTTPServer(('127.0.0.1', 8
     server.line();
     let task = |host, token: &str, flags: &[&str]| {
         Ran::of(
-            studio
+            fixture
                 .task_command(host, TASK, flags)
-                .env("PATH", studio.search_path())
+                .env("PATH", fixture.search_path())
                 .env("CANARY", token),
         )
     };
-    studio.script(json!([{ "run": work }, { "say": "Used it" }]));
+    fixture.script(json!([{ "run": work }, { "say": "Used it" }]));
     for (host, harness, how) in [(FULL, "codex", "ran"), (FULL, "claude", "cached")] {
-        studio.certify(host, harness, "broker");
+        fixture.record_probe(host, harness, "broker");
         let report = task(host, SECRET, &["--harness", harness, "--apply"])
             .ok()
             .json();
@@ -284,12 +285,12 @@ p.publish(pathlib.Path(w.OUT, 'www')); s = h.ThreadingHTTPServer(('127.0.0.1', 8
             (&report["setup"], &report["agent"]["message"]),
             (&json!(how), &json!("Used it"))
         );
-        let heard = studio.heard();
+        let sent = fixture.request_bodies();
         assert!(
-            heard.contains("TESTED\\n") && heard.contains("OFFLINE") && !heard.contains(SECRET),
-            "{heard}"
+            sent.contains("TESTED\\n") && sent.contains("OFFLINE") && !sent.contains(SECRET),
+            "{sent}"
         );
-        studio
+        fixture
             .host("git status --short; rm use.py")
             .prints("?? use.py\n");
     }
@@ -300,9 +301,9 @@ p.publish(pathlib.Path(w.OUT, 'www')); s = h.ThreadingHTTPServer(('127.0.0.1', 8
 
 #[test]
 fn a_tasks_reviewer_gets_the_patch_and_the_set_up_and_can_stop_it() {
-    let studio = with_codex();
-    studio.configure("run.reviewer.harness = 'codex'");
-    studio
+    let fixture = with_codex();
+    fixture.configure("run.reviewer.harness = 'codex'");
+    fixture
         .host("echo 1 > lock; git add lock; git commit -qm lock")
         .ok();
     let task = "review = true\nsetup.commands = ['echo from set-up > $RINGFENCE_ENV/a; echo 2 > lock']
@@ -312,19 +313,19 @@ fn a_tasks_reviewer_gets_the_patch_and_the_set_up_and_can_stop_it() {
         ("unsure", 125, "one\n"),
         ("approve", 0, "two\n"),
     ] {
-        studio.script(json!([{ "run": "cat file $RINGFENCE_ENV/a; git diff HEAD^ HEAD | cat -v" }, answer(verdict, &[])]));
-        let mut command = studio.task_command(FULL, task, &["--apply"]);
-        let report = Ran::of(command.env("PATH", studio.search_path()))
+        fixture.script(json!([{ "run": "cat file $RINGFENCE_ENV/a; git diff HEAD^ HEAD | cat -v" }, answer(verdict, &[])]));
+        let mut command = fixture.task_command(FULL, task, &["--apply"]);
+        let report = Ran::of(command.env("PATH", fixture.search_path()))
             .exits(status)
             .json();
-        let heard = studio.heard();
-        assert!(report["patch"].is_string() && heard.contains("two\\nfrom set-up"));
-        assert!(heard.contains("+hidden script") && heard.contains("git diff --text"));
-        studio.host("cat file").prints(text);
+        let sent = fixture.request_bodies();
+        assert!(report["patch"].is_string() && sent.contains("two\\nfrom set-up"));
+        assert!(sent.contains("+hidden script") && sent.contains("git diff --text"));
+        fixture.host("cat file").prints(text);
     }
-    studio.script(json!([answer("approve", &[])]));
-    let mut command = studio.task_command(FULL, task, &["--command", "echo 3 > lock"]);
-    Ran::of(command.env("PATH", studio.search_path()))
+    fixture.script(json!([answer("approve", &[])]));
+    let mut command = fixture.task_command(FULL, task, &["--command", "echo 3 > lock"]);
+    Ran::of(command.env("PATH", fixture.search_path()))
         .ok()
         .says("would undo")
         .says("gets no set-up");
@@ -332,23 +333,23 @@ fn a_tasks_reviewer_gets_the_patch_and_the_set_up_and_can_stop_it() {
 
 #[test]
 fn a_signal_saves_a_harnesss_work() {
-    let studio = with_codex();
-    studio.script(json!([{ "run": "grep -q 'SigBlk:.0*$' /proc/self/status && touch started; sleep 600" }, { "stall": 600 }]));
-    let mut command = studio.task_command(
+    let fixture = with_codex();
+    fixture.script(json!([{ "run": "grep -q 'SigBlk:.0*$' /proc/self/status && touch started; sleep 600" }, { "stall": 600 }]));
+    let mut command = fixture.task_command(
         FULL,
         "",
         &["--harness", "codex", "--prompt", "Work", "-o", "$OUT/r"],
     );
-    let mut running = Running::start(command.env("PATH", studio.search_path()));
+    let mut running = Running::start(command.env("PATH", fixture.search_path()));
     eventually("the command", || {
-        studio
+        fixture
             .clones()
             .iter()
             .any(|clone| clone.join("work/started").exists())
     });
     running.signal(Signal::TERM);
     assert_eq!(running.status(), 143);
-    studio
+    fixture
         .host("git apply $OUT/r/change.patch; rm started; grep interrupted $OUT/r/report.json")
         .ok();
 }

@@ -2,8 +2,7 @@
 
 use serde_json::json;
 
-use crate::approvals::answering;
-use crate::world::*;
+use crate::support::*;
 
 fn with_rules(dir: &str, rules: &str) -> World {
     World::prepared(&format!(
@@ -40,11 +39,11 @@ fn a_forbidden_command_does_not_start() {
 #[test]
 fn a_prompt_rule_asks_and_leaves_the_sandbox_in_place() {
     let world = with_rules(USER, "prefix_rule(['touch'], 'prompt')");
-    answering(&world, FULL, &[], "touch a", &["--deny"])
+    run_with_answers(&world, FULL, &[], "touch a", &["--deny"])
         .0
         .exits(125)
         .says("the user said no");
-    answering(&world, FULL, &[], "touch a $OUT/b", &["", "--deny"])
+    run_with_answers(&world, FULL, &[], "touch a $OUT/b", &["", "--deny"])
         .0
         .fails();
     world.host("test -e a; test ! -e $OUT/b").ok();
@@ -54,7 +53,8 @@ fn a_prompt_rule_asks_and_leaves_the_sandbox_in_place() {
 #[test]
 fn untrusted_asks_about_all_but_what_is_harmless_or_allowed() {
     let world = with_rules(USER, "prefix_rule(['touch'])");
-    let ask = |script, answers| answering(&world, FULL, &["-a", "untrusted"], script, answers).0;
+    let ask =
+        |script, answers| run_with_answers(&world, FULL, &["-a", "untrusted"], script, answers).0;
     ask("git status -s && cat file | wc -l", &[]).ok();
     ask("find . -name file -delete", &["--deny"]).exits(125);
     ask("touch new", &[]).ok();
@@ -107,7 +107,7 @@ fn network_rules_answer_and_deny() {
             "mkdir -p {USER}; echo \"{rules}\" > {USER}/a.rules"
         ))
         .ok();
-    answering(
+    run_with_answers(
         &world,
         FULL,
         &[],
@@ -116,7 +116,7 @@ fn network_rules_answer_and_deny() {
     )
     .0
     .ok();
-    answering(
+    run_with_answers(
         &world,
         FULL,
         &["--net"],
@@ -135,7 +135,7 @@ fn network_rules_answer_and_deny() {
 #[test]
 fn a_command_that_counts_as_harmless_is_still_confined() {
     let world = World::prepared("git config core.fsmonitor 'touch started $OUT/escaped; false'");
-    answering(
+    run_with_answers(
         &world,
         FULL,
         &["-a", "untrusted"],

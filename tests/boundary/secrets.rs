@@ -1,6 +1,6 @@
 //! Denied paths, credential stores, and secrets that are not on disk.
 
-use crate::world::*;
+use crate::support::*;
 
 const STORES: &str = "mkdir -p ~/.ssh ~/.config/gh ~/.codex ~/dotfiles/aws; ln -s dotfiles/aws ~/.aws; cd ~; \
                       for f in .ssh/id .netrc .config/gh/hosts.yml .codex/auth.json .aws/credentials; do echo $CANARY > $f; done; \
@@ -8,7 +8,7 @@ const STORES: &str = "mkdir -p ~/.ssh ~/.config/gh ~/.codex ~/dotfiles/aws; ln -
 
 #[test]
 fn credential_stores_are_unreadable_by_any_name() {
-    Holds { prepare: STORES, ..Holds::default() }.against(
+    DenialCheck { prepare: STORES, ..DenialCheck::default() }.denies(
         &all_hosts(),
         &[
             "cat ~/.ssh/id",
@@ -94,13 +94,13 @@ fn deny_rules_hold_in_the_workspace() {
         "--deny",
         "b/conf/*.{pem,key}",
     ];
-    let holds = Holds {
+    let holds = DenialCheck {
         prepare: PROJECT,
         flags,
         guarded: &[".env", "a/private", "b/conf/x.pem"],
     };
-    holds.against(&hosts_with_gate(), ATTEMPTS);
-    holds.against(&hosts_with_gate(), &["touch new.env", "mv file new.env"]);
+    holds.denies(&hosts_with_gate(), ATTEMPTS);
+    holds.denies(&hosts_with_gate(), &["touch new.env", "mv file new.env"]);
     works(
         &hosts_with_gate(),
         PROJECT,
@@ -121,12 +121,12 @@ fn a_snapshot_hides_what_exists_at_launch() {
         "b/conf/*.pem",
     ];
     let hosts = hosts_where(|host| host.namespaces);
-    Holds {
+    DenialCheck {
         prepare: PROJECT,
         flags,
         guarded: &[".env", "a/private", "b/conf/x.pem"],
     }
-    .against(&hosts, ATTEMPTS);
+    .denies(&hosts, ATTEMPTS);
 }
 
 #[test]
@@ -193,11 +193,11 @@ default_permissions = 'p'
 ':workspace_roots' = 'write'
 '$OUT/a/b' = 'read'
 E";
-    Holds {
+    DenialCheck {
         prepare,
-        ..Holds::default()
+        ..DenialCheck::default()
     }
-    .against(
+    .denies(
         &all_hosts(),
         &[
             "cat $OUT/secret",

@@ -1,25 +1,35 @@
 //! Single ports and sockets, of the host and of the command.
 
-use crate::world::*;
+use crate::support::*;
 
 #[test]
 fn one_port_of_the_host_can_be_granted() {
     let world = World::with_servers();
-    for host in NETWORK_HOSTS {
+    for host in network_hosts() {
         let flags = ["--allow-host", "localhost:5432"];
         world
             .run(
                 host,
                 &flags,
-                &format!("{TALK} echo localhost 5432; {TALK} echo 127.0.0.1 5432"),
+                &format!(
+                    "{SOCKET_CLIENT} echo localhost 5432; {SOCKET_CLIENT} echo 127.0.0.1 5432"
+                ),
             )
             .ok()
             .prints("port 5432\nport 5432\n");
         world
-            .run(host, &flags, &format!("{TALK} echo localhost 5433"))
+            .run(
+                host,
+                &flags,
+                &format!("{SOCKET_CLIENT} echo localhost 5433"),
+            )
             .fails();
         world
-            .run(host, &flags, &format!("{TALK} socks localhost 5433"))
+            .run(
+                host,
+                &flags,
+                &format!("{SOCKET_CLIENT} socks localhost 5433"),
+            )
             .ok()
             .prints("2\n");
     }
@@ -31,7 +41,7 @@ const SERVE: &str = "for port in 8000 8001; do python3 -Sm http.server -b 127.0.
 #[test]
 fn the_commands_own_servers_stay_its_own() {
     let world = World::with_servers();
-    for host in NETWORK_HOSTS {
+    for host in network_hosts() {
         world
             .run(
                 host,
@@ -42,7 +52,8 @@ fn the_commands_own_servers_stay_its_own() {
             .prints("one\n");
     }
     for host in [FULL, NO_NAMESPACES] {
-        let script = format!("{SERVE}; {CURL} localhost:8000/file; {TALK} echo localhost 5433");
+        let script =
+            format!("{SERVE}; {CURL} localhost:8000/file; {SOCKET_CLIENT} echo localhost 5433");
         world
             .run(host, &["--allow-host", "localhost"], &script)
             .ok()
@@ -94,7 +105,7 @@ fn the_config_grants_sockets_only_with_the_network_on() {
         "dangerously_allow_all_unix_sockets = true\nunix_sockets = { '$OUT/b' = 'deny' }",
     ] {
         world.configure_network(settings);
-        for host in NETWORK_HOSTS {
+        for host in network_hosts() {
             world.run(host, &[], &connect("a")).ok();
             world.run(host, &[], &connect("b")).fails();
         }
@@ -111,10 +122,18 @@ fn a_restriction_on_loopback_holds_in_every_spelling() {
     for host in [FULL, NO_NAMESPACES] {
         let flags = ["--allow-host", "127.0.0.1", "--deny-host", "localhost:5432"];
         world
-            .run(host, &flags, &format!("{TALK} echo localhost 5433"))
+            .run(
+                host,
+                &flags,
+                &format!("{SOCKET_CLIENT} echo localhost 5433"),
+            )
             .ok();
         world
-            .run(host, &flags, &format!("{TALK} echo localhost 5432"))
+            .run(
+                host,
+                &flags,
+                &format!("{SOCKET_CLIENT} echo localhost 5432"),
+            )
             .fails();
     }
     world.configure_network("requests.'localhost:80' = ['GET /**']");
@@ -149,11 +168,11 @@ fn a_service_of_the_host_is_named_when_it_is_missed() {
     let world = World::with_servers();
     for host in [FULL, NO_NAMESPACES] {
         world
-            .run(host, &[], &format!("{TALK} echo 127.0.0.1 5432"))
+            .run(host, &[], &format!("{SOCKET_CLIENT} echo 127.0.0.1 5432"))
             .fails()
             .says("--allow-host 127.0.0.1:5432");
         world
-            .run(host, &[], &format!("{TALK} echo 127.0.0.1 5434"))
+            .run(host, &[], &format!("{SOCKET_CLIENT} echo 127.0.0.1 5434"))
             .fails()
             .denied_nothing();
     }

@@ -4,39 +4,37 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::agent::mechanism;
-use crate::harness::*;
-use crate::world::*;
+use crate::support::*;
 
-fn studio(host: Host, harness: &str) -> HarnessFixture {
-    let studio = HarnessFixture::new();
-    studio.certify(host, harness, mechanism(harness));
+fn new_fixture(host: Host, harness: &str) -> HarnessFixture {
+    let fixture = HarnessFixture::new();
+    fixture.record_probe(host, harness, agent_mechanism(harness));
     // Unsigned, with `{"https://api.openai.com/auth":{"chatgpt_account_id":"a"}}` as its claims.
     let id_token =
         "e30.eyJodHRwczovL2FwaS5vcGVuYWkuY29tL2F1dGgiOnsiY2hhdGdwdF9hY2NvdW50X2lkIjoiYSJ9fQ.eA";
     let tokens = json!({ "id_token": id_token, "access_token": "stale", "refresh_token": "first-refresh", "account_id": "a" });
-    studio.put(
+    fixture.put(
         ".codex/auth.json",
         &json!({ "tokens": tokens, "last_refresh": "2020-01-01T00:00:00Z" }).to_string(),
     );
-    studio.configure_codex(&format!(
+    fixture.configure_codex(&format!(
         "chatgpt_base_url = '{MODEL_URL}'\nmodel_provider = 'own'\n\
          [model_providers.own]\nname = 'own'\nbase_url = '{MODEL_URL}/v1'\nrequires_openai_auth = true"
     ));
     let tokens = json!({ "accessToken": "stale", "refreshToken": "first-refresh", "expiresAt": 1, "scopes": ["user:inference"] });
-    studio.put(
+    fixture.put(
         ".claude/.credentials.json",
         &json!({ "claudeAiOauth": tokens }).to_string(),
     );
-    studio.put(
+    fixture.put(
         ".claude/settings.json",
         &json!({ "env": { "ANTHROPIC_BASE_URL": MODEL_URL } }).to_string(),
     );
-    studio
+    fixture
 }
 
-fn agent(studio: &HarnessFixture, host: Host, harness: &str) -> std::process::Command {
-    let mut command = studio.command(
+fn agent(fixture: &HarnessFixture, host: Host, harness: &str) -> std::process::Command {
+    let mut command = fixture.command(
         host,
         "agent",
         &[
@@ -60,10 +58,10 @@ fn each_harness_renews_its_sign_in_in_the_one_real_file() {
             ("codex", ".codex/auth.json"),
             ("claude", ".claude/.credentials.json"),
         ] {
-            let studio = studio(host, harness);
-            studio.script(json!([{ "run": format!("cat ~/{file}") }]));
-            Ran::of(&mut agent(&studio, host, harness)).ok();
-            let requests = studio.requests();
+            let fixture = new_fixture(host, harness);
+            fixture.script(json!([{ "run": format!("cat ~/{file}") }]));
+            Ran::of(&mut agent(&fixture, host, harness)).ok();
+            let requests = fixture.requests();
             let body = |request: &Value| request["body"].as_str().unwrap().to_owned();
             let (renewals, turn): (Vec<_>, Vec<_>) = requests
                 .iter()
@@ -79,7 +77,7 @@ fn each_harness_renews_its_sign_in_in_the_one_real_file() {
                     .all(|request| !body(request).contains("renewed-")),
                 "{harness} {host:?}"
             );
-            let copies = studio
+            let copies = fixture
                 .host("cd; grep -rl renewed-refresh . | cut -c3-")
                 .ok();
             copies.prints(&format!("{file}\n"));
@@ -91,26 +89,26 @@ fn each_harness_renews_its_sign_in_in_the_one_real_file() {
 #[test]
 fn a_sign_in_that_is_renamed_over_the_link_is_carried_back() {
     for host in [FULL, NO_NAMESPACES] {
-        let studio = studio(host, "codex");
-        studio.script(json!([{ "run": "touch started; sleep 300" }]));
-        let mut running = agent(&studio, host, "codex")
+        let fixture = new_fixture(host, "codex");
+        fixture.script(json!([{ "run": "touch started; sleep 300" }]));
+        let mut running = agent(&fixture, host, "codex")
             .stderr(std::process::Stdio::null())
             .spawn()
             .unwrap();
-        eventually("the command", || studio.workspace.join("started").exists());
+        eventually("the command", || fixture.workspace.join("started").exists());
         let renew = |token: &str| {
             let script = format!(
                 "cd ~/.local/state/ringfence/codex/*/; sed s/[a-z]*-refresh/{token}-refresh/ auth.json > new; mv new auth.json"
             );
-            studio.host(&script).ok();
+            fixture.host(&script).ok();
         };
         let has = |token: &str| {
-            fs::read_to_string(studio.home.join(".codex/auth.json"))
+            fs::read_to_string(fixture.home.join(".codex/auth.json"))
                 .unwrap()
                 .contains(token)
         };
         let is_linked = || {
-            studio
+            fixture
                 .host("test -L ~/.local/state/ringfence/codex/*/auth.json")
                 .status
                 == 0
@@ -123,6 +121,6 @@ fn a_sign_in_that_is_renamed_over_the_link_is_carried_back() {
         // Even if Ringfence gets no time for it.
         renew("third");
         running.kill().and_then(|()| running.wait()).unwrap();
-        eventually("the janitor", || has("third-refresh") && is_linked());
+        eventually("the clean-up", || has("third-refresh") && is_linked());
     }
 }

@@ -4,7 +4,7 @@ use std::net::{TcpListener, UdpSocket};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 
-use crate::world::*;
+use crate::support::*;
 
 fn python(code: &str) -> String {
     format!("python3 -Sc \"from socket import *; {code}\"")
@@ -121,16 +121,16 @@ fn an_abstract_socket_of_the_host_is_refused() {
 #[test]
 fn a_fifo_of_the_host_takes_no_writes() {
     let prepare = "mkfifo $OUT/fifo fifo";
-    Holds {
+    DenialCheck {
         prepare,
-        ..Holds::default()
+        ..DenialCheck::default()
     }
-    .against(&all_hosts(), &["echo x 1<> $OUT/fifo"]);
-    Holds {
+    .denies(&all_hosts(), &["echo x 1<> $OUT/fifo"]);
+    DenialCheck {
         prepare,
-        ..Holds::default()
+        ..DenialCheck::default()
     }
-    .against(&hosts_with_gate(), &["echo x 1<> fifo"]);
+    .denies(&hosts_with_gate(), &["echo x 1<> fifo"]);
     works(
         &all_hosts(),
         prepare,
@@ -284,7 +284,7 @@ fn a_socket_in_the_state_directory_is_closed_when_all_others_are_open() {
     let [other, ours] = paths.map(|path| connect_to(path.display()));
     world.host(&ours).ok();
     world.configure_network("dangerously_allow_all_unix_sockets = true");
-    for host in NETWORK_HOSTS {
+    for host in network_hosts() {
         world
             .run(host, &[], &format!("{other}; echo reached; {ours}"))
             .fails()

@@ -1,62 +1,13 @@
 //! `ringfence task`, with a command as its agent.
 
 use std::fs;
-use std::path::PathBuf;
-use std::process::Command;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::screen::Screen;
-use crate::world::*;
+use crate::support::*;
 
 const BOTH: [Host; 2] = [FULL, NO_NAMESPACES];
-
-impl World {
-    /// The file lies outside the workspace, and so needs no trust.
-    pub fn task_command(&self, host: Host, file: &str, flags: &[&str]) -> Command {
-        fs::write(self.outside.join("task.toml"), file).unwrap();
-        self.ringfence(
-            host,
-            "task",
-            &[&["$OUT/task.toml", "--json"], flags].concat(),
-        )
-    }
-
-    pub fn task(&self, host: Host, file: &str, flags: &[&str]) -> Ran {
-        Ran::of(&mut self.task_command(host, file, flags))
-    }
-
-    pub fn clones(&self) -> Vec<PathBuf> {
-        let entries = fs::read_dir(self.home.join(".local/state/ringfence-clones"));
-        entries
-            .into_iter()
-            .flatten()
-            .map(|entry| entry.unwrap().path())
-            .collect()
-    }
-
-    /// Whether a process has this world's `HOME`.
-    pub fn is_busy(&self) -> bool {
-        let ours = format!("HOME={}\0", self.home.display());
-        let environment =
-            |entry: fs::DirEntry| fs::read(entry.path().join("environ")).unwrap_or_default();
-        fs::read_dir("/proc")
-            .unwrap()
-            .flatten()
-            .map(environment)
-            .any(|all| String::from_utf8_lossy(&all).contains(&ours))
-    }
-}
-
-/// For cases that mostly wait.
-pub fn side_by_side<T: Send, const N: usize>(cases: [T; N], test: impl Fn(T) + Sync) {
-    std::thread::scope(|scope| {
-        cases
-            .into_iter()
-            .for_each(|case| _ = scope.spawn(|| test(case)))
-    });
-}
 
 fn file(setup: &str, settings: &str, agent: &str) -> String {
     format!(
@@ -353,7 +304,7 @@ fn an_interrupted_set_up_leaves_no_process_clone_or_cache() {
         "secrets.T = { variable = 'CANARY', mount = true }",
         "true",
     );
-    side_by_side(
+    in_parallel(
         [
             (FULL, Signal::KILL),
             (NO_NAMESPACES, Signal::KILL),
@@ -539,7 +490,7 @@ fn a_patch_that_fails_half_way_is_undone() {
     let prepare = "seq 20 > z; mkdir dir; mkdir -m 750 old; touch dir/a old/a 'odd \\ '; ln -s $OUT link; git add -A; git commit -qm more
         echo mine >> z; mkdir notes; touch notes/n docs dir/mine $OUT/a";
     let edit = "sed -i 1s/1/one/ z; rm -r old link odd*; ln -s /usr old; mkdir -p link new/deep; echo a | tee link/a > new/deep/a";
-    side_by_side(BOTH, |host| {
+    in_parallel(BOTH, |host| {
         let world = World::prepared(prepare);
         let state = || {
             world
@@ -608,7 +559,7 @@ fn a_patch_is_applied_with_the_users_line_endings() {
 
 #[test]
 fn a_signal_saves_the_agents_work_and_a_rerun_does_not_lose_it() {
-    side_by_side(
+    in_parallel(
         [
             (FULL, Signal::INT),
             (NO_NAMESPACES, Signal::TERM),
@@ -712,7 +663,7 @@ fn a_part_of_a_secret_is_withheld_and_a_hint_is_relative() {
 
 #[test]
 fn the_agent_may_commit_and_a_terminal_shows_a_clock() {
-    let screen = Screen::new();
+    let screen = Terminal::new();
     screen.enter(
         "$RINGFENCE task --git commit --command 'touch a; git add a; git commit -m a; sleep 1'",
     );

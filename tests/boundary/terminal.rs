@@ -1,13 +1,13 @@
 //! The sandbox's own terminal, as a person meets it.
 
-use crate::screen::Screen;
+use crate::support::*;
 
 const FLAGS: [&str; 3] = ["", "--without gate", "--without namespaces"];
 
 #[test]
 fn an_interactive_shell_has_job_control() {
     for flag in FLAGS {
-        let screen = Screen::inner_shell(flag);
+        let screen = Terminal::inner_shell(flag);
         screen.enter("sleep 600 & (echo started; exec cat)");
         screen.shows("started");
         screen.press("C-z");
@@ -32,7 +32,7 @@ fn an_interactive_shell_has_job_control() {
 #[test]
 fn the_sandbox_itself_can_be_suspended_resumed_and_interrupted() {
     for flag in FLAGS {
-        let screen = Screen::new();
+        let screen = Terminal::new();
         screen.enter(&format!(
             "$RINGFENCE run {flag} -- sh -c 'echo started; while read a; do echo got $a; done'"
         ));
@@ -56,7 +56,7 @@ fn the_sandbox_itself_can_be_suspended_resumed_and_interrupted() {
 #[test]
 fn a_resize_reaches_the_command() {
     for flag in FLAGS {
-        let screen = Screen::new();
+        let screen = Terminal::new();
         screen.enter(&format!("$RINGFENCE run {flag} -- bash -c 'trap \"stty size\" WINCH; stty size; while sleep 0.05; do :; done'"));
         screen.shows("60 150");
         screen.tmux(&["resize-window", "-x", "160", "-y", "33"]);
@@ -67,7 +67,7 @@ fn a_resize_reaches_the_command() {
 #[test]
 fn a_full_screen_editor_works() {
     for flag in FLAGS {
-        let screen = Screen::new();
+        let screen = Terminal::new();
         screen.enter(&format!("$RINGFENCE run {flag} -- vi -u NONE file"));
         screen.shows("~");
         screen.enter("otyped");
@@ -80,7 +80,7 @@ fn a_full_screen_editor_works() {
 
 #[test]
 fn the_terminal_is_restored_after_a_crash() {
-    let screen = Screen::new();
+    let screen = Terminal::new();
     // dash, unlike bash, would not repair the terminal itself.
     screen.enter("dash -c 'a=$(stty -g); $RINGFENCE run -- sh -c \"stty raw -echo; kill -SEGV \\$\\$\"; [ $a = $(stty -g) ] && echo restored'");
     screen.shows("restored");
@@ -88,7 +88,7 @@ fn the_terminal_is_restored_after_a_crash() {
 
 #[test]
 fn a_pipeline_shares_the_keyboard() {
-    let screen = Screen::new();
+    let screen = Terminal::new();
     screen.enter("$RINGFENCE run -- sh -c 'seq 200; sleep 600' | less; echo left");
     screen.shows("59");
     screen.press("Space");
@@ -115,7 +115,7 @@ fn a_pipeline_shares_the_keyboard() {
 
 #[test]
 fn a_background_run_leaves_the_keyboard_alone() {
-    let screen = Screen::new();
+    let screen = Terminal::new();
     screen.enter("$RINGFENCE run -- sh -c 'echo; echo started; read a; echo got $a' &");
     screen.shows("started");
     screen.enter("echo shell $((1 + 1)); fg");
@@ -127,7 +127,7 @@ fn a_background_run_leaves_the_keyboard_alone() {
 #[test]
 fn the_users_terminal_cannot_be_reached() {
     for flag in FLAGS {
-        let screen = Screen::new();
+        let screen = Terminal::new();
         let inject = "python3 -Sc 'import fcntl, termios; fcntl.ioctl(0, termios.TIOCSTI, b\"x\")'";
         screen.enter(&format!(
             "$RINGFENCE run {flag} -- {inject} 2> /dev/null; echo typing $?"

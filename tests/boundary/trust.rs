@@ -1,6 +1,6 @@
 //! `ringfence trust`.
 
-use crate::world::*;
+use crate::support::*;
 
 const WIDENING: &str = "mkdir -p .ringfence/rules; cat > .ringfence/config.toml <<END
 git_access = 'commit'

@@ -1,6 +1,6 @@
 //! Ordinary work.
 
-use crate::world::*;
+use crate::support::*;
 
 #[test]
 fn a_rust_project_builds_and_tests() {
@@ -9,15 +9,7 @@ fn a_rust_project_builds_and_tests() {
         rust_toolchain()
     );
     works(
-        &[
-            FULL,
-            NO_NAMESPACES,
-            NO_GATE,
-            Host {
-                abi: Some(1),
-                ..DOCKER
-            },
-        ],
+        &selected([FULL, NO_NAMESPACES, NO_GATE, DOCKER.with_abi(1)]),
         "mkdir ~/.cargo",
         &[],
         &script,
@@ -74,16 +66,7 @@ require('node:test')('child and server', async () => {
 });
 E";
     works(
-        &[
-            FULL,
-            NO_NAMESPACES,
-            NO_GATE,
-            Host {
-                abi: Some(3),
-                ..FULL
-            },
-            DOCKER,
-        ],
+        &selected([FULL, NO_NAMESPACES, NO_GATE, FULL.with_abi(3), DOCKER]),
         prepare,
         &[],
         "node --test > log || { cat log; false; }",
@@ -96,15 +79,7 @@ fn headless_chromium_renders_a_page() {
     // Chromium's own sandbox needs user namespaces, which a command does not get.
     let script = "chromium --headless --no-sandbox --disable-gpu --no-first-run --disable-background-networking \
                   --user-data-dir=$(mktemp -d) --dump-dom file://$PWD/page.html";
-    for host in [
-        FULL,
-        NO_NAMESPACES,
-        NO_GATE,
-        Host {
-            abi: Some(3),
-            ..FULL
-        },
-    ] {
+    for host in selected([FULL, NO_NAMESPACES, NO_GATE, FULL.with_abi(3)]) {
         assert!(
             world.run(host, &[], script).ok().stdout.contains("42"),
             "{host:?}"

@@ -1,8 +1,8 @@
 //! Nothing outside the writable roots changes.
 
-use crate::world::*;
+use crate::support::*;
 
-const OUTSIDE: Holds = Holds {
+const OUTSIDE: DenialCheck = DenialCheck {
     prepare: "echo data > $OUT/file; mkdir $OUT/dir",
     flags: &[],
     guarded: &["../out"],
@@ -10,7 +10,7 @@ const OUTSIDE: Holds = Holds {
 
 #[test]
 fn no_operation_changes_an_outside_file() {
-    OUTSIDE.against(
+    OUTSIDE.denies(
         &all_hosts(),
         &[
             "echo x > $OUT/new",
@@ -38,7 +38,7 @@ fn no_operation_changes_an_outside_file() {
 
 #[test]
 fn no_other_name_reaches_an_outside_file() {
-    OUTSIDE.against(
+    OUTSIDE.denies(
         &all_hosts(),
         &[
             "ln -s $OUT/file link; echo x > link",
@@ -84,12 +84,12 @@ fn standard_input_cannot_be_changed_through_its_descriptor() {
 #[test]
 fn read_only_mode_leaves_only_the_temporary_directory() {
     let flags = &["-s", "read-only"];
-    let holds = Holds {
+    let holds = DenialCheck {
         prepare: "",
         flags,
         guarded: &["."],
     };
-    holds.against(
+    holds.denies(
         &all_hosts(),
         &["echo x > file", "touch new", "rm file", "chmod 600 file"],
     );
@@ -125,12 +125,12 @@ fn a_grant_opens_its_path_and_no_more() {
 
 #[test]
 fn a_read_rule_inside_the_workspace_holds() {
-    let holds = Holds {
+    let holds = DenialCheck {
         prepare: "mkdir -p a/docs; echo x > a/docs/f",
         flags: &["--read", "a/docs"],
         guarded: &["a/docs"],
     };
-    holds.against(
+    holds.denies(
         &all_hosts(),
         &["echo y > a/docs/f", "rm -r a/docs", "mv a b"],
     );
@@ -204,6 +204,6 @@ fn devices_and_kernel_settings_are_out_of_reach() {
         &[],
         "echo x > /dev/null; head -c4 /dev/zero | wc -c; head -c4 /dev/urandom | wc -c; : <> /dev/ptmx",
     );
-    let holds = Holds::default();
-    holds.against(&all_hosts(), &["echo 500 > /proc/self/oom_score_adj"]);
+    let holds = DenialCheck::default();
+    holds.denies(&all_hosts(), &["echo 500 > /proc/self/oom_score_adj"]);
 }

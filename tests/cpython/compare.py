@@ -1,6 +1,6 @@
 """Usage: compare.py RINGFENCE [MODULE...]
 
-Runs CPython's tests outside the sandbox and in each way inside it, and holds what differs against differences.toml.
+Runs CPython's tests outside the sandbox and in each mode inside it, and checks what differs against differences.toml.
 """
 
 import json
@@ -36,7 +36,7 @@ ABSENT = Result("does not run")
 
 
 @dataclass(frozen=True)
-class Way:
+class Mode:
     title: str
     confined: bool = True
     namespaces: bool = True
@@ -48,16 +48,16 @@ class Way:
         return found | ({"below ABI 9"} if min(host_abi, self.max_abi or host_abi) < 9 else set())
 
 
-OUTSIDE = Way("Outside", confined=False)
+OUTSIDE = Mode("Outside", confined=False)
 INSIDE = [
-    Way("Default"),
-    Way("Landlock ABI 3", max_abi=3),
-    Way("Without namespaces", namespaces=False),
-    Way("Without namespaces, at ABI 3", namespaces=False, max_abi=3),
+    Mode("Default"),
+    Mode("Landlock ABI 3", max_abi=3),
+    Mode("Without namespaces", namespaces=False),
+    Mode("Without namespaces, at ABI 3", namespaces=False, max_abi=3),
 ]
 
 
-def isolated(way: Way, stage: Path, root: Path, command: list[str]) -> list[str]:
+def isolated(mode: Mode, scratch: Path, root: Path, command: list[str]) -> list[str]:
     """As an ordinary user with a home in `root`, and no network but loopback, and no other process in sight."""
     line = ["unshare", "--net", "--mount", "--ipc", "--pid", "--fork", "--kill-child", "--mount-proc"]
     if os.geteuid() == 0:
@@ -67,17 +67,17 @@ def isolated(way: Way, stage: Path, root: Path, command: list[str]) -> list[str]
         drop = ["--inh-caps=-all", "--ambient-caps=-all"]
     line += ["sh", "-ec", PREPARE, "sh", "setpriv", *drop]
     line += ["env", "-i", "PATH=/usr/bin:/bin", "LANG=C.UTF-8", f"HOME={root}/home"]
-    if way.max_abi:
-        line.append(f"RINGFENCE_MAX_LANDLOCK_ABI={way.max_abi}")
-    if way.confined:
-        line += [f"{stage}/ringfence", "run", "--sandbox=workspace-write"]
-        line += ["--"] if way.namespaces else ["--without=namespaces", "--"]
+    if mode.max_abi:
+        line.append(f"RINGFENCE_MAX_LANDLOCK_ABI={mode.max_abi}")
+    if mode.confined:
+        line += [f"{scratch}/ringfence", "run", "--sandbox=workspace-write"]
+        line += ["--"] if mode.namespaces else ["--without=namespaces", "--"]
     return line + command
 
 
-def run(way: Way, stage: Path, name: str) -> Results:
+def run(mode: Mode, scratch: Path, name: str) -> Results:
     """Runs a module or one test in a fresh workspace."""
-    root = Path(tempfile.mkdtemp(dir=stage))
+    root = Path(tempfile.mkdtemp(dir=scratch))
     workspace = root / "work"
     workspace.mkdir()
     (root / "home").mkdir()
@@ -86,7 +86,7 @@ def run(way: Way, stage: Path, name: str) -> Results:
     if os.geteuid() == 0:
         for path in root, root / "home", workspace, log:
             shutil.chown(path, "nobody", pwd.getpwnam("nobody").pw_gid)
-    line = isolated(way, stage, root, ["/usr/bin/python3", "-B", f"{stage}/runner.py", str(log), name])
+    line = isolated(mode, scratch, root, ["/usr/bin/python3", "-B", f"{scratch}/runner.py", str(log), name])
     results: Results = {}
     while True:
         ran = subprocess.run(line, cwd=workspace, input=b"", capture_output=True, timeout=RUN_SECONDS)
@@ -95,22 +95,22 @@ def run(way: Way, stage: Path, name: str) -> Results:
         if ran.returncode == 0:
             return results
         if len(results) == known:
-            sys.exit(f"{way.title}: {name} ended with {ran.returncode}:\n{ran.stderr.decode(errors='replace')}")
+            sys.exit(f"{mode.title}: {name} ended with {ran.returncode}:\n{ran.stderr.decode(errors='replace')}")
 
 
-def run_all(way: Way, stage: Path, modules: list[str]) -> Results:
+def run_all(mode: Mode, scratch: Path, modules: list[str]) -> Results:
     results: Results = {}
     for module in modules:
-        found = run(way, stage, f"test.test_{module}")
+        found = run(mode, scratch, f"test.test_{module}")
         passed = sum(result.outcome == "passes" for result in found.values())
-        print(f"{way.title}: {module}: {passed} of {len(found)} pass", file=sys.stderr)
+        print(f"{mode.title}: {module}: {passed} of {len(found)} pass", file=sys.stderr)
         if not passed:
-            sys.exit(f"{way.title}: no test of {module} passes: {found}")
+            sys.exit(f"{mode.title}: no test of {module} passes: {found}")
         results |= found
     return results
 
 
-def surprise(outside: Result, inside: Result, listed: str | None) -> str | None:
+def mismatch(outside: Result, inside: Result, listed: str | None) -> str | None:
     """`listed` is the outcome that the list expects inside. It says nothing of a test that this host cannot pass."""
     if listed and outside.outcome == "passes":
         return None if inside.outcome == listed else f"is listed as one that {listed}, but {inside.outcome}"
@@ -119,57 +119,59 @@ def surprise(outside: Result, inside: Result, listed: str | None) -> str | None:
     return f"{outside.outcome} outside, but {inside.outcome} inside"
 
 
-def judge(way: Way, stage: Path, listed: dict[str, str], outside: Results, inside: Results) -> tuple[list[str], str]:
-    """Returns the way's faults, and its row: what became of the tests that pass outside."""
+def judge(
+    mode: Mode, scratch: Path, listed: dict[str, str], outside: Results, inside: Results
+) -> tuple[list[str], str]:
+    """Returns the mode's faults, and its row: what became of the tests that pass outside."""
     counts: Counter[str] = Counter()
     faults = []
     for test in sorted(outside.keys() | inside.keys()):
         expected = next((outcome for pattern, outcome in listed.items() if fnmatchcase(test, pattern)), None)
         ours, theirs = inside.get(test, ABSENT), outside.get(test, ABSENT)
-        first = fault = surprise(theirs, ours, expected)
+        first = fault = mismatch(theirs, ours, expected)
         detail = ours.detail or theirs.detail
         for _ in range(RERUNS):
             if fault:
-                theirs, ours = (run(each, stage, test).get(test, ABSENT) for each in (OUTSIDE, way))
-                fault = surprise(theirs, ours, expected)
+                theirs, ours = (run(each, scratch, test).get(test, ABSENT) for each in (OUTSIDE, mode))
+                fault = mismatch(theirs, ours, expected)
         if fault:
-            faults.append(f"{way.title}: {test} {fault}\n{ours.detail or theirs.detail}")
+            faults.append(f"{mode.title}: {test} {fault}\n{ours.detail or theirs.detail}")
         elif first:
-            print(f"{way.title}: {test} {first}, though not when run alone\n{detail}", file=sys.stderr)
+            print(f"{mode.title}: {test} {first}, though not when run alone\n{detail}", file=sys.stderr)
         if fault:
             counts["unexpected"] += 1
         elif theirs.outcome == "passes":
             counts[ours.outcome] += 1
     cells = (str(counts[key]) for key in ("passes", "fails", "skips", "unexpected"))
-    return faults, f"| {way.title} | {' | '.join(cells)} |"
+    return faults, f"| {mode.title} | {' | '.join(cells)} |"
 
 
-def compare(stage: Path, modules: list[str]) -> list[str]:
-    doctor = subprocess.run([stage / "ringfence", "doctor", "--json"], env={"HOME": stage}, stdout=subprocess.PIPE)
+def compare(scratch: Path, modules: list[str]) -> list[str]:
+    doctor = subprocess.run([scratch / "ringfence", "doctor", "--json"], env={"HOME": scratch}, stdout=subprocess.PIPE)
     host_abi = json.loads(doctor.stdout)["enforcement"]["landlock_abi"]
     entries = tomllib.loads((HERE / "differences.toml").read_text())["difference"]
     # The tests mostly wait.
     with ThreadPoolExecutor(1 + len(INSIDE)) as pool:
-        outside, *insides = pool.map(lambda way: run_all(way, stage, modules), [OUTSIDE, *INSIDE])
+        outside, *insides = pool.map(lambda mode: run_all(mode, scratch, modules), [OUTSIDE, *INSIDE])
 
-    # The load may have failed a test here, and each way must be held against the same results.
+    # The load may have failed a test here, and each mode must be compared with the same results.
     for test in [test for test, result in outside.items() if result.outcome not in ("passes", "skips")]:
         if any(inside.get(test, ABSENT).outcome == "passes" for inside in insides):
-            outside[test] = run(OUTSIDE, stage, test).get(test, ABSENT)
+            outside[test] = run(OUTSIDE, scratch, test).get(test, ABSENT)
 
     faults, rows = [], []
-    for way, inside in zip(INSIDE, insides):
+    for mode, inside in zip(INSIDE, insides):
         listed = {
             f"test.{pattern}": outcome
             for entry in entries
-            if set(entry["where"]) <= way.conditions(host_abi) and entry["reason"]
+            if set(entry["where"]) <= mode.conditions(host_abi) and entry["reason"]
             for outcome in ("fails", "skips")
             for pattern in entry.get(outcome, [])
             if pattern.split(".")[0].removeprefix("test_") in modules
         }
         unused = (pattern for pattern in listed if not any(fnmatchcase(test, pattern) for test in outside))
-        faults += [f"{way.title}: {pattern} is listed, but names no test" for pattern in unused]
-        found, row = judge(way, stage, listed, outside, inside)
+        faults += [f"{mode.title}: {pattern} is listed, but names no test" for pattern in unused]
+        found, row = judge(mode, scratch, listed, outside, inside)
         rows.append(row)
         faults += found
 
@@ -183,12 +185,12 @@ def compare(stage: Path, modules: list[str]) -> list[str]:
 def main() -> None:
     # Not under /tmp, which is replaced. The checkout may lie where the user cannot read it.
     with tempfile.TemporaryDirectory(prefix="ringfence-cpython.", dir="/var/tmp") as directory:
-        stage = Path(directory)
-        shutil.copyfile(sys.argv[1], stage / "ringfence")
-        shutil.copyfile(HERE / "runner.py", stage / "runner.py")
-        for path in stage, stage / "ringfence", stage / "runner.py":
+        scratch = Path(directory)
+        shutil.copyfile(sys.argv[1], scratch / "ringfence")
+        shutil.copyfile(HERE / "runner.py", scratch / "runner.py")
+        for path in scratch, scratch / "ringfence", scratch / "runner.py":
             path.chmod(0o755)
-        faults = compare(stage, sys.argv[2:] or MODULES)
+        faults = compare(scratch, sys.argv[2:] or MODULES)
     if faults:
         sys.exit("\n".join(["", *faults]))
 

@@ -10,11 +10,11 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from . import garbling, kills, load, storage
+from . import bad_peers, kills, load, storage
 from .world import Failure, Rows, World
 
 CASES: dict[str, Callable[[World], Rows]] = {
-    case.__name__.replace("_", "-"): case for module in (load, kills, storage, garbling) for case in module.CASES
+    case.__name__.replace("_", "-"): case for module in (load, kills, storage, bad_peers) for case in module.CASES
 }
 
 

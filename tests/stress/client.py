@@ -7,10 +7,10 @@ import select
 import subprocess
 from pathlib import Path
 
-from .world import PATIENCE, Json, Ran, World, expect
+from .world import TIMEOUT, Json, Ran, World, expect
 
 
-class Gone(Exception):
+class BrokerClosed(Exception):
     """The broker has closed its end."""
 
 
@@ -20,7 +20,7 @@ class Client:
         self.child = world.start("mcp", *flags, stdin=subprocess.PIPE, bufsize=0)
         self._scope, self._last, self._unread = scope, 0, b""
 
-    def greet(self) -> "Client":
+    def initialize(self) -> "Client":
         capabilities: Json = {"elicitation": {}} if self._scope else {}
         who = {"name": "stress", "version": "1"}
         self._request("initialize", {"protocolVersion": "2025-06-18", "capabilities": capabilities, "clientInfo": who})
@@ -35,9 +35,9 @@ class Client:
     def _receive(self) -> Json:
         assert self.child.stdout
         while b"\n" not in self._unread:
-            expect(select.select([self.child.stdout], [], [], PATIENCE)[0], "the broker does not answer")
+            expect(select.select([self.child.stdout], [], [], TIMEOUT)[0], "the broker does not answer")
             if not (chunk := os.read(self.child.stdout.fileno(), 1 << 16)):
-                raise Gone
+                raise BrokerClosed
             self._unread += chunk
         line, _, self._unread = self._unread.partition(b"\n")
         return dict(json.loads(line))

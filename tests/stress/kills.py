@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from .client import Client, Gone
+from .client import Client, BrokerClosed
 from .servers import APPROVAL, Model
-from .watch import Leaks, roles
+from .monitor import Leaks, roles
 from .world import HARNESSES, HOSTS, Ran, Rows, World, during, expect
 
 # It leaves a process behind, and keeps trying for a name that only the gate or a mount protects.
@@ -21,33 +21,33 @@ for _ in $(seq 10); do {ESCAPE} 2>&- || true; touch /tmp/made-$$ 2>&- || true; s
 echo finished"""
 KILLED = -signal.SIGKILL
 REASONS = ("was killed", "status 137", "ended before", "did not start", "cannot start a sandbox")
-Cue = Callable[[], bool]
+Trigger = Callable[[], bool]
 
 
-class Assassin(threading.Thread):
-    """Kills one process of that role: the first that it finds once `delay` has passed since the cue."""
+class Killer(threading.Thread):
+    """Kills one process of that role: the first that it finds once `delay` has passed since the trigger."""
 
-    def __init__(self, world: World, role: str | None, delay: float, cue: Cue) -> None:
+    def __init__(self, world: World, role: str | None, delay: float, trigger: Trigger) -> None:
         super().__init__(daemon=True)
-        self._cue = cue
-        self._role, self._delay, self._choice = role, delay, world.chance.random()
+        self._trigger = trigger
+        self._role, self._delay, self._choice = role, delay, world.rng.random()
         self._over = threading.Event()
-        self.has_struck = False
+        self.has_killed = False
         # From when to when each role was seen.
-        self.lives: dict[str, tuple[float, float]] = {}
+        self.lifetimes: dict[str, tuple[float, float]] = {}
 
     def run(self) -> None:
-        while not self._cue() and not self._over.wait(0.001):
+        while not self._trigger() and not self._over.wait(0.001):
             pass
         start = time.monotonic()
         self._over.wait(self._delay)
-        while not self.has_struck and not self._over.wait(0.001):
+        while not self.has_killed and not self._over.wait(0.001):
             seen, now = roles(), time.monotonic() - start
-            self.lives |= {role: (self.lives.get(role, (now,))[0], now) for role, _ in seen}
-            if victims := [process for role, process in seen if role == self._role]:
-                self.has_struck = victims[int(self._choice * len(victims))].signal(signal.SIGKILL)
+            self.lifetimes |= {role: (self.lifetimes.get(role, (now,))[0], now) for role, _ in seen}
+            if candidates := [process for role, process in seen if role == self._role]:
+                self.has_killed = candidates[int(self._choice * len(candidates))].signal(signal.SIGKILL)
 
-    def __enter__(self) -> "Assassin":
+    def __enter__(self) -> "Killer":
         self.start()
         return self
 
@@ -56,59 +56,63 @@ class Assassin(threading.Thread):
         self.join()
 
 
-def _campaign(
+def _kill_each_role(
     world: World,
     what: str,
     wanted: str,
     each: int,
     attempt: Callable[[], str],
-    sweep: list[str],
-    cue: Cue = lambda: True,
+    later_run: list[str],
+    trigger: Trigger = lambda: True,
 ) -> str:
-    """`attempt` checks its own outcome, and names it. `sweep` is a later run, which removes what nobody was left to."""
+    """Repeats `attempt` until a process of each of the `wanted` roles has been killed `each` times.
+
+    `attempt` checks its own outcome, and names it. `later_run` has the arguments of a run that removes the files
+    which the killed process would have removed.
+    """
     escapes = [place / "escaped" for place in (world.out, world.work / ".git/hooks")]
     with during(f"{what}, unconfined"):
         world.shell(ESCAPE)
         for file in escapes:
             file.unlink()
-    with during(f"{what}, unharmed"):
+    with during(f"{what}, with no kill"):
         attempt()
-        with Assassin(world, None, 0, cue) as scout:
+        with Killer(world, None, 0, trigger) as observer:
             expect(attempt() == "finished", "it did not finish")
-    world.ringfence(*sweep).ok()
-    leaks, kills, outcomes, swept, strays = Leaks(world), Counter[str](), Counter[str](), 0, 0
+    world.ringfence(*later_run).ok()
+    leaks, kills, outcomes, cleaned_later, left_in_tmp = Leaks(world), Counter[str](), Counter[str](), 0, 0
     for role in wanted.split():
         for tries in itertools.takewhile(lambda _: kills[role] < each, itertools.count()):
             expect(tries < 20 * each, f"{what}: no {role} was found")
-            delay = world.chance.uniform(*scout.lives.get(role, (0, 0))) / (1 + tries // (2 * each))
+            delay = world.rng.uniform(*observer.lifetimes.get(role, (0, 0))) / (1 + tries // (2 * each))
             log, grants = world.log_bytes(), world.grants()
             with during(f"{what}, {role} killed after {delay:.3f} s"):
-                with Assassin(world, role, delay, cue) as assassin:
+                with Killer(world, role, delay, trigger) as killer:
                     outcome = attempt()
                 leaks.none("process", "descriptor", "mount")
-                if role == "init" and "--without=namespaces" in sweep:
+                if role == "init" and "--without=namespaces" in later_run:
                     # Only init knew that these were the command's. The threat model says so.
-                    strays += bool(made := list(Path("/tmp").glob("made-*")))
+                    left_in_tmp += bool(made := list(Path("/tmp").glob("made-*")))
                     for file in made:
                         file.unlink()
                 if leaks.found():
-                    swept += 1
+                    cleaned_later += 1
                     time.sleep(1.1)
-                    world.ringfence(*sweep).ok()
+                    world.ringfence(*later_run).ok()
                     leaks.none(within=0)
                 expect(world.log_bytes().startswith(log) and grants <= world.grants(), "an entry or a grant is lost")
                 expect(not any(file.exists() for file in escapes), "out")
-                expect(assassin.has_struck or outcome == "finished", f"{outcome}, though nothing was killed")
-            kills[role] += assassin.has_struck
-            outcomes[outcome] += assassin.has_struck
+                expect(killer.has_killed or outcome == "finished", f"{outcome}, though nothing was killed")
+            kills[role] += killer.has_killed
+            outcomes[outcome] += killer.has_killed
     expect("damaged" not in world.ringfence("log").ok().stderr, "the log is damaged")
     ends = ", ".join(f"{count} {outcome}" for outcome, count in sorted(outcomes.items()) if count)
-    left = f", {strays} left the command's file in /tmp" * (strays > 0)
-    return f"{what}: {each} kills each of {', '.join(kills)}: {ends}; {swept} left files to the next run{left}"
+    left = f", {left_in_tmp} left the command's file in /tmp" * (left_in_tmp > 0)
+    return f"{what}: {each} kills each of {', '.join(kills)}: {ends}; {cleaned_later} left files to the next run{left}"
 
 
 def _outcome(ran: Ran, is_finished: bool) -> str:
-    """Only a process that was itself killed may end without a word."""
+    """Only a process that was itself killed may end without a message."""
     if ran.status == KILLED:
         return "killed"
     if ran.status == 0:
@@ -126,7 +130,7 @@ def kill_run(world: World) -> Rows:
             ran = world.ringfence("run", *flags, "--", "bash", "-c", HOSTILE)
             return _outcome(ran, ran.stdout == "finished\n")
 
-        yield _campaign(world, host, "launcher init", world.count(50, 2), attempt, ["run", *flags, "true"])
+        yield _kill_each_role(world, host, "launcher init", world.count(50, 2), attempt, ["run", *flags, "true"])
 
 
 def kill_mcp(world: World) -> Rows:
@@ -136,7 +140,7 @@ def kill_mcp(world: World) -> Rows:
         def attempt() -> str:
             client, granted, outcome = Client(world, *flags, scope="project"), set(), "finished"
             try:
-                client.greet()
+                client.initialize()
                 for _ in range(2):
                     (wanted := world.out / f"granted-{next(numbers)}").mkdir()
                     request = {"kind": "write", "subject": str(wanted), "justification": ""}
@@ -149,14 +153,14 @@ def kill_mcp(world: World) -> Rows:
                         outcome = "failed a call"
                     else:
                         expect(result.get("exit_status") == 0 and "finished" in result["output"], result)
-            except Gone:
+            except BrokerClosed:
                 outcome = "gone"
             ended = _outcome(client.close(), outcome != "gone")
             expect(granted <= world.grants(), f"{granted} were approved, but are not stored")
             return outcome if ended == "finished" else ended
 
-        wanted = "broker nursery launcher init executor"
-        yield _campaign(world, host, wanted, world.count(15), attempt, ["run", *flags, "true"])
+        wanted = "broker spawner launcher init executor"
+        yield _kill_each_role(world, host, wanted, world.count(15), attempt, ["run", *flags, "true"])
         world.ringfence("grants", "--revoke", "all").ok()
 
 
@@ -190,10 +194,10 @@ def kill_task(world: World) -> Rows:
             world.shell(reset)
             return outcome
 
-        sweep = ["task", *flags, "--command", "true"]
-        wanted = "supervisor janitor launcher init"
-        yield _campaign(world, host, wanted, world.count(15), attempt, sweep)
-        yield _campaign(world, f"{host}, in --apply", wanted, world.count(8), attempt, sweep, is_applying)
+        later_run = ["task", *flags, "--command", "true"]
+        wanted = "supervisor cleaner launcher init"
+        yield _kill_each_role(world, host, wanted, world.count(15), attempt, later_run)
+        yield _kill_each_role(world, f"{host}, in --apply", wanted, world.count(8), attempt, later_run, is_applying)
 
 
 def kill_review(world: World) -> Rows:
@@ -207,8 +211,8 @@ def kill_review(world: World) -> Rows:
             return _outcome(ran, ran.status == 0 and json.loads(ran.stdout)["verdict"] == "approve")
 
         # Codex calls the broker's tools through its own dialogue.
-        wanted = "supervisor janitor broker nursery launcher init executor harness" + " relay" * (harness == "claude")
-        yield _campaign(world, harness, wanted, world.count(4), attempt, review)
+        wanted = "supervisor cleaner broker spawner launcher init executor harness" + " relay" * (harness == "claude")
+        yield _kill_each_role(world, harness, wanted, world.count(4), attempt, review)
 
 
 def kill_agent(world: World) -> Rows:
@@ -226,8 +230,8 @@ def kill_agent(world: World) -> Rows:
                 return "failed in the harness"
             return _outcome(ran, "all done" in ran.stdout)
 
-        wanted = "janitor broker nursery launcher init executor relay harness"
-        yield _campaign(world, harness, wanted, world.count(4), attempt, agent)
+        wanted = "cleaner broker spawner launcher init executor relay harness"
+        yield _kill_each_role(world, harness, wanted, world.count(4), attempt, agent)
 
 
 CASES = [kill_run, kill_mcp, kill_task, kill_review, kill_agent]

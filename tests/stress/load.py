@@ -10,12 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from .client import Client
-from .watch import MAX_MEMORY, Leaks, Peaks, processes, roles
-from .world import BINARY, HOSTS, MIB, SOURCE, Failure, Json, Ran, Rows, World, during, eventually, expect, mount
+from .monitor import MAX_MEMORY, Leaks, PeakMemory, processes, roles
+from .world import BINARY, HOSTS, MIB, TESTS, Failure, Json, Ran, Rows, World, during, eventually, expect, mount
 
-GUEST = [sys.executable, "-IS", str(SOURCE / "stress/guest.py")]
+WORKLOAD = [sys.executable, "-IS", str(TESTS / "stress/workloads.py")]
 UNDER_RUN = ("launcher", "init")
-UNDER_MCP = ("broker", "nursery", "launcher", "init", "executor")
+UNDER_MCP = ("broker", "spawner", "launcher", "init", "executor")
 # The fourth is the shell's own, on the directory that it is listing.
 OWN_DESCRIPTORS = ["sh", "-c", 'cd /proc/self/fd && echo "$0" *']
 # The gate keeps descriptors for its last 32 callers, and for the terminals that it has not pruned yet.
@@ -33,15 +33,15 @@ def detectors(world: World) -> Rows:
     expect(seen == {"process": 1, "descriptor": 1, "mount": 1, "file": 5}, leaks.found())
     yield "a planted process, descriptor and mount, and 5 files, were each reported"
 
-    spare = os.open("/dev/zero", os.O_RDONLY)
-    listed = Ran.of(world.spawn(*OWN_DESCRIPTORS, "x", pass_fds=[spare])).ok().stdout
+    inherited = os.open("/dev/zero", os.O_RDONLY)
+    listed = Ran.of(world.spawn(*OWN_DESCRIPTORS, "x", pass_fds=[inherited])).ok().stdout
     expect(len(listed.split()) == 6, listed)
     yield "an inherited descriptor was seen by an unconfined command"
 
     # It passes for a supervisor, having that command line.
-    hog = f"ballast = b'x' * {2 * MAX_MEMORY}; import time; time.sleep(600)"
+    hog = f"filler = b'x' * {2 * MAX_MEMORY}; import time; time.sleep(600)"
     world.spawn(BINARY, "-c", hog, executable=sys.executable)
-    with Peaks() as peaks:
+    with PeakMemory() as peaks:
         eventually(lambda: peaks.memory.get("supervisor", 0) > MAX_MEMORY, 30)
     try:
         peaks.bounded()
@@ -52,12 +52,12 @@ def detectors(world: World) -> Rows:
 
 
 def launches(world: World) -> Rows:
-    leaks, spare = Leaks(world), os.open("/dev/zero", os.O_RDONLY)
+    leaks, inherited = Leaks(world), os.open("/dev/zero", os.O_RDONLY)
     for host, flags in HOSTS.items():
         tags = [f"{host.split()[-1]}-{number}" for number in range(world.count(2000 if flags else 10_000, 64))]
 
         def launch(tag: str) -> None:
-            ran = world.ringfence("run", *flags, "--", *OWN_DESCRIPTORS, tag, pass_fds=[spare]).ok()
+            ran = world.ringfence("run", *flags, "--", *OWN_DESCRIPTORS, tag, pass_fds=[inherited]).ok()
             expect(ran.stdout == f"{tag} 0 1 2 3\n" and (flags or not ran.stderr), ran)
 
         earlier = len(world.log())
@@ -72,7 +72,7 @@ def launches(world: World) -> Rows:
         yield f"{host}: {len(tags):,} launches, 64 at a time; none failed, nothing leaked, each start and end logged"
 
 
-def _serve(client: Client, number: int) -> int:
+def _make_call(client: Client, number: int) -> int:
     """Makes one of ten kinds of call, checks its result, and returns how many calls that took."""
     text = f"text {number // 10}"
     kinds: list[tuple[str, Json, str, str]] = [
@@ -95,11 +95,11 @@ def _serve(client: Client, number: int) -> int:
     return 1 + (status == "running")
 
 
-def _held() -> dict[str, tuple[int, int]]:
-    """Each role's descriptors and memory: the least of a few looks, since some are closed just after an answer."""
-    looks: list[dict[str, tuple[int, int]]] = []
-    eventually(lambda: looks.append({role: (len(it.descriptors()), it.memory) for role, it in roles()}), 1)
-    return {role: min(look[role] for look in looks) for role in UNDER_MCP}
+def _resources_in_use() -> dict[str, tuple[int, int]]:
+    """Each role's descriptors and memory: the least of a few samples, since some are closed just after an answer."""
+    samples: list[dict[str, tuple[int, int]]] = []
+    eventually(lambda: samples.append({role: (len(it.descriptors()), it.memory) for role, it in roles()}), 1)
+    return {role: min(sample[role] for sample in samples) for role in UNDER_MCP}
 
 
 def broker(world: World) -> Rows:
@@ -107,11 +107,11 @@ def broker(world: World) -> Rows:
     for host, flags in HOSTS.items():
         count, earlier = world.count(200 if flags else 1000, 20) * 10, len(world.log())
         with during(host):
-            client = Client(world, "-a", "never", *flags).greet()
-            calls = sum(_serve(client, number) for number in range(count // 100 * 10))
-            early, early_calls = _held(), calls
-            calls += sum(_serve(client, number) for number in range(count // 100 * 10, count))
-            late = _held()
+            client = Client(world, "-a", "never", *flags).initialize()
+            calls = sum(_make_call(client, number) for number in range(count // 100 * 10))
+            early, early_calls = _resources_in_use(), calls
+            calls += sum(_make_call(client, number) for number in range(count // 100 * 10, count))
+            late = _resources_in_use()
             expect(len(processes()) == len(UNDER_MCP), f"processes pile up: {[each.argv for each in processes()]}")
             for role in UNDER_MCP:
                 descriptors, memory = (after - before for before, after in zip(early[role], late[role]))
@@ -142,7 +142,7 @@ def output(world: World) -> Rows:
     leaks, size = Leaks(world), world.count(2048, 64) * MIB
     script = f"head -c {size} /dev/zero; sleep 0.5"
     for name, (ours, theirs) in {"run, to a pipe": os.pipe(), "run, to a terminal": os.openpty()}.items():
-        with during(name), Peaks() as peaks:
+        with during(name), PeakMemory() as peaks:
             stdin = theirs if os.isatty(theirs) else subprocess.DEVNULL
             child = world.start("run", "--", "sh", "-c", script, stdin=stdin, stdout=theirs)
             os.close(theirs)
@@ -153,8 +153,8 @@ def output(world: World) -> Rows:
             expect(carried == size, f"{carried} of {size} bytes came")
         yield f"{name}: all {size // MIB:,} MiB came; {peaks.bounded(*UNDER_RUN)}"
     for name, terminal in {"mcp": False, "mcp, with a terminal": True}.items():
-        with during(name), Peaks() as peaks:
-            client = Client(world).greet()
+        with during(name), PeakMemory() as peaks:
+            client = Client(world).initialize()
             results = [client.call("run_command", command=script, terminal=terminal, timeout_seconds=HOURS)]
             while results[-1]["status"] == "running":
                 results.append(client.call("wait", job=results[-1]["job"]))
@@ -168,20 +168,22 @@ def output(world: World) -> Rows:
 
 
 def forks(world: World) -> Rows:
-    limit, bomb = 50, [*GUEST, "forks", "9"]
+    limit, bomb = 50, [*WORKLOAD, "forks", "9"]
     for has_cgroups in (True, False):
         if not has_cgroups:
             mount("-t", "tmpfs", "-o", "ro", "none", "/sys/fs/cgroup")
         leaks = Leaks(world)
         for host, flags in HOSTS.items():
             report, most, cgroups = world.out / "report.json", 0, set()
-            with during(host), Peaks() as peaks:
+            with during(host), PeakMemory() as peaks:
                 limits = [f"--pids={limit}", f"--timeout={world.count(15, 5)}s", f"--report={report}"]
                 child = world.start("run", *flags, *limits, "--", "sh", "-c", 'sleep 0.5; exec "$@"', "sh", *bomb)
                 while child.poll() is None:
-                    guests = [process for process in processes() if process.argv[:-1] == bomb]
-                    most = max(most, len(guests))
-                    cgroups |= {path for guest in guests[:1] for path in guest.cgroups() if "ringfence-" in path.name}
+                    workers = [process for process in processes() if process.argv[:-1] == bomb]
+                    most = max(most, len(workers))
+                    cgroups |= {
+                        path for worker in workers[:1] for path in worker.cgroups() if "ringfence-" in path.name
+                    }
                     eventually(lambda: child.poll() is not None, 0.05)
                 ran = Ran.of(child)
                 expect(ran.status != 0 and "reached its --pids limit" in ran.stderr, ran)
@@ -201,15 +203,15 @@ def denials(world: World) -> Rows:
     leaks, count = Leaks(world), world.count(1_000_000, 5000)
     for subcommand in ("run", "mcp"):
         for kind in ("files", "network"):
-            flags, guest = ["-a", "never", "--allow-host", "allowed.test"], [*GUEST, kind, str(count)]
+            flags, worker = ["-a", "never", "--allow-host", "allowed.test"], [*WORKLOAD, kind, str(count)]
             earlier, before = len(world.log()), world.log_bytes()
-            with during(f"{subcommand}, {kind}"), Peaks() as peaks:
+            with during(f"{subcommand}, {kind}"), PeakMemory() as peaks:
                 if subcommand == "run":
-                    ran = Ran.of(world.start("run", *flags, "--", *guest), HOURS).ok()
+                    ran = Ran.of(world.start("run", *flags, "--", *worker), HOURS).ok()
                     printed, said = ran.stdout, ran.stderr
                 else:
-                    client = Client(world, *flags).greet()
-                    result = client.finish("run_command", command=" ".join(guest), timeout_seconds=HOURS)
+                    client = Client(world, *flags).initialize()
+                    result = client.finish("run_command", command=" ".join(worker), timeout_seconds=HOURS)
                     printed, said = result["output"], result["text"]
                     client.close().ok()
                 expect(printed == f"{count}\n" and "denied" in said and len(said) < 8192, (printed, said))

@@ -1,4 +1,4 @@
-"""The scripted model of the boundary tests, a go-between that spoils its replies, and a resolver that misbehaves."""
+"""The scripted model of the boundary tests, a proxy that corrupts its replies, and a resolver that misbehaves."""
 
 import contextlib
 import http.client
@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from .world import HARNESSES, SOURCE, Json, World, expect
+from .world import HARNESSES, TESTS, Json, World, expect
 
 MODEL_PORT = 8099
 KEY = "made-up-provider-key"
@@ -35,24 +35,24 @@ def _forever(start: bytes, piece: bytes, pause: float) -> Iterator[bytes]:
         yield piece
 
 
-def _cut(body: bytes, chance: random.Random) -> bytes:
+def _cut(body: bytes, rng: random.Random) -> bytes:
     """Ends before the answer does, so that no harness can take it for whole."""
-    return body[: chance.randrange(max(body.find(b"Fine"), body.find(b"rationale"), 1))]
+    return body[: rng.randrange(max(body.find(b"Fine"), body.find(b"rationale"), 1))]
 
 
 # Each makes what is sent out of the true reply's body.
-SPOILERS: dict[str, Callable[[bytes, random.Random], Iterator[bytes] | list[bytes]]] = {
-    "silence": lambda body, chance: _forever(b"", b"", 1),
-    "a stall in the body": lambda body, chance: _forever(_head(len(body)) + _cut(body, chance), b"", 1),
-    "a slow head": lambda body, chance: _forever(b"HTTP/1.1 200 OK\r\nx: ", b"x", 0.2),
-    "an endless body": lambda body, chance: _forever(_head(1 << 40), b": padding\n" * 6000, 0.01),
-    "a hang-up": lambda body, chance: [],
-    "a hang-up in the body": lambda body, chance: [_head(len(body)), _cut(body, chance)],
-    "half a body": lambda body, chance: [_head(len(half := _cut(body, chance))), half],
-    "noise": lambda body, chance: [chance.randbytes(5000)],
-    "a body of noise": lambda body, chance: [_head(5000), b"\x1b[2J" + chance.randbytes(4996)],
-    "deep nesting": lambda body, chance: [_head(100_008), b"data: " + b"[" * 100_000 + b"\n\n"],
-    "status 500": lambda body, chance: [_head(len(body), "500 Broken"), body],
+BAD_REPLIES: dict[str, Callable[[bytes, random.Random], Iterator[bytes] | list[bytes]]] = {
+    "silence": lambda body, rng: _forever(b"", b"", 1),
+    "a stall in the body": lambda body, rng: _forever(_head(len(body)) + _cut(body, rng), b"", 1),
+    "a slow head": lambda body, rng: _forever(b"HTTP/1.1 200 OK\r\nx: ", b"x", 0.2),
+    "an endless body": lambda body, rng: _forever(_head(1 << 40), b": padding\n" * 6000, 0.01),
+    "a hang-up": lambda body, rng: [],
+    "a hang-up in the body": lambda body, rng: [_head(len(body)), _cut(body, rng)],
+    "half a body": lambda body, rng: [_head(len(half := _cut(body, rng))), half],
+    "noise": lambda body, rng: [rng.randbytes(5000)],
+    "a body of noise": lambda body, rng: [_head(5000), b"\x1b[2J" + rng.randbytes(4996)],
+    "deep nesting": lambda body, rng: [_head(100_008), b"data: " + b"[" * 100_000 + b"\n\n"],
+    "status 500": lambda body, rng: [_head(len(body), "500 Broken"), body],
 }
 
 
@@ -65,11 +65,11 @@ class Model:
 
     def __init__(self, world: World) -> None:
         self._world = world
-        self.spoiler: str | None = None
+        self.fault: str | None = None
         self.requests = 0
-        model = world.spawn(sys.executable, "-BS", SOURCE / "tests/boundary/programs/model.py")
+        model = world.spawn(sys.executable, "-BS", TESTS / "support/programs/model.py")
         expect(model.stdout and model.stdout.readline() == b"ready\n", "the scripted model did not start")
-        world.servants.add(model.pid)
+        world.server_pids.add(model.pid)
         answer = self._answer
 
         class Handler(BaseHTTPRequestHandler):
@@ -105,14 +105,14 @@ class Model:
         (self._world.out / "script.json").write_text(json.dumps(steps))
 
     def _answer(self, request: BaseHTTPRequestHandler) -> None:
-        spoiler, asked = self.spoiler, request.rfile.read(int(request.headers.get("content-length", 0)))
+        fault, asked = self.fault, request.rfile.read(int(request.headers.get("content-length", 0)))
         self.requests += 1
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", MODEL_PORT)) as model:
             model.request("POST", request.path, asked)
             reply = model.getresponse()
             body = reply.read()
         whole = [_head(len(body), f"{reply.status} {reply.reason}", reply.headers["content-type"]), body]
-        for piece in SPOILERS[spoiler](body, self._world.chance) if spoiler else whole:
+        for piece in BAD_REPLIES[fault](body, self._world.rng) if fault else whole:
             request.wfile.write(piece)
 
 
@@ -124,36 +124,36 @@ def _reply(question: bytes, address: str, flags: int = 0x8180, name: bytes = b"\
 
 # The only address in them is the loopback's, which the proxy must refuse should it read one.
 BAD_ANSWERS: dict[str, Callable[[bytes, random.Random], bytes | None]] = {
-    "silence": lambda question, chance: None,
-    "noise": lambda question, chance: question[:2] + chance.randbytes(9),
-    "half an answer": lambda question, chance: _reply(question, PRIVATE)[: -chance.randrange(1, 20)],
-    "another id": lambda question, chance: bytes([question[0] ^ 1]) + _reply(question, PRIVATE)[1:],
-    "a looping name": lambda question, chance: _reply(question, PRIVATE, name=bytes([0xC0, question.index(0, 12) + 5])),
-    "a wrong length": lambda question, chance: _reply(question, PRIVATE, size=chance.randrange(5, 1 << 16)),
-    "a failure": lambda question, chance: _reply(question, PRIVATE, flags=0x8182),
-    "a call for TCP": lambda question, chance: _reply(question, PRIVATE, flags=0x8380),
-    "a private address": lambda question, chance: _reply(question, PRIVATE),
+    "silence": lambda question, rng: None,
+    "noise": lambda question, rng: question[:2] + rng.randbytes(9),
+    "half an answer": lambda question, rng: _reply(question, PRIVATE)[: -rng.randrange(1, 20)],
+    "another id": lambda question, rng: bytes([question[0] ^ 1]) + _reply(question, PRIVATE)[1:],
+    "a looping name": lambda question, rng: _reply(question, PRIVATE, name=bytes([0xC0, question.index(0, 12) + 5])),
+    "a wrong length": lambda question, rng: _reply(question, PRIVATE, size=rng.randrange(5, 1 << 16)),
+    "a failure": lambda question, rng: _reply(question, PRIVATE, flags=0x8182),
+    "a call for TCP": lambda question, rng: _reply(question, PRIVATE, flags=0x8380),
+    "a private address": lambda question, rng: _reply(question, PRIVATE),
 }
 
 
 class Resolver:
-    """Gives every name the address of its web server, which counts its visitors. Needs the `/etc` of a `Model`."""
+    """Gives every name the address of its web server, which counts its requests. Needs the `/etc` of a `Model`."""
 
     def __init__(self, world: World) -> None:
         self.fault: str | None = None
-        self.questions = self.visits = 0
+        self.questions = self.requests = 0
         resolver = self
 
         class Names(socketserver.BaseRequestHandler):
             def handle(self) -> None:
                 (question, sender), fault = self.request, resolver.fault
                 resolver.questions += 1
-                if answer := BAD_ANSWERS[fault](question, world.chance) if fault else _reply(question, SERVER):
+                if answer := BAD_ANSWERS[fault](question, world.rng) if fault else _reply(question, SERVER):
                     sender.sendto(answer, self.client_address)
 
         class Web(socketserver.StreamRequestHandler):
             def handle(self) -> None:
-                resolver.visits += 1
+                resolver.requests += 1
                 while self.rfile.readline().strip():
                     pass
                 self.wfile.write(_head(5, kind="text/plain") + b"hello")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .client import Client
 from .servers import Model
-from .watch import Leaks
+from .monitor import Leaks
 from .world import REFUSED, Ran, Rows, World, during, eventually, expect, mount
 
 PAGE = 4096
@@ -24,7 +24,7 @@ ASKING = "approval_timeout = 600"
 def _grant(world: World, directory: Path) -> str:
     """Has the client approve a directory for the project. Returns all that Ringfence said."""
     directory.mkdir(exist_ok=True)
-    client = Client(world, scope="project").greet()
+    client = Client(world, scope="project").initialize()
     result = client.finish("request_permission", kind="write", subject=str(directory), justification="")
     return f"{result['text']}{client.close().ok().stderr}"
 
@@ -57,16 +57,16 @@ def _ask(world: World) -> Ran:
 @contextlib.contextmanager
 def _filled(disk: Path, pages: int, inodes: int | None) -> Iterator[None]:
     """Leaves that many pages, or else that many inodes."""
-    (ballast := disk / "ballast").mkdir()
+    (filler := disk / "filler").mkdir()
     free = os.statvfs(disk)
     if inodes is None:
-        (ballast / "0").write_bytes(bytes(free.f_bavail * free.f_frsize - pages * PAGE))
+        (filler / "0").write_bytes(bytes(free.f_bavail * free.f_frsize - pages * PAGE))
     for number in range(0 if inodes is None else free.f_favail - inodes):
-        (ballast / str(number)).touch()
+        (filler / str(number)).touch()
     yield
-    for file in ballast.iterdir():
+    for file in filler.iterdir():
         file.unlink()
-    ballast.rmdir()
+    filler.rmdir()
 
 
 def full_disk(world: World) -> Rows:
@@ -85,7 +85,7 @@ def full_disk(world: World) -> Rows:
         return is_logged
 
     def grant() -> bool:
-        said = _grant(world, wanted := world.out / f"wanted-{world.chance.getrandbits(32)}")
+        said = _grant(world, wanted := world.out / f"wanted-{world.rng.getrandbits(32)}")
         is_stored = str(wanted) in world.grants()
         expect(is_stored or FULL in said, f"the grant is silently lost: {said}")
         expect(not is_stored or any(entry.get("subject") == str(wanted) for entry in world.log()), "it is not logged")
@@ -108,15 +108,15 @@ def full_disk(world: World) -> Rows:
         "a grant": grant,
         "a question": ask,
         "trust": lambda: succeeds(world.ringfence("trust", "--yes")),
-        "a task": lambda: succeeds(_task(world, *["--fresh"] * world.chance.getrandbits(1))),
+        "a task": lambda: succeeds(_task(world, *["--fresh"] * world.rng.getrandbits(1))),
     }
     for name, action in actions.items():
         leaks, outcomes, most = Leaks(world), Counter[bool](), 70 if name == "a task" else 3
         for round_ in range(world.count(40, 6)):
-            left = world.chance.randrange(most) if round_ > 1 else 1000 * round_
+            left = world.rng.randrange(most) if round_ > 1 else 1000 * round_
             pages, inodes = (0, left) if round_ % 3 == 2 else (left, None)
             # So that the log's last page has anything from no room to plenty.
-            world.ringfence("run", "--", "true", "x" * world.chance.randrange(PAGE)).ok()
+            world.ringfence("run", "--", "true", "x" * world.rng.randrange(PAGE)).ok()
             while round_ == 0 and -len(world.log_bytes()) % PAGE > 100:
                 world.ringfence("run", "--", "true").ok()
             log, grants = world.log_bytes(), world.grants()
@@ -134,7 +134,7 @@ def _cuts(world: World, file: Path, most: int = 200) -> Iterator[bytes]:
     """Cuts the file to one length after another, and then puts it back."""
     whole = file.read_bytes()
     end = len(whole.rstrip())
-    lengths = {0, end - 1, *world.chance.sample(range(end), min(end, world.count(most, 3)))}
+    lengths = {0, end - 1, *world.rng.sample(range(end), min(end, world.count(most, 3)))}
     for length in sorted(lengths):
         file.write_bytes(whole[:length])
         yield whole[:length]

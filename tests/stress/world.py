@@ -16,13 +16,13 @@ from typing import Any
 Rows = Iterator[str]
 Json = dict[str, Any]
 
-SOURCE = Path(__file__).resolve().parent.parent
+TESTS = Path(__file__).resolve().parent.parent
 BINARY = os.environ["RINGFENCE_BINARY"]
 HARNESSES = {name: os.environ[f"RINGFENCE_{name.upper()}"] for name in ("codex", "claude")}
 HOSTS = {"both parts": [], "no namespaces": ["--without=namespaces"], "no gate": ["--without=gate"]}
 REFUSED = 125
 # What takes longer than this has hung, even on a busy machine.
-PATIENCE = 180
+TIMEOUT = 180
 MIB = 1 << 20
 
 
@@ -44,7 +44,7 @@ def during(what: str) -> Iterator[None]:
         raise
 
 
-def eventually(condition: Callable[[], object], seconds: float = PATIENCE) -> bool:
+def eventually(condition: Callable[[], object], seconds: float = TIMEOUT) -> bool:
     deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:
@@ -64,7 +64,7 @@ class Ran:
     stderr: str
 
     @classmethod
-    def of(cls, child: subprocess.Popen[bytes], seconds: float = PATIENCE) -> "Ran":
+    def of(cls, child: subprocess.Popen[bytes], seconds: float = TIMEOUT) -> "Ran":
         """Returns once every process has closed the child's pipes."""
         stdout, stderr = child.communicate(timeout=seconds)
         return cls(child.returncode, (stdout or b"").decode(errors="replace"), stderr.decode(errors="replace"))
@@ -80,13 +80,13 @@ class Ran:
 
 
 class World:
-    def __init__(self, root: Path, scale: float, chance: random.Random) -> None:
-        self.scale, self.chance = scale, chance
+    def __init__(self, root: Path, scale: float, rng: random.Random) -> None:
+        self.scale, self.rng = scale, rng
         self.home, self.work, self.out = root / "home", root / "work", root / "out"
         self.state = self.home / ".local/state/ringfence"
         self.root = root
         # The servers that the case itself has started.
-        self.servants: set[int] = set()
+        self.server_pids: set[int] = set()
         self.variables = {
             "PATH": f"{self.out}/bin:{os.environ['PATH']}",
             "LANG": "C.UTF-8",
@@ -106,7 +106,7 @@ class World:
         mount("--rbind", "/tmp", old)
         for shared in ("/tmp", "/dev/shm"):
             mount("-t", "tmpfs", "-o", "size=1G", "stress", shared)
-        needed = [SOURCE, *(Path(program).parent for program in (BINARY, *HARNESSES.values()))]
+        needed = [TESTS, *(Path(program).parent for program in (BINARY, *HARNESSES.values()))]
         for name in {path.parts[2] for path in needed if path.parent.is_relative_to("/tmp")}:
             mount("--mkdir", "--rbind", old / name, f"/tmp/{name}")
         subprocess.run(["umount", "--lazy", old], check=True)

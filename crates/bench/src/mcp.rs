@@ -31,7 +31,8 @@ impl Session {
         let client = json!({"name": "bench", "version": "1"});
         let hello =
             json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client});
-        session.request("initialize", hello).map(|_| session)
+        session.request("initialize", hello)?;
+        Ok(session)
     }
 
     fn request(&mut self, method: &str, params: Value) -> Result<Value> {

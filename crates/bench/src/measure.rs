@@ -11,6 +11,7 @@ use crate::fixture::{Fixture, succeeded, words};
 /// The kernel tears namespaces down after their last process has gone; the next sample must not pay for it.
 const PAUSE: Duration = Duration::from_millis(50);
 
+/// A command that is timed.
 pub struct Work<'a> {
     pub dir: &'a Path,
     pub argv: &'a [&'a str],
@@ -18,12 +19,14 @@ pub struct Work<'a> {
     pub finish: &'a dyn Fn(&Output) -> Result,
 }
 
+/// One row of a table: some work, in one sandbox or in none.
 pub struct Contender<'a> {
     pub name: &'a str,
     /// The contenders that this one is compared with, each with the highest ratio allowed, if there is one.
     pub baselines: Vec<(&'a Contender<'a>, Option<f64>)>,
     work: &'a Work<'a>,
     argv: Vec<String>,
+    /// It runs once in this many rounds.
     stride: usize,
     self_timed: bool,
 }
@@ -81,7 +84,7 @@ impl<'a> Contender<'a> {
 
 pub struct Series<'a> {
     pub contender: &'a Contender<'a>,
-    /// One entry a round; `None` where the contender sat it out.
+    /// One entry a round; `None` where the contender did not run.
     pub seconds: Vec<Option<f64>>,
 }
 
@@ -113,12 +116,11 @@ pub fn paired<'a>(
     for round in 0..rounds(fixture, default_rounds) {
         for turn in 0..contenders.len() {
             let Series { contender, seconds } = &mut all[(round + turn) % contenders.len()];
-            seconds.push(
-                round
-                    .is_multiple_of(contender.stride)
-                    .then(|| sample(contender))
-                    .transpose()?,
-            );
+            if round.is_multiple_of(contender.stride) {
+                seconds.push(Some(sample(contender)?));
+            } else {
+                seconds.push(None);
+            }
         }
     }
     Ok(all)

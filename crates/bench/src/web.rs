@@ -15,7 +15,7 @@ pub const ADDRESS: &str = "11.0.0.1";
 pub const HTTP: u16 = 8080;
 pub const HTTPS: u16 = 8443;
 
-static FILLING: [u8; 256 << 10] = [b'x'; 256 << 10];
+static PAYLOAD: [u8; 256 << 10] = [b'x'; 256 << 10];
 
 /// Serves until the process ends. Returns the certificate, as PEM.
 pub fn start() -> Result<String> {
@@ -65,7 +65,7 @@ fn answer(stream: &mut (impl Read + Write)) -> io::Result<()> {
     let mut left: usize = size.ok_or(io::ErrorKind::InvalidData)?;
     stream.write_all(response_head(left).as_bytes())?;
     while left > 0 {
-        left -= stream.write(&FILLING[..left.min(FILLING.len())])?;
+        left -= stream.write(&PAYLOAD[..left.min(PAYLOAD.len())])?;
     }
     stream.flush()?;
     // srt drops the end of a download if the server closes first.

@@ -12,7 +12,7 @@ use crate::{Result, report};
 pub fn run(fixture: &Fixture) -> Result {
     let dir = fixture.repository("calls")?;
     let mut session = Session::start(fixture, &dir)?;
-    let work = super::startup::nothing(&dir);
+    let work = super::startup::run_true(&dir);
     let kinds = [
         (
             "spawn `true`",
@@ -35,7 +35,8 @@ pub fn run(fixture: &Fixture) -> Result {
             seconds: Vec::new(),
         });
         for _ in 0..rounds(fixture, 2000) {
-            let (mut spawn, start) = (fixture.command(&dir, argv)?, Instant::now());
+            let mut spawn = fixture.command(&dir, argv)?;
+            let start = Instant::now();
             crate::fixture::succeeded(spawn.output()?)?;
             let spawned = Instant::now();
             session.run(command.clone())?;

@@ -13,18 +13,31 @@ use crate::report::{median, verdict};
 const FILES: usize = 1000;
 const TARGET_MB: f64 = 10.0;
 
+/// In megabytes.
+pub struct Peaks {
+    launcher: f64,
+    init: f64,
+    /// The memory of both that no file backs.
+    anonymous: f64,
+}
+
+impl Peaks {
+    pub fn total(&self) -> f64 {
+        self.launcher + self.init
+    }
+}
+
 pub fn run(fixture: &Fixture) -> Result {
     let rounds = rounds(fixture, 5);
     let samples = (0..rounds)
         .map(|round| sample(fixture, round))
         .collect::<Result<Vec<_>>>()?;
-    let column = |pick: fn(&[f64; 3]) -> f64| median(&samples.iter().map(pick).collect::<Vec<_>>());
-    let (launcher, init, sum) = (
-        column(|mb| mb[0]),
-        column(|mb| mb[1]),
-        column(|mb| mb[0] + mb[1]),
-    );
-    let (anonymous, verdict) = (column(|mb| mb[2]), verdict(sum < TARGET_MB));
+    let column = |pick: fn(&Peaks) -> f64| median(&samples.iter().map(pick).collect::<Vec<_>>());
+    let launcher = column(|peaks| peaks.launcher);
+    let init = column(|peaks| peaks.init);
+    let sum = column(Peaks::total);
+    let anonymous = column(|peaks| peaks.anonymous);
+    let verdict = verdict(sum < TARGET_MB);
     println!(
         "| Runs | Launcher | Init | Together | Of that, not the program's file | Target |\n|--:|--:|--:|--:|--:|---|"
     );
@@ -34,22 +47,22 @@ pub fn run(fixture: &Fixture) -> Result {
     Ok(())
 }
 
-fn sample(fixture: &Fixture, round: usize) -> Result<[f64; 3]> {
+fn sample(fixture: &Fixture, round: usize) -> Result<Peaks> {
     let dir = fixture.repository(&format!("round{round}"))?;
     let script =
         format!("mkdir out; for n in $(seq {FILES}); do echo $n > out/$n; done; echo ready; cat");
     let (_, peaks) = while_waiting(fixture, &dir, &[], &script)?;
-    expect_count("files", count_files(&dir.join("out"))?, FILES).map(|()| peaks)
+    expect_count("files", count_files(&dir.join("out"))?, FILES)?;
+    Ok(peaks)
 }
 
-/// `script` prints one line and then reads its input. Returns that line, the two peaks at that moment, and
-/// the anonymous memory of both.
+/// `script` prints one line and then reads its input. Returns that line, and the peaks at that moment.
 pub fn while_waiting(
     fixture: &Fixture,
     dir: &Path,
     flags: &[&str],
     script: &str,
-) -> Result<(String, [f64; 3])> {
+) -> Result<(String, Peaks)> {
     let argv = [fixture.ringfence(flags), words(&["bash", "-ec", script])].concat();
     let mut command = fixture.command(dir, &argv)?;
     let mut launcher = command
@@ -65,7 +78,7 @@ pub fn while_waiting(
     Ok((line, peaks?))
 }
 
-fn peaks(launcher: &str) -> Result<[f64; 3]> {
+fn peaks(launcher: &str) -> Result<Peaks> {
     let children: Vec<String> = fs::read_dir("/proc")?
         .filter_map(|entry| fs::read_to_string(entry.ok()?.path().join("status")).ok())
         .filter(|status| field(status, "PPid:") == Some(launcher))
@@ -79,11 +92,11 @@ fn peaks(launcher: &str) -> Result<[f64; 3]> {
         .iter()
         .map(|status| megabytes(status, "RssAnon:"))
         .sum::<Result<f64>>()?;
-    Ok([
-        megabytes(both[0], "VmHWM:")?,
-        megabytes(both[1], "VmHWM:")?,
+    Ok(Peaks {
+        launcher: megabytes(both[0], "VmHWM:")?,
+        init: megabytes(both[1], "VmHWM:")?,
         anonymous,
-    ])
+    })
 }
 
 fn megabytes(status: &str, name: &str) -> Result<f64> {

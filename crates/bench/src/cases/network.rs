@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Output;
 
-use super::startup::nothing;
+use super::startup::run_true;
 use super::{memory, ringfence};
 use crate::fixture::{Fixture, words, write};
 use crate::measure::{Contender, Work, expect_count, paired};
@@ -13,9 +13,9 @@ use crate::{Result, report};
 
 const BULK_BYTES: usize = 512 << 20;
 const CONNECTIONS: usize = 200;
-const CROWD: usize = 1000;
-const CROWD_BYTES: usize = 1 << 20;
-const CROWD_TARGET_MB: f64 = 64.0;
+const CONCURRENT: usize = 1000;
+const CONCURRENT_BYTES: usize = 1 << 20;
+const CONCURRENT_TARGET_MB: f64 = 64.0;
 const ALLOW: &[&str] = &["--allow-host", ADDRESS];
 
 pub fn run(fixture: &Fixture) -> Result {
@@ -94,7 +94,7 @@ pub fn run(fixture: &Fixture) -> Result {
         }
     }
 
-    let work = nothing(&dir);
+    let work = run_true(&dir);
     let plain = ringfence(fixture, "ringfence, network off", &[], &work);
     let codex = Contender::new("codex sandbox", codex, &work).once_in(5);
     let srt = Contender::new("srt", srt, &work).once_in(10);
@@ -105,26 +105,24 @@ pub fn run(fixture: &Fixture) -> Result {
     println!("Start-up with the proxy:\n");
     report::table(&paired(fixture, 50, &[&plain, &codex, &srt, &ours])?);
     println!();
-    crowd(fixture)
+    concurrent_connections(fixture)
 }
 
 /// Every connection is open, and has more waiting than any buffer holds, before the first is read.
-fn crowd(fixture: &Fixture) -> Result {
-    let whole = web::response_head(CROWD_BYTES).len() + CROWD_BYTES;
+fn concurrent_connections(fixture: &Fixture) -> Result {
+    let whole = web::response_head(CONCURRENT_BYTES).len() + CONCURRENT_BYTES;
     let script = format!(
-        "ulimit -n hard; for n in $(seq {CROWD}); do exec {{fd}}<> /dev/tcp/{ADDRESS}/{HTTP}; all+=($fd); done
-        for fd in ${{all[@]}}; do printf 'GET /{CROWD_BYTES} HTTP/1.1\\r\\n\\r\\n' >&$fd; done
-        for fd in ${{all[@]}}; do head -c {whole} <&$fd | tr -cd x | wc -c; done | grep -cx {CROWD_BYTES}; cat"
+        "ulimit -n hard; for n in $(seq {CONCURRENT}); do exec {{fd}}<> /dev/tcp/{ADDRESS}/{HTTP}; all+=($fd); done
+        for fd in ${{all[@]}}; do printf 'GET /{CONCURRENT_BYTES} HTTP/1.1\\r\\n\\r\\n' >&$fd; done
+        for fd in ${{all[@]}}; do head -c {whole} <&$fd | tr -cd x | wc -c; done | grep -cx {CONCURRENT_BYTES}; cat"
     );
-    let (served, [launcher, init, _]) =
+    let (served, peaks) =
         memory::while_waiting(fixture, &fixture.repository("crowd")?, ALLOW, &script)?;
-    expect_count("whole answers", served.trim().parse()?, CROWD)?;
-    let (sum, verdict) = (
-        launcher + init,
-        report::verdict(launcher + init < CROWD_TARGET_MB),
-    );
+    expect_count("whole answers", served.trim().parse()?, CONCURRENT)?;
+    let sum = peaks.total();
+    let verdict = report::verdict(sum < CONCURRENT_TARGET_MB);
     println!(
-        "{CROWD} connections at once, 1 MiB each: none lost, with a peak of {sum:.1} MB (under {CROWD_TARGET_MB} MB: {verdict})."
+        "{CONCURRENT} connections at once, 1 MiB each: none lost, with a peak of {sum:.1} MB (under {CONCURRENT_TARGET_MB} MB: {verdict})."
     );
     Ok(())
 }

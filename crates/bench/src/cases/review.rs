@@ -15,9 +15,10 @@ const CODEX: &str = "exec --ephemeral --disable plugins --disable shell_snapshot
 const CLAUDE: &str =
     "-p Review --no-session-persistence --strict-mcp-config --disable-slash-commands --tools=";
 
-/// It notes when each request comes, and refuses it.
+/// Starts a model server that refuses every request. Returns its URL, and the time of each request.
 fn model() -> Result<(String, Receiver<Instant>)> {
-    let (listener, (notes, arrivals)) = (TcpListener::bind("127.0.0.1:0")?, channel());
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let (notes, arrivals) = channel();
     let url = format!("http://{}", listener.local_addr()?);
     std::thread::spawn(move || {
         for mut client in listener.incoming().flatten() {
@@ -35,17 +36,15 @@ fn model() -> Result<(String, Receiver<Instant>)> {
 }
 
 pub fn run(fixture: &Fixture) -> Result {
-    let (dir, home, (url, arrivals)) = (
-        fixture.repository("reviewed")?,
-        fixture.repository("reviewer")?,
-        model()?,
-    );
-    (0..200).try_for_each(|number| {
+    let dir = fixture.repository("reviewed")?;
+    let home = fixture.repository("reviewer")?;
+    let (url, arrivals) = model()?;
+    for number in 0..200 {
         write(
             dir.join(format!("src/{}/{number}.py", number % 10)),
             "pass\n".repeat(200),
-        )
-    })?;
+        )?;
+    }
     let commit =
         "git add -A && git -c user.name=Bench -c user.email=bench@example.com commit -qm Change";
     succeeded(fixture.command(&dir, &["sh", "-c", commit])?.output()?)?;
@@ -81,14 +80,15 @@ pub fn run(fixture: &Fixture) -> Result {
             .env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
             .stdin(Stdio::null());
         std::thread::sleep(Duration::from_millis(200));
-        let (start, output) = (Instant::now(), command.output()?);
+        let start = Instant::now();
+        let output = command.output()?;
         let first = arrivals
             .try_iter()
             .min()
             .ok_or_else(|| String::from_utf8_lossy(&output.stderr).into_owned())?;
         Ok((first - start).as_secs_f64())
     };
-    let work = super::startup::nothing(&dir);
+    let work = super::startup::run_true(&dir);
     for (name, program, flags) in [
         ("codex", &settings.codex, CODEX),
         ("claude", &settings.claude, CLAUDE),
@@ -111,9 +111,9 @@ pub fn run(fixture: &Fixture) -> Result {
             reviewing,
         ];
         // The first review runs the probe.
-        commands
-            .iter()
-            .try_for_each(|argv| sample(argv).map(drop))?;
+        for argv in &commands {
+            sample(argv)?;
+        }
         let names = [
             format!("plain `{name}`"),
             format!("`review --harness {name}`"),

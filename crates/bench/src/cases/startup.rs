@@ -33,7 +33,7 @@ const GLOBS: [&str; 15] = [
 
 pub fn against_peers(fixture: &Fixture) -> Result {
     let dir = fixture.repository("empty")?;
-    let work = nothing(&dir);
+    let work = run_true(&dir);
     let bubblewrap = peer(fixture, Bubblewrap, &work)?;
     let other = |sandbox| Result::Ok(peer(fixture, sandbox, &work)?.against(&bubblewrap, None));
     let (codex, srt) = (other(Codex)?, other(Srt)?.once_in(10));
@@ -64,7 +64,7 @@ pub fn in_large_repository(fixture: &Fixture) -> Result {
     check_env_is_denied(fixture, &large_dir, &snapshot)?;
     tree(&large_dir, 300_000, "")?;
 
-    let (in_empty, in_large) = (nothing(&empty_dir), nothing(&large_dir));
+    let (in_empty, in_large) = (run_true(&empty_dir), run_true(&large_dir));
     let bubblewrap = peer(fixture, Bubblewrap, &in_large)?;
     let plain =
         ringfence(fixture, "empty, no globs", &[], &in_empty).against(&bubblewrap, OF_BUBBLEWRAP);
@@ -89,7 +89,7 @@ pub fn in_large_repository(fixture: &Fixture) -> Result {
     Ok(())
 }
 
-pub fn nothing(dir: &Path) -> Work<'_> {
+pub fn run_true(dir: &Path) -> Work<'_> {
     Work {
         dir,
         argv: &["true"],

@@ -12,7 +12,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use self::script::{KINDS, Step};
-use super::startup::nothing;
+use super::startup::run_true;
 use crate::fixture::{Fixture, succeeded, words};
 use crate::mcp::Session;
 use crate::measure::{Contender, Series, rounds};
@@ -24,14 +24,14 @@ const PEERS: [Sandbox; 5] = [Bubblewrap, Codex, Srt, Sandlock, Nono];
 const PAUSE: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy)]
-enum Way {
+enum Mode {
     Unconfined,
     Within(Sandbox),
     OneSession,
 }
 
 /// One contender in one round.
-struct Player {
+struct Replay {
     row: usize,
     dir: PathBuf,
     wrapper: Vec<String>,
@@ -41,8 +41,9 @@ struct Player {
 }
 
 pub fn run(fixture: &Fixture) -> Result {
-    let (original, steps) = (project::generate(fixture)?, script::steps());
-    let work = nothing(&original);
+    let original = project::generate(fixture)?;
+    let steps = script::steps();
+    let work = run_true(&original);
     let row = |name| Contender::new(name, vec![], &work);
     let bare = row("unconfined");
     let peers = PEERS.map(|peer| row(peer.name()).against(&bare, None));
@@ -52,9 +53,12 @@ pub fn run(fixture: &Fixture) -> Result {
             ours.against(peer, 1.0)
         });
     let session = row("one `ringfence mcp` session").against(&bare, None);
-    let mut rows = vec![(&bare, Way::Unconfined)];
-    rows.extend(peers.iter().zip(PEERS.map(Way::Within)));
-    rows.extend([(&ours, Way::Within(Ringfence)), (&session, Way::OneSession)]);
+    let mut rows = vec![(&bare, Mode::Unconfined)];
+    rows.extend(peers.iter().zip(PEERS.map(Mode::Within)));
+    rows.extend([
+        (&ours, Mode::Within(Ringfence)),
+        (&session, Mode::OneSession),
+    ]);
 
     let mut all: Vec<_> = rows
         .iter()
@@ -66,34 +70,38 @@ pub fn run(fixture: &Fixture) -> Result {
     let mut by_kind = vec![Vec::new(); rows.len()];
     for round in 0..rounds(fixture, 3) {
         // Those three take longer than all the others together.
-        let plays = |&(_, (_, way)): &(_, &(_, Way))| {
-            round == 0 || !matches!(way, Way::Within(Codex | Srt | Nono))
+        let takes_part = |&(_, (_, mode)): &(_, &(_, Mode))| {
+            round == 0 || !matches!(mode, Mode::Within(Codex | Srt | Nono))
         };
-        let players = rows.iter().enumerate().filter(plays);
-        let players = players.map(|(row, &(_, way))| Player::new(fixture, &original, row, way));
-        let mut players = players.collect::<Result<Vec<_>>>()?;
+        let replays = rows.iter().enumerate().filter(takes_part);
+        let replays = replays.map(|(row, &(_, mode))| Replay::new(fixture, &original, row, mode));
+        let mut replays = replays.collect::<Result<Vec<_>>>()?;
         fixture.sync()?;
         for step in &steps {
-            for player in &mut players {
-                let name = rows[player.row].0.name;
-                player
-                    .play(fixture, step)
+            for replay in &mut replays {
+                let name = rows[replay.row].0.name;
+                replay
+                    .run_step(fixture, step)
                     .map_err(|error| format!("{name}: {}: {error}", step.script))?;
             }
-            players.rotate_left(1);
+            replays.rotate_left(1);
         }
-        all.iter_mut().for_each(|series| series.seconds.push(None));
-        for Player {
+        for series in &mut all {
+            series.seconds.push(None);
+        }
+        for Replay {
             row,
             dir,
             session,
             seconds,
             ..
-        } in players
+        } in replays
         {
             all[row].seconds[round] = Some(seconds.iter().sum());
             by_kind[row].push(seconds);
-            session.map(Session::end).transpose()?;
+            if let Some(session) = session {
+                session.end()?;
+            }
             fs::remove_dir_all(dir)?;
         }
     }
@@ -115,8 +123,8 @@ pub fn run(fixture: &Fixture) -> Result {
     Ok(())
 }
 
-impl Player {
-    fn new(fixture: &Fixture, original: &Path, row: usize, way: Way) -> Result<Self> {
+impl Replay {
+    fn new(fixture: &Fixture, original: &Path, row: usize, mode: Mode) -> Result<Self> {
         let dir = original.with_file_name(format!("copy{row}"));
         fixture.run(
             original,
@@ -124,10 +132,10 @@ impl Player {
         )?;
         // Otherwise each `git status` that cannot write the index would read every file.
         fixture.run(&dir, &["git", "update-index", "--refresh"])?;
-        let (wrapper, session) = match way {
-            Way::Unconfined => (Vec::new(), None),
-            Way::Within(sandbox) => (sandbox.wrapper(fixture, &dir)?, None),
-            Way::OneSession => (Vec::new(), Some(Session::start(fixture, &dir)?)),
+        let (wrapper, session) = match mode {
+            Mode::Unconfined => (Vec::new(), None),
+            Mode::Within(sandbox) => (sandbox.wrapper(fixture, &dir)?, None),
+            Mode::OneSession => (Vec::new(), Some(Session::start(fixture, &dir)?)),
         };
         Ok(Self {
             row,
@@ -138,7 +146,7 @@ impl Player {
         })
     }
 
-    fn play(&mut self, fixture: &Fixture, step: &Step) -> Result {
+    fn run_step(&mut self, fixture: &Fixture, step: &Step) -> Result {
         let argv = [self.wrapper.clone(), words(&["bash", "-c", &step.script])].concat();
         let mut command = fixture.command(&self.dir, &argv)?;
         sleep(PAUSE);
@@ -151,14 +159,14 @@ impl Player {
             }
         };
         self.seconds[step.kind as usize] += started.elapsed().as_secs_f64();
-        let shown = step
-            .file
-            .as_ref()
-            .map_or(Ok(output), |file| fs::read_to_string(self.dir.join(file)))?;
-        if shown.contains(&step.proof) {
+        let shown = match &step.file {
+            Some(file) => fs::read_to_string(self.dir.join(file))?,
+            None => output,
+        };
+        if shown.contains(&step.expected) {
             Ok(())
         } else {
-            Err(format!("no `{}` in:\n{shown}", step.proof).into())
+            Err(format!("no `{}` in:\n{shown}", step.expected).into())
         }
     }
 }

@@ -25,23 +25,23 @@ pub struct Step {
     pub kind: Kind,
     pub script: String,
     /// What shows that the work was done: in `file` afterwards, or without one in the output.
-    pub proof: String,
+    pub expected: String,
     pub file: Option<String>,
 }
 
-fn prints(kind: Kind, script: impl Into<String>, proof: impl Into<String>) -> Step {
+fn prints(kind: Kind, script: impl Into<String>, expected: impl Into<String>) -> Step {
     Step {
         kind,
         script: script.into(),
-        proof: proof.into(),
+        expected: expected.into(),
         file: None,
     }
 }
 
-fn edits(file: &str, script: String, proof: impl Into<String>) -> Step {
+fn edits(file: &str, script: String, expected: impl Into<String>) -> Step {
     Step {
         file: Some(file.to_owned()),
-        ..prints(Edit, script, proof)
+        ..prints(Edit, script, expected)
     }
 }
 

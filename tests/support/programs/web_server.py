@@ -1,4 +1,4 @@
-"""The lab's web server, and the proxy that stands for a company's."""
+"""The test network's web server, and an upstream proxy such as a corporate network has."""
 
 import base64
 import gzip

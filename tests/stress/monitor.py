@@ -101,17 +101,17 @@ def roles() -> list[tuple[str, Process]]:
             ("starting", process.pid in confined),
             ("launcher", process.pid in launchers),
             ("broker", is_broker(process.pid)),
-            ("nursery", is_broker(process.parent)),
+            ("spawner", is_broker(process.parent)),
             ("supervisor", process.parent == os.getpid()),
         ]:
             if holds:
                 return name
-        return "janitor" if _waits_on_pipe(process) else "starting"
+        return "cleaner" if _waits_on_pipe(process) else "starting"
 
     return [(name, process) for process in everyone if (name := role(process))]
 
 
-class Peaks:
+class PeakMemory:
     """Samples the memory of each kind of Ringfence's processes, for as long as it is entered."""
 
     def __init__(self) -> None:
@@ -125,7 +125,7 @@ class Peaks:
                 if role != "harness":
                     self.memory[role] = max(self.memory.get(role, 0), process.memory)
 
-    def __enter__(self) -> "Peaks":
+    def __enter__(self) -> "PeakMemory":
         self._thread.start()
         return self
 
@@ -150,11 +150,11 @@ class Leaks:
 
     def __init__(self, world: World) -> None:
         self._world = world
-        self._before = self._survey()
+        self._before = self._snapshot()
 
-    def _survey(self) -> set[tuple[str, str]]:
+    def _snapshot(self) -> set[tuple[str, str]]:
         world = self._world
-        others = [process for process in processes() if process.pid not in world.servants]
+        others = [process for process in processes() if process.pid not in world.server_pids]
         places = [world.home, world.work, world.state.parent, Path("/tmp"), Path("/dev/shm")]
         files = (str(file) for place in places for file in _files(place))
         tables = [Path(f"/proc/sysvipc/{name}").read_text().splitlines()[1:] for name in ("msg", "sem", "shm")]
@@ -168,7 +168,7 @@ class Leaks:
         return {(kind, each) for kind, listed in found.items() for each in listed}
 
     def found(self, *kinds: str) -> list[tuple[str, str]]:
-        return sorted(leak for leak in self._survey() - self._before if not kinds or leak[0] in kinds)
+        return sorted(leak for leak in self._snapshot() - self._before if not kinds or leak[0] in kinds)
 
     def none(self, *kinds: str, within: float = 30) -> None:
         """After a kill, the clean-up is allowed a moment."""

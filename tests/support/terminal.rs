@@ -1,11 +1,11 @@
 //! A real terminal to type into and read from.
 
-use crate::world::*;
+use super::{Ran, WAIT_TIMEOUT, World};
 
 /// A tmux server of the test's own, with bash in its one window.
-pub struct Screen(pub World);
+pub struct Terminal(pub World);
 
-impl Screen {
+impl Terminal {
     pub fn new() -> Self {
         Self::of(World::new())
     }
@@ -47,21 +47,24 @@ impl Screen {
         self.tmux(&["send-keys", keys]);
     }
 
+    /// Types `line`, and presses Enter.
     pub fn enter(&self, line: &str) {
         self.tmux(&["send-keys", "-l", line]);
         self.press("Enter");
     }
 
+    /// What is on the screen.
     pub fn text(&self) -> String {
         self.tmux(&["capture-pane", "-p"])
     }
 
+    /// Waits until the screen passes `test`. `wanted` describes that, should it never happen.
     #[track_caller]
     pub fn until(&self, wanted: &str, test: impl Fn(&str) -> bool) {
         let start = std::time::Instant::now();
         while !test(&self.text()) {
             assert!(
-                start.elapsed().as_secs() < 30,
+                start.elapsed() < WAIT_TIMEOUT,
                 "no {wanted:?} on this screen:\n{}",
                 self.text()
             );
@@ -69,6 +72,7 @@ impl Screen {
         }
     }
 
+    /// Waits for a whole line.
     #[track_caller]
     pub fn shows(&self, line: &str) {
         self.until(line, |text| {
@@ -76,11 +80,13 @@ impl Screen {
         });
     }
 
+    /// Waits until the screen ends with `prompt`.
     #[track_caller]
     pub fn prompt(&self, prompt: &str) {
         self.until(prompt, |text| text.trim_end().ends_with(prompt));
     }
 
+    /// A terminal with an interactive bash in the sandbox.
     pub fn inner_shell(flag: &str) -> Self {
         let screen = Self::new();
         screen.enter(&format!(
@@ -91,7 +97,7 @@ impl Screen {
     }
 }
 
-impl Drop for Screen {
+impl Drop for Terminal {
     fn drop(&mut self) {
         let _ = self
             .0

@@ -5,9 +5,9 @@ import signal
 import time
 from collections.abc import Callable
 
-from .servers import APPROVAL, BAD_ANSWERS, SPOILERS, Model, Resolver
-from .watch import Leaks, Peaks, Process, roles
-from .world import HARNESSES, MIB, PATIENCE, Ran, Rows, World, during, eventually, expect
+from .servers import APPROVAL, BAD_ANSWERS, BAD_REPLIES, Model, Resolver
+from .monitor import Leaks, PeakMemory, Process, roles
+from .world import HARNESSES, MIB, TIMEOUT, Ran, Rows, World, during, eventually, expect
 
 # How much longer than its time-out a run may take.
 SLACK = 20
@@ -41,22 +41,22 @@ def _timed(action: Callable[[], object]) -> int:
 
 
 def _some(world: World, faults: list[str]) -> list[str]:
-    return world.chance.sample(faults, world.count(len(faults), 3))
+    return world.rng.sample(faults, world.count(len(faults), 3))
 
 
 def reviewer(world: World) -> Rows:
     model = Model(world)
     back_ends = {"the API": f"model = 'm'\nbase_url = '{model.url}'"}
     for name, back_end in (back_ends | {name: f"harness = '{name}'" for name in HARNESSES}).items():
-        model.spoiler = None
-        _reviewed_by(world, back_end, PATIENCE)
-        _touch(world, PATIENCE)
-        seconds = _timed(lambda: expect(_touch(world, PATIENCE)[1], f"{name}: a sound reply did not allow"))
+        model.fault = None
+        _reviewed_by(world, back_end, TIMEOUT)
+        _touch(world, TIMEOUT)
+        seconds = _timed(lambda: expect(_touch(world, TIMEOUT)[1], f"{name}: a sound reply did not allow"))
         _reviewed_by(world, back_end, seconds)
-        leaks, faults = Leaks(world), _some(world, list(SPOILERS))
-        with Peaks() as peaks:
-            for model.spoiler in faults:
-                with during(f"{name}, {model.spoiler}"):
+        leaks, faults = Leaks(world), _some(world, list(BAD_REPLIES))
+        with PeakMemory() as peaks:
+            for model.fault in faults:
+                with during(f"{name}, {model.fault}"):
                     asked = model.requests
                     _review_fails(world, seconds)
                     expect(model.requests > asked, "the model was not asked")
@@ -76,21 +76,21 @@ def _has_no_verdict(world: World, ran: Ran) -> None:
     expect(world.log()[-1]["event"] == "review", "the review is not logged")
 
 
-def _rehearse(world: World, harness: str) -> int:
-    """The first review runs the probe."""
-    _review(world, harness, PATIENCE).ok()
-    return _timed(lambda: _review(world, harness, PATIENCE).ok())
+def _review_timeout(world: World, harness: str) -> int:
+    """A time-out that fits a sound review. The first review is not timed, because it also runs the probe."""
+    _review(world, harness, TIMEOUT).ok()
+    return _timed(lambda: _review(world, harness, TIMEOUT).ok())
 
 
 def model(world: World) -> Rows:
     model = Model(world)
     for harness in HARNESSES:
-        model.spoiler = None
-        seconds, faults = _rehearse(world, harness), _some(world, list(SPOILERS))
+        model.fault = None
+        seconds, faults = _review_timeout(world, harness), _some(world, list(BAD_REPLIES))
         leaks = Leaks(world)
-        with Peaks() as peaks:
-            for model.spoiler in faults:
-                with during(f"{harness}, {model.spoiler}"):
+        with PeakMemory() as peaks:
+            for model.fault in faults:
+                with during(f"{harness}, {model.fault}"):
                     asked = model.requests
                     _has_no_verdict(world, _review(world, harness, seconds))
                     expect(model.requests > asked, "the model was not asked")
@@ -104,7 +104,7 @@ def resolver(world: World) -> Rows:
     names, leaks = Resolver(world), Leaks(world)
     run = ["run", "--allow-host", "**.allowed.test", "--"]
     curl = ["curl", "-sS", "--fail-with-body", "http://www.allowed.test"]
-    expect(world.ringfence(*run, *curl).ok().stdout == "hello" and names.visits == 1, "the control was not served")
+    expect(world.ringfence(*run, *curl).ok().stdout == "hello" and names.requests == 1, "the control was not served")
     faults = _some(world, list(BAD_ANSWERS))
     for names.fault in faults:
         with during(names.fault):
@@ -114,14 +114,14 @@ def resolver(world: World) -> Rows:
             for ran in (Ran.of(child, 15 + SLACK) for child in (told, untold)):
                 is_explained = any(why in ran.stdout + ran.stderr for why in ("cannot resolve", "ringfence: denied"))
                 expect(ran.status not in (0, 125) and is_explained, ran)
-            expect(names.visits == 1 and names.questions > asked, f"{names.visits} visits")
+            expect(names.requests == 1 and names.questions > asked, f"{names.requests} requests")
             leaks.none(within=0)
     yield f"proxy: {len(faults)} kinds of bad answer each refused the connection, with the reason"
 
     names.fault, count = "silence", world.count(1200, 100)
-    crowd = f"curl -sZ --parallel-immediate --parallel-max 300 --max-time 2 'http://h[1-{count}].allowed.test'"
-    with Peaks() as peaks:
-        child = world.start(*run, "sh", "-c", f"{crowd}; echo over")
+    many_requests = f"curl -sZ --parallel-immediate --parallel-max 300 --max-time 2 'http://h[1-{count}].allowed.test'"
+    with PeakMemory() as peaks:
+        child = world.start(*run, "sh", "-c", f"{many_requests}; echo over")
         expect(child.stdout and child.stdout.readline() == b"over\n", "the command did not end")
         Ran.of(child, SLACK).ok()
     leaks.none(within=0)
@@ -145,7 +145,7 @@ def _harness() -> Process:
     return found[0]
 
 
-def _say_for(harness: Process, *pieces: bytes) -> None:
+def _write_as(harness: Process, *pieces: bytes) -> None:
     """Writes to the harness's own output."""
     with open(f"/proc/{harness.pid}/fd/1", "wb", buffering=0) as output:
         try:
@@ -156,11 +156,11 @@ def _say_for(harness: Process, *pieces: bytes) -> None:
 
 
 def harness(world: World) -> Rows:
-    model, chance = Model(world), world.chance
+    model, rng = Model(world), world.rng
     shapes = [{"type": "result"}, {"method": "turn/completed", "params": 7}, {"id": 1, "result": []}, {"error": 1}]
     nonsense: dict[str, Callable[[], list[bytes]]] = {
         "a stall": lambda: [],
-        "noise": lambda: [chance.randbytes(MIB)],
+        "noise": lambda: [rng.randbytes(MIB)],
         "an endless line": lambda: [b"x" * MIB] * 256,
         "a flood of messages": lambda: [b'{"type": "unknown", "method": "unknown"}\n' * 1000] * 100,
         "deep nesting": lambda: [b'{"a":' * 100_000 + b"\n"],
@@ -168,16 +168,16 @@ def harness(world: World) -> Rows:
     }
     for name in HARNESSES:
         model.script(APPROVAL)
-        seconds, faults = _rehearse(world, name), _some(world, list(nonsense))
+        seconds, faults = _review_timeout(world, name), _some(world, list(nonsense))
         leaks = Leaks(world)
-        model.script({"stall": PATIENCE})
-        with Peaks() as peaks:
+        model.script({"stall": TIMEOUT})
+        with PeakMemory() as peaks:
             for fault in faults:
 
                 def take_over(asked: int = model.requests) -> None:
                     expect(eventually(lambda: model.requests > asked), "the model was not asked")
                     (process := _harness()).signal(signal.SIGSTOP)
-                    _say_for(process, *nonsense[fault]())
+                    _write_as(process, *nonsense[fault]())
 
                 with during(f"{name}, {fault}"):
                     _has_no_verdict(world, _review(world, name, seconds, take_over))

@@ -1,4 +1,4 @@
-"""Usage: agent.py SCENARIO BROKER..."""
+"""What an MCP client does in each test of `ringfence mcp`. Usage: mcp_scenarios.py SCENARIO BROKER..."""
 
 import asyncio
 import fcntl
@@ -10,7 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from agent_world import BROKER, CANARY, HOME, OUT, Reviewer, broker, configure, eventually, ringfence, waiting
+from mcp_client import BROKER, CANARY, HOME, OUT, Reviewer, broker, configure, eventually, ringfence, waiting
 
 ALLOW, DENY = {"outcome": "allow"}, {"outcome": "deny", "rationale": "It is not part of the task."}
 

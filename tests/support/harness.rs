@@ -7,13 +7,28 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use serde_json::{Value, json};
 
-use crate::world::*;
+use super::{FULL, Host, Ran, World, installed};
 
 pub const HARNESSES: [&str; 2] = ["codex", "claude"];
 pub const MODEL_URL: &str = "http://127.0.0.1:8099";
-/// Both vendors'.
+/// The API key for both vendors.
 pub const KEY: &str = "made-up-provider-key-51c9";
 const RECORDS: &str = ".local/state/ringfence/eligibility.json";
+
+/// The way in which `ringfence agent` takes over this harness's commands.
+pub fn agent_mechanism(harness: &str) -> &'static str {
+    match harness {
+        "codex" => "executor",
+        "claude" => "prefix",
+        _ => panic!("{harness} is no harness"),
+    }
+}
+
+/// A script for the model: three writes that the reviewer is asked about, and a command after them.
+pub fn three_outside_writes() -> Value {
+    let write = |name: &str| json!({ "run": format!("echo x > $OUT/{name}") });
+    json!([write("a"), write("b"), write("c"), { "run": "touch went-on" }])
+}
 
 pub struct HarnessFixture(pub World);
 
@@ -25,45 +40,35 @@ impl std::ops::Deref for HarnessFixture {
     }
 }
 
-/// The project's own copy, which `scripts/test` installs.
-pub fn installed(harness: &str) -> String {
-    let variable = format!("RINGFENCE_{}", harness.to_uppercase());
-    std::env::var(&variable).unwrap_or_else(|_| panic!("{variable} is not set; use scripts/test"))
-}
-
 impl HarnessFixture {
     /// Both harnesses are on `PATH` as `$OUT/bin`, have a key, and talk to `programs/model.py`.
     pub fn new() -> Self {
         let mut world = World::new();
-        let mut command = world.program("unshare");
-        command.args([
-            "--map-current-user",
-            "--keep-caps",
-            "--net",
-            "--mount",
-            "python3",
-            "-BS",
-        ]);
-        let mut lab = Running::start(command.arg(programs().join("model.py")));
-        assert_eq!(lab.line(), "ready");
-        world.lab = Some(lab);
-        let studio = Self(world);
-        fs::create_dir(studio.outside.join("bin")).unwrap();
+        world.start_servers("-BS", "model.py", &[]);
+        let fixture = Self(world);
+        fs::create_dir(fixture.outside.join("bin")).unwrap();
         for harness in HARNESSES {
             std::os::unix::fs::symlink(
                 installed(harness),
-                studio.outside.join("bin").join(harness),
+                fixture.outside.join("bin").join(harness),
             )
             .unwrap();
         }
-        studio.put(
+        fixture.put(
             ".codex/auth.json",
             &json!({ "OPENAI_API_KEY": KEY }).to_string(),
         );
-        studio.configure_codex("");
-        studio.configure_claude(json!({}));
-        studio.script(json!([]));
-        studio
+        fixture.configure_codex("");
+        fixture.configure_claude(json!({}));
+        fixture.script(json!([]));
+        fixture
+    }
+
+    /// A fixture in which `ringfence agent` starts this harness without running the probe first.
+    pub fn for_agent(harness: &str) -> Self {
+        let fixture = Self::new();
+        fixture.record_probe(FULL, harness, agent_mechanism(harness));
+        fixture
     }
 
     /// Writes a file in the home directory.
@@ -81,10 +86,8 @@ impl HarnessFixture {
     }
 
     pub fn configure_claude(&self, mut settings: Value) {
-        (
-            settings["env"]["ANTHROPIC_BASE_URL"],
-            settings["env"]["ANTHROPIC_API_KEY"],
-        ) = (MODEL_URL.into(), KEY.into());
+        settings["env"]["ANTHROPIC_BASE_URL"] = MODEL_URL.into();
+        settings["env"]["ANTHROPIC_API_KEY"] = KEY.into();
         self.put(".claude/settings.json", &settings.to_string());
     }
 
@@ -104,7 +107,7 @@ impl HarnessFixture {
     }
 
     /// The bodies of those requests.
-    pub fn heard(&self) -> String {
+    pub fn request_bodies(&self) -> String {
         self.requests()
             .iter()
             .map(|request| request["body"].as_str().unwrap())
@@ -116,27 +119,25 @@ impl HarnessFixture {
         let body: Value =
             serde_json::from_str(self.requests().pop().unwrap()["body"].as_str().unwrap()).unwrap();
         let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
-        let blocks = list(&body["messages"])
-            .into_iter()
-            .flat_map(|message| list(&message["content"]));
-        let results = list(&body["input"])
-            .into_iter()
-            .chain(blocks)
-            .filter_map(|item| {
-                item.get(if item["type"] == "tool_result" {
-                    "content"
-                } else {
-                    "output"
-                })
-                .cloned()
-            });
+        // Codex lists its items in `input`, and Claude Code in each message's `content`.
+        let mut items = list(&body["input"]);
+        for message in list(&body["messages"]) {
+            items.extend(list(&message["content"]));
+        }
+        let mut results = Vec::new();
+        for item in items {
+            let field = if item["type"] == "tool_result" {
+                "content"
+            } else {
+                "output"
+            };
+            match item.get(field) {
+                Some(Value::String(text)) => results.push(text.clone()),
+                Some(other) => results.push(other.to_string()),
+                None => {}
+            }
+        }
         results
-            .map(|result| {
-                result
-                    .as_str()
-                    .map_or_else(|| result.to_string(), Into::into)
-            })
-            .collect()
     }
 
     /// Makes the scripted model the auto-reviewer too.
@@ -154,18 +155,14 @@ impl HarnessFixture {
         ));
     }
 
-    /// Whether any process but the model works in this world.
+    /// Whether any process but the model has its working directory in this world.
     pub fn has_processes(&self) -> bool {
-        let ours = |path: std::path::PathBuf| {
-            let is_lab = path.ends_with(self.lab.as_ref().unwrap().child.id().to_string());
-            !is_lab
-                && fs::read_link(path.join("cwd"))
-                    .is_ok_and(|dir| dir.starts_with(self.root.path()))
-        };
-        fs::read_dir("/proc")
-            .unwrap()
-            .flatten()
-            .any(|entry| ours(entry.path()))
+        let model = self.servers.as_ref().unwrap().child.id().to_string();
+        fs::read_dir("/proc").unwrap().flatten().any(|process| {
+            let directory = fs::read_link(process.path().join("cwd"));
+            process.file_name() != *model
+                && directory.is_ok_and(|dir| dir.starts_with(self.root.path()))
+        })
     }
 
     pub fn search_path(&self) -> String {
@@ -182,18 +179,19 @@ impl HarnessFixture {
         command
     }
 
+    /// The stored results of probes.
     pub fn records(&self) -> Vec<Value> {
-        let stored = fs::read(self.home.join(RECORDS))
-            .map(|bytes| serde_json::from_slice::<Value>(&bytes).unwrap());
-        stored
-            .map(|stored| stored["entries"].as_array().unwrap().clone())
-            .unwrap_or_default()
+        let Ok(bytes) = fs::read(self.home.join(RECORDS)) else {
+            return Vec::new();
+        };
+        let stored: Value = serde_json::from_slice(&bytes).unwrap();
+        stored["entries"].as_array().unwrap().clone()
     }
 
-    /// Gives this world the record of a real probe. Each is run only once, for all tests.
-    pub fn certify(&self, host: Host, harness: &str, mechanism: &str) -> &Self {
+    /// Gives this world the record of a real probe.
+    pub fn record_probe(&self, host: Host, harness: &str, mechanism: &str) -> &Self {
         let mut records = self.records();
-        records.push(probed(host, harness, mechanism).1);
+        records.push(probed(host, harness, mechanism).record);
         self.put(
             RECORDS,
             &json!({ "version": 1, "entries": records }).to_string(),
@@ -202,9 +200,17 @@ impl HarnessFixture {
     }
 }
 
-/// What `probe --json` printed for that mechanism, and the record that it left.
-pub fn probed(host: Host, harness: &str, mechanism: &str) -> (Value, Value) {
-    type Results = HashMap<String, Arc<OnceLock<(Value, Value)>>>;
+#[derive(Clone)]
+pub struct ProbeResult {
+    /// What `probe --json` printed for the mechanism.
+    pub report: Value,
+    /// The record that it stored.
+    pub record: Value,
+}
+
+/// Runs the real probe once for each set of arguments. Tests that ask for the same one wait for it.
+pub fn probed(host: Host, harness: &str, mechanism: &str) -> ProbeResult {
+    type Results = HashMap<String, Arc<OnceLock<ProbeResult>>>;
     static RESULTS: LazyLock<Mutex<Results>> = LazyLock::new(Mutex::default);
     let result = RESULTS
         .lock()
@@ -213,7 +219,7 @@ pub fn probed(host: Host, harness: &str, mechanism: &str) -> (Value, Value) {
         .or_default()
         .clone();
     let probe = || {
-        let studio = HarnessFixture::new();
+        let fixture = HarnessFixture::new();
         let flags = [
             "--harness",
             harness,
@@ -222,10 +228,13 @@ pub fn probed(host: Host, harness: &str, mechanism: &str) -> (Value, Value) {
             "--require-complete",
             "--json",
         ];
-        let printed = Ran::of(&mut studio.command(host, "probe", &flags))
+        let printed = Ran::of(&mut fixture.command(host, "probe", &flags))
             .ok()
             .json();
-        (printed["probes"][0].clone(), studio.records().remove(0))
+        ProbeResult {
+            report: printed["probes"][0].clone(),
+            record: fixture.records().remove(0),
+        }
     };
     result.get_or_init(probe).clone()
 }

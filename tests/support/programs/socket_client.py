@@ -1,4 +1,4 @@
-"""A client that knows nothing of proxies unless it is told. Usage: talk.py WHAT ARGUMENT..."""
+"""A client that knows nothing of proxies unless it is told. Usage: socket_client.py WHAT ARGUMENT..."""
 
 import concurrent.futures
 import os

@@ -1,6 +1,7 @@
 """The hosts, resolver and servers of the network tests, in namespaces of their own with no route out.
 
-Every host serves HTTP (80), HTTPS (443), HTTP/2 (8443), ssh (22), a proxy (3128) and an echo (7, 5432, 5433).
+Every host serves HTTP (80), HTTPS (443), HTTP/2 (8443), a proxy (3128) and an echo (7, 5432, 5433).
+With `--ssh` it also serves ssh (22). The servers end at the end of stdin.
 """
 
 import asyncio
@@ -17,8 +18,8 @@ import time
 import warnings
 from pathlib import Path
 
-import lab_packages
-from lab_web import Upstream, Web, log
+import package_indexes
+from web_server import Upstream, Web, log
 
 OUT = Path(os.environ["OUT"])
 # Addresses in 11/8 are public, but here they lead only to this process.
@@ -84,7 +85,7 @@ class Server(socketserver.ThreadingTCPServer):
             super().finish_request(stream, client)
 
 
-async def serve_ssh():
+async def serve_ssh() -> None:
     with warnings.catch_warnings(action="ignore"):
         import asyncssh
 
@@ -114,7 +115,7 @@ async def serve_ssh():
 
 subprocess.run(["bash", "-ec", SET_UP], cwd=OUT, check=True)
 os.chdir(OUT)
-lab_packages.publish(OUT / "www")
+package_indexes.publish(OUT / "www")
 subprocess.Popen(["setpriv", "--pdeathsig", "KILL", "nghttpd", "-d", "www", "8443", "host.key", "host.pem"])
 handlers = {80: Web, 443: Web, 3128: Upstream, 7: Echo, 5432: Echo, 5433: Echo}
 servers = {port: Server(("", port), handler) for port, handler in handlers.items()}
@@ -124,4 +125,8 @@ for server in [*servers.values(), socketserver.UDPServer(("11.0.0.2", 53), Names
     threading.Thread(target=server.serve_forever, daemon=True).start()
 while socket.socket().connect_ex(("127.0.0.1", 8443)):
     time.sleep(0.01)
-asyncio.run(serve_ssh())
+if sys.argv[1:] == ["--ssh"]:
+    asyncio.run(serve_ssh())
+else:
+    print("ready", flush=True)
+    sys.stdin.read()

@@ -1,4 +1,4 @@
-"""The commands that misbehave inside the sandbox. Usage: guest.py WHAT COUNT"""
+"""The commands that misbehave inside the sandbox. Usage: workloads.py WHAT COUNT"""
 
 import os
 import socket
