@@ -35,7 +35,7 @@ jobs:
         working-directory: ${{ runner.temp }}
         run: |
           rustup toolchain install 1.95 --profile minimal
-          cargo +1.95 install --locked --git https://example.com/ringfence.git --rev COMMIT ringfence
+          cargo +1.95 install --locked --git https://example.com/ringfence.git --rev COMMIT ringfence-cli
           npm install --global --ignore-scripts @openai/codex@0.177.3
 
       - name: Sign in

@@ -17,9 +17,11 @@ jobs:
         with:
           persist-credentials: false
       - run: rustup default 1.95
-      # The tests need both parts of the sandbox, and this throwaway machine refuses one by default.
+      # The tests need user namespaces, which this throwaway machine refuses by default.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-      - run: scripts/test
+      - run: .ci/run
+        env:
+          CARGO_INCREMENTAL: 0
 
   macos:
     runs-on: macos-15
