@@ -1,4 +1,4 @@
-//! Ordinary work.
+//! Compilers, interpreters and other ordinary programs work in the sandbox.
 
 use crate::support::*;
 
