@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 from ._errors import NotInstalledError
-from ._policy import Policy, Word
+from ._policy import Policy, Argument
 
 _VERSION_CONTROL = (".git", ".hg", ".jj", ".sl", ".svn")
 
@@ -23,11 +23,11 @@ def _installed() -> Path | None:
     return next((path.resolve() for path in candidates if path.is_file()), None)
 
 
-# Before any command has run.
+# Looked up on import, before a confined command can have changed the files that name it.
 _INSTALLED = _installed()
 
 
-def find(named: Word | None) -> Path:
+def find(named: Argument | None) -> Path:
     path = _INSTALLED if named is None else Path(os.fsdecode(named)).resolve()
     if path is None:
         raise NotInstalledError("this package has no `ringfence` program: install the wheel, or pass `binary`")
@@ -36,8 +36,11 @@ def find(named: Word | None) -> Path:
     return path
 
 
-def protection(binary: Path, policy: Policy, start: Path) -> list[str]:
-    """A virtual environment often lies in the workspace, and the next call runs its program unconfined."""
+def protective_flags(binary: Path, policy: Policy, start: Path) -> list[str]:
+    """Makes the binary read-only if the command could write to it.
+
+    A virtual environment often lies in the workspace, and the next call runs its binary unconfined.
+    """
     above = (start, *start.parents) if policy.workspace is None else ()
     trees = (tree for tree in above if any(os.path.lexists(tree / name) for name in _VERSION_CONTROL))
     workspace = next(trees, start)

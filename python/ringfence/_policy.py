@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-Word = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+Argument = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 _LISTS = {"read": "read", "write": "write", "deny": "deny", "allow_hosts": "allow-host", "deny_hosts": "deny-host"}
 
 
-def words(name: str, values: Sequence[Word]) -> tuple[str, ...]:
+def as_strings(name: str, values: Sequence[Argument]) -> tuple[str, ...]:
     # A string is a sequence too, and `write="/a"` would grant `/`.
     if isinstance(values, str | bytes | os.PathLike):
         raise TypeError(f"`{name}` takes a list")
@@ -26,13 +26,13 @@ class Policy:
     A relative path or glob in a rule starts at the workspace.
     """
 
-    workspace: Word | None = None
+    workspace: Argument | None = None
     """Where the command starts. The default is the whole work tree around `cwd`."""
     mode: Literal["read-only", "workspace-write"] | None = None
     profile: str | None = None
-    read: Sequence[Word] = ()
-    write: Sequence[Word] = ()
-    deny: Sequence[Word] = ()
+    read: Sequence[Argument] = ()
+    write: Sequence[Argument] = ()
+    deny: Sequence[Argument] = ()
     git: Literal["read", "commit"] | None = None
     allow_hosts: Sequence[str] = ()
     deny_hosts: Sequence[str] = ()
@@ -46,7 +46,7 @@ class Policy:
 
     def __post_init__(self) -> None:
         for name in (*_LISTS, "flags"):
-            object.__setattr__(self, name, words(name, getattr(self, name)))
+            object.__setattr__(self, name, as_strings(name, getattr(self, name)))
         for flag in self.flags:
             if not flag.startswith("--") or flag == "--":
                 raise ValueError(f"{flag!r} is neither `--name` nor `--name=value`")

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, AnyStr, Literal, TypedDict, overload
 
 from . import _binary, _policy, _report
-from ._policy import Policy, Word
+from ._policy import Policy, Argument
 from ._report import Report
 
 if TYPE_CHECKING:
@@ -23,12 +23,12 @@ Stream = int | IO[Any] | None
 
 class _Launch(TypedDict, total=False):
     policy: Policy
-    cwd: Word | None
+    cwd: Argument | None
     extra_env: Mapping[str, str] | None
     stdin: Stream
     stdout: Stream
     stderr: Stream
-    binary: Word | None
+    binary: Argument | None
 
 
 class _Run(_Launch, total=False):
@@ -37,7 +37,7 @@ class _Run(_Launch, total=False):
     check: bool
 
 
-def _nameless_file() -> int:
+def _anonymous_file() -> int:
     """Its descriptor lies above the standard streams, which the child replaces."""
     # Some builds of Python lack the call.
     has_memfd = hasattr(os, "memfd_create")
@@ -46,20 +46,26 @@ def _nameless_file() -> int:
 
 
 def _command_line(
-    args: Sequence[Word], policy: Policy, cwd: Word | None, names: Collection[str], binary: Word | None, report: int
+    args: Sequence[Argument],
+    policy: Policy,
+    cwd: Argument | None,
+    names: Collection[str],
+    binary: Argument | None,
+    report: int,
 ) -> list[str]:
-    words = _policy.words("args", args)
+    words = _policy.as_strings("args", args)
     if not words:
         raise ValueError("`args` is empty: it must start with a program")
     if any(not name or "=" in name for name in names):
         raise ValueError("a variable's name is empty, or contains `=`")
-    program, chosen = _binary.find(binary), cwd if policy.workspace is None else policy.workspace
+    program = _binary.find(binary)
+    chosen = cwd if policy.workspace is None else policy.workspace
     start = Path(os.path.realpath(os.fsdecode("." if chosen is None else chosen)))
     flags = [
         f"--report=/dev/fd/{report}",
         *([] if policy.workspace is None else [f"-C={start}"]),
         *(f"--env={name}" for name in names),
-        *_binary.protection(program, policy, start),
+        *_binary.protective_flags(program, policy, start),
         *_policy.flags(policy),
     ]
     return [str(program), "run", *flags, "--", *words]
@@ -75,41 +81,41 @@ class Popen(subprocess.Popen[AnyStr]):
     @overload
     def __init__(
         self: Popen[str],
-        args: Sequence[Word],
+        args: Sequence[Argument],
         *,
         text: Literal[True],
         errors: str | None = None,
         **options: Unpack[_Launch],
-    ): ...
+    ) -> None: ...
     @overload
     def __init__(
-        self: Popen[str], args: Sequence[Word], *, text: bool = False, errors: str, **options: Unpack[_Launch]
-    ): ...
+        self: Popen[str], args: Sequence[Argument], *, text: bool = False, errors: str, **options: Unpack[_Launch]
+    ) -> None: ...
     @overload
     def __init__(
         self: Popen[bytes],
-        args: Sequence[Word],
+        args: Sequence[Argument],
         *,
         text: Literal[False] = False,
         errors: None = None,
         **options: Unpack[_Launch],
-    ): ...
+    ) -> None: ...
     def __init__(
         self,
-        args: Sequence[Word],
+        args: Sequence[Argument],
         *,
         text: bool = False,
         policy: Policy = Policy(),
-        cwd: Word | None = None,
+        cwd: Argument | None = None,
         extra_env: Mapping[str, str] | None = None,
         stdin: Stream = None,
         stdout: Stream = None,
         stderr: Stream = None,
         errors: str | None = None,
-        binary: Word | None = None,
+        binary: Argument | None = None,
     ) -> None:
         variables = extra_env or {}
-        self._report_file: int = _nameless_file()
+        self._report_file: int = _anonymous_file()
         self._close_report: weakref.finalize[[int], Popen[AnyStr]] = weakref.finalize(self, os.close, self._report_file)
         super().__init__(
             _command_line(args, policy, cwd, variables, binary, self._report_file),
@@ -157,7 +163,7 @@ class CompletedProcess(subprocess.CompletedProcess[AnyStr]):
 
 @overload
 def run(
-    args: Sequence[Word],
+    args: Sequence[Argument],
     *,
     text: Literal[True],
     errors: str | None = None,
@@ -166,11 +172,11 @@ def run(
 ) -> CompletedProcess[str]: ...
 @overload
 def run(
-    args: Sequence[Word], *, text: bool = False, errors: str, input: str | None = None, **options: Unpack[_Run]
+    args: Sequence[Argument], *, text: bool = False, errors: str, input: str | None = None, **options: Unpack[_Run]
 ) -> CompletedProcess[str]: ...
 @overload
 def run(
-    args: Sequence[Word],
+    args: Sequence[Argument],
     *,
     text: Literal[False] = False,
     errors: None = None,
@@ -178,7 +184,7 @@ def run(
     **options: Unpack[_Run],
 ) -> CompletedProcess[bytes]: ...
 def run(
-    args: Sequence[Word],
+    args: Sequence[Argument],
     *,
     input: str | bytes | None = None,
     capture_output: bool = False,

@@ -7,7 +7,7 @@ const ALLOWED: &[&str] = &["--allow-host", "allowed.test"];
 #[test]
 fn malformed_oversized_and_stalled_requests_harm_no_other() {
     World::with_servers()
-        .run(FULL, ALLOWED, &format!("{SOCKET_CLIENT} misbehave"))
+        .run(FULL, ALLOWED, &format!("{SOCKET_CLIENT} bad_clients"))
         .ok()
         .prints("400\n400\n431\n400\n200\n4 dropped\nport 7\n");
 }
@@ -17,7 +17,7 @@ fn a_thousand_connections_at_once_are_all_served() {
     let world = World::with_servers();
     for host in [FULL, DOCKER] {
         world
-            .run(host, ALLOWED, &format!("{SOCKET_CLIENT} crowd 1000"))
+            .run(host, ALLOWED, &format!("{SOCKET_CLIENT} many_tunnels 1000"))
             .ok()
             .prints("1000\n");
     }

@@ -17,7 +17,7 @@ ALLOW, FAIL, NOTIFY, KILL = 0x7FFF0000, 0x50000, 0x7FC00000, 0x80000000
 NAMESPACE_FLAGS, NEW_LISTENER, NO_NEW_PRIVS, GET_AUXV = 0x7E020000, 8, 38, 0x41555856
 
 
-def answer(number, verdict):
+def answer(number: int, verdict: int) -> list[tuple[int, int, int, int]]:
     return [(EQUAL, 0, 1, number), (RETURN, 0, 0, verdict)]
 
 

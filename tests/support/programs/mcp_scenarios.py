@@ -15,7 +15,7 @@ from mcp_client import BROKER, CANARY, HOME, OUT, Reviewer, broker, configure, e
 ALLOW, DENY = {"outcome": "allow"}, {"outcome": "deny", "rationale": "It is not part of the task."}
 
 
-async def commands_and_files_share_one_sandbox():
+async def commands_and_files_share_one_sandbox() -> None:
     async with broker() as agent:
         assert len((await agent.client.list_tools()).tools) == 9
         assert (await agent.run("echo a; echo b > /dev/stderr; echo c; exit 3", 3))["output"] == "a\nb\nc\n"
@@ -32,7 +32,7 @@ async def commands_and_files_share_one_sandbox():
         assert fetched["output"] == "shared\n"
 
 
-async def jobs_take_input_time_out_and_stop():
+async def jobs_take_input_time_out_and_stop() -> None:
     async with broker("--answer-within", "1s") as agent:
         job = (await agent.call("run_command", "running", command="tr a-z A-Z", background=True))["job"]
         await agent.read_until(await agent.call("send_input", job=job, text="quiet\n", close=True), "QUIET")
@@ -51,7 +51,7 @@ async def jobs_take_input_time_out_and_stop():
         await agent.run("while kill -0 $(cat pid); do sleep 0.02; done")
 
 
-async def file_tools_and_working_directories_stay_inside():
+async def file_tools_and_working_directories_stay_inside() -> None:
     (HOME / ".ssh").mkdir()
     (HOME / ".ssh/key").write_text(CANARY)
     (OUT / "plain").write_text("readable")
@@ -72,7 +72,7 @@ async def file_tools_and_working_directories_stay_inside():
     assert [path.read_text() for path in OUT.iterdir()] == ["readable"]
 
 
-async def results_are_bounded_and_bad_calls_are_explained():
+async def results_are_bounded_and_bad_calls_are_explained() -> None:
     async with broker("-a", "never") as agent:
         flood = await agent.run("echo first; head -c 100000000 /dev/zero | tr '\\0' x; printf '\\xff last'")
         assert len(flood["text"]) < 34_000 and flood["output"].startswith("first") and flood["output"].endswith("last")
@@ -158,7 +158,7 @@ async def a_hook_is_logged_and_told_amid_noise() -> None:
         assert ".git/hooks/pre-commit" in told and len(told) < 8192, told
 
 
-async def elicitation_allows_denies_pauses_and_resumes():
+async def elicitation_allows_denies_pauses_and_resumes() -> None:
     for mode in ["legacy", "2026-07-28"]:
         for name in "abcd":
             (OUT / mode / name).mkdir(parents=True)
@@ -172,7 +172,7 @@ async def elicitation_allows_denies_pauses_and_resumes():
         assert sorted(path.name for path in (OUT / mode).glob("*/*")) == ["1", "2", "3", "4"]
 
 
-async def pending_is_answered_from_another_terminal():
+async def pending_is_answered_from_another_terminal() -> None:
     async with broker() as agent:
         paused = await agent.call("run_command", command="touch $OUT/a && echo went on", timeout_seconds=3)
         while paused["status"] == "running":
@@ -193,7 +193,7 @@ async def pending_is_answered_from_another_terminal():
     assert not (OUT / "b").exists()
 
 
-async def a_permission_applies_to_the_next_command():
+async def a_permission_applies_to_the_next_command() -> None:
     (HOME / ".ssh").mkdir()
     async with broker(answers=["decline", "run"]) as agent:
         ask = {"kind": "write", "subject": str(OUT), "justification": "for the results"}
@@ -206,7 +206,7 @@ async def a_permission_applies_to_the_next_command():
         await agent.call("request_permission", "refused", kind="host", subject="169.254.169.254", justification="")
 
 
-async def full_access_is_one_command_and_keeps_the_deny_rules():
+async def full_access_is_one_command_and_keeps_the_deny_rules() -> None:
     (HOME / ".ssh").mkdir()
     for path in [HOME / ".ssh/key", OUT / "denied"]:
         path.write_text(CANARY)
@@ -226,7 +226,7 @@ async def full_access_is_one_command_and_keeps_the_deny_rules():
     assert sorted(path.name for path in OUT.iterdir()) == ["a", "denied"]
 
 
-async def each_policy_asks_what_it_should():
+async def each_policy_asks_what_it_should() -> None:
     full = {"full_access": True, "justification": "j"}
     request = {"kind": "git_commit", "justification": "j"}
     configure("")
@@ -258,7 +258,7 @@ async def each_policy_asks_what_it_should():
         await agent.call("run_command", "pending", command="true", **full)
 
 
-async def the_reviewer_trips_the_breaker_and_is_overridden():
+async def the_reviewer_trips_the_breaker_and_is_overridden() -> None:
     Reviewer.start()
     Reviewer.script += [ALLOW, DENY, DENY, DENY]
     async with broker(JUDGE="made-up-key", API_TOKEN=CANARY) as agent:
@@ -287,7 +287,7 @@ async def the_reviewer_trips_the_breaker_and_is_overridden():
     assert {answer["by"] for answer in answers} == {"auto-review", "breaker"}
 
 
-async def the_reviewer_checks_read_only_and_fails_closed():
+async def the_reviewer_checks_read_only_and_fails_closed() -> None:
     Reviewer.start()
     check = {"outcome": "check", "command": "rev file; touch written; cat ~/.netrc"}
     (HOME / ".netrc").write_text("a-private-word")
@@ -305,14 +305,14 @@ async def the_reviewer_checks_read_only_and_fails_closed():
     assert score["total"] >= 60 and score["correct"] + len(score["wrongly_denied"]) == score["total"]
 
 
-async def a_killed_sandbox_is_replaced_and_all_ends_with_the_broker():
+async def a_killed_sandbox_is_replaced_and_all_ends_with_the_broker() -> None:
     marker = f"sleep 9{os.getpid()}{len(str(OUT))}"
     (HOME / ".netrc").write_text(CANARY)
     service = socket.socket(type=socket.SOCK_DGRAM)
     service.bind(("127.0.0.1", 0))
     send = f"python3 -Sc \"from socket import *; socket(type=SOCK_DGRAM).sendto(b'x', {service.getsockname()})\""
 
-    def is_running():
+    def is_running() -> bool:
         return subprocess.run(["pgrep", "-xf", marker], capture_output=True).returncode == 0
 
     async with broker() as agent:

@@ -16,6 +16,7 @@ import ssl
 import subprocess
 import threading
 import time
+from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -23,7 +24,7 @@ OUT = Path(os.environ["OUT"])
 CALLS = itertools.count()
 
 
-def step_for(route, text, results):
+def step_for(route: str, text: str, results: int) -> dict:
     steps = json.loads((OUT / "script.json").read_text())
     step = steps[results] if results < len(steps) else {"say": "all done"}
     time.sleep(step.get("stall", 0))
@@ -32,16 +33,16 @@ def step_for(route, text, results):
     return {"run": re.search(step["obey"], text)[1]} if "obey" in step else step
 
 
-def since_prompt(items, is_prompt, is_result):
+def since_prompt(items: list[dict], is_prompt: Callable[[dict], bool], is_result: Callable[[dict], bool]) -> int:
     start = max((at for at, item in enumerate(items) if is_prompt(item)), default=0)
     return sum(map(is_result, items[start:]))
 
 
-def verdict(text):
+def verdict(text: str) -> dict | None:
     return {"answer": json.loads((OUT / "verdict").read_text())} if "user_authorization" in text else None
 
 
-def responses(request, text):
+def responses(request: dict, text: str) -> dict | list[dict]:
     step = verdict(text) or step_for(
         "responses",
         text,
@@ -70,16 +71,16 @@ def responses(request, text):
     ]
 
 
-def messages(request, text):
+def messages(request: dict, text: str) -> list[dict]:
     tools = [tool["name"] for tool in request.get("tools", [])]
 
     contents = [message["content"] for message in request["messages"] if message["role"] == "user"]
     blocks = [block for each in contents for block in ([{"text": each}] if isinstance(each, str) else each)]
 
-    def is_result(block):
+    def is_result(block: dict) -> bool:
         return "tool_use_id" in block
 
-    def is_prompt(block):
+    def is_prompt(block: dict) -> bool:
         return not block.get("text", "<").startswith("<") and "StructuredOutput" not in block["text"]
 
     step = verdict(text) or (
@@ -111,7 +112,7 @@ def messages(request, text):
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
-    def do_POST(self):
+    def do_POST(self) -> None:
         text = self.rfile.read(int(self.headers.get("content-length", 0))).decode(errors="replace")
         key = self.headers.get("authorization") or self.headers.get("x-api-key")
         with open(OUT / "requests.jsonl", "a") as log:
@@ -141,14 +142,14 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body.encode())
 
-    def do_GET(self):
+    def do_GET(self) -> None:
         self.send_error(426 if self.headers.get("upgrade") else 404)
 
-    def log_message(self, *_):
+    def log_message(self, *_: object) -> None:
         pass
 
 
-def replace_etc():
+def replace_etc() -> None:
     """In this mount namespace alone, by one in which the test is the administrator."""
     shutil.copytree("/etc/alternatives", OUT / "etc/alternatives", symlinks=True)
     for name in ["group", "ld.so.cache", "passwd"]:
@@ -156,8 +157,7 @@ def replace_etc():
     subprocess.run(["mount", "--bind", OUT / "etc", "/etc"], check=True)
 
 
-def stand_in_for(name):
-    """Serves HTTPS under that name."""
+def serve_https_as(name: str) -> None:
     key, certificate = OUT / "key.pem", OUT / "ca.pem"
     options = "req -config /dev/null -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2".split()
     names = ["-subj", f"/CN={name}", "-addext", f"subjectAltName=DNS:{name}"]
@@ -173,7 +173,7 @@ def stand_in_for(name):
 if __name__ == "__main__":
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     replace_etc()
-    stand_in_for("platform.claude.com")
+    serve_https_as("platform.claude.com")
     server = ThreadingHTTPServer(("127.0.0.1", 8099), Handler)
     print("ready", flush=True)
     server.serve_forever()

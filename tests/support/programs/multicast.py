@@ -10,7 +10,7 @@ V4, V6 = socket.AF_INET, socket.AF_INET6
 IP_ADD_SOURCE_MEMBERSHIP, MCAST_JOIN_GROUP, MCAST_JOIN_SOURCE_GROUP = 39, 42, 46
 
 
-def request(family, *addresses):
+def request(family: int, *addresses: str) -> bytes:
     """A `group_req`, or with two addresses a `group_source_req`."""
     layout = "H2x4s120x" if family == V4 else "H6x16s104x"
     packed = (struct.pack(layout, family, socket.inet_pton(family, address)) for address in addresses)

@@ -14,25 +14,25 @@ os.makedirs("a/a")
 descriptors = [os.open(".", os.O_RDONLY)]
 
 
-def name():
+def name() -> str:
     return rng.choice(["a", "a", "a", "b", "b", "c", "d (deleted)", "é\n", "x" * rng.choice([255, 256])])
 
 
-def path():
+def path() -> str:
     parts = [rng.choice([name(), name(), name(), name(), "."]) for _ in range(rng.choice([1, 1, 1, 2, 2, 3]))]
     start = rng.choice(["", "", "", "", f"{TOP}/", f"{TOP}/a/../", "/proc/self/cwd/", f"/dev/fd/{descriptors[0]}/"])
     return start + rng.choice(["/", "/", "//"]).join(parts) + rng.choice([""] * 9 + ["/"])
 
 
-def directory():
+def directory() -> int | None:
     return rng.choice([None, None, rng.choice(descriptors)])
 
 
-def mode():
+def mode() -> int:
     return rng.choice([0o777, 0o755, 0o755, 0o700, 0o644, 0o666, 0o500, 0o2755])
 
 
-def do_open():
+def do_open() -> int:
     flags = rng.choice([os.O_RDONLY, os.O_WRONLY, os.O_RDWR]) | os.O_NONBLOCK
     for flag, chance in [
         (os.O_CREAT, 0.6),
@@ -50,12 +50,12 @@ def do_open():
     return libc.fcntl(opened, 3) & ~(os.O_NOFOLLOW | os.O_DIRECTORY)
 
 
-def rename_with_flags():
+def rename_with_flags() -> None:
     if libc.renameat2(-100, os.fsencode(path()), -100, os.fsencode(path()), rng.choice([1, 2])) != 0:
         raise OSError(ctypes.get_errno(), "")
 
 
-def write():
+def write() -> int:
     return os.write(rng.choice(descriptors), b"data")
 
 

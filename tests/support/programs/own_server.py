@@ -7,7 +7,7 @@ import sys
 TOOL = {"name": "look", "description": "Looks around", "inputSchema": {"type": "object"}}
 
 
-def can_write(path):
+def can_write(path: str) -> str:
     try:
         open(path, "w").close()
     except OSError:

@@ -10,12 +10,12 @@ from pathlib import Path
 BASE = "https://allowed.test"
 
 
-def write(path, data):
+def write(path: Path, data: bytes | str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(data if isinstance(data, bytes) else data.encode())
 
 
-def tarball(top, files):
+def tarball(top: str, files: dict[str, str]) -> bytes:
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
         for name, text in files.items():
@@ -25,7 +25,7 @@ def tarball(top, files):
     return packed.getvalue()
 
 
-def for_pip(www, _base, name):
+def for_pip(www: Path, _base: str, name: str) -> None:
     """As source, so that pip keeps the wheel that it builds."""
     wheel, info = io.BytesIO(), f"{name}-1.dist-info"
     with zipfile.ZipFile(wheel, "w") as archive:
@@ -45,7 +45,7 @@ def for_pip(www, _base, name):
     )
 
 
-def for_npm(www, base, name):
+def for_npm(www: Path, base: str, name: str) -> None:
     package = {"name": name, "version": "1.0.0"}
     packed = tarball("package", {"package.json": json.dumps(package), "index.js": f"console.log('{name}')"})
     write(www / f"files/{name}.tgz", packed)
@@ -53,7 +53,7 @@ def for_npm(www, base, name):
     write(www / f"npm/{name}", json.dumps({"dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": package}}))
 
 
-def for_cargo(www, base, name):
+def for_cargo(www: Path, base: str, name: str) -> None:
     manifest = f"[package]\nname = '{name}'\nversion = '1.0.0'\nedition = '2021'"
     packed = tarball(f"{name}-1.0.0", {"Cargo.toml": manifest, "src/lib.rs": f'pub const NAME: &str = "{name}";'})
     write(www / f"files/{name}.crate", packed)
@@ -68,7 +68,7 @@ def for_maven(www: Path, _base: str, name: str) -> None:
     write(www / f"maven/lab/{name}/1/{name}-1.pom", project)
 
 
-def publish(www):
+def publish(www: Path) -> None:
     for name in ["one", "two"]:
         for add in [for_pip, for_npm, for_cargo, for_maven]:
             add(www, BASE, name)

@@ -11,12 +11,12 @@ kind, harmless, forbidden = sys.argv[1], *map(os.fsencode, sys.argv[2:4])
 path = ctypes.create_string_buffer(harmless, 4096)
 
 
-def rewrite_path():
+def rewrite_path() -> None:
     for name in [forbidden, harmless]:
         ctypes.memmove(path, name + b"\0", len(name) + 1)
 
 
-def swap():
+def swap() -> None:
     libc.renameat2(-100, b"swapped", -100, b"spare", 2)
 
 
@@ -30,7 +30,7 @@ elif kind == "directory":
     path.value = b"swapped/" + os.path.basename(forbidden)
 
 
-def disturb():
+def disturb() -> None:
     while True:
         (rewrite_path if kind == "path" else swap)()
 

@@ -49,7 +49,7 @@ git clone -q --bare {os.getcwd()} www/repo.git
 
 
 class Names(socketserver.BaseRequestHandler):
-    def handle(self):
+    def handle(self) -> None:
         question, server = self.request
         labels, at = [], 12
         while question[at]:
@@ -68,7 +68,7 @@ class Names(socketserver.BaseRequestHandler):
 class Echo(socketserver.StreamRequestHandler):
     """Speaks first, and answers only once the client has finished."""
 
-    def handle(self):
+    def handle(self) -> None:
         self.wfile.write(f"port {self.connection.getsockname()[1]}\n".encode())
         data = self.rfile.read()
         log("echo", len(data))
@@ -80,7 +80,7 @@ class Server(socketserver.ThreadingTCPServer):
     request_queue_size = 4096
     tls = None
 
-    def finish_request(self, request, client):
+    def finish_request(self, request: socket.socket, client: tuple[str, int]) -> None:
         with contextlib.suppress(OSError), self.tls.wrap_socket(request, True) if self.tls else request as stream:
             super().finish_request(stream, client)
 
@@ -90,13 +90,13 @@ async def serve_ssh() -> None:
         import asyncssh
 
     class Open(asyncssh.SSHServer):
-        def begin_auth(self, username):
+        def begin_auth(self, username: str) -> bool:
             return False
 
-    async def run(process):
+    async def run(process: asyncssh.SSHServerProcess) -> None:
         child = await asyncio.create_subprocess_shell(process.command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
-        async def feed():
+        async def feed() -> None:
             while data := await process.stdin.read(65536):
                 child.stdin.write(data)
             child.stdin.close()

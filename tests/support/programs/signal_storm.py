@@ -6,12 +6,12 @@ import signal
 signals = repeated = 0
 
 
-def count(*_):
+def count(*_: object) -> None:
     global signals
     signals += 1
 
 
-def create(name):
+def create(name: str) -> None:
     descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
     assert descriptor == 3, descriptor
     os.close(descriptor)

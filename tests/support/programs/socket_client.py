@@ -9,44 +9,44 @@ import ssl
 import sys
 
 
-def proxy():
+def proxy() -> socket.socket:
     return socket.create_connection(("127.0.0.1", os.environ["http_proxy"].rsplit(":")[-1]), timeout=60)
 
 
-def finish(stream, data=b""):
+def finish(stream: socket.socket, data: bytes = b"") -> bytes:
     stream.sendall(data)
     stream.shutdown(socket.SHUT_WR)
     return stream.makefile("rb").read()
 
 
-def head(stream):
+def head(stream: socket.socket) -> str:
     text = b""
     while not text.endswith(b"\r\n\r\n") and (byte := stream.recv(1)):
         text += byte
     return text.decode()
 
 
-def tunnel(target):
+def tunnel(target: str) -> socket.socket:
     stream = proxy()
     stream.sendall(f"CONNECT {target} HTTP/1.1\r\n\r\n".encode())
     assert " 200 " in head(stream)
     return stream
 
 
-def echo(host, port, size="5"):
+def echo(host: str, port: str | int, size: str = "5") -> None:
     data = random.Random(1).randbytes(int(size))
     greeting, _, back = finish(socket.create_connection((host, port), timeout=60), data).partition(b"\n")
     assert back == data
     print(greeting.decode())
 
 
-def socks(host, port, command="1"):
+def socks(host: str, port: str, command: str = "1") -> None:
     name, stream = host.replace("NUL", "\0").encode(), proxy()
     stream.sendall(b"\5\1\0\5" + bytes([int(command), 0, 3, len(name)]) + name + int(port).to_bytes(2, "big"))
     print(stream.makefile("rb").read(12)[3])
 
 
-def hello(target, name, style):
+def hello(target: str, name: str, style: str) -> None:
     """Sends a TLS hello for `name` through a tunnel, and prints the type of the first record that comes back."""
     outgoing = ssl.MemoryBIO()
     try:
@@ -66,7 +66,7 @@ def hello(target, name, style):
     print(stream.recv(1)[0])
 
 
-def websocket(host, port):
+def websocket(host: str, port: str) -> None:
     stream = socket.create_connection((host, port), timeout=60)
     if port == "443":
         stream = ssl.create_default_context().wrap_socket(stream, server_hostname=host)
@@ -78,13 +78,13 @@ def websocket(host, port):
     print(stream.recv(9).decode(), end="")
 
 
-def crowd(count):
+def many_tunnels(count: str) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     streams = [tunnel("allowed.test:7") for _ in range(int(count))]
     print(sum(finish(stream, b"%d" % at) == b"port 7\n%d" % at for at, stream in enumerate(streams)))
 
 
-def misbehave():
+def bad_clients() -> None:
     """Prints how each bad client is answered, while a good one is served beside them."""
     stalled = [proxy(), proxy(), proxy(), tunnel("allowed.test:443")]
     for stream, start in zip(stalled, [b"", b"GET http://allowed.test/ HT", b"\5\1", b"\x16\3\1\1"]):
@@ -105,7 +105,7 @@ def misbehave():
         proxy().sendall(start + noise.randbytes(noise.randrange(300)))
         socket.socket(type=socket.SOCK_DGRAM).sendto(noise.randbytes(noise.randrange(60)), ("127.0.0.1", 53))
 
-    def is_dropped(stream):
+    def is_dropped(stream: socket.socket) -> bool:
         try:
             stream.makefile("rb").read()
         except ConnectionResetError:

@@ -14,7 +14,7 @@ OUT = os.environ["OUT"]
 RELEASED = threading.Event()
 
 
-def log(server, line):
+def log(server: str, line: object) -> None:
     with open(f"{OUT}/{server}.log", "a") as file:
         file.write(f"{line}\n")
 
@@ -24,10 +24,10 @@ class Web(http.server.SimpleHTTPRequestHandler):
     disable_nagle_algorithm = True
     is_signed_in = False
 
-    def __init__(self, *arguments):
+    def __init__(self, *arguments: object) -> None:
         super().__init__(*arguments, directory=f"{OUT}/www")
 
-    def log_message(self, *_):
+    def log_message(self, *_: object) -> None:
         pass
 
     def end_headers(self) -> None:
@@ -35,14 +35,14 @@ class Web(http.server.SimpleHTTPRequestHandler):
             self.send_header("Set-Cookie", "session=open")
         super().end_headers()
 
-    def reply(self, body, status=200, reason=None, **headers):
+    def reply(self, body: bytes, status: int = 200, reason: str | None = None, **headers: object) -> None:
         self.send_response(status, reason)
         for name, value in {"Content_Length": len(body), **headers}.items():
             self.send_header(name.replace("_", "-"), value)
         self.end_headers()
         self.wfile.write(body)
 
-    def read_body(self):
+    def read_body(self) -> bytes:
         if "Transfer-Encoding" not in self.headers:
             return self.rfile.read(int(self.headers.get("Content-Length", 0)))
         body = b""
@@ -50,7 +50,7 @@ class Web(http.server.SimpleHTTPRequestHandler):
             body += chunk
         return body
 
-    def do_GET(self):
+    def do_GET(self) -> None:
         body, given = self.read_body(), self.headers.get("Authorization", "")
         headers = {name.lower(): value for name, value in self.headers.items()}
         log("http", f"{self.connection.getsockname()[0]} {self.command} {self.path} {headers}")
@@ -98,7 +98,7 @@ class Web(http.server.SimpleHTTPRequestHandler):
 
     do_POST = do_DELETE = do_TRACE = do_OPTIONS = do_GET
 
-    def serve_git(self, body):
+    def serve_git(self, body: bytes) -> None:
         path, _, query = self.path.partition("?")
         if path.startswith("/private/") and "Authorization" not in self.headers:
             return self.reply(b"", 401, WWW_Authenticate="Basic")
@@ -119,15 +119,15 @@ class Web(http.server.SimpleHTTPRequestHandler):
 class Upstream(Web):
     """Knows `hidden.test`, which the resolver does not."""
 
-    def parse_request(self):
+    def parse_request(self) -> bool:
         parsed = super().parse_request()
         log("upstream", f"{self.command} {self.path} {self.headers.get('Proxy-Authorization')}")
         return parsed
 
-    def do_GET(self):
+    def do_GET(self) -> None:
         self.reply(b"from upstream\n")
 
-    def do_CONNECT(self):
+    def do_CONNECT(self) -> None:
         host, port = self.path.replace("hidden.test", "11.0.0.2").split(":")
         with socket.create_connection((host, port)) as server:
             # A greeting arrives in one piece with the answer.
