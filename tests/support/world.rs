@@ -82,12 +82,7 @@ impl World {
             fs::set_permissions(&path, entry.permissions.clone()).unwrap();
         }
         // The index records each file's inode and times, which the copy does not share.
-        Ran::of(
-            world
-                .program("/usr/bin/git")
-                .args(["update-index", "--refresh"]),
-        )
-        .ok();
+        Ran::of(world.program("git").args(["update-index", "--refresh"])).ok();
         world
     }
 
