@@ -24,6 +24,7 @@ pub struct Context {
     pub platform: Platform,
 }
 
+/// The directory that a command works on, and the projects around it.
 #[derive(Clone)]
 pub struct Workspace {
     pub root: PathBuf,
@@ -35,7 +36,7 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    /// One that lies in no project.
+    /// A workspace that lies in no project.
     pub fn alone(dir: &Path) -> Self {
         Self {
             root: dir.to_owned(),
@@ -80,6 +81,7 @@ impl Context {
         self.path_in("HOME").or(self.account_home.as_deref())
     }
 
+    /// The directory that `HOME` names, and then the account's if that is another.
     pub fn homes(&self) -> impl Iterator<Item = &Path> {
         let other = self
             .account_home
@@ -155,10 +157,10 @@ impl Context {
             .take_while(may_be_project)
             .find(|dir| is_work_tree(dir))
             .map(Path::to_owned);
-        let root = work_tree
-            .clone()
-            .filter(|_| chosen.is_none())
-            .unwrap_or_else(|| start_dir.clone());
+        let root = match &work_tree {
+            Some(tree) if chosen.is_none() => tree.clone(),
+            _ => start_dir.clone(),
+        };
         let outer_dirs = root
             .ancestors()
             .skip(1)
@@ -181,6 +183,8 @@ pub fn is_work_tree(dir: &Path) -> bool {
         && !is_shared(dir)
 }
 
+/// Whether `dir` is sticky and writable by everyone.
+///
 /// Anyone can make `/tmp/.git` or `/tmp/.ringfence`; that must not turn all of `/tmp` into a project.
 pub fn is_shared(dir: &Path) -> bool {
     dir.metadata()

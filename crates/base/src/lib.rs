@@ -4,14 +4,17 @@
 #![forbid(unsafe_code)]
 
 pub mod context;
+pub mod digest;
 mod error;
 mod origin;
 pub mod paths;
 pub mod random;
 pub mod redact;
+pub mod secret_names;
 pub mod state;
 pub mod text;
 pub mod units;
+pub mod url;
 
 pub use context::{Context, carrier};
 pub use error::{Error, failed, failed_on};

@@ -1,4 +1,5 @@
-//! Looks at paths that may be hostile, without hanging on them or being led by them.
+//! Resolves and reads paths that may be hostile. It reports each symlink that it follows, and never
+//! blocks on a FIFO or a device.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
@@ -15,7 +16,7 @@ use rustix::fs::{Mode, OFlags};
 pub const MAX_LINKS: usize = 40;
 
 /// What `Path` offers by parsing components, done on bytes: a launch asks thousands of times. Both
-/// paths must be absolute, with no `.`, `..` or spare slash, as resolved ones are.
+/// paths must be absolute, with no `.`, `..` or extra slash, as resolved ones are.
 pub trait Normalised {
     /// Like `starts_with`.
     fn is_within(&self, dir: &Path) -> bool;
@@ -32,16 +33,17 @@ impl Normalised for Path {
 
     fn upward(&self) -> impl Iterator<Item = &Path> {
         let steps = std::iter::successors(Some(self.as_os_str().as_bytes()), |path| {
-            let slash = path
-                .iter()
-                .rposition(|&byte| byte == b'/')
-                .filter(|_| path.len() > 1)?;
+            if path.len() <= 1 {
+                return None;
+            }
+            let slash = path.iter().rposition(|&byte| byte == b'/')?;
             Some(&path[..slash.max(1)])
         });
         steps.map(|path| Path::new(OsStr::from_bytes(path)))
     }
 }
 
+/// What a look-up found at a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Found {
     Directory,
@@ -202,6 +204,7 @@ impl Resolver {
     }
 }
 
+/// Whether `error` means that nothing is at the path.
 pub fn is_absent(error: &io::Error) -> bool {
     matches!(
         error.kind(),
@@ -230,6 +233,7 @@ pub fn create_plain(path: &Path) -> io::Result<File> {
     Ok(file.into())
 }
 
+/// Reads to the end. More than `limit` bytes is an error.
 pub fn read_limited(reader: impl Read, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(4096);
     if reader.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {

@@ -40,19 +40,22 @@ pub fn escaped(text: impl AsRef<OsStr>) -> String {
 
 /// The inverse of [`escaped`].
 pub fn unescaped(text: &str) -> Option<OsString> {
-    let (mut rest, mut bytes) = (text.bytes(), Vec::new());
+    let mut rest = text.bytes();
+    let mut bytes = Vec::new();
     while let Some(byte) = rest.next() {
-        bytes.push(
-            match (byte, (byte == b'\\').then(|| rest.next()).flatten()) {
-                (b'\\', Some(b'x')) => {
-                    let mut digit = || char::from(rest.next()?).to_digit(16);
-                    (digit()? * 16 + digit()?) as u8
-                }
-                (b'\\', Some(b'\\')) => byte,
-                (b'\\', _) => return None,
-                _ => byte,
-            },
-        );
+        if byte != b'\\' {
+            bytes.push(byte);
+            continue;
+        }
+        match rest.next()? {
+            b'\\' => bytes.push(b'\\'),
+            b'x' => {
+                let high = char::from(rest.next()?).to_digit(16)?;
+                let low = char::from(rest.next()?).to_digit(16)?;
+                bytes.push((high * 16 + low) as u8);
+            }
+            _ => return None,
+        }
     }
     Some(OsString::from_vec(bytes))
 }
@@ -95,15 +98,20 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
     let plain = |word: &str| word.to_lowercase().replace(['-', '_', ' '], "");
     let word = plain(word);
     let tolerance = if word.len() > 5 { 2 } else { 1 };
-    let scored = candidates.into_iter().filter_map(|candidate| {
+    let mut close = Vec::new();
+    for candidate in candidates {
         let other = plain(candidate);
-        (other.len().abs_diff(word.len()) <= tolerance)
-            .then(|| (strsim::osa_distance(&word, &other), candidate))
-    });
-    scored
-        .filter(|&(distance, _)| distance <= tolerance)
-        .min()
-        .map(|(_, candidate)| candidate)
+        // The lengths are compared first, since the distance takes quadratic time.
+        if other.len().abs_diff(word.len()) > tolerance {
+            continue;
+        }
+        let distance = strsim::osa_distance(&word, &other);
+        if distance <= tolerance {
+            close.push((distance, candidate));
+        }
+    }
+    let (_, candidate) = close.into_iter().min()?;
+    Some(candidate)
 }
 
 /// Help for a word that is not one of `choices`.

@@ -5,7 +5,8 @@ use std::time::Duration;
 /// Less than this cannot start a program, and is likely a forgotten unit.
 const LEAST_MEMORY: u64 = 1 << 20;
 
-fn split(text: &str) -> Option<(f64, String)> {
+/// A positive number, and its unit in lower case.
+fn number_and_unit(text: &str) -> Option<(f64, String)> {
     let text = text.trim();
     let (number, unit) = text.split_at(
         text.find(|c: char| !c.is_ascii_digit() && c != '.')
@@ -18,7 +19,7 @@ fn split(text: &str) -> Option<(f64, String)> {
 }
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let seconds = split(text).and_then(|(number, unit)| match unit.as_str() {
+    let seconds = number_and_unit(text).and_then(|(number, unit)| match unit.as_str() {
         "ms" => Some(number / 1000.0),
         "" | "s" => Some(number),
         "m" | "min" => Some(number * 60.0),
@@ -33,7 +34,7 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
 
 /// Every unit is a power of 1024.
 pub fn size(text: &str) -> Result<u64, &'static str> {
-    let bytes = split(text).and_then(|(number, unit)| {
+    let bytes = number_and_unit(text).and_then(|(number, unit)| {
         let prefix = unit
             .strip_suffix("ib")
             .or(unit.strip_suffix('b'))

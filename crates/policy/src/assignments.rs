@@ -1,6 +1,8 @@
-//! Tells whether a text gives a secret away: as `key=value`, or as the password of a URL.
+//! Tells whether a text contains a secret: as `key=value`, or as the password of a URL.
 
-use ringfence_base::redact::is_secret_name;
+use ringfence_base::redact::{NameContext, is_secret_name};
+use ringfence_base::secret_names::in_assignments::{KEYS, PARAMETERS, PLAIN_VALUES};
+use ringfence_base::url::UserInfo;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Syntax {
@@ -10,48 +12,6 @@ pub(crate) enum Syntax {
     Script,
 }
 
-/// The secret keys that the redactor's names leave out.
-const MORE_KEYS: &[&str] = &[
-    "access-tokens",
-    "instrumentationkey",
-    "sharedaccesssignature",
-    "subscription-key",
-    "x-honeycomb-team",
-];
-/// These are secret only in a query or a connection string.
-const PARAMETERS: &[&str] = &[
-    "code",
-    "key",
-    "sig",
-    "signature",
-    "x-amz-signature",
-    "x-goog-signature",
-];
-/// Switches, log levels, ways to sign in, and the password of Java's public trust store.
-const PLAIN_VALUES: &[&str] = &[
-    "0",
-    "1",
-    "true",
-    "false",
-    "yes",
-    "no",
-    "on",
-    "off",
-    "null",
-    "none",
-    "trace",
-    "debug",
-    "info",
-    "warn",
-    "error",
-    "basic",
-    "digest",
-    "gssapi",
-    "kerberos",
-    "negotiate",
-    "ntlm",
-    "changeit",
-];
 /// How much of a key and of a value is looked at, which keeps the time linear.
 const MAX_LENGTH: usize = 128;
 
@@ -69,7 +29,8 @@ pub(crate) fn holds_secret(text: &str, syntax: Syntax) -> bool {
     } else {
         text
     };
-    let (bytes, has_login) = (text.as_bytes(), text.contains('@'));
+    let bytes = text.as_bytes();
+    let has_login = text.contains('@');
     let before = |at: usize| &text[text.ceil_char_boundary(at.saturating_sub(MAX_LENGTH))..at];
     let after = |at: usize| &text[at + 1..text.floor_char_boundary(at + 1 + MAX_LENGTH)];
     // Where the last byte is that cannot be a part of a key.
@@ -78,14 +39,22 @@ pub(crate) fn holds_secret(text: &str, syntax: Syntax) -> bool {
         let is_secret = match byte {
             // `LS_COLORS` has hundreds of such patterns as `*.token`.
             b'=' if bytes[start] == b'*' => false,
-            b'=' => ends_in_secret_key(before(at), false) && is_secret_value(after(at), syntax),
+            b'=' => {
+                ends_in_secret_key(before(at), NameContext::Code)
+                    && is_secret_value(after(at), syntax)
+            }
             b':' => {
                 // JSON's `"key": value`, or `Key: value` as in a header or in YAML.
                 let is_json = at > 0 && bytes[at - 1] == b'"';
                 let is_pair =
                     is_json || (bytes.get(at + 1) == Some(&b' ') && !is_sentence(after(at)));
+                let context = if is_json {
+                    NameContext::Code
+                } else {
+                    NameContext::Prose
+                };
                 (is_pair
-                    && ends_in_secret_key(before(at), !is_json)
+                    && ends_in_secret_key(before(at), context)
                     && is_secret_value(after(at), syntax))
                     || (has_login && has_password(before(at), &text[at + 1..], syntax))
             }
@@ -119,27 +88,34 @@ fn is_sentence(text: &str) -> bool {
     words.next().is_some_and(is_word) && words.next().is_some()
 }
 
-/// `scheme://user:password@host`, or Oracle's and Go's forms of it, around a colon.
+/// Whether a login with a password surrounds the colon between `before` and `rest`.
 fn has_password(before: &str, rest: &str, syntax: Syntax) -> bool {
-    let login = if let Some(url) = rest.strip_prefix("//") {
-        let authority = url.split(['/', ' ', '\n']).next().unwrap_or(url);
-        authority
-            .rsplit_once('@')
-            .and_then(|(login, _)| login.split_once(':'))
-    } else if before.ends_with("jdbc:oracle:thin") || before.ends_with("jdbc:oracle:oci") {
-        rest[..rest.floor_char_boundary(MAX_LENGTH)]
-            .split_once('@')
-            .and_then(|(login, _)| login.split_once('/'))
-    } else {
-        let (password, address) = rest[..rest.floor_char_boundary(MAX_LENGTH)]
-            .split_once('@')
-            .unwrap_or_default();
-        (address.starts_with("tcp(") || address.starts_with("unix(")).then_some((before, password))
-    };
-    login.is_some_and(|(_, password)| syntax == Syntax::Value || !password.starts_with('$'))
+    match password_around_colon(before, rest) {
+        Some(password) => syntax == Syntax::Value || !password.starts_with('$'),
+        None => false,
+    }
 }
 
-fn ends_in_secret_key(text: &str, is_prose: bool) -> bool {
+fn password_around_colon<'a>(before: &str, rest: &'a str) -> Option<&'a str> {
+    // `scheme://user:password@host`
+    if let Some(url) = rest.strip_prefix("//") {
+        let user_info = UserInfo::at(url.as_bytes(), 0, |byte| matches!(byte, b' ' | b'\n'))?;
+        return url.get(user_info.password?);
+    }
+    let (login, address) = rest[..rest.floor_char_boundary(MAX_LENGTH)].split_once('@')?;
+    // `jdbc:oracle:thin:user/password@host`
+    if before.ends_with("jdbc:oracle:thin") || before.ends_with("jdbc:oracle:oci") {
+        let (_, password) = login.split_once('/')?;
+        return Some(password);
+    }
+    // `user:password@tcp(host)`, as Go's MySQL driver takes it.
+    if address.starts_with("tcp(") || address.starts_with("unix(") {
+        return Some(login);
+    }
+    None
+}
+
+fn ends_in_secret_key(text: &str, context: NameContext) -> bool {
     let text = text.trim_end_matches([' ', '\t', '"', '\'', '\\']);
     let lead = text
         .trim_end_matches(|letter: char| letter.is_ascii_alphanumeric() || "_-.".contains(letter));
@@ -148,12 +124,11 @@ fn ends_in_secret_key(text: &str, is_prose: bool) -> bool {
     if key.len() < 3 || key == "--jobserver-auth" {
         return false;
     }
-    let is_among = |keys: &[&str]| keys.iter().any(|known| known.eq_ignore_ascii_case(key));
     // A connection string's key may have a space in it, as `API Key` does.
     let is_parameter = lead.ends_with(['?', '&', ';']) || (lead.ends_with(' ') && key == "Key");
-    is_secret_name(key.strip_prefix("-D").unwrap_or(key), is_prose)
-        || is_among(MORE_KEYS)
-        || (is_parameter && is_among(PARAMETERS))
+    is_secret_name(key.strip_prefix("-D").unwrap_or(key), context)
+        || KEYS.contains(key)
+        || (is_parameter && PARAMETERS.contains(key))
 }
 
 fn is_secret_value(text: &str, syntax: Syntax) -> bool {
@@ -182,9 +157,7 @@ fn is_secret_value(text: &str, syntax: Syntax) -> bool {
     let is_path = first.starts_with("~/")
         || first.starts_with("./")
         || top.is_some_and(|(top, _)| top.bytes().all(|byte| byte.is_ascii_lowercase()));
-    let is_plain = PLAIN_VALUES
-        .iter()
-        .any(|plain| plain.eq_ignore_ascii_case(first));
+    let is_plain = PLAIN_VALUES.contains(first);
     !(first.is_empty() || is_reference || is_path || is_plain)
 }
 

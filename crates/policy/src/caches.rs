@@ -6,9 +6,9 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use ringfence_base::digest::sha256;
 use ringfence_base::paths::{Found, resolve};
 use ringfence_base::{Context, Error, Origin};
-use sha2::{Digest, Sha256};
 
 use crate::environment::Variables;
 use crate::resolve::Policy;
@@ -66,8 +66,8 @@ pub fn store_of(context: &Context, chosen: Option<&Path>) -> Result<Option<PathB
 }
 
 pub fn store(context: &Context, workspace: &Path) -> Option<PathBuf> {
-    let digest = Sha256::digest(workspace.as_os_str().as_encoded_bytes());
-    Some(all_stores(context)?.join(ringfence_base::text::hex(&digest[..16])))
+    let digest = sha256(workspace.as_os_str().as_encoded_bytes());
+    Some(all_stores(context)?.join(&digest[..32]))
 }
 
 fn has_content(dir: &Path) -> bool {
@@ -82,7 +82,8 @@ impl Caches {
     /// With the network off, only the caches that earlier runs have filled are used.
     pub(crate) fn of(
         context: &Context,
-        (workspace, own_store): (&Path, Option<&Path>),
+        workspace: &Path,
+        own_store: Option<&Path>,
         rules: &Rules,
         variables: &Variables,
         online: bool,

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
-use ringfence_base::Context;
+use ringfence_base::secret_names::in_variable_names::{STEMS, WHOLE_WORDS};
+use ringfence_base::{Context, url};
 
 use crate::assignments::{Syntax, holds_secret};
 use crate::config::{EnvironmentPolicy, Inherit};
@@ -16,21 +17,7 @@ const CORE: [&str; 11] = [
     "USER",
 ];
 
-/// A name that contains one of these looks secret. The first three are Codex's.
-const SECRET_PARTS: [&str; 7] = [
-    "KEY",
-    "SECRET",
-    "TOKEN",
-    "PASSWORD",
-    "PASSWD",
-    "PASSPHRASE",
-    "CREDENTIAL",
-];
-
-/// These count only as a whole `_`-separated word: `PATH` and `GIT_AUTHOR_NAME` are no secrets.
-const SECRET_WORDS: [&str; 6] = ["PASS", "PWD", "PAT", "AUTH", "COOKIE", "JWT"];
-
-/// Names that only look secret. The agent's socket is useless without `--allow-socket`, and git fails
+/// Names that only look secret. ssh-agent's socket is useless without `--allow-socket`, and git fails
 /// outright if it finds `GIT_CONFIG_COUNT` without the keys.
 const HARMLESS: [&str; 4] = [
     "PWD",
@@ -72,21 +59,24 @@ pub fn secret_values(context: &Context) -> impl Iterator<Item = String> {
 pub(crate) type Variables = BTreeMap<OsString, OsString>;
 
 impl EnvironmentPolicy {
-    /// Codex's steps, in Codex's order.
+    /// Filters `variables` and adds to them, in the same order as Codex: `inherit`, the secrets,
+    /// `exclude`, `set`, and `include_only`.
     pub(crate) fn apply(
         &self,
         mut variables: Variables,
         drop_secrets_by_default: bool,
     ) -> Variables {
-        let drop_secrets = self
-            .ignore_default_excludes
-            .map_or(drop_secrets_by_default, |ignore| !ignore);
+        let drop_secrets = match self.ignore_default_excludes {
+            Some(ignore) => !ignore,
+            None => drop_secrets_by_default,
+        };
         variables.retain(|name, value| {
             if drop_secrets
-                && let Some(url) = value.to_str().filter(|value| value.contains("://"))
+                && let Some(text) = value.to_str()
+                && url::occurs_in(text)
                 && listed(REGISTRIES, name)
             {
-                *value = without_credentials(url).into();
+                *value = without_credentials(text).into();
             }
             let inherited = match self.inherit.unwrap_or(Inherit::All) {
                 Inherit::All => true,
@@ -115,14 +105,15 @@ fn listed(patterns: &[impl AsRef<str>], name: &OsStr) -> bool {
 }
 
 pub(crate) fn looks_secret(name: &OsStr, value: &OsStr) -> bool {
-    let upper = name.as_encoded_bytes().to_ascii_uppercase();
+    let lower = name.as_encoded_bytes().to_ascii_lowercase();
     let has = |part: &str| {
         let part = part.as_bytes();
-        (0..upper.len()).any(|at| upper[at] == part[0] && upper[at..].starts_with(part))
+        (0..lower.len()).any(|at| lower[at] == part[0] && lower[at..].starts_with(part))
     };
-    let is_word = |word: &[u8]| SECRET_WORDS.iter().any(|known| known.as_bytes() == word);
-    let by_name =
-        SECRET_PARTS.into_iter().any(has) || upper.split(|&byte| byte == b'_').any(is_word);
+    let by_name = STEMS.any(has)
+        || lower
+            .split(|&byte| byte == b'_')
+            .any(|word| WHOLE_WORDS.contains(word));
     let syntax = if is_among(&SCRIPTS, name) {
         Syntax::Script
     } else {
@@ -130,7 +121,7 @@ pub(crate) fn looks_secret(name: &OsStr, value: &OsStr) -> bool {
     };
     let value = value.to_string_lossy();
     (by_name && !listed(&HARMLESS, name))
-        || (value.starts_with("https://") && has("WEBHOOK"))
+        || (value.starts_with("https://") && has("webhook"))
         || has_token_for_user(&value)
         || is_among(&SAVED_ENVIRONMENTS, name)
         || holds_secret(&value, syntax)

@@ -32,17 +32,17 @@ impl Name<'_> {
 }
 
 pub(crate) fn read_only(path: &Path, why: &'static str) -> Rule {
-    let (access, kind, origin) = (Access::Read, Kind::Protected, PROTECTED_NAMES);
     Rule {
         path: path.to_owned(),
-        access,
-        kind,
-        origin,
+        access: Access::Read,
+        kind: Kind::Protected,
+        origin: PROTECTED_NAMES,
         why: Some(why),
         found: Found::Opaque,
     }
 }
 
+/// Each name in `rows`, with its reason.
 pub(crate) fn each(rows: &'static [Row]) -> impl Iterator<Item = (&'static str, &'static str)> {
     rows.iter()
         .flat_map(|row| row.names.iter().map(|&name| (name, row.why)))
@@ -50,6 +50,11 @@ pub(crate) fn each(rows: &'static [Row]) -> impl Iterator<Item = (&'static str, 
 
 pub(crate) fn is_glob(name: &str) -> bool {
     name.bytes().any(is_wildcard)
+}
+
+/// Whether a project name that is no glob is spelled exactly as `path`.
+pub(crate) fn is_literal_project_name(path: &Path) -> bool {
+    each(PROJECT_NAMES).any(|(name, _)| path.as_os_str() == name && !is_glob(name))
 }
 
 fn is_wildcard(byte: u8) -> bool {
@@ -103,7 +108,7 @@ fn matched_length(name: &str, rest: &[u8]) -> Option<usize> {
             .iter()
             .any(|glob| glob.after(path_of(&folded)).matched())
     };
-    is_match.then_some(end)
+    if is_match { Some(end) } else { None }
 }
 
 /// A table's names with their reasons, sorted by their first byte in lower case.

@@ -38,6 +38,7 @@ impl fmt::Display for Access {
     }
 }
 
+/// What a rule is for, which decides how it is enforced and what may override it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
@@ -86,6 +87,7 @@ impl Rule {
     }
 }
 
+/// Denies the paths beneath `base` that one of the alternatives matches.
 #[derive(Clone, Debug)]
 pub struct DenyGlob {
     pub base: PathBuf,
@@ -100,16 +102,20 @@ impl DenyGlob {
     }
 
     fn progress(&self, path: &Path) -> impl Iterator<Item = Progress> {
-        let below = path
-            .is_within(&self.base)
-            .then(|| path.strip_prefix(&self.base).ok())
-            .flatten();
-        self.alternatives
-            .iter()
-            .map(move |glob| below.map_or(Progress::NONE, |below| glob.after(below)))
+        // The test on bytes is much cheaper than `strip_prefix`, and nearly always decides.
+        let below = if path.is_within(&self.base) {
+            path.strip_prefix(&self.base).ok()
+        } else {
+            None
+        };
+        self.alternatives.iter().map(move |glob| match below {
+            Some(below) => glob.after(below),
+            None => Progress::NONE,
+        })
     }
 }
 
+/// Every file rule of a policy. The rule with the longest path decides, unless a deny glob matches.
 #[derive(Clone, Debug)]
 pub struct Rules {
     root: Rule,
@@ -189,7 +195,10 @@ impl Rules {
     /// The text that commands read at `path` in place of the host's file, unless another rule has taken over.
     pub fn copy_at(&self, path: &Path) -> Option<&[u8]> {
         let text = self.copies.get(path.as_os_str())?;
-        (self.verdict(path).origin == PACKAGE_SETTINGS).then_some(text)
+        if self.verdict(path).origin != PACKAGE_SETTINGS {
+            return None;
+        }
+        Some(text)
     }
 
     pub fn copies(&self) -> impl Iterator<Item = (&Path, &[u8])> {
@@ -203,7 +212,10 @@ impl Rules {
     pub fn settings_format(&self, path: &Path) -> Option<Format> {
         let format = self.watch.format_of(path)?;
         let rule = self.verdict(path);
-        (rule.access == Access::Read && !rule.is_grant_of(path)).then_some(format)
+        if rule.access != Access::Read || rule.is_grant_of(path) {
+            return None;
+        }
+        Some(format)
     }
 
     /// The directories in which the host may create or replace such a file.
@@ -213,10 +225,11 @@ impl Rules {
 
     /// The rule that decides about `path`, which must be absolute and free of symlinks.
     pub fn verdict(&self, path: &Path) -> &Rule {
-        self.matching_glob(path).unwrap_or_else(|| {
-            let region = self.folded_region(path);
-            self.new_store(path, region).unwrap_or(region)
-        })
+        if let Some(denial) = self.matching_glob(path) {
+            return denial;
+        }
+        let region = self.folded_region(path);
+        self.new_store(path, region).unwrap_or(region)
     }
 
     /// Like `region`, but sees a protected path through another spelling of it.

@@ -27,18 +27,10 @@ pub const HARMLESS: &[&str] = &[
 ];
 
 /// Dot files that stay readable even if only their owner may read them, unless they then hold a secret.
-pub const SETTINGS: &[&str] = &[
-    ".profile",
+pub const SETTINGS: &[&str] = shell_files_and![
     ".aliases",
     ".bashrc*",
-    ".bash_profile",
-    ".bash_login",
-    ".bash_logout",
-    ".bash_aliases",
-    ".zshenv",
-    ".zprofile",
     ".zshrc*",
-    ".zlogin",
     ".zlogout",
     ".vimrc",
     ".nanorc",

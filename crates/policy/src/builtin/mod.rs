@@ -1,10 +1,30 @@
 //! The built-in names, one reason per row. A test keeps `docs/reference/built-in-rules.md` in step with them.
 
+/// The files that sh, bash and zsh run at start-up or exit, followed by the given names.
+macro_rules! shell_files_and {
+    ($($name:literal),* $(,)?) => {
+        &[
+            ".profile",
+            ".bashrc",
+            ".bash_profile",
+            ".bash_login",
+            ".bash_logout",
+            ".bash_aliases",
+            ".zshenv",
+            ".zprofile",
+            ".zshrc",
+            ".zlogin",
+            $($name),*
+        ]
+    };
+}
+
 pub mod credentials;
 pub mod home;
 pub mod protected;
 pub mod settings;
 
+/// Names that share one reason.
 pub struct Row {
     pub names: &'static [&'static str],
     pub why: &'static str,
@@ -156,11 +176,21 @@ mod tests {
             AGENT_SKILLS,
             AGENT_DATA,
             HARMLESS,
-            SETTINGS,
             TOOLCHAIN_VARIABLES,
             BESIDE_BIN,
             INSTALLATION_MARKS,
         ];
+        // The manual leaves out a name that a pattern in the same list covers.
+        let settings = manual
+            .lines()
+            .find(|line| line.contains("`.sqliterc`"))
+            .unwrap();
+        for name in SETTINGS {
+            assert!(
+                settings.contains(&format!("`{name}`")) || settings.contains(&format!("`{name}*`")),
+                "missing from the manual: {name}"
+            );
+        }
         for (variable, name) in RELOCATIONS {
             assert!(
                 manual.contains(&format!("| `{variable}` | `{name}` |")),

@@ -1,4 +1,4 @@
-//! Reads a TOML file and walks it, so that every value and every mistake has a place.
+//! Reads a TOML file and walks it, so that every value and every error knows its place in the file.
 
 use std::fs::File;
 use std::ops::Range;
@@ -24,20 +24,28 @@ pub(crate) struct Item<'a> {
     source: &'a Arc<Source>,
 }
 
-/// Parses `path` with `read`. A file that was `named` by the user must exist, and may be a pipe.
+/// Whether a file has to exist.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Presence {
+    /// It must exist, as one that the user named must. It may be a pipe.
+    Required,
+    /// It may be absent. If it exists, it must be a regular file.
+    Optional,
+}
+
+/// Parses the file at `path` with `read`.
 pub(crate) fn load<T: Default>(
     path: &Path,
-    named: bool,
+    presence: Presence,
     read: fn(Item<'_>) -> Result<T, Error>,
 ) -> Result<T, Error> {
-    let bytes = match named {
-        true => File::open(path).and_then(|file| read_limited(file, MAX_FILE_BYTES)),
-        false => read_regular(path, MAX_FILE_BYTES),
-    };
-    match bytes {
+    if presence == Presence::Required {
+        return parse_source(&read_source(path)?, read);
+    }
+    match read_regular(path, MAX_FILE_BYTES) {
         Ok(bytes) => parse(path, &bytes, read),
-        // A dangling link is a file that was meant to apply.
-        Err(error) if !named && is_absent(&error) && !path.is_symlink() => Ok(T::default()),
+        // A dangling symlink stands for a file that was meant to apply, so it is an error.
+        Err(error) if is_absent(&error) && !path.is_symlink() => Ok(T::default()),
         Err(error) => Err(failed_on("read", path)(error)),
     }
 }
@@ -45,20 +53,20 @@ pub(crate) fn load<T: Default>(
 /// Reads a text file that the user named, which may be a pipe.
 pub fn read_source(path: &Path) -> Result<Arc<Source>, Error> {
     let bytes = File::open(path).and_then(|file| read_limited(file, MAX_FILE_BYTES));
-    source(path, &bytes.map_err(failed_on("read", path))?)
+    decode_source(path, &bytes.map_err(failed_on("read", path))?)
 }
 
-pub(crate) fn source(path: &Path, bytes: &[u8]) -> Result<Arc<Source>, Error> {
-    let text = str::from_utf8(bytes)
-        .ok()
-        .filter(|text| !text.contains('\0'))
-        .ok_or_else(|| {
-            Error::new(format!("{} is not UTF-8 text", escaped(path))).help("save it as UTF-8")
-        })?;
-    Ok(Arc::new(Source {
-        path: path.into(),
-        text: text.trim_start_matches('\u{feff}').to_owned(),
-    }))
+/// Checks that a file's `bytes` are text, and drops a byte-order mark.
+pub(crate) fn decode_source(path: &Path, bytes: &[u8]) -> Result<Arc<Source>, Error> {
+    match str::from_utf8(bytes) {
+        Ok(text) if !text.contains('\0') => Ok(Arc::new(Source {
+            path: path.into(),
+            text: text.trim_start_matches('\u{feff}').to_owned(),
+        })),
+        _ => {
+            Err(Error::new(format!("{} is not UTF-8 text", escaped(path))).help("save it as UTF-8"))
+        }
+    }
 }
 
 pub(super) fn parse<T>(
@@ -66,36 +74,14 @@ pub(super) fn parse<T>(
     bytes: &[u8],
     read: fn(Item<'_>) -> Result<T, Error>,
 ) -> Result<T, Error> {
-    walk(&source(path, bytes)?, read)
+    parse_source(&decode_source(path, bytes)?, read)
 }
 
-/// Text that was pasted from a page may hold a character that looks like a space, or like nothing.
-fn unseen_near(text: &str, at: usize) -> Option<String> {
-    let line = text[text[..at].rfind('\n').map_or(0, |end| end + 1)..]
-        .lines()
-        .next()?;
-    let unseen = line
-        .chars()
-        .find(|&c| !c.is_ascii() && (c.is_whitespace() || is_unsafe(c)))?;
-    Some(format!(
-        "this line holds the invisible character U+{:04X}; type it again",
-        unseen as u32
-    ))
-}
-
-pub(super) fn walk<T>(
+pub(super) fn parse_source<T>(
     source: &Arc<Source>,
     read: fn(Item<'_>) -> Result<T, Error>,
 ) -> Result<T, Error> {
-    let table = DeTable::parse(&source.text).map_err(|error| {
-        let span = error.span().unwrap_or_default();
-        let span =
-            source.text.floor_char_boundary(span.start)..source.text.ceil_char_boundary(span.end);
-        let help = unseen_near(&source.text, span.start);
-        let error = Error::new(format!("invalid TOML: {}", escaped(error.message())))
-            .at(&Origin::File(source.clone(), span));
-        help.into_iter().fold(error, Error::help)
-    })?;
+    let table = DeTable::parse(&source.text).map_err(|error| syntax_error(source, &error))?;
     let value = Spanned::new(table.span(), DeValue::Table(table.into_inner()));
     read(Item {
         key: "",
@@ -103,6 +89,29 @@ pub(super) fn walk<T>(
         value: &value,
         source,
     })
+}
+
+fn syntax_error(source: &Arc<Source>, cause: &toml::de::Error) -> Error {
+    let span = cause.span().unwrap_or_default();
+    let start = source.text.floor_char_boundary(span.start);
+    let end = source.text.ceil_char_boundary(span.end);
+    let error = Error::new(format!("invalid TOML: {}", escaped(cause.message())))
+        .at(&Origin::File(source.clone(), start..end));
+    match invisible_character_in_line(&source.text, start) {
+        Some(character) => error.help(format!(
+            "this line holds the invisible character U+{:04X}; type it again",
+            character as u32
+        )),
+        None => error,
+    }
+}
+
+/// Text that was pasted from a web page may hold a character that looks like a space, or like nothing.
+fn invisible_character_in_line(text: &str, offset: usize) -> Option<char> {
+    let line_start = text[..offset].rfind('\n').map_or(0, |newline| newline + 1);
+    let line = text[line_start..].lines().next()?;
+    line.chars()
+        .find(|&c| !c.is_ascii() && (c.is_whitespace() || is_unsafe(c)))
 }
 
 impl<'a> Item<'a> {
@@ -202,6 +211,10 @@ impl<'a> Item<'a> {
         }))
     }
 
+    pub fn strings(self) -> Result<Vec<String>, Error> {
+        self.list(|item| Ok(item.text()?.value))
+    }
+
     pub fn boolean(self) -> Result<Sourced<bool>, Error> {
         let value = self
             .value
@@ -217,20 +230,21 @@ impl<'a> Item<'a> {
             .get_ref()
             .as_integer()
             .ok_or_else(|| self.expected("a whole number"))?;
-        let number = usize::from_str_radix(number.as_str(), number.radix())
-            .ok()
-            .filter(|&number| number > 0);
-        number.ok_or_else(|| self.bad_value(format!("`{}` must be at least 1", escaped(self.key))))
+        match usize::from_str_radix(number.as_str(), number.radix()) {
+            Ok(number @ 1..) => Ok(number),
+            _ => Err(self.bad_value(format!("`{}` must be at least 1", escaped(self.key)))),
+        }
     }
 
     pub fn choice<T: Choice>(self) -> Result<Sourced<T>, Error> {
         let word = self.text()?.value;
-        T::choose(&word)
-            .map(|value| self.sourced(value))
-            .map_err(|help| self.invalid(&word).help(help))
+        match T::choose(&word) {
+            Ok(value) => Ok(self.sourced(value)),
+            Err(help) => Err(self.invalid(&word).help(help)),
+        }
     }
 
-    /// One of `words`, for a setting that is checked but not kept.
+    /// One of `words`, for a setting that has no enum of its own.
     pub fn word(self, words: &[&str]) -> Result<String, Error> {
         let word = self.text()?.value;
         if words.contains(&word.as_str()) {

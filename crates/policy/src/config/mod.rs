@@ -1,12 +1,17 @@
 //! What one configuration file says, before it is layered or checked against the file system.
 
 mod approvals;
+mod credential;
 mod document;
+mod environment;
+mod keys;
 mod layer;
 mod network;
 mod profile;
 mod requirements;
 mod run;
+#[cfg(test)]
+mod schema;
 pub mod task;
 #[cfg(test)]
 mod tests;
@@ -18,8 +23,8 @@ use std::sync::Arc;
 
 pub(crate) use approvals::ApprovalSettings;
 pub use document::read_source;
-pub(crate) use document::{MAX_FILE_BYTES, load, source};
-pub(crate) use network::{ProxySettings, pattern};
+pub(crate) use document::{MAX_FILE_BYTES, Presence, decode_source, load};
+pub(crate) use network::{ProxySettings, allow_pattern, deny_pattern};
 pub(crate) use profile::{Anchor, Entry, Profile};
 pub use requirements::RequiredRule;
 pub(crate) use requirements::{RequiredNetwork, Requirements};
@@ -60,13 +65,16 @@ pub(crate) trait Choice: Copy + PartialEq + 'static {
             .map_or("", |(name, _)| name)
     }
 
-    /// On failure, a suggestion.
+    fn spellings() -> Vec<&'static str> {
+        Self::ALL.iter().map(|(name, _)| *name).collect()
+    }
+
+    /// The error is a suggestion for the user.
     fn choose(word: &str) -> Result<Self, String> {
-        let found = Self::ALL.iter().find(|(name, _)| *name == word);
-        let names = || Self::ALL.iter().map(|(name, _)| *name).collect::<Vec<_>>();
-        found
-            .map(|(_, value)| *value)
-            .ok_or_else(|| suggestion(word, &names()))
+        match Self::ALL.iter().find(|(name, _)| *name == word) {
+            Some((_, value)) => Ok(*value),
+            None => Err(suggestion(word, &Self::spellings())),
+        }
     }
 }
 
@@ -118,6 +126,7 @@ impl FromStr for GitAccess {
     }
 }
 
+/// The settings of one configuration file, or of the flags.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Layer {
     pub source: Option<Arc<Source>>,
@@ -135,11 +144,13 @@ pub(crate) struct Layer {
     pub deny_snapshot: Option<Sourced<bool>>,
     pub terminal_escapes: Option<Sourced<bool>>,
     pub harnesses: Harnesses,
-    /// Of the tables `run` and `harness`.
+    /// Where the `[run]` table is.
     pub run_origin: Option<Origin>,
+    /// Where the `[harness]` table is.
     pub harness_origin: Option<Origin>,
 }
 
+/// The `[sandbox_workspace_write]` table.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct WorkspaceWrite {
     pub origin: Option<Origin>,
@@ -149,6 +160,7 @@ pub(crate) struct WorkspaceWrite {
     pub exclude_slash_tmp: Option<Sourced<bool>>,
 }
 
+/// The `[shell_environment_policy]` table.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct EnvironmentPolicy {
     pub inherit: Option<Inherit>,

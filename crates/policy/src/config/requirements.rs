@@ -6,9 +6,9 @@ use ringfence_base::text::nearest;
 use ringfence_base::{Error, Origin, Sourced};
 
 use super::document::Item;
-use super::layer::check_version;
+use super::layer::{NETWORK_PROXY, check_version};
 use super::profile::{Anchor, Entry, Profile, host_path};
-use super::{Layer, Mode, ProxySettings, approvals, pattern};
+use super::{Layer, Mode, ProxySettings, allow_pattern, approvals, deny_pattern};
 use crate::approvals::{ApprovalPolicy, Reviewer};
 use crate::rules::Access;
 
@@ -29,8 +29,8 @@ const KEYS: &[&str] = &[
     "ringfence_version",
     "rules",
 ];
-/// They govern parts of Codex that Ringfence does not have.
-const OF_CODEX: &[&str] = &[
+/// These govern parts of Codex that Ringfence does not have, so they are ignored.
+const CODEX_ONLY_KEYS: &[&str] = &[
     "allow_managed_hooks_only",
     "allowed_login_methods",
     "allowed_model_providers",
@@ -78,6 +78,7 @@ pub(crate) struct RequiredNetwork {
     pub settings: ProxySettings,
 }
 
+/// A command rule that the administrator imposes.
 #[derive(Clone, Debug)]
 pub struct RequiredRule {
     /// The alternatives for each word.
@@ -105,15 +106,19 @@ impl Requirements {
                     required.modes = Some(item.sourced(modes));
                 }
                 "allowed_approval_policies" => {
-                    required.approval_policies = Some(some(item, approval_policy)?)
+                    required.approval_policies = Some(non_empty_list(item, approval_policy)?)
                 }
                 "allowed_approvals_reviewers" => {
-                    required.reviewers = Some(some(item, |reviewer| Ok(reviewer.choice()?.value))?)
+                    required.reviewers = Some(non_empty_list(item, |reviewer| {
+                        Ok(reviewer.choice()?.value)
+                    })?)
                 }
                 "allowed_permission_profiles" => {
                     let mut names = Vec::new();
                     for profile in item.table()? {
-                        names.extend(profile.boolean()?.value.then(|| profile.key.to_owned()));
+                        if profile.boolean()?.value {
+                            names.push(profile.key.to_owned());
+                        }
                     }
                     required.profiles = Some(Sourced::new(names, item.key_origin()));
                 }
@@ -122,20 +127,23 @@ impl Requirements {
                     required.writable_roots = Some(item.sourced(roots));
                 }
                 "default_permissions" => required.managed.profile = Some(item.text()?),
-                "permissions" => item
-                    .table()?
-                    .into_iter()
-                    .try_for_each(|item| required.read_permissions(item))?,
-                "experimental_network" => item
-                    .table()?
-                    .into_iter()
-                    .try_for_each(|item| required.network.read(item))?,
-                "features" => item
-                    .table()?
-                    .into_iter()
-                    .try_for_each(|item| required.network.read_feature(item))?,
+                "permissions" => {
+                    for table in item.table()? {
+                        required.read_permissions(table)?;
+                    }
+                }
+                "experimental_network" => {
+                    for setting in item.table()? {
+                        required.network.read(setting)?;
+                    }
+                }
+                "features" => {
+                    for feature in item.table()? {
+                        required.network.read_feature(feature)?;
+                    }
+                }
                 "rules" => {
-                    for rules in only("prefix_rules", item)? {
+                    for rules in table_with_only("prefix_rules", item)? {
                         required.rules = rules.list(rule)?;
                     }
                 }
@@ -143,10 +151,11 @@ impl Requirements {
                 "guardian_extra_policy" => required.extra_review_policy = Some(item.text()?.value),
                 "pinned" => required.managed.harnesses.read_pinned(item)?,
                 "require_live_probe" => {
-                    required.managed.harnesses.demands_live =
-                        item.boolean()?.value.then(|| item.key_origin())
+                    if item.boolean()?.value {
+                        required.managed.harnesses.demands_live = Some(item.key_origin());
+                    }
                 }
-                key if OF_CODEX.contains(&key) => {}
+                key if CODEX_ONLY_KEYS.contains(&key) => {}
                 _ => return Err(item.unknown(KEYS)),
             }
         }
@@ -158,7 +167,7 @@ impl Requirements {
             self.managed.profiles.push(Profile::read(item)?);
             return Ok(());
         }
-        for paths in only("deny_read", item)? {
+        for paths in table_with_only("deny_read", item)? {
             self.deny_read = paths.list(denial)?;
         }
         Ok(())
@@ -167,25 +176,28 @@ impl Requirements {
 
 impl RequiredNetwork {
     fn read(&mut self, item: Item<'_>) -> Result<(), Error> {
-        let hosts = |denies| {
+        let hosts = |parse: fn(&str, Origin) -> Result<_, Error>| {
             item.list(|host| {
-                host.text()
-                    .and_then(|text| pattern(&text.value, text.origin, denies))
+                let text = host.text()?;
+                parse(&text.value, text.origin)
             })
         };
         match item.key {
             "enabled" => {
-                self.filtered = self
-                    .filtered
-                    .take()
-                    .or(item.boolean()?.value.then(|| item.key_origin()))
+                if item.boolean()?.value && self.filtered.is_none() {
+                    self.filtered = Some(item.key_origin());
+                }
             }
             "managed_allowed_domains_only" => {
-                self.exclusive = item.boolean()?.value.then(|| item.key_origin())
+                if item.boolean()?.value {
+                    self.exclusive = Some(item.key_origin());
+                }
             }
-            "allowed_domains" => self.settings.allow.extend(hosts(false)?),
-            "denied_domains" => self.settings.deny.extend(hosts(true)?),
-            "http_port" | "socks_port" => drop(item.positive()?),
+            "allowed_domains" => self.settings.allow.extend(hosts(allow_pattern)?),
+            "denied_domains" => self.settings.deny.extend(hosts(deny_pattern)?),
+            "http_port" | "socks_port" => {
+                item.positive()?;
+            }
             key if NETWORK_KEYS.contains(&key) => self.settings.read(item)?,
             _ => return Err(item.unknown(NETWORK_KEYS)),
         }
@@ -194,19 +206,18 @@ impl RequiredNetwork {
 
     fn read_feature(&mut self, item: Item<'_>) -> Result<(), Error> {
         let is_on = item.boolean()?.value;
-        match item.key {
-            "network_proxy" if is_on => self.filtered = Some(item.key_origin()),
-            "network_proxy" => {}
-            key if nearest(key, ["network_proxy"]).is_some() => {
-                return Err(item.unknown(&["network_proxy"]));
+        if item.key == NETWORK_PROXY {
+            if is_on {
+                self.filtered = Some(item.key_origin());
             }
-            _ => {}
+        } else if nearest(item.key, [NETWORK_PROXY]).is_some() {
+            return Err(item.unknown(&[NETWORK_PROXY]));
         }
         Ok(())
     }
 }
 
-fn some<'a, T>(
+fn non_empty_list<'a, T>(
     item: Item<'a>,
     read: impl Fn(Item<'a>) -> Result<T, Error>,
 ) -> Result<Sourced<Vec<T>>, Error> {
@@ -226,13 +237,13 @@ fn approval_policy(item: Item<'_>) -> Result<ApprovalPolicy, Error> {
     }
 }
 
-fn only<'a>(key: &str, table: Item<'a>) -> Result<Vec<Item<'a>>, Error> {
+/// The items of a table that may have no key but `key`.
+fn table_with_only<'a>(key: &str, table: Item<'a>) -> Result<Vec<Item<'a>>, Error> {
     let items = table.table()?;
-    items
-        .iter()
-        .find(|item| item.key != key)
-        .map(|item| item.unknown(&[key]))
-        .map_or(Ok(items), Err)
+    match items.iter().find(|item| item.key != key) {
+        Some(other) => Err(other.unknown(&[key])),
+        None => Ok(items),
+    }
 }
 
 fn denial(path: Item<'_>) -> Result<Entry, Error> {
@@ -242,18 +253,20 @@ fn denial(path: Item<'_>) -> Result<Entry, Error> {
 }
 
 fn rule(table: Item<'_>) -> Result<RequiredRule, Error> {
-    let (mut pattern, mut decision, mut justification) = (None, None, None);
+    let mut pattern = None;
+    let mut decision = None;
+    let mut justification = None;
     for item in table.table()? {
         match item.key {
-            "pattern" => pattern = Some(some(item, alternatives)?),
+            "pattern" => pattern = Some(non_empty_list(item, alternatives)?),
             "decision" => decision = Some(item.word(&["prompt", "prompt-user", "forbidden"])?),
             "justification" => justification = Some(item.text()?.value),
             _ => return Err(item.unknown(&["decision", "justification", "pattern"])),
         }
     }
-    let (pattern, decision) = pattern
-        .zip(decision)
-        .ok_or_else(|| table.bad_value("a rule needs a `pattern` and a `decision`"))?;
+    let (Some(pattern), Some(decision)) = (pattern, decision) else {
+        return Err(table.bad_value("a rule needs a `pattern` and a `decision`"));
+    };
     Ok(RequiredRule {
         pattern: pattern.value,
         decision,
@@ -265,7 +278,9 @@ fn rule(table: Item<'_>) -> Result<RequiredRule, Error> {
 fn alternatives(word: Item<'_>) -> Result<Vec<String>, Error> {
     match word.table()?[..] {
         [item] if item.key == "token" => Ok(vec![item.text()?.value]),
-        [item] if item.key == "any_of" => Ok(some(item, |word| Ok(word.text()?.value))?.value),
+        [item] if item.key == "any_of" => {
+            Ok(non_empty_list(item, |word| Ok(word.text()?.value))?.value)
+        }
         _ => Err(word.bad_value("each word of a pattern has either `token` or `any_of`")),
     }
 }

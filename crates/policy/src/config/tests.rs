@@ -14,9 +14,11 @@ use super::document::parse;
 use super::*;
 use crate::rules::Access;
 
-static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
-    serde_json::from_str(include_str!("../../../../schema/config.schema.json")).unwrap()
-});
+static SCHEMA: LazyLock<Value> = LazyLock::new(|| layer::file_schema().into_json());
+
+/// JSON pointers into the schema.
+const PROFILE: &str = "/properties/permissions/additionalProperties";
+const NETWORK_PROXY: &str = "/properties/features/properties/network_proxy/anyOf/1";
 
 fn read(toml: impl AsRef<[u8]>) -> Result<Layer, Error> {
     parse(Path::new("config.toml"), toml.as_ref(), Layer::read)
@@ -31,12 +33,6 @@ fn assert_refused(toml: &str, expected: &str) {
     );
 }
 
-fn followed(node: &Value) -> &Value {
-    node["$ref"]
-        .as_str()
-        .map_or(node, |target| SCHEMA.pointer(&target[1..]).unwrap())
-}
-
 fn properties(node: &Value) -> impl Iterator<Item = (&String, &Value)> {
     node["properties"].as_object().into_iter().flatten()
 }
@@ -48,7 +44,6 @@ fn places() -> Vec<(String, &'static Value)> {
         .collect();
     let mut places = Vec::new();
     while let Some((key, node)) = pending.pop() {
-        let node = followed(node);
         if let Some(forms) = node["anyOf"].as_array() {
             pending.extend(forms.iter().map(|form| (key.clone(), form)));
             continue;
@@ -89,40 +84,48 @@ fn valid_values(node: &Value) -> Vec<String> {
     vec![value.to_owned()]
 }
 
-fn spellings<T: Choice>() -> Vec<&'static str> {
-    T::ALL.iter().map(|(name, _)| *name).collect()
-}
-
 #[test]
 fn the_schema_has_the_parsers_keys() {
     for (table, keys) in [
-        ("", layer::KEYS.to_vec()),
+        ("", keys::names(layer::KEYS)),
         (
             "/properties/sandbox_workspace_write",
-            layer::WORKSPACE_WRITE_KEYS.to_vec(),
+            keys::names(layer::WORKSPACE_WRITE_KEYS),
         ),
         (
             "/properties/shell_environment_policy",
-            layer::ENVIRONMENT_KEYS.to_vec(),
+            keys::names(environment::KEYS),
         ),
-        ("/definitions/granular", approvals::GRANULAR_KEYS.to_vec()),
+        (
+            "/properties/approval_policy/anyOf/1/properties/granular",
+            keys::names(approvals::GRANULAR_KEYS),
+        ),
         (
             "/properties/auto_review",
-            approvals::AUTO_REVIEW_KEYS.to_vec(),
+            keys::names(approvals::AUTO_REVIEW_KEYS),
         ),
-        ("/properties/run", run::ASSIGNMENT_KEYS.to_vec()),
-        ("/properties/harness", run::HARNESS_KEYS.to_vec()),
-        ("/definitions/harness", run::EXTRAS_KEYS.to_vec()),
-        ("/definitions/credential", network::CREDENTIAL_KEYS.to_vec()),
-        ("/definitions/profile", profile::KEYS.to_vec()),
+        ("/properties/run", keys::names(run::ASSIGNMENT_KEYS)),
+        ("/properties/harness", run::harness_table_names()),
         (
-            "/definitions/filesystem",
-            [spellings::<Anchor>(), vec!["glob_scan_max_depth"]].concat(),
+            "/properties/harness/properties/codex",
+            keys::names(run::EXTRAS_KEYS),
         ),
-        ("/definitions/network", network::KEYS.to_vec()),
         (
-            "/definitions/network_proxy",
-            [network::KEYS, &["credential_broker", "transparent_tcp"]].concat(),
+            &format!("{NETWORK_PROXY}/properties/credentials/additionalProperties"),
+            keys::names(credential::KEYS),
+        ),
+        (PROFILE, keys::names(profile::KEYS)),
+        (
+            &format!("{PROFILE}/properties/filesystem"),
+            [Anchor::spellings(), vec![profile::DEPTH_KEY]].concat(),
+        ),
+        (
+            &format!("{PROFILE}/properties/network"),
+            keys::names(network::KEYS),
+        ),
+        (
+            NETWORK_PROXY,
+            [keys::names(network::KEYS), layer::CODEX_PROXY_KEYS.to_vec()].concat(),
         ),
     ] {
         let listed = properties(SCHEMA.pointer(table).unwrap()).map(|(key, _)| key.as_str());
@@ -137,13 +140,16 @@ fn the_schema_has_the_parsers_keys() {
 #[test]
 fn the_schema_has_the_parsers_choices() {
     for (setting, words) in [
-        ("/properties/sandbox_mode", spellings::<Mode>()),
-        ("/properties/git_access", spellings::<GitAccess>()),
+        ("/properties/sandbox_mode", Mode::spellings()),
+        ("/properties/git_access", GitAccess::spellings()),
         (
             "/properties/shell_environment_policy/properties/inherit",
-            spellings::<Inherit>(),
+            Inherit::spellings(),
         ),
-        ("/definitions/access", spellings::<Access>()),
+        (
+            &format!("{PROFILE}/properties/filesystem/properties/:root/anyOf/0"),
+            Access::spellings(),
+        ),
     ] {
         assert_eq!(
             SCHEMA.pointer(setting).unwrap()["enum"],
@@ -157,10 +163,7 @@ fn the_schema_has_the_parsers_choices() {
 fn the_schema_describes_every_key() {
     let tables = places().into_iter().map(|(_, node)| node).chain([&*SCHEMA]);
     for (key, node) in tables.flat_map(properties) {
-        assert!(
-            node["description"].is_string() || followed(node)["description"].is_string(),
-            "{key}"
-        );
+        assert!(node["description"].is_string(), "{key}");
     }
 }
 
@@ -211,11 +214,11 @@ fn the_schema_and_the_parser_close_the_same_tables() {
 #[test]
 fn a_file_may_hold_one_mebibyte_and_no_more() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    for named in [false, true] {
+    for presence in [Presence::Optional, Presence::Required] {
         fs::write(&file, "#".repeat(1 << 20)).unwrap();
-        load(file.path(), named, Layer::read).unwrap();
+        load(file.path(), presence, Layer::read).unwrap();
         fs::write(&file, "#".repeat((1 << 20) + 1)).unwrap();
-        let error = load(file.path(), named, Layer::read).unwrap_err();
+        let error = load(file.path(), presence, Layer::read).unwrap_err();
         assert!(
             error
                 .message()
@@ -229,9 +232,9 @@ fn a_file_may_hold_one_mebibyte_and_no_more() {
 fn a_default_file_may_be_absent_but_not_a_dangling_link() {
     let dir = tempfile::tempdir().unwrap();
     let file = dir.path().join("config.toml");
-    assert!(load(&file, false, Layer::read).is_ok());
+    assert!(load(&file, Presence::Optional, Layer::read).is_ok());
     std::os::unix::fs::symlink("moved.toml", &file).unwrap();
-    assert!(load(&file, false, Layer::read).is_err());
+    assert!(load(&file, Presence::Optional, Layer::read).is_err());
 }
 
 #[test]
@@ -351,7 +354,7 @@ fn the_first_mistake_in_the_file_is_the_one_reported() {
 
 #[test]
 fn every_top_level_key_is_suggested_for_its_near_misses() {
-    for key in layer::KEYS {
+    for key in keys::names(layer::KEYS) {
         for slip in [
             key[1..].to_owned(),
             format!("{key}s"),
@@ -447,7 +450,7 @@ extends = ":workspace"
 glob_scan_max_depth = 0x10
 ":workspace_roots" = { "." = "write", "é/**/*.{env,pem}" = "deny" }
 "#;
-const SPLINTERS: &[&str] = &[
+const FRAGMENTS: &[&str] = &[
     "",
     "\n",
     "\r",
@@ -488,12 +491,12 @@ proptest! {
 
     #[test]
     fn a_mutated_config_is_read_or_refused_in_printable_words(
-        edits in prop::collection::vec((any::<Index>(), 0..6_usize, select(SPLINTERS), 1..200_usize, 0..8), 1..4),
+        edits in prop::collection::vec((any::<Index>(), 0..6_usize, select(FRAGMENTS), 1..200_usize, 0..8), 1..4),
     ) {
         let mut bytes = VALID.as_bytes().to_vec();
-        for (at, removed, splinter, copies, dice) in edits {
+        for (at, removed, fragment, copies, dice) in edits {
             let at = at.index(bytes.len());
-            let added = splinter.repeat(if dice == 0 { copies } else { 1 });
+            let added = fragment.repeat(if dice == 0 { copies } else { 1 });
             bytes.splice(at..bytes.len().min(at + removed), added.bytes());
         }
         if let Err(error) = read(&bytes) {

@@ -1,10 +1,12 @@
 //! The syntax of remotes' names, addresses and refspecs.
 
+use ringfence_base::url::Url;
+
 /// `helper::address` and `helper://address` start the program `git-remote-helper`.
 pub fn is_plain_address(address: &[u8]) -> bool {
     let address = String::from_utf8_lossy(address);
     let before_host = address.split(['/', '[']).next().unwrap_or_default();
-    let scheme = address.split_once("://").map(|(scheme, _)| scheme);
+    let scheme = Url::split(&address).map(|url| url.scheme);
     !address.is_empty()
         && !address.starts_with('-')
         && !before_host.contains("::")

@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use ringfence_base::text::escaped;
+use ringfence_base::url::{self, Url};
 
 const MAX_NAME: usize = 253;
 const MAX_LABEL: usize = 63;
@@ -157,14 +158,9 @@ impl Pattern {
         let refuse =
             |problem: &str, help: &str| (format!("`{}` {problem}", escaped(text)), help.to_owned());
         if text.contains('/') {
-            let rest = text.split_once("://").map_or(text, |(_, rest)| rest);
-            let host = rest
-                .split(['/', '?', '#'])
-                .next()
-                .and_then(|host| host.rsplit('@').next())
-                .unwrap_or(rest);
+            let host = Url::split_with_optional_scheme(text).host_and_port();
             return Err(match Host::parse(host) {
-                Ok(Host::Address(_)) if rest == text => {
+                Ok(Host::Address(_)) if !url::occurs_in(text) => {
                     refuse("is a range of addresses", "name each address")
                 }
                 _ => refuse(

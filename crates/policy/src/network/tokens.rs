@@ -6,6 +6,8 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use ringfence_base::url::Url;
+
 use super::requests::segments;
 use super::{Destination, Filter};
 
@@ -115,14 +117,18 @@ fn parts(path: &str) -> Option<Vec<String>> {
 
 /// Whether it is `https`, its host and port, and its path.
 fn parse_url(url: &str) -> Option<(bool, Destination, Vec<String>)> {
-    let (scheme, rest) = url.split_once("://")?;
-    let is_secure = scheme.eq_ignore_ascii_case("https");
-    if !is_secure && !scheme.eq_ignore_ascii_case("http") {
+    let url = Url::split(url)?;
+    let is_secure = url.scheme.eq_ignore_ascii_case("https");
+    if !is_secure && !url.scheme.eq_ignore_ascii_case("http") {
         return None;
     }
-    let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
-    let to = Destination::parse(authority, if is_secure { 443 } else { 80 }).ok()?;
-    Some((is_secure, to, parts(&format!("/{path}"))?))
+    let path = match url.tail {
+        "" => "/",
+        tail if tail.starts_with('/') => tail,
+        _ => return None,
+    };
+    let to = Destination::parse(url.authority, if is_secure { 443 } else { 80 }).ok()?;
+    Some((is_secure, to, parts(path)?))
 }
 
 fn ends_in(name: &str, endings: &[&str]) -> bool {

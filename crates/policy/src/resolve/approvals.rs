@@ -5,7 +5,7 @@ use std::time::Duration;
 use ringfence_base::{Error, Origin, Sourced};
 
 use super::Sources;
-use super::project::ignore;
+use super::project::warn_ignored;
 use crate::approvals::{ApprovalPolicy, Approvals, AutoReview, Reviewer};
 use crate::config::ApprovalSettings;
 
@@ -33,19 +33,21 @@ fn choose<T: Copy>(
     name: fn(T) -> &'static str,
 ) -> Result<Sourced<T>, Error> {
     let chosen = written.unwrap_or(Sourced::new(default, Origin::BuiltIn("default")));
-    let Some(allowed) = allowed.filter(|allowed| {
-        !allowed
-            .value
-            .iter()
-            .any(|&other| matches(chosen.value, other))
-    }) else {
+    let Some(allowed) = allowed else {
         return Ok(chosen);
     };
+    if allowed
+        .value
+        .iter()
+        .any(|&other| matches(chosen.value, other))
+    {
+        return Ok(chosen);
+    }
     match allowed.value.first() {
         Some(&first) if !chosen.origin.is_written() => {
             Ok(Sourced::new(first, allowed.origin.clone()))
         }
-        _ => Err(super::required::exceeded(
+        _ => Err(super::requirements::exceeded(
             format!("`{}`", name(chosen.value)),
             &chosen.origin,
             &allowed.origin,
@@ -55,96 +57,123 @@ fn choose<T: Copy>(
 
 impl Sources {
     pub(super) fn approvals(&self, warnings: &mut Vec<String>) -> Result<Approvals, Error> {
-        let (required, project) = (&self.requirements, &self.project.approvals);
+        let project = &self.project.approvals;
         let layers = || self.layers.iter().rev().map(|layer| &layer.approvals);
-        let is_listed = |policy, listed| match listed {
-            ApprovalPolicy::Granular(_) => {
-                matches!(policy, ApprovalPolicy::Granular(_)) && is_within(policy, listed)
-            }
-            _ => policy == listed,
-        };
-        let default = if self.flags.asks_by_default {
-            ApprovalPolicy::OnRequest
-        } else {
-            ApprovalPolicy::Never
-        };
-        let choose_policy = |written| {
-            choose(
-                written,
-                default,
-                required.approval_policies.as_ref(),
-                is_listed,
-                ApprovalPolicy::name,
-            )
-        };
-        let choose_reviewer = |written| {
-            choose(
-                written,
-                Reviewer::User,
-                required.reviewers.as_ref(),
-                |a, b| a == b,
-                Reviewer::name,
-            )
-        };
-        let mut policy = choose_policy(layers().find_map(|layer| layer.policy.clone()))?;
-        let mut reviewer = choose_reviewer(layers().find_map(|layer| layer.reviewer.clone()))?;
-        let mut tighten = |project: &ApprovalSettings,
-                           warnings: &mut Vec<String>|
-         -> Result<(), Error> {
-            match &project.policy {
-                Some(_) if policy.origin.is_direct() => {}
-                Some(wanted) if is_within(wanted.value, policy.value) => {
-                    policy = choose_policy(Some(wanted.clone()))?
-                }
-                Some(wanted) => ignore(warnings, &wanted.origin),
-                None => {}
-            }
-            match &project.reviewer {
-                Some(wanted) if wanted.value == Reviewer::User => {
-                    reviewer = choose_reviewer(Some(wanted.clone()))?
-                }
-                Some(wanted) if wanted.value != reviewer.value => ignore(warnings, &wanted.origin),
-                _ => {}
-            }
-            Ok(())
-        };
-        tighten(project, warnings)?;
+        let mut policy = self.choose_policy(layers().find_map(|layer| layer.policy.clone()))?;
+        let mut reviewer =
+            self.choose_reviewer(layers().find_map(|layer| layer.reviewer.clone()))?;
+        self.tighten_approvals(project, &mut policy, &mut reviewer, warnings)?;
         for outer in &self.enclosing {
-            tighten(&outer.layer.approvals, &mut Vec::new())?;
+            self.tighten_approvals(
+                &outer.layer.approvals,
+                &mut policy,
+                &mut reviewer,
+                &mut Vec::new(),
+            )?;
         }
-        project
-            .timeout
-            .iter()
-            .for_each(|timeout| ignore(warnings, &timeout.origin));
+        if let Some(timeout) = &project.timeout {
+            warn_ignored(warnings, &timeout.origin);
+        }
         if let Some(table) = &project.auto_review {
             warnings.push(format!(
                 "{}: ignored, because a project cannot set up its own reviewer",
                 table.origin
             ));
         }
-        let tables = || layers().filter_map(|layer| Some(&layer.auto_review.as_ref()?.value));
-        let text =
-            |get: fn(&AutoReview) -> &Option<String>| tables().find_map(|table| get(table).clone());
+        let timeout = match layers().find_map(|layer| layer.timeout.as_ref()) {
+            Some(timeout) => timeout.value,
+            None => DEFAULT_TIMEOUT,
+        };
         Ok(Approvals {
             policy,
             reviewer,
-            timeout: layers()
-                .find_map(|layer| layer.timeout.as_ref())
-                .map_or(DEFAULT_TIMEOUT, |timeout| timeout.value),
-            auto_review: AutoReview {
-                harness: tables().find_map(|table| table.harness),
-                api: tables().find_map(|table| table.api),
-                base_url: text(|table| &table.base_url),
-                model: text(|table| &table.model),
-                key_variable: text(|table| &table.key_variable),
-                timeout: tables().find_map(|table| table.timeout),
-                policy: required
-                    .review_policy
-                    .clone()
-                    .or_else(|| text(|table| &table.policy)),
-                extra_policy: required.extra_review_policy.clone(),
-            },
+            timeout,
+            auto_review: self.auto_review(),
             bypassed: self.flags.bypass,
         })
+    }
+
+    fn choose_policy(
+        &self,
+        written: Option<Sourced<ApprovalPolicy>>,
+    ) -> Result<Sourced<ApprovalPolicy>, Error> {
+        let default = if self.flags.asks_by_default {
+            ApprovalPolicy::OnRequest
+        } else {
+            ApprovalPolicy::Never
+        };
+        let is_listed = |policy, listed| match (policy, listed) {
+            (ApprovalPolicy::Granular(_), ApprovalPolicy::Granular(_)) => is_within(policy, listed),
+            _ => policy == listed,
+        };
+        let allowed = self.requirements.approval_policies.as_ref();
+        choose(written, default, allowed, is_listed, ApprovalPolicy::name)
+    }
+
+    fn choose_reviewer(
+        &self,
+        written: Option<Sourced<Reviewer>>,
+    ) -> Result<Sourced<Reviewer>, Error> {
+        let allowed = self.requirements.reviewers.as_ref();
+        choose(
+            written,
+            Reviewer::User,
+            allowed,
+            |a, b| a == b,
+            Reviewer::name,
+        )
+    }
+
+    /// A project that is not trusted may choose a stricter policy, and the user as the reviewer.
+    fn tighten_approvals(
+        &self,
+        project: &ApprovalSettings,
+        policy: &mut Sourced<ApprovalPolicy>,
+        reviewer: &mut Sourced<Reviewer>,
+        warnings: &mut Vec<String>,
+    ) -> Result<(), Error> {
+        if let Some(wanted) = &project.policy
+            && !policy.origin.is_direct()
+        {
+            if is_within(wanted.value, policy.value) {
+                *policy = self.choose_policy(Some(wanted.clone()))?;
+            } else {
+                warn_ignored(warnings, &wanted.origin);
+            }
+        }
+        if let Some(wanted) = &project.reviewer {
+            if wanted.value == Reviewer::User {
+                *reviewer = self.choose_reviewer(Some(wanted.clone()))?;
+            } else if wanted.value != reviewer.value {
+                warn_ignored(warnings, &wanted.origin);
+            }
+        }
+        Ok(())
+    }
+
+    /// Each key of `[auto_review]` comes from the highest layer that sets it.
+    fn auto_review(&self) -> AutoReview {
+        let required = &self.requirements;
+        let tables = || {
+            self.layers
+                .iter()
+                .rev()
+                .filter_map(|layer| Some(&layer.approvals.auto_review.as_ref()?.value))
+        };
+        let text =
+            |get: fn(&AutoReview) -> &Option<String>| tables().find_map(|table| get(table).clone());
+        AutoReview {
+            harness: tables().find_map(|table| table.harness),
+            api: tables().find_map(|table| table.api),
+            base_url: text(|table| &table.base_url),
+            model: text(|table| &table.model),
+            key_variable: text(|table| &table.key_variable),
+            timeout: tables().find_map(|table| table.timeout),
+            policy: required
+                .review_policy
+                .clone()
+                .or_else(|| text(|table| &table.policy)),
+            extra_policy: required.extra_review_policy.clone(),
+        }
     }
 }

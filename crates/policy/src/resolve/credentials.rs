@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use ringfence_base::Context;
 use ringfence_base::paths::{Found, Normalised, Resolved, read_regular};
 
-use super::defaults::shows_host;
-use super::grants::Builder;
+use super::builder::RulesBuilder;
+use super::restrict::shows_host;
 use crate::Platform;
 use crate::assignments::{Syntax, holds_secret};
 use crate::builtin::credentials::{
@@ -30,7 +30,7 @@ const MAX_SETTINGS_BYTES: u64 = 1 << 20;
 
 /// Whose policy is being made.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reader {
+pub(super) enum Audience {
     Command,
     /// A command in a review or a task, which has no use for the user's skills.
     Clone,
@@ -91,15 +91,15 @@ pub(super) fn beneath<'a>(name: &'a str, dir: &str) -> Option<&'a str> {
     }
 }
 
-impl Builder<'_> {
-    pub fn hide_credentials(&mut self, reader: Reader) {
+impl RulesBuilder<'_> {
+    pub fn hide_credentials(&mut self, audience: Audience) {
         let mut moved = relocations(self.context);
         for (from, to) in &moved {
             let (dir, name) = split(from);
             let mut stores = BY_DIRECTORY.get(dir).into_iter().flatten();
             if let Some(store) = stores.find(|store| store.covers(name.as_ref())) {
                 let at = self.resolver.resolve(to);
-                self.hide_store(at, store, reader);
+                self.hide_store(at, store, audience);
             }
         }
         let homes = self.homes.clone();
@@ -120,13 +120,13 @@ impl Builder<'_> {
                 }
             }
             for at in places {
-                self.hide_stores_in(&at, dir, stores, reader);
+                self.hide_stores_in(&at, dir, stores, audience);
             }
         }
         for row in SECRET_PATH_VARIABLES {
             for path in paths_in(self.context, row.names) {
                 let at = self.resolver.resolve(&path);
-                self.hide_store(at, &Store::new("", Table::Other, row.why), reader);
+                self.hide_store(at, &Store::new("", Table::Other, row.why), audience);
             }
         }
         for row in system(self.context.platform).credentials {
@@ -176,7 +176,7 @@ impl Builder<'_> {
         dir: &Resolved,
         usual: &str,
         stores: &'static [Store],
-        reader: Reader,
+        audience: Audience,
     ) {
         // Seatbelt knows only the rules that it is given, and the gate stops a move only for a rule beneath it.
         let needs_every_rule =
@@ -197,7 +197,7 @@ impl Builder<'_> {
         for (name, _) in listing.iter().flat_map(|listing| listing.iter()) {
             if let Some(index) = position(stores, name) {
                 let at = self.resolver.resolve_in(dir, name.as_ref());
-                self.hide_store(at, &stores[index], reader);
+                self.hide_store(at, &stores[index], audience);
             }
         }
         // A package cache that lies over `.cargo` leaves out the names that have rules.
@@ -210,7 +210,7 @@ impl Builder<'_> {
                 .resolve_in(dir, name.unwrap_or(store.pattern).as_ref());
             let path = at.path.clone();
             if listing.is_none() || at.found == Found::Absent {
-                self.hide_store(at, store, reader);
+                self.hide_store(at, store, audience);
             }
             // One denial in the directory makes Landlock withhold all of its new entries.
             let is_denied = self
@@ -223,7 +223,7 @@ impl Builder<'_> {
         }
     }
 
-    fn hide_store(&mut self, at: Resolved, store: &Store, reader: Reader) {
+    fn hide_store(&mut self, at: Resolved, store: &Store, audience: Audience) {
         // A history is often pointed at `/dev/null`, and an agent may be told to keep its files in the home itself.
         let holds_home = at.found == Found::Directory
             && self.homes.iter().any(|home| home.path.is_within(&at.path));
@@ -244,7 +244,7 @@ impl Builder<'_> {
             (store.table == Table::Agents && at.found == Found::Directory).then(|| at.clone());
         self.guard_resolved(at, Access::Deny, kind, &store.origin(), store.why);
         if let Some(dir) = agent.filter(|dir| self.rules.region(&dir.path).access == Access::Deny) {
-            self.sort_agents_files(&dir, store, reader);
+            self.adjust_agent_directory(&dir, store, audience);
         }
     }
 
@@ -255,7 +255,7 @@ impl Builder<'_> {
     }
 
     /// Whether `path` lies in a writable workspace, such as a repository of dot files, that holds no home directory.
-    pub fn is_users_work(&self, path: &Path) -> bool {
+    pub fn is_in_writable_workspace(&self, path: &Path) -> bool {
         let workspace = &self.workspace.root;
         path.is_within(workspace)
             && self.rules.region(workspace).access == Access::Write
@@ -263,25 +263,25 @@ impl Builder<'_> {
     }
 
     /// Reopens what commands need of an agent's directory, and closes what it keeps elsewhere.
-    fn sort_agents_files(&mut self, dir: &Resolved, store: &Store, reader: Reader) {
+    fn adjust_agent_directory(&mut self, dir: &Resolved, store: &Store, audience: Audience) {
         let Ok(listing) = self.resolver.list(&dir.path) else {
             return;
         };
-        for (name, kind) in listing.iter().filter(|_| reader != Reader::Harness) {
+        for (name, kind) in listing.iter().filter(|_| audience != Audience::Harness) {
             if kind.is_symlink() && is_among(AGENT_DATA, name) {
                 let at = self.resolver.resolve_in(dir, name.as_ref());
                 self.hide_store(
                     at,
                     &Store::new(store.pattern, Table::Other, store.why),
-                    reader,
+                    audience,
                 );
             }
         }
         // Git would take the files beside a reopened directory for deleted.
-        if self.is_users_work(&dir.path) {
+        if self.is_in_writable_workspace(&dir.path) {
             return;
         }
-        let skills = if reader == Reader::Clone {
+        let skills = if audience == Audience::Clone {
             &[]
         } else {
             AGENT_SKILLS
@@ -327,15 +327,15 @@ impl Builder<'_> {
             for (name, kind) in listing.iter() {
                 if OWNER_ONLY.covers(name) && !kind.is_dir() && !is_among(HARMLESS, name) {
                     let at = self.resolver.resolve_in(&home, name.as_ref());
-                    if at.found == Found::File && self.is_kept_private(name, &at.path, git) {
-                        self.hide_store(at, &OWNER_ONLY, Reader::Command);
+                    if at.found == Found::File && self.is_owner_only_secret(name, &at.path, git) {
+                        self.hide_store(at, &OWNER_ONLY, Audience::Command);
                     }
                 }
             }
         }
     }
 
-    fn is_kept_private(&mut self, name: &OsStr, path: &Path, git: &Surroundings) -> bool {
+    fn is_owner_only_secret(&mut self, name: &OsStr, path: &Path, git: &Surroundings) -> bool {
         let region = self.rules.region(path);
         if region.access == Access::Deny || !shows_host(region) || self.rules.stores.is_exempt(path)
         {
@@ -356,7 +356,7 @@ impl Builder<'_> {
         // In a work tree that was checked out with umask 077, every file is owner-only.
         let is_private =
             |dir: &Path| fs::metadata(dir).is_ok_and(|found| is_owner_only(found.mode()));
-        if self.is_users_work(path) && is_private(&self.workspace.root) {
+        if self.is_in_writable_workspace(path) && is_private(&self.workspace.root) {
             return false;
         }
         let is_harmless =

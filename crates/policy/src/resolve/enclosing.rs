@@ -8,9 +8,9 @@ use ringfence_base::context::{is_shared, is_work_tree};
 use ringfence_base::paths::is_absent;
 use ringfence_base::{Error, Source};
 
-use super::grants::Builder;
+use super::builder::RulesBuilder;
+use super::files::{Symlinks, rule_files};
 use super::selection::Selection;
-use super::sources::rule_files;
 use super::{CloneLayout, Flags, Sources, project};
 use crate::config::{Anchor, Entry, Layer};
 use crate::rules::{Access, DenyGlob, Rule};
@@ -32,7 +32,7 @@ impl Enclosing {
         Ok(Some(Self {
             root: root.to_owned(),
             layer: project::load(&dir.join("config.toml"), user_file)?,
-            rule_files: rule_files(&dir.join("rules"), false)?,
+            rule_files: rule_files(&dir.join("rules"), Symlinks::Refuse)?,
         }))
     }
 }
@@ -78,7 +78,7 @@ impl Sources {
     }
 }
 
-impl Builder<'_> {
+impl RulesBuilder<'_> {
     /// Repeats, for a clone, what the rules say of its original.
     pub fn repeat_in_clone(&mut self, CloneLayout { original, tree, .. }: &CloneLayout) {
         let mut rules = vec![Rule {

@@ -1,4 +1,4 @@
-//! The command line's share of a policy.
+//! The command-line flags that shape a policy.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -10,7 +10,7 @@ use ringfence_base::{Error, Origin, Sourced};
 
 use super::selection::Selection;
 use crate::approvals::ApprovalPolicy;
-use crate::config::{Anchor, ApprovalSettings, Entry, GitAccess, Layer, Mode};
+use crate::config::{Anchor, Entry, GitAccess, Layer, Mode};
 use crate::rules::{Access, Kind, Rules};
 
 /// The highest layer.
@@ -43,59 +43,55 @@ pub struct Flags {
     pub bypass: bool,
 }
 
+/// The origin of a setting that the flag `name` gave with `value`.
 pub(super) fn flag(name: &str, value: impl AsRef<std::ffi::OsStr>) -> Origin {
     Origin::Flag(format!("{name} {}", quoted(value)))
 }
 
 impl Flags {
     pub(super) fn layer(&self) -> Layer {
-        let bypass = self
-            .bypass
-            .then(|| Origin::Flag("--dangerously-bypass-approvals-and-sandbox".into()));
-        let policy = self
-            .approval
-            .map(|policy| Sourced::new(policy, flag("--ask-for-approval", policy.name())));
-        let profile = self
-            .profile
-            .as_ref()
-            .map(|name| Sourced::new(name.clone(), flag("--profile", name)));
-        Layer {
-            approvals: ApprovalSettings {
-                policy: bypass
-                    .clone()
-                    .map(|origin| Sourced::new(ApprovalPolicy::Never, origin))
-                    .or(policy),
-                ..ApprovalSettings::default()
-            },
-            mode: self
-                .mode
-                .map(|mode| Sourced::new(mode, flag("--sandbox", mode.name()))),
-            profile: bypass
-                .map(|origin| Sourced::new(Selection::name_of(Mode::FullAccess).to_owned(), origin))
-                .or(profile),
-            git: self
-                .git
-                .map(|git| Sourced::new(git, flag("--git", git.name()))),
-            deny_snapshot: self
-                .deny_snapshot
-                .then(|| Sourced::new(true, Origin::Flag("--deny-snapshot".into()))),
-            terminal_escapes: self
-                .terminal_escapes
-                .then(|| Sourced::new(true, Origin::Flag("--allow-terminal-escapes".into()))),
-            ..Layer::default()
+        let mut layer = Layer::default();
+        if let Some(mode) = self.mode {
+            layer.mode = Some(Sourced::new(mode, flag("--sandbox", mode.name())));
         }
+        if let Some(name) = &self.profile {
+            layer.profile = Some(Sourced::new(name.clone(), flag("--profile", name)));
+        }
+        if let Some(policy) = self.approval {
+            layer.approvals.policy = Some(Sourced::new(
+                policy,
+                flag("--ask-for-approval", policy.name()),
+            ));
+        }
+        if self.bypass {
+            let origin = Origin::Flag("--dangerously-bypass-approvals-and-sandbox".into());
+            let full_access = Selection::name_of(Mode::FullAccess).to_owned();
+            layer.profile = Some(Sourced::new(full_access, origin.clone()));
+            layer.approvals.policy = Some(Sourced::new(ApprovalPolicy::Never, origin));
+        }
+        if let Some(git) = self.git {
+            layer.git = Some(Sourced::new(git, flag("--git", git.name())));
+        }
+        if self.deny_snapshot {
+            layer.deny_snapshot = Some(Sourced::new(true, Origin::Flag("--deny-snapshot".into())));
+        }
+        if self.terminal_escapes {
+            layer.terminal_escapes = Some(Sourced::new(
+                true,
+                Origin::Flag("--allow-terminal-escapes".into()),
+            ));
+        }
+        layer
     }
 
+    /// The file rules of `--read`, `--write` and `--deny`.
     pub(super) fn entries(&self, context: &Context, workspace: &Path) -> Result<Vec<Entry>, Error> {
         let mut entries = Vec::new();
-        let lists = [
+        for (name, paths, access) in [
             ("--read", &self.read, Access::Read),
             ("--write", &self.write, Access::Write),
-        ];
-        for (name, paths, access) in lists
-            .into_iter()
-            .chain([("--deny", &self.deny, Access::Deny)])
-        {
+            ("--deny", &self.deny, Access::Deny),
+        ] {
             for path in paths {
                 let origin = flag(name, path);
                 // A name that exists is meant as it stands, even if it looks like a glob: `app/[id]`.
@@ -104,8 +100,10 @@ impl Flags {
                 if exists || path.to_str().is_none() {
                     entries.push(Entry::plain(Anchor::Root, literal, access, origin.clone()));
                 }
-                // Yet a file named `*.env` must not disarm the glob.
-                if let Some(text) = path.to_str().filter(|_| !exists || access == Access::Deny) {
+                // A denial is also a glob, or a command could defeat `*.env` by making a file of that name.
+                if let Some(text) = path.to_str()
+                    && (!exists || access == Access::Deny)
+                {
                     let mut entry = Entry::parse(Anchor::Root, text, access, origin)?;
                     entry.path = context.absolute(&entry.path, workspace)?;
                     entries.push(entry);
@@ -133,9 +131,11 @@ impl Flags {
                 ));
             }
         }
-        for path in self.deny.iter().filter(|path| {
-            path.is_relative() && workspace.root.join(path).symlink_metadata().is_err()
-        }) {
+        for path in &self.deny {
+            if path.is_absolute() || workspace.root.join(path).symlink_metadata().is_ok() {
+                continue;
+            }
+            // The user likely meant a path from the current directory, or a variable that no shell expanded.
             if workspace.start_dir.join(path).symlink_metadata().is_ok()
                 || path.as_os_str().as_encoded_bytes().starts_with(b"$")
             {

@@ -7,13 +7,14 @@ use ringfence_base::paths::{Found, resolve};
 use ringfence_base::text::escaped;
 use ringfence_base::{Error, Origin, Sourced};
 
-use super::credentials::Reader;
-use super::grants::Builder;
-use super::project::ignore;
+use super::builder::RulesBuilder;
+use super::credentials::Audience;
+use super::endpoints::Endpoint;
+use super::project::warn_ignored;
 use super::selection::Selection;
-use super::settings::Readers;
-use super::{Above, Policy, Shape, Sources, variables};
-use crate::config::{Anchor, Entry, GitAccess, Mode, Profile, pattern};
+use super::settings::CommandAccess;
+use super::{Overrides, Policy, Shape, Sources, variables};
+use crate::config::{Anchor, Entry, GitAccess, Mode, Profile, allow_pattern};
 use crate::environment::looks_secret;
 use crate::git::Surroundings;
 use crate::harness::{HarnessMask, HarnessSandbox, Harnesses};
@@ -27,7 +28,7 @@ impl Sources {
         self.project
             .run_origin
             .iter()
-            .for_each(|origin| ignore(warnings, origin));
+            .for_each(|origin| warn_ignored(warnings, origin));
         if let Some(origin) = &self.project.harness_origin {
             warnings.push(format!(
                 "{origin}: ignored, because a project cannot set up a harness"
@@ -62,12 +63,13 @@ impl Sources {
                     .chain([&self.requirements.managed])
                     .collect();
                 let selection = Selection::of_profile(name, &self.layers, &definitions)?;
-                let above = Above {
+                let overrides = Overrides {
                     layers: &self.layers,
-                    ..Above::nothing()
+                    ..Overrides::none()
                 };
-                let policy = self.assemble(&selection, above, Shape::Usual)?;
-                self.check(&policy, &selection).map(|()| policy)?
+                let policy = self.assemble(&selection, overrides, Shape::Usual)?;
+                self.check_requirements(&policy, &selection)
+                    .map(|()| policy)?
             }
         };
         policy.pauses = false;
@@ -97,14 +99,14 @@ impl Sources {
             profiles: vec![profile],
             closed_home: None,
         };
-        let mut files = Builder::new(&self.context, &workspace);
+        let mut files = RulesBuilder::new(&self.context, &workspace);
         files.add_profile(&selection, &[])?;
-        files.hide_credentials(Reader::Harness);
+        files.hide_credentials(Audience::Harness);
         files.reserve(&[]);
-        files.require(&self.requirements.deny_read)?;
+        files.add_required_denials(&self.requirements.deny_read)?;
         if enclosure.reads_widely {
             let settings = files.find_settings(&Surroundings::of(&self.context));
-            files.serve_settings(settings, Readers::default());
+            files.protect_settings(settings, CommandAccess::default());
         }
         for (path, access) in &enclosure.paths {
             let at = files.resolver.resolve(path);
@@ -133,7 +135,7 @@ impl Sources {
         enclosure
             .socket
             .iter()
-            .try_for_each(|socket| files.add_endpoint(socket, Kind::Socket, ORIGIN))?;
+            .try_for_each(|socket| files.add_endpoint(socket, Endpoint::Socket, ORIGIN))?;
         let mut deny = self.requirements.network.settings.deny.clone();
         deny.retain(|rule| !rule.value.is_any_host());
         let filter = Filter {
@@ -141,7 +143,7 @@ impl Sources {
             allow: enclosure
                 .hosts
                 .iter()
-                .map(|host| pattern(host, ORIGIN, false))
+                .map(|host| allow_pattern(host, ORIGIN))
                 .collect::<Result<_, _>>()?,
             deny,
             caps: Vec::new(),
@@ -161,14 +163,14 @@ impl Sources {
     /// For a harness that confines its commands itself, and cannot do so from within a sandbox.
     pub fn leave_open(&self, enclosure: &HarnessSandbox) -> Result<Policy, Error> {
         let workspace = Workspace::alone(&enclosure.start_dir);
-        let mut files = Builder::new(&self.context, &workspace);
+        let mut files = RulesBuilder::new(&self.context, &workspace);
         files.add_profile(&Selection::of_mode(Mode::FullAccess, ORIGIN, &[]), &[])?;
         self.of_harness(files, enclosure, None)
     }
 
     fn of_harness(
         &self,
-        files: Builder<'_>,
+        files: RulesBuilder<'_>,
         enclosure: &HarnessSandbox,
         filter: Option<Filter>,
     ) -> Result<Policy, Error> {
@@ -295,7 +297,7 @@ impl Policy {
                 .is_some_and(|tree| path.starts_with(tree))
         };
         // To a clone's policy, the original is only a hidden place.
-        let is_original = |path: &PathBuf| self.rules.verdict(path).origin == super::stage::CLONES;
+        let is_original = |path: &PathBuf| self.rules.verdict(path).origin == super::clone::CLONES;
         at.links
             .iter()
             .chain([&at.path])

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use ringfence_base::paths::{Found, Normalised, Resolved};
 use ringfence_base::{Error, Origin};
 
+use super::builder::{RulesBuilder, refuse_hostile_links};
 use super::credentials::{beneath, paths_in, relocations};
-use super::grants::{Builder, refuse_hostile_links};
 use super::{CloneLayout, Policy};
 use crate::builtin::home::{BESIDE_BIN, INSTALLATION_MARKS, TOOLCHAIN_VARIABLES, TOOLCHAINS};
 use crate::builtin::system;
@@ -27,13 +27,13 @@ impl Rule {
     }
 }
 
-impl Builder<'_> {
+impl RulesBuilder<'_> {
     /// It only takes away: nothing is reopened that another rule denies.
     pub fn close_home(
         &mut self,
         chosen: &Origin,
         git: &Surroundings,
-        stage: Option<&CloneLayout>,
+        clone_layout: Option<&CloneLayout>,
     ) -> Result<(), Error> {
         let homes = self.homes.clone();
         for home in &homes {
@@ -44,7 +44,7 @@ impl Builder<'_> {
                 .at(chosen)
                 .help("start in a project, or name one with `-C DIR`"));
             }
-            if home.found == Found::Directory && !self.holds_system(&home.path) {
+            if home.found == Found::Directory && !self.contains_system_dirs(&home.path) {
                 let why = Some("only toolchains can be read in the home directory");
                 self.restrict(Rule {
                     why,
@@ -53,7 +53,7 @@ impl Builder<'_> {
                 self.links.extend_from_slice(&home.links);
             }
         }
-        let distrusted = stage.map_or(&[][..], |stage| &stage.hidden);
+        let distrusted = clone_layout.map_or(&[][..], |clone_layout| &clone_layout.hidden);
         let mut reopener = Reopener {
             files: self,
             distrusted,
@@ -70,14 +70,14 @@ impl Builder<'_> {
     }
 
     /// A service's account may have `/` or `/usr/sbin` for its home.
-    fn holds_system(&mut self, home: &Path) -> bool {
+    fn contains_system_dirs(&mut self, home: &Path) -> bool {
         let mut dirs = system(self.context.platform).minimal.iter();
         dirs.any(|dir| self.resolver.resolve(dir.as_ref()).path.is_within(home))
     }
 }
 
 struct Reopener<'a, 'b> {
-    files: &'a mut Builder<'b>,
+    files: &'a mut RulesBuilder<'b>,
     /// Besides the work tree and the writable places, the trees whose symlinks open nothing.
     distrusted: &'a [PathBuf],
 }
@@ -152,7 +152,7 @@ impl Reopener<'_, '_> {
             return;
         }
         self.open_resolved(at.clone(), why);
-        self.open_beside(&at, why);
+        self.open_installation(&at, why);
         let Ok(listing) = self.files.resolver.list(&at.path) else {
             return;
         };
@@ -178,7 +178,7 @@ impl Reopener<'_, '_> {
                 .is_ok_and(|found| found.is_file() && found.mode() & 0o100 != 0)
             {
                 let path = program.path.parent().unwrap_or(&program.path).to_owned();
-                self.open_beside(
+                self.open_installation(
                     &Resolved {
                         path,
                         found: Found::Directory,
@@ -191,7 +191,7 @@ impl Reopener<'_, '_> {
         }
     }
 
-    fn open_beside(&mut self, bin: &Resolved, why: &'static str) {
+    fn open_installation(&mut self, bin: &Resolved, why: &'static str) {
         if !bin.path.ends_with("bin") {
             return;
         }

@@ -5,12 +5,16 @@ use std::path::Path;
 
 use ringfence_base::{Error, Origin, Sourced};
 
-use super::grants::Builder;
-use super::project::{Project, ignore};
-use super::required::{exceeded, forbids};
-use super::selection::Selection;
-use super::{Above, Shape, Sources, flag};
-use crate::config::{Anchor, Entry, Mode, ProxySettings, RequiredNetwork, pattern};
+use super::assemble::Assembly;
+use super::builder::RulesBuilder;
+use super::flags::flag;
+use super::project::warn_ignored;
+use super::requirements::exceeded;
+use super::{Overrides, Shape, is_off, turned_on};
+use crate::approvals::Approvals;
+use crate::config::{
+    Anchor, Entry, Mode, ProxySettings, RequiredNetwork, allow_pattern, deny_pattern,
+};
 use crate::grants::Resource;
 use crate::network::{Credential, Filter, Pattern, Secret, Token};
 use crate::rules::Access;
@@ -18,186 +22,147 @@ use crate::rules::Access;
 const MAX_RULES: usize = 4096;
 const MAX_CREDENTIALS: usize = 32;
 
+/// The network's part of a policy that is being resolved.
 pub(super) struct Network<'a> {
     pub enabled: Sourced<bool>,
     pub filter: Option<Filter>,
-    /// Those of every layer but the project's, lowest first.
+    /// Every configured credential, whether or not a filter uses it. Commands must get none of them.
+    pub credentials: Vec<Credential>,
+    /// The tables of every trusted layer and of the selected profiles, lowest first.
     trusted: Vec<&'a ProxySettings>,
-    /// Those of each project that only tightens, the workspace's own first.
+    /// The tables of each project that only tightens, the workspace's own first.
     projects: Vec<Vec<&'a ProxySettings>>,
     required: &'a RequiredNetwork,
     shape: Shape,
 }
 
-/// The highest setting of a switch.
-fn switch<'a>(
-    tables: &[&'a ProxySettings],
-    get: fn(&ProxySettings) -> &Option<Sourced<bool>>,
-) -> Option<&'a Sourced<bool>> {
-    tables.iter().rev().find_map(|table| get(table).as_ref())
+/// The hosts that flags and rules files name.
+#[derive(Default)]
+struct HostRules {
+    allow: Vec<Sourced<Pattern>>,
+    deny: Vec<Sourced<Pattern>>,
 }
 
-fn if_on(switch: Option<&Sourced<bool>>) -> Option<Origin> {
-    switch
-        .filter(|switch| switch.value)
-        .map(|switch| switch.origin.clone())
-}
-
-fn is_off(switch: Option<&Sourced<bool>>) -> bool {
-    switch.is_some_and(|switch| !switch.value)
-}
-
-/// The hosts that one project's tables allow, if they are a list.
-fn host_list(tables: &[&ProxySettings]) -> Option<Sourced<Vec<Pattern>>> {
-    // A table of nothing but denials takes away only those.
-    let is_list = |table: &&&ProxySettings| !table.allow.is_empty() || table.deny.is_empty();
-    let origin = tables
-        .iter()
-        .filter(is_list)
-        .find_map(|table| table.list.clone())?;
-    let hosts = tables
-        .iter()
-        .flat_map(|table| &table.allow)
-        .map(|rule| rule.value.clone());
-    Some(Sourced::new(hosts.collect(), origin))
-}
-
-fn patterns(name: &str, texts: &[String]) -> Result<Vec<Sourced<Pattern>>, Error> {
-    texts
-        .iter()
-        .map(|text| pattern(text, flag(name, text), name == "--deny-host"))
-        .collect()
-}
+/// Picks one switch out of a table.
+type Switch = fn(&ProxySettings) -> &Option<Sourced<bool>>;
 
 impl<'a> Network<'a> {
-    pub fn of(
-        sources: &'a Sources,
-        selection: &'a Selection,
-        Above {
-            flags,
-            layers,
-            projects,
-            grants,
-        }: Above<'a>,
-        (shape, pauses): (Shape, bool),
+    pub fn resolve(
+        assembly: Assembly<'a>,
+        approvals: &Approvals,
         warnings: &mut Vec<String>,
     ) -> Result<Self, Error> {
-        let requirements = &sources.requirements;
-        let (allow, mut deny) = (
-            patterns("--allow-host", &flags.allow_hosts)?,
-            patterns("--deny-host", &flags.deny_hosts)?,
-        );
-        let by_flag = flags
-            .network
-            .then(|| Origin::Flag("--net".into()))
-            .or(allow.first().map(|rule| rule.origin.clone()));
-        let closed_by_project = projects
-            .iter()
-            .filter_map(|project| Some(project.cap.as_ref()?.network()))
-            .find(|network| !network.value && selection.network().value);
-        let enabled = by_flag
-            .map(|origin| Sourced::new(true, origin))
-            .or(closed_by_project)
-            .or_else(|| sources.stage.as_ref()?.offline())
-            .unwrap_or_else(|| selection.network());
-        let enabled = match shape {
-            Shape::Usual => enabled,
-            _ => Sourced::new(shape == Shape::FullAccess, Origin::Approval),
-        };
-        let only_read_only = requirements
-            .modes
-            .as_ref()
-            .filter(|modes| modes.value.iter().all(|&mode| mode == Mode::ReadOnly));
-        if let Some(modes) = only_read_only.filter(|_| enabled.value) {
-            return Err(exceeded(
-                "a network, since they allow only `read-only`",
-                &enabled.origin,
-                &modes.origin,
-            ));
+        let Assembly {
+            sources,
+            selection,
+            overrides,
+            shape,
+        } = assembly;
+        let mut hosts = hosts_of_flags(overrides)?;
+        let enabled = is_enabled(assembly, &hosts);
+        let mut may_ask = assembly.pauses(approvals);
+        if let Some(modes) = &sources.requirements.modes
+            && modes.value.iter().all(|&mode| mode == Mode::ReadOnly)
+        {
+            if enabled.value {
+                return Err(exceeded(
+                    "a network, since they allow only `read-only`",
+                    &enabled.origin,
+                    &modes.origin,
+                ));
+            }
+            may_ask = false;
         }
 
-        // Under full access, as in Codex, files do not filter. A flag still does.
-        let applies =
-            selection.mode != Some(Mode::FullAccess) || !(allow.is_empty() && deny.is_empty());
-        let feature = layers
-            .iter()
-            .rev()
-            .find_map(|layer| layer.proxy.as_ref())
-            .filter(|_| applies);
-        let features = layers
-            .iter()
-            .map(|layer| &layer.proxy_settings)
-            .filter(|_| applies && !is_off(feature));
-        let profiles =
-            |selection: &'a Selection| selection.profiles.iter().map(|profile| &profile.proxy);
-        let tables_of = |Project { layer, cap, .. }: &'a Project<'a>| {
-            let feature =
-                Some(&layer.proxy_settings).filter(|_| applies && !is_off(layer.proxy.as_ref()));
-            feature
-                .into_iter()
-                .chain(cap.iter().flat_map(profiles))
-                .collect()
-        };
+        // Under full access, as in Codex, `features.network_proxy` does not filter, unless a flag
+        // asks for a filter.
+        let features_apply =
+            !selection.is_full_access() || !hosts.allow.is_empty() || !hosts.deny.is_empty();
+        let mut feature = None;
+        let mut trusted = Vec::new();
+        if features_apply {
+            feature = overrides
+                .layers
+                .iter()
+                .rev()
+                .find_map(|layer| layer.proxy.as_ref());
+            if !is_off(feature) {
+                trusted.extend(overrides.layers.iter().map(|layer| &layer.proxy_settings));
+            }
+        }
+        trusted.extend(selection.profiles.iter().map(|profile| &profile.proxy));
+        let mut projects = Vec::new();
+        for project in overrides.projects {
+            let mut tables = Vec::new();
+            if features_apply && !is_off(project.layer.proxy.as_ref()) {
+                tables.push(&project.layer.proxy_settings);
+            }
+            if let Some(cap) = &project.cap {
+                tables.extend(cap.profiles.iter().map(|profile| &profile.proxy));
+            }
+            projects.push(tables);
+        }
         let mut network = Self {
-            trusted: features.chain(profiles(selection)).collect(),
-            projects: projects.iter().map(tables_of).collect(),
             enabled,
             filter: None,
-            required: &requirements.network,
+            credentials: merge_credentials(&trusted),
+            trusted,
+            projects,
+            required: &sources.requirements.network,
             shape,
         };
-        deny.extend(sources.ruled_out.iter().cloned());
-        let asks = pauses && only_read_only.is_none();
+
+        hosts.deny.extend_from_slice(&sources.denied_hosts);
         if network.enabled.value {
-            network.filter = network.gather(allow, deny, if_on(feature))?;
-        } else if asks {
-            // The proxy runs so that it can ask, but the settings alone grant nothing.
-            network.filter = network
-                .gather(allow, deny, Some(network.enabled.origin.clone()))?
-                .map(|filter| Filter {
-                    allow: Vec::new(),
-                    credentials: Vec::new(),
-                    local: None,
-                    ..filter
-                });
+            network.filter = network.build_filter(hosts, turned_on(feature))?;
+        } else if may_ask {
+            network.filter = network.build_asking_filter(hosts)?;
         }
         if let Some(filter) = &mut network.filter {
-            filter.asks = asks;
+            filter.asks = may_ask;
             // A table that is switched off asks for no filter, but one that runs anyway obeys its denials.
-            let switched_off = layers.iter().filter(|_| is_off(feature));
-            filter
-                .deny
-                .extend(switched_off.flat_map(|layer| layer.proxy_settings.deny.clone()));
-            for grant in grants {
+            if is_off(feature) {
+                for layer in overrides.layers {
+                    filter.deny.extend_from_slice(&layer.proxy_settings.deny);
+                }
+            }
+            for grant in overrides.grants {
                 if let Resource::Host(host) = grant {
-                    filter.allow.push(pattern(host, Origin::Approval, false)?);
+                    filter.allow.push(allow_pattern(host, Origin::Approval)?);
                 }
             }
         }
         if shape == Shape::FullAccess {
-            network.open_up();
+            network.widen_for_full_access();
         } else if network.enabled.value {
-            network.warn(warnings);
+            network.warn_of_project_grants(warnings);
+            network.warn_of_filter(warnings);
         }
         Ok(network)
     }
 
     /// Leaves only the denials, and what the requirements demand.
-    fn open_up(&mut self) {
-        let (required, Some(filter)) = (self.required, self.filter.take()) else {
+    fn widen_for_full_access(&mut self) {
+        let Some(filter) = self.filter.take() else {
             return;
         };
-        let everything = Sourced::new(Pattern::ANY, Origin::Approval);
-        let is_needed =
-            !filter.deny.is_empty() || required.filtered.is_some() || required.exclusive.is_some();
-        self.filter = is_needed.then(|| Filter {
-            allow: if required.exclusive.is_some() {
-                required.settings.allow.clone()
+        let required = self.required;
+        if filter.deny.is_empty() && required.filtered.is_none() && required.exclusive.is_none() {
+            return;
+        }
+        let allow = match required.exclusive {
+            Some(_) => required.settings.allow.clone(),
+            None => vec![Sourced::new(Pattern::ANY, Origin::Approval)],
+        };
+        let forbids_local =
+            is_off(required.settings.local.as_ref()) || required.exclusive.is_some();
+        self.filter = Some(Filter {
+            allow,
+            local: if forbids_local {
+                None
             } else {
-                vec![everything]
+                Some(Origin::Approval)
             },
-            local: (forbids(&required.settings.local).is_none() && required.exclusive.is_none())
-                .then_some(Origin::Approval),
             caps: Vec::new(),
             limited: None,
             requests: Vec::new(),
@@ -206,146 +171,157 @@ impl<'a> Network<'a> {
         });
     }
 
-    fn gather(
+    /// With the network off, the proxy runs so that it can ask, but the settings alone grant nothing.
+    fn build_asking_filter(&self, hosts: HostRules) -> Result<Option<Filter>, Error> {
+        let mut filter = self.build_filter(hosts, Some(&self.enabled.origin))?;
+        if let Some(filter) = &mut filter {
+            filter.allow.clear();
+            filter.credentials.clear();
+            filter.local = None;
+        }
+        Ok(filter)
+    }
+
+    /// `None` if nothing asks for a filter. `requested` is a reason for one besides the tables and `hosts`.
+    fn build_filter(
         &self,
-        by_flag: Vec<Sourced<Pattern>>,
-        mut deny: Vec<Sourced<Pattern>>,
-        feature: Option<Origin>,
+        hosts: HostRules,
+        requested: Option<&Origin>,
     ) -> Result<Option<Filter>, Error> {
-        let (trusted, projects) = (&self.trusted, &self.projects);
-        let each = || std::iter::once(trusted).chain(projects);
-        let all = || each().flatten();
-        let asked =
-            |tables: &[&ProxySettings]| tables.iter().rev().find_map(|table| table.filter.clone());
         let managed = &self.required.settings;
-        let demanded = self
-            .required
-            .filtered
-            .as_ref()
-            .or(self.required.exclusive.as_ref())
-            .cloned();
-        let listed = asked(trusted)
-            .or(feature)
-            .or(by_flag.first().map(|rule| rule.origin.clone()))
-            .or(demanded);
-        deny.extend(managed.deny.clone());
-        let Some(origin) = listed
-            .clone()
-            .or(deny.first().map(|rule| rule.origin.clone()))
-            .or_else(|| projects.iter().find_map(|tables| asked(tables)))
-        else {
+        // If this is set, only the listed hosts are allowed.
+        let allow_list = filter_origin(&self.trusted)
+            .or(requested)
+            .or(hosts.allow.first().map(|rule| &rule.origin))
+            .or(self.required.filtered.as_ref())
+            .or(self.required.exclusive.as_ref());
+        let is_otherwise_open = allow_list.is_none();
+        let mut deny = hosts.deny;
+        deny.extend_from_slice(&managed.deny);
+        let origin = allow_list
+            .or(deny.first().map(|rule| &rule.origin))
+            .or_else(|| {
+                self.projects
+                    .iter()
+                    .find_map(|tables| filter_origin(tables))
+            });
+        let Some(origin) = origin.cloned() else {
             return Ok(None);
         };
-        let mut allow: Vec<_> = trusted
-            .iter()
-            .flat_map(|table| table.allow.clone())
-            .chain(by_flag)
-            .chain(managed.allow.clone())
-            .collect();
-        if listed.is_none() {
-            // The network would be open, and is only having something taken away.
+
+        let mut allow = Vec::new();
+        for table in &self.trusted {
+            allow.extend_from_slice(&table.allow);
+        }
+        allow.extend(hosts.allow);
+        allow.extend_from_slice(&managed.allow);
+        if is_otherwise_open {
             allow.push(Sourced::new(Pattern::ANY, Origin::BuiltIn("open network")));
         }
-        deny.extend(all().flat_map(|table| table.deny.clone()));
-        let caps: Vec<_> = projects
+        let mut requests = Vec::new();
+        for table in self.table_groups().flatten() {
+            deny.extend_from_slice(&table.deny);
+            requests.extend_from_slice(&table.requests);
+        }
+        let caps: Vec<_> = self
+            .projects
             .iter()
-            .filter_map(|tables| host_list(tables))
+            .filter_map(|tables| project_allow_list(tables))
             .collect();
+
         let project_hosts: usize = caps.iter().map(|cap| cap.value.len()).sum();
-        let requests: Vec<_> = all().flat_map(|table| table.requests.clone()).collect();
-        let credentials = self.credentials();
         let request_rules: usize = requests.iter().map(|(_, rules)| rules.len().max(1)).sum();
         if allow.len() + deny.len() + project_hosts + request_rules > MAX_RULES
-            || credentials.len() > MAX_CREDENTIALS
+            || self.credentials.len() > MAX_CREDENTIALS
         {
-            return Err(Error::new(format!(
+            let message = format!(
                 "there are more than {MAX_RULES} network rules or {MAX_CREDENTIALS} credentials"
-            ))
-            .at(&origin));
+            );
+            return Err(Error::new(message).at(&origin));
         }
+        // A project must not steer traffic around the proxy that the user's machine prescribes.
+        let upstream = managed
+            .upstream
+            .as_ref()
+            .or(highest(&self.trusted, |table| &table.upstream));
         Ok(Some(Filter {
             origin,
             allow,
             deny,
             caps,
-            local: if_on(switch(trusted, |table| &table.local))
-                .filter(|_| !self.is_withdrawn(|table| &table.local)),
-            limited: each().find_map(|tables| if_on(switch(tables, |table| &table.limited))),
+            local: self.granted(|table| &table.local),
+            limited: self
+                .table_groups()
+                .find_map(|tables| turned_on(highest(tables, |table| &table.limited)))
+                .cloned(),
             requests,
-            credentials,
+            credentials: self.credentials.clone(),
             tokens: Vec::new(),
-            // A project must not steer traffic around the proxy that the user's machine prescribes.
-            upstream: !is_off(
-                managed
-                    .upstream
-                    .as_ref()
-                    .or(switch(trusted, |table| &table.upstream)),
-            ),
+            upstream: !is_off(upstream),
             asks: false,
-            socks: !each().any(|tables| is_off(switch(tables, |table| &table.socks))),
+            socks: !self
+                .table_groups()
+                .any(|tables| is_off(highest(tables, |table| &table.socks))),
         }))
     }
 
-    fn is_withdrawn(&self, get: fn(&ProxySettings) -> &Option<Sourced<bool>>) -> bool {
-        self.projects
-            .iter()
-            .any(|tables| is_off(switch(tables, get)))
+    /// The trusted tables, and then each project's.
+    fn table_groups(&self) -> impl Iterator<Item = &Vec<&'a ProxySettings>> {
+        std::iter::once(&self.trusted).chain(&self.projects)
     }
 
-    /// A later table replaces a credential of the same name.
-    pub fn credentials(&self) -> Vec<Credential> {
-        let mut credentials: Vec<Credential> = Vec::new();
-        for credential in self
-            .trusted
+    /// Where a trusted table turns `switch` on, unless a project turns it off.
+    fn granted(&self, switch: Switch) -> Option<Origin> {
+        if self
+            .projects
             .iter()
-            .rev()
-            .flat_map(|table| &table.credentials)
-            .take(4 * MAX_CREDENTIALS)
+            .any(|tables| is_off(highest(tables, switch)))
         {
-            if !credentials
-                .iter()
-                .any(|later| later.variable.value == credential.variable.value)
+            return None;
+        }
+        turned_on(highest(&self.trusted, switch)).cloned()
+    }
+
+    /// Warns of what the workspace's own project tries to grant.
+    fn warn_of_project_grants(&self, warnings: &mut Vec<String>) {
+        let Some(tables) = self.projects.first() else {
+            return;
+        };
+        for table in tables {
+            // The project's profile may extend one of the user's, whose table does apply.
+            if table.filter.is_some()
+                && self
+                    .trusted
+                    .iter()
+                    .any(|trusted| trusted.filter == table.filter)
             {
-                credentials.push(credential.clone());
+                continue;
+            }
+            for switch in [&table.local, &table.all_sockets] {
+                if let Some(origin) = turned_on(switch.as_ref()) {
+                    warn_ignored(warnings, origin);
+                }
+            }
+            if let Some(socket) = table.sockets.iter().find(|socket| socket.is_allowed) {
+                warn_ignored(warnings, &socket.path.origin);
+            }
+            if let Some(credential) = table.credentials.first() {
+                warn_ignored(warnings, &credential.variable.origin);
             }
         }
-        credentials
     }
 
-    fn warn(&self, warnings: &mut Vec<String>) {
-        for table in self.projects.iter().take(1).flatten().filter(|table| {
-            !self
-                .trusted
-                .iter()
-                .any(|ours| ours.filter.is_some() && ours.filter == table.filter)
-        }) {
-            let switches = [&table.local, &table.all_sockets]
-                .into_iter()
-                .filter_map(|switch| if_on(switch.as_ref()));
-            let sockets = table
-                .sockets
-                .iter()
-                .find(|(_, allowed)| *allowed)
-                .map(|(path, _)| path.origin.clone());
-            let credential = table
-                .credentials
-                .first()
-                .map(|credential| credential.variable.origin.clone());
-            switches
-                .chain(sockets)
-                .chain(credential)
-                .for_each(|origin| ignore(warnings, &origin));
-        }
+    /// Warns of settings that make the filter pointless, or that it cannot honour.
+    fn warn_of_filter(&self, warnings: &mut Vec<String>) {
         let Some(filter) = &self.filter else { return };
         if let Some(rule) = filter
             .allow
             .iter()
             .find(|rule| rule.value.is_any_host() && rule.origin.is_written())
         {
-            let reach = if filter.local.is_some() {
-                "every host, local ones included"
-            } else {
-                "every public host"
+            let reach = match filter.local {
+                Some(_) => "every host, local ones included",
+                None => "every public host",
             };
             warnings.push(format!(
                 "{}: `{}` allows {reach}, so whatever is readable can be sent anywhere",
@@ -357,22 +333,22 @@ impl<'a> Network<'a> {
                 "{origin}: ignored, because Ringfence's proxy serves only its own sandbox"
             ));
         }
-        for credential in filter
-            .credentials
-            .iter()
-            .filter(|credential| filter.admit(&credential.to).is_err())
-        {
-            warnings.push(format!(
-                "{}: the credential is of no use, because {} is not allowed",
-                credential.variable.origin, credential.to
-            ));
+        for credential in &filter.credentials {
+            if filter.admit(&credential.to).is_err() {
+                warnings.push(format!(
+                    "{}: the credential is of no use, because {} is not allowed",
+                    credential.variable.origin, credential.to
+                ));
+            }
         }
     }
 
     /// Gives the proxy the tokens for the hosts that are allowed, or that an approval may allow.
-    pub fn supply(&mut self, mut tokens: Vec<Token>, warnings: &mut Vec<String>) {
+    pub fn add_tokens(&mut self, mut tokens: Vec<Token>, warnings: &mut Vec<String>) {
+        if self.shape != Shape::Usual {
+            return;
+        }
         match &mut self.filter {
-            _ if self.shape != Shape::Usual => {}
             Some(filter) => {
                 tokens.retain(|token| {
                     filter.admit(&token.to).is_ok() || filter.is_askable(&token.to)
@@ -397,12 +373,15 @@ impl<'a> Network<'a> {
     pub fn all_sockets(&self) -> Option<Origin> {
         if self.shape == Shape::FullAccess {
             let managed = &self.required.settings;
-            return (forbids(&managed.all_sockets).is_none() && managed.sockets.is_empty())
-                .then_some(Origin::Approval);
+            if is_off(managed.all_sockets.as_ref()) || !managed.sockets.is_empty() {
+                return None;
+            }
+            return Some(Origin::Approval);
         }
-        let is_withdrawn = self.is_withdrawn(|table| &table.all_sockets);
-        if_on(switch(&self.trusted, |table| &table.all_sockets))
-            .filter(|_| self.enabled.value && !is_withdrawn)
+        if !self.enabled.value {
+            return None;
+        }
+        self.granted(|table| &table.all_sockets)
     }
 
     /// The files that these settings hide: denied sockets, and those that hold a secret.
@@ -410,17 +389,15 @@ impl<'a> Network<'a> {
         let hide = |path: &Path, origin: &Origin| {
             Entry::plain(Anchor::Root, path, Access::Deny, origin.clone())
         };
-        let sockets = self
-            .trusted
-            .iter()
-            .chain(self.projects.iter().flatten())
-            .flat_map(|table| &table.sockets);
-        let mut entries: Vec<_> = sockets
-            .filter(|(_, allowed)| !allowed)
+        let mut entries: Vec<_> = self
+            .table_groups()
+            .flatten()
+            .flat_map(|table| &table.sockets)
+            .filter(|socket| !socket.is_allowed)
             .take(MAX_RULES)
-            .map(|(path, _)| hide(&path.value, &path.origin))
+            .map(|socket| hide(&socket.path.value, &socket.path.origin))
             .collect();
-        for credential in self.credentials() {
+        for credential in &self.credentials {
             if let Secret::File(path) = &credential.source {
                 entries.push(hide(path, &credential.variable.origin));
             }
@@ -428,24 +405,105 @@ impl<'a> Network<'a> {
         entries
     }
 
-    /// Grants the allowed sockets, and pins down where the secrets' files are.
-    pub fn locate(&mut self, files: &mut Builder<'_>) -> Result<(), Error> {
-        let sockets = self.trusted.iter().flat_map(|table| &table.sockets);
-        for (path, _) in sockets
-            .filter(|(_, allowed)| *allowed && self.enabled.value)
-            .take(MAX_RULES)
-        {
-            files.add_socket_if_present(path)?;
+    /// Grants the allowed sockets, and resolves the paths of the secrets' files.
+    pub fn resolve_paths(&mut self, files: &mut RulesBuilder<'_>) -> Result<(), Error> {
+        if self.enabled.value {
+            let sockets = self.trusted.iter().flat_map(|table| &table.sockets);
+            for socket in sockets.filter(|socket| socket.is_allowed).take(MAX_RULES) {
+                files.add_socket_if_present(&socket.path)?;
+            }
         }
-        for credential in self
-            .filter
-            .iter_mut()
-            .flat_map(|filter| &mut filter.credentials)
-        {
-            if let Secret::File(path) = &mut credential.source {
-                *path = files.trusted_path(path, &credential.variable.origin)?.path;
+        if let Some(filter) = &mut self.filter {
+            for credential in &mut filter.credentials {
+                if let Secret::File(path) = &mut credential.source {
+                    *path = files.trusted_path(path, &credential.variable.origin)?.path;
+                }
             }
         }
         Ok(())
     }
+}
+
+fn hosts_of_flags(overrides: Overrides<'_>) -> Result<HostRules, Error> {
+    let mut hosts = HostRules::default();
+    for text in &overrides.flags.allow_hosts {
+        hosts
+            .allow
+            .push(allow_pattern(text, flag("--allow-host", text))?);
+    }
+    for text in &overrides.flags.deny_hosts {
+        hosts
+            .deny
+            .push(deny_pattern(text, flag("--deny-host", text))?);
+    }
+    Ok(hosts)
+}
+
+/// Whether the network is on. The first that has a say decides: the shape, a flag, a project, the
+/// clone, and the selected profile.
+fn is_enabled(assembly: Assembly<'_>, hosts_of_flags: &HostRules) -> Sourced<bool> {
+    if assembly.shape != Shape::Usual {
+        return Sourced::new(assembly.shape == Shape::FullAccess, Origin::Approval);
+    }
+    if assembly.overrides.flags.network {
+        return Sourced::new(true, Origin::Flag("--net".into()));
+    }
+    if let Some(rule) = hosts_of_flags.allow.first() {
+        return Sourced::new(true, rule.origin.clone());
+    }
+    let selected = assembly.selection.network();
+    if selected.value {
+        for project in assembly.overrides.projects {
+            if let Some(cap) = &project.cap
+                && !cap.network().value
+            {
+                return cap.network();
+            }
+        }
+    }
+    if let Some(layout) = &assembly.sources.clone_layout
+        && layout.is_offline()
+    {
+        return Sourced::new(false, Origin::BuiltIn("default in a task"));
+    }
+    selected
+}
+
+/// The setting of `switch` in the highest table that has one.
+fn highest<'a>(tables: &[&'a ProxySettings], switch: Switch) -> Option<&'a Sourced<bool>> {
+    tables.iter().rev().find_map(|table| switch(table).as_ref())
+}
+
+/// The highest setting that only a filter can honour.
+fn filter_origin<'a>(tables: &[&'a ProxySettings]) -> Option<&'a Origin> {
+    tables.iter().rev().find_map(|table| table.filter.as_ref())
+}
+
+/// The only hosts that one project's tables allow, if they have such a list.
+fn project_allow_list(tables: &[&ProxySettings]) -> Option<Sourced<Vec<Pattern>>> {
+    // A table of nothing but denials takes away only those.
+    let origin = tables
+        .iter()
+        .filter(|table| !table.allow.is_empty() || table.deny.is_empty())
+        .find_map(|table| table.domains.clone())?;
+    let hosts = tables
+        .iter()
+        .flat_map(|table| &table.allow)
+        .map(|rule| rule.value.clone());
+    Some(Sourced::new(hosts.collect(), origin))
+}
+
+/// A higher table replaces a credential of the same name.
+fn merge_credentials(tables: &[&ProxySettings]) -> Vec<Credential> {
+    let mut merged: Vec<Credential> = Vec::new();
+    let highest_first = tables.iter().rev().flat_map(|table| &table.credentials);
+    for credential in highest_first.take(4 * MAX_CREDENTIALS) {
+        if merged
+            .iter()
+            .all(|higher| higher.variable.value != credential.variable.value)
+        {
+            merged.push(credential.clone());
+        }
+    }
+    merged
 }

@@ -7,12 +7,13 @@ use ringfence_base::paths::resolve;
 use ringfence_base::text::escaped;
 use ringfence_base::{Error, Origin, Sourced};
 
-use super::grants::Builder;
-use super::selection::Selection;
-use super::{CloneLayout, Shape, Sources};
-use crate::config::{self, Entry, EnvironmentPolicy, GitAccess, Layer, Mode};
+use super::assemble::Assembly;
+use super::builder::RulesBuilder;
+use super::selection::{Selection, workspace_write_settings};
+use super::{Shape, Sources, is_off, turned_on};
+use crate::config::{self, Entry, EnvironmentPolicy, GitAccess, Layer, Mode, Presence, Profile};
 use crate::environment::Variables;
-use crate::rules::{Access, Kind, Rule};
+use crate::rules::{Access, Kind, Rule, Rules};
 
 /// The most ignored settings that are reported, so that a file cannot flood the terminal.
 const MAX_WARNINGS: usize = 5;
@@ -34,15 +35,16 @@ impl Sources {
         selection: &mut Selection,
         warnings: &mut Vec<String>,
     ) -> Result<Vec<Project<'_>>, Error> {
-        let own = cap(&self.project, &self.layers, selection, warnings)?;
+        let own = lower_selection(&self.project, &self.layers, selection, warnings)?;
         let mut projects = vec![Project {
             layer: &self.project,
             cap: own,
             outer_root: None,
         }];
         for outer in &self.enclosing {
-            // The system's and the user's: the workspace's file must not add to an outer project's profile.
-            let cap = cap(&outer.layer, &self.layers[..2], selection, &mut Vec::new())?;
+            // Only the system's and the user's layers: the workspace's file must not add to an outer
+            // project's profile.
+            let cap = lower_selection(&outer.layer, &self.layers[..2], selection, &mut Vec::new())?;
             projects.push(Project {
                 layer: &outer.layer,
                 cap,
@@ -53,7 +55,8 @@ impl Sources {
     }
 }
 
-pub(super) fn ignore(warnings: &mut Vec<String>, origin: &Origin) {
+/// Reports that a project's setting at `origin` has no effect.
+pub(super) fn warn_ignored(warnings: &mut Vec<String>, origin: &Origin) {
     if !matches!(origin, Origin::File(..)) || warnings.len() >= MAX_WARNINGS {
         return;
     }
@@ -65,6 +68,7 @@ pub(super) fn ignore(warnings: &mut Vec<String>, origin: &Origin) {
     }
 }
 
+/// Reads a project's `file`. It counts as empty if it is the user's own file.
 pub(super) fn load(file: &Path, user_file: Option<&Path>) -> Result<Layer, Error> {
     if file
         .symlink_metadata()
@@ -84,57 +88,57 @@ pub(super) fn load(file: &Path, user_file: Option<&Path>) -> Result<Layer, Error
         ));
         return Err(error.help("replace the link with the file itself"));
     }
-    config::load(file, false, Layer::read)
+    config::load(file, Presence::Optional, Layer::read)
 }
 
-/// The profile that the rules must stay within, if the project sets one.
-fn cap(
+/// Warns of the settings that would widen the policy.
+fn warn_of_grants(project: &Layer, warnings: &mut Vec<String>) {
+    let settings = &project.workspace_write;
+    // Finding a setting's line takes a pass over the file, which may hold a great many of them.
+    for root in settings.writable_roots.iter().flatten().take(MAX_WARNINGS) {
+        warn_ignored(warnings, &root.origin);
+    }
+    for value in project.environment.set.values().take(MAX_WARNINGS) {
+        warn_ignored(warnings, &value.origin);
+    }
+    for switch in [
+        &settings.network_access,
+        &project.deny_snapshot,
+        &project.package_caches,
+        &project.terminal_escapes,
+    ] {
+        if let Some(origin) = turned_on(switch.as_ref()) {
+            warn_ignored(warnings, origin);
+        }
+    }
+}
+
+/// What the project's `[sandbox_workspace_write]` takes away, as a profile.
+fn workspace_write_restrictions(project: &Layer, selection: &Selection) -> Profile {
+    let name = Sourced::new(
+        Mode::WorkspaceWrite.name().to_owned(),
+        selection.name.origin.clone(),
+    );
+    let mut profile = workspace_write_settings(name, std::slice::from_ref(project));
+    profile
+        .entries
+        .retain(|entry| entry.access != Access::Write);
+    profile.network.take_if(|network| network.value);
+    profile
+}
+
+/// Lowers `selection` to the project's mode. Returns the profile that the rules must stay within,
+/// if the project chooses one.
+fn lower_selection(
     project: &Layer,
     layers: &[Layer],
     selection: &mut Selection,
     warnings: &mut Vec<String>,
 ) -> Result<Option<Selection>, Error> {
-    let settings = &project.workspace_write;
-    // Finding a setting's line takes a pass over the file, which may hold a great many of them.
-    let roots = settings
-        .writable_roots
-        .iter()
-        .flatten()
-        .take(MAX_WARNINGS)
-        .map(|root| &root.origin);
-    let switches = [
-        &settings.network_access,
-        &project.deny_snapshot,
-        &project.package_caches,
-        &project.terminal_escapes,
-    ]
-    .into_iter()
-    .flatten();
-    let variables = project
-        .environment
-        .set
-        .values()
-        .take(MAX_WARNINGS)
-        .map(|value| &value.origin);
-    let widening = roots.chain(variables).chain(
-        switches
-            .filter(|switch| switch.value)
-            .map(|switch| &switch.origin),
-    );
-    widening.for_each(|origin| ignore(warnings, origin));
+    warn_of_grants(project, warnings);
     if selection.mode == Some(Mode::WorkspaceWrite) {
-        let mut stricter = Selection::of_mode(
-            Mode::WorkspaceWrite,
-            selection.name.origin.clone(),
-            std::slice::from_ref(project),
-        );
-        if let Some(mut profile) = stricter.profiles.pop() {
-            profile
-                .entries
-                .retain(|entry| entry.access != Access::Write);
-            profile.network = profile.network.filter(|network| !network.value);
-            selection.profiles.push(profile);
-        }
+        let restrictions = workspace_write_restrictions(project, selection);
+        selection.profiles.push(restrictions);
     }
 
     let definitions: Vec<_> = layers.iter().chain([project]).collect();
@@ -144,7 +148,7 @@ fn cap(
     let chosen_by_flag = matches!(selection.name.origin, Origin::Flag(_));
     let current = selection.mode.unwrap_or(Mode::WorkspaceWrite);
     match cap.mode {
-        Some(mode) if mode > current => ignore(warnings, &cap.name.origin),
+        Some(mode) if mode > current => warn_ignored(warnings, &cap.name.origin),
         // Flags are a higher layer, so they replace a project's mode. They never replace its rules.
         Some(mode) if mode == current || chosen_by_flag => {}
         Some(mode) if selection.mode.is_some() => {
@@ -161,7 +165,7 @@ fn cap(
                 *selection = Selection::of_mode(Mode::WorkspaceWrite, cap.name.origin.clone(), &[]);
             }
             if cap.network().value && !selection.network().value {
-                ignore(warnings, &cap.network().origin);
+                warn_ignored(warnings, &cap.network().origin);
             }
             return Ok(Some(cap));
         }
@@ -169,86 +173,94 @@ fn cap(
     Ok(None)
 }
 
-/// Lowers every path to the lesser of what `files` and the project's profile allow.
-pub(super) fn tighten(
-    files: &mut Builder<'_>,
-    Project {
-        cap, outer_root, ..
-    }: &Project<'_>,
-    flags: &[Entry],
-    (shape, stage): (Shape, Option<&CloneLayout>),
-    warnings: &mut Vec<String>,
-) -> Result<(), Error> {
-    let Some(cap) = cap else { return Ok(()) };
-    let outer = outer_root.map(Workspace::alone);
-    let mut project = Builder::new(files.context, outer.as_ref().unwrap_or(files.workspace));
-    project.add_unchecked(cap, flags)?;
-    if let Some(stage) = stage.filter(|_| outer.is_some()) {
-        project.repeat_in_clone(stage);
-    }
-    if shape == Shape::FullAccess {
-        project.open_up();
-    }
-    files.links.append(&mut project.links);
-    let (ours, theirs) = (files.rules.clone(), project.rules);
-    for at in ours.iter().chain(theirs.iter()) {
-        let (granted, limit) = (ours.folded_region(&at.path), theirs.region(&at.path));
-        if outer.is_none() && limit.path == at.path && limit.access > granted.access {
-            ignore(warnings, &limit.origin);
+impl Project<'_> {
+    /// Lowers every path to the lesser of what `files` and the project's profile allow.
+    pub fn tighten(
+        &self,
+        files: &mut RulesBuilder<'_>,
+        assembly: &Assembly<'_>,
+        flags: &[Entry],
+        warnings: &mut Vec<String>,
+    ) -> Result<(), Error> {
+        let Some(cap) = &self.cap else { return Ok(()) };
+        let outer = self.outer_root.map(Workspace::alone);
+        let mut project =
+            RulesBuilder::new(files.context, outer.as_ref().unwrap_or(files.workspace));
+        project.add_unchecked(cap, flags)?;
+        if outer.is_some()
+            && let Some(layout) = &assembly.sources.clone_layout
+        {
+            project.repeat_in_clone(layout);
         }
-        let is_own_path = granted.path == at.path;
-        let rule = match granted.kind {
-            // A rule in a private directory would uncover the host's file of that name.
-            Kind::Private | Kind::Kernel if !is_own_path => continue,
-            Kind::Device | Kind::Socket => continue,
-            // Outside the workspace, the project's profile cannot know where the repository is.
-            Kind::Repository | Kind::Protected
-                if is_own_path && !at.path.starts_with(&files.workspace.root) =>
-            {
-                Rule {
-                    access: granted
-                        .access
-                        .min(theirs.region(&files.workspace.root).access),
-                    ..granted.clone()
-                }
+        if assembly.shape == Shape::FullAccess {
+            project.apply_shape(Shape::FullAccess);
+        }
+        files.links.append(&mut project.links);
+
+        let grants = &files.rules;
+        let limits = &project.rules;
+        let mut lowered = Vec::new();
+        for at in grants.iter().chain(limits.iter()) {
+            let granted = grants.folded_region(&at.path);
+            let limit = limits.region(&at.path);
+            if outer.is_none() && limit.path == at.path && limit.access > granted.access {
+                warn_ignored(warnings, &limit.origin);
             }
-            Kind::Private => Rule {
-                access: granted.access.min(limit.access),
-                ..granted.clone()
-            },
-            _ if limit.kind == Kind::Private => Rule {
-                access: Access::Deny,
-                kind: Kind::Remainder,
-                ..limit.clone()
-            },
-            _ if limit.access < granted.access
-                || (limit.access == Access::Deny && granted.is_reopenable()) =>
-            {
-                Rule {
-                    kind: Kind::Remainder,
-                    ..limit.clone()
-                }
+            if let Some(rule) = lesser_rule(&at.path, granted, limits, &files.workspace.root) {
+                lowered.push(Rule {
+                    path: at.path.clone(),
+                    found: at.found,
+                    ..rule
+                });
             }
-            Kind::Entry | Kind::Repository if !is_own_path => Rule {
-                kind: Kind::Remainder,
-                ..granted.clone()
-            },
-            _ => granted.clone(),
-        };
-        files.rules.insert(Rule {
-            path: at.path.clone(),
-            found: at.found,
-            ..rule
-        });
+        }
+        for rule in lowered {
+            files.rules.insert(rule);
+        }
+        for glob in limits.globs() {
+            // Those of the flags are in `files` already.
+            if !matches!(glob.rule.origin, Origin::Flag(_)) {
+                files.rules.add_glob(glob.clone());
+            }
+        }
+        Ok(())
     }
-    let own = theirs
-        .globs()
-        .iter()
-        .filter(|glob| !matches!(glob.rule.origin, Origin::Flag(_)));
-    own.for_each(|glob| files.rules.add_glob(glob.clone()));
-    Ok(())
 }
 
+/// The rule for `path` that allows no more than `granted` and than `limits`. `None` if the path is
+/// to be left as it is.
+fn lesser_rule(path: &Path, granted: &Rule, limits: &Rules, workspace: &Path) -> Option<Rule> {
+    let limit = limits.region(path);
+    let is_own_path = granted.path == path;
+    let at_most = |access: Access| Rule {
+        access: granted.access.min(access),
+        ..granted.clone()
+    };
+    let remainder_of = |rule: &Rule| Rule {
+        kind: Kind::Remainder,
+        ..rule.clone()
+    };
+    Some(match granted.kind {
+        // A rule in a private directory would uncover the host's file of that name.
+        Kind::Private | Kind::Kernel if !is_own_path => return None,
+        Kind::Device | Kind::Socket => return None,
+        // Outside the workspace, the project's profile cannot know where the repository is.
+        Kind::Repository | Kind::Protected if is_own_path && !path.starts_with(workspace) => {
+            at_most(limits.region(workspace).access)
+        }
+        Kind::Private => at_most(limit.access),
+        _ if limit.kind == Kind::Private => Rule {
+            access: Access::Deny,
+            ..remainder_of(limit)
+        },
+        _ if limit.access < granted.access => remainder_of(limit),
+        _ if limit.access == Access::Deny && granted.is_reopenable() => remainder_of(limit),
+        Kind::Entry | Kind::Repository if !is_own_path => remainder_of(granted),
+        _ => granted.clone(),
+    })
+}
+
+/// The configured access to git, lowered by the projects unless a flag set it.
 pub(super) fn git_access(
     projects: &[Project<'_>],
     layers: &[Layer],
@@ -263,7 +275,7 @@ pub(super) fn git_access(
         if wanted.value <= git.value && !matches!(git.origin, Origin::Flag(_)) {
             git = wanted.clone();
         } else if wanted.value > git.value && project.outer_root.is_none() {
-            ignore(warnings, &wanted.origin);
+            warn_ignored(warnings, &wanted.origin);
         }
     }
     git
@@ -282,17 +294,15 @@ impl Sources {
             .iter()
             .map(|outer| &outer.layer)
             .chain([&self.project]);
-        let is_refused = projects.any(|project| {
-            project
-                .terminal_escapes
-                .as_ref()
-                .is_some_and(|switch| !switch.value)
-        });
-        let is_flag = matches!(set.origin, Origin::Flag(_));
-        (set.value && (is_flag || !is_refused)).then(|| set.origin.clone())
+        let is_refused = projects.any(|project| is_off(project.terminal_escapes.as_ref()));
+        if is_refused && !matches!(set.origin, Origin::Flag(_)) {
+            return None;
+        }
+        turned_on(Some(set)).cloned()
     }
 }
 
+/// Applies the project's filters. Its `set` table is ignored.
 pub(super) fn filter_variables(project: &Layer, variables: Variables) -> Variables {
     let EnvironmentPolicy {
         inherit,

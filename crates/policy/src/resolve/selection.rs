@@ -3,7 +3,8 @@
 use ringfence_base::text::{escaped, suggestion};
 use ringfence_base::{Error, Origin, Sourced};
 
-use super::required::exceeded;
+use super::requirements::exceeded;
+use super::{Sources, turned_on};
 use crate::config::{Anchor, Entry, Layer, Mode, Profile, Requirements, WorkspaceWrite};
 use crate::rules::Access;
 
@@ -16,6 +17,7 @@ const BUILT_IN: [(&str, Mode); 3] = [
 /// `:workspace`, with the home directory closed. It stands for no mode.
 const CLOSED_HOME: &str = ":closed-home";
 
+/// The mode or profile in force, with the profiles that it extends.
 pub(super) struct Selection {
     pub name: Sourced<String>,
     /// `None` for a profile that stands for no mode.
@@ -26,75 +28,23 @@ pub(super) struct Selection {
     pub closed_home: Option<Origin>,
 }
 
-impl Selection {
-    pub fn of(
-        layers: &[Layer],
-        in_work_tree: bool,
-        requirements: &Requirements,
-        warnings: &mut Vec<String>,
-    ) -> Result<Self, Error> {
-        let allowed = |mode| {
-            requirements
-                .modes
-                .as_ref()
-                .is_none_or(|modes| modes.value.contains(&mode))
-        };
-        let managed = &requirements.managed;
-        let allowed_by_default = |mode| {
-            allowed(mode)
-                && requirements
-                    .profiles
-                    .as_ref()
-                    .is_none_or(|names| names.value.iter().any(|name| name == Self::name_of(mode)))
-        };
+impl Sources {
+    /// The mode or profile that the trusted layers choose, or else the default.
+    pub(super) fn select(&self, warnings: &mut Vec<String>) -> Result<Selection, Error> {
+        let layers = &self.layers;
+        let managed = &self.requirements.managed;
+        refuse_changes_to_managed_profiles(layers, managed)?;
         let definitions: Vec<_> = layers.iter().chain([managed]).collect();
-        for (ours, theirs) in layers
-            .iter()
-            .flat_map(|layer| &layer.profiles)
-            .flat_map(|ours| {
-                managed
-                    .profiles
-                    .iter()
-                    .map(move |theirs| (&ours.name, &theirs.name))
-            })
-        {
-            if ours.value == theirs.value {
-                return Err(exceeded(
-                    format_args!("changes to the profile `{}`", escaped(&ours.value)),
-                    &ours.origin,
-                    &theirs.origin,
-                ));
-            }
-        }
-        let by_default = || {
-            managed
-                .profile
-                .as_ref()
-                .map(|name| Self::of_profile(name, layers, &definitions))
-                .transpose()
+        let selection = if let Some(written) = Selection::written(layers, &definitions)? {
+            written
+        } else if let Some(name) = &managed.profile {
+            Selection::of_profile(name, layers, &definitions)?
+        } else {
+            self.default_selection()
         };
-        let selection = match Self::written(layers, &definitions)?
-            .map_or_else(by_default, |chosen| Ok(Some(chosen)))?
-        {
-            Some(selection) => selection,
-            None if in_work_tree && allowed_by_default(Mode::WorkspaceWrite) => Self::of_mode(
-                Mode::WorkspaceWrite,
-                Origin::BuiltIn("default in a work tree"),
-                layers,
-            ),
-            None if in_work_tree => Self::of_mode(
-                Mode::ReadOnly,
-                Origin::BuiltIn("default under the requirements"),
-                layers,
-            ),
-            None => Self::of_mode(
-                Mode::ReadOnly,
-                Origin::BuiltIn("default outside a work tree"),
-                layers,
-            ),
-        };
-        if let (Some(modes), Some(mode)) = (&requirements.modes, selection.mode)
-            && !allowed(mode)
+        if let Some(modes) = &self.requirements.modes
+            && let Some(mode) = selection.mode
+            && !modes.value.contains(&mode)
         {
             return Err(exceeded(
                 format_args!("`{}`", mode.name()),
@@ -102,11 +52,11 @@ impl Selection {
                 &modes.origin,
             ));
         }
-        let unused = layers
-            .iter()
-            .find_map(|layer| layer.workspace_write.origin.as_ref());
-        if let Some(origin) =
-            unused.filter(|_| selection.mode.is_none() && selection.name.value != CLOSED_HOME)
+        if selection.mode.is_none()
+            && selection.name.value != CLOSED_HOME
+            && let Some(origin) = layers
+                .iter()
+                .find_map(|layer| layer.workspace_write.origin.as_ref())
         {
             let profile = escaped(&selection.name.value);
             warnings.push(format!(
@@ -114,6 +64,64 @@ impl Selection {
             ));
         }
         Ok(selection)
+    }
+
+    fn default_selection(&self) -> Selection {
+        let (mode, reason) = if self.workspace.work_tree.is_none() {
+            (Mode::ReadOnly, "default outside a work tree")
+        } else if allows(&self.requirements, Mode::WorkspaceWrite) {
+            (Mode::WorkspaceWrite, "default in a work tree")
+        } else {
+            (Mode::ReadOnly, "default under the requirements")
+        };
+        Selection::of_mode(mode, Origin::BuiltIn(reason), &self.layers)
+    }
+}
+
+/// Whether the requirements allow both `mode` and the built-in profile that stands for it.
+fn allows(requirements: &Requirements, mode: Mode) -> bool {
+    if let Some(modes) = &requirements.modes
+        && !modes.value.contains(&mode)
+    {
+        return false;
+    }
+    match &requirements.profiles {
+        Some(names) => names
+            .value
+            .iter()
+            .any(|name| name == Selection::name_of(mode)),
+        None => true,
+    }
+}
+
+fn refuse_changes_to_managed_profiles(layers: &[Layer], managed: &Layer) -> Result<(), Error> {
+    for profile in layers.iter().flat_map(|layer| &layer.profiles) {
+        let name = &profile.name;
+        if let Some(fixed) = managed
+            .profiles
+            .iter()
+            .find(|fixed| fixed.name.value == name.value)
+        {
+            return Err(exceeded(
+                format_args!("changes to the profile `{}`", escaped(&name.value)),
+                &name.origin,
+                &fixed.name.origin,
+            ));
+        }
+    }
+    Ok(())
+}
+
+impl Selection {
+    pub fn is_full_access(&self) -> bool {
+        self.mode == Some(Mode::FullAccess)
+    }
+
+    pub fn scan_depth(&self) -> Option<usize> {
+        self.profiles
+            .iter()
+            .rev()
+            .find_map(|profile| profile.scan_depth)
     }
 
     /// What `layers` select, if anything. Profiles are looked up in `definitions`.
@@ -125,7 +133,8 @@ impl Selection {
             (Some((mode_rank, mode)), Some((profile_rank, profile)))
                 if mode_rank >= profile_rank =>
             {
-                let (mode_name, name) = (mode.value.name(), escaped(&profile.value));
+                let mode_name = mode.value.name();
+                let name = escaped(&profile.value);
                 let built_in = Self::name_of(mode.value);
                 Err(Error::new(format!(
                     "the mode `{mode_name}` would replace the profile `{name}` and its rules"
@@ -175,10 +184,13 @@ impl Selection {
     }
 
     pub fn profile_name(&self) -> &str {
-        self.mode
-            .map_or(&self.name.value, |mode| Self::name_of(mode))
+        match self.mode {
+            Some(mode) => Self::name_of(mode),
+            None => &self.name.value,
+        }
     }
 
+    /// Follows `extends` from the profile `chosen`, which is built in or among `definitions`.
     pub fn of_profile(
         chosen: &Sourced<String>,
         layers: &[Layer],
@@ -191,8 +203,9 @@ impl Selection {
         let mut closed_home = None;
         while let Some(name) = next {
             if name.value == CLOSED_HOME {
-                profiles
-                    .extend((depth == 0).then(|| workspace_write_settings(chosen.clone(), layers)));
+                if depth == 0 {
+                    profiles.push(workspace_write_settings(chosen.clone(), layers));
+                }
                 profiles.push(built_in(Mode::WorkspaceWrite));
                 closed_home = Some(name.origin.clone());
                 break;
@@ -283,7 +296,7 @@ fn built_in(mode: Mode) -> Profile {
 }
 
 /// `[sandbox_workspace_write]`, as the profile that it stands for.
-fn workspace_write_settings(name: Sourced<String>, layers: &[Layer]) -> Profile {
+pub(super) fn workspace_write_settings(name: Sourced<String>, layers: &[Layer]) -> Profile {
     let tables = || layers.iter().rev().map(|layer| &layer.workspace_write);
     let switch = |get: fn(&WorkspaceWrite) -> &Option<Sourced<bool>>| {
         tables().find_map(|table| get(table).clone())
@@ -302,16 +315,15 @@ fn workspace_write_settings(name: Sourced<String>, layers: &[Layer]) -> Profile 
             root.origin.clone(),
         ));
     }
-    let exclusions = [
+    for (anchor, excluded) in [
         (Anchor::TmpDir, switch(|table| &table.exclude_tmpdir)),
         (Anchor::SlashTmp, switch(|table| &table.exclude_slash_tmp)),
-    ];
-    for (anchor, excluded) in exclusions {
-        let entry =
-            |excluded: Sourced<bool>| Entry::plain(anchor, "", Access::Read, excluded.origin);
-        profile
-            .entries
-            .extend(excluded.filter(|excluded| excluded.value).map(entry));
+    ] {
+        if let Some(origin) = turned_on(excluded.as_ref()) {
+            profile
+                .entries
+                .push(Entry::plain(anchor, "", Access::Read, origin.clone()));
+        }
     }
     profile
 }

@@ -7,9 +7,9 @@ use std::path::Path;
 use ringfence_base::paths::{Found, Normalised, Resolved, read_regular};
 use ringfence_base::text::{escaped, quoted};
 
+use super::builder::{RulesBuilder, refuse_hostile_links};
 use super::credentials::paths_in;
-use super::defaults::shows_host;
-use super::grants::{Builder, refuse_hostile_links};
+use super::restrict::shows_host;
 use crate::Platform;
 use crate::builtin::settings::{GIT, REWRITTEN_BY_LOGIN, Syntax, TOOLS};
 use crate::git::Surroundings;
@@ -40,7 +40,7 @@ enum Role {
 
 /// What the copies depend on.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Readers<'a> {
+pub(super) struct CommandAccess<'a> {
     /// The names of the variables that commands get.
     pub variables: &'a [&'a OsString],
     pub is_proxied: bool,
@@ -48,12 +48,12 @@ pub(super) struct Readers<'a> {
 
 /// What the files come to, besides their rules.
 #[derive(Default)]
-pub(super) struct Served {
+pub(super) struct SettingsOutcome {
     pub tokens: Vec<Token>,
     pub warnings: Vec<String>,
 }
 
-impl Builder<'_> {
+impl RulesBuilder<'_> {
     /// Call it before owner-only files are hidden, which these are not.
     pub fn find_settings(&mut self, git: &Surroundings) -> Vec<SettingsFile> {
         let mut roots: Vec<(Resolved, &str)> =
@@ -181,8 +181,12 @@ impl Builder<'_> {
     }
 
     /// Call it when all other rules are known. It reopens nothing that a person or another table denies.
-    pub fn serve_settings(&mut self, files: Vec<SettingsFile>, readers: Readers<'_>) -> Served {
-        let is_withheld = |(name, _): &&(OsString, OsString)| !readers.variables.contains(&name);
+    pub fn protect_settings(
+        &mut self,
+        files: Vec<SettingsFile>,
+        command: CommandAccess<'_>,
+    ) -> SettingsOutcome {
+        let is_withheld = |(name, _): &&(OsString, OsString)| !command.variables.contains(&name);
         let withheld: Vec<_> = self
             .context
             .variables
@@ -190,21 +194,23 @@ impl Builder<'_> {
             .filter(is_withheld)
             .cloned()
             .collect();
-        let mut served = Served::default();
+        let mut outcome = SettingsOutcome::default();
         // Poetry keeps a registry's URL in one file and its password in another.
         let mut by_tool: Vec<(Format, Findings)> = Vec::new();
         for file in files {
-            if !self.is_ours(&file.at) {
+            if !self.is_undecided(&file.at) {
                 continue;
             }
             let is_trusted = self.is_trusted(&file.at);
             let environment = Environment {
                 withheld: &withheld,
-                passed: readers.variables,
+                passed: command.variables,
                 expands: is_trusted,
-                is_proxied: readers.is_proxied,
+                is_proxied: command.is_proxied,
             };
-            let Some(findings) = self.serve(&file, &environment, &mut served.warnings) else {
+            let Some(findings) =
+                self.protect_settings_file(&file, &environment, &mut outcome.warnings)
+            else {
                 continue;
             };
             if file.role == Role::OfAccount {
@@ -213,7 +219,7 @@ impl Builder<'_> {
             if !is_trusted {
                 // Whoever could write it chooses where its own secrets go, and nothing else.
                 let own = tokens(file.format.tool.protocol, &findings).into_iter();
-                served.tokens.extend(own.map(|mut token| {
+                outcome.tokens.extend(own.map(|mut token| {
                     token.bundles.clear();
                     token
                 }));
@@ -227,21 +233,21 @@ impl Builder<'_> {
             }
         }
         for (format, findings) in by_tool {
-            served
+            outcome
                 .tokens
                 .extend(tokens(format.tool.protocol, &findings));
         }
-        for token in &mut served.tokens {
+        for token in &mut outcome.tokens {
             token.bundles.retain(|path| {
                 let at = self.resolver.resolve(path);
                 path.is_absolute() && self.is_trusted(&at)
             });
         }
-        served
+        outcome
     }
 
     /// Whether no rule has the last word on the file: neither a denial, nor a grant that names it.
-    fn is_ours(&self, at: &Resolved) -> bool {
+    fn is_undecided(&self, at: &Resolved) -> bool {
         let rule = self.rules.verdict(&at.path);
         if rule.access == Access::Deny {
             // A link that a command could have made opens nothing in a closed home directory.
@@ -269,7 +275,7 @@ impl Builder<'_> {
     }
 
     /// Makes the rule for one file, and returns what the file holds.
-    fn serve(
+    fn protect_settings_file(
         &mut self,
         file: &SettingsFile,
         environment: &Environment<'_>,
@@ -277,10 +283,10 @@ impl Builder<'_> {
     ) -> Option<Findings> {
         let SettingsFile { at, format, role } = file;
         // In a repository of dot files, it is the user's work.
-        let is_work = self.is_users_work(&at.path);
+        let is_in_workspace = self.is_in_writable_workspace(&at.path);
         if at.found == Found::Absent {
             if *role == Role::AlwaysCopied
-                && !is_work
+                && !is_in_workspace
                 && self.rules.region(&at.path).access == Access::Write
             {
                 self.deny(at, "a sign-in would put a token there");
@@ -289,7 +295,7 @@ impl Builder<'_> {
             return None;
         }
         if *role == Role::Unused {
-            if !is_work && self.rules.region(&at.path).access != Access::Deny {
+            if !is_in_workspace && self.rules.region(&at.path).access != Access::Deny {
                 self.deny(at, "it may hold secrets, and no tool reads it there");
             }
             return None;
@@ -312,7 +318,8 @@ impl Builder<'_> {
                 }
             };
         let has_copies = self.context.platform == Platform::Linux;
-        let unchanged = (*role == Role::AlwaysCopied && has_copies && !is_work).then_some(bytes);
+        let unchanged =
+            (*role == Role::AlwaysCopied && has_copies && !is_in_workspace).then_some(bytes);
         match examined.copy.or(unchanged) {
             Some(copy) if has_copies => {
                 self.deny(at, SHOWN_AS_COPY);
@@ -330,7 +337,7 @@ impl Builder<'_> {
     }
 
     fn deny(&mut self, at: &Resolved, why: &'static str) {
-        let kind = if self.is_users_work(&at.path) {
+        let kind = if self.is_in_writable_workspace(&at.path) {
             Kind::SnapshotSecret
         } else {
             Kind::Credential

@@ -4,21 +4,20 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ringfence_base::context::{Context, Workspace};
-use ringfence_base::paths::{is_absent, read_regular, resolve};
+use ringfence_base::digest::sha256_of_parts;
 use ringfence_base::text::escaped;
 use ringfence_base::{Error, Origin, Source, Sourced};
-use sha2::{Digest, Sha256};
 
 use super::enclosing::Enclosing;
+use super::files::{Symlinks, rule_files, task_files};
 use super::{CloneLayout, Flags, Policy, Shape, project};
-use crate::config::{self, Layer, MAX_FILE_BYTES, RequiredRule, Requirements, load};
+use crate::config::{self, Layer, Presence, RequiredRule, Requirements, load};
 use crate::environment::looks_secret;
 use crate::grants::{AccessGrant, Resource, git_dir_around};
 use crate::network::{Destination, Pattern};
 use crate::rules::{Access, Kind};
 
-const MAX_RULE_FILES: usize = 256;
-
+/// The flags, and the contents of every configuration, rules and task file.
 #[derive(Clone)]
 pub struct Sources {
     pub context: Context,
@@ -33,159 +32,130 @@ pub struct Sources {
     /// The files and directories that were read, which no command may change.
     pub(super) own_files: Vec<PathBuf>,
     /// Hosts that rules files deny.
-    pub(super) ruled_out: Vec<Sourced<Pattern>>,
+    pub(super) denied_hosts: Vec<Sourced<Pattern>>,
     /// Set if `workspace` is a throwaway clone.
-    pub(super) stage: Option<CloneLayout>,
+    pub(super) clone_layout: Option<CloneLayout>,
     rule_files: Vec<Arc<Source>>,
     project_rule_files: Vec<Arc<Source>>,
     project_tasks: Vec<Arc<Source>>,
     is_trusted: bool,
 }
 
-/// The `*.rules` in `dir`, by name.
-pub(super) fn rule_files(dir: &Path, follow_links: bool) -> Result<Vec<Arc<Source>>, Error> {
-    listed(dir, "rules")?
-        .iter()
-        .map(|path| read(path, follow_links))
-        .collect()
+/// The files of the workspace's own project.
+#[derive(Default)]
+struct ProjectFiles {
+    layer: Layer,
+    rules: Vec<Arc<Source>>,
+    tasks: Vec<Arc<Source>>,
 }
 
-/// `task.toml` and `tasks/*.toml` in the project's directory.
-fn task_files(dir: &Path) -> Result<Vec<Arc<Source>>, Error> {
-    let usual = Some(dir.join("task.toml")).filter(|file| file.symlink_metadata().is_ok());
-    usual
-        .iter()
-        .chain(&listed(&dir.join("tasks"), "toml")?)
-        .map(|path| read(path, false))
-        .collect()
+impl ProjectFiles {
+    fn load(dir: &Path, user_file: Option<&Path>) -> Result<Self, Error> {
+        Ok(Self {
+            layer: project::load(&dir.join("config.toml"), user_file)?,
+            rules: rule_files(&dir.join("rules"), Symlinks::Refuse)?,
+            tasks: task_files(dir)?,
+        })
+    }
 }
 
-fn unreadable(path: &Path, why: &dyn std::fmt::Display) -> Error {
-    Error::new(format!("cannot read {}: {why}", escaped(path)))
-}
-
-fn listed(dir: &Path, wanted: &str) -> Result<Vec<PathBuf>, Error> {
-    let entries = match dir.read_dir() {
-        Err(error) if is_absent(&error) && !dir.is_symlink() => return Ok(Vec::new()),
-        entries => entries.map_err(|error| unreadable(dir, &error))?,
+fn load_requirements(system_dir: &Path) -> Result<Requirements, Error> {
+    // If the directory is a dangling symlink, requirements were meant to apply and cannot be read.
+    let presence = if system_dir.is_symlink() && !system_dir.exists() {
+        Presence::Required
+    } else {
+        Presence::Optional
     };
-    let mut paths = Vec::new();
-    for entry in entries {
-        let path = entry.map_err(|error| unreadable(dir, &error))?.path();
-        paths.extend(
-            path.extension()
-                .is_some_and(|extension| extension == wanted)
-                .then_some(path),
-        );
-        if paths.len() > MAX_RULE_FILES {
-            return Err(unreadable(
-                dir,
-                &format_args!("it has more than {MAX_RULE_FILES} {wanted} files"),
-            ));
-        }
-    }
-    paths.sort();
-    Ok(paths)
+    load(
+        &system_dir.join("requirements.toml"),
+        presence,
+        Requirements::read,
+    )
 }
 
-fn read(path: &Path, follow_links: bool) -> Result<Arc<Source>, Error> {
-    match follow_links || resolve(path).links.is_empty() {
-        true => config::source(
-            path,
-            &read_regular(path, MAX_FILE_BYTES).map_err(|error| unreadable(path, &error))?,
-        ),
-        false => Err(unreadable(
-            path,
-            &"a project's files may not be reached through a symlink",
-        )),
+fn load_enclosing(
+    workspace: &Workspace,
+    flags: &Flags,
+    user_file: Option<&Path>,
+) -> Result<Vec<Enclosing>, Error> {
+    let mut enclosing = Vec::new();
+    for dir in &workspace.outer_dirs {
+        // The change under review can have written anything in its own work tree.
+        if flags.doubts_project
+            && let Some(tree) = &workspace.work_tree
+            && dir.starts_with(tree)
+        {
+            continue;
+        }
+        enclosing.extend(Enclosing::load(dir, user_file)?);
     }
+    Ok(enclosing)
 }
 
 impl Sources {
-    /// The project is not trusted until [`Self::trust_project`].
+    /// Reads every file. The project is not trusted until [`Self::trust_project`].
     pub fn load(flags: &Flags, context: &Context) -> Result<Self, Error> {
         let workspace = context.workspace(flags.workspace.as_deref())?;
-        // Behind a dangling link, they were meant to apply.
-        let is_meant = context.system_dir.is_symlink() && !context.system_dir.exists();
-        let requirements = load(
-            &context.system_dir.join("requirements.toml"),
-            is_meant,
-            Requirements::read,
+        let requirements = load_requirements(&context.system_dir)?;
+        let (user_file, presence) = match &flags.config {
+            Some(file) => (
+                Some(context.absolute(file, &context.current_dir)?),
+                Presence::Required,
+            ),
+            None => (
+                context
+                    .config_home()
+                    .map(|dir| dir.join("ringfence/config.toml")),
+                Presence::Optional,
+            ),
+        };
+        let user = match &user_file {
+            Some(file) => load(file, presence, Layer::read),
+            None => Ok(Layer::default()),
+        };
+        // An error in the system's file is reported before one in the user's.
+        let system = load(
+            &context.system_dir.join("config.toml"),
+            Presence::Optional,
+            Layer::read,
         )?;
-        let user_file = match &flags.config {
-            Some(file) => Some(context.absolute(file, &context.current_dir)?),
-            None => context
-                .config_home()
-                .map(|dir| dir.join("ringfence/config.toml")),
-        };
-        let user = user_file
-            .as_ref()
-            .map(|file| load(file, flags.config.is_some(), Layer::read));
-        let system = load(&context.system_dir.join("config.toml"), false, Layer::read)?;
-        let layers = vec![system, user.transpose()?.unwrap_or_default(), flags.layer()];
-        let project_file = workspace.root.join(".ringfence/config.toml");
-        let project_rules = project_file.with_file_name("rules");
-        let load_project = || {
-            let layer = project::load(&project_file, user_file.as_deref())?;
-            Ok((
-                layer,
-                rule_files(&project_rules, false)?,
-                task_files(&workspace.root.join(".ringfence"))?,
-            ))
-        };
-        let (project, project_rule_files, project_tasks) = match load_project() {
-            Err::<_, Error>(_) if flags.doubts_project => Default::default(),
+        let layers = vec![system, user?, flags.layer()];
+
+        let project_dir = workspace.root.join(".ringfence");
+        let project = match ProjectFiles::load(&project_dir, user_file.as_deref()) {
+            Err(_) if flags.doubts_project => ProjectFiles::default(),
             loaded => loaded?,
         };
-        let mut enclosing = Vec::new();
-        for dir in &workspace.outer_dirs {
-            // The change under review can have written anything in its own work tree.
-            if !(flags.doubts_project
-                && workspace
-                    .work_tree
-                    .as_ref()
-                    .is_some_and(|tree| dir.starts_with(tree)))
-            {
-                enclosing.extend(Enclosing::load(dir, user_file.as_deref())?);
+        let enclosing = load_enclosing(&workspace, flags, user_file.as_deref())?;
+
+        let mut trusted_rules = rule_files(&context.system_dir.join("rules"), Symlinks::Follow)?;
+        let mut own_files = Vec::new();
+        if let Some(file) = user_file {
+            own_files.push(file.clone());
+            if file.ends_with("config.toml") {
+                let rules_dir = file.with_file_name("rules");
+                trusted_rules.extend(rule_files(&rules_dir, Symlinks::Follow)?);
+                own_files.push(rules_dir);
             }
         }
+        own_files.extend([project_dir.join("config.toml"), project_dir.join("rules")]);
+        own_files.extend(enclosing.iter().map(|outer| outer.root.join(".ringfence")));
 
-        let user_rules = user_file
-            .as_ref()
-            .filter(|file| file.ends_with("config.toml"));
-        let user_rules = user_rules.map(|file| file.with_file_name("rules"));
-        let mut trusted_rules = rule_files(&context.system_dir.join("rules"), true)?;
-        trusted_rules.extend(
-            user_rules
-                .iter()
-                .map(|dir| rule_files(dir, true))
-                .next()
-                .transpose()?
-                .into_iter()
-                .flatten(),
-        );
-        let mut own_files: Vec<_> = user_file.into_iter().chain(user_rules).collect();
-        own_files.extend([project_file, project_rules]);
-        own_files.extend(
-            enclosing
-                .iter()
-                .map(|project| project.root.join(".ringfence")),
-        );
         Ok(Self {
             context: context.clone(),
             flags: flags.clone(),
+            workspace,
             requirements,
             layers,
-            project,
-            rule_files: trusted_rules,
-            project_rule_files,
-            project_tasks,
-            stage: None,
+            project: project.layer,
             enclosing,
             own_files,
-            ruled_out: Vec::new(),
+            denied_hosts: Vec::new(),
+            clone_layout: None,
+            rule_files: trusted_rules,
+            project_rule_files: project.rules,
+            project_tasks: project.tasks,
             is_trusted: false,
-            workspace,
         })
     }
 
@@ -200,21 +170,16 @@ impl Sources {
         &self.workspace.root
     }
 
-    /// What trust binds to. `None` if the project has no files.
+    /// The digest of the project's files, which `ringfence trust` records. `None` if the project has no files.
     pub fn project_digest(&self) -> Option<String> {
         let mut files = self.project_files().peekable();
         files.peek()?;
-        let mut digest = Sha256::new();
-        for part in files.flat_map(|file| {
+        Some(sha256_of_parts(files.flat_map(|file| {
             [
                 file.path.as_os_str().as_encoded_bytes(),
                 file.text.as_bytes(),
             ]
-        }) {
-            digest.update((part.len() as u64).to_be_bytes());
-            digest.update(part);
-        }
-        Some(ringfence_base::text::hex(&digest.finalize()))
+        })))
     }
 
     pub fn project_files(&self) -> impl Iterator<Item = &Arc<Source>> {
@@ -256,7 +221,8 @@ impl Sources {
     /// Leaves out the project's files, unless they are trusted.
     pub fn doubt_project(&mut self) {
         if !self.is_trusted {
-            (self.project, self.project_rule_files) = Default::default();
+            self.project = Layer::default();
+            self.project_rule_files.clear();
         }
     }
 
@@ -288,7 +254,7 @@ impl Sources {
         given
             .filter(|(name, value)| looks_secret(name, value))
             .map(|(_, value)| value.to_string_lossy().into_owned())
-            .chain(self.stage.iter().flat_map(CloneLayout::secrets))
+            .chain(self.clone_layout.iter().flat_map(CloneLayout::secrets))
     }
 
     pub fn required_rules(&self) -> &[RequiredRule] {
@@ -302,8 +268,8 @@ impl Sources {
 
     /// Denies a host for the sake of a rules file.
     pub fn rule_out(&mut self, host: &str, origin: &Origin) -> Result<(), Error> {
-        self.ruled_out
-            .push(config::pattern(host, origin.clone(), true)?);
+        self.denied_hosts
+            .push(config::deny_pattern(host, origin.clone())?);
         Ok(())
     }
 
@@ -315,34 +281,45 @@ impl Sources {
         )?;
         let root = match resource {
             Resource::Host(host) => {
-                return check_host(&policy, host).map(|()| AccessGrant::of_host());
+                check_host(&policy, host)?;
+                return Ok(AccessGrant::of_host());
             }
             Resource::GitCommit => policy.rules.iter().find(|rule| {
                 rule.kind == Kind::Repository
                     && !granted.contains(&Resource::Write(rule.path.clone()))
             }),
             Resource::Write(path) => {
-                let before = self.policy(&[], Shape::Usual)?;
-                let rule = before.rules.verdict(path);
-                if git_dir_around(path).is_some_and(|dir| dir != path) {
-                    return Err(Error::new(format!(
-                        "no approval opens {}, from which git runs programs",
-                        escaped(path)
-                    )));
+                check_path(&self.policy(&[], Shape::Usual)?, path)?;
+                let rule = policy.rules.verdict(path);
+                if rule.access == Access::Write && rule.path == *path {
+                    Some(rule)
+                } else {
+                    None
                 }
-                if !(rule.is_askable() || (rule.kind, rule.access) == (Kind::Entry, Access::Write))
-                {
-                    return Err(Error::new(format!("no approval opens {}", escaped(path)))
-                        .labelled(&rule.origin, "closed here"));
-                }
-                Some(policy.rules.verdict(path))
-                    .filter(|rule| rule.access == Access::Write && rule.path == *path)
             }
         };
-        let root =
-            root.ok_or_else(|| Error::new(format!("no approval lets a command {resource}")))?;
-        Ok(AccessGrant::of_tree(&policy, root))
+        match root {
+            Some(root) => Ok(AccessGrant::of_tree(&policy, root)),
+            None => Err(Error::new(format!("no approval lets a command {resource}"))),
+        }
     }
+}
+
+/// Fails unless an approval may make `path` writable. `policy` is the one without any approvals.
+fn check_path(policy: &Policy, path: &Path) -> Result<(), Error> {
+    if git_dir_around(path).is_some_and(|dir| dir != path) {
+        return Err(Error::new(format!(
+            "no approval opens {}, from which git runs programs",
+            escaped(path)
+        )));
+    }
+    let rule = policy.rules.verdict(path);
+    let is_writable_already = rule.kind == Kind::Entry && rule.access == Access::Write;
+    if !rule.is_askable() && !is_writable_already {
+        return Err(Error::new(format!("no approval opens {}", escaped(path)))
+            .labelled(&rule.origin, "closed here"));
+    }
+    Ok(())
 }
 
 fn check_host(policy: &Policy, host: &str) -> Result<(), Error> {

@@ -2,6 +2,7 @@ mod requirements;
 mod settings;
 
 use std::fs;
+use std::path::PathBuf;
 
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -11,7 +12,7 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::rules::Access::{Deny, Read, Write};
-use crate::rules::Kind;
+use crate::rules::{Access, Kind};
 
 const SYSTEM: &str = "system/config.toml";
 const REQUIREMENTS: &str = "system/requirements.toml";

@@ -6,35 +6,30 @@ use ringfence_base::context::{CARRIER, carrier};
 use ringfence_base::text::escaped;
 use ringfence_base::{Context, Error};
 
-use super::Flags;
-use super::project::{self, Project};
+use super::assemble::Assembly;
+use super::{Overrides, project};
 use crate::config::{EnvironmentPolicy, Layer};
 use crate::environment::Variables;
 
 /// More than fit into a process's environment.
 const MAX_GIT_CONFIG_PAIRS: usize = 100_000;
 
-/// Drops a variable that holds a secret, and its copies.
+/// A shorter value would be found in variables that have nothing to do with it.
+const MIN_SECRET_BYTES: usize = 8;
+
+/// Drops the variable `name`, which holds a secret, and every variable that contains its value.
 pub(super) fn withhold(variables: &mut Variables, name: &str, context: &Context) {
-    let secret = context
-        .variable(name.as_ref())
-        .map(|value| value.to_string_lossy())
-        .filter(|value| value.len() >= 8);
-    variables.retain(|other, value| {
-        other != name
-            && secret
-                .as_ref()
-                .is_none_or(|secret| !value.to_string_lossy().contains(&**secret))
-    });
+    variables.remove(OsStr::new(name));
+    let Some(secret) = context.variable(name.as_ref()) else {
+        return;
+    };
+    let secret = secret.to_string_lossy();
+    if secret.len() >= MIN_SECRET_BYTES {
+        variables.retain(|_, value| !value.to_string_lossy().contains(&*secret));
+    }
 }
 
-pub(super) fn of(
-    flags: &Flags,
-    layers: &[Layer],
-    projects: &[Project<'_>],
-    context: &Context,
-    confined: bool,
-) -> Result<Variables, Error> {
+fn merge_layers(layers: &[Layer]) -> EnvironmentPolicy {
     let mut merged = EnvironmentPolicy::default();
     for policy in layers.iter().map(|layer| &layer.environment) {
         merged.inherit = policy.inherit.or(merged.inherit);
@@ -47,7 +42,21 @@ pub(super) fn of(
             merged.include_only.clone_from(&policy.include_only);
         }
     }
-    let mut variables = merged.apply(context.variables.iter().cloned().collect(), confined);
+    merged
+}
+
+/// The caller's variables, filtered by the layers and the projects, and then those of `--env`.
+pub(super) fn resolve(assembly: &Assembly<'_>) -> Result<Variables, Error> {
+    let Overrides {
+        flags,
+        layers,
+        projects,
+        ..
+    } = assembly.overrides;
+    let context = &assembly.sources.context;
+    let inherited = context.variables.iter().cloned().collect();
+    let drop_secrets_by_default = !assembly.selection.is_full_access();
+    let mut variables = merge_layers(layers).apply(inherited, drop_secrets_by_default);
     for project in projects {
         variables = project::filter_variables(project.layer, variables);
     }

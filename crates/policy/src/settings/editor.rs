@@ -5,6 +5,7 @@ use std::ffi::OsString;
 
 use percent_encoding::percent_decode_str;
 use ringfence_base::redact::Redactor;
+use ringfence_base::url;
 
 use super::{PLACEHOLDER, names, urls};
 use crate::assignments::{Syntax, holds_secret};
@@ -156,7 +157,7 @@ impl<'a> Editor<'a> {
                 .take(2)
                 .any(|key| !key.contains('/') && key.to_ascii_lowercase().contains("proxy"));
         let (mut kept, logins) = urls::strip(value);
-        let is_passed = |login: &urls::UserInfo| {
+        let is_passed = |login: &urls::UrlLogin| {
             matches!(
                 self.meaning(login.password.as_ref().unwrap_or(&login.user)),
                 Meaning::Passed
@@ -169,7 +170,7 @@ impl<'a> Editor<'a> {
             self.note_urls(logins);
         } else if let Some((_, address)) = kept
             .rsplit_once('@')
-            .filter(|(login, _)| login.contains(':') && !login.contains("://"))
+            .filter(|(login, _)| login.contains(':') && !url::occurs_in(login))
         {
             // A proxy's address needs no scheme.
             kept = address.to_owned();
@@ -218,7 +219,7 @@ impl<'a> Editor<'a> {
         holds_secret(text, syntax) || Redactor::default().text(text) != text
     }
 
-    fn note_urls(&mut self, logins: Vec<urls::UserInfo>) {
+    fn note_urls(&mut self, logins: Vec<urls::UrlLogin>) {
         for login in logins {
             let decoded = |text: &str| match self.meaning(text) {
                 Meaning::Literal => Some(percent_decode_str(text).decode_utf8().ok()?.into_owned()),

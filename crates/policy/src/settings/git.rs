@@ -1,5 +1,7 @@
 //! Git's configuration.
 
+use ringfence_base::url;
+
 use super::editor::{Edit, Editor};
 use crate::git::parse_config;
 
@@ -21,7 +23,7 @@ pub(super) fn rewrite(text: &str, editor: &mut Editor<'_>) -> Result<String, Str
         .lines()
         .filter(|line| line.trim_ascii_start().starts_with('['))
     {
-        if header.contains("://") {
+        if url::occurs_in(header) {
             editor.key(header.split('"').nth(1).unwrap_or(header));
         }
     }

@@ -1,5 +1,7 @@
 //! The syntaxes that have a setting on each line.
 
+use ringfence_base::url;
+
 use super::editor::{Edit, Editor};
 use super::{double_quoted, names};
 
@@ -65,7 +67,7 @@ pub(super) fn npmrc(text: &str, editor: &mut Editor<'_>) -> Result<String, Strin
         let (key, (written, comment)) = (key.trim_ascii(), split_comment(rest.trim_ascii()));
         editor.comment(comment);
         // An unescaped `#` or `;` in a URL's password would leave the start of that password in the value.
-        let is_cut = written.contains("://")
+        let is_cut = url::occurs_in(written)
             && comment
                 .split(' ')
                 .next()

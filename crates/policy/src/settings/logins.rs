@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use ringfence_base::url;
 
 use super::Findings;
 use super::names::bundler_host;
@@ -283,7 +284,7 @@ fn bundler(keys: &[&str], secret: &str) -> Option<Login> {
         .decode_utf8()
         .ok()?;
     login(
-        &if host.contains("://") {
+        &if url::occurs_in(&host) {
             host
         } else {
             format!("https://{host}")

@@ -1,63 +1,20 @@
 //! Tells a secret by the key that it has, or by its shape.
 
+use ringfence_base::secret_names::Words;
+use ringfence_base::secret_names::in_settings::{
+    DESCRIPTIVE_ENDINGS, ENDINGS, IDENTIFIER_ENDINGS, KEY_STEMS, PLAIN_VALUES, STEMS, TABLES,
+    URL_STEMS, WHOLE_WORDS,
+};
+use ringfence_base::url;
+
 use crate::network::Protocol;
 
-/// A key that contains one of these holds a secret. So may a comment.
-const SECRET_PARTS: &[&str] = &[
-    "password",
-    "passwd",
-    "passphrase",
-    "secret",
-    "token",
-    "apikey",
-    "bearer",
-];
-const MORE_SECRET_PARTS: &[&str] = &["credential", "authorization", "cookie", "extraheader"];
-const SECRET_ENDINGS: &[&str] = &["pass", "pwd", "key", "auth"];
-const SECRET_WORDS: &[&str] = &[
-    "auth", "creds", "jwt", "key", "otp", "pass", "pat", "pin", "pw", "pwd",
-];
-/// Every value beneath one of these is a secret.
-const SECRET_TABLES: &[&str] = &["_auth", "apikeys", "pypi-token"];
-/// The whole of such a URL is a secret.
-const SECRET_URLS: &[&str] = &["webhook", "dsn"];
-/// A key that ends in one of these says where a secret is or how it is used, not what it is.
-const ABOUT_A_SECRET: &[&str] = &[
-    "alias",
-    "askpass",
-    "bypass",
-    "command",
-    "dir",
-    "file",
-    "helper",
-    "keyid",
-    "method",
-    "mode",
-    "modes",
-    "name",
-    "path",
-    "provider",
-    "providers",
-    "store",
-    "type",
-    "types",
-    "user",
-];
-/// Under a key that ends in one of these, a random value is public.
-const IDENTIFIERS: &[&str] = &["checksum", "fingerprint", "hash", "id", "rev", "version"];
-const PLAIN_VALUES: &[&str] = &[
-    "", "~", "0", "1", "true", "false", "yes", "no", "on", "off", "null", "none", "auto", "always",
-    "never",
-];
 /// Bundler's settings for one gem or command, such as `build.NAME`. Its other keys with a dot are hosts.
 const BUNDLER_GROUPS: &[&str] = &["build", "gem", "local", "override"];
 
 /// `keys` leads from the top of the file to `value`. A part that starts with `#` is a place in a list.
 pub(super) fn is_secret(protocol: Protocol, keys: &[String], value: &str) -> bool {
-    if PLAIN_VALUES
-        .iter()
-        .any(|plain| plain.eq_ignore_ascii_case(value))
-    {
+    if PLAIN_VALUES.contains(value) {
         return false;
     }
     let mut named = keys
@@ -65,23 +22,18 @@ pub(super) fn is_secret(protocol: Protocol, keys: &[String], value: &str) -> boo
         .rev()
         .map(|key| without_index(key))
         .filter(|key| !key.is_empty());
-    let (key, parent) = (
-        named.next().unwrap_or_default(),
-        named.next().unwrap_or_default(),
-    );
-    let is_within = |tables: &[&str]| {
-        keys.iter()
-            .rev()
-            .skip(1)
-            .any(|key| tables.iter().any(|table| table.eq_ignore_ascii_case(key)))
-    };
-    if is_within(SECRET_TABLES) || (key == "value" && is_within(&["httpHeaders"])) {
+    let key = named.next().unwrap_or_default();
+    let parent = named.next().unwrap_or_default();
+    let tables = || keys.iter().rev().skip(1);
+    let is_header_value =
+        key == "value" && tables().any(|table| table.eq_ignore_ascii_case("httpHeaders"));
+    if is_header_value || tables().any(|table| TABLES.contains(table)) {
         return true;
     }
     if protocol == Protocol::Gems && bundler_host(key, value).is_some() {
         return true;
     }
-    // Git's names a public key, and an alias may have any name.
+    // Git's `signingkey` names a public key, and an alias may have any name.
     if (protocol == Protocol::Git && key == "signingkey") || parent == "alias" {
         return false;
     }
@@ -93,20 +45,16 @@ pub(super) fn is_secret(protocol: Protocol, keys: &[String], value: &str) -> boo
     };
     let letters = letters_of(name);
     if value.starts_with("https://") || value.starts_with("http://") {
-        return SECRET_URLS.iter().any(|part| letters.contains(part));
+        return URL_STEMS.any(|stem| letters.contains(stem));
     }
-    if ends_in(&letters, ABOUT_A_SECRET) || (letters.ends_with("key") && is_path(value)) {
+    if ends_in(&letters, &DESCRIPTIVE_ENDINGS) || (letters.ends_with("key") && is_path(value)) {
         return false;
     }
-    SECRET_PARTS
-        .iter()
-        .chain(MORE_SECRET_PARTS)
-        .any(|part| letters.contains(part))
-        || ends_in(&letters, SECRET_ENDINGS)
-        || words_of(name)
-            .iter()
-            .any(|word| SECRET_WORDS.contains(&word.as_str()))
-        || (is_random(value) && !is_path(value) && !ends_in(&letters, IDENTIFIERS))
+    STEMS.any(|stem| letters.contains(stem))
+        || KEY_STEMS.any(|stem| letters.contains(stem))
+        || ends_in(&letters, &ENDINGS)
+        || words_of(name).iter().any(|word| WHOLE_WORDS.contains(word))
+        || (is_random(value) && !is_path(value) && !ends_in(&letters, &IDENTIFIER_ENDINGS))
 }
 
 /// A key without the number that tells it from an earlier one of its name.
@@ -119,7 +67,7 @@ pub(super) fn without_index(key: &str) -> &str {
 
 pub(super) fn mentions_secret(comment: &str) -> bool {
     let letters = letters_of(comment);
-    SECRET_PARTS.iter().any(|part| letters.contains(part))
+    STEMS.any(|stem| letters.contains(stem))
         || comment
             .split(|letter: char| !is_token_letter(letter))
             .any(is_random)
@@ -133,7 +81,7 @@ pub(super) fn bundler_host(key: &str, value: &str) -> Option<String> {
         .replace("__", ".")
         .to_ascii_lowercase();
     let is_host = match name.split_once('.') {
-        Some(("mirror", _)) => !value.contains("://") && value.parse::<f32>().is_err(),
+        Some(("mirror", _)) => !url::occurs_in(value) && value.parse::<f32>().is_err(),
         Some((group, rest)) => !BUNDLER_GROUPS.contains(&group) || rest.contains('.'),
         // Lists of groups have colons too.
         None => {
@@ -143,7 +91,7 @@ pub(super) fn bundler_host(key: &str, value: &str) -> Option<String> {
                 && name != "only"
         }
     };
-    is_host.then_some(name)
+    if is_host { Some(name) } else { None }
 }
 
 /// Whether `value` looks generated: a UUID, or a long word with a run of mixed letters and digits.
@@ -174,8 +122,8 @@ fn is_path(value: &str) -> bool {
         })
 }
 
-fn ends_in(letters: &str, endings: &[&str]) -> bool {
-    endings.iter().any(|ending| letters.ends_with(ending))
+fn ends_in(letters: &str, endings: &Words) -> bool {
+    endings.any(|ending| letters.ends_with(ending))
 }
 
 fn letters_of(text: &str) -> String {
@@ -187,7 +135,8 @@ fn letters_of(text: &str) -> String {
 
 /// Splits at punctuation, and where camel case starts a word.
 fn words_of(name: &str) -> Vec<String> {
-    let (mut words, mut previous) = (Vec::<String>::new(), ' ');
+    let mut words = Vec::<String>::new();
+    let mut previous = ' ';
     for letter in name.chars() {
         if letter.is_ascii_alphabetic() {
             let is_start = !previous.is_ascii_alphabetic()

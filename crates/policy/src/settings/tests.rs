@@ -4,6 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use ringfence_base::url::Url;
 
 use super::*;
 use crate::builtin::settings::TOOLS;
@@ -278,8 +279,11 @@ fn tokens_in(name: &str, text: &str) -> Vec<Token> {
 /// The value of the header that a request gets. `request` is a method and a URL.
 fn supplied(tokens: &[Token], request: &str) -> Option<String> {
     let (method, url) = request.split_once(' ').unwrap();
-    let (scheme, rest) = url.split_once("://").unwrap();
-    let (authority, target) = rest.split_at(rest.find('/').unwrap());
+    let Url {
+        scheme,
+        authority,
+        tail: target,
+    } = Url::split(url).unwrap();
     let (path, query) = target
         .split_once('?')
         .map_or((target, None), |(path, query)| (path, Some(query)));

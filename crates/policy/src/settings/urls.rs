@@ -1,9 +1,11 @@
 //! Takes the credentials out of the URLs in a text.
 
+use ringfence_base::url::{SCHEME_SEPARATOR, UserInfo};
+
 use crate::assignments::{Syntax, holds_secret};
 
 /// What a URL had before its `@`, still encoded.
-pub(super) struct UserInfo {
+pub(super) struct UrlLogin {
     /// Without the credentials.
     pub url: String,
     pub user: String,
@@ -23,9 +25,11 @@ pub(crate) fn has_token_for_user(text: &str) -> bool {
             .any(|login| super::names::is_random(&login.user))
 }
 
-pub(super) fn strip(text: &str) -> (String, Vec<UserInfo>) {
-    let mut pieces = text.split("://");
-    let (mut stripped, mut found) = (pieces.next().unwrap_or_default().to_owned(), Vec::new());
+/// `text` without the credentials in its URLs, and the logins that were taken out.
+pub(super) fn strip(text: &str) -> (String, Vec<UrlLogin>) {
+    let mut pieces = text.split(SCHEME_SEPARATOR);
+    let mut stripped = pieces.next().unwrap_or_default().to_owned();
+    let mut found = Vec::new();
     for piece in pieces {
         let scheme = ["https", "http"]
             .into_iter()
@@ -52,13 +56,13 @@ pub(super) fn strip(text: &str) -> (String, Vec<UserInfo>) {
                 None => (login, None),
             };
             let url = format!("{}://{address}", scheme.unwrap_or_default());
-            found.push(UserInfo {
+            found.push(UrlLogin {
                 url,
                 user: user.to_owned(),
                 password,
             });
         }
-        stripped.extend(["://", &address, others, rest]);
+        stripped.extend([SCHEME_SEPARATOR, &address, others, rest]);
     }
     (stripped, found)
 }
@@ -72,17 +76,23 @@ fn ends_with_ignoring_case(text: &str, ending: &str) -> bool {
 
 /// Splits what follows `://` at the `@` that ends the credentials.
 fn split_login(word: &str) -> Option<(&str, &str)> {
-    let authority = word.split('/').next().unwrap_or(word);
-    let at = authority.rfind('@').or_else(|| {
-        // What stands in the place of a port is then the start of a password with a slash in it.
-        let (_, port) = authority.rsplit(']').next()?.split_once(':')?;
-        if port.is_empty() || port.parse::<u16>().is_err() {
-            word.rfind('@')
-        } else {
-            None
-        }
-    })?;
+    let at = match UserInfo::at(word.as_bytes(), 0, |byte| byte.is_ascii_whitespace()) {
+        Some(user_info) => user_info.span.end,
+        None if has_invalid_port(word) => word.rfind('@')?,
+        None => return None,
+    };
     Some((&word[..at], &word[at + 1..]))
+}
+
+/// In `user:pass/word@host`, the slash ends the authority early, and the start of the password
+/// stands where a port would.
+fn has_invalid_port(word: &str) -> bool {
+    let authority = word.split('/').next().unwrap_or(word);
+    let after_ipv6_address = authority.rsplit(']').next().unwrap_or(authority);
+    match after_ipv6_address.split_once(':') {
+        Some((_, port)) => port.parse::<u16>().is_err(),
+        None => false,
+    }
 }
 
 /// Leaves out conda's `/t/TOKEN`, and a query that holds a secret.

