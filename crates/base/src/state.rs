@@ -15,6 +15,7 @@ use crate::{Context, Error, failed_on};
 pub const VERSION: u32 = 1;
 const MAX_BYTES: u64 = 16 << 20;
 
+/// The state directory, if there is a home directory to hold one.
 #[derive(Clone, Debug)]
 pub struct State(Option<PathBuf>);
 
@@ -32,8 +33,8 @@ pub fn timestamp(at: SystemTime) -> String {
         .as_nanos();
     let at = time::UtcDateTime::from_unix_timestamp_nanos(nanoseconds as i128)
         .unwrap_or(time::UtcDateTime::MAX);
-    let ((year, month, day), (hour, minute, second, milli)) =
-        (at.to_calendar_date(), at.as_hms_milli());
+    let (year, month, day) = at.to_calendar_date();
+    let (hour, minute, second, milli) = at.as_hms_milli();
     format!(
         "{year:04}-{:02}-{day:02}T{hour:02}:{minute:02}:{second:02}.{milli:03}Z",
         u8::from(month)
@@ -83,9 +84,12 @@ impl State {
         Self(context.state_dir())
     }
 
-    /// Only what exists at launch can be covered by a mount. A failure shows when something is to be stored.
+    /// Makes the directory before a launch, since a mount can hide only what exists. A failure is
+    /// reported later, when something is to be stored.
     pub fn make_directory(&self) {
-        let _ = self.0.iter().try_for_each(|dir| make_private(dir));
+        if let Some(dir) = &self.0 {
+            let _ = make_private(dir);
+        }
     }
 
     pub fn path(&self, name: &str) -> Result<PathBuf, Error> {
@@ -96,6 +100,7 @@ impl State {
         Ok(dir.join(name))
     }
 
+    /// The entries of the file `name`. A missing file has none.
     pub fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Vec<T>, Error> {
         let Ok(path) = self.path(name) else {
             return Ok(Vec::new());
@@ -150,6 +155,7 @@ impl State {
             }
             replace(&path, &bytes)
         };
-        write().map(|()| result).map_err(unwritable)
+        write().map_err(unwritable)?;
+        Ok(result)
     }
 }

@@ -88,16 +88,15 @@ impl ApprovalPolicy {
 }
 
 impl AutoReview {
-    /// The vendor's key goes only to the vendor.
+    /// The variable that holds the API key. The vendor's own key is never sent to another server.
     pub fn key_variable(&self) -> Option<&str> {
-        let usual = if self.api == Some(Api::Messages) {
-            "ANTHROPIC_API_KEY"
-        } else {
-            "OPENAI_API_KEY"
-        };
-        self.key_variable
-            .as_deref()
-            .or(self.base_url.is_none().then_some(usual))
+        if self.key_variable.is_some() || self.base_url.is_some() {
+            return self.key_variable.as_deref();
+        }
+        Some(match self.api {
+            Some(Api::Messages) => "ANTHROPIC_API_KEY",
+            _ => "OPENAI_API_KEY",
+        })
     }
 
     pub fn base_url(&self) -> &str {

@@ -14,15 +14,31 @@ use crate::environment::Variables;
 use crate::resolve::Policy;
 use crate::rules::{Access, Kind, Rule, Rules};
 
-/// Each tool's name, the variable that moves its cache, and where that is otherwise, from the home directory.
-const TOOLS: [(&str, &str, &str); 7] = [
-    ("cargo", "CARGO_HOME", ".cargo"),
-    ("go-build", "GOCACHE", ".cache/go-build"),
-    ("go-modules", "GOMODCACHE", "go/pkg/mod"),
-    ("npm", "npm_config_cache", ".npm"),
-    ("pip", "PIP_CACHE_DIR", ".cache/pip"),
-    ("uv", "UV_CACHE_DIR", ".cache/uv"),
-    ("yarn", "YARN_CACHE_FOLDER", ".cache/yarn"),
+/// A package tool that has a cache.
+struct Tool {
+    name: &'static str,
+    /// The variable that moves its cache.
+    variable: &'static str,
+    /// Where the cache is otherwise, relative to the home directory.
+    default: &'static str,
+}
+
+const fn tool(name: &'static str, variable: &'static str, default: &'static str) -> Tool {
+    Tool {
+        name,
+        variable,
+        default,
+    }
+}
+
+const TOOLS: &[Tool] = &[
+    tool("cargo", "CARGO_HOME", ".cargo"),
+    tool("go-build", "GOCACHE", ".cache/go-build"),
+    tool("go-modules", "GOMODCACHE", "go/pkg/mod"),
+    tool("npm", "npm_config_cache", ".npm"),
+    tool("pip", "PIP_CACHE_DIR", ".cache/pip"),
+    tool("uv", "UV_CACHE_DIR", ".cache/uv"),
+    tool("yarn", "YARN_CACHE_FOLDER", ".cache/yarn"),
 ];
 /// Cargo keeps these beside its cache. The rules on the files that the links lead to still apply.
 const CARGO_SETTINGS: [&str; 3] = ["config", "config.toml", "credentials.toml"];
@@ -46,6 +62,7 @@ pub struct Cache {
     may_start_cold: bool,
 }
 
+/// An overlay mount on one of the host's caches.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Layer {
     pub host: PathBuf,
@@ -78,6 +95,44 @@ fn has_content(dir: &Path) -> bool {
         .any(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink()))
 }
 
+fn absolute_path_in<'a>(variables: &'a Variables, name: &str) -> Option<&'a Path> {
+    let path = Path::new(variables.get(OsStr::new(name))?);
+    if path.is_absolute() { Some(path) } else { None }
+}
+
+impl Tool {
+    /// Where the tool keeps its cache, given the command's `variables`.
+    fn host_cache(&self, context: &Context, variables: &Variables) -> Option<PathBuf> {
+        if let Some(path) = absolute_path_in(variables, self.variable) {
+            return Some(path.to_owned());
+        }
+        if let Some(rest) = self.default.strip_prefix(".cache/")
+            && let Some(dir) = absolute_path_in(variables, "XDG_CACHE_HOME")
+        {
+            return Some(dir.join(rest));
+        }
+        if let Some(rest) = self.default.strip_prefix("go/")
+            && let Some(list) = absolute_path_in(variables, "GOPATH")
+            && let Some(dir) = std::env::split_paths(list).next()
+        {
+            return Some(dir.join(rest));
+        }
+        Some(context.home()?.join(self.default))
+    }
+}
+
+impl Layer {
+    fn over(host: PathBuf, own: PathBuf, rules: &Rules) -> Self {
+        // A settings file's copy is mounted on top of the overlay, and needs the name to be there.
+        let hidden = rules
+            .beneath(&host)
+            .filter(|rule| rules.copy_at(&rule.path).is_none())
+            .filter_map(|rule| Some(rule.path.file_name()?.to_owned()))
+            .collect();
+        Self { host, own, hidden }
+    }
+}
+
 impl Caches {
     /// With the network off, only the caches that earlier runs have filled are used.
     pub(crate) fn of(
@@ -88,77 +143,62 @@ impl Caches {
         variables: &Variables,
         online: bool,
     ) -> Option<Self> {
-        let store = own_store
-            .map(Into::into)
-            .or_else(|| store(context, workspace));
+        let store = match own_store {
+            Some(dir) => dir.to_owned(),
+            None => store(context, workspace)?,
+        };
+        if !online && !store.exists() {
+            return None;
+        }
         let mut caches = Self {
-            store: store.filter(|store| online || store.exists())?,
+            store,
             tools: Vec::new(),
         };
-        let path_in = |name: &str| {
-            variables
-                .get(OsStr::new(name))
-                .map(PathBuf::from)
-                .filter(|path| path.is_absolute())
-        };
-        for (name, variable, default) in TOOLS {
-            let moved = match default.split_once('/') {
-                Some((".cache", rest)) => path_in("XDG_CACHE_HOME").map(|dir| dir.join(rest)),
-                Some(("go", rest)) => path_in("GOPATH")
-                    .and_then(|list| Some(std::env::split_paths(&list).next()?.join(rest))),
-                _ => None,
-            };
-            let usual = path_in(variable)
-                .or(moved)
-                .or_else(|| Some(context.home()?.join(default)))?;
+        for tool in TOOLS {
+            let usual = tool.host_cache(context, variables)?;
             let at = resolve(&usual);
             let rule = rules.verdict(&at.path);
-            let is_relative =
-                variables.contains_key(OsStr::new(variable)) && path_in(variable).is_none();
-            let is_named = rule.origin.is_written() && rule.path == at.path;
-            if is_relative
-                || (is_named && rule.access == Access::Read)
-                || (rule.access == Access::Write && rule.kind != Kind::Private)
-            {
+            let is_relative = variables.contains_key(OsStr::new(tool.variable))
+                && absolute_path_in(variables, tool.variable).is_none();
+            let is_named_read_only =
+                rule.origin.is_written() && rule.path == at.path && rule.access == Access::Read;
+            let is_writable = rule.access == Access::Write && rule.kind != Kind::Private;
+            if is_relative || is_named_read_only || is_writable {
                 continue;
             }
-            let own = caches.store.join(name);
-            let (has_layer, has_plain) =
-                (has_content(&own), has_content(&caches.plain().join(name)));
+            let own = caches.store.join(tool.name);
+            let has_layer = has_content(&own);
+            let has_plain = has_content(&caches.plain().join(tool.name));
             let is_credential = |inner: &Rule| {
                 inner.kind == Kind::Credential && inner.path.parent() == Some(&at.path)
             };
-            let shows = at.found == Found::Directory
-                && (rule.access, rule.kind) == (Access::Read, Kind::Entry)
+            let can_be_overlaid = at.found == Found::Directory
+                && rule.access == Access::Read
+                && rule.kind == Kind::Entry
                 && !at.path.starts_with(workspace)
                 && rules.beneath(&at.path).all(is_credential);
-            let layer = (shows && (has_layer || (online && !has_plain))).then(|| {
-                // A copy is mounted on top of the overlay, and needs the name to be there.
-                let hidden = rules
-                    .beneath(&at.path)
-                    .filter(|inner| rules.copy_at(&inner.path).is_none());
-                let hidden = hidden.filter_map(|inner| Some(inner.path.file_name()?.to_owned()));
-                Layer {
-                    hidden: hidden.collect(),
-                    host: at.path.clone(),
-                    own,
-                }
-            });
+            let mut layer = None;
+            if can_be_overlaid && (has_layer || (online && !has_plain)) {
+                layer = Some(Layer::over(at.path, own, rules));
+            }
             let may_start_cold = online || has_plain;
             if layer.is_some() || may_start_cold {
                 caches.tools.push(Cache {
-                    name,
-                    variable,
+                    name: tool.name,
+                    variable: tool.variable,
                     usual,
                     layer,
                     may_start_cold,
                 });
             }
         }
-        Some(caches).filter(|caches| !caches.tools.is_empty())
+        if caches.tools.is_empty() {
+            return None;
+        }
+        Some(caches)
     }
 
-    /// Holds the caches that lie over nothing.
+    /// The directory of the caches that are no overlay on the host's.
     pub fn plain(&self) -> PathBuf {
         self.store.join("plain")
     }
@@ -206,21 +246,20 @@ impl Policy {
         let Some(caches) = &mut policy.caches else {
             return policy;
         };
-        caches
-            .tools
-            .iter_mut()
-            .filter(|_| !overlays)
-            .for_each(|cache| cache.layer = None);
+        if !overlays {
+            for cache in &mut caches.tools {
+                cache.layer = None;
+            }
+        }
         caches
             .tools
             .retain(|cache| cache.layer.is_some() || cache.may_start_cold);
         for cache in &caches.tools {
             let (path, named, why) = match &cache.layer {
                 Some(layer) => {
-                    layer
-                        .hidden
-                        .iter()
-                        .for_each(|name| policy.rules.remove(&layer.host.join(name)));
+                    for name in &layer.hidden {
+                        policy.rules.remove(&layer.host.join(name));
+                    }
                     (
                         layer.host.clone(),
                         cache.usual.clone(),

@@ -83,9 +83,10 @@ impl Glob {
     }
 
     pub fn start(&self) -> Progress {
-        self.settle(1)
+        self.skip_any_depth(1)
     }
 
+    /// The progress after one more component of a path.
     pub fn step(&self, from: Progress, name: &OsStr) -> Progress {
         if from.matched() {
             return from;
@@ -100,13 +101,14 @@ impl Glob {
         {
             match component {
                 Component::AnyDepth => next |= 1 << index,
-                Component::Name(tokens) if fits(tokens, &name) => next |= 2 << index,
+                Component::Name(tokens) if name_matches(tokens, &name) => next |= 2 << index,
                 Component::Name(_) => {}
             }
         }
-        self.settle(next)
+        self.skip_any_depth(next)
     }
 
+    /// The progress after all of the relative `path`.
     pub fn after(&self, path: &Path) -> Progress {
         path.iter()
             .fold(self.start(), |progress, name| self.step(progress, name))
@@ -138,8 +140,8 @@ impl Glob {
             .collect()
     }
 
-    /// `**` also matches no name at all.
-    fn settle(&self, mut bits: u64) -> Progress {
+    /// Also moves past each `**` in `bits`, since that may match no name at all.
+    fn skip_any_depth(&self, mut bits: u64) -> Progress {
         for (index, component) in self.0.iter().enumerate() {
             if bits & 1 << index != 0 && matches!(component, Component::AnyDepth) {
                 bits |= 2 << index;
@@ -160,14 +162,18 @@ pub(crate) fn wildcard_matches(pattern: &str, name: &str) -> bool {
         '?' => Token::AnyChar,
         _ => Token::Literal(c.to_ascii_uppercase()),
     };
-    fits(
+    name_matches(
         &pattern.chars().map(token).collect::<Vec<_>>(),
         &name.to_ascii_uppercase(),
     )
 }
 
+/// Adds to `out` each pattern without braces that `pattern` stands for.
 fn expand(pattern: &str, out: &mut Vec<String>) -> Result<(), String> {
-    let (mut depth, mut cuts, mut in_class) = (0_usize, Vec::new(), false);
+    let mut depth = 0_usize;
+    // The offsets of the first group's `{`, its commas and its `}`.
+    let mut cuts = Vec::new();
+    let mut in_class = false;
     let mut chars = pattern.char_indices().peekable();
     while let Some((at, c)) = chars.next() {
         match c {
@@ -190,12 +196,11 @@ fn expand(pattern: &str, out: &mut Vec<String>) -> Result<(), String> {
             '}' if depth == 1 => {
                 cuts.push(at);
                 let (before, after) = (&pattern[..cuts[0]], &pattern[at + 1..]);
-                return cuts.windows(2).try_for_each(|cut| {
-                    expand(
-                        &format!("{before}{}{after}", &pattern[cut[0] + 1..cut[1]]),
-                        out,
-                    )
-                });
+                for cut in cuts.windows(2) {
+                    let alternative = &pattern[cut[0] + 1..cut[1]];
+                    expand(&format!("{before}{alternative}{after}"), out)?;
+                }
+                return Ok(());
             }
             '}' => depth = depth.saturating_sub(1),
             _ => {}
@@ -248,7 +253,7 @@ fn tokens(name: &str) -> Result<Vec<Token>, String> {
 }
 
 /// Backtracks only to the latest `*`, so the cost is at most pattern length times name length.
-fn fits(mut tokens: &[Token], name: &str) -> bool {
+fn name_matches(mut tokens: &[Token], name: &str) -> bool {
     let mut chars = name.chars();
     let mut retry = None;
     loop {
@@ -257,7 +262,7 @@ fn fits(mut tokens: &[Token], name: &str) -> bool {
             retry = Some((rest, chars.clone()));
             continue;
         }
-        let fit = match (tokens.first(), chars.next()) {
+        let is_match = match (tokens.first(), chars.next()) {
             (None, None) => return true,
             (Some(Token::Literal(literal)), Some(c)) => *literal == c,
             (Some(Token::Class { negated, ranges }), Some(c)) => {
@@ -265,7 +270,7 @@ fn fits(mut tokens: &[Token], name: &str) -> bool {
             }
             (token, c) => token.is_some() && c.is_some(),
         };
-        if fit {
+        if is_match {
             tokens = &tokens[1..];
             continue;
         }

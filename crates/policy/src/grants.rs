@@ -17,6 +17,7 @@ use crate::rules::{Access, Kind, Rule};
 /// The origin of the rules on hooks and config files that lie outside a git directory.
 pub(crate) const GIT_GUARD: Origin = Origin::BuiltIn("git guard");
 
+/// Something that an approval can grant.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", tag = "kind", content = "subject")]
 pub enum Resource {
@@ -41,17 +42,17 @@ pub struct AccessRequest {
     pub quiet: bool,
 }
 
-/// The answer to a [`AccessRequest`], if it is yes.
+/// The answer to an [`AccessRequest`], if it is yes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AccessGrant {
     /// Whether it holds for the rest of the run, and so need not be asked for again.
     pub lasting: bool,
     /// For files, the rule on the granted path, and then those beneath it.
-    rules: Vec<PassageRule>,
+    rules: Vec<GrantedRule>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct PassageRule {
+struct GrantedRule {
     #[serde(with = "lossless")]
     path: PathBuf,
     access: Access,
@@ -72,15 +73,15 @@ impl Resource {
         })
     }
 
-    /// Whether both are hosts, and this one takes `other` in.
+    /// Whether both are hosts, and this one covers `other`.
     pub fn includes_host(&self, other: &Self) -> bool {
         let (Self::Host(ours), Self::Host(theirs)) = (self, other) else {
             return false;
         };
-        Pattern::parse(ours)
-            .ok()
-            .zip(Pattern::parse(theirs).ok())
-            .is_some_and(|(ours, theirs)| ours.includes(&theirs))
+        match (Pattern::parse(ours), Pattern::parse(theirs)) {
+            (Ok(ours), Ok(theirs)) => ours.includes(&theirs),
+            _ => false,
+        }
     }
 
     /// The flag that grants the same.
@@ -117,7 +118,7 @@ impl AccessGrant {
         let rules = [root]
             .into_iter()
             .chain(policy.rules.beneath(&root.path))
-            .map(|rule| PassageRule {
+            .map(|rule| GrantedRule {
                 path: rule.path.clone(),
                 access: rule.access,
                 kind: rule.kind,
@@ -133,10 +134,12 @@ impl AccessGrant {
         }
     }
 
+    /// The granted path. `None` for a host.
     pub fn root(&self) -> Option<&Path> {
         Some(&self.rules.first()?.path)
     }
 
+    /// Whether the grant makes `path` writable.
     pub fn opens(&self, path: &Path) -> bool {
         self.rules
             .iter()
@@ -148,7 +151,8 @@ impl AccessGrant {
     }
 }
 
-/// The texts are those of the built-in tables, so there is a bound on how many are kept.
+/// A `'static` copy of `text`, leaked once. The texts are those of the built-in tables, so their
+/// number is bounded.
 fn interned(text: &str) -> &'static str {
     static TEXTS: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
     let mut texts = ringfence_base::lock(&TEXTS);
@@ -184,21 +188,21 @@ impl Rule {
 }
 
 impl Policy {
-    /// For the gate, which decides by it but mounts nothing.
+    /// This policy with the rules of `grant` added. It is for the gate, which mounts nothing.
     #[must_use]
-    pub fn with_passage(&self, passage: &AccessGrant) -> Self {
+    pub fn with_passage(&self, grant: &AccessGrant) -> Self {
         let mut policy = self.clone();
-        for rule in &passage.rules {
-            // The package caches are not in a passage's rules, and have credentials hidden already.
+        for rule in &grant.rules {
+            // The package caches are not in a grant's rules, and have credentials hidden already.
             if self.rules.region(&rule.path).kind != Kind::Cache {
                 policy.rules.insert(Rule {
                     path: rule.path.clone(),
                     access: rule.access,
                     kind: rule.kind,
-                    origin: rule.origin.as_ref().map_or_else(
-                        |shown| Origin::Flag(shown.clone()),
-                        |name| Origin::BuiltIn(interned(name)),
-                    ),
+                    origin: match &rule.origin {
+                        Ok(name) => Origin::BuiltIn(interned(name)),
+                        Err(shown) => Origin::Flag(shown.clone()),
+                    },
                     why: rule.why.as_deref().map(interned),
                     found: Found::Opaque,
                 });
@@ -207,7 +211,8 @@ impl Policy {
         policy
     }
 
-    /// What to ask for when `rule` keeps `path` from being changed: as little as spares further questions.
+    /// What to ask for when `rule` keeps `path` from being changed: the smallest
+    /// directory or file that avoids further questions.
     pub fn resource_for(&self, path: &Path, rule: &Rule, is_directory: bool) -> Option<Resource> {
         if !rule.is_askable() || path.starts_with(self.workspace.join(".ringfence")) {
             return None;
@@ -216,7 +221,7 @@ impl Policy {
         if let Some(dir) = git_dir_around(path) {
             return Some(Resource::Write(dir.into()));
         }
-        let hides = |dir: &Path| {
+        let holds_credentials = |dir: &Path| {
             self.rules
                 .beneath(dir)
                 .any(|inner| inner.kind == Kind::Credential)
@@ -232,7 +237,9 @@ impl Policy {
         };
         let root = match path.parent()? {
             _ if rule.kind == Kind::Protected || path == rule.path => &rule.path,
-            _ if rule.path == self.workspace && !hides(&self.workspace) => &self.workspace,
+            _ if rule.path == self.workspace && !holds_credentials(&self.workspace) => {
+                &self.workspace
+            }
             parent if is_directory || is_broad(parent) => path,
             parent => parent,
         };

@@ -14,7 +14,7 @@ use ringfence_base::paths::{Found, Normalised};
 use serde::{Deserialize, Serialize};
 
 use crate::glob::{Glob, Progress};
-use crate::settings::{Format, Watch};
+use crate::settings::{Format, SettingsLocations};
 use crate::stores::Stores;
 
 /// The origin of the rules on files that mix a package tool's settings with its secrets.
@@ -128,7 +128,7 @@ pub struct Rules {
     protects_names: bool,
     /// What commands read in place of some of the denied files.
     copies: BTreeMap<OsString, Arc<[u8]>>,
-    pub(crate) watch: Watch,
+    pub(crate) settings_locations: SettingsLocations,
     pub(crate) stores: Stores,
 }
 
@@ -150,7 +150,7 @@ impl Rules {
             globs: Vec::new(),
             protects_names: false,
             copies: BTreeMap::new(),
-            watch: Watch::default(),
+            settings_locations: SettingsLocations::default(),
             stores: Stores::default(),
         }
     }
@@ -210,7 +210,7 @@ impl Rules {
 
     /// Set if `path` is where a tool keeps its settings, and commands read the host's own file but cannot write it.
     pub fn settings_format(&self, path: &Path) -> Option<Format> {
-        let format = self.watch.format_of(path)?;
+        let format = self.settings_locations.format_of(path)?;
         let rule = self.verdict(path);
         if rule.access != Access::Read || rule.is_grant_of(path) {
             return None;
@@ -220,7 +220,10 @@ impl Rules {
 
     /// The directories in which the host may create or replace such a file.
     pub fn settings_directories(&self) -> impl Iterator<Item = &Path> {
-        self.watch.directories.iter().map(PathBuf::as_path)
+        self.settings_locations
+            .directories
+            .iter()
+            .map(PathBuf::as_path)
     }
 
     /// The rule that decides about `path`, which must be absolute and free of symlinks.

@@ -22,6 +22,7 @@ pub(crate) const AGENT_DIRECTORIES: Origin = Origin::BuiltIn("agents' directorie
 
 const BACKUP_WORDS: [&str; 6] = ["bak", "backup", "copy", "old", "orig", "save"];
 
+/// The built-in table that names a store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Table {
     Credentials,
@@ -63,13 +64,14 @@ pub(crate) static BY_DIRECTORY: LazyLock<BTreeMap<&str, Vec<Store>>> = LazyLock:
 
 /// A table's name, as its directory and its last part.
 pub(crate) fn split(name: &str) -> (&str, &str) {
-    name.bytes()
-        .rposition(|byte| byte == b'/')
-        .map_or(("", name), |slash| (&name[..slash], &name[slash + 1..]))
+    match name.bytes().rposition(|byte| byte == b'/') {
+        Some(slash) => (&name[..slash], &name[slash + 1..]),
+        None => ("", name),
+    }
 }
 
 /// Whether `pattern` matches the start of `name`, in any ASCII case, and leaves a rest that `ends` accepts.
-fn starts(pattern: &[u8], name: &[u8], ends: fn(&[u8]) -> bool) -> bool {
+fn matches_prefix(pattern: &[u8], name: &[u8], ends: fn(&[u8]) -> bool) -> bool {
     for (at, letter) in pattern.iter().enumerate() {
         if *letter == b'*' {
             let rest = &pattern[at + 1..];
@@ -77,7 +79,7 @@ fn starts(pattern: &[u8], name: &[u8], ends: fn(&[u8]) -> bool) -> bool {
                 return (at..=name.len()).rev().any(|next| ends(&name[next..]));
             };
             return (at..name.len()).any(|next| {
-                name[next].eq_ignore_ascii_case(first) && starts(rest, &name[next..], ends)
+                name[next].eq_ignore_ascii_case(first) && matches_prefix(rest, &name[next..], ends)
             });
         }
         if !name
@@ -90,8 +92,9 @@ fn starts(pattern: &[u8], name: &[u8], ends: fn(&[u8]) -> bool) -> bool {
     ends(&name[pattern.len()..])
 }
 
+/// Whether `pattern`, in which `*` stands for any characters, matches all of `name` in any ASCII case.
 pub(crate) fn matches(pattern: &str, name: &OsStr) -> bool {
-    starts(pattern.as_bytes(), name.as_bytes(), <[u8]>::is_empty)
+    matches_prefix(pattern.as_bytes(), name.as_bytes(), <[u8]>::is_empty)
 }
 
 pub(crate) fn is_among(patterns: &[&str], name: &OsStr) -> bool {
@@ -113,7 +116,7 @@ fn marks_backup(rest: &[u8]) -> bool {
     is_date
         || BACKUP_WORDS
             .iter()
-            .any(|known| starts(known.as_bytes(), word, |_| true))
+            .any(|known| matches_prefix(known.as_bytes(), word, |_| true))
 }
 
 /// The entry of the home directory that holds stores and of which `name` is a backup.
@@ -134,12 +137,14 @@ pub(crate) fn original_of(name: &OsStr) -> Option<&'static str> {
         tops.dedup();
         tops
     });
-    let (name, letter) = (name.as_bytes(), initial(name.as_bytes()));
-    TOPS.iter()
-        .copied()
-        .find(|top| initial(top.as_bytes()) == letter && starts(top.as_bytes(), name, marks_backup))
+    let name = name.as_bytes();
+    let letter = initial(name);
+    TOPS.iter().copied().find(|top| {
+        initial(top.as_bytes()) == letter && matches_prefix(top.as_bytes(), name, marks_backup)
+    })
 }
 
+/// Whether neither the group nor others may read a file with this mode.
 pub(crate) fn is_owner_only(mode: u32) -> bool {
     mode & 0o044 == 0
 }
@@ -167,7 +172,7 @@ pub(crate) fn covers(pattern: &str, name: &OsStr) -> bool {
     let name = match name.as_bytes() {
         [b'#', name @ .., b'#'] | name => name,
     };
-    starts(pattern.as_bytes(), name, |rest| {
+    matches_prefix(pattern.as_bytes(), name, |rest| {
         rest.is_empty() || marks_backup(rest)
     })
 }
@@ -302,14 +307,19 @@ impl Rules {
         if !is_owner_only(mode) {
             return None;
         }
-        let (dir, name) = (path.parent()?, path.file_name()?);
+        let dir = path.parent()?;
+        let name = path.file_name()?;
         let (_, rule) = self.stores.homes.iter().find(|(home, _)| home == dir)?;
         let is_known =
             is_among(HARMLESS, name) || is_among(SETTINGS, name) || self.stores.is_exempt(path);
         // In a writable home directory, the command itself may have made it.
         let applies =
             self.region(path).access == Access::Read && !self.at(path).is_some_and(opens_store);
-        (OWNER_ONLY.covers(name) && applies && !is_known).then_some(rule)
+        if OWNER_ONLY.covers(name) && applies && !is_known {
+            Some(rule)
+        } else {
+            None
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use super::listed;
 pub struct Drivers {
     /// As a line spells them: `filter=NAME`.
     defined: HashSet<Vec<u8>>,
-    users_lines: HashSet<Vec<u8>>,
+    user_lines: HashSet<Vec<u8>>,
 }
 
 fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -23,6 +23,7 @@ fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 impl Drivers {
+    /// Records the drivers that `settings` define.
     pub fn define(&mut self, settings: &[Setting]) {
         for setting in settings {
             let names = match setting.section.as_str() {
@@ -31,7 +32,7 @@ impl Drivers {
                 "merge" => "driver",
                 _ => continue,
             };
-            // Git LFS is installed for every repository, and made for those of strangers.
+            // Git LFS is installed for every repository, and is designed for untrusted ones.
             let is_harmless = setting.subject() == b"lfs" || listed("true cat", setting.text());
             if listed(names, setting.name.as_bytes()) && !is_harmless {
                 self.defined
@@ -40,24 +41,25 @@ impl Drivers {
         }
     }
 
-    /// Takes the lines of an attributes file that no command has changed yet for the user's.
+    /// Records the lines of an attributes file that no command has changed yet as the user's own.
     pub fn accept(&mut self, text: &[u8]) {
-        self.users_lines.extend(lines(text).map(Vec::from));
+        self.user_lines.extend(lines(text).map(Vec::from));
     }
 
     pub fn add(&mut self, other: &Self) {
         self.defined.extend(other.defined.iter().cloned());
-        self.users_lines.extend(other.users_lines.iter().cloned());
+        self.user_lines.extend(other.user_lines.iter().cloned());
     }
 
     pub fn is_empty(&self) -> bool {
         self.defined.is_empty()
     }
 
+    /// Refuses a change that adds a line which selects one of the drivers.
     pub fn vet(&self, current: &[u8], proposed: &[u8]) -> Result<(), String> {
         let current: HashSet<_> = lines(current).collect();
         for line in lines(proposed)
-            .filter(|line| !current.contains(line) && !self.users_lines.contains(*line))
+            .filter(|line| !current.contains(line) && !self.user_lines.contains(*line))
         {
             // A quoted pattern needs no blank after it, and git stops reading at a NUL.
             let mut words =

@@ -59,6 +59,7 @@ fn is_name(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || *byte == b'-'
 }
 
+/// The settings of one file, without following includes. `None` if the syntax is not valid.
 pub fn parse(text: &[u8]) -> Option<Vec<Setting>> {
     if text.contains(&0) {
         return None;
@@ -68,7 +69,9 @@ pub fn parse(text: &[u8]) -> Option<Vec<Setting>> {
         .filter(|&at| !text[at..].starts_with(b"\r\n"))
         .map(|at| text[at]);
     let mut input = without_crlf.peekable();
-    let (mut section, mut settings, mut room) = (None, Vec::new(), MAX_HEADER_COPIES);
+    let mut section = None;
+    let mut settings = Vec::new();
+    let mut bytes_left = MAX_HEADER_COPIES;
     while let Some(&byte) = input.peek() {
         match byte {
             b'#' | b';' => while input.next_if(|&byte| byte != b'\n').is_some() {},
@@ -83,7 +86,8 @@ pub fn parse(text: &[u8]) -> Option<Vec<Setting>> {
                     Some(_) => return None,
                 };
                 let (section, subsection) = section.clone()?;
-                room = room.checked_sub(section.len() + subsection.as_ref().map_or(0, Vec::len))?;
+                bytes_left = bytes_left
+                    .checked_sub(section.len() + subsection.as_ref().map_or(0, Vec::len))?;
                 settings.push(Setting {
                     section,
                     subsection,
@@ -105,7 +109,10 @@ fn name(input: &mut Peekable<impl Iterator<Item = u8>>, allowed: fn(&u8) -> bool
 
 fn header(input: &mut Peekable<impl Iterator<Item = u8>>) -> Option<(String, Option<Vec<u8>>)> {
     input.next();
-    let section = Some(name(input, is_name)).filter(|section| !section.is_empty())?;
+    let section = name(input, is_name);
+    if section.is_empty() {
+        return None;
+    }
     let subsection = match input.next()? {
         b']' => return Some((section, None)),
         // The old form, `[section.subsection]`.
@@ -124,16 +131,24 @@ fn header(input: &mut Peekable<impl Iterator<Item = u8>>) -> Option<(String, Opt
         }
         _ => return None,
     };
-    input.next_if_eq(&b']').map(|_| (section, Some(subsection)))
+    input.next_if_eq(&b']')?;
+    Some((section, Some(subsection)))
 }
 
 fn value(input: &mut impl Iterator<Item = u8>) -> Option<Vec<u8>> {
-    let (mut value, mut kept, mut quoted, mut comment) = (Vec::new(), 0, false, false);
+    let mut value = Vec::new();
+    // The length of `value` without the unquoted blanks at its end.
+    let mut kept = 0;
+    let mut quoted = false;
+    let mut comment = false;
     loop {
         match input.next().unwrap_or(b'\n') {
             b'\n' => {
+                if quoted {
+                    return None;
+                }
                 value.truncate(kept);
-                return (!quoted).then_some(value);
+                return Some(value);
             }
             _ if comment => continue,
             byte if is_blank(byte) && !quoted => {

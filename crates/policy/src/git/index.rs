@@ -17,7 +17,7 @@ const HASH_OFFSET: usize = 40;
 const SYMLINK: u32 = 0o120_000;
 const HAS_MORE_FLAGS: u16 = 0x4000;
 
-/// Paths are relative to the work tree.
+/// The directories and symlinks in a repository's index, relative to the work tree.
 #[derive(Debug, Default)]
 pub struct Tracked {
     /// Those that directly hold a file, in lower case, each with a slash at its end, sorted.
@@ -100,7 +100,8 @@ impl Tracked {
     /// Returns the hash of the shared part, if `index` is split.
     fn add<'a>(&mut self, index: &'a [u8], hash_length: usize) -> Option<&'a [u8]> {
         let mut reader = Reader(index.strip_prefix(b"DIRC")?);
-        let (version, count) = (reader.u32()?, reader.u32()?);
+        let version = reader.u32()?;
+        let count = reader.u32()?;
         let mut path = Vec::new();
         for _ in 0..count {
             let before = reader.0.len();
@@ -122,7 +123,8 @@ impl Tracked {
             self.add_entry(&path, mode)?;
         }
         loop {
-            let (signature, length) = (reader.take(4)?, reader.u32()?);
+            let signature = reader.take(4)?;
+            let length = reader.u32()?;
             let extension = reader.take(length as usize)?;
             if signature == b"link" {
                 return extension.get(..hash_length);

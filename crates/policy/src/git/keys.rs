@@ -2,6 +2,7 @@
 
 use super::config::Setting;
 
+/// The values that a row allows. [`Values::describe`] says what each variant means.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Values {
     /// Git only shows, stores or compares it.
@@ -192,6 +193,7 @@ fn pattern(setting: &Setting) -> String {
     [&setting.section, middle, &setting.name].concat()
 }
 
+/// The rows that have the key of `setting`.
 pub fn rows(setting: &Setting) -> impl Iterator<Item = &'static Row> {
     let pattern = pattern(setting);
     ALLOWED

@@ -29,13 +29,18 @@ pub fn pointer_target(text: &[u8]) -> Option<&Path> {
     line(text.strip_prefix(b"gitdir: ")?)
 }
 
+/// The path that a one-line file holds.
 fn line(mut text: &[u8]) -> Option<&Path> {
     while let [rest @ .., b'\n' | b'\r'] = text {
         text = rest;
     }
-    (!text.is_empty() && !text.contains(&0)).then(|| Path::new(OsStr::from_bytes(text)))
+    if text.is_empty() || text.contains(&0) {
+        return None;
+    }
+    Some(Path::new(OsStr::from_bytes(text)))
 }
 
+/// Resolves the path that the file `dir/name` holds. `target` parses the file.
 fn follow(dir: &Path, name: &str, target: fn(&[u8]) -> Option<&Path>) -> Option<PathBuf> {
     let text = read_regular(&dir.join(name), MAX_FILE_BYTES).ok()?;
     Some(resolve(&dir.join(target(&text)?)).path)
@@ -72,6 +77,7 @@ pub fn work_trees_of(git_dir: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(values)
 }
 
+/// The setting's value as a path, unless it is empty.
 pub(super) fn path_value(setting: &Setting) -> Option<&Path> {
     setting
         .value
@@ -81,7 +87,8 @@ pub(super) fn path_value(setting: &Setting) -> Option<&Path> {
 }
 
 impl Repository {
-    /// Follows `.git` wherever it leads. The result is fit to protect, not to grant.
+    /// Follows `.git` wherever it leads. A command may have forged that, so the result may be
+    /// protected, but granted only if it [links back](Self::links_back).
     pub fn at(work_tree: &Path) -> Option<Self> {
         let dot_git = resolve(&work_tree.join(".git"));
         let git_dir = match dot_git.found {

@@ -21,6 +21,7 @@ pub use sources::{Config, Surroundings, read_settings};
 pub use state::{Vet, vet_instructions};
 pub use vet::{Edits, Facts, Submodules, vet_config};
 
+/// Whether `word` is among `words`, which are separated by white space.
 fn listed(words: &str, word: &[u8]) -> bool {
     words
         .split_ascii_whitespace()

@@ -49,13 +49,13 @@ pub fn read_settings(file: &Path) -> io::Result<Vec<Setting>> {
     let text = read_regular(file, MAX_FILE_BYTES)?;
     Ok(parse(&text).unwrap_or_else(|| {
         text.split(|&byte| byte == b'\n')
-            .filter_map(guess)
+            .filter_map(parse_line_leniently)
             .collect()
     }))
 }
 
 /// Git accepts some files that our parser does not. In those, a line counts whatever its section.
-fn guess(line: &[u8]) -> Option<Setting> {
+fn parse_line_leniently(line: &[u8]) -> Option<Setting> {
     let after_headers = (0..line.len())
         .filter(|&at| line[at] == b']')
         .map(|at| at + 1)
@@ -85,11 +85,10 @@ fn from_variable(context: &Context, name: &OsStr, key: &OsStr) -> Option<Setting
         Some((section, subsection)) => (section, Some(subsection.into())),
         None => (head, None),
     };
-    let (section, name) = (section.to_ascii_lowercase(), name.to_ascii_lowercase());
     Some(Setting {
-        section,
+        section: section.to_ascii_lowercase(),
         subsection,
-        name,
+        name: name.to_ascii_lowercase(),
         value: Some(value.as_bytes().into()),
     })
 }
@@ -204,6 +203,7 @@ impl Surroundings {
             .collect()
     }
 
+    /// Reads `files` and all that they include.
     pub fn read(&self, files: impl IntoIterator<Item = PathBuf>) -> Config {
         let mut config = Config::default();
         for file in files {
@@ -240,6 +240,7 @@ impl Surroundings {
                     config.settings.push(setting);
                 }
             }
+            // Git cannot read the file either.
             Err(error) if error.raw_os_error().is_some() => {}
             Err(_) => {
                 config.is_partial |= file

@@ -64,27 +64,26 @@ fn vet_todo(text: &[u8]) -> Result<(), String> {
 }
 
 fn vet_strategy(name: &[u8]) -> Result<(), String> {
-    match STRATEGIES
-        .iter()
-        .any(|known| name.strip_suffix(b"\n").unwrap_or(name) == known.as_bytes())
-    {
-        true => Ok(()),
-        false => Err("git would start an unknown merge strategy as a program".to_owned()),
+    let name = name.strip_suffix(b"\n").unwrap_or(name);
+    if !STRATEGIES.iter().any(|known| name == known.as_bytes()) {
+        return Err("git would start an unknown merge strategy as a program".to_owned());
     }
+    Ok(())
 }
 
 fn vet_sequencer_options(text: &[u8]) -> Result<(), String> {
-    let settings = parse(text).ok_or("the options are not valid git syntax")?;
-    settings.iter().try_for_each(|setting| {
-        match (setting.section.as_str(), setting.name.as_str()) {
-            ("options", "strategy") => vet_strategy(setting.value.as_deref().unwrap_or_default()),
-            ("options", _) => Ok(()),
-            _ => Err(format!(
+    for setting in parse(text).ok_or("the options are not valid git syntax")? {
+        if setting.section != "options" {
+            return Err(format!(
                 "`{}` is not an option of a cherry-pick",
                 setting.shown()
-            )),
+            ));
         }
-    })
+        if setting.name == "strategy" {
+            vet_strategy(setting.value.as_deref().unwrap_or_default())?;
+        }
+    }
+    Ok(())
 }
 
 fn vet_apply_options(text: &[u8]) -> Result<(), String> {
@@ -97,15 +96,15 @@ fn vet_apply_options(text: &[u8]) -> Result<(), String> {
             !option.starts_with("--") && option.bytes().skip(2).any(|byte| !byte.is_ascii_digit());
         APPLY_OPTIONS.iter().any(|known| option.starts_with(known)) && !bundled
     };
-    match String::from_utf8_lossy(text)
+    if !String::from_utf8_lossy(text)
         .split_whitespace()
         .all(is_known)
     {
-        true => Ok(()),
-        false => Err(
+        return Err(
             "`git am` would continue with options that can write outside the work tree".to_owned(),
-        ),
+        );
     }
+    Ok(())
 }
 
 #[cfg(test)]

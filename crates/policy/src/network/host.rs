@@ -115,14 +115,10 @@ fn split_port(text: &str) -> Result<(&str, Option<u16>), &'static str> {
         Some((host, port))
             if !text.ends_with(']') && (host.ends_with(']') || !host.contains(':')) =>
         {
-            let number = port
-                .parse()
-                .ok()
-                .filter(|&number| number != 0 && !port.starts_with('+'));
-            Ok((
-                host,
-                Some(number.ok_or("has a port that is not a number from 1 to 65535")?),
-            ))
+            match port.parse() {
+                Ok(number @ 1..) if !port.starts_with('+') => Ok((host, Some(number))),
+                _ => Err("has a port that is not a number from 1 to 65535"),
+            }
         }
         _ => Ok((text, None)),
     }
@@ -251,6 +247,9 @@ impl fmt::Display for Pattern {
             Hosts::Below(name) => write!(f, "*.{}", name.0),
             Hosts::Tree(name) => write!(f, "**.{}", name.0),
         }?;
-        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
+        match self.port {
+            Some(port) => write!(f, ":{port}"),
+            None => Ok(()),
+        }
     }
 }

@@ -24,7 +24,7 @@ const LOCALHOST: [IpAddr; 2] = [
     IpAddr::V4(Ipv4Addr::LOCALHOST),
     IpAddr::V6(Ipv6Addr::LOCALHOST),
 ];
-static FOR_A_TOKEN: Origin = PACKAGE_SETTINGS;
+static TOKEN_ORIGIN: Origin = PACKAGE_SETTINGS;
 const LIMITED_METHODS: [&str; 3] = ["GET", "HEAD", "OPTIONS"];
 
 #[derive(Clone, Debug)]
@@ -37,18 +37,22 @@ pub struct Filter {
     pub caps: Vec<Sourced<Vec<Pattern>>>,
     /// Set if allowed hosts may have addresses that are not public.
     pub local: Option<Origin>,
+    /// Set if only GET, HEAD and OPTIONS pass.
     pub limited: Option<Origin>,
     /// A request must match a rule in every entry that covers its host.
     pub requests: Vec<(Sourced<Pattern>, Vec<RequestRule>)>,
     pub credentials: Vec<Credential>,
     /// From package tools' settings, for the hosts that are allowed or may be.
     pub tokens: Vec<Token>,
+    /// Whether the proxy chains to the one that the user's variables name.
     pub upstream: bool,
+    /// Whether the proxy speaks SOCKS5.
     pub socks: bool,
     /// Whether an approval can open a host that is not listed.
     pub asks: bool,
 }
 
+/// A secret that the proxy puts into requests, in the place of the stand-in that the command has.
 #[derive(Clone, Debug)]
 pub struct Credential {
     /// The variable that holds the stand-in.
@@ -95,13 +99,13 @@ impl Refusal {
         })
     }
 
-    fn unless_allowing(mut self: Box<Self>, what: impl ToString) -> Box<Self> {
+    fn with_allow_flag(mut self: Box<Self>, what: impl ToString) -> Box<Self> {
         self.reason.allow_with = Some(format!("--allow-host {}", quoted(what.to_string())));
         self
     }
 
     pub fn network_off(origin: &Origin, to: &Destination) -> Box<Self> {
-        Self::new("network-off", "network off", origin, None).unless_allowing(to)
+        Self::new("network-off", "network off", origin, None).with_allow_flag(to)
     }
 }
 
@@ -111,7 +115,8 @@ impl Filter {
         self.check_denials(to)?;
         let local = match to.host {
             Host::Address(address) => non_public(address),
-            _ => to.host.is_localhost().then_some("loopback"),
+            Host::Name(_) if to.host.is_localhost() => Some("loopback"),
+            Host::Name(_) => None,
         };
         let listed = || self.allow.iter().filter(|rule| rule.value.covers(to));
         let reaches = |rule: &&Sourced<Pattern>| {
@@ -137,14 +142,9 @@ impl Filter {
                 None,
             ),
             (Some(_), Some(kind), _) => not_public(format!("{} is {kind}", to.host)),
-            _ => Refusal::new(
-                "blocked-by-allowlist",
-                "only the allowed hosts",
-                &self.origin,
-                None,
-            ),
+            _ => self.not_listed(),
         };
-        Err(refusal.unless_allowing(to))
+        Err(refusal.with_allow_flag(to))
     }
 
     /// Whether an approval could let a connection to `to` through. Metadata services are never asked about.
@@ -158,12 +158,22 @@ impl Filter {
         self.asks && is_ordinary && self.check_denials(to).is_ok()
     }
 
+    fn not_listed(&self) -> Box<Refusal> {
+        Refusal::new(
+            "blocked-by-allowlist",
+            "only the allowed hosts",
+            &self.origin,
+            None,
+        )
+    }
+
     fn check_denials(&self, to: &Destination) -> Verdict {
-        let denies = |rule: &&Sourced<Pattern>| spellings(to).any(|to| rule.value.covers(&to));
-        self.deny
-            .iter()
-            .find(denies)
-            .map_or(Ok(()), |rule| Err(denied(rule)))
+        let denies =
+            |rule: &&Sourced<Pattern>| equivalent_destinations(to).any(|to| rule.value.covers(&to));
+        match self.deny.iter().find(denies) {
+            Some(rule) => Err(denied(rule)),
+            None => Ok(()),
+        }
     }
 
     /// Judges a name whose port is not known yet.
@@ -177,16 +187,10 @@ impl Filter {
         }
         // The question comes with the connection. A name without a dot is most likely this machine's own.
         let is_askable = self.asks && host.to_string().contains('.');
-        match is_askable || self.allow.iter().any(|rule| rule.value.covers_host(host)) {
-            true => Ok(()),
-            false => Err(Refusal::new(
-                "blocked-by-allowlist",
-                "only the allowed hosts",
-                &self.origin,
-                None,
-            )
-            .unless_allowing(host)),
+        if is_askable || self.allow.iter().any(|rule| rule.value.covers_host(host)) {
+            return Ok(());
         }
+        Err(self.not_listed().with_allow_flag(host))
     }
 
     /// Judges one of the addresses that the name in `to`, which was admitted, resolves to.
@@ -210,23 +214,24 @@ impl Filter {
             "{} resolves to {}, which is {kind}",
             to.host, literal.host
         ))
-        .unless_allowing(literal))
+        .with_allow_flag(literal))
     }
 
-    /// What a connection straight to `address` asks for. Its maker has resolved `localhost` already.
+    /// The destination that a direct connection to `address` stands for. The client has resolved
+    /// `localhost` itself, so a loopback address counts as that name unless a rule names the address.
     pub fn destination_of(&self, address: SocketAddr) -> Destination {
         let literal = Destination::from(address);
         let is_named = self
             .allow
             .iter()
             .any(|rule| rule.value.is_exact() && rule.value.covers(&literal));
-        match is_localhost(&literal.host) && !is_named {
-            true => Destination {
+        if is_localhost(&literal.host) && !is_named {
+            return Destination {
                 host: Host::localhost(),
                 ..literal
-            },
-            false => literal,
+            };
         }
+        literal
     }
 
     /// Judges the name that a client gives the server at `to`, in TLS or in a `Host` header.
@@ -238,7 +243,7 @@ impl Filter {
         // An address says nothing of the names that it serves, but must be no way around their rules.
         let is_address = matches!(to.host, Host::Address(_)) || to.host.is_localhost();
         match named {
-            Ok(named) if spellings(to).any(|same| same == named) => Ok(()),
+            Ok(named) if equivalent_destinations(to).any(|same| same == named) => Ok(()),
             Ok(named) if is_address && self.rules_for(&named).next().is_none() => {
                 self.check_denials(&named)
             }
@@ -260,26 +265,28 @@ impl Filter {
     ) -> impl Iterator<Item = &(Sourced<Pattern>, Vec<RequestRule>)> {
         self.requests
             .iter()
-            .filter(|(hosts, _)| spellings(to).any(|to| hosts.value.covers(&to)))
+            .filter(|(hosts, _)| equivalent_destinations(to).any(|to| hosts.value.covers(&to)))
     }
 
-    /// The setting for whose sake the proxy must read the requests to `to`, if there is one.
+    /// The setting because of which the proxy must read the requests to `to`, if there is one.
     pub fn inspects(&self, to: &Destination) -> Option<&Origin> {
-        let credential = self
+        if let Some(origin) = &self.limited {
+            return Some(origin);
+        }
+        if let Some((hosts, _)) = self.rules_for(to).next() {
+            return Some(&hosts.origin);
+        }
+        if let Some(credential) = self
             .credentials
             .iter()
-            .find(|credential| credential.to == *to);
-        let rules = self.rules_for(to).next().map(|(hosts, _)| &hosts.origin);
-        let token = self
-            .tokens
-            .iter()
-            .any(|token| token.to == *to)
-            .then_some(&FOR_A_TOKEN);
-        self.limited
-            .as_ref()
-            .or(rules)
-            .or(credential.map(|credential| &credential.variable.origin))
-            .or(token)
+            .find(|credential| credential.to == *to)
+        {
+            return Some(&credential.variable.origin);
+        }
+        if self.tokens.iter().any(|token| token.to == *to) {
+            return Some(&TOKEN_ORIGIN);
+        }
+        None
     }
 
     pub fn inspects_any(&self) -> bool {
@@ -298,10 +305,8 @@ impl Filter {
                 Some(why),
             ))
         };
-        if let Some(origin) = self
-            .limited
-            .as_ref()
-            .filter(|_| !LIMITED_METHODS.contains(&method))
+        if let Some(origin) = &self.limited
+            && !LIMITED_METHODS.contains(&method)
         {
             return refuse(
                 "mode = limited".to_owned(),
@@ -344,7 +349,7 @@ fn is_localhost(host: &Host) -> bool {
 }
 
 /// `to`, and the other names of the same service. A restriction on any of them applies.
-fn spellings(to: &Destination) -> impl Iterator<Item = Destination> {
+fn equivalent_destinations(to: &Destination) -> impl Iterator<Item = Destination> {
     let inner = match to.host {
         Host::Address(IpAddr::V6(address)) => {
             address::embedded(address).map(|inner| Host::of(inner.into()))

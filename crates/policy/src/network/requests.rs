@@ -23,43 +23,45 @@ pub struct RequestRule {
 }
 
 /// The decoded segments of `path`, unless servers disagree on what it means.
-pub(super) fn segments(path: &str) -> Option<Vec<Vec<u8>>> {
-    let decode = |segment: &str| {
-        let (mut bytes, mut decoded) = (segment.bytes(), Vec::new());
-        while let Some(byte) = bytes.next() {
-            let mut digit = || char::from(bytes.next()?).to_digit(16);
-            decoded.push(if byte == b'%' {
-                (digit()? * 16 + digit()?) as u8
-            } else {
-                byte
-            });
-        }
-        let is_odd = |byte: &u8| byte.is_ascii_control() || b"/\\%;?#".contains(byte);
-        let climbs = !decoded.is_empty() && decoded.iter().all(|byte| b". ".contains(byte));
-        (!climbs && !decoded.iter().any(is_odd) && str::from_utf8(&decoded).is_ok())
-            .then_some(decoded)
-    };
-    path.strip_prefix('/')
-        .filter(|_| !path.contains("//"))?
+pub(super) fn segments(path: &str) -> Option<Vec<String>> {
+    if path.contains("//") {
+        return None;
+    }
+    path.strip_prefix('/')?
         .split('/')
-        .map(decode)
+        .map(decode_segment)
         .collect()
+}
+
+/// `None` for a segment that some server would take for several, for `..`, or would decode again.
+fn decode_segment(segment: &str) -> Option<String> {
+    let mut bytes = segment.bytes();
+    let mut decoded = Vec::new();
+    while let Some(byte) = bytes.next() {
+        if byte == b'%' {
+            let high = char::from(bytes.next()?).to_digit(16)?;
+            let low = char::from(bytes.next()?).to_digit(16)?;
+            decoded.push((high * 16 + low) as u8);
+        } else {
+            decoded.push(byte);
+        }
+    }
+    let is_ambiguous = |byte: &u8| byte.is_ascii_control() || b"/\\%;?#".contains(byte);
+    let is_dot_segment = !decoded.is_empty() && decoded.iter().all(|byte| b". ".contains(byte));
+    if is_dot_segment || decoded.iter().any(is_ambiguous) {
+        return None;
+    }
+    String::from_utf8(decoded).ok()
 }
 
 impl PathPattern {
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
         let stem = text.strip_suffix("/**");
-        let parts = if stem == Some("") {
-            Some(Vec::new())
-        } else {
-            segments(stem.unwrap_or(text))
+        let parts = match stem {
+            Some("") => Some(Vec::new()),
+            Some(stem) => segments(stem),
+            None => segments(text),
         };
-        let parts = parts.and_then(|parts| {
-            parts
-                .into_iter()
-                .map(|part| String::from_utf8(part).ok())
-                .collect::<Option<Vec<_>>>()
-        });
         match parts {
             Some(segments)
                 if segments
@@ -83,11 +85,11 @@ impl PathPattern {
             return true;
         }
         segments(path).is_some_and(|found| {
-            let agrees = |(wanted, found): (&String, &Vec<u8>)| {
+            let agrees = |(wanted, found): (&String, &String)| {
                 if wanted == "*" {
                     !found.is_empty()
                 } else {
-                    wanted.as_bytes() == found
+                    wanted == found
                 }
             };
             (found.len() == self.segments.len() || (self.open && found.len() > self.segments.len()))
@@ -103,7 +105,10 @@ impl RequestRule {
             |word: &str| word == "*" || word.bytes().all(|byte| byte.is_ascii_alphabetic());
         match text.split_whitespace().collect::<Vec<_>>()[..] {
             [method, path] if is_method(method) => Ok(Self {
-                method: (method != "*").then(|| method.to_ascii_uppercase()),
+                method: match method {
+                    "*" => None,
+                    _ => Some(method.to_ascii_uppercase()),
+                },
                 path: PathPattern::parse(path)?,
             }),
             _ => Err(format!(
@@ -120,9 +125,9 @@ impl RequestRule {
 
 impl fmt::Display for PathPattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.segments
-            .iter()
-            .try_for_each(|segment| write!(f, "/{}", escaped(segment)))?;
+        for segment in &self.segments {
+            write!(f, "/{}", escaped(segment))?;
+        }
         f.write_str(if self.open { "/**" } else { "" })
     }
 }

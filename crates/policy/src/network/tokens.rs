@@ -29,7 +29,7 @@ const MAVEN_FILES: &[&str] = &[
     ".tar.gz",
     ".exe",
 ];
-const MAVEN_CHECKS: &[&str] = &[".md5", ".sha1", ".sha256", ".sha512", ".asc"];
+const MAVEN_CHECKSUMS: &[&str] = &[".md5", ".sha1", ".sha256", ".sha512", ".asc"];
 const CONDA_INDEXES: &[&str] = &["repodata", "current_repodata", "channeldata", "notices"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,10 +107,7 @@ impl Header {
 
 /// The decoded segments of a path, less an empty last one. `None` if servers disagree on what it means.
 fn parts(path: &str) -> Option<Vec<String>> {
-    let mut parts = segments(path)?
-        .into_iter()
-        .map(|part| String::from_utf8(part).ok())
-        .collect::<Option<Vec<_>>>()?;
+    let mut parts = segments(path)?;
     parts.pop_if(|last| last.is_empty());
     Some(parts)
 }
@@ -191,13 +188,14 @@ impl Token {
         }
     }
 
+    /// Whether the request is a download from this token's registry.
     fn is_for(&self, method: &str, path: &str, query: Option<&str>) -> bool {
         let plain = if self.protocol == Protocol::Npm {
             with_plain_scope(path)
         } else {
             path.to_owned()
         };
-        // No other endpoint is spelt that way, so it can be told wherever it lies.
+        // Only a scoped package's name has an encoded slash, so it is recognised at any depth.
         let is_scoped_name = plain.matches('/').count() > path.matches('/').count();
         let Some(path) = parts(&plain).filter(|path| path.starts_with(&self.root)) else {
             return false;
@@ -234,7 +232,7 @@ impl Token {
             || self.indexes.iter().any(is_listed)
     }
 
-    /// Whether `path`, from the root, is a package or can be told for a listing wherever it lies.
+    /// Whether `path`, from the root, is a package's file, or a listing that is recognisable at any depth.
     fn is_file(&self, path: &[&str]) -> bool {
         let name = path.last().copied().unwrap_or_default();
         match self.protocol {
@@ -255,7 +253,7 @@ impl Token {
                     || CONDA_INDEXES.iter().any(|index| name.starts_with(index))
             }
             Protocol::Maven => {
-                let checked = MAVEN_CHECKS
+                let checked = MAVEN_CHECKSUMS
                     .iter()
                     .find_map(|check| name.strip_suffix(check));
                 ends_in(checked.unwrap_or(name), MAVEN_FILES)

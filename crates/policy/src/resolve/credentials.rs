@@ -5,16 +5,15 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use ringfence_base::Context;
 use ringfence_base::paths::{Found, Normalised, Resolved, read_regular};
 
 use super::builder::RulesBuilder;
+use super::locations::{beneath, paths_in, relocations};
 use super::restrict::shows_host;
 use crate::Platform;
 use crate::assignments::{Syntax, holds_secret};
 use crate::builtin::credentials::{
-    AGENT_DATA, AGENT_PROGRAMS, AGENT_SKILLS, RELOCATIONS, SECRET_PATH_VARIABLES,
-    SYSTEM_CREDENTIALS,
+    AGENT_DATA, AGENT_PROGRAMS, AGENT_SKILLS, SECRET_PATH_VARIABLES, SYSTEM_CREDENTIALS,
 };
 use crate::builtin::home::{HARMLESS, SETTINGS};
 use crate::builtin::system;
@@ -22,7 +21,7 @@ use crate::git::Surroundings;
 use crate::rules::{Access, Kind, Rule};
 use crate::stores::{
     AGENT_DIRECTORIES, BY_DIRECTORY, CREDENTIAL_STORES, OWNER_ONLY, Store, Table, is_among,
-    is_owner_only, matches, original_of, position, split,
+    is_owner_only, original_of, position, split,
 };
 
 /// A larger owner-only settings file is not searched for secrets, and so is hidden.
@@ -38,61 +37,15 @@ pub(super) enum Audience {
     Harness,
 }
 
-/// The absolute paths in the variables that `patterns` match, each continued by what follows a `/` in its pattern.
-pub(super) fn paths_in(context: &Context, patterns: &[&str]) -> Vec<PathBuf> {
-    let mut paths = Vec::new();
-    for pattern in patterns {
-        let (variable, rest) = pattern.split_once('/').unwrap_or((pattern, ""));
-        let is_pattern = variable.contains('*');
-        for (name, value) in &context.variables {
-            // npm reads its variables in any case.
-            if !(name.eq_ignore_ascii_case(variable) || (is_pattern && matches(variable, name))) {
-                continue;
-            }
-            // A colon separates the entries of a list, or is a part of one name.
-            let whole = PathBuf::from(value);
-            let is_one = value.as_encoded_bytes().contains(&b':') && whole.exists();
-            for path in if is_one {
-                vec![whole]
-            } else {
-                std::env::split_paths(value).collect()
-            } {
-                let path = context
-                    .absolute(&path, Path::new(""))
-                    .ok()
-                    .filter(|path| path.is_absolute());
-                paths.extend(path.map(|path| path.join(rest)));
-            }
-        }
-    }
-    paths
-}
-
-/// Each name of the tables that a variable moves, with its other place.
-pub(super) fn relocations(context: &Context) -> Vec<(&'static str, PathBuf)> {
-    let mut moved = Vec::new();
-    for &(variable, from) in RELOCATIONS {
-        moved.extend(
-            paths_in(context, &[variable])
-                .into_iter()
-                .map(|to| (from, to)),
-        );
-    }
-    moved
-}
-
-/// What is left of `name` beneath `dir`. Both are names of the tables.
-pub(super) fn beneath<'a>(name: &'a str, dir: &str) -> Option<&'a str> {
-    let rest = name.strip_prefix(dir)?;
-    if rest.is_empty() {
-        Some(rest)
-    } else {
-        rest.strip_prefix('/')
-    }
-}
-
 impl RulesBuilder<'_> {
     pub fn hide_credentials(&mut self, audience: Audience) {
+        self.hide_stores_of_home(audience);
+        self.hide_stores_named_by_variables(audience);
+        self.hide_platform_stores();
+    }
+
+    /// Hides the stores that the tables name, wherever a variable or a backup has moved them.
+    fn hide_stores_of_home(&mut self, audience: Audience) {
         let mut moved = relocations(self.context);
         for (from, to) in &moved {
             let (dir, name) = split(from);
@@ -123,37 +76,44 @@ impl RulesBuilder<'_> {
                 self.hide_stores_in(&at, dir, stores, audience);
             }
         }
+    }
+
+    fn hide_stores_named_by_variables(&mut self, audience: Audience) {
         for row in SECRET_PATH_VARIABLES {
             for path in paths_in(self.context, row.names) {
                 let at = self.resolver.resolve(&path);
                 self.hide_store(at, &Store::new("", Table::Other, row.why), audience);
             }
         }
+    }
+
+    fn hide_platform_stores(&mut self) {
         for row in system(self.context.platform).credentials {
-            for path in homes
-                .iter()
-                .flat_map(|home| row.names.iter().map(|name| home.path.join(name)))
-            {
-                self.guard(
-                    &path,
-                    Access::Deny,
-                    Kind::Credential,
-                    &CREDENTIAL_STORES,
-                    row.why,
-                );
+            for home in self.homes.clone() {
+                for name in row.names {
+                    let path = home.path.join(name);
+                    self.guard(
+                        &path,
+                        Access::Deny,
+                        Kind::Credential,
+                        &CREDENTIAL_STORES,
+                        row.why,
+                    );
+                }
             }
         }
         for row in SYSTEM_CREDENTIALS {
-            let readable =
-                |path: &&&str| rustix::fs::access(**path, rustix::fs::Access::READ_OK).is_ok();
-            for path in row.names.iter().filter(readable) {
-                self.guard(
-                    Path::new(path),
-                    Access::Deny,
-                    Kind::SystemCredential,
-                    &CREDENTIAL_STORES,
-                    row.why,
-                );
+            for path in row.names.iter().map(Path::new) {
+                // What this user cannot read needs no rule.
+                if rustix::fs::access(path, rustix::fs::Access::READ_OK).is_ok() {
+                    self.guard(
+                        path,
+                        Access::Deny,
+                        Kind::SystemCredential,
+                        &CREDENTIAL_STORES,
+                        row.why,
+                    );
+                }
             }
         }
     }
@@ -183,7 +143,8 @@ impl RulesBuilder<'_> {
             self.context.platform == Platform::MacOs || self.is_in_writable_tree(&dir.path);
         let is_new_entry =
             |parent: &Path| dir.found == Found::Absent && self.rules.stores.has_directory(parent);
-        // Should it appear, it is a new entry of a directory in which Landlock grants none.
+        // If the directory appears later, it is a new entry of a directory in which Landlock grants
+        // only the entries that existed at launch.
         let is_covered = dir.path.upward().nth(1).is_some_and(is_new_entry);
         self.rules.stores.add_directory(dir.path.clone(), stores);
         if is_covered && !needs_every_rule {
@@ -204,10 +165,13 @@ impl RulesBuilder<'_> {
         let needs_every_rule = needs_every_rule || listing.is_none() || usual == ".cargo";
         for store in stores {
             // A pattern's usual match is the name without its stars.
-            let name = Some(store.pattern.trim_end_matches('*')).filter(|name| !name.contains('*'));
-            let at = self
-                .resolver
-                .resolve_in(dir, name.unwrap_or(store.pattern).as_ref());
+            let stem = store.pattern.trim_end_matches('*');
+            let name = if stem.contains('*') {
+                store.pattern
+            } else {
+                stem
+            };
+            let at = self.resolver.resolve_in(dir, name.as_ref());
             let path = at.path.clone();
             if listing.is_none() || at.found == Found::Absent {
                 self.hide_store(at, store, audience);
@@ -240,15 +204,18 @@ impl RulesBuilder<'_> {
         } else {
             Kind::SnapshotSecret
         };
-        let agent =
-            (store.table == Table::Agents && at.found == Found::Directory).then(|| at.clone());
-        self.guard_resolved(at, Access::Deny, kind, &store.origin(), store.why);
-        if let Some(dir) = agent.filter(|dir| self.rules.region(&dir.path).access == Access::Deny) {
-            self.adjust_agent_directory(&dir, store, audience);
+        if store.table != Table::Agents || at.found != Found::Directory {
+            self.guard_resolved(at, Access::Deny, kind, &store.origin(), store.why);
+            return;
+        }
+        self.guard_resolved(at.clone(), Access::Deny, kind, &store.origin(), store.why);
+        if self.rules.region(&at.path).access == Access::Deny {
+            self.adjust_agent_directory(&at, store, audience);
         }
     }
 
-    /// There Landlock cannot hide a path, and only gated reads would keep a denial exact.
+    /// Landlock cannot hide a path inside a writable tree. Only sending every read through the gate
+    /// would keep a denial there exact.
     fn is_in_writable_tree(&self, path: &Path) -> bool {
         let mut rules = path.upward().filter_map(|dir| self.rules.at(dir));
         rules.any(|rule| rule.access == Access::Write || rule.kind == Kind::Private)
@@ -262,13 +229,13 @@ impl RulesBuilder<'_> {
             && !self.homes.iter().any(|home| home.path.is_within(workspace))
     }
 
-    /// Reopens what commands need of an agent's directory, and closes what it keeps elsewhere.
+    /// Reopens what commands need of an agent's directory, and hides the data that it links to elsewhere.
     fn adjust_agent_directory(&mut self, dir: &Resolved, store: &Store, audience: Audience) {
         let Ok(listing) = self.resolver.list(&dir.path) else {
             return;
         };
-        for (name, kind) in listing.iter().filter(|_| audience != Audience::Harness) {
-            if kind.is_symlink() && is_among(AGENT_DATA, name) {
+        for (name, kind) in listing.iter() {
+            if audience != Audience::Harness && kind.is_symlink() && is_among(AGENT_DATA, name) {
                 let at = self.resolver.resolve_in(dir, name.as_ref());
                 self.hide_store(
                     at,
@@ -308,10 +275,7 @@ impl RulesBuilder<'_> {
                 && region.is_reopenable()
             {
                 let rule = Rule::new(&at, Access::Read, Kind::Entry, AGENT_DIRECTORIES);
-                self.rules.insert(Rule {
-                    why: Some("commands need it"),
-                    ..rule
-                });
+                self.rules.insert(rule.because("commands need it"));
             }
             self.links.extend(at.links);
         }
@@ -335,6 +299,7 @@ impl RulesBuilder<'_> {
         }
     }
 
+    /// Whether the dot file `name`, which leads to `path`, is to be hidden for being owner-only.
     fn is_owner_only_secret(&mut self, name: &OsStr, path: &Path, git: &Surroundings) -> bool {
         let region = self.rules.region(path);
         if region.access == Access::Deny || !shows_host(region) || self.rules.stores.is_exempt(path)

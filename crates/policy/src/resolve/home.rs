@@ -8,7 +8,7 @@ use ringfence_base::paths::{Found, Normalised, Resolved};
 use ringfence_base::{Error, Origin};
 
 use super::builder::{RulesBuilder, refuse_hostile_links};
-use super::credentials::{beneath, paths_in, relocations};
+use super::locations::{beneath, paths_in, relocations};
 use super::{CloneLayout, Policy};
 use crate::builtin::home::{BESIDE_BIN, INSTALLATION_MARKS, TOOLCHAIN_VARIABLES, TOOLCHAINS};
 use crate::builtin::system;
@@ -28,7 +28,7 @@ impl Rule {
 }
 
 impl RulesBuilder<'_> {
-    /// It only takes away: nothing is reopened that another rule denies.
+    /// Denies the home directories and reopens the toolchains in them. Nothing is reopened that another rule denies.
     pub fn close_home(
         &mut self,
         chosen: &Origin,
@@ -53,7 +53,10 @@ impl RulesBuilder<'_> {
                 self.links.extend_from_slice(&home.links);
             }
         }
-        let distrusted = clone_layout.map_or(&[][..], |clone_layout| &clone_layout.hidden);
+        let distrusted = match clone_layout {
+            Some(layout) => layout.hidden.as_slice(),
+            None => &[],
+        };
         let mut reopener = Reopener {
             files: self,
             distrusted,
@@ -76,6 +79,7 @@ impl RulesBuilder<'_> {
     }
 }
 
+/// Makes parts of a closed home directory readable again.
 struct Reopener<'a, 'b> {
     files: &'a mut RulesBuilder<'b>,
     /// Besides the work tree and the writable places, the trees whose symlinks open nothing.
@@ -191,6 +195,7 @@ impl Reopener<'_, '_> {
         }
     }
 
+    /// Opens the libraries beside a `bin` directory, or the whole installation that holds it.
     fn open_installation(&mut self, bin: &Resolved, why: &'static str) {
         if !bin.path.ends_with("bin") {
             return;
@@ -221,7 +226,7 @@ impl Reopener<'_, '_> {
 }
 
 impl Policy {
-    /// For a sandbox that could not keep the secrets among them hidden.
+    /// Closes the toolchains again, for a sandbox that could not hide the secrets inside them.
     pub fn close_toolchains(&mut self) {
         let opened = self
             .rules

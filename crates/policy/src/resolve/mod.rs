@@ -14,6 +14,7 @@ mod files;
 mod flags;
 mod harness;
 mod home;
+mod locations;
 mod network;
 mod own_files;
 mod policy;

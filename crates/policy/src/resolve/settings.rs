@@ -8,7 +8,7 @@ use ringfence_base::paths::{Found, Normalised, Resolved, read_regular};
 use ringfence_base::text::{escaped, quoted};
 
 use super::builder::{RulesBuilder, refuse_hostile_links};
-use super::credentials::paths_in;
+use super::locations::paths_in;
 use super::restrict::shows_host;
 use crate::Platform;
 use crate::builtin::settings::{GIT, REWRITTEN_BY_LOGIN, Syntax, TOOLS};
@@ -26,7 +26,7 @@ pub(super) struct SettingsFile {
     role: Role,
 }
 
-/// Of two roles that one file has, the first counts.
+/// How a settings file is used. If a file is found in two roles, the one declared first counts.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Role {
     /// See [`REWRITTEN_BY_LOGIN`].
@@ -38,7 +38,7 @@ enum Role {
     Unused,
 }
 
-/// What the copies depend on.
+/// What commands get besides files, on which the contents of the copies depend.
 #[derive(Clone, Copy, Default)]
 pub(super) struct CommandAccess<'a> {
     /// The names of the variables that commands get.
@@ -46,7 +46,7 @@ pub(super) struct CommandAccess<'a> {
     pub is_proxied: bool,
 }
 
-/// What the files come to, besides their rules.
+/// What the settings files yield besides their rules.
 #[derive(Default)]
 pub(super) struct SettingsOutcome {
     pub tokens: Vec<Token>,
@@ -54,7 +54,8 @@ pub(super) struct SettingsOutcome {
 }
 
 impl RulesBuilder<'_> {
-    /// Call it before owner-only files are hidden, which these are not.
+    /// Finds the settings files, and exempts them from being hidden for being owner-only. So it must
+    /// run before [`Self::hide_owner_only`].
     pub fn find_settings(&mut self, git: &Surroundings) -> Vec<SettingsFile> {
         let mut roots: Vec<(Resolved, &str)> =
             self.homes.iter().map(|home| (home.clone(), "")).collect();
@@ -84,7 +85,7 @@ impl RulesBuilder<'_> {
                         .iter()
                         .filter_map(|name| name.strip_prefix(start))
                     {
-                        self.find_named(root, name, (format, role), &mut found);
+                        self.find_named(root, name, format, role, &mut found);
                     }
                 }
                 for path in paths_in(self.context, files.variables) {
@@ -96,7 +97,7 @@ impl RulesBuilder<'_> {
                 }
             }
         }
-        // Every user may read the system's.
+        // Every user may read the system's git configuration, so it holds no secret.
         for path in git.files().iter().filter(|path| !path.starts_with("/etc")) {
             let format = Format {
                 tool: &GIT,
@@ -108,24 +109,14 @@ impl RulesBuilder<'_> {
                 role: Role::Settings,
             });
         }
-        // One name's backup may be another's file, as `.yarnrc.yml` is.
-        found.sort_by_key(|file| file.role);
-        let mut distinct: Vec<SettingsFile> = Vec::new();
-        for file in found {
-            if distinct
-                .iter()
-                .all(|other| other.at.path.as_os_str() != file.at.path.as_os_str())
-            {
-                distinct.push(file);
-            }
-        }
+        let distinct = without_duplicates(found);
         for file in distinct
             .iter()
             .filter(|file| file.at.found == Found::File && file.role != Role::Unused)
         {
             self.rules.stores.exempt(file.at.path.clone());
         }
-        self.rules.watch.roots = roots
+        self.rules.settings_locations.roots = roots
             .into_iter()
             .map(|(root, start)| (root.path, start))
             .collect();
@@ -136,7 +127,8 @@ impl RulesBuilder<'_> {
         &mut self,
         root: &Resolved,
         name: &str,
-        (format, role): (Format, Role),
+        format: Format,
+        role: Role,
         found: &mut Vec<SettingsFile>,
     ) {
         let (dir, pattern) = split(name);
@@ -149,8 +141,16 @@ impl RulesBuilder<'_> {
         if dir.found != Found::Directory {
             return;
         }
-        if !self.rules.watch.directories.contains(&dir.path) {
-            self.rules.watch.directories.push(dir.path.clone());
+        if !self
+            .rules
+            .settings_locations
+            .directories
+            .contains(&dir.path)
+        {
+            self.rules
+                .settings_locations
+                .directories
+                .push(dir.path.clone());
         }
         let listing = self.resolver.list(&dir.path).ok();
         let entries = listing
@@ -180,7 +180,7 @@ impl RulesBuilder<'_> {
         }
     }
 
-    /// Call it when all other rules are known. It reopens nothing that a person or another table denies.
+    /// Makes the rule for each file, so all other rules must be known. It reopens nothing that a person or another table denies.
     pub fn protect_settings(
         &mut self,
         files: Vec<SettingsFile>,
@@ -246,7 +246,7 @@ impl RulesBuilder<'_> {
         outcome
     }
 
-    /// Whether no rule has the last word on the file: neither a denial, nor a grant that names it.
+    /// Whether no rule decides about the file already: neither a denial, nor a grant that names it.
     fn is_undecided(&self, at: &Resolved) -> bool {
         let rule = self.rules.verdict(&at.path);
         if rule.access == Access::Deny {
@@ -282,7 +282,7 @@ impl RulesBuilder<'_> {
         warnings: &mut Vec<String>,
     ) -> Option<Findings> {
         let SettingsFile { at, format, role } = file;
-        // In a repository of dot files, it is the user's work.
+        // In a repository of dot files, the file is what the user works on, and must stay visible.
         let is_in_workspace = self.is_in_writable_workspace(&at.path);
         if at.found == Found::Absent {
             if *role == Role::AlwaysCopied
@@ -291,7 +291,10 @@ impl RulesBuilder<'_> {
             {
                 self.deny(at, "a sign-in would put a token there");
             }
-            self.rules.watch.files.push((at.path.clone(), *format));
+            self.rules
+                .settings_locations
+                .files
+                .push((at.path.clone(), *format));
             return None;
         }
         if *role == Role::Unused {
@@ -300,27 +303,30 @@ impl RulesBuilder<'_> {
             }
             return None;
         }
-        let bytes = match read_regular(&at.path, MAX_FILE_BYTES) {
-            // The tool does without it outside too.
+        let result = match read_regular(&at.path, MAX_FILE_BYTES) {
+            Ok(bytes) => format
+                .examine(&bytes, environment)
+                .map(|examined| (bytes, examined)),
+            // The tool cannot read it outside the sandbox either, so there is no warning.
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                 self.deny(at, "you cannot read it yourself");
                 return None;
             }
-            read => read.map_err(|error| error.to_string()),
+            Err(error) => Err(error.to_string()),
         };
-        let (bytes, examined) =
-            match bytes.and_then(|bytes| Ok((format.examine(&bytes, environment)?, bytes))) {
-                Ok((examined, bytes)) => (bytes, examined),
-                Err(why) => {
-                    self.deny(at, "its secrets cannot be told from its settings");
-                    warnings.push(hidden(&at.path, format.tool.name, &why));
-                    return None;
-                }
-            };
+        let (bytes, mut examined) = match result {
+            Ok(read) => read,
+            Err(why) => {
+                self.deny(at, "its secrets cannot be told from its settings");
+                warnings.push(hidden_warning(&at.path, format.tool.name, &why));
+                return None;
+            }
+        };
         let has_copies = self.context.platform == Platform::Linux;
-        let unchanged =
-            (*role == Role::AlwaysCopied && has_copies && !is_in_workspace).then_some(bytes);
-        match examined.copy.or(unchanged) {
+        if *role == Role::AlwaysCopied && has_copies && !is_in_workspace {
+            examined.copy.get_or_insert(bytes);
+        }
+        match examined.copy {
             Some(copy) if has_copies => {
                 self.deny(at, SHOWN_AS_COPY);
                 self.rules.add_copy(&at.path, copy);
@@ -328,7 +334,7 @@ impl RulesBuilder<'_> {
             Some(_) => {
                 self.deny(at, "it holds a secret");
                 let why = "it holds a secret, and Seatbelt cannot show a copy in its place";
-                warnings.push(hidden(&at.path, format.tool.name, why));
+                warnings.push(hidden_warning(&at.path, format.tool.name, why));
                 return None;
             }
             None => self.leave_readable(at, *format),
@@ -359,11 +365,30 @@ impl RulesBuilder<'_> {
             });
         }
         self.links.extend_from_slice(&at.links);
-        self.rules.watch.files.push((at.path.clone(), format));
+        self.rules
+            .settings_locations
+            .files
+            .push((at.path.clone(), format));
     }
 }
 
-fn hidden(path: &Path, tool: &str, why: &str) -> String {
+/// One name's backup may be another's file, as `.yarnrc.yml` is. Each path keeps its first [`Role`].
+fn without_duplicates(mut files: Vec<SettingsFile>) -> Vec<SettingsFile> {
+    files.sort_by_key(|file| file.role);
+    let mut distinct: Vec<SettingsFile> = Vec::new();
+    for file in files {
+        let path = file.at.path.as_os_str();
+        if distinct
+            .iter()
+            .all(|other| other.at.path.as_os_str() != path)
+        {
+            distinct.push(file);
+        }
+    }
+    distinct
+}
+
+fn hidden_warning(path: &Path, tool: &str, why: &str) -> String {
     format!(
         "{} is hidden, so {tool} runs without its settings: {}; `--read {}` shows it, with any secret in it",
         escaped(path),

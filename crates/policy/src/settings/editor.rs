@@ -16,6 +16,7 @@ pub(super) const MAX_DEPTH: usize = 32;
 /// Each value is kept with all the keys above it, so a long key over many values would take gigabytes.
 const MAX_KEPT_BYTES: usize = 8 << 20;
 
+/// The variables that a value may refer to, and whether a proxy can supply tokens.
 #[derive(Default)]
 pub(crate) struct Environment<'a> {
     /// The host's variables that a command does not get.
@@ -55,16 +56,18 @@ pub(super) enum Edit {
 pub(super) struct Editor<'a> {
     tool: &'static Tool,
     environment: &'a Environment<'a>,
-    room: usize,
+    /// What is left of [`MAX_KEPT_BYTES`].
+    bytes_left: usize,
     pub has_secret: bool,
     pub findings: Findings,
 }
 
 /// What a value is, if it may name a variable.
-enum Meaning<'a> {
+enum Reference<'a> {
     Literal,
-    /// The tool finds inside what it would find outside.
+    /// It names a variable that has the same value, or none, inside the sandbox and outside.
     Passed,
+    /// It names a variable that commands do not get, which has this value.
     Withheld(&'a OsString),
 }
 
@@ -73,7 +76,7 @@ impl<'a> Editor<'a> {
         Self {
             tool,
             environment,
-            room: MAX_KEPT_BYTES,
+            bytes_left: MAX_KEPT_BYTES,
             has_secret: false,
             findings: Findings::default(),
         }
@@ -82,8 +85,8 @@ impl<'a> Editor<'a> {
     /// Judges a value, with its quotes and escapes resolved.
     pub fn value(&mut self, keys: &[String], value: &str) -> Result<Edit, String> {
         let size = keys.iter().map(|key| key.len() + size_of::<String>()).sum();
-        self.room = self
-            .room
+        self.bytes_left = self
+            .bytes_left
             .checked_sub(size)
             .ok_or("it has too many settings")?;
         let edit = if names::is_secret(self.tool.protocol, keys, value) {
@@ -108,9 +111,12 @@ impl<'a> Editor<'a> {
     pub fn key(&mut self, key: &str) -> Option<String> {
         let (stripped, logins) = urls::strip(key);
         self.note_urls(logins);
-        let kept = (!self.is_suspect(&stripped)).then_some(stripped);
-        self.has_secret |= kept.as_deref() != Some(key);
-        kept
+        if self.may_hold_secret(&stripped) {
+            self.has_secret = true;
+            return None;
+        }
+        self.has_secret |= stripped != key;
+        Some(stripped)
     }
 
     /// Judges text that the copy leaves out anyway. If it may hold a secret, the file needs a copy.
@@ -123,7 +129,7 @@ impl<'a> Editor<'a> {
         };
         self.has_secret = self.has_secret
             || names::mentions_secret(comment)
-            || self.is_suspect(comment)
+            || self.may_hold_secret(comment)
             || urls::strip(comment).0 != comment
             || comment.split_once('=').is_some_and(is_secret_setting)
             || comment.split_once(": ").is_some_and(is_secret_setting);
@@ -139,7 +145,7 @@ impl<'a> Editor<'a> {
     }
 
     fn secret(&mut self, keys: &[String], value: &str) -> Edit {
-        if matches!(self.meaning(value), Meaning::Passed) {
+        if matches!(self.reference(value), Reference::Passed) {
             return Edit::Keep;
         }
         if let Some(secret) = self.expanded(value) {
@@ -159,24 +165,24 @@ impl<'a> Editor<'a> {
         let (mut kept, logins) = urls::strip(value);
         let is_passed = |login: &urls::UrlLogin| {
             matches!(
-                self.meaning(login.password.as_ref().unwrap_or(&login.user)),
-                Meaning::Passed
+                self.reference(login.password.as_ref().unwrap_or(&login.user)),
+                Reference::Passed
             )
         };
-        if !logins.is_empty() && logins.iter().all(is_passed) && !self.is_suspect(&kept) {
+        if !logins.is_empty() && logins.iter().all(is_passed) && !self.may_hold_secret(&kept) {
             return Edit::Keep;
         }
         if !is_proxy {
             self.note_urls(logins);
-        } else if let Some((_, address)) = kept
-            .rsplit_once('@')
-            .filter(|(login, _)| login.contains(':') && !url::occurs_in(login))
+        } else if let Some((login, address)) = kept.rsplit_once('@')
+            && login.contains(':')
+            && !url::occurs_in(login)
         {
             // A proxy's address needs no scheme.
             kept = address.to_owned();
         }
-        if self.is_suspect(&kept) {
-            match self.rescue(&kept) {
+        if self.may_hold_secret(&kept) {
+            match self.harmless_part(&kept) {
                 Some(rest) => kept = rest,
                 None => return Edit::Remove,
             }
@@ -192,7 +198,7 @@ impl<'a> Editor<'a> {
     }
 
     /// What can stay of a value that has a secret somewhere in it.
-    fn rescue(&self, value: &str) -> Option<String> {
+    fn harmless_part(&self, value: &str) -> Option<String> {
         if value.starts_with("https://") || value.starts_with("http://") {
             // Without its registry, a tool would turn to the public one. With a wrong one, it fails.
             return Some(format!("https://{PLACEHOLDER}.invalid/"));
@@ -204,13 +210,13 @@ impl<'a> Editor<'a> {
         // Options of a JVM.
         let harmless: Vec<_> = words
             .into_iter()
-            .filter(|word| !self.is_suspect(word))
+            .filter(|word| !self.may_hold_secret(word))
             .collect();
         Some(harmless.join(" "))
     }
 
-    fn is_suspect(&self, text: &str) -> bool {
-        // Git's aliases and helpers are scripts, in which `password=$TOKEN` gives nothing away.
+    fn may_hold_secret(&self, text: &str) -> bool {
+        // Git's aliases and helpers are scripts, in which `password=$TOKEN` reveals no secret.
         let syntax = if self.tool.protocol == Protocol::Git {
             Syntax::Script
         } else {
@@ -221,14 +227,14 @@ impl<'a> Editor<'a> {
 
     fn note_urls(&mut self, logins: Vec<urls::UrlLogin>) {
         for login in logins {
-            let decoded = |text: &str| match self.meaning(text) {
-                Meaning::Literal => Some(percent_decode_str(text).decode_utf8().ok()?.into_owned()),
+            let decoded = |text: &str| match self.reference(text) {
+                Reference::Literal => {
+                    Some(percent_decode_str(text).decode_utf8().ok()?.into_owned())
+                }
                 _ => self.expanded(text),
             };
-            let (user, password) = (
-                decoded(&login.user),
-                decoded(login.password.as_deref().unwrap_or_default()),
-            );
+            let user = decoded(&login.user);
+            let password = decoded(login.password.as_deref().unwrap_or_default());
             // A name alone is a token, or else asks for a password that is kept elsewhere.
             if let (Some(user), Some(password)) = (user, password)
                 && (login.password.is_some() || user.len() >= 20)
@@ -238,17 +244,18 @@ impl<'a> Editor<'a> {
         }
     }
 
+    /// The real text of `value`, if it may be used for a token.
     fn expanded(&self, value: &str) -> Option<String> {
-        match self.meaning(value) {
-            Meaning::Literal => Some(value.to_owned()),
-            Meaning::Withheld(secret) if self.environment.expands => {
+        match self.reference(value) {
+            Reference::Literal => Some(value.to_owned()),
+            Reference::Withheld(secret) if self.environment.expands => {
                 Some(secret.to_str()?.to_owned())
             }
-            Meaning::Withheld(_) | Meaning::Passed => None,
+            Reference::Withheld(_) | Reference::Passed => None,
         }
     }
 
-    fn meaning(&self, value: &str) -> Meaning<'a> {
+    fn reference(&self, value: &str) -> Reference<'a> {
         let Environment {
             withheld, passed, ..
         } = self.environment;
@@ -271,16 +278,16 @@ impl<'a> Editor<'a> {
                 .bytes()
                 .all(|byte| byte.is_ascii_alphanumeric() || b"_.".contains(&byte))
         {
-            return Meaning::Literal;
+            return Reference::Literal;
         }
         if let Some((_, secret)) = withheld.iter().find(|(other, _)| other == name) {
-            return Meaning::Withheld(secret);
+            return Reference::Withheld(secret);
         }
         // A password may start with `$`.
         if braced.is_some() || passed.iter().any(|other| *other == name) {
-            Meaning::Passed
+            Reference::Passed
         } else {
-            Meaning::Literal
+            Reference::Literal
         }
     }
 }

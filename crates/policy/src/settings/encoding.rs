@@ -1,4 +1,4 @@
-//! A copy is saved as its original was, so that a tool reads both alike.
+//! The text encoding of a settings file. A copy has that of its original, so that a tool reads both alike.
 
 use ringfence_base::text::without_bom;
 

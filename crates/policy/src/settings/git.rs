@@ -1,4 +1,4 @@
-//! Git's configuration.
+//! Rewrites git's configuration without its secrets.
 
 use ringfence_base::url;
 
@@ -27,7 +27,8 @@ pub(super) fn rewrite(text: &str, editor: &mut Editor<'_>) -> Result<String, Str
             editor.key(header.split('"').nth(1).unwrap_or(header));
         }
     }
-    let (mut copy, mut last_header) = (String::new(), String::new());
+    let mut copy = String::new();
+    let mut last_header = String::new();
     for setting in settings {
         let mut keys = vec![setting.section.clone()];
         let header = match &setting.subsection {

@@ -6,7 +6,7 @@ use super::editor::{Edit, Editor};
 use super::{double_quoted, names};
 
 /// Numbered from 1. A lone carriage return ends a line too, for npm, Python and Java.
-fn numbered(text: &str) -> impl Iterator<Item = (usize, &str)> {
+fn numbered_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     (1..).zip(text.lines().flat_map(|line| line.split('\r')))
 }
 
@@ -15,8 +15,8 @@ fn unquoted(text: &str) -> &str {
     inner('"').or_else(|| inner('\'')).unwrap_or(text)
 }
 
-/// A line whose key is itself a secret goes whole.
-fn judge(editor: &mut Editor<'_>, key: &str, value: &str) -> Result<Edit, String> {
+/// Decides about one `key = value` line. If the key is itself a secret, the whole line is removed.
+fn edit_line(editor: &mut Editor<'_>, key: &str, value: &str) -> Result<Edit, String> {
     let edit = editor.value(&[key.to_owned()], value)?;
     if value.trim_matches('=').is_empty() && names::is_random(key) {
         editor.has_secret = true;
@@ -46,7 +46,7 @@ fn split_comment(text: &str) -> (&str, &str) {
 
 pub(super) fn npmrc(text: &str, editor: &mut Editor<'_>) -> Result<String, String> {
     let mut copy = String::new();
-    for (_, line) in numbered(text) {
+    for (_, line) in numbered_lines(text) {
         let line = line.trim_ascii();
         if line.is_empty() || line.starts_with([';', '#']) {
             editor.comment(line);
@@ -64,7 +64,8 @@ pub(super) fn npmrc(text: &str, editor: &mut Editor<'_>) -> Result<String, Strin
             }
             continue;
         };
-        let (key, (written, comment)) = (key.trim_ascii(), split_comment(rest.trim_ascii()));
+        let key = key.trim_ascii();
+        let (written, comment) = split_comment(rest.trim_ascii());
         editor.comment(comment);
         // An unescaped `#` or `;` in a URL's password would leave the start of that password in the value.
         let is_cut = url::occurs_in(written)
@@ -77,7 +78,7 @@ pub(super) fn npmrc(text: &str, editor: &mut Editor<'_>) -> Result<String, Strin
         } else {
             unquoted(written)
         };
-        match judge(
+        match edit_line(
             editor,
             unquoted(key),
             &value.replace("\\;", ";").replace("\\#", "#"),
@@ -104,7 +105,7 @@ fn split_word(text: &str) -> Option<(&str, &str)> {
 
 pub(super) fn yarnrc(text: &str, editor: &mut Editor<'_>) -> Result<String, String> {
     let mut copy = String::new();
-    for (number, line) in numbered(text) {
+    for (number, line) in numbered_lines(text) {
         let line = line.trim_ascii();
         if line.is_empty() || line.starts_with('#') {
             editor.comment(line);
@@ -119,7 +120,7 @@ pub(super) fn yarnrc(text: &str, editor: &mut Editor<'_>) -> Result<String, Stri
         }
         editor.comment(comment);
         let key = key.trim_end_matches(':');
-        match judge(editor, unquoted(key), unquoted(written))? {
+        match edit_line(editor, unquoted(key), unquoted(written))? {
             Edit::Keep => copy.extend([key, " ", written, "\n"]),
             Edit::Replace(value) => copy.extend([key, " ", &double_quoted(&value), "\n"]),
             Edit::Remove => {}
@@ -133,7 +134,7 @@ pub(super) fn ini(text: &str, editor: &mut Editor<'_>) -> Result<String, String>
     let is_comment =
         |line: &str| line.trim_ascii().is_empty() || line.trim_ascii().starts_with([';', '#']);
     editor.comments(text, &[';', '#']);
-    let mut lines = numbered(text)
+    let mut lines = numbered_lines(text)
         .filter(|(_, line)| !is_comment(line))
         .peekable();
     let mut copy = String::new();
@@ -165,8 +166,9 @@ pub(super) fn ini(text: &str, editor: &mut Editor<'_>) -> Result<String, String>
         let parts: Vec<_> = parts
             .map(|part| part.split(" ;").next().unwrap_or(part).trim_ascii())
             .collect();
-        let (key, value) = (key.trim_ascii(), parts.join("\n"));
-        let value = match judge(editor, key, value.trim_ascii())? {
+        let key = key.trim_ascii();
+        let value = parts.join("\n");
+        let value = match edit_line(editor, key, value.trim_ascii())? {
             Edit::Keep => value,
             Edit::Replace(value) => value,
             Edit::Remove => continue,
@@ -178,7 +180,8 @@ pub(super) fn ini(text: &str, editor: &mut Editor<'_>) -> Result<String, String>
 
 /// Resolves Java's escapes.
 fn unescaped(text: &str) -> String {
-    let (mut letters, mut plain) = (text.chars(), String::new());
+    let mut letters = text.chars();
+    let mut plain = String::new();
     while let Some(letter) = letters.next() {
         if letter != '\\' {
             plain.push(letter);
@@ -202,10 +205,8 @@ fn unescaped(text: &str) -> String {
 
 pub(super) fn properties(text: &str, editor: &mut Editor<'_>) -> Result<String, String> {
     let continues = |line: &str| (line.len() - line.trim_end_matches('\\').len()) % 2 == 1;
-    let (mut lines, mut copy) = (
-        numbered(text).map(|(_, line)| line.trim_ascii_start()),
-        String::new(),
-    );
+    let mut lines = numbered_lines(text).map(|(_, line)| line.trim_ascii_start());
+    let mut copy = String::new();
     while let Some(mut last) = lines.next() {
         if last.is_empty() || last.starts_with(['#', '!']) {
             editor.comment(last);
@@ -233,7 +234,7 @@ pub(super) fn properties(text: &str, editor: &mut Editor<'_>) -> Result<String, 
             editor.comment(comment);
         }
         let written = written.split(" #").next().unwrap_or(written);
-        match judge(editor, &unescaped(key), &unescaped(written))? {
+        match edit_line(editor, &unescaped(key), &unescaped(written))? {
             Edit::Keep => copy.extend([key, "=", written, "\n"]),
             Edit::Replace(value) => {
                 let value = value
@@ -250,16 +251,17 @@ pub(super) fn properties(text: &str, editor: &mut Editor<'_>) -> Result<String, 
 
 pub(super) fn env(text: &str, editor: &mut Editor<'_>) -> Result<String, String> {
     let mut copy = String::new();
-    for (_, line) in numbered(text) {
-        match line
-            .split_once('=')
-            .filter(|_| line.starts_with(|first: char| first.is_ascii_uppercase()))
-        {
+    for (_, line) in numbered_lines(text) {
+        if !line.starts_with(|first: char| first.is_ascii_uppercase()) {
+            editor.comment(line);
+            continue;
+        }
+        match line.split_once('=') {
             // It names the ways to sign in, and a command among them is judged as any text is.
             Some(("GOAUTH", ways)) if editor.key(ways).as_deref() == Some(ways) => {
                 copy.extend([line, "\n"])
             }
-            Some((key, value)) => match judge(editor, key, value)? {
+            Some((key, value)) => match edit_line(editor, key, value)? {
                 Edit::Keep => copy.extend([line, "\n"]),
                 Edit::Replace(value) => copy.extend([key, "=", &value, "\n"]),
                 Edit::Remove => {}

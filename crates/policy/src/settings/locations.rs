@@ -10,7 +10,7 @@ use crate::builtin::settings::TOOLS;
 use crate::stores::matches;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Watch {
+pub(crate) struct SettingsLocations {
     /// Each directory that the table's names start from, with the start of the names that it stands for.
     pub roots: Vec<(PathBuf, &'static str)>,
     /// The files that a link, a variable or an include leads to.
@@ -19,7 +19,7 @@ pub(crate) struct Watch {
     pub directories: Vec<PathBuf>,
 }
 
-impl Watch {
+impl SettingsLocations {
     pub fn format_of(&self, path: &Path) -> Option<Format> {
         if let Some((_, format)) = self
             .files
@@ -33,7 +33,7 @@ impl Watch {
                 continue;
             };
             let depth = |bytes: &[u8]| bytes.iter().filter(|&&byte| byte == b'/').count();
-            let is_it = |name: &&str| {
+            let is_match = |name: &&str| {
                 name.strip_prefix(start).is_some_and(|name| {
                     matches(name, below.as_os_str())
                         && depth(name.as_bytes()) == depth(below.as_os_str().as_bytes())
@@ -43,7 +43,7 @@ impl Watch {
                 if let Some(files) = tool
                     .files
                     .iter()
-                    .find(|files| files.names.iter().any(is_it))
+                    .find(|files| files.names.iter().any(is_match))
                 {
                     return Some(Format {
                         tool,

@@ -92,9 +92,9 @@ pub(crate) fn tokens(protocol: Protocol, findings: &Findings) -> Vec<Token> {
         if let Some(mut token) = Token::new(protocol, &url, header) {
             token.scope = scope;
             token.bundles.clone_from(&bundles);
-            registries
-                .iter()
-                .for_each(|registry| token.add_index(registry));
+            for registry in &registries {
+                token.add_index(registry);
+            }
             tokens.push(token);
         }
     }
@@ -125,9 +125,9 @@ impl Findings {
     }
 
     /// npm leaves the scheme out of its keys. It is `http` only if the file names a registry there that way.
-    fn with_scheme(&self, place: &str) -> String {
-        let Some(rest) = place.strip_prefix("//") else {
-            return place.to_owned();
+    fn with_scheme(&self, registry_url: &str) -> String {
+        let Some(rest) = registry_url.strip_prefix("//") else {
+            return registry_url.to_owned();
         };
         let authority = |url: &str| url.split('/').next().unwrap_or(url).to_ascii_lowercase();
         let is_named = |scheme: &str| {
@@ -137,7 +137,7 @@ impl Findings {
             urls.any(|url| authority(url) == authority(rest))
         };
         format!(
-            "{}:{place}",
+            "{}:{registry_url}",
             if is_named("http://") && !is_named("https://") {
                 "http"
             } else {
@@ -191,15 +191,15 @@ impl Findings {
             ),
             _ => return None,
         };
-        let Some(place) = start.strip_suffix(':') else {
+        let Some(registry_url) = start.strip_suffix(':') else {
             return login(self.get(&[], "registry")?, header);
         };
-        let (place, scope) = match place.split_once(":@") {
-            Some((place, scope)) => (place, Some(format!("@{scope}"))),
-            None => (place, None),
+        let (registry_url, scope) = match registry_url.split_once(":@") {
+            Some((registry_url, scope)) => (registry_url, Some(format!("@{scope}"))),
+            None => (registry_url, None),
         };
         Some(Login {
-            url: self.with_scheme(place),
+            url: self.with_scheme(registry_url),
             scope,
             header,
         })

@@ -7,6 +7,7 @@ mod editor;
 mod encoding;
 mod git;
 mod lines;
+mod locations;
 mod logins;
 mod names;
 mod script;
@@ -14,16 +15,15 @@ mod script;
 mod tests;
 mod toml;
 mod urls;
-mod watch;
 mod xml;
 mod yaml;
 
 use self::editor::Editor;
 pub(crate) use self::editor::{Environment, Findings};
 use self::encoding::Encoding;
+pub(crate) use self::locations::SettingsLocations;
 pub(crate) use self::logins::tokens;
 pub(crate) use self::urls::{has_token_for_user, without_credentials};
-pub(crate) use self::watch::Watch;
 use crate::builtin::settings::{Syntax, Tool};
 
 pub const MAX_FILE_BYTES: u64 = 1 << 20;

@@ -4,7 +4,9 @@ use super::editor::{Edit, Editor};
 use super::line_at;
 
 pub(super) fn rewrite(text: &str, editor: &mut Editor<'_>) -> Result<String, String> {
-    let (mut rest, mut copy, mut name) = (text, String::new(), "");
+    let mut rest = text;
+    let mut copy = String::new();
+    let mut previous_string = "";
     while let Some(start) = rest.find(['"', '\'', '/']) {
         let (code, from) = rest.split_at(start);
         copy.push_str(code);
@@ -29,7 +31,9 @@ pub(super) fn rewrite(text: &str, editor: &mut Editor<'_>) -> Result<String, Str
             rest = after;
         } else if opener == "/*" {
             let (comment, after) = inside.split_once("*/").ok_or_else(unclosed)?;
-            comment.lines().for_each(|line| editor.comment(line));
+            for line in comment.lines() {
+                editor.comment(line);
+            }
             copy.push(' ');
             rest = after;
         } else {
@@ -43,14 +47,19 @@ pub(super) fn rewrite(text: &str, editor: &mut Editor<'_>) -> Result<String, Str
                 .trim_end_matches(|letter: char| letter.is_alphanumeric() || letter == '_')
                 .len()..];
             // In `setProperty("password", "…")` and `property("password") ?: "…"`, the name is the string before.
-            let key = if before.is_empty() { name } else { identifier };
+            let key = if before.is_empty() {
+                previous_string
+            } else {
+                identifier
+            };
             let kept = match editor.value(&[key.to_owned()], value)? {
                 Edit::Keep => value.to_owned(),
                 Edit::Replace(kept) => kept,
                 Edit::Remove => String::new(),
             };
             copy.extend([opener, &kept, opener]);
-            (name, rest) = (value, &inside[end + opener.len()..]);
+            previous_string = value;
+            rest = &inside[end + opener.len()..];
         }
     }
     Ok(copy + rest)

@@ -14,11 +14,11 @@ use crate::network::{Destination, Filter, Token};
 const SECRET: &str = "hunter-two";
 
 fn format(name: &str) -> Format {
-    let watch = Watch {
+    let locations = SettingsLocations {
         roots: vec![("/home".into(), "")],
-        ..Watch::default()
+        ..SettingsLocations::default()
     };
-    watch
+    locations
         .format_of(&std::path::Path::new("/home").join(name))
         .expect(name)
 }

@@ -1,4 +1,4 @@
-//! TOML.
+//! Rewrites TOML without its secrets.
 
 use toml::{Table, Value};
 
@@ -55,9 +55,10 @@ fn edit(
             Some(Value::Array(copy))
         }
         plain => {
-            let text = plain
-                .as_str()
-                .map_or_else(|| plain.to_string(), str::to_owned);
+            let text = match &plain {
+                Value::String(text) => text.clone(),
+                other => other.to_string(),
+            };
             match editor.value(keys, &text)? {
                 Edit::Keep => Some(plain),
                 Edit::Replace(text) => Some(Value::String(text)),

@@ -18,7 +18,7 @@ struct Element<'a> {
     children: HashMap<&'a str, usize>,
 }
 
-struct Walk<'a, 'b, 'c> {
+struct Rewriter<'a, 'b, 'c> {
     editor: &'b mut Editor<'c>,
     open: Vec<Element<'a>>,
     keys: Vec<String>,
@@ -26,7 +26,7 @@ struct Walk<'a, 'b, 'c> {
 }
 
 pub(super) fn rewrite(text: &str, editor: &mut Editor<'_>) -> Result<String, String> {
-    let mut walk = Walk {
+    let mut rewriter = Rewriter {
         editor,
         open: Vec::new(),
         keys: Vec::new(),
@@ -34,22 +34,25 @@ pub(super) fn rewrite(text: &str, editor: &mut Editor<'_>) -> Result<String, Str
     };
     for token in Tokenizer::from(text) {
         let token = token.map_err(|error| format!("line {} is not valid XML", error.pos().row))?;
-        walk.take(token)
+        rewriter
+            .write_token(token)
             .map_err(|why| format!("{why} in line {}", line_at(text, token.span().start())))?;
     }
-    if walk.open.is_empty() {
-        Ok(walk.copy + "\n")
+    if rewriter.open.is_empty() {
+        Ok(rewriter.copy + "\n")
     } else {
         Err("it ends inside an element".to_owned())
     }
 }
 
-impl<'a> Walk<'a, '_, '_> {
-    fn take(&mut self, token: Token<'a>) -> Result<(), String> {
+impl<'a> Rewriter<'a, '_, '_> {
+    fn write_token(&mut self, token: Token<'a>) -> Result<(), String> {
         match token {
             Token::Declaration { span, .. } => self.copy.extend([span.as_str(), "\n"]),
             Token::Comment { text, .. } => {
-                text.lines().for_each(|line| self.editor.comment(line));
+                for line in text.lines() {
+                    self.editor.comment(line);
+                }
             }
             Token::ProcessingInstruction { span, .. } => self.editor.comment(&span),
             Token::ElementStart { local, span, .. } => {
@@ -133,10 +136,8 @@ impl<'a> Walk<'a, '_, '_> {
 
     fn write_text(&mut self) -> Result<(), String> {
         let element = self.current()?;
-        let (text, is_value) = (
-            std::mem::take(&mut element.text),
-            element.children.is_empty(),
-        );
+        let text = std::mem::take(&mut element.text);
+        let is_value = element.children.is_empty();
         if is_value {
             let value = edited(self.editor, &self.keys, text.trim_ascii())?;
             self.copy.push_str(&value);

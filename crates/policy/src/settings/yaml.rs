@@ -1,11 +1,11 @@
-//! YAML. The copy is in block style with one line for each value, which is all that Bundler's own parser reads.
+//! Rewrites YAML. The copy is in block style with one line for each value, which is all that Bundler's own parser reads.
 
 use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
 
 use super::double_quoted;
 use super::editor::{Edit, Editor, MAX_DEPTH};
 
-struct Walk<'a, 'b, 'c> {
+struct Rewriter<'a, 'b, 'c> {
     parser: Parser<'a, StrInput<'a>>,
     editor: &'b mut Editor<'c>,
     keys: Vec<String>,
@@ -14,7 +14,7 @@ struct Walk<'a, 'b, 'c> {
 
 pub(super) fn rewrite(text: &str, editor: &mut Editor<'_>) -> Result<String, String> {
     editor.comments(text, &['#']);
-    let mut walk = Walk {
+    let mut rewriter = Rewriter {
         parser: Parser::new_from_str(text),
         editor,
         keys: Vec::new(),
@@ -22,13 +22,13 @@ pub(super) fn rewrite(text: &str, editor: &mut Editor<'_>) -> Result<String, Str
     };
     let mut copy = String::new();
     loop {
-        match walk.next()? {
+        match rewriter.next()? {
             Event::StreamEnd => return Ok(copy),
             Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd => {}
             Event::Scalar(text, ..) if !text.is_empty() => {
-                return Err(format!("line {} is not `key: value`", walk.line));
+                return Err(format!("line {} is not `key: value`", rewriter.line));
             }
-            top => copy.extend(["---", &walk.node(top)?.unwrap_or_default(), "\n"]),
+            top => copy.extend(["---", &rewriter.node(top)?.unwrap_or_default(), "\n"]),
         }
     }
 }
@@ -41,7 +41,7 @@ fn written(text: &str, style: ScalarStyle) -> String {
     }
 }
 
-impl<'a> Walk<'a, '_, '_> {
+impl<'a> Rewriter<'a, '_, '_> {
     fn next(&mut self) -> Result<Event<'a>, String> {
         match self.parser.next() {
             Some(Ok((event, span))) => {
@@ -87,7 +87,8 @@ impl<'a> Walk<'a, '_, '_> {
     }
 
     fn sequence(&mut self) -> Result<String, String> {
-        let (indent, mut copy) = ("  ".repeat(self.keys.len()), String::new());
+        let indent = "  ".repeat(self.keys.len());
+        let mut copy = String::new();
         for index in 0_usize.. {
             let start = self.next()?;
             if start == Event::SequenceEnd {
@@ -105,7 +106,8 @@ impl<'a> Walk<'a, '_, '_> {
     }
 
     fn mapping(&mut self) -> Result<String, String> {
-        let (indent, mut copy) = ("  ".repeat(self.keys.len()), String::new());
+        let indent = "  ".repeat(self.keys.len());
+        let mut copy = String::new();
         loop {
             let (key, style) = match self.next()? {
                 Event::MappingEnd => {

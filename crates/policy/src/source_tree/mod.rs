@@ -2,7 +2,9 @@
 //! or clone, where such names are ordinary files. Nothing is scanned: the questions are asked of single paths, and
 //! the gate reports what a run adds and removes.
 
-use std::collections::{HashMap, HashSet};
+mod alias;
+mod changes;
+
 use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -11,8 +13,9 @@ use std::{fs, io};
 use ringfence_base::lock;
 use ringfence_base::paths::{Found, Normalised, is_absent, resolve};
 
+use self::alias::Alias;
+use self::changes::{Changes, Checkout};
 use crate::git::{Repository, Tracked};
-use crate::grants::is_dot_git;
 use crate::names;
 use crate::rules::{Access, Kind, Rule, Rules};
 
@@ -31,69 +34,22 @@ pub const OUTPUT_DIRS: &[&str] = &[
     "build", "_build", "deps", "dist", "out", "Pods", "target", "tmp",
 ];
 
-/// Once a run has made or changed this many directories, every further one counts as source.
-const MAX_REMEMBERED: usize = 1 << 18;
 const MAX_ALIASES: usize = 4096;
 const MAX_ENTRIES_MOVED: usize = 1 << 20;
 
-/// What one run has done to the tree.
-#[derive(Default)]
-struct Changes {
-    /// The outermost of the directories that it made.
-    made: HashSet<PathBuf>,
-    /// Existing directories that it removed, or took something from, in lower case. Their paths stay source.
-    kept: HashSet<PathBuf>,
-    /// The directories whose `.git` it added or removed, and what they were before.
-    checkouts: HashMap<PathBuf, Option<Checkout>>,
-    /// The nested repositories that it deleted. Each can be cloned afresh.
-    deleted: HashSet<PathBuf>,
-}
-
-/// A repository's work tree inside the source tree.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Checkout {
-    Clone,
-    /// From `git worktree add`.
-    Linked,
-    Submodule,
-}
-
-impl Checkout {
-    fn at(dir: &Path) -> Option<Self> {
-        dir.join(".git").symlink_metadata().ok()?;
-        let git_dir = Repository::at(dir)?.git_dir;
-        Some(
-            if git_dir
-                .parent()
-                .is_some_and(|dir| dir.ends_with("worktrees"))
-            {
-                Self::Linked
-            } else if git_dir.is_within(dir) {
-                Self::Clone
-            } else {
-                Self::Submodule
-            },
-        )
-    }
-}
-
 /// What is known of one writable root.
-struct Root {
+struct RootInfo {
     path: PathBuf,
-    /// The work tree that holds it.
+    /// The work tree that holds it, and what git tracks there.
     tracked: Option<(PathBuf, Tracked)>,
-    /// Where symlinks with protected names lead, and those links.
-    aliases: Vec<(PathBuf, PathBuf)>,
+    aliases: Vec<Alias>,
 }
 
+/// What one run has learnt about the writable roots. The gate's threads share it.
 #[derive(Default)]
 pub struct SourceTree {
     changes: Mutex<Changes>,
-    roots: Mutex<Vec<Arc<Root>>>,
-}
-
-fn folded(path: &Path) -> PathBuf {
-    path.as_os_str().to_ascii_lowercase().into()
+    roots: Mutex<Vec<Arc<RootInfo>>>,
 }
 
 fn is_dependency(path: &Path, root: &Path) -> bool {
@@ -101,10 +57,6 @@ fn is_dependency(path: &Path, root: &Path) -> bool {
     below
         .iter()
         .any(|name| DEPENDENCY_DIRS.iter().any(|dir| name == *dir))
-}
-
-fn is_empty(dir: &Path) -> bool {
-    fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_none())
 }
 
 fn is_output(name: &OsStr) -> bool {
@@ -118,39 +70,7 @@ fn between<'a>(dir: &'a Path, root: &Path) -> impl Iterator<Item = &'a Path> + u
         .take_while(move |dir| dir.as_os_str().len() > length)
 }
 
-/// Where `link` leads, if it gives that place a protected name. Instructions in Markdown stay writable.
-fn alias(link: &Path, from: &Path) -> Option<(PathBuf, PathBuf)> {
-    let name = names::find(link, from).next();
-    if name.is_none() && !names::is_first_component(link.file_name()?) {
-        return None;
-    }
-    let target = resolve(link);
-    let is_inside_name = name.is_some_and(|name| name.path != link);
-    let is_instructions = target
-        .path
-        .extension()
-        .is_some_and(|extension| extension == "md");
-    if target.links.is_empty() || link.starts_with(&target.path) {
-        return None;
-    }
-    if is_inside_name && (target.found == Found::Directory || is_instructions) {
-        return None;
-    }
-    Some((target.path, link.to_owned()))
-}
-
-/// The rule on `path`, which lies in `target`, if `link` gives it a protected name.
-fn through_alias((target, link): &(PathBuf, PathBuf), path: &Path, from: &Path) -> Option<Rule> {
-    let spelled: PathBuf = link.iter().chain(path.strip_prefix(target).ok()?).collect();
-    let name = names::find(&spelled, from).next()?;
-    let beyond_link = name.path.strip_prefix(link).unwrap_or(Path::new(""));
-    Some(names::read_only(
-        &target.iter().chain(beyond_link).collect::<PathBuf>(),
-        name.why,
-    ))
-}
-
-impl Root {
+impl RootInfo {
     fn read(path: &Path) -> Self {
         let repository = path.ancestors().find_map(Repository::at);
         let tracked =
@@ -166,7 +86,7 @@ impl Root {
         links.retain(|link| link.is_within(path) && !is_dependency(link, path));
         let aliases = links
             .iter()
-            .filter_map(|link| alias(link, path))
+            .filter_map(|link| Alias::of(link, path))
             .take(MAX_ALIASES)
             .collect();
         Self {
@@ -185,40 +105,6 @@ impl Root {
     }
 }
 
-impl Changes {
-    fn is_made(&self, dir: &Path, root: &Path) -> bool {
-        between(dir, root).any(|dir| self.made.contains(dir))
-    }
-
-    fn is_full(&self) -> bool {
-        self.made.len() + self.kept.len() + self.checkouts.len() >= MAX_REMEMBERED
-    }
-
-    fn keep(&mut self, dir: &Path) {
-        if !self.is_full() {
-            self.kept.insert(folded(dir));
-        }
-    }
-
-    /// Call it before the `.git` in `dir` changes.
-    fn note_git(&mut self, dir: &Path) {
-        if !self.is_full() {
-            self.checkouts
-                .entry(dir.to_owned())
-                .or_insert_with(|| Checkout::at(dir));
-        }
-    }
-
-    /// What `dir` was before the run.
-    fn checkout(&self, dir: &Path) -> Option<Checkout> {
-        match self.checkouts.get(dir) {
-            Some(&known) => known,
-            None if self.is_full() => None,
-            None => Checkout::at(dir),
-        }
-    }
-}
-
 impl SourceTree {
     /// The part that holds `path`, if names are protected there. A grant that names one lifts that.
     pub fn around<'a>(&'a self, rules: &'a Rules, path: &Path) -> Option<Part<'a>> {
@@ -230,7 +116,10 @@ impl SourceTree {
             && root.path != path
             && !is_dependency(path.parent()?, &root.path)
             && !(root.origin.is_written() && names::ends_in_one(&root.path));
-        is_guarded.then_some(Part {
+        if !is_guarded {
+            return None;
+        }
+        Some(Part {
             tree: self,
             rules,
             root: &root.path,
@@ -240,11 +129,13 @@ impl SourceTree {
     /// Like [`Rules::verdict`], with the protected names that no rule spells out.
     pub fn verdict(&self, rules: &Rules, path: &Path) -> Rule {
         let rule = rules.verdict(path);
-        let part = self
-            .around(rules, path)
-            .filter(|_| rule.access == Access::Write);
-        part.and_then(|part| part.protection(path, &[]))
-            .unwrap_or_else(|| rule.clone())
+        if rule.access == Access::Write
+            && let Some(part) = self.around(rules, path)
+            && let Some(protection) = part.protection(path, &[])
+        {
+            return protection;
+        }
+        rule.clone()
     }
 }
 
@@ -257,12 +148,12 @@ pub struct Part<'a> {
 
 impl Part<'_> {
     /// Reads the repository's index the first time.
-    fn known(&self) -> Arc<Root> {
+    fn root_info(&self) -> Arc<RootInfo> {
         let mut roots = lock(&self.tree.roots);
         if let Some(root) = roots.iter().find(|root| root.path == self.root) {
             return root.clone();
         }
-        let root = Arc::new(Root::read(self.root));
+        let root = Arc::new(RootInfo::read(self.root));
         roots.push(root.clone());
         root
     }
@@ -282,28 +173,36 @@ impl Part<'_> {
         if is_dependency(dir, self.root) {
             return false;
         }
-        if self.known().tracks(dir) {
+        if self.root_info().tracks(dir) {
             return true;
         }
         let changes = lock(&self.tree.changes);
+        if changes.is_made(dir, self.root) {
+            return false;
+        }
+        // Only the directories inside the nearest nested checkout say whether this is build output.
         let mut own_dirs =
             between(dir, self.root).take_while(|dir| changes.checkout(dir).is_none());
-        !changes.is_made(dir, self.root)
-            && !own_dirs.any(|dir| dir.file_name().is_some_and(is_output))
-            && (changes.is_full()
-                || changes.kept.contains(&folded(dir))
-                || dir
-                    .symlink_metadata()
-                    .map_or_else(|error| !is_absent(&error), |found| found.is_dir()))
+        if own_dirs.any(|dir| dir.file_name().is_some_and(is_output)) {
+            return false;
+        }
+        if changes.is_full() || changes.is_kept(dir) {
+            return true;
+        }
+        match dir.symlink_metadata() {
+            Ok(metadata) => metadata.is_dir(),
+            Err(error) => !is_absent(&error),
+        }
     }
 
     /// Clones and worktrees may be deleted, which cannot be told from removing one name in them. A clone's own
     /// Ringfence policy stays, since no other project repeats its rules.
     fn may_be_deleted(&self, path: &Path) -> bool {
-        let (known, changes) = (self.known(), lock(&self.tree.changes));
+        let root_info = self.root_info();
+        let changes = lock(&self.tree.changes);
         let untracked = between(path, self.root)
             .skip(1)
-            .take_while(|dir| !known.tracks(dir));
+            .take_while(|dir| !root_info.tracks(dir));
         // The submodules of a clone go with it.
         let mut checkouts = untracked.filter_map(|dir| changes.checkout(dir));
         let is_policy = self.names(path).any(|name| {
@@ -326,23 +225,26 @@ impl Part<'_> {
             return Some(name.rule());
         }
         let links = links.iter().filter(|link| link.is_within(self.root));
-        for alias in links.filter_map(|link| alias(link, self.root)) {
-            if alias.1.parent().is_some_and(|dir| self.holds(dir))
-                && let Some(rule) = through_alias(&alias, path, self.root)
+        for alias in links.filter_map(|link| Alias::of(link, self.root)) {
+            if alias.link.parent().is_some_and(|dir| self.holds(dir))
+                && let Some(rule) = alias.protection(path, self.root)
             {
                 return Some(rule);
             }
         }
-        self.known()
+        self.root_info()
             .aliases
             .iter()
-            .find_map(|alias| through_alias(alias, path, self.root))
+            .find_map(|alias| alias.protection(path, self.root))
     }
 
     /// The rule that keeps `path` from being removed or moved away.
     pub fn protection_from_removal(&self, path: &Path) -> Option<Rule> {
-        self.protection(path, &[])
-            .filter(|_| !self.may_be_deleted(path))
+        let rule = self.protection(path, &[])?;
+        if self.may_be_deleted(path) {
+            return None;
+        }
+        Some(rule)
     }
 
     /// Whether protected names could lie beneath `path`, if it were a directory.
@@ -354,10 +256,10 @@ impl Part<'_> {
     }
 
     fn leads_to_alias(&self, dir: &Path) -> bool {
-        self.known()
+        self.root_info()
             .aliases
             .iter()
-            .any(|(target, _)| target.is_within(dir))
+            .any(|alias| alias.target.is_within(dir))
     }
 
     /// The rule against a symlink at `path`, through which the names beneath it would be chosen elsewhere.
@@ -373,9 +275,9 @@ impl Part<'_> {
         ))
     }
 
-    /// Whether the link leads, for good, to a place that holds no protected name and can gain none.
+    /// Whether the link leads, and will keep leading, to a place that holds no protected name and can gain none.
     fn brings_no_names(&self, link: &Path, text: &Path) -> bool {
-        let is_fixed = |path: &Path| {
+        let is_read_only = |path: &Path| {
             let rule = self.rules.verdict(path);
             rule.access == Access::Read && !matches!(rule.kind, Kind::Private | Kind::Kernel)
         };
@@ -385,7 +287,7 @@ impl Part<'_> {
             .skip_while(|part| !matches!(part, Component::Normal(_)));
         let target = resolve(&link.parent().unwrap_or(link).join(text));
         if after_climbing.any(|part| part == Component::ParentDir)
-            || !target.links.iter().all(|link| is_fixed(link))
+            || !target.links.iter().all(|link| is_read_only(link))
         {
             return false;
         }
@@ -397,7 +299,7 @@ impl Part<'_> {
             && !link.file_name().is_some_and(names::is_first_component)
             && !self.leads_to_alias(link);
         match target.found {
-            _ if !is_guarded && !is_fixed(&target.path) => false,
+            _ if !is_guarded && !is_read_only(&target.path) => false,
             Found::Directory => {
                 matches!(self.protection_from_contents(&target.path, link), Ok(None))
             }
@@ -424,21 +326,23 @@ impl Part<'_> {
         })
     }
 
-    /// Asks `check` about the entries beneath `dir`, under the paths that they have if `dir` is at `place`.
+    /// Asks `check` about the entries beneath `dir`, under the paths that they have if `dir` is at `destination`.
     fn search(
         &self,
         dir: &Path,
-        place: &Path,
+        destination: &Path,
         check: impl Fn(&Path, fs::FileType) -> Option<Rule>,
     ) -> io::Result<Option<Rule>> {
-        let (mut pending, mut seen) = (vec![(dir.to_owned(), place.to_owned())], 0);
-        while let Some((dir, place)) = pending.pop() {
-            if !self.could_hold_names(&place) {
+        let mut pending = vec![(dir.to_owned(), destination.to_owned())];
+        let mut seen = 0;
+        while let Some((dir, destination)) = pending.pop() {
+            if !self.could_hold_names(&destination) {
                 continue;
             }
             for entry in fs::read_dir(&dir)? {
                 let entry = entry?;
-                let (path, kind) = (place.join(entry.file_name()), entry.file_type()?);
+                let path = destination.join(entry.file_name());
+                let kind = entry.file_type()?;
                 if let Some(rule) = check(&path, kind) {
                     return Ok(Some(rule));
                 }
@@ -452,54 +356,5 @@ impl Part<'_> {
             }
         }
         Ok(None)
-    }
-
-    /// Notes that the run is about to make the directory `dir`, or to move one that is not source there.
-    pub fn note_made(&self, dir: &Path) {
-        let mut changes = lock(&self.tree.changes);
-        if !changes.is_full()
-            && !changes.is_made(dir, self.root)
-            && !changes.kept.contains(&folded(dir))
-        {
-            changes.made.insert(dir.to_owned());
-        }
-    }
-
-    /// Notes that the run is about to add the entry `path`. An empty directory that gains a `.git` is being cloned into.
-    pub fn note_added(&self, path: &Path) {
-        let Some(dir) = path
-            .parent()
-            .filter(|dir| is_dot_git(path) && *dir != self.root)
-        else {
-            return;
-        };
-        let mut changes = lock(&self.tree.changes);
-        changes.note_git(dir);
-        if is_empty(dir) {
-            if changes.deleted.remove(dir) {
-                changes.kept.remove(&folded(dir));
-            }
-            drop(changes);
-            self.note_made(dir);
-        }
-    }
-
-    /// Notes that the run is about to remove the entry `path`, or to move it away.
-    pub fn note_removed(&self, path: &Path, is_dir: bool) {
-        let mut changes = lock(&self.tree.changes);
-        let Some(dir) = path.parent().filter(|_| !changes.is_made(path, self.root)) else {
-            return;
-        };
-        changes.keep(dir);
-        if is_dot_git(path) {
-            changes.note_git(dir);
-        }
-        if is_dir {
-            changes.keep(path);
-        }
-        // Its `.git` has gone before it, unless it is only being moved.
-        if changes.checkouts.get(path).is_some_and(Option::is_some) && is_empty(path) {
-            changes.deleted.insert(path.to_owned());
-        }
     }
 }
