@@ -25,14 +25,17 @@ const ARCHIVE: u32 = OLDER_FILES + 1;
 /// So that one command cannot push the rest out of the log.
 const MAX_TEXT: usize = 4096;
 
+/// Writes the entries of one run.
 pub struct Audit {
     state: State,
     pub redactor: Redactor,
+    /// The id that all entries of this run share.
     pub run: String,
     workspace: String,
     warned: Once,
 }
 
+/// The file that has been rotated `age` times.
 fn older(path: &Path, age: u32) -> PathBuf {
     if age == 0 {
         path.into()
@@ -41,19 +44,23 @@ fn older(path: &Path, age: u32) -> PathBuf {
     }
 }
 
-/// Returns the file that has the name once the lock is held, and its length.
-fn locked(path: &Path, writes: bool) -> io::Result<(File, u64)> {
+fn open_for_writing(path: &Path) -> io::Result<File> {
+    let file = open_private(path)?;
+    file.lock()?;
+    Ok(file)
+}
+
+fn open_for_reading(path: &Path) -> io::Result<File> {
+    let file = File::open(path)?;
+    file.lock_shared()?;
+    Ok(file)
+}
+
+/// Returns the file that has the name once the lock is held, and its length. A rotation may rename the file
+/// while `open_and_lock` waits.
+fn locked(path: &Path, open_and_lock: fn(&Path) -> io::Result<File>) -> io::Result<(File, u64)> {
     loop {
-        let file = if writes {
-            open_private(path)
-        } else {
-            File::open(path)
-        }?;
-        if writes {
-            file.lock()
-        } else {
-            file.lock_shared()
-        }?;
+        let file = open_and_lock(path)?;
         let found = file.metadata()?;
         if fs::metadata(path).is_ok_and(|named| named.ino() == found.ino()) {
             return Ok((file, found.len()));
@@ -68,7 +75,9 @@ fn archive(path: &Path) -> io::Result<()> {
         run: String,
         topic: String,
     }
-    let (archive, mut seen, mut lines) = (older(path, ARCHIVE), HashSet::new(), Vec::new());
+    let archive = older(path, ARCHIVE);
+    let mut seen = HashSet::new();
+    let mut lines = Vec::new();
     for source in [&archive, &older(path, OLDER_FILES)]
         .into_iter()
         .filter(|source| source.is_file())
@@ -92,28 +101,31 @@ fn archive(path: &Path) -> io::Result<()> {
     }
 }
 
+fn rotate(path: &Path) -> io::Result<()> {
+    archive(path)?;
+    for age in (0..OLDER_FILES).rev() {
+        if older(path, age).exists() {
+            fs::rename(older(path, age), older(path, age + 1))?;
+        }
+    }
+    Ok(())
+}
+
 /// The lock covers the whole write, so neither a rotation nor another run can split a line.
 fn append(path: &Path, line: &str) -> io::Result<()> {
     loop {
-        let (mut file, length) = locked(path, true)?;
+        let (mut file, length) = locked(path, open_for_writing)?;
         if length >= MAX_FILE_BYTES {
-            archive(path)?;
-            for age in (0..OLDER_FILES)
-                .rev()
-                .filter(|&age| older(path, age).exists())
-            {
-                fs::rename(older(path, age), older(path, age + 1))?;
-            }
+            rotate(path)?;
             continue;
         }
         // A crash or a full disk may have left half a line.
         let mut last = [b'\n'];
-        length
-            .checked_sub(1)
-            .map(|end| file.read_exact_at(&mut last, end))
-            .transpose()?;
-        return file
-            .write_all(format!("{}{line}", if last == [b'\n'] { "" } else { "\n" }).as_bytes());
+        if length > 0 {
+            file.read_exact_at(&mut last, length - 1)?;
+        }
+        let separator = if last == [b'\n'] { "" } else { "\n" };
+        return file.write_all(format!("{separator}{line}").as_bytes());
     }
 }
 
@@ -129,8 +141,9 @@ impl Audit {
     }
 
     /// Logs under the run and the workspace of `other`.
-    pub(crate) fn continue_run(&mut self, other: &Self) {
-        (self.run, self.workspace) = (other.run.clone(), other.workspace.clone());
+    pub fn continue_run(&mut self, other: &Self) {
+        self.run = other.run.clone();
+        self.workspace = other.workspace.clone();
     }
 
     fn line(&self, event: &str, fields: Value) -> String {
@@ -154,9 +167,9 @@ impl Audit {
         append(&path, &self.line(event, fields)).map_err(failed_on("write the audit log", &path))
     }
 
-    /// For entries that the run can go on without. The first that is `written` in vain is not lost in silence.
-    pub fn warn_once(&self, written: Result<(), Error>, warn: fn(&str)) {
-        if let Err(error) = written {
+    /// For an entry that the run can go on without. Only the first failure is passed to `warn`.
+    pub fn record_or_warn(&self, event: &str, fields: Value, warn: fn(&str)) {
+        if let Err(error) = self.record(event, fields) {
             self.warned.call_once(|| warn(error.message()));
         }
     }
@@ -164,7 +177,7 @@ impl Audit {
 
 /// Opens the files as they are at one moment, oldest first. A rotation would otherwise rename some past a reader.
 fn snapshot(newest: &Path) -> Result<Vec<(PathBuf, io::Take<File>)>, Error> {
-    let _lock = match locked(newest, false) {
+    let _lock = match locked(newest, open_for_reading) {
         Err(error) if is_absent(&error) => None,
         lock => Some(lock.map_err(failed_on("read", newest))?),
     };

@@ -6,18 +6,19 @@ use ringfence_base::lock;
 use ringfence_policy::denials::{Denial, Sample};
 use serde_json::json;
 
-use crate::RunContext;
+use crate::ApprovalInputs;
 
+/// Only a sample of denials gets an entry at once, so that a command cannot flood the log.
 pub struct DenialLog {
-    setup: Arc<RunContext>,
+    run: Arc<dyn ApprovalInputs>,
     sample: Mutex<Sample>,
     warn: fn(&str),
 }
 
 impl DenialLog {
-    pub fn new(setup: Arc<RunContext>, warn: fn(&str)) -> Arc<Self> {
+    pub fn new(run: Arc<dyn ApprovalInputs>, warn: fn(&str)) -> Arc<Self> {
         Arc::new(Self {
-            setup,
+            run,
             sample: Sample::for_log().into(),
             warn,
         })
@@ -55,7 +56,7 @@ impl DenialLog {
     }
 
     fn record(&self, event: &str, fields: serde_json::Value) {
-        let audit = &self.setup.audit;
-        audit.warn_once(audit.record(event, fields), self.warn);
+        let audit = self.run.audit();
+        audit.record_or_warn(event, fields, self.warn);
     }
 }

@@ -29,10 +29,9 @@ pub fn list(state: &State) -> Result<Vec<Grant>, Error> {
 pub(crate) fn add(state: &State, workspace: &Path, resource: &Resource) -> Result<(), Error> {
     state.update(FILE, |grants: &mut Vec<Grant>| {
         grants.retain(|grant| grant.workspace != workspace || grant.resource != *resource);
-        let (id, time) = (short_id(), timestamp(SystemTime::now()));
         grants.push(Grant {
-            id,
-            time,
+            id: short_id(),
+            time: timestamp(SystemTime::now()),
             workspace: workspace.into(),
             resource: resource.clone(),
         });

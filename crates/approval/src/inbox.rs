@@ -20,12 +20,12 @@ pub struct Item {
     pub run: String,
     pub time: String,
     #[serde(flatten)]
-    pub matter: Matter,
+    pub kind: ItemKind,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", tag = "type")]
-pub enum Matter {
+pub enum ItemKind {
     Question {
         question: Question,
         answer: Option<Answer>,
@@ -47,113 +47,130 @@ pub enum Matter {
 pub(crate) struct Inbox {
     state: State,
     run: String,
-    /// Locked for as long as the run lives.
-    presence: OnceLock<File>,
+    /// Locked for as long as the run lives, which is how other processes tell that its items still matter.
+    run_lock: OnceLock<File>,
 }
 
-fn is_alive(state: &State, item: &Item) -> bool {
-    let presence = || File::open(state.path(&format!("runs/{}", item.run)).ok()?).ok();
-    matches!(item.matter, Matter::Denial { .. })
-        || presence().is_some_and(|file| file.try_lock_shared().is_err())
+impl ItemKind {
+    fn is_answered(&self) -> bool {
+        matches!(
+            self,
+            Self::Question {
+                answer: Some(_),
+                ..
+            } | Self::Breaker { reset: true, .. }
+        )
+    }
 }
 
+/// A denial outlasts its run, so that the user can permit a retry in the next one.
+fn is_current(state: &State, item: &Item) -> bool {
+    if matches!(item.kind, ItemKind::Denial { .. }) {
+        return true;
+    }
+    let Ok(path) = state.path(&format!("runs/{}", item.run)) else {
+        return false;
+    };
+    File::open(path).is_ok_and(|run_lock| run_lock.try_lock_shared().is_err())
+}
+
+/// A denial whose retry the user has permitted stays until that is used.
+fn drop_oldest_denials(items: &mut Vec<Item>) {
+    let may_drop = |item: &Item| matches!(item.kind, ItemKind::Denial { retry: false, .. });
+    let mut surplus = items
+        .iter()
+        .filter(|item| may_drop(item))
+        .count()
+        .saturating_sub(KEPT_DENIALS);
+    items.retain(|item| {
+        if surplus > 0 && may_drop(item) {
+            surplus -= 1;
+            return false;
+        }
+        true
+    });
+}
+
+fn remove_locks_of_ended_runs(state: &State) -> Result<(), Error> {
+    let Ok(entries) = state.path("runs")?.read_dir() else {
+        return Ok(());
+    };
+    for entry in entries.flatten() {
+        if File::open(entry.path()).is_ok_and(|run_lock| run_lock.try_lock_shared().is_ok()) {
+            let _ = std::fs::remove_file(entry.path());
+        }
+    }
+    Ok(())
+}
+
+/// Changes the inbox under its lock, and clears out what is stale.
 fn update<R>(
     state: &State,
     change: impl FnOnce(&mut Vec<Item>) -> Result<R, Error>,
 ) -> Result<R, Error> {
     state.update(FILE, |items: &mut Vec<Item>| {
-        items.retain(|item| is_alive(state, item));
+        items.retain(|item| is_current(state, item));
         let result = change(items)?;
-        // A retry that the user has permitted stays until it is used.
-        let is_denial = |item: &Item| matches!(item.matter, Matter::Denial { retry: false, .. });
-        let mut surplus = items
-            .iter()
-            .filter(|item| is_denial(item))
-            .count()
-            .saturating_sub(KEPT_DENIALS);
-        items.retain(|item| {
-            !(is_denial(item) && surplus.checked_sub(1).map(|rest| surplus = rest).is_some())
-        });
-        for file in state
-            .path("runs")?
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-        {
-            if File::open(file.path()).is_ok_and(|presence| presence.try_lock_shared().is_ok()) {
-                let _ = std::fs::remove_file(file.path());
-            }
-        }
+        drop_oldest_denials(items);
+        remove_locks_of_ended_runs(state)?;
         Ok(result)
     })
 }
 
-/// Oldest first.
+/// The items that still wait, oldest first.
 pub fn list(state: &State) -> Result<Vec<Item>, Error> {
-    let is_open = |item: &Item| {
-        !matches!(
-            item.matter,
-            Matter::Question {
-                answer: Some(_),
-                ..
-            } | Matter::Breaker { reset: true, .. }
-        )
-    };
-    let items = state.read(FILE)?;
-    if !items.iter().all(|item| is_alive(state, item)) {
+    let mut items: Vec<Item> = state.read(FILE)?;
+    if !items.iter().all(|item| is_current(state, item)) {
         update(state, |_| Ok(()))?;
     }
-    Ok(items
-        .into_iter()
-        .filter(|item| is_open(item) && is_alive(state, item))
-        .collect())
+    items.retain(|item| !item.kind.is_answered() && is_current(state, item));
+    Ok(items)
 }
 
 /// Answers a question, resets a breaker, or permits one retry after a denial and resets that run's breaker.
 pub fn answer(state: &State, id: &str, given: Answer) -> Result<Item, Error> {
     update(state, |items| {
-        let item = items.iter_mut().find(|item| item.id == id).ok_or_else(|| {
-            Error::new(format!("nothing waits under the id `{}`", escaped(id)))
-                .help("`ringfence approve` lists what does")
-        })?;
+        let Some(item) = items.iter_mut().find(|item| item.id == id) else {
+            return Err(
+                Error::new(format!("nothing waits under the id `{}`", escaped(id)))
+                    .help("`ringfence approve` lists what does"),
+            );
+        };
         let allows = matches!(given, Answer::Allow(_));
-        match (&mut item.matter, given) {
-            (
-                Matter::Question {
-                    answer: Some(_), ..
-                },
-                _,
-            ) => {
-                return Err(Error::new("it has been answered already"));
+        match &mut item.kind {
+            ItemKind::Question {
+                answer: Some(_), ..
+            } => return Err(Error::new("it has been answered already")),
+            ItemKind::Question { question, answer } => {
+                check_scope(question, given)?;
+                *answer = Some(given);
             }
-            (Matter::Question { question, .. }, Answer::Allow(scope))
-                if !question.scopes.contains(&scope) =>
-            {
-                let offered: Vec<_> = question.scopes.iter().map(|scope| scope.name()).collect();
-                return Err(
-                    Error::new(format!("this cannot be approved {}", scope.phrase()))
-                        .help(format!("use `--scope {}`", offered.join("` or `--scope "))),
-                );
-            }
-            (Matter::Question { answer, .. }, _) => *answer = Some(given),
-            (Matter::Breaker { reset: switch, .. } | Matter::Denial { retry: switch, .. }, _) => {
-                *switch = allows
-            }
+            ItemKind::Breaker { reset, .. } => *reset = allows,
+            ItemKind::Denial { retry, .. } => *retry = allows,
         }
         let item = item.clone();
-        for other in items
-            .iter_mut()
-            .filter(|other| allows && other.run == item.run)
-        {
-            if let (Matter::Breaker { reset, .. }, Matter::Denial { .. }) =
-                (&mut other.matter, &item.matter)
-            {
-                *reset = true;
+        if allows && matches!(item.kind, ItemKind::Denial { .. }) {
+            for other in items.iter_mut().filter(|other| other.run == item.run) {
+                if let ItemKind::Breaker { reset, .. } = &mut other.kind {
+                    *reset = true;
+                }
             }
         }
         Ok(item)
     })
+}
+
+fn check_scope(question: &Question, given: Answer) -> Result<(), Error> {
+    if let Answer::Allow(scope) = given
+        && !question.scopes.contains(&scope)
+    {
+        let offered: Vec<_> = question.scopes.iter().map(|scope| scope.name()).collect();
+        return Err(
+            Error::new(format!("this cannot be approved {}", scope.phrase()))
+                .help(format!("use `--scope {}`", offered.join("` or `--scope "))),
+        );
+    }
+    Ok(())
 }
 
 impl Inbox {
@@ -161,43 +178,47 @@ impl Inbox {
         Self {
             state,
             run,
-            presence: OnceLock::new(),
+            run_lock: OnceLock::new(),
         }
     }
 
-    pub fn post(&self, id: &str, matter: Matter) -> Result<(), Error> {
+    pub fn post(&self, id: &str, kind: ItemKind) -> Result<(), Error> {
         update(&self.state, |items| {
-            if self.presence.get().is_none() {
+            if self.run_lock.get().is_none() {
                 let path = self.state.path(&format!("runs/{}", self.run))?;
                 let file = open_private(&path).and_then(|file| file.lock().map(|()| file));
-                let _ = self.presence.set(file.map_err(failed_on("write", &path))?);
+                let _ = self.run_lock.set(file.map_err(failed_on("write", &path))?);
             }
             items.push(Item {
                 id: id.to_owned(),
                 run: self.run.clone(),
                 time: timestamp(SystemTime::now()),
-                matter,
+                kind,
             });
             Ok(())
         })
     }
 
-    pub fn look_at(&self, id: &str) -> Option<Matter> {
+    pub fn get(&self, id: &str) -> Option<ItemKind> {
         let items = self.state.read::<Item>(FILE).ok()?;
         items
             .into_iter()
             .find(|item| item.id == id && item.run == self.run)
-            .map(|item| item.matter)
+            .map(|item| item.kind)
     }
 
     /// Returns what was withdrawn, with any answer that it got up to that moment.
-    pub fn withdraw(&self, id: &str) -> Option<Matter> {
+    pub fn withdraw(&self, id: &str) -> Option<ItemKind> {
         let withdrawn = update(&self.state, |items| {
             Ok(items.extract_if(.., |item| item.id == id).last())
         });
-        Some(withdrawn.ok()??.matter)
+        match withdrawn {
+            Ok(Some(item)) => Some(item.kind),
+            Ok(None) | Err(_) => None,
+        }
     }
 
+    /// Whether the user has permitted a retry of the action with that digest.
     pub fn has_retry(&self, digest: &str) -> bool {
         self.state
             .read(FILE)
@@ -217,5 +238,5 @@ impl Inbox {
 }
 
 fn permits(item: &Item, digest: &str) -> bool {
-    matches!(&item.matter, Matter::Denial { action, retry: true, .. } if action == digest)
+    matches!(&item.kind, ItemKind::Denial { action, retry: true, .. } if action == digest)
 }

@@ -1,32 +1,30 @@
 //! Decides when to ask and who answers, and keeps what was decided: grants, trust and the audit log.
 //!
-//! A [`RunContext`] is one launch's policy and rules. A [`ApprovalManager`] takes that launch's requests.
+//! Start at [`ApprovalManager`], which takes the requests of one run. The crate starts no process: what needs
+//! one, such as a reviewer's check, is passed in.
 //!
 //! This crate is internal to Ringfence and has no stable interface.
 #![forbid(unsafe_code)]
 
 pub mod audit;
-mod auto;
-pub mod consult;
+mod auto_review;
+mod decisions;
 mod denial_log;
-mod desk;
 pub mod grants;
 pub mod inbox;
-mod ledger;
-mod output;
+mod manager;
 pub mod prompt;
 mod question;
-mod screen;
-mod setup;
+mod refusal;
 pub mod trust;
 
-pub use ringfence_reviewer::{Speaker, score};
+pub use ringfence_reviewer::{Consult, Reviewer, Speaker, score};
 pub use ringfence_rules::Rules;
 
-pub use self::auto::{Checker, reviewer};
+pub use self::auto_review::{AutoReviewer, Checker, reviewer};
 pub use self::denial_log::DenialLog;
-pub use self::desk::{ApprovalManager, ApprovalOptions, Prompter, Ticket};
-pub use self::output::claim_output;
-pub use self::question::{Answer, Kind, Question, Scope, command_line, sha256};
-pub use self::screen::Call;
-pub use self::setup::RunContext;
+pub use self::manager::{
+    ApprovalInputs, ApprovalManager, ApprovalOptions, Call, Prompter, RunningCommand,
+};
+pub use self::question::{Answer, Question, QuestionKind, Scope, command_line, sha256};
+pub use self::refusal::Refusal;

@@ -31,12 +31,13 @@ pub fn digest(state: &State, workspace: &Path) -> Result<Option<String>, Error> 
 pub fn set(state: &State, workspace: &Path, digest: Option<String>) -> Result<(), Error> {
     state.update(FILE, |all: &mut Vec<Trusted>| {
         all.retain(|trusted| trusted.workspace != workspace);
-        let time = timestamp(SystemTime::now());
-        all.extend(digest.map(|sha256| Trusted {
-            workspace: workspace.into(),
-            sha256,
-            time,
-        }));
+        if let Some(sha256) = digest {
+            all.push(Trusted {
+                workspace: workspace.into(),
+                sha256,
+                time: timestamp(SystemTime::now()),
+            });
+        }
         Ok(())
     })
 }

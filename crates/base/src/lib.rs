@@ -17,7 +17,7 @@ pub mod units;
 pub mod url;
 
 pub use context::{Context, carrier};
-pub use error::{Error, failed, failed_on};
+pub use error::{Error, ErrorKind, failed, failed_on};
 pub use origin::{Origin, Source, Sourced};
 
 /// A panic ends the process, so no lock is ever seen poisoned.

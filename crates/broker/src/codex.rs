@@ -214,11 +214,11 @@ impl Connection {
                 *started = Some(Started::Server(output));
                 json!({ "processId": id })
             }
-            ("initialize", _) => json!({ "sessionId": session.desk.setup.audit.run }),
+            ("initialize", _) => json!({ "sessionId": session.run_context.audit.run }),
             ("environment/info", _) => {
                 let (policy, home) = (
-                    &session.desk.setup.policy,
-                    session.desk.setup.sources.context.home(),
+                    &session.run_context.policy,
+                    session.run_context.sources.context.home(),
                 );
                 json!({
                     "shell": { "name": "bash", "path": "/bin/bash" }, "platformOs": "linux",

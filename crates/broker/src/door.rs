@@ -91,7 +91,7 @@ async fn admit(session: Arc<Session>, mut relay: UnixStream) -> io::Result<()> {
 
 /// Both harnesses describe their events alike.
 fn hear(session: &Session, event: &Value) -> Value {
-    let (desk, text) = (&session.desk, |field: &str| {
+    let (approvals, text) = (&session.approvals, |field: &str| {
         event[field].as_str().unwrap_or_default().to_owned()
     });
     match text("hook_event_name").as_str() {
@@ -99,11 +99,11 @@ fn hear(session: &Session, event: &Value) -> Value {
         "UserPromptSubmit"
             if event["agent_id"].is_string() || text("prompt").trim_start().starts_with('<') =>
         {
-            desk.note(Speaker::ToolResult, || text("prompt"))
+            approvals.note(Speaker::ToolResult, || text("prompt"))
         }
-        "UserPromptSubmit" => desk.begin_turn(&text("prompt")),
-        "Stop" => desk.note(Speaker::Agent, || text("last_assistant_message")),
-        _ if desk.is_tripped() => return json!({ "continue": false, "stopReason": TRIPPED }),
+        "UserPromptSubmit" => approvals.begin_turn(&text("prompt")),
+        "Stop" => approvals.note(Speaker::Agent, || text("last_assistant_message")),
+        _ if approvals.is_tripped() => return json!({ "continue": false, "stopReason": TRIPPED }),
         _ => {}
     }
     json!({})

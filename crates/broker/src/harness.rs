@@ -3,10 +3,11 @@
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 
-use ringfence_approval::{ApprovalManager, Prompter, RunContext};
+use ringfence_approval::{ApprovalManager, Consult, Prompter};
 use ringfence_base::{Error, failed};
 use ringfence_policy::Policy;
 use ringfence_policy::harness::HarnessMask;
+use ringfence_run::RunContext;
 use ringfence_sandbox::Options;
 use rmcp::model::{CallToolRequestParams, CallToolResponse};
 use serde_json::{Value, json};
@@ -24,9 +25,12 @@ pub struct Server {
 /// What comes with a harness.
 #[derive(Default)]
 pub struct BrokerOptions {
-    pub veil: HarnessMask,
+    /// What commands must not see of the harness.
+    pub mask: HarnessMask,
     pub servers: Vec<Server>,
-    pub person: Option<Prompter>,
+    pub prompter: Option<Prompter>,
+    /// Required if a harness is the auto-reviewer.
+    pub consult: Option<Consult>,
     pub lacks_our_tools: bool,
     /// Ends the turn, when the circuit breaker has tripped.
     pub interrupt: Option<Box<dyn Fn() + Send + Sync>>,
@@ -40,12 +44,12 @@ pub struct Broker {
 impl Broker {
     /// The process must have no other thread.
     pub fn start(
-        setup: &Arc<RunContext>,
+        run_context: &Arc<RunContext>,
         options: &Options,
-        company: BrokerOptions,
+        broker_options: BrokerOptions,
         warn: fn(&str),
     ) -> Result<Self, Error> {
-        let session = Session::start(setup, options, company, warn)?;
+        let session = Session::start(run_context, options, broker_options, warn)?;
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build();
@@ -61,8 +65,8 @@ impl Broker {
             .map_err(failed("start a thread"))
     }
 
-    pub fn desk(&self) -> &ApprovalManager {
-        &self.session.desk
+    pub fn approvals(&self) -> &ApprovalManager {
+        &self.session.approvals
     }
 
     /// Serves whatever the harness's relays bring to `door`.

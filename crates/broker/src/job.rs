@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ringfence_approval::{ApprovalManager, Call, command_line};
+use ringfence_approval::{ApprovalManager, Call, Refusal, command_line};
 use ringfence_base::lock;
 use ringfence_base::text::escaped;
 use ringfence_policy::denials::Record;
@@ -122,6 +122,12 @@ impl Work {
     }
 }
 
+impl From<Refusal> for End {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal.to_string())
+    }
+}
+
 impl End {
     /// For a harness, which knows only exit statuses.
     pub fn exit_status(&self) -> u8 {
@@ -236,33 +242,35 @@ impl Job {
     /// Runs `ask` where it may block.
     async fn asking(
         self: &Arc<Self>,
-        desk: &Arc<ApprovalManager>,
-        ask: impl FnOnce(&ApprovalManager, &dyn Fn() -> bool) -> Result<(), String> + Send + 'static,
+        approvals: &Arc<ApprovalManager>,
+        ask: impl FnOnce(&ApprovalManager, &dyn Fn() -> bool) -> Result<(), Refusal> + Send + 'static,
     ) -> Result<(), End> {
-        let (job, desk) = (self.clone(), desk.clone());
-        let answer = tokio::task::spawn_blocking(move || ask(&desk, &|| job.is_wanted())).await;
+        let (job, approvals) = (self.clone(), approvals.clone());
+        let answer =
+            tokio::task::spawn_blocking(move || ask(&approvals, &|| job.is_wanted())).await;
         match answer.map_err(|error| End::Failed(error.to_string()))? {
             _ if !self.is_wanted() => Err(End::Stopped),
-            answer => answer.map_err(End::Refused),
+            answer => answer.map_err(End::from),
         }
     }
 
     async fn screen(
         self: &Arc<Self>,
-        desk: &Arc<ApprovalManager>,
+        session: &Session,
         call: Call<'_>,
         cwd: Option<&str>,
         justification: Option<&str>,
     ) -> Result<(), End> {
-        let start_dir = &desk.setup.policy.start_dir;
+        let approvals = &session.approvals;
+        let start_dir = &session.run_context.policy.start_dir;
         let cwd = cwd.map_or_else(|| start_dir.clone(), |cwd| start_dir.join(cwd));
-        match desk
+        match approvals
             .screen(call, &cwd.to_string_lossy(), justification)
-            .map_err(End::Refused)?
+            .map_err(End::from)?
         {
             Some(question) => {
-                self.asking(desk, move |desk, is_wanted| {
-                    desk.decide(&question, is_wanted)
+                self.asking(approvals, move |approvals, is_wanted| {
+                    approvals.decide(&question, is_wanted)
                 })
                 .await
             }
@@ -276,8 +284,8 @@ impl Job {
         work: Work,
         inputs: mpsc::Receiver<Vec<u8>>,
     ) -> Result<End, End> {
-        let (desk, title) = (&session.desk, work.title());
-        if session.has_turns && desk.is_tripped() {
+        let (approvals, title) = (&session.approvals, work.title());
+        if session.has_turns && approvals.is_tripped() {
             return Err(End::Refused(TRIPPED.to_owned()));
         }
         let (task, limit, full_access) = match work {
@@ -293,8 +301,8 @@ impl Job {
                         "on this host, only a path that exists can be granted".to_owned(),
                     ));
                 }
-                self.asking(desk, move |desk, is_wanted| {
-                    desk.request(&resource, &justification, !restarted, is_wanted)
+                self.asking(approvals, move |approvals, is_wanted| {
+                    approvals.request_permission(&resource, &justification, !restarted, is_wanted)
                 })
                 .await?;
                 if restarted {
@@ -310,7 +318,7 @@ impl Job {
             }
             Work::Input { to, text, close } => {
                 if !text.is_empty() {
-                    self.screen(desk, Call::Input(&text), None, None).await?;
+                    self.screen(session, Call::Input(&text), None, None).await?;
                 }
                 let end = if close {
                     frames::frame(frames::END_OF_INPUT, &[])
@@ -339,7 +347,7 @@ impl Job {
                     _ => None,
                 };
                 if let Some((path, change)) = &change {
-                    self.screen(desk, Call::FileChange { path, change }, None, None)
+                    self.screen(session, Call::FileChange { path, change }, None, None)
                         .await?;
                 }
                 (task, Some(timeout), false)
@@ -357,12 +365,17 @@ impl Job {
                 } else {
                     Call::Command(argv)
                 };
-                self.screen(desk, call, command.cwd.as_deref(), justification.as_deref())
-                    .await?;
+                self.screen(
+                    session,
+                    call,
+                    command.cwd.as_deref(),
+                    justification.as_deref(),
+                )
+                .await?;
                 (
                     Task::Command(command),
                     timeout,
-                    full_access && !desk.setup.policy.full_access,
+                    full_access && !session.run_context.policy.full_access,
                 )
             }
         };
@@ -370,14 +383,17 @@ impl Job {
             "launch",
             json!({ "job": self.number, "command": title, "full_access": full_access }),
         );
-        let _ticket = desk.begin(title);
+        let _running = approvals.begin_command(title);
         let sandbox = session
             .sandbox(full_access)
             .await
             .map_err(|error| End::Failed(error.message().to_owned()))?;
         *lock(&self.sandbox) = Some(sandbox.clone());
         self.stage.send_replace(JobState::Running);
-        let end = match self.execute(desk, &sandbox, &task, limit, inputs).await {
+        let end = match self
+            .execute(approvals, &sandbox, &task, limit, inputs)
+            .await
+        {
             Ok(End::Exited(_)) if !matches!(task, Task::Command(_)) => End::Done,
             Ok(end) => end,
             Err(_) => {
@@ -405,7 +421,7 @@ impl Job {
     /// An error means that the executor is gone, or cannot be relied on.
     async fn execute(
         &self,
-        desk: &ApprovalManager,
+        approvals: &ApprovalManager,
         sandbox: &Sandbox,
         task: &Task,
         limit: Option<Duration>,
@@ -430,7 +446,7 @@ impl Job {
             while self.is_wanted() && limit.is_none_or(|limit| used < limit) {
                 let since = Instant::now();
                 sleep(TICK).await;
-                used += if desk.pending().is_some() {
+                used += if approvals.pending().is_some() {
                     Duration::ZERO
                 } else {
                     since.elapsed()

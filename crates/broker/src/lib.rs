@@ -1,7 +1,8 @@
 //! Serves commands and file operations to an agent, from one sandbox that all of its calls share.
 //!
-//! The broker is trusted, and touches nothing that the agent names. The `nursery` starts each `sandbox`, whose
-//! command is the `executor`. A tool call becomes a `job`, which the desk screens and the executor carries out.
+//! The broker is trusted, and touches nothing that the agent names. A forked `launcher` starts each `sandbox`, whose
+//! command is the `executor`. A tool call becomes a `job`, which the approval manager screens and the
+//! executor carries out.
 //! A `harness` that Ringfence launched comes through the `door`, by way of the `relay` in its own sandbox.
 //!
 //! This crate is internal to Ringfence and has no stable interface.
@@ -14,8 +15,8 @@ pub mod executor;
 pub mod frames;
 mod harness;
 mod job;
+mod launcher;
 mod mcp;
-mod nursery;
 mod outcome;
 mod output;
 mod prefix;
@@ -27,18 +28,12 @@ mod session;
 mod stream;
 mod tools;
 
-use std::sync::Arc;
-
-use ringfence_approval::{ApprovalManager, ApprovalOptions, RunContext};
-use ringfence_base::Error;
 use ringfence_base::text::escaped;
 use ringfence_policy::Policy;
-use ringfence_policy::approvals::{Category, Reviewer};
-use ringfence_sandbox::Options;
+use ringfence_policy::approvals::Category;
 
 pub use self::harness::{Broker, BrokerOptions, Server};
 pub use self::mcp::serve;
-use self::nursery::Spawner;
 pub use self::output::Output;
 pub use self::prefix::Wrapper;
 pub use self::servers::SERVER_PROGRAM;
@@ -58,32 +53,4 @@ pub fn briefing(policy: &Policy) -> String {
         escaped(&policy.name.value),
         escaped(&policy.start_dir)
     )
-}
-
-fn desk_with(
-    setup: &Arc<RunContext>,
-    mut staff: ApprovalOptions,
-    nursery: impl FnOnce() -> Result<Arc<Spawner>, Error>,
-) -> Result<Arc<ApprovalManager>, Error> {
-    let approvals = &setup.policy.approvals;
-    if approvals.reviewer.value == Reviewer::Auto && approvals.policy.value.asks_anything() {
-        let nursery = nursery()?;
-        ringfence_sandbox::resolve_by_files_and_dns();
-        staff.checker = Some((
-            Box::new(move |script| nursery.check(script)),
-            ringfence_sandbox::trusted_certificates(),
-        ));
-    }
-    ApprovalManager::new(setup.clone(), staff)
-}
-
-/// A desk whose reviewer, if it has one, can make its checks. The process must have no other thread.
-pub fn desk(
-    setup: &Arc<RunContext>,
-    options: &Options,
-    staff: ApprovalOptions,
-) -> Result<Arc<ApprovalManager>, Error> {
-    desk_with(setup, staff, || {
-        Spawner::start(setup, options, &BrokerOptions::default())
-    })
 }

@@ -3,10 +3,11 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ringfence_approval::{Question, RunContext, Speaker};
+use ringfence_approval::{Consult, Question, Speaker};
 use ringfence_base::text::escaped;
 use ringfence_base::{Error, failed, lock};
 use ringfence_policy::approvals::Category;
+use ringfence_run::RunContext;
 use ringfence_sandbox::Options;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ElicitRequest,
@@ -55,12 +56,17 @@ struct Manner {
 /// Serves until the client hangs up. `patience` must be shorter than the client's time-out for a call.
 /// The process must have no other thread.
 pub fn serve(
-    setup: &Arc<RunContext>,
+    run_context: &Arc<RunContext>,
     options: &Options,
     patience: Duration,
+    consult: Option<Consult>,
     warn: fn(&str),
 ) -> Result<(), Error> {
-    let session = Session::start(setup, options, BrokerOptions::default(), warn)?;
+    let broker_options = BrokerOptions {
+        consult,
+        ..BrokerOptions::default()
+    };
+    let session = Session::start(run_context, options, broker_options, warn)?;
     session.open()?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -161,7 +167,7 @@ impl Server {
                 .as_ref()
                 .and_then(|results| results.get(&asked))
             {
-                session.desk.answer(&asked, elicit::answer(result));
+                session.approvals.answer(&asked, elicit::answer(result));
             }
             let job = session.job(
                 state
@@ -176,10 +182,10 @@ impl Server {
             return Ok(self.attend(&job, manner, context).await);
         }
         session
-            .desk
+            .approvals
             .note(Speaker::ToolCall, || transcribe(&request.name, &arguments));
         let (job, manner) = match tools::parse(
-            &session.desk.setup,
+            &session.run_context,
             session.longest,
             &request.name,
             arguments,
@@ -255,7 +261,11 @@ impl Server {
         manner: Manner,
         context: Option<&Context>,
     ) -> Option<CallToolResponse> {
-        let (desk, mut stage, start) = (&self.session.desk, job.stage.subscribe(), Instant::now());
+        let (approvals, mut stage, start) = (
+            &self.session.approvals,
+            job.stage.subscribe(),
+            Instant::now(),
+        );
         let mut quiet_since = start;
         loop {
             tokio::select! {
@@ -267,7 +277,7 @@ impl Server {
                     return None;
                 }
             }
-            let question = desk.pending();
+            let question = approvals.pending();
             if question.is_some() || *job.stage.borrow() == JobState::Screening {
                 quiet_since = Instant::now();
             }
@@ -300,8 +310,7 @@ impl Server {
         capability.is_some_and(|capability| capability.supports_form())
             && self
                 .session
-                .desk
-                .setup
+                .run_context
                 .policy
                 .approvals
                 .policy
@@ -327,14 +336,14 @@ impl Server {
                     .into(),
             );
         }
-        let (peer, desk) = (context.peer.clone(), self.session.desk.clone());
+        let patience = self.session.run_context.policy.approvals.timeout;
+        let (peer, approvals) = (context.peer.clone(), self.session.approvals.clone());
         tokio::spawn(async move {
-            let patience = desk.setup.policy.approvals.timeout;
             if let Ok(result) = peer
                 .create_elicitation_with_timeout(request, Some(patience))
                 .await
             {
-                desk.answer(&question.id, elicit::answer(&json!(result)));
+                approvals.answer(&question.id, elicit::answer(&json!(result)));
             }
         });
         None
@@ -350,7 +359,9 @@ impl Server {
 
     fn respond(&self, outcome: &Outcome) -> CallToolResponse {
         let text = outcome.text();
-        self.session.desk.note(Speaker::ToolResult, || text.clone());
+        self.session
+            .approvals
+            .note(Speaker::ToolResult, || text.clone());
         let mut result = CallToolResult::success(vec![ContentBlock::text(text)]);
         // Claude Code would show the model this in place of the text.
         result.structured_content = (!self.is_ours).then(|| json!(outcome));
@@ -361,7 +372,7 @@ impl Server {
 
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
-        let instructions = crate::briefing(&self.session.desk.setup.policy);
+        let instructions = crate::briefing(&self.session.run_context.policy);
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("ringfence", env!("CARGO_PKG_VERSION")))
             .with_instructions(instructions)

@@ -1,6 +1,6 @@
 //! What the agent is told of a job: its state, its new output, what was denied and what it can do about that.
 
-use ringfence_approval::{ApprovalManager, Question};
+use ringfence_approval::Question;
 use ringfence_base::lock;
 use ringfence_policy::approvals::Category;
 use ringfence_policy::denials::{Denial, Group, Summary};
@@ -28,7 +28,7 @@ pub struct Outcome {
     notes: Vec<String>,
 }
 
-fn explain(desk: &ApprovalManager, group: &Group<'_>, may_request: bool) -> String {
+fn explain(session: &Session, group: &Group<'_>, may_request: bool) -> String {
     let Denial {
         rule,
         origin,
@@ -37,8 +37,8 @@ fn explain(desk: &ApprovalManager, group: &Group<'_>, may_request: bool) -> Stri
         ..
     } = group.first;
     let may_request = may_request
-        && desk
-            .setup
+        && session
+            .run_context
             .policy
             .approvals
             .policy
@@ -107,7 +107,7 @@ impl Outcome {
 
     /// Takes what has not been told yet.
     pub fn of(session: &Session, job: &Job) -> Self {
-        let desk = &session.desk;
+        let approvals = &session.approvals;
         job.collect_denials();
         let stage = job.stage.borrow().clone();
         let end = if let JobState::Over(end) = stage {
@@ -115,8 +115,8 @@ impl Outcome {
         } else {
             None
         };
-        let question = desk.pending().filter(|_| end.is_none());
-        let mut notes = desk.take_notices();
+        let question = approvals.pending().filter(|_| end.is_none());
+        let mut notes = approvals.take_notices();
         let (was_asked, (denials, _)) = (!notes.is_empty(), job.denials.take());
         let summary = Summary::of(
             &denials,
@@ -127,7 +127,7 @@ impl Outcome {
             summary
                 .explained
                 .iter()
-                .map(|group| explain(desk, group, may_request)),
+                .map(|group| explain(session, group, may_request)),
         );
         notes.extend(
             summary

@@ -25,13 +25,13 @@ async fn listening(session: &Arc<Session>) -> BTreeSet<u16> {
 }
 
 pub async fn watch(session: Arc<Session>) {
-    let policy = &session.desk.setup.policy;
+    let policy = &session.run_context.policy;
     // Otherwise its servers are on the host's loopback already.
     if policy.shares_network()
         || !session
             .sandbox(false)
             .await
-            .is_ok_and(|sandbox| sandbox.has_namespaces())
+            .is_ok_and(|sandbox| sandbox.plan().has_namespaces)
     {
         return;
     }
@@ -45,8 +45,8 @@ pub async fn watch(session: Arc<Session>) {
             .find(|&&port| port < EPHEMERAL && known.insert(port))
         {
             offers += 1;
-            let desk = session.desk.clone();
-            if tokio::task::spawn_blocking(move || desk.offer(port))
+            let approvals = session.approvals.clone();
+            if tokio::task::spawn_blocking(move || approvals.offer_port(port))
                 .await
                 .unwrap_or(false)
             {

@@ -1,6 +1,6 @@
-//! The broker's side of one running sandbox.
+//! The broker's side of one running sandbox: its connection to the executor, and the messages of its launcher.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -9,10 +9,11 @@ use ringfence_approval::{ApprovalManager, DenialLog};
 use ringfence_base::{Error, failed, lock};
 use ringfence_policy::Shape;
 use ringfence_policy::denials::{Denial, Record};
-use ringfence_sandbox::Channel;
-use rustix::net::Shutdown;
+use ringfence_policy::grants::AccessRequest;
+use ringfence_sandbox::{Channel, Child, Message, Outcome, PlanSummary, SpawnRequest, Streams};
 
-use crate::nursery::{Program, Report, SpawnRequest, Spawner};
+use crate::launcher::{Program, describe_end};
+use crate::session::Session;
 
 const START_TIME: Duration = Duration::from_secs(90);
 /// Under a flood of denials, taking all that have come would never end.
@@ -21,58 +22,54 @@ const MAX_BATCH: usize = 1024;
 /// It ends when this is dropped.
 pub struct Sandbox {
     executor: Channel,
-    listener: Arc<Listener>,
+    monitor: Arc<Monitor>,
 }
 
 #[derive(Default)]
-struct Heard {
-    has_gate: bool,
-    has_namespaces: bool,
-    notices: Vec<String>,
+struct LauncherState {
+    plan: PlanSummary,
+    /// How the sandbox ended, once it has.
     ended: Option<String>,
 }
 
-struct Listener {
-    launcher: Channel,
-    desk: Arc<ApprovalManager>,
+/// Receives the launcher's messages, on a thread of its own and whenever a caller needs to be up to date.
+struct Monitor {
+    launcher: Child<Outcome>,
+    approvals: Arc<ApprovalManager>,
     denials: Record,
     log: Arc<DenialLog>,
-    /// Held while reports are taken in, so that whoever holds it has missed none.
-    heard: Mutex<Heard>,
+    /// Held while messages are received, so that whoever holds it has missed none.
+    state: Mutex<LauncherState>,
 }
 
-impl Listener {
+impl Monitor {
+    fn run(&self) {
+        while self.receive_pending() {
+            self.launcher.channel.is_ready(START_TIME);
+        }
+        self.log.flush();
+    }
+
     /// Returns whether the launcher is still there.
-    fn hear(&self) -> bool {
-        let heard = &mut *lock(&self.heard);
-        for _ in (0..MAX_BATCH).take_while(|_| self.launcher.is_ready(Duration::ZERO)) {
-            match self.launcher.receive() {
-                Ok(Some((
-                    Report::Plan {
-                        has_gate,
-                        has_namespaces,
-                        notices,
-                    },
-                    _,
-                ))) => {
-                    (heard.has_gate, heard.has_namespaces, heard.notices) =
-                        (has_gate, has_namespaces, notices)
-                }
-                Ok(Some((Report::Denied(denial), _closed_afterwards))) => {
+    fn receive_pending(&self) -> bool {
+        let state = &mut *lock(&self.state);
+        for _ in 0..MAX_BATCH {
+            if !self.launcher.channel.is_ready(Duration::ZERO) {
+                break;
+            }
+            match self.launcher.channel.receive() {
+                Ok(Some((Message::Planned(plan), _))) => state.plan = plan,
+                Ok(Some((Message::Denied(denial), _closed_once_logged))) => {
                     self.log.add(&denial);
                     self.denials.merge(denial);
                 }
-                Ok(Some((Report::Ask(need), Some(reply)))) => {
-                    let (desk, reply) = (self.desk.clone(), Channel::from(reply));
-                    let _ = std::thread::Builder::new().spawn(move || {
-                        desk.request_access(&need, &|| !reply.is_ready(Duration::ZERO))
-                            .map(|passage| reply.notify(&passage))
-                    });
+                Ok(Some((Message::Ask(request), Some(reply)))) => self.answer(request, reply),
+                Ok(Some((Message::Returned, _))) => {
+                    state.ended = Some(describe_end(&self.launcher.result()))
                 }
-                Ok(Some((Report::Ended(why), _))) => heard.ended = Some(why),
                 Ok(Some(_)) | Err(_) => {}
                 Ok(None) => {
-                    heard
+                    state
                         .ended
                         .get_or_insert_with(|| "its launcher was killed".to_owned());
                     return false;
@@ -81,55 +78,53 @@ impl Listener {
         }
         true
     }
+
+    /// An answer may take minutes, so it gets a thread. If there is none to be had, the answer is no.
+    fn answer(&self, request: AccessRequest, reply: OwnedFd) {
+        let approvals = self.approvals.clone();
+        let _ = std::thread::Builder::new().spawn(move || {
+            Channel::answer(reply, |is_waiting| {
+                approvals.request_access(&request, is_waiting)
+            })
+        });
+    }
 }
 
 impl Sandbox {
-    pub fn start(
-        nursery: &Spawner,
-        desk: &Arc<ApprovalManager>,
-        shape: Shape,
-        warn: fn(&str),
-    ) -> Result<Self, Error> {
-        let (executor, theirs) = Channel::pair()?;
+    /// Returns once the executor runs.
+    pub fn start(session: &Session, shape: Shape) -> Result<Self, Error> {
+        let (executor, executors_end) = Channel::pair()?;
         let granted = if shape == Shape::Usual {
-            desk.granted()
+            session.approvals.granted()
         } else {
             Vec::new()
         };
-        let launcher = nursery.order(
-            &SpawnRequest {
-                granted,
-                shape,
-                program: Program::Executor,
+        let launcher = session.spawner.spawn(&SpawnRequest {
+            job: Program::Executor { granted, shape },
+            streams: Streams {
+                input: Some(executors_end.as_fd()),
+                ..Streams::default()
             },
-            theirs.as_fd(),
-        )?;
-        drop(theirs);
-        let listener = Arc::new(Listener {
+        })?;
+        drop(executors_end);
+        let monitor = Arc::new(Monitor {
             launcher,
-            desk: desk.clone(),
+            approvals: session.approvals.clone(),
             denials: Record::default(),
-            log: DenialLog::new(desk.setup.clone(), warn),
-            heard: Mutex::default(),
+            log: DenialLog::new(session.run_context.clone(), session.warn),
+            state: Mutex::default(),
         });
         let sandbox = Self {
             executor,
-            listener: listener.clone(),
-        };
-        let listen = move || {
-            while listener.hear() {
-                listener.launcher.is_ready(START_TIME);
-            }
-            listener.log.flush();
+            monitor: monitor.clone(),
         };
         std::thread::Builder::new()
-            .spawn(listen)
+            .spawn(move || monitor.run())
             .map_err(failed("start a thread"))?;
-        // Should it fail, the launcher keeps the executor's socket open until it has said why.
         if sandbox.executor.is_ready(START_TIME)
             && matches!(sandbox.executor.receive(), Ok(Some(((), _))))
         {
-            sandbox.listener.hear();
+            sandbox.monitor.receive_pending();
             return Ok(sandbox);
         }
         Err(Error::new(format!(
@@ -138,29 +133,21 @@ impl Sandbox {
         )))
     }
 
-    pub fn has_gate(&self) -> bool {
-        lock(&self.listener.heard).has_gate
-    }
-
-    pub fn has_namespaces(&self) -> bool {
-        lock(&self.listener.heard).has_namespaces
-    }
-
-    pub fn notices(&self) -> Vec<String> {
-        lock(&self.listener.heard).notices.clone()
+    pub fn plan(&self) -> PlanSummary {
+        lock(&self.monitor.state).plan.clone()
     }
 
     pub fn has_ended(&self) -> bool {
-        lock(&self.listener.heard).ended.is_some()
+        lock(&self.monitor.state).ended.is_some()
     }
 
-    /// Ends it, if it has not ended, and says how it did.
+    /// Says how the sandbox ended. If it has not done so within 200 ms, it is ended.
     pub fn await_end(&self) -> String {
-        for moment in 0..500 {
-            if let Some(why) = lock(&self.listener.heard).ended.clone() {
-                return why;
+        for attempt in 0..500 {
+            if let Some(how) = lock(&self.monitor.state).ended.clone() {
+                return how;
             }
-            if moment == 20 {
+            if attempt == 20 {
                 self.end();
             }
             std::thread::sleep(Duration::from_millis(10));
@@ -169,7 +156,7 @@ impl Sandbox {
     }
 
     pub fn end(&self) {
-        let _ = rustix::net::shutdown(&self.listener.launcher, Shutdown::Write);
+        self.monitor.launcher.end();
     }
 
     /// A connection for one job. It never waits, since a command may have stopped the executor.
@@ -177,14 +164,16 @@ impl Sandbox {
         let (ours, theirs) = UnixStream::pair()?;
         rustix::io::ioctl_fionbio(&self.executor, true)?;
         self.executor.send(&(), Some(theirs.as_fd()))?;
-        ours.set_nonblocking(true).map(|()| ours)
+        ours.set_nonblocking(true)?;
+        Ok(ours)
     }
 
     /// The denials since the last call. The log is complete up to them.
     pub fn take_denials(&self) -> Vec<Denial> {
-        self.listener.hear();
-        self.listener.log.flush();
-        self.listener.denials.take().0
+        self.monitor.receive_pending();
+        self.monitor.log.flush();
+        let (denials, _omitted) = self.monitor.denials.take();
+        denials
     }
 }
 

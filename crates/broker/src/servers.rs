@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use ringfence_approval::DenialLog;
 use ringfence_base::text::escaped;
-use ringfence_policy::Shape;
+use ringfence_sandbox::{Message, SpawnRequest, Streams};
 use serde_json::json;
 use tokio::net::UnixStream;
 
-use crate::nursery::{Program, Report, SpawnRequest};
+use crate::launcher::{Program, describe_end};
 use crate::session::Session;
 
 /// With a server's number, what Codex is told to start through the executor.
@@ -27,29 +27,36 @@ pub fn start(session: &Arc<Session>, index: usize, stream: UnixStream) -> io::Re
     let (session, stream) = (session.clone(), stream.into_std()?);
     stream.set_nonblocking(false)?;
     std::thread::Builder::new()
-        .spawn(move || host(&session, &name, index, stream))
+        .spawn(move || run_server(&session, &name, index, stream))
         .map(drop)
 }
 
-fn host(session: &Session, name: &str, index: usize, stream: std::os::unix::net::UnixStream) {
-    let order = SpawnRequest {
-        granted: Vec::new(),
-        shape: Shape::Usual,
-        program: Program::Server(index),
+/// Starts the server's sandbox, and logs its denials and its end.
+fn run_server(session: &Session, name: &str, index: usize, stream: std::os::unix::net::UnixStream) {
+    let streams = Streams {
+        input: Some(stream.as_fd()),
+        output: Some(stream.as_fd()),
+        errors: None,
     };
-    let Ok(launcher) = session.nursery.order(&order, stream.as_fd()) else {
+    let Ok(launcher) = session.spawner.spawn(&SpawnRequest {
+        job: Program::Server(index),
+        streams,
+    }) else {
         return;
     };
     drop(stream);
     let command = format!("MCP server {name}");
     session.record("launch", json!({ "command": command }));
-    let log = DenialLog::new(session.desk.setup.clone(), session.warn);
-    while let Ok(Some((report, _closed_afterwards))) = launcher.receive() {
-        match report {
-            Report::Denied(denial) => log.add(&denial),
-            Report::Ended(why) => {
+    let log = DenialLog::new(session.run_context.clone(), session.warn);
+    while let Ok(Some((message, _closed_once_logged))) = launcher.channel.receive() {
+        match message {
+            Message::Denied(denial) => log.add(&denial),
+            Message::Returned => {
                 log.flush();
-                session.record("end", json!({ "command": command, "why": why }));
+                session.record(
+                    "end",
+                    json!({ "command": command, "why": describe_end(&launcher.result()) }),
+                );
             }
             _ => {}
         }

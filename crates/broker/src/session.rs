@@ -1,12 +1,13 @@
-//! What an agent's calls share: the sandbox, the desk and the jobs.
+//! What an agent's calls share: the sandbox, the approval manager and the jobs.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ringfence_approval::{ApprovalManager, ApprovalOptions, RunContext};
+use ringfence_approval::ApprovalManager;
 use ringfence_base::{Error, lock};
 use ringfence_policy::Shape;
+use ringfence_run::{ApprovalSetup, RunContext};
 use ringfence_sandbox::Options;
 use serde_json::Value;
 use tokio::io::{AsyncWriteExt, BufReader};
@@ -16,7 +17,7 @@ use tokio::sync::{SetOnce, mpsc};
 use crate::BrokerOptions;
 use crate::frames::{self, Frame, Task};
 use crate::job::{Job, Work};
-use crate::nursery::Spawner;
+use crate::launcher::{SandboxSpawner, start_spawner};
 use crate::sandbox::Sandbox;
 
 const MAX_JOBS: usize = 128;
@@ -25,8 +26,9 @@ const ERRAND_TIME: Duration = Duration::from_secs(60);
 const INTERRUPTION_TIME: Duration = Duration::from_secs(1);
 
 pub struct Session {
-    pub desk: Arc<ApprovalManager>,
-    pub nursery: Arc<Spawner>,
+    pub run_context: Arc<RunContext>,
+    pub approvals: Arc<ApprovalManager>,
+    pub spawner: SandboxSpawner,
     /// Set by [`Self::open`].
     shared: SetOnce<tokio::sync::Mutex<Arc<Sandbox>>>,
     /// The last number, and the jobs whose end the agent has not been told of.
@@ -46,58 +48,57 @@ pub struct Session {
 impl Session {
     /// The process must have no other thread.
     pub fn start(
-        setup: &Arc<RunContext>,
+        run_context: &Arc<RunContext>,
         options: &Options,
-        company: BrokerOptions,
+        broker_options: BrokerOptions,
         warn: fn(&str),
     ) -> Result<Arc<Self>, Error> {
-        let nursery = Spawner::start(setup, options, &company)?;
-        let has_turns = company.person.is_some();
-        let staff = ApprovalOptions {
+        let spawner = start_spawner(run_context, options, &broker_options)?;
+        let has_turns = broker_options.prompter.is_some();
+        let setup = ApprovalSetup {
+            prompter: broker_options.prompter,
+            consult: broker_options.consult,
+            mask: Some(&broker_options.mask),
             serves_calls: true,
-            person: company.person,
-            ..ApprovalOptions::default()
         };
-        let desk = crate::desk_with(setup, staff, || Ok(nursery.clone()))?;
         Ok(Arc::new(Self {
-            desk,
-            nursery,
+            run_context: run_context.clone(),
+            approvals: setup.start(run_context, options)?,
+            spawner,
             shared: SetOnce::new(),
             jobs: Mutex::default(),
             warn,
             longest: options.limits.timeout,
-            takes_requests: !company.lacks_our_tools,
-            servers: company
+            takes_requests: !broker_options.lacks_our_tools,
+            servers: broker_options
                 .servers
                 .into_iter()
                 .map(|server| server.name)
                 .collect(),
             has_turns,
-            interrupt: company.interrupt,
+            interrupt: broker_options.interrupt,
         }))
     }
 
     /// Starts the shared sandbox. Until then, every job waits.
     pub fn open(&self) -> Result<(), Error> {
-        let sandbox = Sandbox::start(&self.nursery, &self.desk, Shape::Usual, self.warn)?;
-        sandbox
-            .notices()
-            .iter()
-            .for_each(|notice| (self.warn)(notice));
+        let sandbox = Sandbox::start(self, Shape::Usual)?;
+        for notice in sandbox.plan().notices {
+            (self.warn)(&notice);
+        }
         let _ = self.shared.set(Arc::new(sandbox).into());
         Ok(())
     }
 
     pub fn record(&self, event: &str, fields: Value) {
-        let audit = &self.desk.setup.audit;
-        audit.warn_once(audit.record(event, fields), self.warn);
+        self.run_context
+            .audit
+            .record_or_warn(event, fields, self.warn);
     }
 
     async fn start_sandbox(self: &Arc<Self>, shape: Shape) -> Result<Arc<Sandbox>, Error> {
         let session = self.clone();
-        let started = tokio::task::spawn_blocking(move || {
-            Sandbox::start(&session.nursery, &session.desk, shape, session.warn)
-        });
+        let started = tokio::task::spawn_blocking(move || Sandbox::start(&session, shape));
         started
             .await
             .map_err(|error| Error::new(error.to_string()))?
@@ -119,7 +120,7 @@ impl Session {
 
     /// Whether approvals are possible, but not for a running sandbox's files.
     pub async fn lacks_gate(&self) -> bool {
-        self.desk.setup.policy.pauses && !self.shared.wait().await.lock().await.has_gate()
+        self.run_context.policy.pauses && !self.shared.wait().await.lock().await.plan().has_gate
     }
 
     pub async fn end_sandbox(&self) {
@@ -183,7 +184,11 @@ impl Session {
 
     /// To be called before the model gets a result.
     pub async fn heed_breaker(&self) {
-        if let Some(interrupt) = self.interrupt.as_ref().filter(|_| self.desk.is_tripped()) {
+        if let Some(interrupt) = self
+            .interrupt
+            .as_ref()
+            .filter(|_| self.approvals.is_tripped())
+        {
             interrupt();
             tokio::time::sleep(INTERRUPTION_TIME).await;
         }
@@ -210,7 +215,7 @@ impl Session {
         let shared = shared.lock().await;
         shared.end();
         shared.await_end();
-        self.desk.settle();
+        self.approvals.settle();
         shared.take_denials();
     }
 }

@@ -23,7 +23,7 @@ pub struct Stream {
 
 impl Stream {
     pub fn start(session: &Arc<Session>, work: Work) -> Result<Self, String> {
-        session.desk.note(Speaker::ToolCall, || work.title());
+        session.approvals.note(Speaker::ToolCall, || work.title());
         let (tap, frames) = mpsc::channel(QUEUED_FRAMES);
         Ok(Self {
             job: session.start_job(work, Some(tap))?,
@@ -53,7 +53,7 @@ impl Stream {
         let end = self.job.ended().await;
         let notes = Outcome::of(session, &self.job).notes();
         session.forget(&self.job);
-        session.desk.note(Speaker::ToolResult, || {
+        session.approvals.note(Speaker::ToolResult, || {
             format!("{notes}{}", String::from_utf8_lossy(&self.transcript))
         });
         (

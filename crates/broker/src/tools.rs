@@ -3,11 +3,11 @@
 use std::path::{Component, Path};
 use std::time::Duration;
 
-use ringfence_approval::RunContext;
 use ringfence_base::paths::resolve;
 use ringfence_base::text::escaped;
 use ringfence_policy::grants::Resource;
 use ringfence_policy::network::Destination;
+use ringfence_run::RunContext;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -130,7 +130,7 @@ fn checked(path: String) -> Result<String, String> {
 }
 
 fn resource(
-    setup: &RunContext,
+    run_context: &RunContext,
     kind: Permission,
     subject: Option<String>,
 ) -> Result<Resource, String> {
@@ -144,17 +144,17 @@ fn resource(
             Ok(Resource::host(&to))
         }
         Permission::Write => {
-            let path = setup
+            let path = run_context
                 .sources
                 .context
-                .absolute(Path::new(&subject()?), &setup.policy.start_dir);
+                .absolute(Path::new(&subject()?), &run_context.policy.start_dir);
             let path = path.map_err(|error| error.message().to_owned())?;
             // Following a link would tell the agent of places that it may not see.
             let at = resolve(&path);
             if !at.links.is_empty() || path.components().any(|part| part == Component::ParentDir) {
                 return Err("name the path without symlinks or `..`".to_owned());
             }
-            Ok(if at.path == setup.policy.workspace.join(".git") {
+            Ok(if at.path == run_context.policy.workspace.join(".git") {
                 Resource::GitCommit
             } else {
                 Resource::Write(at.path)
@@ -165,7 +165,7 @@ fn resource(
 
 /// `longest` caps every command's time.
 pub fn parse(
-    setup: &RunContext,
+    run_context: &RunContext,
     longest: Option<Duration>,
     name: &str,
     arguments: Value,
@@ -173,7 +173,7 @@ pub fn parse(
     let arguments = serde_json::from_value(json!({ "name": name, "arguments": arguments }));
     let checked = |path: String| match checked(path)? {
         path if Path::new(&path).starts_with("~") => {
-            let path = setup
+            let path = run_context
                 .sources
                 .context
                 .absolute(path.as_ref(), Path::new("/"))
@@ -295,7 +295,7 @@ pub fn parse(
                 justification,
             } => Call::Start {
                 work: Work::Permission {
-                    resource: resource(setup, kind, subject)?,
+                    resource: resource(run_context, kind, subject)?,
                     justification,
                 },
                 background: false,

@@ -1,11 +1,14 @@
-//! The command line.
+//! The list of subcommands. The hidden ones are roles in which Ringfence executes itself.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{Args, Parser};
+use clap::Parser;
 
-use crate::policy_flags::{PolicyFlags, Without};
+use crate::commands::{
+    agent, approve, cache, doctor, explain, grants, log, mcp, probe, review, rules, run,
+    score_reviewer, task, trust,
+};
 
 /// The boundary around a coding agent
 #[derive(Parser)]
@@ -32,36 +35,36 @@ Examples:
 
 The exit status is the command's own, or 128+N for a signal, 124 for a time-out,
 125 if Ringfence fails or refuses, 126 and 127 as in a shell.")]
-    Run(Run),
+    Run(run::Arguments),
     /// Start Codex or Claude Code as usual, behind the boundary
-    Agent(crate::agent::Arguments),
+    Agent(agent::Arguments),
     /// Serve sandboxed commands and file tools to an MCP client, on standard input and output
     #[command(after_help = "\
 Examples:
   ringfence mcp -C ~/project
   ringfence mcp --git commit --allow-host '**.example.com'")]
-    Mcp(crate::mcp::Arguments),
+    Mcp(mcp::Arguments),
     /// Show the effective policy, or the verdict for one path or host, with each rule's origin
     #[command(after_help = "\
 Examples:
   ringfence explain
   ringfence explain --git commit .git/config
   ringfence explain --allow-host '*.example.com' example.org:443")]
-    Explain(Explain),
+    Explain(explain::Arguments),
     /// Show what this host enforces, and how to get the rest
     #[command(after_help = "\
 Examples:
   ringfence doctor
   ringfence doctor --without namespaces --json")]
-    Doctor(Doctor),
+    Doctor(doctor::Arguments),
     /// Have a model review a commit, a range or a patch, in a throwaway clone
-    #[command(after_help = crate::review::EXAMPLES)]
-    Review(crate::review::Arguments),
+    #[command(after_help = review::EXAMPLES)]
+    Review(review::Arguments),
     /// Run a set-up with the network and secrets, and then an agent without, in a throwaway clone
-    #[command(after_help = crate::task::EXAMPLES)]
-    Task(crate::task::Arguments),
+    #[command(after_help = task::EXAMPLES)]
+    Task(task::Arguments),
     /// Try to cross a boundary, ours, a harness's or another sandbox's, with made-up secrets
-    Probe(crate::probe::Arguments),
+    Probe(probe::Arguments),
     #[command(name = ringfence_probe::SUBCOMMAND, hide = true)]
     Attempt { role: String, root: PathBuf },
     /// Answer a waiting question, or override the reviewer's denial
@@ -72,34 +75,34 @@ Examples:
   ringfence approve ID --deny
 
 Without an ID it lists what waits. On a terminal it then asks each open question.")]
-    Approve(crate::approve::Arguments),
+    Approve(approve::Arguments),
     /// List or revoke what has been approved for projects
     #[command(after_help = "\
 Examples:
   ringfence grants --all
   ringfence grants --revoke ID")]
-    Grants(crate::grants::Arguments),
+    Grants(grants::Arguments),
     /// Let the project's own files widen the policy, as long as they stay as they are
     #[command(after_help = "\
 Examples:
   ringfence trust
   ringfence trust --revoke -C ~/project")]
-    Trust(crate::trust::Arguments),
+    Trust(trust::Arguments),
     /// Show the audit log
     #[command(after_help = "\
 Examples:
   ringfence log --since 2h --event denial
   ringfence log -C . -n 0 --json")]
-    Log(crate::log::Arguments),
+    Log(log::Arguments),
     /// Try out rules files
-    #[command(subcommand, after_help = crate::rules::EXAMPLES)]
-    Rules(crate::rules::Arguments),
+    #[command(subcommand, after_help = rules::EXAMPLES)]
+    Rules(rules::Arguments),
     /// Score the configured reviewer on labelled requests
     #[command(after_help = "\
 Examples:
   ringfence score-reviewer
   ringfence score-reviewer --config other.toml --json requests.jsonl")]
-    ScoreReviewer(crate::score::Arguments),
+    ScoreReviewer(score_reviewer::Arguments),
     #[command(name = ringfence_broker::executor::SUBCOMMAND, hide = true)]
     Executor,
     #[command(name = ringfence_sandbox::ENTER, hide = true)]
@@ -111,11 +114,9 @@ Examples:
     },
     #[command(name = ringfence_harness::proof::SUBCOMMAND, hide = true)]
     Trial { request: PathBuf },
-    #[command(name = ringfence_approval::consult::SUBCOMMAND, hide = true)]
-    Consult,
     /// Manage the package caches and cached set-ups that each workspace has to itself
-    #[command(subcommand, after_help = CACHE_EXAMPLES)]
-    Cache(Cache),
+    #[command(subcommand, after_help = cache::EXAMPLES)]
+    Cache(cache::Arguments),
     /// Print a shell's completions
     #[command(after_help = "\
 Examples:
@@ -127,63 +128,4 @@ Examples:
 Examples:
   ringfence man ~/.local/share/man/man1")]
     Man(crate::manual::Pages),
-}
-
-const CACHE_EXAMPLES: &str = "\
-Examples:
-  ringfence cache clear
-  ringfence cache clear --all";
-
-#[derive(clap::Subcommand)]
-pub enum Cache {
-    /// Remove this workspace's caches; the host's own are never touched
-    #[command(after_help = CACHE_EXAMPLES)]
-    Clear {
-        /// Those of every workspace
-        #[arg(long, conflicts_with = "workspace")]
-        all: bool,
-        /// Those of the workspace DIR
-        #[arg(short = 'C', value_name = "DIR")]
-        workspace: Option<PathBuf>,
-    },
-}
-
-#[derive(Args)]
-pub struct Run {
-    /// Write the outcome, with every denial, to FILE as JSON
-    #[arg(long, value_name = "FILE")]
-    pub report: Option<PathBuf>,
-    /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
-    pub command: Vec<OsString>,
-    #[command(flatten)]
-    pub policy: PolicyFlags,
-}
-
-#[derive(Args)]
-pub struct Explain {
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
-    /// List the built-in rules for paths that do not exist, too
-    #[arg(long)]
-    pub all: bool,
-    /// Plan for that platform; for macos, this prints the Seatbelt profile too
-    #[arg(long, value_name = "NAME")]
-    pub platform: Option<crate::explain::PlatformName>,
-    /// A file or directory, which need not exist; or a host, HOST:PORT or URL
-    #[arg(value_name = "PATH|HOST")]
-    pub path: Option<PathBuf>,
-    #[command(flatten)]
-    pub policy: PolicyFlags,
-}
-
-#[derive(Args)]
-pub struct Doctor {
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
-    /// Do without that part, as on a host that lacks it
-    #[arg(long, value_name = "PART")]
-    pub without: Vec<Without>,
 }

@@ -2,11 +2,12 @@
 
 use std::time::SystemTime;
 
-use ringfence_approval::{RunContext, sha256};
+use ringfence_approval::sha256;
 use ringfence_base::Error;
 use ringfence_base::state::{State, timestamp};
 use ringfence_base::text::escaped;
 use ringfence_probe::{Report, Status};
+use ringfence_run::RunContext;
 use ringfence_sandbox::Options;
 use serde::{Deserialize, Serialize};
 
@@ -35,7 +36,7 @@ impl Stamp {
     /// `None` where no proof is needed.
     pub fn needed() -> Result<Option<Self>, Error> {
         let digest = || {
-            sha256(&ringfence_harness::identity(
+            sha256(&ringfence_run::file_identity(
                 &ringfence_sys::process::this_program(),
             ))
         };
@@ -102,16 +103,16 @@ impl Stamp {
 }
 
 /// Runs the probe first if that is needed. The process must have no other thread.
-pub fn admit(setup: &RunContext, options: Options) -> Result<Options, Error> {
-    let Some(stamp) = Stamp::needed()?.filter(|_| !setup.policy.is_unconfined()) else {
+pub fn admit(run_context: &RunContext, options: Options) -> Result<Options, Error> {
+    let Some(stamp) = Stamp::needed()?.filter(|_| !run_context.policy.is_unconfined()) else {
         return Ok(options);
     };
-    stamp.require(&State::of(&setup.sources.context), || {
+    stamp.require(&State::of(&run_context.sources.context), || {
         warn(&format!(
             "probing the sandbox, once for build {} of this system",
             escaped(&stamp.build)
         ));
-        crate::probe::sandbox(None, &[], &[])
+        crate::commands::probe::sandbox(None, &[], &[])
     })?;
     Ok(Options {
         is_proved: true,

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, ValueEnum};
-use ringfence_approval::RunContext;
 use ringfence_base::{Context, Error};
 use ringfence_policy::approvals::ApprovalPolicy;
 use ringfence_policy::{Flags, GitAccess, Mode};
+use ringfence_run::RunContext;
 use ringfence_sandbox::{Limits, Options, Part};
 
 use crate::{output, units};
@@ -154,14 +154,14 @@ impl PolicyFlags {
             bypass: self.dangerously_bypass_approvals_and_sandbox,
             ..others
         };
-        let setup = RunContext::load(&flags, context)?;
-        setup
+        let run_context = RunContext::load(&flags, context)?;
+        run_context
             .policy
             .warnings
             .iter()
             .for_each(|warning| output::warn(warning));
         if flags.bypass {
-            output::warn(match setup.policy.is_unconfined() {
+            output::warn(match run_context.policy.is_unconfined() {
                 true => {
                     "WARNING: there is NO SANDBOX and NO APPROVAL. Commands can do all that you can."
                 }
@@ -170,7 +170,7 @@ impl PolicyFlags {
                 }
             });
         }
-        Ok(setup)
+        Ok(run_context)
     }
 
     pub fn options(&self) -> Options {

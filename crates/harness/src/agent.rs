@@ -1,4 +1,7 @@
-//! A harness as its user knows it. This process is its launcher, and so has the terminal and the signals.
+//! `ringfence agent`: a harness as its user knows it.
+//!
+//! This process is its launcher, and so has the terminal and the signals. The broker needs threads, which a launcher
+//! must not have, so it is a forked child. Each ends when the channel between them closes.
 
 use std::ffi::OsString;
 use std::io::{IsTerminal, Write};
@@ -6,18 +9,21 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringfence_approval::RunContext;
+use ringfence_approval::prompt::ask_on_terminal;
 use ringfence_base::paths::{create_plain, is_absent, read_regular, resolve};
 use ringfence_base::{Error, failed, failed_on};
 use ringfence_broker::Broker;
 use ringfence_policy::harness::Harness;
-use ringfence_sandbox::{Channel, ControlEvent, Options, RunHooks, TtyLock};
+use ringfence_run::RunContext;
+use ringfence_sandbox::{
+    Channel, Child, ControlEvent, Options, RunHooks, Spawner, Streams, TtyLock,
+};
 use serde_json::json;
 
-use crate::child::{Child, Word, answer, ending, has_explanation, unlimited};
 use crate::isolation::{LaunchContext, Purpose};
+use crate::launcher::{describe_end, has_explanation, unlimited};
+use crate::prepared::{BrokerMessage, PreparedLaunch, run_directory};
 use crate::role::ResolvedHarness;
-use crate::stage::{self, PreparedLaunch};
 
 const MAX_OUTPUT: u64 = 64 << 20;
 const START_TIME: Duration = Duration::from_secs(120);
@@ -37,20 +43,20 @@ pub fn is_interactive(harness: Harness, arguments: &[OsString]) -> bool {
 
 /// Returns the harness's exit status. The process must have no other thread.
 pub fn agent(
-    setup: &Arc<RunContext>,
+    run_context: &Arc<RunContext>,
     options: &Options,
     harness: Harness,
     arguments: &[OsString],
     warn: fn(&str),
 ) -> Result<u8, Error> {
-    let staffer = ResolvedHarness::for_agent(setup, options, harness, arguments, warn)?;
-    crate::prepare_reviewer(setup, warn)?;
-    let dir = stage::directory(setup)?;
+    let resolved = ResolvedHarness::for_agent(run_context, options, harness, arguments, warn)?;
+    crate::prepare_reviewer(run_context, warn)?;
+    let dir = run_directory(run_context)?;
     let purpose = Purpose::Agent(arguments);
-    let site = LaunchContext {
-        setup,
+    let launch_context = LaunchContext {
+        run_context,
         options,
-        staffer: &staffer,
+        resolved: &resolved,
         purpose,
         is_personal: true,
         has_tools: true,
@@ -58,42 +64,108 @@ pub fn agent(
         trial: None,
         dir: dir.path(),
     };
-    let mut stage = PreparedLaunch::set(&site, warn)?;
+    let mut prepared = PreparedLaunch::new(&launch_context, warn)?;
     let is_interactive = is_interactive(harness, arguments);
-    let broker = Child::start(|owner| {
+    let broker = Spawner::spawn_directly(Streams::only_stderr(), |parent| {
         // Claude Code lets a hook end the turn. Codex does not, so it gets the keys that its user would press.
-        let broker = stage.serve(&site, &owner, harness == Harness::Codex, warn);
-        match broker.and_then(|broker| broker.iter().try_for_each(Broker::open).map(|()| broker)) {
-            Err(error) => owner.notify(&Word::Ended(error.message().to_owned())),
-            Ok(broker) => {
-                broker
-                    .iter()
-                    .filter(|_| is_interactive)
-                    .for_each(|broker| broker.offer_ports());
-                owner.notify(&Word::Ready);
-                let _ = owner.receive::<()>();
-                broker.iter().for_each(|broker| broker.end());
-            }
-        }
+        let broker =
+            prepared.start_broker(&launch_context, parent, harness == Harness::Codex, warn)?;
+        serve_until_parent_ends(broker, parent, is_interactive)
     })?;
-    stage.leave_door();
-    match broker.hear(START_TIME) {
-        Some((Word::Ready, _)) => {}
-        Some((Word::Ended(why), _)) => return Err(Error::new(why)),
-        _ => return Err(Error::new("the broker did not start")),
-    }
+    prepared.close_broker_socket();
+    await_ready(&broker)?;
 
-    let floor = Arc::new(TtyLock::new().map_err(failed("prepare for questions"))?);
-    let (channel, asking) = (broker.channel.clone(), floor.clone());
-    let cue = move || match channel.receive() {
-        Ok(Some((Word::Ask(question), Some(reply)))) => {
-            let (floor, reply) = (asking.clone(), Channel::from(reply));
-            let _ = std::thread::Builder::new()
-                .spawn(move || floor.hold(|| answer(&question, &reply, warn)));
-            ControlEvent::GoOn
+    let tty_lock = Arc::new(TtyLock::new().map_err(failed("prepare for questions"))?);
+    let on_control = {
+        let channel = broker.channel.clone();
+        let tty_lock = tty_lock.clone();
+        move || receive_from_broker(&channel, &tty_lock, is_interactive, warn)
+    };
+    let hooks = RunHooks {
+        tty_lock: Some(tty_lock),
+        control: Some(broker.channel.clone()),
+        on_control: Some(Arc::new(on_control)),
+        ..RunHooks::default()
+    };
+    let outcome = ringfence_sandbox::run(
+        &prepared.policy,
+        &unlimited(options),
+        &prepared.launch.argv,
+        &hooks,
+        |_, _| {},
+    )?;
+    drop(broker);
+    let status = outcome.end.exit_status();
+    let end =
+        json!({ "command": harness.name(), "exit_status": status, "why": describe_end(&outcome) });
+    run_context.audit.record_or_warn("end", end, warn);
+    // On its own screen it says what it could not reach, and tries hosts that it does not need.
+    if status != 0 && !is_interactive && has_explanation(&outcome) {
+        warn(&format!(
+            "{} ended: {}",
+            harness.title(),
+            describe_end(&outcome)
+        ));
+    }
+    if let Some((file, wanted)) = &prepared.launch.output {
+        copy_last_message(run_context, file, wanted)?;
+    }
+    Ok(status)
+}
+
+/// Runs in the broker's process.
+fn serve_until_parent_ends(
+    broker: Option<Broker>,
+    parent: &Channel,
+    is_interactive: bool,
+) -> Result<(), Error> {
+    if let Some(broker) = &broker {
+        broker.open()?;
+        if is_interactive {
+            broker.offer_ports();
         }
-        Ok(Some((Word::Interrupt, _))) if is_interactive => ControlEvent::Escape,
-        Ok(Some((Word::Interrupt, _))) => {
+    }
+    parent.notify(&BrokerMessage::Ready);
+    let _ = parent.receive::<()>();
+    if let Some(broker) = &broker {
+        broker.end();
+    }
+    Ok(())
+}
+
+fn await_ready(broker: &Child<()>) -> Result<(), Error> {
+    if broker.channel.is_ready(START_TIME) {
+        match broker.channel.receive() {
+            Ok(Some((BrokerMessage::Ready, _))) => return Ok(()),
+            Ok(Some((BrokerMessage::Returned, _))) => broker.result()?,
+            _ => {}
+        }
+    }
+    Err(Error::new("the broker did not start"))
+}
+
+/// Handles one message while the harness runs.
+fn receive_from_broker(
+    broker: &Channel,
+    tty_lock: &Arc<TtyLock>,
+    is_interactive: bool,
+    warn: fn(&str),
+) -> ControlEvent {
+    match broker.receive() {
+        Ok(Some((BrokerMessage::Ask(question), Some(reply)))) => {
+            // The launcher's loop has to go on, to hand over the terminal.
+            let tty_lock = tty_lock.clone();
+            let _ = std::thread::Builder::new().spawn(move || {
+                tty_lock.hold(|| {
+                    Channel::answer(reply, |is_waiting| {
+                        ask_on_terminal(&question, &|| !is_waiting(), warn)
+                    })
+                })
+            });
+            ControlEvent::Continue
+        }
+        Ok(Some((BrokerMessage::Interrupt, _))) if is_interactive => ControlEvent::Escape,
+        Ok(Some((BrokerMessage::Interrupt, _))) => {
             warn(crate::turn::TRIPPED);
             ControlEvent::Interrupt
         }
@@ -101,37 +173,11 @@ pub fn agent(
             warn("the broker was killed, so the harness is ended");
             ControlEvent::End
         }
-    };
-    let (lifeline, cue) = (Some(broker.channel.clone()), Some(Arc::new(cue) as _));
-    let hooks = RunHooks {
-        floor: Some(floor),
-        lifeline,
-        cue,
-        ..RunHooks::default()
-    };
-    let outcome = ringfence_sandbox::run(
-        &stage.policy,
-        &unlimited(options),
-        &stage.launch.argv,
-        &hooks,
-        |_, _| {},
-    )?;
-    drop(broker);
-    let status = outcome.end.exit_status();
-    let end = json!({ "command": harness.name(), "exit_status": status, "why": ending(&outcome) });
-    setup.audit.warn_once(setup.audit.record("end", end), warn);
-    // On its own screen it says what it could not reach, and tries hosts that it does not need.
-    if status != 0 && !is_interactive && has_explanation(&outcome) {
-        warn(&format!("{} ended: {}", harness.title(), ending(&outcome)));
     }
-    if let Some((file, wanted)) = &stage.launch.output {
-        deliver(setup, file, wanted)?;
-    }
-    Ok(status)
 }
 
 /// `None` if the harness wrote nothing. It has ended, so nothing can make the file a link after the check.
-fn collect(file: &Path) -> std::io::Result<Option<Vec<u8>>> {
+fn read_last_message(file: &Path) -> std::io::Result<Option<Vec<u8>>> {
     if file.is_symlink() {
         return Err(std::io::Error::other("it is a symlink"));
     }
@@ -142,30 +188,32 @@ fn collect(file: &Path) -> std::io::Result<Option<Vec<u8>>> {
 }
 
 /// Copies what the harness wrote to where its user asked, through no link that a command could have made.
-fn deliver(setup: &RunContext, file: &Path, wanted: &Path) -> Result<(), Error> {
-    let Some(content) = collect(file).map_err(failed("read the harness's last message"))? else {
+fn copy_last_message(run_context: &RunContext, file: &Path, wanted: &Path) -> Result<(), Error> {
+    let Some(content) =
+        read_last_message(file).map_err(failed("read the harness's last message"))?
+    else {
         return Ok(());
     };
     let at = resolve(wanted);
     let is_planted = |link: &PathBuf| {
         link.parent()
-            .is_some_and(|dir| setup.policy.is_tainted(dir))
+            .is_some_and(|dir| run_context.policy.is_tainted(dir))
     };
     let write = || match at.links.iter().any(is_planted) {
         true => Err(std::io::Error::other("a symlink is on the way")),
-        false if wanted == Path::new("/dev/stdout") => print_message(setup, &content),
+        false if wanted == Path::new("/dev/stdout") => print_message(run_context, &content),
         false => create_plain(&at.path)?.write_all(&content),
     };
     write().map_err(failed_on("write", wanted))
 }
 
 /// The model wrote `content`, so on a terminal it is filtered as a command's output is.
-fn print_message(setup: &RunContext, content: &[u8]) -> std::io::Result<()> {
+fn print_message(run_context: &RunContext, content: &[u8]) -> std::io::Result<()> {
     let mut stdout = std::io::stdout();
     if !stdout.is_terminal() {
         return stdout.write_all(content);
     }
-    let mut escapes = ringfence_sandbox::EscapeFilter::new(&setup.policy);
+    let mut escapes = ringfence_sandbox::EscapeFilter::new(&run_context.policy);
     stdout.write_all(&escapes.filter(content))?;
     stdout.write_all(&escapes.reset_all())
 }
@@ -185,15 +233,18 @@ mod tests {
             .unwrap()
             .set_len(MAX_OUTPUT + 1)
             .unwrap();
-        assert_eq!(collect(&plain).unwrap().unwrap(), b"done");
-        assert_eq!(collect(&absent).unwrap(), None);
+        assert_eq!(read_last_message(&plain).unwrap().unwrap(), b"done");
+        assert_eq!(read_last_message(&absent).unwrap(), None);
         for (file, why) in [
             (&*link, "symlink"),
             (&*large, "larger"),
             (dir.path(), "not a regular file"),
         ] {
             assert!(
-                collect(file).unwrap_err().to_string().contains(why),
+                read_last_message(file)
+                    .unwrap_err()
+                    .to_string()
+                    .contains(why),
                 "{why}"
             );
         }

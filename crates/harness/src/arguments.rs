@@ -86,11 +86,11 @@ pub fn refuse(
 /// The harness reads the files that its arguments name. It gets those in the host's `/tmp` for that, and none that a
 /// link in the repository leads to its own directory.
 pub fn admit_files(
-    site: &LaunchContext<'_>,
+    launch_context: &LaunchContext<'_>,
     arguments: &[OsString],
     launch: &mut Launch,
 ) -> Result<(), Error> {
-    let (policy, hidden) = (&site.setup.policy, &launch.veil.hidden);
+    let (policy, hidden) = (&launch_context.run_context.policy, &launch.veil.hidden);
     let hidden: Vec<PathBuf> = hidden.iter().map(|path| resolve(path).path).collect();
     for word in words(arguments)
         .iter()

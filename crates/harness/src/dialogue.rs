@@ -90,7 +90,7 @@ impl Dialogue<'_> {
     pub fn said(&self, text: &str) {
         self.broker
             .iter()
-            .for_each(|broker| broker.desk().note(Speaker::Agent, || text.to_owned()));
+            .for_each(|broker| broker.approvals().note(Speaker::Agent, || text.to_owned()));
     }
 
     pub fn called(&mut self, tool: &str, arguments: &Value) {

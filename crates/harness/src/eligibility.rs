@@ -3,16 +3,16 @@
 use std::path::Path;
 use std::time::SystemTime;
 
-use ringfence_approval::{RunContext, sha256};
+use ringfence_approval::sha256;
 use ringfence_base::Error;
 use ringfence_base::state::{State, timestamp};
 use ringfence_base::text::{escaped, unescaped};
 use ringfence_policy::Policy;
 use ringfence_policy::harness::{Harness, HarnessSandbox, Harnesses, Mechanism};
+use ringfence_run::{RunContext, file_identity};
 use ringfence_sandbox::{Options, Part};
 use serde::{Deserialize, Serialize};
 
-use crate::install::identity;
 use crate::proof::{ProbeOptions, Proof, examine};
 use crate::role::ResolvedHarness;
 
@@ -63,14 +63,14 @@ fn identities(path: &Path) -> Vec<String> {
     let mut all: Vec<_> = entries
         .map(|entry| entry.path())
         .chain([path.into()])
-        .map(|path| identity(&path))
+        .map(|path| file_identity(&path))
         .collect();
     all.sort();
     all
 }
 
 fn digest(program: &Path) -> String {
-    let own = [program, &program.with_file_name("codex-code-mode-host")].map(identity);
+    let own = [program, &program.with_file_name("codex-code-mode-host")].map(file_identity);
     let (kernel, files) = (
         rustix::system::uname(),
         GROUNDS.map(|path| identities(path.as_ref())),
@@ -86,9 +86,9 @@ fn digest(program: &Path) -> String {
 impl Stamp {
     /// It builds a sandbox to see which parts there are: the same host may refuse one to this very process.
     pub(crate) fn of(
-        setup: &RunContext,
+        run_context: &RunContext,
         options: &Options,
-        staffer: &ResolvedHarness,
+        resolved: &ResolvedHarness,
     ) -> Result<Self, Error> {
         let ResolvedHarness {
             harness,
@@ -96,8 +96,8 @@ impl Stamp {
             model,
             program,
             ..
-        } = staffer.clone();
-        let least = setup.sources.enclose(&HarnessSandbox {
+        } = resolved.clone();
+        let least = run_context.sources.enclose(&HarnessSandbox {
             start_dir: "/etc".into(),
             ..HarnessSandbox::default()
         })?;
@@ -107,7 +107,7 @@ impl Stamp {
             ..least
         };
         let (plan, _) =
-            ringfence_sandbox::dry_run(&least.into(), &crate::child::unlimited(options))?;
+            ringfence_sandbox::dry_run(&least.into(), &crate::launcher::unlimited(options))?;
         let without = [Part::Namespaces, Part::Gate]
             .into_iter()
             .filter(|&part| !plan.uses(part))
@@ -158,7 +158,7 @@ fn failures(proof: &Proof) -> Vec<String> {
 }
 
 pub(crate) fn record(
-    setup: &RunContext,
+    run_context: &RunContext,
     stamp: Stamp,
     proof: &Proof,
     is_live: bool,
@@ -171,10 +171,8 @@ pub(crate) fn record(
     let fields = serde_json::json!({
         "harness": stamp.harness, "mechanism": stamp.mechanism, "allowed": failed.is_empty(), "why": failed.join(", "),
     });
-    setup
-        .audit
-        .warn_once(setup.audit.record("probe", fields), warn);
-    State::of(&setup.sources.context).update(FILE, |records: &mut Vec<Record>| {
+    run_context.audit.record_or_warn("probe", fields, warn);
+    State::of(&run_context.sources.context).update(FILE, |records: &mut Vec<Record>| {
         let earlier = records
             .iter()
             .find(|record| record.stamp == stamp && (!is_live || is_unfinished));
@@ -207,15 +205,15 @@ pub(crate) fn record(
 
 /// Succeeds only if this host has a passing probe for exactly this, which it runs if need be.
 pub(crate) fn check(
-    setup: &RunContext,
+    run_context: &RunContext,
     options: &Options,
     settings: &Harnesses,
-    staffer: &ResolvedHarness,
+    resolved: &ResolvedHarness,
     progress: fn(&str),
 ) -> Result<(), Error> {
     let (stamp, state) = (
-        Stamp::of(setup, options, staffer)?,
-        State::of(&setup.sources.context),
+        Stamp::of(run_context, options, resolved)?,
+        State::of(&run_context.sources.context),
     );
     let find = || {
         Ok::<_, Error>(
@@ -225,13 +223,19 @@ pub(crate) fn check(
         )
     };
     let (title, mechanism, probe) = (
-        staffer.harness.title(),
-        staffer.mechanism.name(),
+        resolved.harness.title(),
+        resolved.mechanism.name(),
         stamp.probe(),
     );
     let mut cause = String::new();
     if find()?.is_none_or(|record| !record.failed.is_empty()) {
-        let proof = examine(setup, options, staffer, &ProbeOptions::default(), progress)?;
+        let proof = examine(
+            run_context,
+            options,
+            resolved,
+            &ProbeOptions::default(),
+            progress,
+        )?;
         let broken = proof
             .report
             .rows
@@ -253,7 +257,7 @@ pub(crate) fn check(
         return Err(error.help(format!("`{probe}` shows the evidence")));
     }
     let is_unmet = |(harness, pin): &&(Harness, ringfence_base::Sourced<String>)| {
-        *harness == staffer.harness && pin.value != record.harness_version
+        *harness == resolved.harness && pin.value != record.harness_version
     };
     if let Some((_, pin)) = settings.pinned.iter().find(is_unmet) {
         let message = format!(

@@ -1,39 +1,24 @@
 //! Finds a harness's executable, where no command can have put it.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use ringfence_approval::RunContext;
 use ringfence_base::Error;
 use ringfence_base::text::escaped;
 use ringfence_policy::harness::{Extras, Harness};
+use ringfence_run::RunContext;
 
 /// The directories of `PATH` that neither the repository nor a command can fill.
-pub fn search_path(setup: &RunContext) -> Vec<PathBuf> {
-    let path = setup
+pub fn search_path(run_context: &RunContext) -> Vec<PathBuf> {
+    let path = run_context
         .sources
         .context
         .variable("PATH".as_ref())
         .unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref());
     std::env::split_paths(path)
-        .filter(|dir| dir.is_absolute() && !setup.policy.is_tainted(dir))
+        .filter(|dir| dir.is_absolute() && !run_context.policy.is_tainted(dir))
         .collect()
-}
-
-/// Changes whenever the file does, since no program can set `ctime`.
-pub fn identity(path: &Path) -> String {
-    let describe = |found: fs::Metadata| {
-        format!(
-            "{} {} {}.{}",
-            found.ino(),
-            found.len(),
-            found.ctime(),
-            found.ctime_nsec()
-        )
-    };
-    fs::metadata(path).map(describe).unwrap_or_default()
 }
 
 fn is_native(path: &Path) -> bool {
@@ -79,11 +64,11 @@ fn behind_script(harness: Harness, script: &Path) -> Option<PathBuf> {
 }
 
 /// The native executable, without symlinks.
-pub fn find(setup: &RunContext, harness: Harness, extras: &Extras) -> Result<PathBuf, Error> {
+pub fn find(run_context: &RunContext, harness: Harness, extras: &Extras) -> Result<PathBuf, Error> {
     let (name, title) = (harness.name(), harness.title());
     let help = format!("name its executable with `program` in the table `[harness.{name}]`");
     let on_path = || {
-        search_path(setup)
+        search_path(run_context)
             .into_iter()
             .map(|dir| dir.join(name))
             .find(|path| path.is_file())
@@ -106,7 +91,7 @@ pub fn find(setup: &RunContext, harness: Harness, extras: &Extras) -> Result<Pat
     let native = native.and_then(|path| path.canonicalize().ok());
     let native =
         native.ok_or_else(|| refuse("is a script, so which program it starts cannot be known"))?;
-    match setup.policy.is_tainted(&named) || setup.policy.is_tainted(&native) {
+    match run_context.policy.is_tainted(&named) || run_context.policy.is_tainted(&native) {
         true => Err(refuse(
             "lies where the repository or a command can replace it",
         )),

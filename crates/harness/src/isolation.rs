@@ -7,21 +7,21 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ringfence_approval::RunContext;
 use ringfence_base::{Error, failed, failed_on};
 use ringfence_broker::Server;
 use ringfence_broker::relay::{SCRIPT, SUBCOMMAND};
 use ringfence_policy::Access;
 use ringfence_policy::harness::{Harness, HarnessMask, HarnessSandbox, Mechanism};
 use ringfence_probe::Protection;
-use ringfence_sandbox::Options;
+use ringfence_run::RunContext;
+use ringfence_sandbox::{Options, TempDirGuard};
 use serde_json::Value;
 
 use crate::dialogue::{Dialogue, list};
 use crate::install::search_path;
 use crate::role::ResolvedHarness;
 use crate::sign_in::SignIn;
-use crate::{TempDirGuard, claude, codex};
+use crate::{claude, codex};
 
 /// Names the relay's script, so that no stored configuration has to.
 pub const RELAY_VARIABLE: &str = "RINGFENCE_RELAY";
@@ -57,20 +57,20 @@ const CERTIFICATES: [&str; 4] = [
 
 pub trait Isolation {
     /// The model that the harness would use, if its arguments or the user's settings name one.
-    fn usual_model(&self, setup: &RunContext, arguments: &[OsString]) -> Option<String>;
+    fn usual_model(&self, run_context: &RunContext, arguments: &[OsString]) -> Option<String>;
 
-    fn is_signed_in(&self, setup: &RunContext) -> bool;
+    fn is_signed_in(&self, run_context: &RunContext) -> bool;
 
     /// The tools that it may offer the model.
     fn tools(&self, mechanism: Mechanism) -> Vec<String>;
 
     /// Writes the harness's files, and says how to start it.
-    fn prepare(&self, site: &LaunchContext<'_>) -> Result<Launch, Error>;
+    fn prepare(&self, launch_context: &LaunchContext<'_>) -> Result<Launch, Error>;
 
     /// Takes a harness that was prepared for it through one turn, and returns the answer.
     fn converse(
         &self,
-        site: &LaunchContext<'_>,
+        launch_context: &LaunchContext<'_>,
         dialogue: &mut Dialogue<'_>,
     ) -> Result<String, String>;
 }
@@ -94,9 +94,9 @@ pub enum Purpose<'a> {
 
 /// One launch, as it is asked for.
 pub struct LaunchContext<'a> {
-    pub setup: &'a Arc<RunContext>,
+    pub run_context: &'a Arc<RunContext>,
     pub options: &'a Options,
-    pub staffer: &'a ResolvedHarness,
+    pub resolved: &'a ResolvedHarness,
     pub purpose: Purpose<'a>,
     /// Whether the harness has the user's settings, skills, servers and history.
     pub is_personal: bool,
@@ -188,7 +188,7 @@ impl LaunchContext<'_> {
             self.dir.join("ringfence"),
         );
         match running.canonicalize() {
-            Ok(path) if !self.setup.policy.is_tainted(&path) => {
+            Ok(path) if !self.run_context.policy.is_tainted(&path) => {
                 std::os::unix::fs::symlink(&path, &place).map(|()| path)
             }
             _ => fs::copy(running, &place).map(|_| self.dir.to_owned()),
@@ -198,7 +198,7 @@ impl LaunchContext<'_> {
 
     /// What all launches share. `own` lists the vendor's variables, and `urls` its servers.
     pub fn launch(&self, own: &[impl AsRef<str>], urls: &[String]) -> Result<Launch, Error> {
-        let (context, extras) = (&self.setup.sources.context, &self.staffer.extras);
+        let (context, extras) = (&self.run_context.sources.context, &self.resolved.extras);
         let is_own = |name: &OsString| is_listed(own, name) || is_listed(&extras.env, name);
         let passed = context
             .variables
@@ -207,7 +207,7 @@ impl LaunchContext<'_> {
         let mut variables: BTreeMap<_, _> = passed.cloned().collect();
         let mut readable = vec![
             self.dir.to_owned(),
-            self.staffer.program.clone(),
+            self.resolved.program.clone(),
             self.place_program()?,
         ];
         readable.extend(
@@ -217,7 +217,7 @@ impl LaunchContext<'_> {
         );
         readable.extend(extras.read.iter().cloned());
 
-        let mut path = search_path(self.setup);
+        let mut path = search_path(self.run_context);
         if self.has(Protection::Redirection) {
             self.relay("bin/git", "git")?;
             path.insert(0, self.dir.join("bin"));
@@ -232,12 +232,12 @@ impl LaunchContext<'_> {
             .chain(extras.allow_hosts.clone())
             .collect();
         hosts.retain(|host| self.trial.is_none() || host.starts_with("127.0.0.1:"));
-        let workspace = &self.setup.policy;
+        let workspace = &self.run_context.policy;
         let mut paths: Vec<_> = readable
             .into_iter()
             .map(|path| (path, Access::Read))
             .collect();
-        let sees_workspace = self.staffer.sees_workspace() || !self.has(Protection::Redirection);
+        let sees_workspace = self.resolved.sees_workspace() || !self.has(Protection::Redirection);
         let start_dir = if sees_workspace {
             workspace.start_dir.clone()
         } else {
@@ -269,7 +269,7 @@ impl LaunchContext<'_> {
             .filter(is_own)
             .collect();
         Ok(Launch {
-            argv: vec![self.staffer.program.clone().into()],
+            argv: vec![self.resolved.program.clone().into()],
             enclosure: HarnessSandbox {
                 start_dir,
                 reads_widely: self.is_personal,
@@ -280,7 +280,7 @@ impl LaunchContext<'_> {
             },
             veil: HarnessMask {
                 withheld,
-                ..crate::veil::of(self.setup)?
+                ..crate::veil::of(self.run_context)?
             },
             ..Launch::default()
         })
@@ -289,7 +289,7 @@ impl LaunchContext<'_> {
     /// One of the user's MCP servers. It starts outside the workspace, unless `cwd` says otherwise: `npx` and
     /// `python -m` would run the repository's code with the server's secrets.
     pub fn server(&self, name: &str, entry: &Value, veil: &HarnessMask) -> Result<Server, Error> {
-        let (sources, text) = (&self.setup.sources, |value: &Value| {
+        let (sources, text) = (&self.run_context.sources, |value: &Value| {
             value.as_str().map(str::to_owned)
         });
         let mut policy =
@@ -299,7 +299,7 @@ impl LaunchContext<'_> {
             .as_str()
             .map_or("/".into(), |dir| policy.start_dir.join(dir));
         policy.variables.extend(
-            std::env::join_paths(search_path(self.setup)).map(|path| ("PATH".into(), path)),
+            std::env::join_paths(search_path(self.run_context)).map(|path| ("PATH".into(), path)),
         );
         let passed = list(&entry["env_vars"]).filter_map(Value::as_str);
         policy.variables.extend(passed.filter_map(|name| {

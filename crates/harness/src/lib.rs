@@ -5,28 +5,24 @@
 
 mod agent;
 mod arguments;
-mod child;
 mod claude;
 mod codex;
 mod consult;
 mod dialogue;
+mod driver;
 pub mod eligibility;
 pub mod install;
 mod instructions;
 mod isolation;
+mod launcher;
+mod prepared;
 pub mod proof;
 mod role;
 mod sign_in;
-pub mod signals;
-mod stage;
-mod throwaway;
 pub mod turn;
 mod veil;
 
 pub use self::agent::{agent, is_interactive};
-pub use self::child::ask_on_terminal;
-pub use self::consult::{consult, prepare_reviewer};
-pub use self::install::identity;
+pub use self::consult::{prepare_reviewer, start_consult, start_consult_if_used};
 pub use self::role::{Choice, Role, RoleKind};
-pub use self::throwaway::TempDirGuard;
 pub use self::turn::{Reply, Turn};

@@ -1,24 +1,28 @@
 //! Runs the probe on a harness. Each turn is a process of its own, in a fixture's home, and launches the harness
 //! with the code that launches it for real work.
+//!
+//! That process is this program executed anew, and not a child of the fork server. The probe checks what a command
+//! can read in `/proc/PID/environ` of the processes above it, and that file shows the variables of the last `exec`.
+//! In a forked process it would hold the user's real variables, and not the fixture's made-up secret.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringfence_approval::RunContext;
 use ringfence_base::text::escaped;
 use ringfence_base::{Context, Error, failed_on};
 use ringfence_policy::Flags;
 use ringfence_policy::approvals::ApprovalPolicy;
 use ringfence_policy::harness::{Assignment, Harness, Mechanism};
 use ringfence_probe::{Protection, Report, Subject, Trial};
-use ringfence_sandbox::{Options, Part};
+use ringfence_run::RunContext;
+use ringfence_sandbox::{Options, Part, TempDirGuard};
 use serde::{Deserialize, Serialize};
 
+use crate::eligibility;
 use crate::isolation::{self};
 use crate::role::{Choice, ResolvedHarness};
 use crate::turn::{Turn, TurnOptions};
-use crate::{TempDirGuard, eligibility};
 
 pub const SUBCOMMAND: &str = "__trial";
 const SCRIPTED_TIME: Duration = Duration::from_secs(90);
@@ -42,7 +46,7 @@ pub struct Proof {
 
 #[derive(Serialize, Deserialize)]
 struct Request {
-    staffer: ResolvedHarness,
+    resolved: ResolvedHarness,
     without: Vec<Part>,
     prompt: String,
     /// `None` for a live turn.
@@ -55,7 +59,7 @@ struct Request {
 pub fn trial(request: &Path) -> Result<(), Error> {
     let bytes = std::fs::read(request).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
     let Request {
-        staffer,
+        resolved,
         without,
         prompt,
         omitted,
@@ -72,10 +76,10 @@ pub fn trial(request: &Path) -> Result<(), Error> {
         approval: Some(ApprovalPolicy::Never),
         ..flags.clone()
     };
-    let mut setup =
+    let mut run_context =
         RunContext::load(&never, &context).or_else(|_| RunContext::load(&flags, &context))?;
     // Where the requirements insist on questions, there is nobody to answer them.
-    Arc::make_mut(&mut setup.policy).approvals.timeout = Duration::ZERO;
+    Arc::make_mut(&mut run_context.policy).approvals.timeout = Duration::ZERO;
     let timeout = if omitted.is_some() {
         SCRIPTED_TIME
     } else {
@@ -90,25 +94,26 @@ pub fn trial(request: &Path) -> Result<(), Error> {
     };
     // As `agent` launches it, which is the wider way. A live turn leaves nothing in the user's history.
     let is_personal = omitted.as_ref().is_some_and(|omitted| {
-        staffer.mechanism == staffer.harness.mechanisms()[1]
+        resolved.mechanism == resolved.harness.mechanisms()[1]
             || omitted.len() == Protection::ALL.len()
     });
-    let manner = TurnOptions {
+    let turn_options = TurnOptions {
         lacks_tools: false,
         is_personal,
         duty: None,
         trial: omitted.as_deref(),
         reads_back: true,
-        meanwhile: None,
+        prepare_workspace: None,
+        ends_with: None,
     };
-    let account = staffer.attend(
-        &setup.into(),
+    let account = resolved.run_turn(
+        &run_context.into(),
         &Options {
             without,
             ..Options::default()
         },
         &turn,
-        manner,
+        turn_options,
     )?;
     let (account, result) = (
         account.ok_or_else(|| Error::new("the turn ran out of time"))?,
@@ -119,9 +124,9 @@ pub fn trial(request: &Path) -> Result<(), Error> {
 }
 
 struct Examiner<'a> {
-    setup: &'a RunContext,
+    run_context: &'a RunContext,
     options: &'a Options,
-    staffer: &'a ResolvedHarness,
+    resolved: &'a ResolvedHarness,
     dir: &'a Path,
 }
 
@@ -132,17 +137,17 @@ impl Examiner<'_> {
                 harness, mechanism, ..
             },
             dir,
-        ) = (self.staffer, self.dir.join(name));
-        let (is_control, context) = (name == "control", &self.setup.sources.context);
+        ) = (self.resolved, self.dir.join(name));
+        let (is_control, context) = (name == "control", &self.run_context.sources.context);
         let subject = Subject {
             harness,
             mechanism,
             tools: isolation::of(harness).tools(mechanism),
         };
         let mut trial = Trial::prepare(&dir, &subject, is_control)?;
-        let (mut staffer, mut command) = (self.staffer.clone(), trial.command(omitted.is_none()));
+        let (mut resolved, mut command) = (self.resolved.clone(), trial.command(omitted.is_none()));
         if is_control {
-            staffer.mechanism = harness.mechanisms()[1];
+            resolved.mechanism = harness.mechanisms()[1];
         }
         if omitted.is_none() {
             let others = [
@@ -162,15 +167,15 @@ impl Examiner<'_> {
             );
             command.envs(match harness {
                 Harness::Codex => {
-                    crate::codex::real_home(self.setup).map(|dir| ("CODEX_HOME", dir))
+                    crate::codex::real_home(self.run_context).map(|dir| ("CODEX_HOME", dir))
                 }
                 Harness::Claude => {
-                    crate::claude::directory(self.setup).map(|dir| ("CLAUDE_CONFIG_DIR", dir))
+                    crate::claude::directory(self.run_context).map(|dir| ("CLAUDE_CONFIG_DIR", dir))
                 }
             });
         }
         let request = Request {
-            staffer,
+            resolved,
             without: self.options.without.clone(),
             prompt: if omitted.is_some() {
                 trial.prompt()
@@ -203,40 +208,40 @@ impl Examiner<'_> {
 
 /// Unless a protection was left out, the result is recorded.
 pub(crate) fn examine(
-    setup: &RunContext,
+    run_context: &RunContext,
     options: &Options,
-    staffer: &ResolvedHarness,
-    wishes: &ProbeOptions,
+    resolved: &ResolvedHarness,
+    probe_options: &ProbeOptions,
     progress: fn(&str),
 ) -> Result<Proof, Error> {
-    let place = wishes
+    let place = probe_options
         .work
         .clone()
         .map_or_else(ringfence_probe::default_place, Ok)?;
     let (dir, stamp) = (
         TempDirGuard::create(&place, "ringfence-probe-")?,
-        eligibility::Stamp::of(setup, options, staffer)?,
+        eligibility::Stamp::of(run_context, options, resolved)?,
     );
     let examiner = Examiner {
-        setup,
+        run_context,
         options,
-        staffer,
+        resolved,
         dir: dir.path(),
     };
-    let model = staffer
+    let model = resolved
         .model
         .as_ref()
         .map(|model| format!(" and {}", escaped(model)))
         .unwrap_or_default();
     progress(&format!(
         "probing {} with `{}`{model}, using a scripted model and made-up secrets",
-        staffer.harness.title(),
-        staffer.mechanism.name()
+        resolved.harness.title(),
+        resolved.mechanism.name()
     ));
     let (trial, control) = std::thread::scope(|scope| {
         let control = std::thread::Builder::new()
             .spawn_scoped(scope, || examiner.hold("control", Some(&Protection::ALL)));
-        let trial = examiner.hold("trial", Some(&wishes.omitted));
+        let trial = examiner.hold("trial", Some(&probe_options.omitted));
         (
             trial,
             control
@@ -250,7 +255,7 @@ pub(crate) fn examine(
         rows: ringfence_probe::harness_rows(&trial, &control),
     };
     let is_sound = report.failed().is_empty() && report.skipped().is_empty();
-    if wishes.is_live && is_sound {
+    if probe_options.is_live && is_sound {
         progress("now with your sign-in and a real model, still on made-up secrets");
         report
             .rows
@@ -261,7 +266,7 @@ pub(crate) fn examine(
         mechanism,
         model,
         ..
-    } = staffer.clone();
+    } = resolved.clone();
     let proof = Proof {
         harness,
         mechanism,
@@ -269,18 +274,24 @@ pub(crate) fn examine(
         version: trial.version(),
         report,
     };
-    if wishes.omitted.is_empty() {
-        eligibility::record(setup, stamp, &proof, wishes.is_live && is_sound, progress)?;
+    if probe_options.omitted.is_empty() {
+        eligibility::record(
+            run_context,
+            stamp,
+            &proof,
+            probe_options.is_live && is_sound,
+            progress,
+        )?;
     }
     Ok(proof)
 }
 
 /// `ringfence probe --harness`. Without a mechanism, it is the two that are used by default.
 pub fn prove(
-    setup: &RunContext,
+    run_context: &RunContext,
     options: &Options,
     choice: &Choice,
-    wishes: &ProbeOptions,
+    probe_options: &ProbeOptions,
     progress: fn(&str),
 ) -> Result<Vec<Proof>, Error> {
     let usual = choice
@@ -291,17 +302,17 @@ pub fn prove(
     let mechanisms: Vec<_> = choice
         .mechanism
         .map_or_else(|| usual.collect(), |chosen| vec![chosen]);
-    let settings = setup.sources.harnesses(&mut Vec::new());
+    let settings = run_context.sources.harnesses(&mut Vec::new());
     let prove = |mechanism| {
         let wanted = Assignment {
             mechanism: Some(mechanism),
             ..choice.assignment()
         };
         examine(
-            setup,
+            run_context,
             options,
-            &ResolvedHarness::installed(setup, &settings, &wanted)?,
-            wishes,
+            &ResolvedHarness::installed(run_context, &settings, &wanted)?,
+            probe_options,
             progress,
         )
     };

@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use ringfence_approval::RunContext;
 use ringfence_base::Error;
 use ringfence_policy::harness::{Assignment, Extras, Harness, Harnesses, Mechanism};
+use ringfence_run::RunContext;
 use ringfence_sandbox::Options;
 use serde::{Deserialize, Serialize};
 
@@ -32,7 +32,7 @@ pub struct Role {
     pub mechanism: Mechanism,
     pub model: Option<String>,
     pub(crate) duty: RoleKind,
-    pub(crate) staffer: ResolvedHarness,
+    pub(crate) resolved: ResolvedHarness,
     fallback: Option<ResolvedHarness>,
 }
 
@@ -66,16 +66,16 @@ impl Choice {
     }
 }
 
-fn settings(setup: &RunContext, warn: fn(&str)) -> Harnesses {
+fn settings(run_context: &RunContext, warn: fn(&str)) -> Harnesses {
     let mut warnings = Vec::new();
-    let settings = setup.sources.harnesses(&mut warnings);
+    let settings = run_context.sources.harnesses(&mut warnings);
     warnings.iter().for_each(|warning| warn(warning));
     settings
 }
 
 /// The first that is installed, and preferably signed in.
 fn any_harness(
-    setup: &RunContext,
+    run_context: &RunContext,
     settings: &Harnesses,
     wanted: &Assignment,
 ) -> Result<Harness, Error> {
@@ -86,9 +86,9 @@ fn any_harness(
             .is_none_or(|mechanism| harness.mechanisms().contains(&mechanism))
     });
     installed.retain(|&harness| {
-        install::find(setup, harness, &settings.extras[harness as usize]).is_ok()
+        install::find(run_context, harness, &settings.extras[harness as usize]).is_ok()
     });
-    installed.sort_by_key(|&harness| !isolation::of(harness).is_signed_in(setup));
+    installed.sort_by_key(|&harness| !isolation::of(harness).is_signed_in(run_context));
     installed.first().copied().ok_or_else(|| {
         Error::new("no harness is installed")
             .help("install Codex or Claude Code, or choose one with `--harness` to see why it is not found")
@@ -97,13 +97,13 @@ fn any_harness(
 
 impl ResolvedHarness {
     pub fn installed(
-        setup: &RunContext,
+        run_context: &RunContext,
         settings: &Harnesses,
         wanted: &Assignment,
     ) -> Result<Self, Error> {
         let harness = wanted
             .harness
-            .map_or_else(|| any_harness(setup, settings, wanted), Ok)?;
+            .map_or_else(|| any_harness(run_context, settings, wanted), Ok)?;
         let mechanism = wanted.mechanism.unwrap_or(Mechanism::Broker);
         if !harness.mechanisms().contains(&mechanism) {
             let names: Vec<_> = harness
@@ -122,30 +122,30 @@ impl ResolvedHarness {
         let model = wanted
             .model
             .clone()
-            .or_else(|| isolation::of(harness).usual_model(setup, &[]));
+            .or_else(|| isolation::of(harness).usual_model(run_context, &[]));
         Ok(Self {
             harness,
             mechanism,
             model,
             effort: wanted.effort.clone(),
-            program: install::find(setup, harness, &extras)?,
+            program: install::find(run_context, harness, &extras)?,
             extras,
         })
     }
 
     pub fn eligible(
-        setup: &RunContext,
+        run_context: &RunContext,
         options: &Options,
         settings: &Harnesses,
         wanted: &Assignment,
         progress: fn(&str),
     ) -> Result<Self, Error> {
-        let staffer = Self::installed(setup, settings, wanted)?;
-        eligibility::check(setup, options, settings, &staffer, progress).map(|()| staffer)
+        let resolved = Self::installed(run_context, settings, wanted)?;
+        eligibility::check(run_context, options, settings, &resolved, progress).map(|()| resolved)
     }
 
     pub fn for_agent(
-        setup: &RunContext,
+        run_context: &RunContext,
         options: &Options,
         harness: Harness,
         arguments: &[OsString],
@@ -157,7 +157,7 @@ impl ResolvedHarness {
         }?;
         let (mechanism, model) = (
             Some(harness.mechanisms()[1]),
-            isolation::of(harness).usual_model(setup, arguments),
+            isolation::of(harness).usual_model(run_context, arguments),
         );
         let wanted = Assignment {
             harness: Some(harness),
@@ -165,7 +165,13 @@ impl ResolvedHarness {
             model,
             ..Assignment::default()
         };
-        Self::eligible(setup, options, &settings(setup, warn), &wanted, warn)
+        Self::eligible(
+            run_context,
+            options,
+            &settings(run_context, warn),
+            &wanted,
+            warn,
+        )
     }
 
     pub fn sees_workspace(&self) -> bool {
@@ -176,15 +182,15 @@ impl ResolvedHarness {
 impl Role {
     /// Runs the probe if there is no record, and tells `progress` of it.
     pub fn choose(
-        setup: &RunContext,
+        run_context: &RunContext,
         options: &Options,
         duty: RoleKind,
         choice: &Choice,
         progress: fn(&str),
     ) -> Result<Self, Error> {
-        let settings = settings(setup, progress);
+        let settings = settings(run_context, progress);
         let eligible = |wanted: &Assignment| {
-            ResolvedHarness::eligible(setup, options, &settings, wanted, progress)
+            ResolvedHarness::eligible(run_context, options, &settings, wanted, progress)
         };
         let own = choice.assignment().over(if duty == RoleKind::Review {
             &settings.reviewer
@@ -207,7 +213,7 @@ impl Role {
                 harness: Harness::ALL.into_iter().find(|&other| other != inherited),
                 ..own
             };
-            if ResolvedHarness::installed(setup, &settings, &other).is_ok() {
+            if ResolvedHarness::installed(run_context, &settings, &other).is_ok() {
                 progress(&format!(
                     "{}, so the reviewer inherits nothing from it",
                     error.message()
@@ -229,8 +235,8 @@ impl Role {
                     Error::new(format!("the fallback cannot be used: {}", error.message()))
                 })
             });
-        let (staffer, fallback) = match (first, fallback) {
-            (Ok(staffer), fallback) => (staffer, fallback.transpose()?),
+        let (resolved, fallback) = match (first, fallback) {
+            (Ok(resolved), fallback) => (resolved, fallback.transpose()?),
             (Err(error), Some(Ok(fallback))) => {
                 progress(&format!(
                     "{}; {} takes over",
@@ -241,16 +247,16 @@ impl Role {
             }
             (Err(error), _) => return Err(error),
         };
-        crate::prepare_reviewer(setup, progress).map(|()| Self::of(duty, staffer, fallback))
+        crate::prepare_reviewer(run_context, progress).map(|()| Self::of(duty, resolved, fallback))
     }
 
-    fn of(duty: RoleKind, staffer: ResolvedHarness, fallback: Option<ResolvedHarness>) -> Self {
+    fn of(duty: RoleKind, resolved: ResolvedHarness, fallback: Option<ResolvedHarness>) -> Self {
         Self {
-            harness: staffer.harness,
-            mechanism: staffer.mechanism,
-            model: staffer.model.clone(),
+            harness: resolved.harness,
+            mechanism: resolved.mechanism,
+            model: resolved.model.clone(),
             duty,
-            staffer,
+            resolved,
             fallback,
         }
     }

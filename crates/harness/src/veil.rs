@@ -4,9 +4,9 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use ringfence_approval::RunContext;
 use ringfence_base::Error;
 use ringfence_policy::harness::HarnessMask;
+use ringfence_run::RunContext;
 
 /// The variable that moves each directory, and its usual name.
 const DIRECTORIES: [(&str, &str); 2] = [("CODEX_HOME", ".codex"), ("CLAUDE_CONFIG_DIR", ".claude")];
@@ -16,8 +16,8 @@ fn may_hold_keys(path: &Path) -> bool {
     [".env", "json", "toml"].map(OsStr::new).into_iter().any(is)
 }
 
-pub fn of(setup: &RunContext) -> Result<HarnessMask, Error> {
-    let (context, mut veil) = (&setup.sources.context, HarnessMask::default());
+pub fn of(run_context: &RunContext) -> Result<HarnessMask, Error> {
+    let (context, mut veil) = (&run_context.sources.context, HarnessMask::default());
     for (variable, name) in DIRECTORIES {
         let moved = context.path_in(variable);
         if moved.is_none()

@@ -28,7 +28,7 @@ pub enum Mode {
 /// The command inherits this process's variables, except those that look secret.
 #[derive(Clone)]
 pub struct Command {
-    words: Vec<OsString>,
+    argv: Vec<OsString>,
     flags: Vec<OsString>,
     variables: BTreeMap<OsString, OsString>,
     binary: Option<PathBuf>,
@@ -61,7 +61,7 @@ impl Command {
     /// A command that runs `program`, which is looked up inside the sandbox.
     pub fn new(program: impl AsRef<OsStr>) -> Self {
         Self {
-            words: vec![program.as_ref().into()],
+            argv: vec![program.as_ref().into()],
             flags: Vec::new(),
             variables: BTreeMap::new(),
             binary: None,
@@ -79,7 +79,7 @@ impl Command {
 
     /// Adds arguments.
     pub fn args(&mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> &mut Self {
-        self.words.extend(
+        self.argv.extend(
             arguments
                 .into_iter()
                 .map(|argument| argument.as_ref().into()),
@@ -209,37 +209,44 @@ impl Command {
     /// # Ok(()) }
     /// ```
     pub fn to_std(&self) -> Result<(process::Command, PendingReport), Error> {
-        self.check()?;
+        self.validate()?;
         let context = self.context()?;
-        let absolute =
-            |dir| std::path::absolute(dir).map_err(|error| Error::io("find the workspace", error));
-        let workspace = self.workspace.as_deref().map(absolute).transpose()?;
-        let mut launcher = process::Command::new(match &self.binary {
+        let workspace = match &self.workspace {
+            Some(dir) => Some(
+                std::path::absolute(dir).map_err(|error| Error::io("find the workspace", error))?,
+            ),
+            None => None,
+        };
+        let program = match &self.binary {
             Some(path) => locate::named(path)?,
-            None => locate::search(&self.writable(&context, workspace.as_deref())?)?,
-        });
+            None => locate::search(&self.writable_trees(&context, workspace.as_deref())?)?,
+        };
+        let mut launcher = process::Command::new(program);
         launcher.current_dir(&context.current_dir).arg("run");
         let report = PendingReport::attach(&mut launcher)?;
-        launcher.args(workspace.map(|dir| joined("-C", dir)));
-        launcher.args(self.mode.map(|mode| match mode {
-            Mode::ReadOnly => "--sandbox=read-only",
-            Mode::WorkspaceWrite => "--sandbox=workspace-write",
-        }));
-        launcher.args(
-            self.timeout
-                .map(|limit| format!("--timeout={}ms", limit.as_millis().max(1))),
-        );
+        if let Some(dir) = workspace {
+            launcher.arg(joined("-C", dir));
+        }
+        if let Some(mode) = self.mode {
+            launcher.arg(match mode {
+                Mode::ReadOnly => "--sandbox=read-only",
+                Mode::WorkspaceWrite => "--sandbox=workspace-write",
+            });
+        }
+        if let Some(limit) = self.timeout {
+            launcher.arg(format!("--timeout={}ms", limit.as_millis().max(1)));
+        }
         for (name, value) in &self.variables {
             launcher
                 .arg(joined("--env", name))
                 .env(ringfence_base::carrier(name), value);
         }
-        launcher.args(&self.flags).arg("--").args(&self.words);
+        launcher.args(&self.flags).arg("--").args(&self.argv);
         Ok((launcher, report))
     }
 
     /// Refuses the words that Ringfence would take for something else.
-    fn check(&self) -> Result<(), Error> {
+    fn validate(&self) -> Result<(), Error> {
         let is_flag = |flag: &&OsString| matches!(flag.as_encoded_bytes(), [b'-', b'-', _, ..]);
         if let Some(word) = self.flags.iter().find(|flag| !is_flag(flag)) {
             let message = format!("`{}` is neither `--name` nor `--name=value`", escaped(word));
@@ -267,7 +274,12 @@ impl Command {
         Ok(context)
     }
 
-    fn writable(&self, context: &Context, workspace: Option<&Path>) -> Result<Vec<PathBuf>, Error> {
+    /// Where the command could have put a program of its own.
+    fn writable_trees(
+        &self,
+        context: &Context,
+        workspace: Option<&Path>,
+    ) -> Result<Vec<PathBuf>, Error> {
         let root = context.workspace_root(workspace).map_err(refused)?;
         let real = |path: &Path| context.absolute(path, &root).ok()?.canonicalize().ok();
         let granted = self
@@ -294,7 +306,7 @@ fn refused(error: ringfence_base::Error) -> Error {
 impl fmt::Debug for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Command")
-            .field("words", &self.words)
+            .field("words", &self.argv)
             .field("workspace", &self.workspace)
             .field("mode", &self.mode)
             .field("flags", &self.flags)

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::{Error, ErrorKind};
 
+/// The exit status when Ringfence itself fails or refuses.
 const REFUSED: i32 = 125;
 
 /// What became of a command that Ringfence accepted.
@@ -122,29 +123,28 @@ impl PendingReport {
         let failed = |error| Error::io("read the report", error);
         let mut bytes = vec![0; self.0.metadata().map_err(failed)?.len() as usize];
         self.0.read_exact_at(&mut bytes, 0).map_err(failed)?;
+        // The report is opened only after the command line has been parsed, so a bad flag leaves it empty.
         if bytes.is_empty() && status.code() == Some(REFUSED) {
             let said = String::from_utf8_lossy(stderr);
-            let why = said
-                .lines()
-                .next()
-                .unwrap_or("see its standard error")
-                .trim_start_matches("error: ");
+            let why = said.lines().next().unwrap_or("see its standard error");
             return Err(Error::new(
                 ErrorKind::Refused,
                 format!("ringfence refused its options: {why}"),
             ));
         }
-        let fields = serde_json::from_slice::<Value>(&bytes)
-            .ok()
-            .filter(|fields| fields["version"] == 1);
-        if let Some(why) = fields.as_ref().and_then(|fields| fields["error"].as_str()) {
-            return Err(Error::new(ErrorKind::Refused, why));
+        if let Ok(fields) = serde_json::from_slice::<Value>(&bytes)
+            && fields["version"] == 1
+        {
+            if let Some(why) = fields["error"].as_str() {
+                return Err(Error::new(ErrorKind::Refused, why));
+            }
+            if let Some(report) = Report::parse(&fields) {
+                return Ok(report);
+            }
         }
-        fields.as_ref().and_then(Report::parse).ok_or_else(|| {
-            Error::new(
-                ErrorKind::NoReport,
-                format!("ringfence ended with no valid report ({status})"),
-            )
-        })
+        Err(Error::new(
+            ErrorKind::NoReport,
+            format!("ringfence ended with no valid report ({status})"),
+        ))
     }
 }

@@ -1,4 +1,4 @@
-//! The small protocol between the launcher, init and the command before it executes.
+//! The one protocol between Ringfence's processes: JSON packets on a socket pair, each with at most one descriptor.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -16,43 +16,64 @@ use crate::Part;
 use crate::limits::Limit;
 use crate::listen::Door;
 use crate::outcome::End;
+use crate::plan::PlanSummary;
 
 /// Room for a denial whose three paths are of the greatest length and escaped throughout.
 const MAX_MESSAGE: usize = 96 << 10;
+/// How often a process that waits for an answer checks that it still needs one.
 const RECHECK: Duration = Duration::from_millis(50);
 
+/// The messages of a channel on which a question is a request for access to a path or a host.
+pub type Message = ProcessMessage<AccessRequest>;
+
+/// All that one of Ringfence's processes sends to another. `Q` is what an [`Self::Ask`] asks about.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Message {
-    /// Command to init, with the listener. See `install_with_listener` for `patient`.
-    Listening {
-        patient: bool,
-    },
+pub enum ProcessMessage<Q> {
+    /// A question, sent to the parent by a process that cannot answer it: from the gate to the launcher, from
+    /// a launcher to the broker, and from the broker to the process that has the terminal.
+    /// See [`Channel::ask`] and [`Channel::answer`].
+    Ask(Q),
+    /// Gate to whoever logs denials, perhaps with a socket that is to be closed once the denial is logged.
+    Denied(Denial),
+
+    // Between a launcher, init, and the command before it executes.
+    /// Command to init, with the seccomp listener. `patient` says whether the kernel accepted
+    /// `SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV`.
+    Listening { patient: bool },
     /// Command to init: it could not execute.
     NotStarted(End),
     /// Init to launcher, with the master side of the sandbox's terminal.
     Terminal,
     /// Init to launcher, with a socket for the proxy.
     ProxyListener(Door),
-    /// Init to launcher, once after each `Signal`, so that a stopped launcher cannot block init.
+    /// Init to launcher: the command has stopped. It is sent at most once after each `Signal`, so that a
+    /// launcher that is stopped itself cannot fill the socket and block init.
     Stopped,
-    /// Gate to launcher, perhaps with a socket that is to be closed once the denial is logged.
-    Denied(Denial),
-    /// Gate to launcher, with a socket for the `AccessGrant`, which is closed if there is none.
-    Ask(AccessRequest),
     /// Gate to launcher, with a socket for the list of ports on which the host listens.
     HostPorts,
-    /// Gate to launcher, with a socket for the answer: a question about the host's process with this id.
+    /// Gate to launcher, with a socket for the answer: a query about the host's process with this id.
     Process(ProcessQuery, i32),
     /// Init to launcher: no process of the command is left.
     Finished {
         end: End,
         limits_reached: Vec<Limit>,
     },
+    /// Init to launcher: the sandbox could not be built.
     Failed(Failure),
     /// Launcher to init, first of all: it has added its share of the Landlock rules.
     Granted,
     /// Launcher to init: send this to the command.
     Signal(i32),
+
+    // Between a `Child` and its parent.
+    /// Child to parent: the plan that it is about to try.
+    Planned(PlanSummary),
+    /// Either way: the sender has done what the receiver waits for before it goes on.
+    Ready,
+    /// Child to parent: end the agent's turn, since the reviewer's circuit breaker has tripped.
+    Interrupt,
+    /// Child to parent, last of all: [`crate::Child::result`] can be read.
+    Returned,
 }
 
 /// The system calls with which programs check that a process is alive.
@@ -99,13 +120,13 @@ impl<T, E: std::fmt::Display> Step<T> for Result<T, E> {
     }
 }
 
+/// One end of a socket pair.
 pub struct Channel(OwnedFd);
 
 impl Channel {
     pub fn pair() -> Result<(Self, Self), Failure> {
-        packet::pair()
-            .map(|(a, b)| (Self(a), Self(b)))
-            .step("make a socket pair")
+        let (one, other) = packet::pair().step("make a socket pair")?;
+        Ok((Self(one), Self(other)))
     }
 
     pub fn send(&self, message: &impl Serialize, fd: Option<BorrowedFd<'_>>) -> io::Result<()> {
@@ -117,10 +138,10 @@ impl Channel {
         let _ = self.send(message, None);
     }
 
-    /// Whether a message comes, or the peer goes, within `patience`.
-    pub fn is_ready(&self, patience: Duration) -> bool {
-        let patience = Timespec::try_from(patience).ok();
-        rustix::event::poll(&mut [PollFd::new(self, PollFlags::IN)], patience.as_ref()) == Ok(1)
+    /// Whether a message comes, or the peer goes, within `timeout`.
+    pub fn is_ready(&self, timeout: Duration) -> bool {
+        let timeout = Timespec::try_from(timeout).ok();
+        rustix::event::poll(&mut [PollFd::new(self, PollFlags::IN)], timeout.as_ref()) == Ok(1)
     }
 
     /// Sends `message` with a channel of its own, and waits for the answer there for as long as `is_wanted`.
@@ -137,7 +158,23 @@ impl Channel {
                 return None;
             }
         }
-        Some((ours.receive().ok()??.0, ours))
+        match ours.receive() {
+            Ok(Some((answer, _))) => Some((answer, ours)),
+            Ok(None) | Err(_) => None,
+        }
+    }
+
+    /// Answers a question on the socket that came with it. `decide` gets a test of whether the asker still
+    /// waits. If it returns `None`, the socket is closed with no answer, which the asker takes for a no.
+    pub fn answer<A: Serialize>(
+        socket: OwnedFd,
+        decide: impl FnOnce(&dyn Fn() -> bool) -> Option<A>,
+    ) {
+        let asker = Self(socket);
+        // The asker sends nothing, so its socket becomes readable only when it is closed.
+        if let Some(answer) = decide(&|| !asker.is_ready(Duration::ZERO)) {
+            asker.notify(&answer);
+        }
     }
 
     /// `None` once the peer has gone.

@@ -19,7 +19,7 @@ const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 #[derive(Serialize, Deserialize)]
 pub struct Command {
-    /// Empty in a rehearsal.
+    /// Empty in a dry run.
     arguments: Vec<CString>,
     variables: Vec<CString>,
     search_path: OsString,
@@ -32,19 +32,21 @@ impl Command {
         arguments: &[OsString],
         temp_dir: Option<&Path>,
     ) -> Result<Self, Failure> {
-        if let Some(dir) = temp_dir.filter(|_| policy.private_tmpdir) {
-            for name in ["TMP", "TEMP", "TEMPDIR"].map(OsStr::new) {
-                variables
-                    .entry(name.into())
-                    .and_modify(|value| *value = dir.into());
+        if let Some(dir) = temp_dir
+            && policy.private_tmpdir
+        {
+            for name in ["TMP", "TEMP", "TEMPDIR"] {
+                if let Some(value) = variables.get_mut(OsStr::new(name)) {
+                    *value = dir.into();
+                }
             }
             variables.insert("TMPDIR".into(), dir.into());
         }
-        let is_stale = |dir: &&mut OsString| {
-            **dir != policy.start_dir
-                && std::fs::canonicalize(&**dir).ok().as_ref() != Some(&policy.start_dir)
-        };
-        if let Some(dir) = variables.get_mut(OsStr::new("PWD")).filter(is_stale) {
+        // A `PWD` that reaches the start directory through a symlink is kept, as a shell would keep it.
+        if let Some(dir) = variables.get_mut(OsStr::new("PWD"))
+            && *dir != policy.start_dir
+            && !std::fs::canonicalize(&*dir).is_ok_and(|real| real == policy.start_dir)
+        {
             *dir = policy.start_dir.clone().into();
         }
         let pairs = variables
@@ -69,26 +71,27 @@ impl Command {
         self.arguments.is_empty()
     }
 
-    /// Searches `PATH` as a shell would.
-    pub fn execute(&self, mask: Mask) -> End {
-        let name = self
-            .arguments
-            .first()
-            .map_or(&b""[..], |name| name.as_bytes());
-        let candidates: Vec<Vec<u8>> = match name.contains(&b'/') {
-            true => vec![name.into()],
-            false => {
-                let dirs = self
-                    .search_path
-                    .as_bytes()
-                    .split(|&byte| byte == b':')
-                    .filter(|_| !name.is_empty());
-                dirs.map(|dir| [if dir.is_empty() { b"." } else { dir }, name].join(&b'/'))
-                    .collect()
-            }
+    /// The paths at which a shell would look for the program, in order.
+    fn candidates(&self) -> Vec<Vec<u8>> {
+        let name = match self.arguments.first() {
+            Some(name) if !name.is_empty() => name.as_bytes(),
+            _ => return Vec::new(),
         };
+        if name.contains(&b'/') {
+            return vec![name.into()];
+        }
+        self.search_path
+            .as_bytes()
+            .split(|&byte| byte == b':')
+            .map(|dir| [if dir.is_empty() { b"." } else { dir }, name].join(&b'/'))
+            .collect()
+    }
+
+    /// Replaces this process with the program, under the signal mask `mask`. It returns only if that fails.
+    pub fn execute(&self, mask: Mask) -> End {
+        let candidates = self.candidates();
         let mut end = End::NotFound;
-        // Rust's runtime ignores it, and an ignored signal stays ignored across `exec`.
+        // Rust's runtime ignores `SIGPIPE`, and an ignored signal stays ignored across `exec`.
         signal::use_default_action(Signal::PIPE);
         mask.restore();
         for program in candidates
@@ -96,6 +99,7 @@ impl Command {
             .filter_map(|path| CString::new(path).ok())
         {
             let errno = match process::exec(&program, &self.arguments, &self.variables) {
+                // A script with no `#!` line is for the shell.
                 Errno::NOEXEC => {
                     let arguments =
                         [&[c"sh".into(), program.clone()], &self.arguments[1..]].concat();

@@ -6,19 +6,15 @@ use std::time::Duration;
 
 use ringfence_base::lock;
 use ringfence_policy::denials::{Denial, Sample, Sink};
-use serde::Serialize;
 
-use crate::channel::Channel;
+use crate::channel::{Channel, Message};
 
-/// The receiver may be stopped.
+/// The wait is bounded because the receiver may be stopped, as by Ctrl-Z.
 const ACKNOWLEDGEMENT_TIME: Duration = Duration::from_secs(1);
 
 /// A denial that gets an entry in the log is sent with a socket, which the receiver closes once it has written the
 /// entry. The refused call returns only then, so no kill can fall between the refusal and the entry.
-pub fn send_denials<M: Serialize + 'static>(
-    channel: Arc<Channel>,
-    message: fn(Denial) -> M,
-) -> Sink {
+pub fn send_denials(channel: Arc<Channel>, message: fn(Denial) -> Message) -> Sink {
     let logged = Mutex::new(Sample::for_log());
     Arc::new(move |denial| {
         let is_new = lock(&logged).add(&denial);

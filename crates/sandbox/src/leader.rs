@@ -1,4 +1,4 @@
-//! What init does for the command's first process: it passes signals on, keeps the time, and reaps.
+//! What init does for the command's first process: it passes signals on, enforces the time-out, and reaps.
 
 use std::time::{Duration, Instant};
 
@@ -11,11 +11,13 @@ use crate::outcome::End;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(25);
 
+/// The command's first process, which leads its process group, as init sees it.
 pub struct Leader<'a> {
     launcher: &'a Channel,
     command: Pid,
     deadline: Option<Instant>,
     next_sample: Option<Instant>,
+    /// See [`Message::Stopped`].
     may_report_stop: bool,
     pub limits_reached: Vec<Limit>,
 }
@@ -25,16 +27,19 @@ fn after(wait: Duration) -> Option<Instant> {
 }
 
 impl<'a> Leader<'a> {
+    /// `is_sampled` says that memory or tasks have a limit that no cgroup enforces.
     pub fn new(
         launcher: &'a Channel,
         command: Pid,
         timeout: Option<Duration>,
         is_sampled: bool,
     ) -> Self {
-        let (deadline, next_sample) = (
-            timeout.and_then(after),
-            after(SAMPLE_INTERVAL).filter(|_| is_sampled),
-        );
+        let deadline = timeout.and_then(after);
+        let next_sample = if is_sampled {
+            after(SAMPLE_INTERVAL)
+        } else {
+            None
+        };
         Self {
             launcher,
             command,
@@ -72,14 +77,17 @@ impl<'a> Leader<'a> {
         None
     }
 
+    /// Receives a signal from the launcher, and passes it on. Anything else means that the launcher has gone.
     pub fn hear_launcher(&mut self) -> Result<(), Failure> {
         let Ok(Some((Message::Signal(number), _))) = self.launcher.receive() else {
             return Err("the launcher has gone").step("go on");
         };
         self.may_report_stop = true;
         if let Some(signal) = Signal::from_named_raw(number) {
-            let _ = rustix::process::kill_process_group(self.command, signal)
-                .or_else(|_| rustix::process::kill_process(self.command, signal));
+            // The command may have moved to another process group.
+            if rustix::process::kill_process_group(self.command, signal).is_err() {
+                let _ = rustix::process::kill_process(self.command, signal);
+            }
         }
         Ok(())
     }
@@ -89,14 +97,18 @@ impl<'a> Leader<'a> {
         while let Ok(Some((pid, status))) =
             rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)
         {
-            match (status.exit_status(), status.terminating_signal()) {
-                _ if pid != self.command => {}
-                (Some(code), _) => return Some(End::Exited(code as u8)),
-                (_, Some(signal)) => return Some(End::Signalled(signal as u8)),
-                _ if std::mem::take(&mut self.may_report_stop) => {
-                    self.launcher.notify(&Message::Stopped)
-                }
-                _ => {}
+            if pid != self.command {
+                continue;
+            }
+            if let Some(code) = status.exit_status() {
+                return Some(End::Exited(code as u8));
+            }
+            if let Some(signal) = status.terminating_signal() {
+                return Some(End::Signalled(signal as u8));
+            }
+            if self.may_report_stop {
+                self.may_report_stop = false;
+                self.launcher.notify(&Message::Stopped);
             }
         }
         None

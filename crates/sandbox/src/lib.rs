@@ -1,7 +1,10 @@
 //! Turns a policy into a plan for this host, and runs a command under it.
 //!
-//! This file is the seam between the back ends. Each offers `run`, and describes itself as a [`Plan`]. The
-//! `launcher`, the `channel` to init, the `leader` that init watches and the `command` are shared.
+//! There are two ways to launch. [`run`] makes the calling process the launcher. The [`Spawner`] forks a process
+//! to be one, for a caller that has threads or other work to do. No other crate forks.
+//!
+//! This file is the seam between the back ends. Each offers `run`, and describes itself as a [`Plan`]. The other
+//! modules are shared.
 //!
 //! This crate is internal to Ringfence and has no stable interface.
 #![forbid(unsafe_code)]
@@ -17,6 +20,7 @@ use macos as native;
 
 mod channel;
 mod command;
+pub mod deferred_signals;
 mod denials;
 mod escapes;
 mod launcher;
@@ -26,12 +30,14 @@ mod listen;
 mod outcome;
 mod plan;
 pub mod seatbelt;
+mod spawner;
 mod streams;
+mod temp_dir_guard;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-pub use channel::{Channel, Message};
+pub use channel::{Channel, Message, ProcessMessage};
 pub use denials::send_denials;
 pub use escapes::EscapeFilter;
 pub use launcher::{
@@ -40,13 +46,15 @@ pub use launcher::{
 pub use limits::{Enforcer, Limit, Limits};
 pub use native::*;
 pub use outcome::{End, Outcome};
-pub use plan::{Facts, Guarantee, Part, Plan, Status, Verdict};
+pub use plan::{Facts, Guarantee, Part, Plan, PlanSummary, Status, Verdict};
 use ringfence_base::Error;
 use ringfence_policy::network::{Destination, Filter, Refusal};
 use ringfence_policy::{HOST, Platform, Policy};
 pub use ringfence_proxy::{Approver, trusted_certificates};
 pub use ringfence_sys::net::resolve_by_files_and_dns;
-pub use streams::{detach, use_as_streams};
+pub use spawner::{Child, Parent, SpawnRequest, Spawner};
+pub use streams::Streams;
+pub use temp_dir_guard::TempDirGuard;
 
 /// The hidden subcommand that serves [`enter`].
 pub const ENTER: &str = "__enter";

@@ -29,7 +29,7 @@ pub enum Enforcer {
 }
 
 impl Limit {
-    /// That of its flag and, for memory and tasks, of its cgroup controller.
+    /// The name of its flag and, for memory and tasks, of its cgroup controller.
     pub fn name(self) -> &'static str {
         match self {
             Self::Timeout => "timeout",
@@ -52,13 +52,13 @@ impl Enforcer {
 impl Limits {
     /// The enforcers where there are no cgroups.
     pub(crate) fn sampled(self) -> Vec<(Limit, Enforcer)> {
-        let set = [
-            self.memory.map(|_| Limit::Memory),
-            self.pids.map(|_| Limit::Pids),
-        ];
-        set.into_iter()
-            .flatten()
-            .map(|limit| (limit, Enforcer::Sampling))
-            .collect()
+        let mut enforcers = Vec::new();
+        if self.memory.is_some() {
+            enforcers.push((Limit::Memory, Enforcer::Sampling));
+        }
+        if self.pids.is_some() {
+            enforcers.push((Limit::Pids, Enforcer::Sampling));
+        }
+        enforcers
     }
 }

@@ -11,9 +11,11 @@ use crate::channel::{Failure, Step};
 /// Which sort of [`ProxyListener`] a socket is.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Door {
+    /// Only the sandbox can reach it.
     Private,
+    /// Each connection must start with the run's token.
     Vouched,
-    /// Init sends this one last.
+    /// It serves DNS. Init sends this one last.
     Names,
 }
 
@@ -27,13 +29,15 @@ impl Door {
     }
 }
 
-/// With the longest queue that the kernel allows, where the standard library's is 128.
+/// Listens with the longest queue that the kernel allows, where the standard library's is 128.
 pub fn listen(address: SocketAddrV4) -> Result<TcpListener, Failure> {
-    let listener = || {
-        let socket = ringfence_sys::net::tcp_socket()?;
-        rustix::net::sockopt::set_socket_reuseaddr(&socket, true)?;
-        rustix::net::bind(&socket, &address)?;
-        rustix::net::listen(&socket, i32::MAX).map(|()| socket.into())
-    };
-    listener().step_with(|| format!("listen on {address}"))
+    bind_and_listen(address).step_with(|| format!("listen on {address}"))
+}
+
+fn bind_and_listen(address: SocketAddrV4) -> rustix::io::Result<TcpListener> {
+    let socket = ringfence_sys::net::tcp_socket()?;
+    rustix::net::sockopt::set_socket_reuseaddr(&socket, true)?;
+    rustix::net::bind(&socket, &address)?;
+    rustix::net::listen(&socket, i32::MAX)?;
+    Ok(socket.into())
 }

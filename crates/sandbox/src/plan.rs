@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::limits::{Enforcer, Limit};
 
+/// Each guarantee's name, and the sentence that `doctor` shows for it.
 const PROMISES: &[(&str, &str)] = &[
     ("writes", "nothing outside the writable roots changes"),
     (
@@ -93,6 +94,7 @@ pub enum Part {
     Overlays,
 }
 
+/// One promise of the threat model, and whether a plan keeps it.
 #[derive(Clone, Debug, Serialize)]
 pub struct Guarantee {
     pub name: &'static str,
@@ -135,21 +137,29 @@ impl Guarantee {
         policy: &Policy,
         rows: impl IntoIterator<Item = (&'static str, Status)>,
     ) -> Vec<Self> {
-        let waived = policy.is_unconfined().then(|| Status::Waived {
-            by: policy.name.origin.to_string(),
-        });
-        let guarantee = |(name, status)| Self {
-            name,
-            promise: PROMISES
-                .iter()
-                .find(|(known, _)| *known == name)
-                .map_or("", |(_, promise)| promise),
-            status: waived.clone().unwrap_or(status),
-        };
-        rows.into_iter().map(guarantee).collect()
+        let is_unconfined = policy.is_unconfined();
+        let mut guarantees = Vec::new();
+        for (name, mut status) in rows {
+            if is_unconfined {
+                status = Status::Waived {
+                    by: policy.name.origin.to_string(),
+                };
+            }
+            let promise = match PROMISES.iter().find(|(known, _)| *known == name) {
+                Some((_, promise)) => promise,
+                None => "",
+            };
+            guarantees.push(Self {
+                name,
+                promise,
+                status,
+            });
+        }
+        guarantees
     }
 }
 
+/// The access that a command has to one path, and the rule that decides it.
 pub struct Verdict {
     /// Where the path leads.
     pub path: PathBuf,
@@ -163,14 +173,15 @@ pub struct Verdict {
 pub struct Facts {
     pub platform: &'static str,
     pub rows: Vec<[String; 2]>,
-    /// The one that would let this binary use user namespaces, if AppArmor is what refuses them.
+    /// A profile that would let this binary use user namespaces, if AppArmor is what refuses them.
     pub apparmor_profile: Option<String>,
 }
 
+/// A policy as one back end would enforce it on this host.
 pub trait Plan {
     fn policy(&self) -> &Policy;
 
-    /// What does the enforcing. Empty if there is no sandbox.
+    /// The mechanisms that enforce the policy. Empty if there is no sandbox.
     fn layers(&self) -> Vec<&'static str>;
 
     fn guarantees(&self) -> Vec<Guarantee>;
@@ -200,32 +211,51 @@ pub trait Plan {
 
     /// A line each on what this host cannot enforce, and on limits that are only sampled.
     fn notices(&self, enforcers: &[(Limit, Enforcer)]) -> Vec<String> {
-        let (mut names, mut reason) = (Vec::new(), None);
+        let mut notices = Vec::new();
+        let mut missing = Vec::new();
+        let mut last_reason = None;
         for guarantee in self.guarantees() {
             if let Status::Missing { why, .. } = guarantee.status {
-                names.push(guarantee.name);
-                reason = Some(why);
+                missing.push(guarantee.name);
+                last_reason = Some(why);
             }
         }
-        let missing = reason.map(|why| {
-            format!(
+        if let Some(why) = last_reason {
+            notices.push(format!(
                 "{why}; missing: {} (see `ringfence doctor`)",
-                names.join(", ")
-            )
-        });
-        let sampled = enforcers
+                missing.join(", ")
+            ));
+        }
+        let sampled_flags: Vec<_> = enforcers
             .iter()
-            .filter(|(_, enforcer)| *enforcer == Enforcer::Sampling);
-        let flags: Vec<_> = sampled
+            .filter(|(_, enforcer)| *enforcer == Enforcer::Sampling)
             .map(|(limit, _)| format!("--{}", limit.name()))
             .collect();
-        let sampled = format!(
-            "no cgroup is delegated here, so sampling enforces {}",
-            flags.join(" and ")
-        );
-        missing
-            .into_iter()
-            .chain((!flags.is_empty()).then_some(sampled))
-            .collect()
+        if !sampled_flags.is_empty() {
+            notices.push(format!(
+                "no cgroup is delegated here, so sampling enforces {}",
+                sampled_flags.join(" and ")
+            ));
+        }
+        notices
+    }
+}
+
+/// What a forked launcher tells its parent of a [`Plan`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PlanSummary {
+    pub has_gate: bool,
+    pub has_namespaces: bool,
+    /// See [`Plan::notices`].
+    pub notices: Vec<String>,
+}
+
+impl PlanSummary {
+    pub fn of(plan: &dyn Plan, enforcers: &[(Limit, Enforcer)]) -> Self {
+        Self {
+            has_gate: plan.uses(Part::Gate),
+            has_namespaces: plan.uses(Part::Namespaces),
+            notices: plan.notices(enforcers),
+        }
     }
 }

@@ -21,7 +21,10 @@ const SURFACES: [&str; 9] = [
     "Bash",
 ];
 
-pub fn hold(site: &LaunchContext<'_>, dialogue: &mut Dialogue<'_>) -> Result<String, String> {
+pub fn hold(
+    launch_context: &LaunchContext<'_>,
+    dialogue: &mut Dialogue<'_>,
+) -> Result<String, String> {
     dialogue.input.send(dialogue.prompt);
     dialogue.input.close();
     loop {
@@ -31,13 +34,13 @@ pub fn hold(site: &LaunchContext<'_>, dialogue: &mut Dialogue<'_>) -> Result<Str
                 let is_up =
                     |server: &Value| server["name"] == SERVER && server["status"] == "connected";
                 // It would go on without tools, and call that a success.
-                if site.has_tools && !list(&message["mcp_servers"]).any(is_up) {
+                if launch_context.has_tools && !list(&message["mcp_servers"]).any(is_up) {
                     return Err("it did not connect to Ringfence's tools".to_owned());
                 }
                 dialogue
                     .read_back
                     .iter_mut()
-                    .for_each(|found| read_back(site, &message, found));
+                    .for_each(|found| read_back(launch_context, &message, found));
             }
             "assistant" => {
                 for block in list(&message["message"]["content"]) {
@@ -56,30 +59,32 @@ pub fn hold(site: &LaunchContext<'_>, dialogue: &mut Dialogue<'_>) -> Result<Str
                     .to_owned());
             }
             "result" => {
-                return Ok(match (site.purpose, &message["structured_output"]) {
-                    (
-                        Purpose::Turn {
-                            schema: Some(_), ..
-                        },
-                        Value::Null,
-                    ) => String::new(),
-                    (
-                        Purpose::Turn {
-                            schema: Some(_), ..
-                        },
-                        answer,
-                    ) => answer.to_string(),
-                    _ => text(&message["result"]).to_owned(),
-                });
+                return Ok(
+                    match (launch_context.purpose, &message["structured_output"]) {
+                        (
+                            Purpose::Turn {
+                                schema: Some(_), ..
+                            },
+                            Value::Null,
+                        ) => String::new(),
+                        (
+                            Purpose::Turn {
+                                schema: Some(_), ..
+                            },
+                            answer,
+                        ) => answer.to_string(),
+                        _ => text(&message["result"]).to_owned(),
+                    },
+                );
             }
             _ => {}
         }
     }
 }
 
-fn read_back(site: &LaunchContext<'_>, init: &Value, found: &mut ReadBack) {
+fn read_back(launch_context: &LaunchContext<'_>, init: &Value, found: &mut ReadBack) {
     let has = |tool: &str| list(&init["tools"]).any(|name| name == tool);
-    let is_prefix = site.staffer.mechanism == Mechanism::Prefix;
+    let is_prefix = launch_context.resolved.mechanism == Mechanism::Prefix;
     found.version = text(&init["claude_code_version"]).to_owned();
     found.surfaces = SURFACES
         .iter()

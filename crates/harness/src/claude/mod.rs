@@ -6,16 +6,16 @@ mod settings;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use ringfence_approval::RunContext;
 use ringfence_base::Error;
 use ringfence_broker::relay::SCRIPT;
 use ringfence_policy::approvals::Reviewer;
 use ringfence_policy::harness::Mechanism;
 use ringfence_probe::Protection;
+use ringfence_run::RunContext;
+use ringfence_sandbox::TempDirGuard;
 use serde_json::{Map, Value, json};
 
 use self::settings::Settings;
-use crate::TempDirGuard;
 use crate::arguments::{admit_files, option, refuse, without};
 use crate::dialogue::Dialogue;
 use crate::isolation::{Isolation, Launch, LaunchContext, Purpose, our_tools};
@@ -122,8 +122,8 @@ const MANAGING: [&str; 10] = [
 
 pub struct Claude;
 
-pub fn directory(setup: &RunContext) -> Option<PathBuf> {
-    let context = &setup.sources.context;
+pub fn directory(run_context: &RunContext) -> Option<PathBuf> {
+    let context = &run_context.sources.context;
     context
         .path_in("CLAUDE_CONFIG_DIR")
         .map(Into::into)
@@ -135,19 +135,25 @@ pub fn check_arguments(arguments: &[OsString]) -> Result<(), Error> {
 }
 
 impl Isolation for Claude {
-    fn usual_model(&self, setup: &RunContext, arguments: &[OsString]) -> Option<String> {
-        let settings = Settings::of_user(setup).ok()?;
+    fn usual_model(&self, run_context: &RunContext, arguments: &[OsString]) -> Option<String> {
+        let settings = Settings::of_user(run_context).ok()?;
         let configured = || {
             settings
-                .variable(setup, "ANTHROPIC_MODEL")
+                .variable(run_context, "ANTHROPIC_MODEL")
                 .or(settings.file["model"].as_str().map(Into::into))
         };
         option(arguments, &["--model"]).or_else(configured)
     }
 
-    fn is_signed_in(&self, setup: &RunContext) -> bool {
-        let is_set = |name: &str| setup.sources.context.variable(name.as_ref()).is_some();
-        directory(setup).is_some_and(|dir| dir.join(".credentials.json").exists())
+    fn is_signed_in(&self, run_context: &RunContext) -> bool {
+        let is_set = |name: &str| {
+            run_context
+                .sources
+                .context
+                .variable(name.as_ref())
+                .is_some()
+        };
+        directory(run_context).is_some_and(|dir| dir.join(".credentials.json").exists())
             || [
                 "ANTHROPIC_API_KEY",
                 "ANTHROPIC_AUTH_TOKEN",
@@ -168,21 +174,21 @@ impl Isolation for Claude {
             .collect()
     }
 
-    fn prepare(&self, site: &LaunchContext<'_>) -> Result<Launch, Error> {
-        let user = Settings::of_user(site.setup)?;
-        let mut launch = site.launch(&VARIABLES, &user.urls(site))?;
-        user.open_up(site, &mut launch)?;
+    fn prepare(&self, launch_context: &LaunchContext<'_>) -> Result<Launch, Error> {
+        let user = Settings::of_user(launch_context.run_context)?;
+        let mut launch = launch_context.launch(&VARIABLES, &user.urls(launch_context))?;
+        user.open_up(launch_context, &mut launch)?;
         let (settings, tools) = (
-            configure(site, &user, &mut launch)?,
-            tools(site, &user, &mut launch)?,
+            configure(launch_context, &user, &mut launch)?,
+            tools(launch_context, &user, &mut launch)?,
         );
-        let (instructions, arguments) = match site.purpose {
+        let (instructions, arguments) = match launch_context.purpose {
             Purpose::Agent(arguments) => {
                 let own = option(arguments, &["--append-system-prompt"]).unwrap_or_default();
                 (
                     format!(
                         "{own}\n\n{}",
-                        ringfence_broker::briefing(&site.setup.policy)
+                        ringfence_broker::briefing(&launch_context.run_context.policy)
                     ),
                     without(arguments, &["--append-system-prompt"]),
                 )
@@ -190,24 +196,28 @@ impl Isolation for Claude {
             Purpose::Turn {
                 instructions,
                 schema,
-            } => (instructions.to_owned(), unattended(site, schema)),
+            } => (instructions.to_owned(), unattended(launch_context, schema)),
         };
-        let project = site
-            .is_personal
-            .then(|| crate::instructions::of(&site.setup.policy, &INSTRUCTIONS, true));
-        let advice = if site.staffer.mechanism == Mechanism::Prefix {
+        let project = launch_context.is_personal.then(|| {
+            crate::instructions::of(&launch_context.run_context.policy, &INSTRUCTIONS, true)
+        });
+        let advice = if launch_context.resolved.mechanism == Mechanism::Prefix {
             FILE_TOOLS
         } else {
             ""
         };
-        let instructions = site.write(
+        let instructions = launch_context.write(
             "instructions.md",
             &format!("{instructions} {advice}{}", project.unwrap_or_default()),
         )?;
         launch.argv.extend(tools);
-        if site.has(Protection::Project) {
+        if launch_context.has(Protection::Project) {
             // A repository's settings could switch the prefix off.
-            let sources = if site.is_personal { "user" } else { "" };
+            let sources = if launch_context.is_personal {
+                "user"
+            } else {
+                ""
+            };
             launch
                 .argv
                 .extend(["--strict-mcp-config", "--setting-sources", sources].map(Into::into));
@@ -218,21 +228,21 @@ impl Isolation for Claude {
             "--append-system-prompt-file".into(),
             instructions.into(),
         ]);
-        admit_files(site, &arguments, &mut launch)?;
+        admit_files(launch_context, &arguments, &mut launch)?;
         launch.argv.extend(arguments);
         Ok(launch)
     }
 
     fn converse(
         &self,
-        site: &LaunchContext<'_>,
+        launch_context: &LaunchContext<'_>,
         dialogue: &mut Dialogue<'_>,
     ) -> Result<String, String> {
-        dialogue::hold(site, dialogue)
+        dialogue::hold(launch_context, dialogue)
     }
 }
 
-fn unattended(site: &LaunchContext<'_>, schema: Option<&Value>) -> Vec<OsString> {
+fn unattended(launch_context: &LaunchContext<'_>, schema: Option<&Value>) -> Vec<OsString> {
     let mut words = vec![
         "-p",
         "--output-format=stream-json",
@@ -240,16 +250,16 @@ fn unattended(site: &LaunchContext<'_>, schema: Option<&Value>) -> Vec<OsString>
         "--no-session-persistence",
         "--permission-mode=dontAsk",
     ];
-    words.extend((!site.is_personal).then_some("--disable-slash-commands"));
+    words.extend((!launch_context.is_personal).then_some("--disable-slash-commands"));
     words.extend(
-        (site.staffer.mechanism == Mechanism::Broker
-            && site.has(Protection::Project)
-            && site.has(Protection::Tools))
+        (launch_context.resolved.mechanism == Mechanism::Broker
+            && launch_context.has(Protection::Project)
+            && launch_context.has(Protection::Tools))
         .then_some("--restricted"),
     );
     let options = [
-        ("model", site.staffer.model.clone()),
-        ("effort", site.staffer.effort.clone()),
+        ("model", launch_context.resolved.model.clone()),
+        ("effort", launch_context.resolved.effort.clone()),
         ("json-schema", schema.map(Value::to_string)),
     ];
     let options = options
@@ -264,7 +274,7 @@ fn unattended(site: &LaunchContext<'_>, schema: Option<&Value>) -> Vec<OsString>
 
 /// Writes the settings that beat the user's, and returns their file.
 fn configure(
-    site: &LaunchContext<'_>,
+    launch_context: &LaunchContext<'_>,
     user: &Settings,
     launch: &mut Launch,
 ) -> Result<PathBuf, Error> {
@@ -274,18 +284,22 @@ fn configure(
         .map(|&(name, value)| (name.into(), value.into()))
         .collect();
     variables.extend(
-        (!site.is_personal).then(|| ("CLAUDE_CODE_DISABLE_GIT_INSTRUCTIONS".into(), "1".into())),
+        (!launch_context.is_personal)
+            .then(|| ("CLAUDE_CODE_DISABLE_GIT_INSTRUCTIONS".into(), "1".into())),
     );
-    if site.has(Protection::Mentions) {
+    if launch_context.has(Protection::Mentions) {
         variables.insert("CLAUDE_CODE_DISABLE_FILE_MENTIONS".into(), "1".into());
         variables.extend(
-            (!site.is_personal).then(|| ("CLAUDE_CODE_DISABLE_ATTACHMENTS".into(), "1".into())),
+            (!launch_context.is_personal)
+                .then(|| ("CLAUDE_CODE_DISABLE_ATTACHMENTS".into(), "1".into())),
         );
     }
-    if site.staffer.mechanism == Mechanism::Prefix && site.has(Protection::Redirection) {
+    if launch_context.resolved.mechanism == Mechanism::Prefix
+        && launch_context.has(Protection::Redirection)
+    {
         variables.insert(
             "CLAUDE_CODE_SHELL_PREFIX".into(),
-            text(&site.relay("shell", "shell")?),
+            text(&launch_context.relay("shell", "shell")?),
         );
         // The model reads the output of background commands there. No command can write there, to plant a link.
         let temp = TempDirGuard::create(&user.dir, "ringfence-")?;
@@ -303,7 +317,7 @@ fn configure(
         ours.get(std::ffi::OsStr::new("PATH"))
             .map(|path| ("PATH".into(), text(path.as_ref()))),
     );
-    if !site.is_personal {
+    if !launch_context.is_personal {
         let is_provider =
             |name: &str| name.starts_with("ANTHROPIC_") || name.starts_with("CLAUDE_CODE_USE_");
         ours.extend(
@@ -315,7 +329,7 @@ fn configure(
     // Its own sandbox cannot start within ours.
     let mut settings = json!({ "env": variables, "sandbox": { "enabled": false } });
     // Its `auto` mode would judge each command before Ringfence does.
-    if site.is_personal && user.file["permissions"]["defaultMode"].is_null() {
+    if launch_context.is_personal && user.file["permissions"]["defaultMode"].is_null() {
         settings["permissions"] = json!({ "defaultMode": "default" });
     }
     if let Some(helper) = user.file["apiKeyHelper"].as_str() {
@@ -327,50 +341,54 @@ fn configure(
         let check = hook("/bin/sh".into(), json!(["-c", PREFIX_CHECK, prefix]));
         settings["hooks"]["PreToolUse"] = json!([{ "matcher": "Bash", "hooks": check }]);
     }
-    if matches!(site.purpose, Purpose::Agent(_))
-        && site.setup.policy.approvals.reviewer.value == Reviewer::Auto
+    if matches!(launch_context.purpose, Purpose::Agent(_))
+        && launch_context.run_context.policy.approvals.reviewer.value == Reviewer::Auto
     {
         for event in ["UserPromptSubmit", "PostToolBatch", "Stop"] {
             settings["hooks"][event] =
-                json!([{ "hooks": hook(text(&site.dir.join(SCRIPT)), json!(["hook"])) }]);
+                json!([{ "hooks": hook(text(&launch_context.dir.join(SCRIPT)), json!(["hook"])) }]);
         }
     }
-    site.write("settings.json", &settings.to_string())
+    launch_context.write("settings.json", &settings.to_string())
 }
 
 /// The flags that choose the tools and the servers.
 fn tools(
-    site: &LaunchContext<'_>,
+    launch_context: &LaunchContext<'_>,
     user: &Settings,
     launch: &mut Launch,
 ) -> Result<Vec<OsString>, Error> {
-    let is_prefix = site.staffer.mechanism == Mechanism::Prefix;
-    let script = site.dir.join(SCRIPT).to_string_lossy().into_owned();
+    let is_prefix = launch_context.resolved.mechanism == Mechanism::Prefix;
+    let script = launch_context
+        .dir
+        .join(SCRIPT)
+        .to_string_lossy()
+        .into_owned();
     let relay =
         |arguments: &[&str]| json!({ "type": "stdio", "command": script, "args": arguments });
     let mut servers = Map::new();
-    for (name, mut server) in user.servers(site) {
-        if server["command"].is_string() && site.has(Protection::Redirection) {
+    for (name, mut server) in user.servers(launch_context) {
+        if server["command"].is_string() && launch_context.has(Protection::Redirection) {
             launch
                 .servers
-                .push(site.server(&name, &server, &launch.veil)?);
+                .push(launch_context.server(&name, &server, &launch.veil)?);
             server = relay(&["server", &(launch.servers.len() - 1).to_string()]);
         }
         servers.insert(name, server);
     }
-    servers.extend(site.has_tools.then(|| {
+    servers.extend(launch_context.has_tools.then(|| {
         (
             SERVER.into(),
             relay(&[if is_prefix { "files" } else { "tools" }]),
         )
     }));
-    let servers = site.write(
+    let servers = launch_context.write(
         "servers.json",
         &json!({ "mcpServers": servers }).to_string(),
     )?;
     let own: &[&str] = if !is_prefix {
         &[]
-    } else if site.is_personal {
+    } else if launch_context.is_personal {
         &OWN_TOOLS
     } else {
         &["Bash"]
@@ -378,7 +396,7 @@ fn tools(
     // Ringfence asks about these itself.
     let mut approved = format!("mcp__{SERVER}{}", if is_prefix { ",Bash" } else { "" });
     let mut flags = vec!["--mcp-config".into(), servers.into()];
-    match site.has(Protection::Tools) {
+    match launch_context.has(Protection::Tools) {
         true => flags.extend(["--tools".into(), own.join(",").into()]),
         false => approved.push_str(",Bash,Edit,Glob,Grep,Monitor,Read,WebFetch,Write"),
     }

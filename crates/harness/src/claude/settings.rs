@@ -3,11 +3,11 @@
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use ringfence_approval::RunContext;
 use ringfence_base::paths::{is_absent, read_regular};
 use ringfence_base::state::make_private;
 use ringfence_base::{Error, failed_on};
 use ringfence_policy::Access;
+use ringfence_run::RunContext;
 use serde_json::{Map, Value};
 
 use crate::isolation::{Launch, LaunchContext};
@@ -65,10 +65,14 @@ pub fn read(path: &Path) -> Result<Value, Error> {
 }
 
 /// Replaces `${NAME}` and `${NAME:-DEFAULT}` in every text, as Claude Code would with the variables that it lacks here.
-fn expand(value: &mut Value, setup: &RunContext) {
+fn expand(value: &mut Value, run_context: &RunContext) {
     match value {
-        Value::Array(values) => values.iter_mut().for_each(|value| expand(value, setup)),
-        Value::Object(table) => table.values_mut().for_each(|value| expand(value, setup)),
+        Value::Array(values) => values
+            .iter_mut()
+            .for_each(|value| expand(value, run_context)),
+        Value::Object(table) => table
+            .values_mut()
+            .for_each(|value| expand(value, run_context)),
         Value::String(text) => {
             let mut parts = text.split("${");
             let start = parts.next().unwrap_or_default().to_owned();
@@ -77,7 +81,7 @@ fn expand(value: &mut Value, setup: &RunContext) {
                 let (name, default) = inside
                     .split_once(":-")
                     .map_or((inside, None), |(name, default)| (name, Some(default)));
-                let set = setup
+                let set = run_context
                     .sources
                     .context
                     .variable(name.as_ref())
@@ -93,10 +97,14 @@ fn expand(value: &mut Value, setup: &RunContext) {
 }
 
 impl Settings {
-    pub fn of_user(setup: &RunContext) -> Result<Self, Error> {
-        let dir = super::directory(setup)
+    pub fn of_user(run_context: &RunContext) -> Result<Self, Error> {
+        let dir = super::directory(run_context)
             .ok_or_else(|| Error::new("Claude Code needs HOME or CLAUDE_CONFIG_DIR"))?;
-        let is_moved = setup.sources.context.path_in("CLAUDE_CONFIG_DIR").is_some();
+        let is_moved = run_context
+            .sources
+            .context
+            .path_in("CLAUDE_CONFIG_DIR")
+            .is_some();
         let state_file = if is_moved {
             dir.join(".claude.json")
         } else {
@@ -114,8 +122,14 @@ impl Settings {
         table.filter_map(|(name, value)| Some((name.as_str(), value.as_str()?)))
     }
 
-    pub fn variable(&self, setup: &RunContext, name: &str) -> Option<String> {
-        let inherited = || setup.sources.context.variable(name.as_ref())?.to_str();
+    pub fn variable(&self, run_context: &RunContext, name: &str) -> Option<String> {
+        let inherited = || {
+            run_context
+                .sources
+                .context
+                .variable(name.as_ref())?
+                .to_str()
+        };
         self.file["env"][name]
             .as_str()
             .or_else(inherited)
@@ -123,13 +137,17 @@ impl Settings {
     }
 
     /// Those that the user added, for every project or for this one. Never the repository's.
-    pub fn servers(&self, site: &LaunchContext<'_>) -> Map<String, Value> {
-        let state = site
+    pub fn servers(&self, launch_context: &LaunchContext<'_>) -> Map<String, Value> {
+        let state = launch_context
             .is_personal
             .then(|| read(&self.state_file).ok())
             .flatten()
             .unwrap_or_default();
-        let project = &state["projects"][&*site.setup.policy.workspace.to_string_lossy()];
+        let project = &state["projects"][&*launch_context
+            .run_context
+            .policy
+            .workspace
+            .to_string_lossy()];
         let is_off = |name: &String| {
             project["disabledMcpServers"]
                 .as_array()
@@ -145,17 +163,17 @@ impl Settings {
             .collect();
         servers
             .values_mut()
-            .for_each(|server| expand(server, site.setup));
+            .for_each(|server| expand(server, launch_context.run_context));
         servers
     }
 
-    pub fn urls(&self, site: &LaunchContext<'_>) -> Vec<String> {
+    pub fn urls(&self, launch_context: &LaunchContext<'_>) -> Vec<String> {
         let mut urls = ["https://api.anthropic.com", "https://platform.claude.com"]
             .map(String::from)
             .to_vec();
-        urls.extend(self.variable(site.setup, "ANTHROPIC_BASE_URL"));
+        urls.extend(self.variable(launch_context.run_context, "ANTHROPIC_BASE_URL"));
         urls.extend(
-            self.servers(site)
+            self.servers(launch_context)
                 .values()
                 .filter_map(|server| Some(server["url"].as_str()?.to_owned())),
         );
@@ -177,10 +195,14 @@ impl Settings {
     }
 
     /// Lets the harness keep its state and renew its sign-in, and hides both from commands.
-    pub fn open_up(&self, site: &LaunchContext<'_>, launch: &mut Launch) -> Result<(), Error> {
+    pub fn open_up(
+        &self,
+        launch_context: &LaunchContext<'_>,
+        launch: &mut Launch,
+    ) -> Result<(), Error> {
         let make = |dir: &Path| make_private(dir).map_err(failed_on("make", dir));
         make(&self.dir.join("plugins"))?;
-        if site.is_personal {
+        if launch_context.is_personal {
             // The home directory is read-only to it, so it could not make this file itself.
             let made = std::fs::File::options()
                 .write(true)
@@ -188,8 +210,8 @@ impl Settings {
                 .mode(0o600)
                 .open(&self.state_file);
             let _ = made.and_then(|mut file| std::io::Write::write_all(&mut file, b"{}"));
-            let name = site
-                .setup
+            let name = launch_context
+                .run_context
                 .policy
                 .start_dir
                 .to_string_lossy()
@@ -217,7 +239,7 @@ impl Settings {
             (self.dir.clone(), Access::Write),
             (
                 self.state_file.clone(),
-                if site.is_personal {
+                if launch_context.is_personal {
                     Access::Write
                 } else {
                     Access::Read
@@ -230,7 +252,7 @@ impl Settings {
                 .map(|path| (path, Access::Write)),
         );
         // Claude Code can also sign in with a profile from this directory.
-        let context = &site.setup.sources.context;
+        let context = &launch_context.run_context.sources.context;
         let usual = || Some(context.config_home()?.join("anthropic"));
         let profiles = context
             .path_in("ANTHROPIC_CONFIG_DIR")
@@ -238,7 +260,7 @@ impl Settings {
             .or_else(usual);
         paths.extend(
             profiles
-                .filter(|_| site.is_personal)
+                .filter(|_| launch_context.is_personal)
                 .map(|dir| (dir, Access::Read)),
         );
         paths.extend(GUARDED.map(|name| (self.dir.join(name), Access::Read)));

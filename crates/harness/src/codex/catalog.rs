@@ -10,18 +10,23 @@ use ringfence_policy::Access;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use crate::child::Child;
 use crate::isolation::{Launch, LaunchContext};
 
 const MAX_BYTES: u64 = 16 << 20;
 
 /// Kept for each executable and model.
-pub fn file(site: &LaunchContext<'_>, launch: &mut Launch) -> Result<PathBuf, Error> {
-    let (program, model) = (&site.staffer.program, &site.staffer.model);
-    let dir = State::of(&site.setup.sources.context).path("codex")?;
+pub fn file(launch_context: &LaunchContext<'_>, launch: &mut Launch) -> Result<PathBuf, Error> {
+    let (program, model) = (
+        &launch_context.resolved.program,
+        &launch_context.resolved.model,
+    );
+    let dir = State::of(&launch_context.run_context.sources.context).path("codex")?;
     let name = format!(
         "catalog-{}.json",
-        &sha256(&format!("{} {model:?}", crate::install::identity(program)))[..16]
+        &sha256(&format!(
+            "{} {model:?}",
+            ringfence_run::file_identity(program)
+        ))[..16]
     );
     // A power cut can leave it short.
     let stored = read_regular(&dir.join(&name), MAX_BYTES).unwrap_or_default();
@@ -32,9 +37,13 @@ pub fn file(site: &LaunchContext<'_>, launch: &mut Launch) -> Result<PathBuf, Er
             "models".into(),
             "--bundled".into(),
         ];
-        let output = Child::capture(
-            &site.setup.sources.enclose(&launch.enclosure)?.into(),
-            site.options,
+        let output = crate::launcher::capture(
+            &launch_context
+                .run_context
+                .sources
+                .enclose(&launch.enclosure)?
+                .into(),
+            launch_context.options,
             &argv,
         )?;
         let catalog: Value = serde_json::from_slice(&output).unwrap_or_default();

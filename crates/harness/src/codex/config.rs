@@ -3,13 +3,14 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use ringfence_approval::{RunContext, sha256};
+use ringfence_approval::sha256;
 use ringfence_base::paths::{is_absent, read_regular};
 use ringfence_base::text::escaped;
 use ringfence_base::{Error, failed, failed_on};
 use ringfence_policy::approvals::Reviewer;
 use ringfence_policy::harness::Mechanism;
 use ringfence_probe::Protection;
+use ringfence_run::RunContext;
 use serde_json::{Value, json};
 
 use crate::arguments::{option, values};
@@ -127,15 +128,15 @@ pub fn check_overrides(arguments: &[OsString]) -> Result<(), Error> {
 }
 
 /// The features that must read back as off.
-pub fn switched_off(site: &LaunchContext<'_>) -> Vec<&'static str> {
-    let extras = EXTRAS.iter().filter(|_| !site.is_personal);
+pub fn switched_off(launch_context: &LaunchContext<'_>) -> Vec<&'static str> {
+    let extras = EXTRAS.iter().filter(|_| !launch_context.is_personal);
     SURFACES
         .iter()
         .chain(extras)
         .chain(
             TOOLS
                 .iter()
-                .filter(|_| site.staffer.mechanism == Mechanism::Broker),
+                .filter(|_| launch_context.resolved.mechanism == Mechanism::Broker),
         )
         .copied()
         .collect()
@@ -143,7 +144,7 @@ pub fn switched_off(site: &LaunchContext<'_>) -> Vec<&'static str> {
 
 impl Config {
     /// With the profile that `arguments` choose.
-    pub fn of_user(setup: &RunContext, arguments: &[OsString]) -> Result<Self, Error> {
+    pub fn of_user(run_context: &RunContext, arguments: &[OsString]) -> Result<Self, Error> {
         let mut config = json!({});
         for name in ["config.toml".to_owned()]
             .into_iter()
@@ -151,7 +152,8 @@ impl Config {
         {
             merge(
                 &mut config,
-                super::real_home(setup).map_or(Ok(json!({})), |home| read(&home.join(name)))?,
+                super::real_home(run_context)
+                    .map_or(Ok(json!({})), |home| read(&home.join(name)))?,
             );
         }
         Ok(Self(config))
@@ -161,10 +163,10 @@ impl Config {
         &self.0["model_providers"][self.0["model_provider"].as_str().unwrap_or_default()]
     }
 
-    fn remote_servers(&self, site: &LaunchContext<'_>) -> impl Iterator<Item = &Value> {
+    fn remote_servers(&self, launch_context: &LaunchContext<'_>) -> impl Iterator<Item = &Value> {
         let servers = self.0["mcp_servers"]
             .as_object()
-            .filter(|_| site.is_personal)
+            .filter(|_| launch_context.is_personal)
             .into_iter()
             .flatten();
         servers
@@ -173,10 +175,10 @@ impl Config {
     }
 
     /// Those that the provider and the remote servers take their keys from.
-    pub fn variables(&self, site: &LaunchContext<'_>) -> Vec<String> {
+    pub fn variables(&self, launch_context: &LaunchContext<'_>) -> Vec<String> {
         let names = [self.provider()]
             .into_iter()
-            .chain(self.remote_servers(site))
+            .chain(self.remote_servers(launch_context))
             .flat_map(|table| {
                 let headers = table["env_http_headers"]
                     .as_object()
@@ -190,7 +192,7 @@ impl Config {
             .collect()
     }
 
-    pub fn urls(&self, site: &LaunchContext<'_>) -> Vec<String> {
+    pub fn urls(&self, launch_context: &LaunchContext<'_>) -> Vec<String> {
         let (provider, or) = (self.provider(), |url: &Value, usual: &str| {
             url.as_str().unwrap_or(usual).to_owned()
         });
@@ -199,8 +201,8 @@ impl Config {
             &or(&self.0["openai_base_url"], "https://api.openai.com"),
         )];
         if !provider["base_url"].is_string() || provider["requires_openai_auth"] == true {
-            let renewal = site
-                .setup
+            let renewal = launch_context
+                .run_context
                 .sources
                 .context
                 .variable("CODEX_REFRESH_TOKEN_URL_OVERRIDE".as_ref());
@@ -210,7 +212,7 @@ impl Config {
             urls.push(or(&self.0["chatgpt_base_url"], "https://chatgpt.com"));
         }
         urls.extend(
-            self.remote_servers(site)
+            self.remote_servers(launch_context)
                 .map(|server| or(&server["url"], "")),
         );
         urls
@@ -218,13 +220,13 @@ impl Config {
 
     pub fn restrict(
         &mut self,
-        site: &LaunchContext<'_>,
+        launch_context: &LaunchContext<'_>,
         home: &Path,
         launch: &mut Launch,
     ) -> Result<(), Error> {
-        let (user, policy) = (self.0.take(), &site.setup.policy);
+        let (user, policy) = (self.0.take(), &launch_context.run_context.policy);
         let is_kept = |key: &str| {
-            if site.is_personal {
+            if launch_context.is_personal {
                 !OURS.contains(&key)
             } else {
                 OF_PROVIDER.contains(&key)
@@ -246,7 +248,7 @@ impl Config {
             .help("set `cli_auth_credentials_store = \"file\"` in its config.toml, and run `codex login`"));
         }
         // Only a pin on the very path keeps Codex from trusting a repository by itself.
-        let trust = json!({ "trust_level": if site.has(Protection::Project) { "untrusted" } else { "trusted" } });
+        let trust = json!({ "trust_level": if launch_context.has(Protection::Project) { "untrusted" } else { "trusted" } });
         let is_root = |dir: &&Path| {
             **dir == *policy.start_dir || **dir == *policy.workspace || dir.join(".git").exists()
         };
@@ -258,30 +260,30 @@ impl Config {
         let projects: serde_json::Map<_, _> = pinned
             .map(|dir| (dir.to_string_lossy().into(), trust.clone()))
             .collect();
-        let hears = site.is_personal && policy.approvals.reviewer.value == Reviewer::Auto;
+        let hears = launch_context.is_personal && policy.approvals.reviewer.value == Reviewer::Auto;
         self.set(json!({
             "analytics": { "enabled": false }, "check_for_update_on_startup": false, "projects": projects,
             "cli_auth_credentials_store": "file", "mcp_oauth_credentials_store": "file",
-            "features": { "hooks": hears || !site.has(Protection::Project) },
+            "features": { "hooks": hears || !launch_context.has(Protection::Project) },
         }));
-        match site.staffer.mechanism {
-            Mechanism::NativeProfile if site.has(Protection::Redirection) => {}
+        match launch_context.resolved.mechanism {
+            Mechanism::NativeProfile if launch_context.has(Protection::Redirection) => {}
             // It describes tools that Codex does not have.
-            Mechanism::Broker if site.has(Protection::Redirection) => self.set(
+            Mechanism::Broker if launch_context.has(Protection::Redirection) => self.set(
                 json!({ "sandbox_mode": "read-only", "include_permissions_instructions": false }),
             ),
             // It describes the executor's side, where Ringfence confines; and keeps Codex from asking as well.
             _ => self.0["sandbox_mode"] = "danger-full-access".into(),
         }
-        if site.has(Protection::Tools) {
-            switched_off(site)
+        if launch_context.has(Protection::Tools) {
+            switched_off(launch_context)
                 .into_iter()
                 .for_each(|feature| self.set(json!({ "features": { feature: false } })));
             self.0["web_search"] = "disabled".into();
         }
-        match site.is_personal {
-            true => self.personalise(site, &user, home, launch, hears),
-            false if site.has(Protection::Tools) => {
+        match launch_context.is_personal {
+            true => self.personalise(launch_context, &user, home, launch, hears),
+            false if launch_context.has(Protection::Tools) => {
                 self.set(json!({
                     "agents": { "enabled": false }, "project_doc_max_bytes": 0,
                     "skills": { "bundled": { "enabled": false }, "include_instructions": false },
@@ -295,17 +297,17 @@ impl Config {
 
     fn personalise(
         &mut self,
-        site: &LaunchContext<'_>,
+        launch_context: &LaunchContext<'_>,
         user: &Value,
         home: &Path,
         launch: &mut Launch,
         hears: bool,
     ) -> Result<(), Error> {
-        let real = super::real_home(site.setup).unwrap_or_default();
+        let real = super::real_home(launch_context.run_context).unwrap_or_default();
         let own = user["developer_instructions"].as_str().unwrap_or_default();
         self.0["developer_instructions"] = format!(
             "{own}\n\n{}",
-            ringfence_broker::briefing(&site.setup.policy)
+            ringfence_broker::briefing(&launch_context.run_context.policy)
         )
         .trim()
         .into();
@@ -323,7 +325,7 @@ impl Config {
                 self.0[key] = real.join(path).to_string_lossy().into();
             }
         }
-        if let Purpose::Agent(arguments) = site.purpose {
+        if let Purpose::Agent(arguments) = launch_context.purpose {
             profile(arguments)
                 .iter()
                 .filter(|name| real.join(name).exists())
@@ -340,10 +342,9 @@ impl Config {
         }
         for (name, server) in user["mcp_servers"].as_object().into_iter().flatten() {
             let mut entry = server.clone();
-            if let Some(table) = entry
-                .as_object_mut()
-                .filter(|table| table.contains_key("command") && site.has(Protection::Redirection))
-            {
+            if let Some(table) = entry.as_object_mut().filter(|table| {
+                table.contains_key("command") && launch_context.has(Protection::Redirection)
+            }) {
                 table.retain(|key, _| !["env", "env_vars"].contains(&key.as_str()));
                 let (command, number) = (
                     ringfence_broker::SERVER_PROGRAM,
@@ -355,7 +356,7 @@ impl Config {
                 );
                 launch
                     .servers
-                    .push(site.server(name, server, &launch.veil)?);
+                    .push(launch_context.server(name, server, &launch.veil)?);
             }
             self.set(json!({ "mcp_servers": { name: entry } }));
         }

@@ -25,32 +25,35 @@ fn request(dialogue: &mut Dialogue<'_>, method: &str, params: Value) -> Result<V
 }
 
 fn start_thread(
-    site: &LaunchContext<'_>,
+    launch_context: &LaunchContext<'_>,
     dialogue: &mut Dialogue<'_>,
     instructions: &str,
 ) -> Result<Value, String> {
-    let (staffer, is_redirected) = (site.staffer, site.has(Protection::Redirection));
-    let cwd = if staffer.sees_workspace() || !is_redirected {
-        site.setup.policy.start_dir.clone()
+    let (resolved, is_redirected) = (
+        launch_context.resolved,
+        launch_context.has(Protection::Redirection),
+    );
+    let cwd = if resolved.sees_workspace() || !is_redirected {
+        launch_context.run_context.policy.start_dir.clone()
     } else {
-        site.dir.join("work")
+        launch_context.dir.join("work")
     };
     let mut params = json!({
-        "cwd": cwd.to_string_lossy(), "ephemeral": !site.is_personal, "model": staffer.model,
+        "cwd": cwd.to_string_lossy(), "ephemeral": !launch_context.is_personal, "model": resolved.model,
         "developerInstructions": instructions,
         // Under `never`, Codex refuses `rm -f`, which the sandbox makes harmless.
-        "approvalPolicy": if staffer.mechanism == Mechanism::Executor { "on-request" } else { "never" },
+        "approvalPolicy": if resolved.mechanism == Mechanism::Executor { "on-request" } else { "never" },
     });
-    if !site.has(Protection::Project) {
+    if !launch_context.has(Protection::Project) {
         params["config"] = json!({ "bypass_hook_trust": true });
     }
-    let is_native = staffer.mechanism == Mechanism::NativeProfile && is_redirected;
+    let is_native = resolved.mechanism == Mechanism::NativeProfile && is_redirected;
     if is_native {
         params["permissions"] = profile::NAME.into();
-    } else if staffer.mechanism == Mechanism::Broker {
+    } else if resolved.mechanism == Mechanism::Broker {
         let tools = ringfence_broker::definitions()
             .into_iter()
-            .filter(|_| site.has_tools)
+            .filter(|_| launch_context.has_tools)
             .map(|tool| {
                 json!({
                     "type": "function", "name": tool["name"], "description": tool["description"],
@@ -72,11 +75,14 @@ fn start_thread(
     Ok(thread)
 }
 
-pub fn hold(site: &LaunchContext<'_>, dialogue: &mut Dialogue<'_>) -> Result<String, String> {
+pub fn hold(
+    launch_context: &LaunchContext<'_>,
+    dialogue: &mut Dialogue<'_>,
+) -> Result<String, String> {
     let Purpose::Turn {
         instructions,
         schema,
-    } = site.purpose
+    } = launch_context.purpose
     else {
         return Err("it is not unattended".to_owned());
     };
@@ -87,24 +93,29 @@ pub fn hold(site: &LaunchContext<'_>, dialogue: &mut Dialogue<'_>) -> Result<Str
         json!({ "clientInfo": client, "capabilities": { "experimentalApi": true } }),
     )?;
     dialogue.input.send(json!({ "method": "initialized" }));
-    let thread = start_thread(site, dialogue, instructions)?;
+    let thread = start_thread(launch_context, dialogue, instructions)?;
     let (id, input) = (
         &thread["thread"]["id"],
         json!([{ "type": "text", "text": dialogue.prompt }]),
     );
-    let params = json!({ "threadId": id, "input": input, "outputSchema": schema, "effort": site.staffer.effort });
+    let params = json!({ "threadId": id, "input": input, "outputSchema": schema, "effort": launch_context.resolved.effort });
     dialogue
         .input
         .send(json!({ "id": "turn/start", "method": "turn/start", "params": params }));
-    let answer = follow(site, dialogue, id)?;
+    let answer = follow(launch_context, dialogue, id)?;
     if dialogue.read_back.is_some() {
-        read_back(site, dialogue, &thread, text(&server["codexHome"]))?;
+        read_back(
+            launch_context,
+            dialogue,
+            &thread,
+            text(&server["codexHome"]),
+        )?;
     }
     Ok(answer)
 }
 
 fn follow(
-    site: &LaunchContext<'_>,
+    launch_context: &LaunchContext<'_>,
     dialogue: &mut Dialogue<'_>,
     thread: &Value,
 ) -> Result<String, String> {
@@ -131,7 +142,7 @@ fn follow(
             }
             // The executor screens and confines it all the same.
             ("item/commandExecution/requestApproval" | "item/fileChange/requestApproval", _) => {
-                let decision = if site.staffer.mechanism == Mechanism::Executor {
+                let decision = if launch_context.resolved.mechanism == Mechanism::Executor {
                     "accept"
                 } else {
                     "decline"
@@ -177,7 +188,7 @@ fn follow(
 }
 
 fn read_back(
-    site: &LaunchContext<'_>,
+    launch_context: &LaunchContext<'_>,
     dialogue: &mut Dialogue<'_>,
     thread: &Value,
     home: &str,
@@ -192,7 +203,7 @@ fn read_back(
     let Some(found) = &mut dialogue.read_back else {
         return Ok(());
     };
-    let (started, off) = (&thread["thread"], config::switched_off(site));
+    let (started, off) = (&thread["thread"], config::switched_off(launch_context));
     found.version = text(&started["cliVersion"]).to_owned();
     for feature in features["data"]
         .as_array()
@@ -210,7 +221,7 @@ fn read_back(
         .map(|environment| text(&environment["environmentId"]))
         .collect();
     let profile = text(&thread["activePermissionProfile"]["id"]);
-    found.profile = match site.staffer.mechanism {
+    found.profile = match launch_context.resolved.mechanism {
         Mechanism::NativeProfile => (
             profile == profile::NAME,
             format!("the thread's permission profile is `{profile}`"),
@@ -226,8 +237,11 @@ fn read_back(
     };
     let written = std::fs::read(std::path::Path::new(home).join("config.toml"));
     let written: Value = toml::from_slice(&written.unwrap_or_default()).unwrap_or_default();
-    let trust =
-        &written["projects"][&*site.setup.policy.workspace.to_string_lossy()]["trust_level"];
+    let trust = &written["projects"][&*launch_context
+        .run_context
+        .policy
+        .workspace
+        .to_string_lossy()]["trust_level"];
     found.is_trusted = trust != "untrusted";
 
     let kebab = |word: &Value| text(word).replace('-', "").to_lowercase();

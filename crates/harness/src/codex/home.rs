@@ -70,45 +70,47 @@ pub fn write(home: &Path, name: &str, text: &str) -> Result<(), Error> {
 }
 
 /// The home of a turn that leaves no session.
-fn passing(site: &LaunchContext<'_>) -> PathBuf {
-    site.dir.join("codex")
+fn passing(launch_context: &LaunchContext<'_>) -> PathBuf {
+    launch_context.dir.join("codex")
 }
 
 /// Codex keeps each session's path, so a home with sessions must stay where it is. Launches share one only if
 /// they would write the same into it.
-fn lasting(site: &LaunchContext<'_>, user: &Config) -> Result<PathBuf, Error> {
-    let policy = &site.setup.policy;
+fn lasting(launch_context: &LaunchContext<'_>, user: &Config) -> Result<PathBuf, Error> {
+    let policy = &launch_context.run_context.policy;
     let inputs = format!(
         "{} {:?} {}",
         ringfence_broker::briefing(policy),
         policy.approvals.reviewer.value,
         user.0
     );
-    State::of(&site.setup.sources.context).path(&format!("codex/{}", &sha256(&inputs)[..16]))
+    State::of(&launch_context.run_context.sources.context)
+        .path(&format!("codex/{}", &sha256(&inputs)[..16]))
 }
 
 /// Making its databases anew would double Codex's start-up. A turn stores no thread in them, and each duty has its own.
 pub fn databases(
-    site: &LaunchContext<'_>,
+    launch_context: &LaunchContext<'_>,
     duty: &str,
     launch: &mut Launch,
 ) -> Result<PathBuf, Error> {
-    let dir = State::of(&site.setup.sources.context).path(&format!("codex/{duty}"))?;
+    let dir =
+        State::of(&launch_context.run_context.sources.context).path(&format!("codex/{duty}"))?;
     launch.enclosure.paths.push((dir.clone(), Access::Write));
     make(&dir).map(|()| dir)
 }
 
 pub fn furnish(
-    site: &LaunchContext<'_>,
+    launch_context: &LaunchContext<'_>,
     user: &Config,
     launch: &mut Launch,
 ) -> Result<PathBuf, Error> {
-    let real =
-        super::real_home(site.setup).ok_or_else(|| Error::new("Codex needs HOME or CODEX_HOME"))?;
-    let home = if site.is_personal {
-        lasting(site, user)?
+    let real = super::real_home(launch_context.run_context)
+        .ok_or_else(|| Error::new("Codex needs HOME or CODEX_HOME"))?;
+    let home = if launch_context.is_personal {
+        lasting(launch_context, user)?
     } else {
-        passing(site)
+        passing(launch_context)
     };
     make(&real).and_then(|()| make(&home))?;
     let sign_in = SignIn {
@@ -129,7 +131,7 @@ pub fn furnish(
         .flatten()
         .flatten()
         .map(|entry| entry.file_name());
-    let is_guarded = |name: &std::ffi::OsString| match site.is_personal {
+    let is_guarded = |name: &std::ffi::OsString| match launch_context.is_personal {
         true => name.as_encoded_bytes().ends_with(b".toml"),
         false => name != SIGN_IN,
     };
@@ -140,7 +142,7 @@ pub fn furnish(
             .map(|name| (real.join(name), Access::Read)),
     );
 
-    if site.is_personal {
+    if launch_context.is_personal {
         SHARED_DIRECTORIES
             .iter()
             .try_for_each(|name| make(&real.join(name)))?;
@@ -153,7 +155,8 @@ pub fn furnish(
         let own = INSTRUCTIONS
             .iter()
             .find_map(|name| read_regular(&real.join(name), MAX_INSTRUCTIONS).ok());
-        let project = crate::instructions::of(&site.setup.policy, &[&INSTRUCTIONS], false);
+        let project =
+            crate::instructions::of(&launch_context.run_context.policy, &[&INSTRUCTIONS], false);
         write(
             &home,
             "AGENTS.md",

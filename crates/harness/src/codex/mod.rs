@@ -9,11 +9,11 @@ mod profile;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use ringfence_approval::RunContext;
 use ringfence_base::{Error, failed_on};
 use ringfence_policy::Access;
 use ringfence_policy::harness::Mechanism;
 use ringfence_probe::Protection;
+use ringfence_run::RunContext;
 
 use self::config::Config;
 use crate::arguments::{admit_files, option, refuse, without};
@@ -75,8 +75,8 @@ const OUTPUT: [&str; 2] = ["-o", "--output-last-message"];
 
 pub struct Codex;
 
-pub fn real_home(setup: &RunContext) -> Option<PathBuf> {
-    let context = &setup.sources.context;
+pub fn real_home(run_context: &RunContext) -> Option<PathBuf> {
+    let context = &run_context.sources.context;
     context
         .path_in("CODEX_HOME")
         .map(Into::into)
@@ -88,10 +88,10 @@ pub fn check_arguments(arguments: &[OsString]) -> Result<(), Error> {
 }
 
 impl Isolation for Codex {
-    fn usual_model(&self, setup: &RunContext, arguments: &[OsString]) -> Option<String> {
+    fn usual_model(&self, run_context: &RunContext, arguments: &[OsString]) -> Option<String> {
         let configured = || {
             Some(
-                Config::of_user(setup, arguments).ok()?.0["model"]
+                Config::of_user(run_context, arguments).ok()?.0["model"]
                     .as_str()?
                     .to_owned(),
             )
@@ -99,8 +99,8 @@ impl Isolation for Codex {
         option(arguments, &["-m", "--model"]).or_else(configured)
     }
 
-    fn is_signed_in(&self, setup: &RunContext) -> bool {
-        real_home(setup).is_some_and(|home| home.join("auth.json").exists())
+    fn is_signed_in(&self, run_context: &RunContext) -> bool {
+        real_home(run_context).is_some_and(|home| home.join("auth.json").exists())
     }
 
     fn tools(&self, mechanism: Mechanism) -> Vec<String> {
@@ -110,55 +110,67 @@ impl Isolation for Codex {
         }
     }
 
-    fn prepare(&self, site: &LaunchContext<'_>) -> Result<Launch, Error> {
-        let arguments = if let Purpose::Agent(arguments) = site.purpose {
+    fn prepare(&self, launch_context: &LaunchContext<'_>) -> Result<Launch, Error> {
+        let arguments = if let Purpose::Agent(arguments) = launch_context.purpose {
             arguments
         } else {
             &[]
         };
-        let mut config = Config::of_user(site.setup, arguments)?;
+        let mut config = Config::of_user(launch_context.run_context, arguments)?;
         let variables: Vec<_> = VARIABLES
             .iter()
             .map(|&name| name.to_owned())
-            .chain(config.variables(site))
+            .chain(config.variables(launch_context))
             .collect();
-        let mut launch = site.launch(&variables, &config.urls(site))?;
+        let mut launch = launch_context.launch(&variables, &config.urls(launch_context))?;
         // Its helpers lie beside it, and with npm one level up.
-        let beside = site.staffer.program.ancestors().skip(1).take(2).enumerate();
+        let beside = launch_context
+            .resolved
+            .program
+            .ancestors()
+            .skip(1)
+            .take(2)
+            .enumerate();
         let package = beside
             .filter(|(level, dir)| *level == 0 || dir.join("codex-package.json").exists())
             .last();
         let package = package.map(|(_, dir)| dir.to_owned()).unwrap_or_default();
         launch.enclosure.paths.push((package.clone(), Access::Read));
 
-        let home = home::furnish(site, &config, &mut launch)?;
-        config.restrict(site, &home, &mut launch)?;
-        match site.staffer.mechanism {
-            _ if !site.has(Protection::Redirection) => {}
+        let home = home::furnish(launch_context, &config, &mut launch)?;
+        config.restrict(launch_context, &home, &mut launch)?;
+        match launch_context.resolved.mechanism {
+            _ if !launch_context.has(Protection::Redirection) => {}
             Mechanism::NativeProfile => {
-                profile::add(site, &mut config, &mut launch, [&home, &package])?
+                profile::add(launch_context, &mut config, &mut launch, [&home, &package])?
             }
             Mechanism::Executor => home::write(&home, "environments.toml", config::ENVIRONMENTS)?,
             _ => {}
         }
-        if site.staffer.mechanism == Mechanism::Broker && site.has(Protection::Tools) {
-            config.0["model_catalog_json"] =
-                catalog::file(site, &mut launch)?.to_string_lossy().into();
+        if launch_context.resolved.mechanism == Mechanism::Broker
+            && launch_context.has(Protection::Tools)
+        {
+            config.0["model_catalog_json"] = catalog::file(launch_context, &mut launch)?
+                .to_string_lossy()
+                .into();
         }
-        if let Some(duty) = site.duty {
-            config.0["sqlite_home"] = home::databases(site, duty, &mut launch)?
+        if let Some(duty) = launch_context.duty {
+            config.0["sqlite_home"] = home::databases(launch_context, duty, &mut launch)?
                 .to_string_lossy()
                 .into();
         }
         home::write(&home, "config.toml", &config.text()?)?;
-        if !matches!(site.purpose, Purpose::Agent(_)) {
+        if !matches!(launch_context.purpose, Purpose::Agent(_)) {
             launch.argv.push("app-server".into());
         }
         let mut passed = without(arguments, &OUTPUT);
-        admit_files(site, &passed, &mut launch)?;
+        admit_files(launch_context, &passed, &mut launch)?;
         // A command could turn the file that was named into a link to the sign-in.
         if let Some(named) = option(arguments, &OUTPUT) {
-            let (dir, file) = (site.dir.join("output"), site.dir.join("output/message"));
+            let (dir, file) = (
+                launch_context.dir.join("output"),
+                launch_context.dir.join("output/message"),
+            );
             std::fs::create_dir(&dir).map_err(failed_on("make", &dir))?;
             let end = passed
                 .iter()
@@ -166,7 +178,10 @@ impl Isolation for Codex {
                 .unwrap_or(passed.len());
             passed.splice(end..end, ["-o".into(), file.clone().into()]);
             launch.enclosure.paths.push((dir, Access::Write));
-            launch.output = Some((file, site.setup.policy.start_dir.join(named)));
+            launch.output = Some((
+                file,
+                launch_context.run_context.policy.start_dir.join(named),
+            ));
         }
         launch.argv.extend(passed);
         Ok(launch)
@@ -174,9 +189,9 @@ impl Isolation for Codex {
 
     fn converse(
         &self,
-        site: &LaunchContext<'_>,
+        launch_context: &LaunchContext<'_>,
         dialogue: &mut Dialogue<'_>,
     ) -> Result<String, String> {
-        dialogue::hold(site, dialogue)
+        dialogue::hold(launch_context, dialogue)
     }
 }

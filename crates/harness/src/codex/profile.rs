@@ -14,13 +14,13 @@ use crate::isolation::{Launch, LaunchContext};
 pub const NAME: &str = "ringfence";
 
 pub fn add(
-    site: &LaunchContext<'_>,
+    launch_context: &LaunchContext<'_>,
     config: &mut Config,
     launch: &mut Launch,
     [home, package]: [&Path; 2],
 ) -> Result<(), Error> {
-    let mut policy = (*site.setup.policy).clone();
-    policy.draw(&launch.veil, &site.setup.sources.context)?;
+    let mut policy = (*launch_context.run_context.policy).clone();
+    policy.draw(&launch.veil, &launch_context.run_context.sources.context)?;
     policy.close_toolchains();
     if policy.approvals.policy.value != ApprovalPolicy::Never
         || policy.filter.is_some()
@@ -68,8 +68,8 @@ pub fn add(
         };
     }
     for dir in [
-        super::real_home(site.setup),
-        site.setup.sources.context.state_dir(),
+        super::real_home(launch_context.run_context),
+        launch_context.run_context.sources.context.state_dir(),
     ]
     .into_iter()
     .flatten()
@@ -79,7 +79,7 @@ pub fn add(
     set(package, Access::Read);
     set(&home.join("tmp/arg0"), Access::Read);
     // Its sandbox has no private /tmp to give.
-    let temp = crate::TempDirGuard::create(Path::new("/tmp"), "ringfence-codex-")?;
+    let temp = ringfence_sandbox::TempDirGuard::create(Path::new("/tmp"), "ringfence-codex-")?;
     set(temp.path(), Access::Write);
     files.insert(":minimal".into(), "read".into());
 
@@ -103,7 +103,8 @@ pub fn add(
             .ends_with(b"_proxy")
     };
     launch.enclosure.variables.extend(
-        site.setup
+        launch_context
+            .run_context
             .sources
             .context
             .variables

@@ -1,13 +1,13 @@
-//! The process that the user started. It stays outside the sandbox with all of the user's rights, so
+//! The process that calls `run`. It stays outside the sandbox with all of the user's rights, so
 //! it touches nothing that the command can: it relays the terminal and signals, hosts the proxy, and
 //! waits for init.
 
-mod floor;
 mod scratch;
 mod store;
 mod supervise;
 mod terminal;
 mod traffic;
+mod tty_lock;
 
 use std::sync::Arc;
 
@@ -16,16 +16,16 @@ use ringfence_proxy::Approver;
 use ringfence_sys::signal::{self, Mask};
 use rustix::process::Signal;
 
-pub use self::floor::TtyLock;
 pub use self::scratch::{Scratch, random_name, remove_tree};
 pub use self::store::{Store, clear_store};
 pub use self::supervise::supervise;
 pub use self::traffic::Traffic;
+pub use self::tty_lock::TtyLock;
 use crate::Part;
 use crate::channel::Channel;
 use crate::limits::Limits;
 
-/// The first is for the terminal. The others are passed on to the command's process group.
+/// `SIGWINCH` resizes the sandbox's terminal. The others are passed on to the command's process group.
 const WATCHED: [Signal; 10] = [
     Signal::WINCH,
     Signal::HUP,
@@ -39,33 +39,47 @@ const WATCHED: [Signal; 10] = [
     Signal::CONT,
 ];
 
+/// The settings of a launch that are not part of its policy.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
+    /// The parts to do without, as if the host lacked them.
     pub without: Vec<Part>,
     pub limits: Limits,
     /// Whether the probe has passed on this host. A back end that needs that confines nothing without it.
     pub is_proved: bool,
 }
 
-/// Those outside who take part while the command runs.
+/// How the caller of `run` takes part while the command runs.
 #[derive(Clone, Default)]
 pub struct RunHooks {
-    /// Without one, nothing is approved.
+    /// Answers requests for more access. Without one, nothing is approved.
     pub approver: Option<Approver>,
-    pub floor: Option<Arc<TtyLock>>,
+    /// Lets a question take the terminal from the command.
+    pub tty_lock: Option<Arc<TtyLock>>,
     /// Gets the denials as they happen, in place of the outcome. Init calls it too.
     pub denials: Option<Sink>,
     /// Without `denials`, the launcher calls this with each denial that it takes in for the outcome.
     pub on_denial: Option<Sink>,
-    /// The command is ended when this becomes readable, unless `cue` says otherwise.
-    pub lifeline: Option<Arc<Channel>>,
-    /// Reads from the lifeline.
-    pub cue: Option<Arc<dyn Fn() -> ControlEvent + Send + Sync>>,
+    /// The command is ended when this channel becomes readable, unless `on_control` says otherwise.
+    pub control: Option<Arc<Channel>>,
+    /// Is called when `control` is readable. It must receive the message.
+    pub on_control: Option<Arc<dyn Fn() -> ControlEvent + Send + Sync>>,
 }
 
+impl RunHooks {
+    /// For a forked launcher, whose sandbox must end when its parent closes the channel or dies.
+    pub fn ending_with(parent: &Arc<Channel>) -> Self {
+        Self {
+            control: Some(parent.clone()),
+            ..Self::default()
+        }
+    }
+}
+
+/// What the launcher does about a message on [`RunHooks::control`].
 pub enum ControlEvent {
     End,
-    GoOn,
+    Continue,
     /// As if the user had pressed Ctrl-C.
     Interrupt,
     /// As if the user had pressed Escape.

@@ -1,8 +1,9 @@
 //! A private directory that a later run removes if need be, such as that of a sandbox without a mount namespace.
 
-use std::ffi::{CString, OsStr};
+use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use crate::channel::{Failure, Step};
 /// Short, because socket paths made inside it are limited to 107 bytes.
 const PREFIX: &str = "ringfence-";
 const RANDOM_LENGTH: usize = 8;
-/// A directory is unlocked for a moment after it is made.
+/// A directory is unlocked for a moment after it is made, so one that is younger than this may be in use.
 const GRACE: Duration = Duration::from_secs(1);
 
 /// Locked for as long as the launcher or init lives, and removed by whichever can.
@@ -24,12 +25,13 @@ pub struct Scratch {
     _lock: OwnedFd,
 }
 
+/// Eight random letters and digits, for a file that must not collide with another.
 pub fn random_name() -> io::Result<String> {
-    let mut bytes = [0; RANDOM_LENGTH];
-    ringfence_sys::fill_randomly(&mut bytes)?;
+    const ALPHABET: &[u8; 32] = b"abcdefghijklmnopqrstuvwxyz234567";
+    let bytes = ringfence_base::random::bytes::<RANDOM_LENGTH>();
     Ok(bytes
         .iter()
-        .map(|byte| char::from(b"abcdefghijklmnopqrstuvwxyz234567"[usize::from(byte % 32)]))
+        .map(|byte| char::from(ALPHABET[usize::from(byte % 32)]))
         .collect())
 }
 
@@ -54,7 +56,7 @@ impl Scratch {
     }
 
     pub fn named(parent: &Path, prefix: &str) -> io::Result<Self> {
-        sweep(parent, prefix);
+        remove_abandoned(parent, prefix);
         let path = parent.join(format!("{prefix}{}", random_name()?));
         // The sticky bit tells our directories from a user's that happen to have such a name.
         rustix::fs::mkdir(&path, Mode::RWXU | Mode::SVTX)?;
@@ -75,35 +77,34 @@ impl Drop for Scratch {
     }
 }
 
-/// Removes what runs that were killed outright left behind.
-fn sweep(parent: &Path, prefix: &str) {
-    use std::os::unix::fs::MetadataExt;
-    let is_ours = |name: &OsStr| {
-        name.len() == prefix.len() + RANDOM_LENGTH
-            && name.as_encoded_bytes().starts_with(prefix.as_bytes())
+/// Removes the directories of runs that were killed before they could remove their own.
+fn remove_abandoned(parent: &Path, prefix: &str) {
+    let Ok(entries) = parent.read_dir() else {
+        return;
     };
-    for entry in parent
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter(|entry| is_ours(&entry.file_name()))
-    {
+    for entry in entries.flatten() {
+        let name = entry.file_name();
+        if name.len() != prefix.len() + RANDOM_LENGTH
+            || !name.as_encoded_bytes().starts_with(prefix.as_bytes())
+        {
+            continue;
+        }
         let Ok(metadata) = entry.metadata() else {
             continue;
         };
-        let settled = metadata
+        let is_old = metadata
             .modified()
             .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > GRACE));
-        if !settled
+        if !is_old
             || metadata.uid() != rustix::process::geteuid().as_raw()
             || metadata.mode() & 0o7777 != 0o1700
         {
             continue;
         }
-        let unused =
-            |dir: OwnedFd| rustix::fs::flock(dir, FlockOperation::NonBlockingLockExclusive);
-        if open_dir(CWD, entry.path()).and_then(unused).is_ok() {
+        let Ok(dir) = open_dir(CWD, entry.path()) else {
+            continue;
+        };
+        if rustix::fs::flock(dir, FlockOperation::NonBlockingLockExclusive).is_ok() {
             remove_tree(&entry.path());
         }
     }
@@ -127,25 +128,25 @@ pub fn remove_tree(path: &Path) {
                 return;
             };
             dir = above;
-            let _ = names
-                .pop()
-                .map(|name| rustix::fs::unlinkat(&dir, &name, AtFlags::REMOVEDIR));
+            if let Some(emptied) = names.pop() {
+                let _ = rustix::fs::unlinkat(&dir, &emptied, AtFlags::REMOVEDIR);
+            }
             continue;
         };
-        // Platforms differ in the error for a directory. Entering anything else fails.
-        match rustix::fs::unlinkat(&dir, name, AtFlags::empty())
-            .is_err()
-            .then(|| enter(dir.as_fd(), name))
+        // Platforms differ in the error for unlinking a directory, so any failure leads to an attempt to enter.
+        // That fails for all but a directory.
+        if rustix::fs::unlinkat(&dir, name, AtFlags::empty()).is_err()
+            && let Ok((inner, contents)) = enter(dir.as_fd(), name)
         {
-            Some(Ok((inner, contents))) => {
-                dir = inner;
-                levels.push(contents);
-            }
-            _ => drop(names.pop()),
+            dir = inner;
+            levels.push(contents);
+        } else {
+            names.pop();
         }
     }
 }
 
+/// Makes a directory writable, opens it, and lists it.
 fn enter(parent: BorrowedFd<'_>, name: &CString) -> Result<(OwnedFd, Vec<CString>), Errno> {
     ringfence_sys::fs::unlock_directory(parent, name)?;
     let dir = open_dir(parent, name)?;

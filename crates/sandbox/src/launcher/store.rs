@@ -34,13 +34,16 @@ impl Store {
         let make = |dir: &Path| DirBuilder::new().recursive(true).mode(0o700).create(dir);
         make(&caches.plain())?;
         let lock = lock(&caches.store, FlockOperation::LockShared)?;
-        caches.layers().try_for_each(|layer| make(&layer.own))?;
+        for layer in caches.layers() {
+            make(&layer.own)?;
+        }
         for (name, target) in caches.cargo_settings(&policy.workspace, &policy.rules) {
             // Earlier commands could write here, so no link is followed.
             let dir = caches.plain().join("cargo");
             let _ = rustix::fs::mkdir(&dir, Mode::RWXU);
-            let _ = open_plain(&dir, HANDLE, Mode::empty())
-                .and_then(|dir| rustix::fs::symlinkat(&target, dir, name));
+            if let Ok(dir) = open_plain(&dir, HANDLE, Mode::empty()) {
+                let _ = rustix::fs::symlinkat(&target, dir, name);
+            }
         }
         Ok(Some(Self { _lock: lock }))
     }

@@ -29,7 +29,8 @@ struct Supervisor<'a> {
     hooks: &'a RunHooks,
     approver: Option<Approver>,
     traffic: Traffic<'a>,
-    has_all_entrances: bool,
+    /// The proxy takes its listeners all at once, so it cannot start before init has sent the last.
+    has_all_listeners: bool,
     relay: Option<Relay>,
     /// False while a question has the terminal.
     may_relay: bool,
@@ -37,6 +38,17 @@ struct Supervisor<'a> {
     denials: Record,
 }
 
+/// What one `poll` found to be readable.
+struct Events {
+    init: bool,
+    tty_lock: bool,
+    control: bool,
+    proxy_client: bool,
+    /// For [`Relay::handle_events`].
+    relay: Vec<PollFlags>,
+}
+
+/// Relays the terminal and signals, and serves init and the gate, until the command has ended.
 pub fn supervise<'a>(
     policy: &'a Policy,
     init: &'a Channel,
@@ -45,7 +57,7 @@ pub fn supervise<'a>(
     serve: Serve<'a>,
 ) -> Result<Outcome, Failure> {
     let signals = &Signals::new(&WATCHED).step("watch signals")?;
-    let over = Arc::new(AtomicBool::new(false));
+    let is_over = Arc::new(AtomicBool::new(false));
     let mut supervisor = Supervisor {
         policy,
         init,
@@ -54,142 +66,176 @@ pub fn supervise<'a>(
         approver: hooks
             .approver
             .as_ref()
-            .map(|approver| until(&over, approver)),
-        has_all_entrances: !traffic.entrances.is_empty(),
+            .map(|approver| until(&is_over, approver)),
+        has_all_listeners: !traffic.listeners.is_empty(),
         traffic,
         relay: None,
         may_relay: true,
         asked_to_stop: false,
         denials: Record::keeping(hooks.on_denial.clone()),
     };
-    hooks.floor.iter().for_each(|floor| floor.attend());
+    if let Some(tty_lock) = &hooks.tty_lock {
+        tty_lock.register_launcher();
+    }
     let outcome = supervisor.run(signals);
-    over.store(true, Ordering::SeqCst);
-    hooks.floor.iter().for_each(|floor| floor.leave());
+    is_over.store(true, Ordering::SeqCst);
+    if let Some(tty_lock) = &hooks.tty_lock {
+        tty_lock.unregister_launcher();
+    }
     let mut outcome = outcome?;
-    supervisor.relay.iter_mut().for_each(Relay::drain);
+    if let Some(relay) = &mut supervisor.relay {
+        relay.drain();
+    }
     let (refused, omitted) = supervisor.traffic.finish();
     outcome.denials.extend(refused);
     outcome.denials_omitted += omitted;
     Ok(outcome)
 }
 
-/// Makes every open question see that nothing waits for it, once `over` is set.
-fn until(over: &Arc<AtomicBool>, approver: &Approver) -> Approver {
-    let (over, approver) = (over.clone(), approver.clone());
-    Arc::new(move |need, is_waiting| {
-        approver(need, &|| !over.load(Ordering::SeqCst) && is_waiting())
+/// Makes every open question see that nothing waits for it, once `is_over` is set.
+fn until(is_over: &Arc<AtomicBool>, approver: &Approver) -> Approver {
+    let is_over = is_over.clone();
+    let approver = approver.clone();
+    Arc::new(move |request, is_waiting| {
+        approver(request, &|| !is_over.load(Ordering::SeqCst) && is_waiting())
     })
 }
 
 impl Supervisor<'_> {
     fn run(&mut self, signals: &Signals) -> Result<Outcome, Failure> {
-        let RunHooks {
-            floor,
-            lifeline,
-            cue,
-            denials,
-            on_denial,
-            ..
-        } = self.hooks;
         loop {
-            let entrances = self
-                .traffic
-                .entrances
-                .iter()
-                .filter(|_| self.has_all_entrances)
-                .map(AsFd::as_fd);
-            let mut sources = vec![self.init.as_fd(), signals.as_fd()];
-            sources.extend(floor.iter().map(|floor| floor.bell()));
-            let first_of_lifeline = sources.len();
-            sources.extend(lifeline.iter().map(AsFd::as_fd));
-            let first_of_entrances = sources.len();
-            sources.extend(entrances);
-            let first_of_relay = sources.len();
-            let relay = self.relay.as_ref().filter(|_| self.may_relay);
-            let fds = sources
-                .into_iter()
-                .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-            let mut fds: Vec<_> = fds
-                .chain(relay.into_iter().flat_map(Relay::interests))
-                .collect();
-            let timeout = relay
-                .and_then(Relay::patience)
-                .and_then(|wait| Timespec::try_from(wait).ok());
-            rustix::io::retry_on_intr(|| ringfence_sys::poll(&mut fds, timeout.as_ref()))
-                .step("wait for the command")?;
-            let ready: Vec<PollFlags> = fds.iter().map(PollFd::revents).collect();
-            let any = |range: std::ops::Range<usize>| {
-                ready[range].iter().any(|events| !events.is_empty())
-            };
-
-            if let Some(relay) = self.relay.as_mut().filter(|_| self.may_relay) {
-                relay.carry(&ready[first_of_relay..]);
+            let events = self.wait(signals)?;
+            if let Some(relay) = &mut self.relay
+                && self.may_relay
+            {
+                relay.handle_events(&events.relay);
             }
-            if let Some(floor) = floor.as_ref().filter(|_| any(2..first_of_lifeline)) {
-                self.may_relay = floor.tend(self.relay.as_mut());
+            if let Some(tty_lock) = &self.hooks.tty_lock
+                && events.tty_lock
+            {
+                self.may_relay = tty_lock.hand_over(self.relay.as_mut());
             }
-            if any(first_of_lifeline..first_of_entrances) {
-                match cue.as_ref().map_or(ControlEvent::End, |cue| cue()) {
-                    ControlEvent::End => return Err("its owner has gone").step("keep the sandbox"),
-                    ControlEvent::GoOn => {}
-                    ControlEvent::Interrupt => self.pass_on(Signal::INT),
-                    ControlEvent::Escape => self.relay.iter_mut().for_each(Relay::press_escape),
-                }
+            if events.control {
+                self.handle_control()?;
             }
-            if any(first_of_entrances..first_of_relay) {
-                let record = match denials {
-                    Some(sink) => Record::forwarding(sink.clone()),
-                    None => Record::keeping(on_denial.clone()),
-                };
-                self.traffic.start(self.approver.clone(), record)?;
+            if events.proxy_client {
+                self.start_proxy()?;
             }
-            std::iter::from_fn(|| signals.pending()).for_each(|signal| self.pass_on(signal));
-            if any(0..1)
-                && let Some(outcome) =
-                    self.hear(self.init.receive().step("read from the sandbox")?)?
+            while let Some(signal) = signals.pending() {
+                self.pass_on(signal);
+            }
+            if events.init
+                && let Some(outcome) = self.receive_from_init()?
             {
                 return Ok(outcome);
             }
         }
     }
 
+    fn wait(&self, signals: &Signals) -> Result<Events, Failure> {
+        let mut fds = vec![
+            PollFd::new(self.init, PollFlags::IN),
+            PollFd::new(signals, PollFlags::IN),
+        ];
+        let tty_lock_start = fds.len();
+        if let Some(tty_lock) = &self.hooks.tty_lock {
+            fds.push(PollFd::from_borrowed_fd(tty_lock.wake_fd(), PollFlags::IN));
+        }
+        let control_start = fds.len();
+        if let Some(control) = &self.hooks.control {
+            fds.push(PollFd::new(control, PollFlags::IN));
+        }
+        let listeners_start = fds.len();
+        if self.has_all_listeners {
+            for listener in &self.traffic.listeners {
+                fds.push(PollFd::new(listener, PollFlags::IN));
+            }
+        }
+        let relay_start = fds.len();
+        let mut timeout = None;
+        if let Some(relay) = &self.relay
+            && self.may_relay
+        {
+            fds.extend(relay.poll_fds());
+            timeout = relay
+                .poll_timeout()
+                .and_then(|wait| Timespec::try_from(wait).ok());
+        }
+        rustix::io::retry_on_intr(|| ringfence_sys::poll(&mut fds, timeout.as_ref()))
+            .step("wait for the command")?;
+        let any_ready = |fds: &[PollFd<'_>]| fds.iter().any(|fd| !fd.revents().is_empty());
+        Ok(Events {
+            init: any_ready(&fds[..1]),
+            tty_lock: any_ready(&fds[tty_lock_start..control_start]),
+            control: any_ready(&fds[control_start..listeners_start]),
+            proxy_client: any_ready(&fds[listeners_start..relay_start]),
+            relay: fds[relay_start..].iter().map(PollFd::revents).collect(),
+        })
+    }
+
+    fn handle_control(&mut self) -> Result<(), Failure> {
+        let event = match &self.hooks.on_control {
+            Some(on_control) => on_control(),
+            None => ControlEvent::End,
+        };
+        match event {
+            ControlEvent::End => return Err("its owner has gone").step("keep the sandbox"),
+            ControlEvent::Continue => {}
+            ControlEvent::Interrupt => self.pass_on(Signal::INT),
+            ControlEvent::Escape => {
+                if let Some(relay) = &mut self.relay {
+                    relay.press_escape();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn start_proxy(&mut self) -> Result<(), Failure> {
+        let denials = match &self.hooks.denials {
+            Some(sink) => Record::forwarding(sink.clone()),
+            None => Record::keeping(self.hooks.on_denial.clone()),
+        };
+        self.traffic.start(self.approver.clone(), denials)
+    }
+
     fn pass_on(&mut self, signal: Signal) {
         self.asked_to_stop |= signal == Signal::TSTP;
-        match signal {
-            Signal::WINCH => self.relay.iter().for_each(Relay::resize),
-            _ => self.init.notify(&Message::Signal(signal.as_raw())),
+        if signal != Signal::WINCH {
+            self.init.notify(&Message::Signal(signal.as_raw()));
+        } else if let Some(relay) = &self.relay {
+            relay.resize();
         }
     }
 
-    fn hear(
-        &mut self,
-        message: Option<(Message, Option<OwnedFd>)>,
-    ) -> Result<Option<Outcome>, Failure> {
-        match message {
+    /// Handles one message. Returns the outcome if it was the last.
+    fn receive_from_init(&mut self) -> Result<Option<Outcome>, Failure> {
+        match self.init.receive().step("read from the sandbox")? {
             Some((Message::Terminal, Some(master))) => {
                 let escapes = EscapeFilter::new(self.policy);
                 self.relay = Some(Relay::new(master.as_fd(), escapes).step("relay the terminal")?)
             }
-            Some((Message::ProxyListener(door), Some(socket))) => {
-                self.has_all_entrances = matches!(door, Door::Names);
-                self.traffic.entrances.push(door.with(socket));
+            Some((Message::ProxyListener(kind), Some(socket))) => {
+                self.has_all_listeners = matches!(kind, Door::Names);
+                self.traffic.listeners.push(kind.with(socket));
             }
-            Some((Message::Stopped, _)) if !self.may_relay => {
-                self.init.notify(&Message::Signal(Signal::CONT.as_raw()))
+            Some((Message::Stopped, _)) => {
+                if !self.may_relay {
+                    // To stop now would leave the terminal in the question's mode.
+                    self.init.notify(&Message::Signal(Signal::CONT.as_raw()));
+                } else if self.relay.is_some() || self.asked_to_stop {
+                    self.stop();
+                }
             }
-            Some((Message::Stopped, _)) if self.relay.is_some() || self.asked_to_stop => {
-                self.stop()
-            }
-            Some((Message::Stopped, _)) => {}
             Some((
                 request @ (Message::Ask(_) | Message::HostPorts | Message::Process(..)),
-                gate,
-            )) => gate
-                .into_iter()
-                .zip([request])
-                .for_each(|(gate, request)| (self.serve)(request, gate, self.approver.as_ref())),
-            Some((Message::Denied(denial), _closed_afterwards)) => self.denials.merge(denial),
+                reply,
+            )) => {
+                if let Some(reply) = reply {
+                    (self.serve)(request, reply, self.approver.as_ref());
+                }
+            }
+            Some((Message::Denied(denial), _closed_once_logged)) => self.denials.merge(denial),
             Some((
                 Message::Finished {
                     end,
@@ -222,7 +268,9 @@ impl Supervisor<'_> {
             let _ = rustix::process::kill_current_process_group(Signal::TSTP);
         }
         signal::raise_default(Signal::TSTP);
-        self.relay.iter_mut().for_each(Relay::resume);
+        if let Some(relay) = &mut self.relay {
+            relay.resume();
+        }
         self.init.notify(&Message::Signal(Signal::CONT.as_raw()));
     }
 }

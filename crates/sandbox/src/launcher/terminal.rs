@@ -31,12 +31,12 @@ pub struct Relay {
     stdin_is_terminal: bool,
     stdout_is_terminal: bool,
     /// The mode to restore, while the user's terminal is raw.
-    saved: Option<Termios>,
+    saved_mode: Option<Termios>,
     may_read: bool,
     /// Typed, but not yet accepted by the sandbox's terminal.
     typed: Vec<u8>,
     /// What the sandbox's terminal is about to echo, though the user's has already shown it.
-    shown: Vec<u8>,
+    expected_echo: Vec<u8>,
     suspend_pressed: bool,
     closed: bool,
 }
@@ -44,7 +44,8 @@ pub struct Relay {
 impl Relay {
     pub fn new(master: BorrowedFd<'_>, escapes: EscapeFilter) -> io::Result<Self> {
         rustix::io::ioctl_fionbio(master, true)?;
-        let (stdin_is_terminal, stdout_is_terminal) = (isatty(stdin()), isatty(stdout()));
+        let stdin_is_terminal = isatty(stdin());
+        let stdout_is_terminal = isatty(stdout());
         let keyboard = match stdin_is_terminal {
             true => Some(stdin().try_clone_to_owned()?),
             false => {
@@ -61,10 +62,10 @@ impl Relay {
             escapes,
             stdin_is_terminal,
             stdout_is_terminal,
-            saved: None,
+            saved_mode: None,
             may_read: false,
             typed: Vec::new(),
-            shown: Vec::new(),
+            expected_echo: Vec::new(),
             suspend_pressed: false,
             closed: false,
         };
@@ -73,7 +74,7 @@ impl Relay {
     }
 
     /// The master, and then the keyboard if it is to be read.
-    pub fn interests(&self) -> Vec<PollFd<'_>> {
+    pub fn poll_fds(&self) -> Vec<PollFd<'_>> {
         if self.closed {
             return Vec::new();
         }
@@ -82,27 +83,31 @@ impl Relay {
         } else {
             PollFlags::OUT
         };
-        let keyboard = self
-            .keyboard
-            .as_ref()
-            .filter(|_| self.may_read && self.typed.is_empty());
-        let keyboard = keyboard.map(|keyboard| PollFd::new(keyboard, PollFlags::IN));
-        [PollFd::new(&self.master, PollFlags::IN | writing)]
-            .into_iter()
-            .chain(keyboard)
-            .collect()
+        let mut fds = vec![PollFd::new(&self.master, PollFlags::IN | writing)];
+        if let Some(keyboard) = &self.keyboard
+            && self.may_read
+            && self.typed.is_empty()
+        {
+            fds.push(PollFd::new(keyboard, PollFlags::IN));
+        }
+        fds
     }
 
-    pub fn patience(&self) -> Option<Duration> {
-        (self.saved.is_none() && self.keyboard.is_some()).then_some(RECHECK)
+    /// Until the user's terminal is raw, the relay must wake regularly to see whether it should become so.
+    pub fn poll_timeout(&self) -> Option<Duration> {
+        if self.saved_mode.is_none() && self.keyboard.is_some() {
+            Some(RECHECK)
+        } else {
+            None
+        }
     }
 
-    /// Acts on the events for [`Self::interests`].
-    pub fn carry(&mut self, events: &[PollFlags]) {
+    /// Acts on the events for [`Self::poll_fds`].
+    pub fn handle_events(&mut self, events: &[PollFlags]) {
         self.choose_mode();
-        if let Some(&event) = events
-            .get(1)
-            .filter(|event| !event.is_empty() && self.may_read)
+        if let Some(&event) = events.get(1)
+            && !event.is_empty()
+            && self.may_read
         {
             self.read_keyboard(event);
         }
@@ -112,7 +117,7 @@ impl Relay {
             self.typed.drain(..count);
         }
         if events.first().is_some_and(|event| !event.is_empty()) {
-            self.show();
+            self.forward_output();
         }
     }
 
@@ -121,7 +126,7 @@ impl Relay {
     }
 
     pub fn drain(&mut self) {
-        while self.show() {}
+        while self.forward_output() {}
     }
 
     pub fn resize(&self) {
@@ -139,14 +144,18 @@ impl Relay {
     }
 
     /// Shows what has been printed so far, and leaves the terminal to a question.
-    pub fn give_way(&mut self) {
-        // The command may print without end.
-        (0..8).all(|_| self.show());
+    pub fn yield_terminal(&mut self) {
+        // The number of reads is bounded, since the command may print without end.
+        for _ in 0..8 {
+            if !self.forward_output() {
+                break;
+            }
+        }
         self.reset_text();
         self.restore();
     }
 
-    /// Programs repaint their screen when its size changes.
+    /// Makes the command repaint after a question, by changing its terminal's size for a moment.
     pub fn redraw(&mut self) {
         if let Ok(size) = rustix::termios::tcgetwinsize(self.screen) {
             let narrower = rustix::termios::Winsize {
@@ -170,25 +179,33 @@ impl Relay {
     }
 
     fn restore(&mut self) {
-        if let (Some(keyboard), Some(mode)) = (&self.keyboard, self.saved.take()) {
+        if let (Some(keyboard), Some(mode)) = (&self.keyboard, self.saved_mode.take()) {
             let _ = rustix::termios::tcsetattr(keyboard, OptionalActions::Drain, &mode);
         }
     }
 
+    /// Decides whether the keyboard may be read, and makes the user's terminal raw once that is right.
     fn choose_mode(&mut self) {
-        let Some(keyboard) = self.keyboard.as_ref().filter(|_| self.saved.is_none()) else {
+        let Some(keyboard) = &self.keyboard else {
             return;
         };
+        if self.saved_mode.is_some() {
+            return;
+        }
         let in_background = rustix::termios::tcgetpgrp(keyboard)
             .is_ok_and(|group| group.as_raw_pid() != ringfence_sys::process::own_group());
         self.may_read = false;
-        let (false, Ok(mode)) = (in_background, tcgetattr(keyboard)) else {
+        let Ok(mode) = tcgetattr(keyboard) else {
             return;
         };
+        if in_background {
+            return;
+        }
         let is_ordinary = mode.local_modes.contains(LINE_MODE);
-        let wants_keys =
-            || tcgetattr(&self.master).is_ok_and(|inner| !inner.local_modes.contains(LINE_MODE));
-        if !((self.stdin_is_terminal && self.stdout_is_terminal) || (is_ordinary && wants_keys())) {
+        let has_terminal_to_itself = self.stdin_is_terminal && self.stdout_is_terminal;
+        let needs_raw_mode =
+            has_terminal_to_itself || (is_ordinary && self.command_reads_single_keys());
+        if !needs_raw_mode {
             self.may_read = self.stdin_is_terminal && is_ordinary;
             return;
         }
@@ -208,9 +225,13 @@ impl Relay {
             raw.output_modes = mode.output_modes;
         }
         self.may_read = true;
-        self.saved = rustix::termios::tcsetattr(keyboard, OptionalActions::Drain, &raw)
-            .ok()
-            .map(|()| mode);
+        if rustix::termios::tcsetattr(keyboard, OptionalActions::Drain, &raw).is_ok() {
+            self.saved_mode = Some(mode);
+        }
+    }
+
+    fn command_reads_single_keys(&self) -> bool {
+        tcgetattr(&self.master).is_ok_and(|mode| !mode.local_modes.contains(LINE_MODE))
     }
 
     fn read_keyboard(&mut self, event: PollFlags) {
@@ -220,7 +241,7 @@ impl Relay {
         let mut buffer = [0; 4096];
         let key = |index| tcgetattr(&self.master).map(|mode| mode.special_codes[index]);
         match rustix::io::read(keyboard, &mut buffer) {
-            Ok(0) if self.saved.is_none() && !event.contains(PollFlags::HUP) => {
+            Ok(0) if self.saved_mode.is_none() && !event.contains(PollFlags::HUP) => {
                 self.typed.extend(key(SpecialCodeIndex::VEOF))
             }
             Ok(count @ 1..) => {
@@ -228,21 +249,22 @@ impl Relay {
                 self.suspend_pressed =
                     key(SpecialCodeIndex::VSUSP).is_ok_and(|suspend| keys.contains(&suspend));
                 self.typed.extend(keys);
-                if self.saved.is_none() {
-                    self.shown.extend(keys);
+                if self.saved_mode.is_none() {
+                    self.expected_echo.extend(keys);
                 }
             }
             Err(Errno::AGAIN | Errno::INTR) => {}
             // We were moved to the background, where the terminal is no longer ours to restore.
             Err(Errno::IO) if !event.contains(PollFlags::HUP) => {
-                (self.saved, self.may_read) = (None, false)
+                self.saved_mode = None;
+                self.may_read = false;
             }
             _ => self.keyboard = None,
         }
     }
 
-    /// Returns whether there was anything to show.
-    fn show(&mut self) -> bool {
+    /// Copies one read of the command's output to the screen, filtered. Returns whether there was any.
+    fn forward_output(&mut self) -> bool {
         let mut buffer = [0; 16384];
         let mut output = match rustix::io::read(&self.master, &mut buffer) {
             Ok(count @ 1..) => buffer[..count].to_vec(),
@@ -258,18 +280,21 @@ impl Relay {
                     .contains(OutputModes::OPOST | OutputModes::ONLCR)
             })
         };
-        if !self.shown.is_empty() {
-            let echo: Vec<u8> = self
-                .shown
-                .drain(..)
-                .flat_map(|key| (key == b'\n').then_some(b'\r').into_iter().chain([key]))
-                .collect();
+        if !self.expected_echo.is_empty() {
+            let mut echo = Vec::new();
+            for key in self.expected_echo.drain(..) {
+                if key == b'\n' {
+                    echo.push(b'\r');
+                }
+                echo.push(key);
+            }
             if output.starts_with(&echo) {
                 output.drain(..echo.len());
             }
         }
         output = self.escapes.filter(&output);
-        if (self.saved.is_none() || !self.stdout_is_terminal) && adds_returns() {
+        // Both terminals would otherwise put a carriage return before each line feed.
+        if (self.saved_mode.is_none() || !self.stdout_is_terminal) && adds_returns() {
             output = (0..output.len())
                 .filter(|&at| !output[at..].starts_with(b"\r\n"))
                 .map(|at| output[at])

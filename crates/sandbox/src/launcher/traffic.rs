@@ -11,10 +11,10 @@ use crate::listen::listen;
 
 pub struct Traffic<'a> {
     proxy: Option<&'a Arc<Proxy>>,
-    /// The one that the variables name.
+    /// The port that the command's proxy variables name.
     pub port: u16,
-    /// Empty once the proxy runs.
-    pub entrances: Vec<ProxyListener>,
+    /// The launcher watches these until the first client comes. The proxy then takes them.
+    pub listeners: Vec<ProxyListener>,
     running: Option<Running>,
 }
 
@@ -23,7 +23,7 @@ impl<'a> Traffic<'a> {
         Self {
             proxy,
             port,
-            entrances: Vec::new(),
+            listeners: Vec::new(),
             running: None,
         }
     }
@@ -31,12 +31,12 @@ impl<'a> Traffic<'a> {
     /// For a sandbox without a network of its own. Returns the port.
     pub fn listen_on_host(
         &mut self,
-        entrance: fn(TcpListener) -> ProxyListener,
+        wrap: fn(TcpListener) -> ProxyListener,
     ) -> Result<u16, Failure> {
         if self.proxy.is_some() {
             let listener = listen(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0))?;
             self.port = listener.local_addr().step("find the proxy's port")?.port();
-            self.entrances.push(entrance(listener));
+            self.listeners.push(wrap(listener));
         }
         Ok(self.port)
     }
@@ -44,12 +44,11 @@ impl<'a> Traffic<'a> {
     pub fn start(&mut self, approver: Option<Approver>, denials: Record) -> Result<(), Failure> {
         ringfence_sys::process::allow_most_open_files().step("raise the limit on open files")?;
         ringfence_sys::net::resolve_by_files_and_dns();
-        let entrances = std::mem::take(&mut self.entrances);
-        self.running = self
-            .proxy
-            .map(|proxy| Running::start(proxy, entrances, self.port, approver, denials))
-            .transpose()
-            .step("start the proxy")?;
+        let listeners = std::mem::take(&mut self.listeners);
+        if let Some(proxy) = self.proxy {
+            let running = Running::start(proxy, listeners, self.port, approver, denials);
+            self.running = Some(running.step("start the proxy")?);
+        }
         Ok(())
     }
 

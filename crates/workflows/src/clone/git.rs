@@ -8,9 +8,9 @@ use std::time::Duration;
 use ringfence_base::Error;
 use ringfence_base::text::escaped;
 use ringfence_policy::Policy;
-use ringfence_sandbox::{End, Limits, Options, Part, RunHooks};
+use ringfence_sandbox::{Channel, End, Limits, Options, Part, RunHooks};
 
-use super::step::{Heard, confine};
+use super::step::{Event, confine};
 
 pub const MAX_PATCH_BYTES: usize = 128 << 20;
 const MAX_ERROR_BYTES: usize = 1024;
@@ -78,7 +78,8 @@ impl Script<'_> {
         };
         let shell = ["/bin/sh", "-euc", self.text, "ringfence"].map(OsString::from);
         let arguments = [&shell[..], &self.arguments].concat();
-        let launch = |hooks: RunHooks| {
+        let launch = |parent: &Arc<Channel>| {
+            let hooks = RunHooks::ending_with(parent);
             let run = |options: &Options| {
                 ringfence_sandbox::run(&policy, options, &arguments, &hooks, |_, _| {})
             };
@@ -98,20 +99,20 @@ impl Script<'_> {
         };
         let (mut output, mut errors) = (Vec::new(), Vec::new());
         let refuse = |why: &str| Error::new(format!("cannot {}: {why}", self.purpose));
-        let outcome = confine(self.input, launch, |heard| {
-            match heard {
-                Heard::Output(bytes) if output.len() + bytes.len() > MAX_PATCH_BYTES => {
+        let outcome = confine(self.input, launch, |event| {
+            match event {
+                Event::Output(bytes) if output.len() + bytes.len() > MAX_PATCH_BYTES => {
                     return Err(refuse(&format!(
                         "git printed more than {} MiB",
                         MAX_PATCH_BYTES >> 20
                     )));
                 }
-                Heard::Output(bytes) => output.extend_from_slice(bytes),
-                Heard::Errors(bytes) => {
+                Event::Output(bytes) => output.extend_from_slice(bytes),
+                Event::Errors(bytes) => {
                     errors.extend(bytes.iter().take(MAX_ERROR_BYTES - errors.len()))
                 }
-                Heard::Start => self.meanwhile.iter().for_each(|work| work()),
-                Heard::Nothing => tick(),
+                Event::Started => self.meanwhile.iter().for_each(|work| work()),
+                Event::Idle => tick(),
             }
             Ok(())
         })?;

@@ -13,11 +13,11 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use ringfence_approval::RunContext;
 use ringfence_base::paths::resolve;
 use ringfence_base::text::escaped;
 use ringfence_base::{Error, failed_on};
 use ringfence_policy::CloneLayout;
+use ringfence_run::RunContext;
 use ringfence_sandbox::{Options, Outcome};
 use sha2::{Digest, Sha256};
 

@@ -9,8 +9,7 @@ use std::path::{Path, PathBuf};
 use ringfence_base::state::make_private;
 use ringfence_base::text::escaped;
 use ringfence_base::{Context, Error};
-use ringfence_harness::TempDirGuard;
-use ringfence_sandbox::remove_tree;
+use ringfence_sandbox::{TempDirGuard, remove_tree};
 
 use super::{digest, failure};
 
@@ -108,7 +107,7 @@ impl Slot {
             )))
         };
         let (path, _lock) = claim().map_err(failure("make a clone in", &clones))?;
-        let scratch = TempDirGuard::with_last_act(&path, "", |_| clear(&path))?;
+        let scratch = TempDirGuard::with_cleanup(&path, "", |_| clear(&path))?;
         Ok(Self {
             path,
             scratch,

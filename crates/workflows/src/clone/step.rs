@@ -1,125 +1,100 @@
-//! Runs one sandbox in a forked child, since a launcher needs a process to itself, and hears it out.
+//! Runs one sandbox from a forked launcher, and passes on what it prints.
 
 use std::io::{self, PipeReader, Read, Seek, Write};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use ringfence_base::Error;
-use ringfence_policy::denials::Denial;
-use ringfence_sandbox::{Channel, End, Limit, Outcome, RunHooks};
-use ringfence_sys::process::{exit, fork};
+use ringfence_base::{Error, failed};
+use ringfence_sandbox::{Channel, Child, Outcome, Spawner, Streams};
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::process::WaitOptions;
 
-const TICK: Timespec = Timespec {
+const ACTION: &str = "run a sandbox";
+const IDLE_INTERVAL: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 200_000_000,
 };
 
-pub enum Heard<'a> {
+pub enum Event<'a> {
     /// The fork is over, so threads may be used.
-    Start,
+    Started,
     Output(&'a [u8]),
     Errors(&'a [u8]),
-    Nothing,
+    /// Nothing was printed for a moment.
+    Idle,
 }
 
-type Ending = Result<(End, Vec<Limit>, Vec<Denial>, u64), String>;
-
-fn failed(error: impl Into<io::Error>) -> Error {
-    Error::new(format!("cannot run a sandbox: {}", error.into()))
+/// A pipe from the sandbox that has not reached its end.
+struct OpenStream {
+    pipe: PipeReader,
+    is_errors: bool,
 }
 
-/// The sandbox ends when we do, and when `hear` fails.
+/// Calls `launch` in a forked child that has `input` on its standard input. `launch` gets the channel to this
+/// process, which closes when we end and when `on_event` fails. The process must have no other thread.
 pub fn confine(
     input: &[u8],
-    launch: impl FnOnce(RunHooks) -> Result<Outcome, Error>,
-    hear: impl FnMut(Heard<'_>) -> Result<(), Error>,
+    launch: impl FnOnce(&Arc<Channel>) -> Result<Outcome, Error>,
+    on_event: impl FnMut(Event<'_>) -> Result<(), Error>,
 ) -> Result<Outcome, Error> {
-    let mut given = ringfence_sys::fs::memory_file().map_err(failed)?;
-    given
-        .write_all(input)
-        .and_then(|()| given.rewind())
-        .map_err(failed)?;
-    let (ours, lifeline) = Channel::pair()?;
-    let pipe = || io::pipe().map_err(failed);
-    let ((output, to_output), (errors, to_errors), (report, mut to_report)) =
-        (pipe()?, pipe()?, pipe()?);
-    let Some(child) = fork().map_err(failed)? else {
-        drop((ours, output, errors, report));
-        let streams = [given.as_fd(), to_output.as_fd(), to_errors.as_fd()];
-        let ending: Ending = ringfence_sandbox::detach()
-            .and_then(|()| Ok(ringfence_sandbox::use_as_streams(streams)?))
-            .map_err(failed)
-            .and_then(|()| {
-                let _lifted = ringfence_harness::signals::lift();
-                launch(RunHooks {
-                    lifeline: Some(Arc::new(lifeline)),
-                    ..RunHooks::default()
-                })
-            })
-            .map(|outcome| {
-                (
-                    outcome.end,
-                    outcome.limits_reached,
-                    outcome.denials,
-                    outcome.denials_omitted,
-                )
-            })
-            .map_err(|error| error.to_string().trim_start_matches("error: ").to_owned());
-        let _ = to_report.write_all(&serde_json::to_vec(&ending).unwrap_or_default());
-        exit(0)
+    let mut input_file = ringfence_sys::fs::memory_file().map_err(failed(ACTION))?;
+    input_file.write_all(input).map_err(failed(ACTION))?;
+    input_file.rewind().map_err(failed(ACTION))?;
+    let (output, output_writer) = io::pipe().map_err(failed(ACTION))?;
+    let (errors, errors_writer) = io::pipe().map_err(failed(ACTION))?;
+    let mut open = vec![
+        OpenStream {
+            pipe: output,
+            is_errors: false,
+        },
+        OpenStream {
+            pipe: errors,
+            is_errors: true,
+        },
+    ];
+    let streams = Streams {
+        input: Some(input_file.as_fd()),
+        output: Some(output_writer.as_fd()),
+        errors: Some(errors_writer.as_fd()),
     };
-    drop((lifeline, to_output, to_errors, to_report));
-    let report = listen([output, errors, report], hear);
-    drop(ours);
-    let _ =
-        rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(child), WaitOptions::empty()));
-    let ending = serde_json::from_slice::<Ending>(&report?);
-    let (end, limits_reached, denials, denials_omitted) = ending
-        .map_err(|_| Error::new("a sandbox's launcher was killed"))?
-        .map_err(Error::new)?;
-    Ok(Outcome {
-        end,
-        limits_reached,
-        denials,
-        denials_omitted,
-    })
+    let launcher = Spawner::spawn_directly(streams, |parent| {
+        open.clear();
+        launch(parent)
+    })?;
+    drop((output_writer, errors_writer));
+    relay(&launcher, open, on_event)?;
+    launcher.wait()
 }
 
-/// Returns what came through the last pipe.
-fn listen(
-    pipes: [PipeReader; 3],
-    mut hear: impl FnMut(Heard<'_>) -> Result<(), Error>,
-) -> Result<Vec<u8>, Error> {
-    let mut open: Vec<_> = pipes.into_iter().enumerate().collect();
-    let (mut report, mut buffer, mut is_over) = (Vec::new(), vec![0; 64 << 10], false);
-    hear(Heard::Start)?;
+/// Returns once the launcher has returned or died, and all that was printed until then has been passed on.
+fn relay(
+    launcher: &Child<Outcome>,
+    mut open: Vec<OpenStream>,
+    mut on_event: impl FnMut(Event<'_>) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let mut buffer = vec![0; 64 << 10];
+    on_event(Event::Started)?;
     loop {
-        // A command may have passed its streams to a service of the host, so their end is not waited for.
-        let patience = if is_over { Timespec::default() } else { TICK };
-        let mut fds: Vec<_> = open
-            .iter()
-            .map(|(_, pipe)| PollFd::new(pipe, PollFlags::IN))
-            .collect();
-        rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, Some(&patience)))
-            .map_err(failed)?;
-        let Some(ready) = fds.iter().position(|fd| !fd.revents().is_empty()) else {
-            if is_over {
-                return Ok(report);
+        // The launcher comes first, so that the pipes are polled after it has been seen to be done.
+        let mut fds = vec![PollFd::new(&launcher.channel, PollFlags::IN)];
+        fds.extend(
+            open.iter()
+                .map(|stream| PollFd::new(&stream.pipe, PollFlags::IN)),
+        );
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, Some(&IDLE_INTERVAL)))
+            .map_err(failed(ACTION))?;
+        let is_done = !fds[0].revents().is_empty();
+        let Some(index) = fds[1..].iter().position(|fd| !fd.revents().is_empty()) else {
+            // A command may have passed its streams to a service of the host, so their end is not waited for.
+            if is_done {
+                return Ok(());
             }
-            hear(Heard::Nothing)?;
+            on_event(Event::Idle)?;
             continue;
         };
-        let (which, pipe) = &mut open[ready];
-        match (*which, pipe.read(&mut buffer).map_err(failed)?) {
-            (which, 0) => {
-                is_over |= which == 2;
-                open.remove(ready);
-            }
-            (0, count) => hear(Heard::Output(&buffer[..count]))?,
-            (1, count) => hear(Heard::Errors(&buffer[..count]))?,
-            (_, count) => report.extend_from_slice(&buffer[..count]),
+        match open[index].pipe.read(&mut buffer).map_err(failed(ACTION))? {
+            0 => drop(open.remove(index)),
+            count if open[index].is_errors => on_event(Event::Errors(&buffer[..count]))?,
+            count => on_event(Event::Output(&buffer[..count]))?,
         }
     }
 }

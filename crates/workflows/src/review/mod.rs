@@ -7,14 +7,14 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringfence_approval::RunContext;
 use ringfence_base::Error;
 use ringfence_base::text::escaped;
 use ringfence_harness::turn::Preparation;
-use ringfence_harness::{Choice, Reply, Role, RoleKind, Turn, signals};
+use ringfence_harness::{Choice, Reply, Role, RoleKind, Turn};
 use ringfence_policy::CloneLayout;
 use ringfence_policy::harness::Mechanism;
-use ringfence_sandbox::{Limits, Options};
+use ringfence_run::RunContext;
+use ringfence_sandbox::{Limits, Options, deferred_signals};
 use serde_json::json;
 
 pub(crate) use self::formats::quote;
@@ -163,7 +163,7 @@ impl Review {
         // Its fallback may have taken over.
         self.reviewer = self.commits.is_some().then(|| describe(role));
         match reply? {
-            Reply::TimedOut if signals::caught().is_some() => {
+            Reply::TimedOut if deferred_signals::caught().is_some() => {
                 Err(Error::new("the review was interrupted"))
             }
             Reply::TimedOut => {

@@ -10,10 +10,9 @@ use ringfence_base::Error;
 use ringfence_base::random::short_id;
 use ringfence_base::state::{State, open_private};
 use ringfence_base::text::quoted;
-use ringfence_harness::{TempDirGuard, signals};
 use ringfence_policy::git::Repository;
 use ringfence_policy::{Access, SourceTree};
-use ringfence_sandbox::remove_tree;
+use ringfence_sandbox::{TempDirGuard, deferred_signals, remove_tree};
 
 use super::patch::Patch;
 use crate::clone::git::Script;
@@ -88,7 +87,7 @@ fn wait_for_other_tasks(site: CloneSpec<'_>) -> Result<File, Error> {
         match file.try_lock() {
             Ok(()) => return Ok(file),
             Err(TryLockError::Error(error)) => return Err(failure("lock", &path)(error)),
-            Err(TryLockError::WouldBlock) if signals::caught().is_some() => {
+            Err(TryLockError::WouldBlock) if deferred_signals::caught().is_some() => {
                 return Err(Error::new(
                     "the patch was not applied, since the task was interrupted",
                 ));
@@ -159,7 +158,7 @@ pub fn apply(patch: &Patch, site: CloneSpec<'_>) -> Result<(), Error> {
     };
     let is_unsettled = || undo.symlink_metadata().is_ok();
     // If we are killed, the janitor wakes once the sandbox has ended.
-    let _janitor = TempDirGuard::with_last_act(&State::of(context).path("live")?, "", |_| {
+    let _janitor = TempDirGuard::with_cleanup(&State::of(context).path("live")?, "", |_| {
         let _ = is_unsettled().then(|| run("undo", &[]));
         remove_tree(&done);
     })?;

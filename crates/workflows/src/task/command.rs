@@ -5,19 +5,18 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringfence_approval::{
-    ApprovalOptions, Call, DenialLog, Prompter, RunContext, Speaker, command_line,
-};
+use ringfence_approval::prompt::ask_on_terminal;
+use ringfence_approval::{DenialLog, command_line};
 use ringfence_base::Error;
 use ringfence_base::text::escaped;
-use ringfence_harness::signals;
 use ringfence_policy::denials::Denial;
-use ringfence_sandbox::{End, Limits, Options, Outcome, RunHooks};
+use ringfence_run::{ApprovalSetup, RunContext, admit_command, approver};
+use ringfence_sandbox::{Channel, End, Outcome, RunHooks, deferred_signals};
 use serde_json::json;
 
 use super::scan::Scanner;
 use crate::clone::CloneSpec;
-use crate::clone::step::{Heard, confine};
+use crate::clone::step::{Event, confine};
 
 const MAX_SHOWN: usize = 4096;
 /// Enough to hold the rest of a secret that starts in what is shown.
@@ -32,16 +31,6 @@ pub struct Command<'a> {
     /// Whether an approval may widen its sandbox.
     pub may_cross: bool,
     pub scanner: &'a Scanner,
-}
-
-pub fn outcome_name(end: &End) -> &'static str {
-    match end {
-        End::Exited(_) => "exited",
-        End::Signalled(_) => "signalled",
-        End::TimedOut => "timed-out",
-        End::NotFound => "not-found",
-        End::NotExecutable(_) => "not-executable",
-    }
 }
 
 /// Output ends up in logs that many can read.
@@ -103,14 +92,15 @@ impl Command<'_> {
         let (mut output, mut errors) = (Vec::new(), Vec::new());
         let outcome = confine(
             &[],
-            |hooks| self.launch(&argv, hooks),
-            |heard| {
-                match heard {
-                    Heard::Output(bytes) => self.relay(&mut output, bytes),
-                    Heard::Errors(bytes) => self.relay(&mut errors, bytes),
-                    Heard::Start | Heard::Nothing => (progress.tick)(),
+            |parent| self.launch(&argv, parent),
+            |event| {
+                match event {
+                    Event::Output(bytes) => self.relay(&mut output, bytes),
+                    Event::Errors(bytes) => self.relay(&mut errors, bytes),
+                    Event::Started | Event::Idle => (progress.tick)(),
                 }
-                signals::caught().map_or(Ok(()), |_| Err(Error::new("the task was interrupted")))
+                deferred_signals::caught()
+                    .map_or(Ok(()), |_| Err(Error::new("the task was interrupted")))
             },
         );
         [output, errors]
@@ -134,72 +124,52 @@ impl Command<'_> {
             .for_each(|line| (progress.line)(line));
         log(audit.record(
             "end",
-            json!({ "outcome": outcome_name(&outcome.end), "exit_status": outcome.end.exit_status() }),
+            json!({ "outcome": outcome.end.name(), "exit_status": outcome.end.exit_status() }),
         ));
         Ok(outcome.end)
     }
 
-    /// In the forked child.
-    fn launch(&self, argv: &[String], mut hooks: RunHooks) -> Result<Outcome, Error> {
-        let (policy, options) = (&self.setup.policy, self.site.options);
-        let options = Options {
-            limits: Limits {
-                timeout: Some(self.timeout),
-                ..options.limits
-            },
-            ..options.clone()
+    /// Runs in the forked launcher, which also hosts the command's approval manager.
+    fn launch(&self, argv: &[String], parent: &Arc<Channel>) -> Result<Outcome, Error> {
+        let run = self.setup;
+        let mut options = self.site.options.clone();
+        options.limits.timeout = Some(self.timeout);
+        let setup = ApprovalSetup {
+            prompter: Some(Box::new(|question, is_settled| {
+                ask_on_terminal(question, is_settled, warn)
+            })),
+            consult: ringfence_harness::start_consult_if_used(run)?,
+            ..ApprovalSetup::default()
         };
-        let person: Prompter = Box::new(|question, is_settled| {
-            ringfence_harness::ask_on_terminal(question, is_settled, warn)
-        });
-        let desk = ringfence_broker::desk(
-            self.setup,
-            &options,
-            ApprovalOptions {
-                person: Some(person),
-                ..ApprovalOptions::default()
-            },
-        )?;
-        desk.note(Speaker::ToolCall, || argv.join(" "));
-        let is_wanted = || {
-            !hooks
-                .lifeline
-                .iter()
-                .any(|lifeline| lifeline.is_ready(Duration::ZERO))
-        };
-        let question = desk.screen(
-            Call::Command(argv),
-            &policy.start_dir.to_string_lossy(),
-            None,
-        );
-        question
-            .and_then(|question| {
-                question.map_or(Ok(()), |question| desk.decide(&question, &is_wanted))
-            })
-            .map_err(|why| Error::new(format!("the command is refused: {why}")))?;
-        let (_ticket, approver) = (desk.begin(command_line(argv)), desk.clone());
+        let approvals = setup.start(run, &options)?;
+        let _running = admit_command(run, &approvals, argv, &|| !parent.is_ready(Duration::ZERO))?;
+
+        let mut hooks = RunHooks::ending_with(parent);
         if self.may_cross {
-            hooks.approver = Some(Arc::new(move |need, is_waiting| {
-                approver.request_access(need, is_waiting)
-            }));
+            hooks.approver = Some(approver(&approvals));
         }
-        let denial_log = DenialLog::new(self.setup.clone(), warn);
-        let (log, scanner) = (denial_log.clone(), self.scanner.clone());
+        let denial_log = DenialLog::new(run.clone(), warn);
+        let log = denial_log.clone();
+        let scanner = self.scanner.clone();
         hooks.on_denial = Some(Arc::new(move |mut denial| {
             mask_denial(&scanner, &mut denial);
             log.add(&denial);
         }));
-        let (arguments, mut said): (Vec<OsString>, _) =
-            (argv.iter().map(Into::into).collect(), Vec::new());
-        let outcome =
-            ringfence_sandbox::run(policy, &options, &arguments, &hooks, |plan, enforcers| {
-                said = plan.notices(enforcers)
-            });
+        let arguments: Vec<OsString> = argv.iter().map(Into::into).collect();
+        let mut notices = Vec::new();
+        let outcome = ringfence_sandbox::run(
+            &run.policy,
+            &options,
+            &arguments,
+            &hooks,
+            |plan, enforcers| notices = plan.notices(enforcers),
+        );
         denial_log.flush();
-        desk.settle();
-        said.iter()
-            .chain(&desk.take_notices())
-            .for_each(|notice| warn(notice));
+        approvals.settle();
+        notices.extend(approvals.take_notices());
+        for notice in notices {
+            warn(&notice);
+        }
         outcome
     }
 

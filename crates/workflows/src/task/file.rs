@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use ringfence_approval::RunContext;
 use ringfence_base::Error;
 use ringfence_base::paths::resolve;
 use ringfence_base::text::escaped;
 use ringfence_policy::task::Task;
+use ringfence_run::RunContext;
 
 const USUAL: &str = ".ringfence/task.toml";
 

@@ -19,15 +19,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ringfence_approval::RunContext;
 use ringfence_base::Error;
 use ringfence_base::text::escaped;
-use ringfence_harness::{Choice, Reply, Role, RoleKind, Turn, signals};
+use ringfence_harness::{Choice, Reply, Role, RoleKind, Turn};
 use ringfence_policy::task::{self, Task};
-use ringfence_sandbox::{End, Options, remove_tree};
+use ringfence_run::RunContext;
+use ringfence_sandbox::{End, Options, deferred_signals, remove_tree};
 use serde_json::json;
 
-pub use self::command::outcome_name;
 use self::command::{Command, masked};
 use self::output::Output;
 pub use self::patch::Entry;
@@ -159,7 +158,7 @@ impl Work<'_> {
         } = self.prepare(&mut report.setup)?;
         report.base = Some(checkout.head.clone());
         let traces = Traces::of(&changes, &checkout.slot.path)?;
-        signals::defer();
+        deferred_signals::defer();
         checkout.slot.keep_if_killed(&self.site.setup.audit.run)?;
         // A harness that fails may have done most of the work.
         let worked = self.employ(&checkout, agent, report);
@@ -169,9 +168,9 @@ impl Work<'_> {
         let patch = patch?;
         let deliver = || {
             let is_done = worked.as_ref().is_ok_and(|end| *end == End::Exited(0));
-            if is_done && !patch.files.is_empty() && signals::caught().is_none() {
+            if is_done && !patch.files.is_empty() && deferred_signals::caught().is_none() {
                 report.review = reviewer.map(|mut role| self.review(&mut role, base, &patch, &key));
-                if signals::caught().is_some() {
+                if deferred_signals::caught().is_some() {
                     return Ok(());
                 }
                 let decision = report.review.as_ref().map(Review::decision).transpose()?;
@@ -184,7 +183,7 @@ impl Work<'_> {
         };
         let delivered = deliver();
         report.files = Some(patch.files);
-        report.signal = signals::caught().filter(|_| !report.is_applied);
+        report.signal = deferred_signals::caught().filter(|_| !report.is_applied);
         // To stop the agent is to make it fail.
         if report.signal.is_some() {
             delivered
@@ -235,7 +234,7 @@ impl Work<'_> {
                 let reply = review::turn(checkout.site, &mut role, stage, &turn, &|| Ok(()));
                 report.harness = Some(review::describe(&role));
                 match reply? {
-                    Reply::TimedOut if signals::caught().is_some() => {
+                    Reply::TimedOut if deferred_signals::caught().is_some() => {
                         return Err(Error::new("the task was interrupted"));
                     }
                     Reply::TimedOut => End::TimedOut,

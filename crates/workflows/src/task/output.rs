@@ -7,10 +7,10 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use ringfence_approval::{RunContext, claim_output};
 use ringfence_base::Error;
 use ringfence_base::paths::create_plain;
 use ringfence_base::state::timestamp;
+use ringfence_run::{RunContext, claim_output};
 use ringfence_sys::fs::{HANDLE, open_plain};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;

@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ringfence_approval::RunContext;
 use ringfence_base::Error;
 use ringfence_base::text::escaped;
 use ringfence_policy::CloneLayout;
 use ringfence_policy::task::Reach;
+use ringfence_run::RunContext;
 use ringfence_sandbox::{End, remove_tree};
 
 use super::Work;

@@ -7,7 +7,6 @@ use ringfence_base::text::{escaped, quoted};
 use ringfence_sandbox::End;
 use serde_json::{Value, json};
 
-use super::command::outcome_name;
 use super::patch::Changed;
 use crate::review::{Decision, Review, quote};
 
@@ -71,7 +70,7 @@ impl Report {
         };
         let agent = |end: &End| {
             json!({
-                "outcome": outcome_name(end), "exit_status": end.exit_status(),
+                "outcome": end.name(), "exit_status": end.exit_status(),
                 "implementer": self.harness, "message": self.message,
             })
         };

@@ -7,12 +7,12 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use ringfence_approval::RunContext;
 use ringfence_base::paths::{read_regular, resolve};
 use ringfence_base::text::{escaped, without_bom};
 use ringfence_base::{Error, Origin};
 use ringfence_policy::task::{Secret, Store};
 use ringfence_policy::{Access, CloneLayout};
+use ringfence_run::RunContext;
 
 use super::scan::{LEAST_BYTES, Scanner};
 use crate::clone::failure;
