@@ -5,6 +5,7 @@
 
 pub mod context;
 pub mod digest;
+pub mod encodings;
 mod error;
 mod origin;
 pub mod paths;
