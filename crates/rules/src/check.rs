@@ -23,11 +23,12 @@ impl Rules {
         let mut report =
             json!({ "matchedRules": Vec::from_iter(found.into_iter().map(|(_, entry)| entry)) });
         if let Some(decision) = strictest {
-            report["decision"] = spelling(decision).into();
+            report["decision"] = decision_name(decision).into();
         }
         report
     }
 
+    /// Each rule that matches if the program is called `program`: its decision, and its entry in the JSON.
     fn matches_as(
         &self,
         program: &str,
@@ -42,7 +43,8 @@ impl Rules {
         {
             let words = std::iter::once(program).chain(arguments.iter().map(String::as_str));
             let prefix: Vec<_> = words.take(rule.pattern.len()).collect();
-            let mut entry = json!({ "matchedPrefix": prefix, "decision": spelling(rule.decision) });
+            let mut entry =
+                json!({ "matchedPrefix": prefix, "decision": decision_name(rule.decision) });
             if let Some(path) = path {
                 entry["resolvedProgram"] = path.to_string_lossy().into();
             }
@@ -66,13 +68,18 @@ impl Rules {
     pub(crate) fn resolve(&self, program: &str) -> Option<(String, PathBuf)> {
         let path = normalized(&std::path::absolute(program).ok()?);
         let name = path.file_name()?.to_str()?.to_owned();
-        self.executables
+        if self
+            .executables
             .get(&name)
-            .is_none_or(|paths| paths.contains(&path))
-            .then_some((name, path))
+            .is_some_and(|paths| !paths.contains(&path))
+        {
+            return None;
+        }
+        Some((name, path))
     }
 }
 
+/// Resolves `.` and `..` by text alone, as Codex does.
 pub(crate) fn normalized(path: &Path) -> PathBuf {
     let mut plain = PathBuf::new();
     for component in path.components() {
@@ -84,7 +91,7 @@ pub(crate) fn normalized(path: &Path) -> PathBuf {
     plain
 }
 
-fn spelling(decision: Decision) -> &'static str {
+fn decision_name(decision: Decision) -> &'static str {
     match decision {
         Decision::Allow => "allow",
         Decision::Prompt | Decision::PromptUser => "prompt",

@@ -7,7 +7,7 @@ use ringfence_base::text::escaped;
 
 use crate::read_only::is_read_only;
 use crate::rule::PrefixRule;
-use crate::shell::{Analysis, Kind, Word, basename};
+use crate::shell::{Analysis, Expansion, Word, basename};
 use crate::{Decision, Rules};
 
 const MAX_COMPARISONS: usize = 20_000_000;
@@ -28,64 +28,74 @@ pub enum Judgement {
     Unmatched,
 }
 
-enum Fit<'a> {
+/// How a restrictive rule matches a command line.
+enum Match<'a> {
+    /// With the words that matched.
     Certain(&'a [Word]),
+    /// With the reason why it is not certain.
     Possible(&'static str),
 }
 
 impl Rules {
-    /// What a launch does, with shell analysis. A script arrives as `["bash", "-c", script]`.
+    /// Judges every command that `argv` may run. A script arrives as `["bash", "-c", script]`.
     pub fn judge(&self, argv: &[String]) -> Judgement {
         let mut analysis = Analysis::of(argv);
-        let affordable = MAX_COMPARISONS
-            / self
-                .prefixes
-                .iter()
-                .map(PrefixRule::size)
-                .sum::<usize>()
-                .max(1);
-        let mut cost = 0;
-        let too_many = analysis.commands.iter().position(|command| {
-            cost += 1 + command
-                .words
-                .iter()
-                .map(|word| word.text.len() / 1024)
-                .sum::<usize>();
-            cost > affordable
-        });
-        if let Some(count) = too_many {
-            analysis.commands.truncate(count);
-            analysis.doubt = Some("the script has too many commands to compare with so many rules");
+        self.limit_comparisons(&mut analysis);
+        let mut matches = Vec::new();
+        for rule in &self.prefixes {
+            if rule.decision > Decision::Allow
+                && let Some(found) = best_match(rule, &analysis)
+            {
+                matches.push((rule, found));
+            }
         }
-        let restrictive = self
-            .prefixes
-            .iter()
-            .filter(|rule| rule.decision > Decision::Allow);
-        let met: Vec<_> = restrictive
-            .filter_map(|rule| Some((rule, best_fit(rule, &analysis)?)))
-            .collect();
-        let strictest = met.iter().rev().max_by_key(|(rule, fit)| {
+        // Reversed, so that the first of several equally strict rules is reported.
+        let strictest = matches.iter().rev().max_by_key(|(rule, found)| {
+            let is_certain = matches!(found, Match::Certain(_));
             (
-                decision(rule, fit),
-                matches!(fit, Fit::Certain(_)),
+                decision(rule, found),
+                is_certain,
                 rule.required,
                 rule.decision,
             )
         });
         match strictest {
-            Some((rule, fit)) => Judgement::Restricted {
-                decision: decision(rule, fit),
-                why: why(rule, fit),
+            Some((rule, found)) => Judgement::Restricted {
+                decision: decision(rule, found),
+                why: why(rule, found),
                 origin: rule.origin.clone(),
-                required: met.iter().any(|(rule, _)| rule.required),
+                required: matches.iter().any(|(rule, _)| rule.required),
             },
             None if !argv.is_empty() && self.is_harmless(&analysis) => Judgement::Harmless,
             None => Judgement::Unmatched,
         }
     }
 
+    /// Drops the commands that would take the work beyond [`MAX_COMPARISONS`], and makes the analysis uncertain if
+    /// there are any.
+    fn limit_comparisons(&self, analysis: &mut Analysis) {
+        let comparisons_per_command: usize = self.prefixes.iter().map(PrefixRule::size).sum();
+        let max_cost = MAX_COMPARISONS / comparisons_per_command.max(1);
+        let mut cost = 0;
+        for (index, command) in analysis.commands.iter().enumerate() {
+            // A long word counts as one more command for each KiB.
+            let kibibytes: usize = command
+                .words
+                .iter()
+                .map(|word| word.text.len() / 1024)
+                .sum();
+            cost += 1 + kibibytes;
+            if cost > max_cost {
+                analysis.commands.truncate(index);
+                analysis.uncertainty =
+                    Some("the script has too many commands to compare with so many rules");
+                return;
+            }
+        }
+    }
+
     fn is_harmless(&self, analysis: &Analysis) -> bool {
-        analysis.doubt.is_none()
+        analysis.uncertainty.is_none()
             && !analysis.has_effects
             && analysis
                 .shells
@@ -94,7 +104,7 @@ impl Rules {
             && analysis
                 .commands
                 .iter()
-                .filter(|command| command.direct)
+                .filter(|command| command.needs_allow)
                 .all(|command| self.allows(&command.words))
     }
 
@@ -112,7 +122,9 @@ impl Rules {
                     || name.is_some_and(|name| rule.matches(name, arguments)))
         };
         name.is_some_and(|name| is_read_only(name, arguments))
-            || (arguments.iter().all(|word| word.kind == Kind::Literal)
+            || (arguments
+                .iter()
+                .all(|word| word.expansion == Expansion::Literal)
                 && self.prefixes.iter().any(by_rule))
     }
 
@@ -125,68 +137,73 @@ impl Rules {
             Some(paths) => paths.iter().any(|path| path == Path::new(program)),
             None => matches!(directory, "/usr/bin" | "/bin"),
         };
-        trusted.then_some(name)
+        if trusted { Some(name) } else { None }
     }
 }
 
-fn best_fit<'a>(rule: &PrefixRule, analysis: &'a Analysis) -> Option<Fit<'a>> {
-    let mut doubt = analysis.doubt;
+fn best_match<'a>(rule: &PrefixRule, analysis: &'a Analysis) -> Option<Match<'a>> {
+    let mut uncertainty = analysis.uncertainty;
     for command in &analysis.commands {
-        match fit(rule, &command.words) {
-            Some(Fit::Possible(reason)) => doubt = Some(reason),
+        match match_command(rule, &command.words) {
+            Some(Match::Possible(reason)) => uncertainty = Some(reason),
             None => {}
             certain => return certain,
         }
     }
-    doubt.map(Fit::Possible)
+    uncertainty.map(Match::Possible)
 }
 
-fn fit<'a>(rule: &PrefixRule, words: &'a [Word]) -> Option<Fit<'a>> {
+fn match_command<'a>(rule: &PrefixRule, words: &'a [Word]) -> Option<Match<'a>> {
     let mut certain = true;
     for (index, choices) in rule.pattern.iter().enumerate() {
         let word = words.get(index)?;
         if index == 0 {
             let name = word.name()?;
-            choices.iter().find(|choice| basename(choice) == name)?;
-        } else if word.kind > Kind::One {
+            if !choices.iter().any(|choice| basename(choice) == name) {
+                return None;
+            }
+        } else if word.expansion > Expansion::OneWord {
             certain = false;
             break;
         } else {
-            choices.iter().find(|choice| word.may_be(choice))?;
-            certain &= word.kind == Kind::Literal;
+            if !choices.iter().any(|choice| word.may_be(choice)) {
+                return None;
+            }
+            certain &= word.expansion == Expansion::Literal;
         }
     }
     Some(match words.get(..rule.pattern.len()) {
-        Some(matched) if certain => Fit::Certain(matched),
-        _ => Fit::Possible("an argument is only known when it runs"),
+        Some(matched) if certain => Match::Certain(matched),
+        _ => Match::Possible("an argument is only known when it runs"),
     })
 }
 
-fn decision(rule: &PrefixRule, fit: &Fit) -> Decision {
-    match (fit, rule.decision) {
-        // No model may wave through what the administrator has perhaps forbidden.
-        (Fit::Possible(_), Decision::Forbidden) if rule.required => Decision::PromptUser,
-        (Fit::Possible(_), Decision::Forbidden) => Decision::Prompt,
+/// A command that only might be forbidden is asked about, not refused.
+fn decision(rule: &PrefixRule, found: &Match) -> Decision {
+    match (found, rule.decision) {
+        // The automatic reviewer must not approve a command that the administrator may have forbidden.
+        (Match::Possible(_), Decision::Forbidden) if rule.required => Decision::PromptUser,
+        (Match::Possible(_), Decision::Forbidden) => Decision::Prompt,
         (_, decision) => decision,
     }
 }
 
-fn why(rule: &PrefixRule, fit: &Fit) -> String {
+fn why(rule: &PrefixRule, found: &Match) -> String {
     let verdict = if rule.decision == Decision::Forbidden {
         "is forbidden"
     } else {
         "needs approval"
     };
-    let sentence = match fit {
-        Fit::Certain(words) => {
+    let sentence = match found {
+        Match::Certain(words) => {
             let name = words.first().and_then(Word::name);
             let words: Vec<_> = name
                 .into_iter()
                 .chain(words.iter().skip(1).map(|word| &*word.text))
                 .collect();
-            format!("`{}` {verdict}", shown(&words.join(" ")))
+            format!("`{}` {verdict}", shortened(&words.join(" ")))
         }
-        Fit::Possible(reason) => {
+        Match::Possible(reason) => {
             let pattern: Vec<_> = rule
                 .pattern
                 .iter()
@@ -194,17 +211,17 @@ fn why(rule: &PrefixRule, fit: &Fit) -> String {
                 .collect();
             format!(
                 "this might run `{}` ({reason}), which {verdict}",
-                shown(&pattern.join(" "))
+                shortened(&pattern.join(" "))
             )
         }
     };
     match &rule.justification {
-        Some(justification) => format!("{sentence}: {}", shown(justification)),
+        Some(justification) => format!("{sentence}: {}", shortened(justification)),
         None => sentence,
     }
 }
 
-fn shown(text: &str) -> String {
+fn shortened(text: &str) -> String {
     match text.char_indices().nth(MAX_SHOWN_CHARS) {
         Some((end, _)) => escaped(&text[..end]) + "...",
         None => escaped(text),

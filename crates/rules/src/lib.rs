@@ -1,8 +1,14 @@
-//! Command rules: reads Codex's `.rules` files, and decides which of them a command line meets.
+//! Command rules: reads Codex's `.rules` files, and decides which of them a command line matches.
+//!
+//! `load` reads a file with the help of `starlark`. `judge` compares the rules with every command that `shell`
+//! finds in a command line.
+//!
+//! This crate is internal to Ringfence and has no stable interface.
 
 #![forbid(unsafe_code)]
 
 mod check;
+mod escapes;
 mod judge;
 mod load;
 mod read_only;
@@ -15,10 +21,12 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 pub use judge::Judgement;
+pub use load::FileTrust;
 use ringfence_base::Origin;
 use rule::PrefixRule;
 pub use rule::{Decision, NetworkRule};
 
+/// The rules of all files and requirements together.
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
     prefixes: Vec<PrefixRule>,

@@ -1,4 +1,4 @@
-//! The three functions that a rules file calls.
+//! Loads a rules file, and implements the three functions that it calls.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -9,69 +9,111 @@ use ringfence_base::{Error, Origin, Source};
 use crate::check::normalized;
 use crate::rule::PrefixRule;
 use crate::split::split;
-use crate::starlark::{self, Arguments, Heap, Outcome, Span, Value};
+use crate::starlark::{self, Arguments, Heap, Program, ScriptError, ScriptResult, Span, Value};
 use crate::{Decision, NetworkRule, Rules};
 
+/// The functions that [`FileLoader`] implements.
+const FUNCTIONS: [&str; 3] = ["prefix_rule", "network_rule", "host_executable"];
+const LITERAL_CALLS_HELP: &str = "read the file and run `ringfence trust` in its project, or write it as calls of \
+    `prefix_rule`, `network_rule` and `host_executable` with strings and lists as their arguments";
+
+/// How far a rules file is trusted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileTrust {
+    /// It is evaluated as a program, and all of its rules count.
+    Full,
+    /// It is evaluated as a program, but its `allow` rules, allowing network rules and `host_executable` calls are
+    /// checked and then dropped.
+    RestrictOnly,
+    /// It only restricts, and is never evaluated: it must consist of calls with literal arguments. Files are
+    /// loaded outside the sandbox, and whoever wrote the repository wrote this one.
+    Untrusted,
+}
+
 impl Rules {
-    /// Adds a file's rules, or none of them. With `may_allow` false, `allow` rules, allowing network rules
-    /// and `host_executable` are checked but dropped.
-    pub fn load(&mut self, source: &Arc<Source>, may_allow: bool) -> Result<(), Error> {
-        let rules = Self {
-            executables: self.executables.clone(),
-            ..Self::default()
+    /// [`Rules::load_as`] for a file that is either fully trusted or not at all.
+    pub fn load(&mut self, source: &Arc<Source>, is_trusted: bool) -> Result<(), Error> {
+        let trust = if is_trusted {
+            FileTrust::Full
+        } else {
+            FileTrust::Untrusted
         };
-        let mut file = File {
+        self.load_as(source, trust)
+    }
+
+    /// Adds all of a file's rules that count, or none if there is an error.
+    pub fn load_as(&mut self, source: &Arc<Source>, trust: FileTrust) -> Result<(), Error> {
+        let located = |error: ScriptError| {
+            Error::new(error.message).at(&Origin::File(
+                source.clone(),
+                error.span.unwrap_or_default(),
+            ))
+        };
+        let program = Program::parse(&source.text).map_err(located)?;
+        let mut loader = FileLoader {
             source,
-            rules,
+            rules: Self {
+                executables: self.executables.clone(),
+                ..Self::default()
+            },
             examples: Vec::new(),
         };
-        starlark::run(&source.text, &mut file).map_err(|fault| {
-            Error::new(fault.message).at(&Origin::File(
-                source.clone(),
-                fault.span.unwrap_or_default(),
-            ))
-        })?;
-        file.check_examples()?;
-        let kept = |decision| may_allow || decision != Decision::Allow;
-        self.prefixes.extend(
-            file.rules
-                .prefixes
-                .into_iter()
-                .filter(|rule| kept(rule.decision)),
-        );
-        self.network.extend(
-            file.rules
-                .network
-                .into_iter()
-                .filter(|rule| kept(rule.decision)),
-        );
-        if may_allow {
-            self.executables = file.rules.executables;
+        if trust == FileTrust::Untrusted {
+            let calls = program
+                .literal_calls(&FUNCTIONS)
+                .map_err(|error| located(error).help(LITERAL_CALLS_HELP))?;
+            calls.apply(&mut loader).map_err(located)?;
+        } else {
+            program.evaluate(&mut loader).map_err(located)?;
         }
+        loader.check_examples()?;
+
+        let mut loaded = loader.rules;
+        if trust == FileTrust::Full {
+            self.executables = loaded.executables;
+        } else {
+            loaded
+                .prefixes
+                .retain(|rule| rule.decision != Decision::Allow);
+            loaded
+                .network
+                .retain(|rule| rule.decision != Decision::Allow);
+        }
+        self.prefixes.extend(loaded.prefixes);
+        self.network.extend(loaded.network);
         Ok(())
+    }
+
+    /// Whether a file parses, but holds more than literal calls and so loads only once it is trusted. This
+    /// evaluates nothing.
+    pub fn needs_trust(source: &Source) -> bool {
+        Program::parse(&source.text).is_ok_and(|program| program.literal_calls(&FUNCTIONS).is_err())
     }
 }
 
-struct File<'a> {
+/// Collects the rules of one file.
+struct FileLoader<'a> {
     source: &'a Arc<Source>,
     rules: Rules,
     examples: Vec<Example>,
 }
 
+/// A command line from a rule's `match` or `not_match` list.
 struct Example {
+    /// The rule's index among those of its file.
     rule: usize,
     argv: Vec<String>,
     should_match: bool,
 }
 
-impl starlark::Host for File<'_> {
+impl starlark::Host for FileLoader<'_> {
     fn call(
         &mut self,
         name: &str,
         arguments: Arguments,
         heap: &mut Heap,
         span: &Span,
-    ) -> Outcome<()> {
+    ) -> ScriptResult<()> {
         let origin = Origin::File(self.source.clone(), span.clone());
         match name {
             "prefix_rule" => self.prefix_rule(arguments, heap, origin),
@@ -82,17 +124,17 @@ impl starlark::Host for File<'_> {
     }
 }
 
-impl File<'_> {
+impl FileLoader<'_> {
     fn prefix_rule(
         &mut self,
         arguments: Arguments,
         heap: &mut Heap,
         origin: Origin,
-    ) -> Outcome<()> {
+    ) -> ScriptResult<()> {
         let [positions, decision, matching, not_matching, justification] =
             arguments.named(["pattern", "decision", "match", "not_match", "justification"])?;
         let mut pattern = Vec::new();
-        for position in heap.list(&needed(positions, "pattern")?)? {
+        for position in heap.list(&required_argument(positions, "pattern")?)? {
             pattern.push(match position {
                 Value::Str(_) => vec![heap.string(&position)?],
                 _ => heap.strings(&position)?,
@@ -101,10 +143,11 @@ impl File<'_> {
         if pattern.is_empty() || pattern.iter().any(Vec::is_empty) {
             return Err("a pattern and its lists of alternatives cannot be empty".into());
         }
-        let decision = decision.map_or(Ok(Decision::Allow), |value| {
-            decision_named(&heap.string(&value)?)
-        })?;
-        let justification = reason(justification, heap)?;
+        let decision = match decision {
+            Some(value) => parse_decision(&heap.string(&value)?)?,
+            None => Decision::Allow,
+        };
+        let justification = parse_justification(justification, heap)?;
         let rule = PrefixRule {
             pattern,
             decision,
@@ -113,14 +156,17 @@ impl File<'_> {
             required: false,
         };
         for (examples, should_match) in [(matching, true), (not_matching, false)] {
-            for example in examples.map_or(Ok(Vec::new()), |examples| heap.list(&examples))? {
+            let Some(examples) = examples else {
+                continue;
+            };
+            for example in heap.list(&examples)? {
                 let argv = match example {
                     Value::Str(_) => {
                         split(&heap.string(&example)?).ok_or("an example has an open quote")?
                     }
                     _ => heap.strings(&example)?,
                 };
-                heap.spend(rule.size() + argv.len())?;
+                heap.charge(rule.size() + argv.len())?;
                 self.examples.push(Example {
                     rule: self.rules.prefixes.len(),
                     argv,
@@ -137,11 +183,14 @@ impl File<'_> {
         arguments: Arguments,
         heap: &mut Heap,
         origin: Origin,
-    ) -> Outcome<()> {
+    ) -> ScriptResult<()> {
         let [host, protocol, decision, justification] =
             arguments.named(["host", "protocol", "decision", "justification"])?;
-        let host = host_named(&heap.string(&needed(host, "host")?)?)?;
-        let protocol = match heap.string(&needed(protocol, "protocol")?)?.as_str() {
+        let host = parse_host(&heap.string(&required_argument(host, "host")?)?)?;
+        let protocol = match heap
+            .string(&required_argument(protocol, "protocol")?)?
+            .as_str()
+        {
             "https_connect" | "http-connect" => "https".to_owned(),
             known @ ("http" | "https" | "socks5_tcp" | "socks5_udp") => known.to_owned(),
             _ => {
@@ -150,11 +199,14 @@ impl File<'_> {
                 );
             }
         };
-        let decision = match heap.string(&needed(decision, "decision")?)?.as_str() {
+        let decision = match heap
+            .string(&required_argument(decision, "decision")?)?
+            .as_str()
+        {
             "deny" => Decision::Forbidden,
-            other => decision_named(other)?,
+            other => parse_decision(other)?,
         };
-        reason(justification, heap)?;
+        parse_justification(justification, heap)?;
         self.rules.network.push(NetworkRule {
             host,
             protocol,
@@ -164,13 +216,13 @@ impl File<'_> {
         Ok(())
     }
 
-    fn host_executable(&mut self, arguments: Arguments, heap: &mut Heap) -> Outcome<()> {
+    fn host_executable(&mut self, arguments: Arguments, heap: &mut Heap) -> ScriptResult<()> {
         let [name, paths] = arguments.named(["name", "paths"])?;
-        let name = heap.string(&needed(name, "name")?)?;
+        let name = heap.string(&required_argument(name, "name")?)?;
         if Path::new(&name).file_name() != Some(name.as_ref()) {
             return Err(format!("`{}` is not a bare program name", escaped(&name)).into());
         }
-        let paths = heap.strings(&needed(paths, "paths")?)?;
+        let paths = heap.strings(&required_argument(paths, "paths")?)?;
         let paths: Vec<_> = paths.iter().map(|path| normalized(path.as_ref())).collect();
         if let Some(path) = paths
             .iter()
@@ -214,18 +266,22 @@ impl File<'_> {
     }
 }
 
-fn needed(value: Option<Value>, name: &str) -> Outcome<Value> {
+fn required_argument(value: Option<Value>, name: &str) -> ScriptResult<Value> {
     value.ok_or_else(|| format!("the argument `{name}` is missing").into())
 }
 
-fn reason(value: Option<Value>, heap: &mut Heap) -> Outcome<Option<String>> {
-    match value.map(|value| heap.string(&value)).transpose()? {
-        Some(text) if text.trim().is_empty() => Err("a justification cannot be blank".into()),
-        other => Ok(other),
+fn parse_justification(value: Option<Value>, heap: &mut Heap) -> ScriptResult<Option<String>> {
+    let Some(value) = value else {
+        return Ok(None);
+    };
+    let text = heap.string(&value)?;
+    if text.trim().is_empty() {
+        return Err("a justification cannot be blank".into());
     }
+    Ok(Some(text))
 }
 
-fn decision_named(name: &str) -> Outcome<Decision> {
+fn parse_decision(name: &str) -> ScriptResult<Decision> {
     match name {
         "allow" => Ok(Decision::Allow),
         "prompt" => Ok(Decision::Prompt),
@@ -238,7 +294,8 @@ fn decision_named(name: &str) -> Outcome<Decision> {
     }
 }
 
-fn host_named(written: &str) -> Outcome<String> {
+/// Normalizes a host as Codex does: in lower case, without brackets, port or final dot.
+fn parse_host(written: &str) -> ScriptResult<String> {
     let is_port = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
     let text = written.trim();
     let host = match text.strip_prefix('[') {
@@ -250,10 +307,10 @@ fn host_named(written: &str) -> Outcome<String> {
             }
             _ => "",
         },
-        None => text
-            .split_once(':')
-            .filter(|(_, port)| is_port(port))
-            .map_or(text, |(host, _)| host),
+        None => match text.split_once(':') {
+            Some((host, port)) if is_port(port) => host,
+            _ => text,
+        },
     };
     let host = host.trim_end_matches('.').to_ascii_lowercase();
     if host.is_empty() || host.contains(|c: char| c.is_whitespace() || "*/?#".contains(c)) {

@@ -1,7 +1,8 @@
-//! What a rule says.
+//! The rules, as they are held after loading.
 
 use ringfence_base::Origin;
 
+/// Ordered from the most permissive to the strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Decision {
     Allow,
@@ -23,10 +24,12 @@ pub struct NetworkRule {
 
 #[derive(Clone, Debug)]
 pub(crate) struct PrefixRule {
+    /// For each word at the start of a command, the alternatives that match it.
     pub pattern: Vec<Vec<String>>,
     pub decision: Decision,
     pub justification: Option<String>,
     pub origin: Origin,
+    /// It is one of the administrator's requirements, and not from a rules file.
     pub required: bool,
 }
 

@@ -26,5 +26,8 @@ pub(crate) fn split(text: &str) -> Option<Vec<String>> {
         }
     }
     words.extend(word);
-    quote.is_none().then_some(words)
+    if quote.is_some() {
+        return None;
+    }
+    Some(words)
 }

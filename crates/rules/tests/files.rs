@@ -6,7 +6,7 @@ use common::{argv, load, source};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-use ringfence_rules::{Decision, Rules};
+use ringfence_rules::{Decision, FileTrust, Rules};
 
 #[test]
 fn an_untrusted_file_only_restricts() {
@@ -29,6 +29,89 @@ fn an_untrusted_file_only_restricts() {
             .load(&source("prefix_rule(['a'], match = ['b'])"), false)
             .is_err()
     );
+}
+
+#[test]
+fn an_untrusted_file_may_spell_its_literals_in_any_way() {
+    let text = "# a comment\nprefix_rule(\n  pattern = [r'a', [\"b\", '''c'''],],\n  decision = ('prompt'),\n  \
+        match = ['a b', ['a', 'c']],\n); prefix_rule(['d'], 'forbidden')\n";
+    assert!(!Rules::needs_trust(&source(text)));
+    let mut rules = Rules::default();
+    rules.load(&source(text), false).unwrap();
+    let trusted = load(text).unwrap();
+    for (words, decision) in [(["a", "c"], "prompt"), (["d", "e"], "forbidden")] {
+        let report = rules.check(&argv(&words), true);
+        assert_eq!(report["decision"], decision);
+        assert_eq!(report, trusted.check(&argv(&words), true));
+    }
+}
+
+#[test]
+fn an_untrusted_file_may_hold_only_literal_calls() {
+    for (text, column) in [
+        ("x = ['a']", 1),
+        ("def f(): pass", 1),
+        ("for x in ['a']: prefix_rule([x])", 1),
+        ("if True: prefix_rule(['a'])", 1),
+        ("len('a')", 1),
+        ("'a'.upper()", 1),
+        ("[prefix_rule(['a'])]", 1),
+        ("prefix_rule(['a'] + ['b'])", 13),
+        ("prefix_rule([x for x in ['a']])", 13),
+        ("prefix_rule('a b'.split())", 13),
+        ("prefix_rule([f'a'])", 14),
+        ("prefix_rule([['a', str(1)]])", 20),
+        (
+            "prefix_rule(['a'], decision = 'prompt' if 1 else 'allow')",
+            31,
+        ),
+    ] {
+        let file = source(&format!("prefix_rule(['z'], 'prompt')\n{text}\n"));
+        let mut rules = Rules::default();
+        let error = rules.load(&file, false).unwrap_err().to_string();
+        for part in [
+            "only literal calls",
+            "`ringfence trust`",
+            &format!("test.rules:2:{column}\n"),
+        ] {
+            assert!(error.contains(part), "no {part:?} in {error}");
+        }
+        assert!(!rules.restricts(), "{text}");
+        assert!(Rules::needs_trust(&file), "{text}");
+        rules.load(&file, true).unwrap();
+    }
+}
+
+#[test]
+fn an_untrusted_file_is_refused_before_any_of_it_runs() {
+    let file = source("prefix_rule([])\nrange(9000000000000000000)");
+    let error = Rules::default().load(&file, false).unwrap_err();
+    assert!(
+        error.message().contains("`range` is not a rule function"),
+        "{error}"
+    );
+}
+
+#[test]
+fn trust_is_not_offered_for_a_mistake() {
+    for text in [
+        "prefix_rule(['a']",
+        "prefix_rule([1])",
+        "prefix_rule(decision = 'prompt', ['a'])",
+    ] {
+        let error = Rules::default().load(&source(text), false).unwrap_err();
+        assert_eq!(error.to_string(), load(text).unwrap_err().to_string());
+        assert!(!Rules::needs_trust(&source(text)));
+    }
+}
+
+#[test]
+fn a_file_may_be_evaluated_and_yet_only_restrict() {
+    let file = source("for x, d in [('a', 'allow'), ('b', 'prompt')]: prefix_rule([x], d)");
+    let mut rules = Rules::default();
+    rules.load_as(&file, FileTrust::RestrictOnly).unwrap();
+    assert!(rules.check(&argv(&["a"]), true).get("decision").is_none());
+    assert_eq!(rules.check(&argv(&["b"]), true)["decision"], "prompt");
 }
 
 #[test]
@@ -102,6 +185,9 @@ proptest! {
 
     #[test]
     fn any_text_is_read_or_refused_in_printable_words(pieces in prop::collection::vec(select(PIECES), 0..12)) {
+        if let Err(error) = Rules::default().load(&source(&pieces.concat()), false) {
+            prop_assert!(!error.to_string().contains('\x1b'));
+        }
         if let Err(error) = load(&pieces.concat()) {
             prop_assert!(!error.to_string().contains('\x1b'));
         }

@@ -158,6 +158,31 @@ find . -name '*.rs' -mtime -1 -print
 git --no-pager log --oneline -5 -- src; git status -sb; git branch -a
 cargo test --all && /opt/cargo test"#;
 
+/// Each breaks the grammar in one place, and has only harmless commands.
+const MALFORMED: &str = r#"ls &&
+ls | | ls
+ls | ! ls
+; ls
+ls;; ls
+ls & ; ls
+( )
+(ls) ls
+{ }
+{ ls }
+if ls; fi
+if ls; then fi
+if ls; then ls; else ls; elif ls; then ls; fi
+while ls; done
+while ls; do done
+then ls
+for; do ls; done
+for x in a do ls; done
+case a in a ls;; esac
+case a in a|) ls;; esac
+case a b in esac
+f() ls
+function { ls; }"#;
+
 fn scripts(table: &str) -> impl Iterator<Item = String> {
     table.lines().map(|line| line.replace('⏎', "\n"))
 }
@@ -244,6 +269,32 @@ fn only_what_is_understood_and_allowed_is_harmless() {
         Rules::default().judge(&argv(&["bash", "-c", "ls; ("])),
         Judgement::Unmatched
     ));
+}
+
+#[test]
+fn what_does_not_parse_is_asked_about() {
+    assert_all(MALFORMED, "Prompt");
+    for script in scripts(MALFORMED) {
+        let output = Command::new("bash")
+            .env_clear()
+            .args(["-n", "-c", &script])
+            .output()
+            .unwrap();
+        assert!(!output.status.success(), "bash accepts {script}");
+    }
+}
+
+#[test]
+fn nested_cases_and_long_lists_are_read() {
+    let cases = "case a in a) ".repeat(30) + "git push" + &"; esac".repeat(30);
+    assert_eq!(verdict(&cases), "Forbidden");
+    for link in ["ls && ", "ls | ", "! "] {
+        assert_eq!(
+            verdict(&(link.repeat(50_000) + "git push")),
+            "Forbidden",
+            "{link}"
+        );
+    }
 }
 
 #[test]

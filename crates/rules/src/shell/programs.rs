@@ -1,11 +1,12 @@
 //! Shells, builtins and git: programs whose arguments hold a script or hide a subcommand.
 
-use super::word::HOLE;
-use super::{Analysis, COMPUTED, Command, Doubt, Kind, Reading, Word};
+use super::word::UNKNOWN_PART;
+use super::{Analysis, Analyzed, COMPUTED, Command, Expansion, FROM_INPUT, Word};
 
-pub(super) const FROM_INPUT: Doubt = "a shell reads its script from its input";
-const EXTENSIONS: [&str; 7] = ["[[", "((", "$'", "$\"", "$[", "&>", "\\\n"];
-const GIT_VALUED: [&str; 9] = [
+/// A script that has none of these means the same to bash and to dash.
+const BASH_EXTENSIONS: [&str; 7] = ["[[", "((", "$'", "$\"", "$[", "&>", "\\\n"];
+/// The options before git's subcommand that take the next word as their value.
+const GIT_OPTIONS_WITH_VALUE: [&str; 9] = [
     "-C",
     "-c",
     "--git-dir",
@@ -17,38 +18,49 @@ const GIT_VALUED: [&str; 9] = [
     "--shallow-file",
 ];
 
+#[derive(Default)]
+struct ShellInvocation<'a> {
+    /// `-c` was given.
+    has_inline_script: bool,
+    /// `-s` was given.
+    reads_input: bool,
+    /// The first word after the options: the script, or the path of one.
+    operand: Option<&'a Word>,
+}
+
 impl Analysis {
-    pub(super) fn program(&mut self, words: &[Word]) -> Reading<()> {
+    /// Records one command, and the commands that its arguments hold.
+    pub(super) fn program(&mut self, words: &[Word]) -> Analyzed<()> {
         let Some((program, arguments)) = words.split_first() else {
             return Ok(());
         };
+        let name = program.name().ok_or(COMPUTED)?;
         // In zsh, `=name` is the path of that program.
-        let name = program
-            .name()
-            .filter(|name| !name.starts_with('='))
-            .ok_or(COMPUTED)?;
+        if name.starts_with('=') {
+            return Err(COMPUTED);
+        }
         let index = self.commands.len();
         self.commands.push(Command {
             words: words.to_vec(),
-            direct: !self.indirect,
+            needs_allow: !self.in_arguments,
         });
         if matches!(
             name,
             "sh" | "bash" | "rbash" | "dash" | "ash" | "zsh" | "ksh" | "mksh"
         ) {
             if self.shell(name, arguments)? {
-                self.commands[index].direct = false;
+                self.commands[index].needs_allow = false;
                 self.shells.push(program.text.clone());
             }
             return Ok(());
         }
-        let outer = std::mem::replace(&mut self.indirect, true);
-        let read = self.arguments(name, arguments);
-        self.indirect = outer;
-        read
+        let outer = std::mem::replace(&mut self.in_arguments, true);
+        let result = self.arguments(name, arguments);
+        self.in_arguments = outer;
+        result
     }
 
-    fn arguments(&mut self, name: &str, arguments: &[Word]) -> Reading<()> {
+    fn arguments(&mut self, name: &str, arguments: &[Word]) -> Analyzed<()> {
         let operands = if arguments.first().is_some_and(|word| word.text == "--") {
             &arguments[1..]
         } else {
@@ -62,7 +74,11 @@ impl Analysis {
         match name {
             "eval" => self.joined(operands)?,
             "trap" => self.joined(operands.get(..1).unwrap_or_default())?,
-            "source" | "." => operands.first().map_or(Ok(()), script_file)?,
+            "source" | "." => {
+                if let Some(path) = operands.first() {
+                    check_script_file(path)?;
+                }
+            }
             "alias" => {
                 for word in operands {
                     if let Some((_, text)) = word.value().ok_or(COMPUTED)?.split_once('=') {
@@ -70,6 +86,7 @@ impl Analysis {
                     }
                 }
             }
+            // `hash -p` binds a name to any program. The `-C` and `-W` of the others take text that bash evaluates.
             "hash" if has_flag('p') => return Err(COMPUTED),
             "mapfile" | "readarray" | "compgen" if has_flag('C') || has_flag('W') => {
                 return Err(COMPUTED);
@@ -77,7 +94,10 @@ impl Analysis {
             "printf" | "test" | "[" if !has_flag('v') => {}
             "declare" | "typeset" | "local" | "export" | "readonly" | "let" | "read" | "unset"
             | "printf" | "test" | "[" => {
-                arguments.iter().for_each(|word| self.expand_later(word));
+                // These take the names of variables, and bash evaluates a subscript in such a name.
+                for word in arguments {
+                    self.scan_deferred_expansions(word);
+                }
             }
             "git" => self.git(arguments)?,
             _ => match name.strip_prefix("git-") {
@@ -90,24 +110,57 @@ impl Analysis {
         Ok(())
     }
 
-    pub(super) fn joined(&mut self, words: &[Word]) -> Reading<()> {
+    /// Analyzes the script that results from joining `words` with spaces, as `eval` does.
+    pub(super) fn joined(&mut self, words: &[Word]) -> Analyzed<()> {
         let texts: Option<Vec<_>> = words.iter().map(Word::value).collect();
         self.script(&texts.ok_or(COMPUTED)?.join(" "));
         Ok(())
     }
 
-    /// Whether the script is among the arguments.
-    fn shell(&mut self, name: &str, arguments: &[Word]) -> Reading<bool> {
-        let (mut inline, mut from_input) = (false, false);
+    /// Analyzes the arguments of a shell. Returns whether the script is among them, as with `-c`.
+    fn shell(&mut self, name: &str, arguments: &[Word]) -> Analyzed<bool> {
+        let Some(invocation) = self.shell_options(arguments)? else {
+            return Ok(false);
+        };
+        // With `-s`, dash reads its input even after `-c`.
+        if invocation.reads_input {
+            self.record(Err(FROM_INPUT));
+        }
+        let operand = invocation.operand.ok_or(FROM_INPUT)?;
+        if !invocation.has_inline_script {
+            check_script_file(operand)?;
+            return Ok(false);
+        }
+        let script = operand.value().ok_or(COMPUTED)?;
+        self.has_effects |= !matches!(name, "bash" | "sh" | "dash");
+        let outer = std::mem::replace(&mut self.as_dash, false);
+        self.script(script);
+        // `sh` is bash on some systems and dash on others.
+        if matches!(name, "sh" | "dash" | "ash")
+            && BASH_EXTENSIONS.iter().any(|text| script.contains(text))
+        {
+            self.as_dash = true;
+            self.script(script);
+        }
+        self.as_dash = outer;
+        Ok(true)
+    }
+
+    /// `None` if the shell only prints its version or its help.
+    fn shell_options<'a>(
+        &mut self,
+        arguments: &'a [Word],
+    ) -> Analyzed<Option<ShellInvocation<'a>>> {
+        let mut invocation = ShellInvocation::default();
         let mut words = arguments.iter().peekable();
         while let Some(word) = words.next_if(|word| word.text.starts_with(['-', '+'])) {
             let option = word.value().ok_or(COMPUTED)?;
-            let mut values = 0;
+            let mut value_count = 0;
             match option {
                 "-" | "--" => break,
-                "--version" | "--help" => return Ok(false),
+                "--version" | "--help" => return Ok(None),
                 "--login" | "--norc" | "--noprofile" => {}
-                "--rcfile" | "--init-file" | "--emulate" => values = 1,
+                "--rcfile" | "--init-file" | "--emulate" => value_count = 1,
                 // Bash takes its long options with one dash too.
                 "-rcfile" | "-init-file" | "-noprofile" | "-norc" | "-login" | "-posix"
                 | "-verbose" | "-restricted" | "-noediting" => {
@@ -115,47 +168,33 @@ impl Analysis {
                 }
                 _ if option.starts_with("--") => self.has_effects = true,
                 _ => {
-                    inline |= option.contains('c');
-                    from_input |= option.contains('s');
-                    values = option.matches(['o', 'O']).count();
+                    invocation.has_inline_script |= option.contains('c');
+                    invocation.reads_input |= option.contains('s');
+                    value_count = option.matches(['o', 'O']).count();
                     self.has_effects |= !option[1..].chars().all(|letter| "celuo".contains(letter));
                 }
             }
-            for value in words.by_ref().take(values) {
+            for value in words.by_ref().take(value_count) {
                 self.has_effects |=
                     value.value().ok_or(COMPUTED)? != "pipefail" || option.starts_with("--");
             }
         }
-        // Dash reads its input even after `-c`.
-        if from_input {
-            self.note(Err(FROM_INPUT));
-        }
-        let operand = words.next().ok_or(FROM_INPUT)?;
-        if !inline {
-            return script_file(operand).map(|()| false);
-        }
-        let script = operand.value().ok_or(COMPUTED)?;
-        self.has_effects |= !matches!(name, "bash" | "sh" | "dash");
-        let outer = std::mem::replace(&mut self.posix, false);
-        self.script(script);
-        // `sh` is bash on some systems and dash on others.
-        if matches!(name, "sh" | "dash" | "ash")
-            && EXTENSIONS.iter().any(|text| script.contains(text))
-        {
-            self.posix = true;
-            self.script(script);
-        }
-        self.posix = outer;
-        Ok(true)
+        invocation.operand = words.next();
+        Ok(Some(invocation))
     }
 
-    fn git(&mut self, mut arguments: &[Word]) -> Reading<()> {
+    /// Records the command again without each leading option, so that a rule for `git push` sees `git -C . push`.
+    fn git(&mut self, mut arguments: &[Word]) -> Analyzed<()> {
         while let [option, rest @ ..] = arguments {
-            if option.kind > Kind::One || !option.text.starts_with(['-', HOLE]) {
+            if option.expansion > Expansion::OneWord
+                || !option.text.starts_with(['-', UNKNOWN_PART])
+            {
                 break;
             }
-            let valued = GIT_VALUED.iter().any(|valued| option.may_be(valued));
-            let value = rest.first().filter(|_| valued);
+            let takes_value = GIT_OPTIONS_WITH_VALUE
+                .iter()
+                .any(|known| option.may_be(known));
+            let value = if takes_value { rest.first() } else { None };
             let setting = match option.text.strip_prefix("--config-env=") {
                 None if option.text == "-c" || option.text == "--config-env" => {
                     value.map(|value| &*value.text)
@@ -165,32 +204,33 @@ impl Analysis {
             let key = setting
                 .and_then(|setting| setting.split('=').next())
                 .unwrap_or_default();
-            if key.contains(HOLE) || key.to_ascii_lowercase().starts_with("alias.") {
-                self.note(Err(COMPUTED));
+            // An alias can stand for any subcommand.
+            if key.contains(UNKNOWN_PART) || key.to_ascii_lowercase().starts_with("alias.") {
+                self.record(Err(COMPUTED));
             }
-            if (valued && option.kind != Kind::Literal)
-                || value.is_some_and(|value| value.kind > Kind::One)
+            if (takes_value && option.expansion != Expansion::Literal)
+                || value.is_some_and(|value| value.expansion > Expansion::OneWord)
             {
-                return self.git_command(&[Word::unknown(Kind::Many)]);
+                return self.git_command(&[Word::unknown(Expansion::AnyWords)]);
             }
-            arguments = rest.get(usize::from(valued)..).unwrap_or_default();
+            arguments = rest.get(usize::from(takes_value)..).unwrap_or_default();
             self.git_command(arguments)?;
         }
         Ok(())
     }
 
-    fn git_command(&mut self, arguments: &[Word]) -> Reading<()> {
-        self.spend_on(arguments)?;
+    fn git_command(&mut self, arguments: &[Word]) -> Analyzed<()> {
+        self.charge_for(arguments)?;
         self.commands.push(Command {
             words: [&[Word::literal("git")], arguments].concat(),
-            direct: false,
+            needs_allow: false,
         });
         Ok(())
     }
 }
 
 /// A script in a file is a program like any other, unless the file is a way to pass text in.
-fn script_file(path: &Word) -> Reading<()> {
+fn check_script_file(path: &Word) -> Analyzed<()> {
     let name = path.name().ok_or(COMPUTED)?;
     let is_input = matches!(name, "stdin" | "stdout" | "stderr" | "environ" | "cmdline")
         || name.parse::<u32>().is_ok();

@@ -1,29 +1,30 @@
 //! A word, and how much is known of its value.
 
-/// From best known to least.
+/// What a word becomes when the shell expands it, ordered from best known to least.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Kind {
+pub(crate) enum Expansion {
+    /// Exactly its text.
     #[default]
     Literal,
-    /// Exactly one word.
-    One,
-    /// The names of files.
+    /// Exactly one word, of which a part is unknown, as with `"$x"`.
+    OneWord,
+    /// The names of files, as with `*.rs`.
     Glob,
-    /// Any number of words.
-    Many,
+    /// Any number of unknown words, as with `$x`.
+    AnyWords,
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Word {
-    /// Without quotes, and with `HOLE` for each expansion.
+    /// Without quotes, and with `UNKNOWN_PART` for each expansion.
     pub text: String,
-    pub kind: Kind,
+    pub expansion: Expansion,
     /// Whether it has the form `NAME=value`.
-    pub assigns: bool,
+    pub is_assignment: bool,
 }
 
-/// No argument can contain it.
-pub(super) const HOLE: char = '\0';
+/// Stands in a word's text for the result of an expansion. No real argument can contain a NUL.
+pub(crate) const UNKNOWN_PART: char = '\0';
 
 impl Word {
     pub(super) fn literal(text: impl Into<String>) -> Self {
@@ -33,31 +34,42 @@ impl Word {
         }
     }
 
-    pub(super) fn unknown(kind: Kind) -> Self {
+    pub(super) fn unknown(expansion: Expansion) -> Self {
         Self {
-            text: HOLE.into(),
-            kind,
-            assigns: false,
+            text: UNKNOWN_PART.into(),
+            expansion,
+            is_assignment: false,
         }
     }
 
-    pub(super) fn hole(&mut self, kind: Kind) {
-        self.text.push(HOLE);
-        self.kind = self.kind.max(kind);
+    pub(super) fn push_unknown(&mut self, expansion: Expansion) {
+        self.text.push(UNKNOWN_PART);
+        self.expansion = self.expansion.max(expansion);
     }
 
+    /// The text, if it is fully known.
     pub fn value(&self) -> Option<&str> {
-        (self.kind == Kind::Literal).then_some(&self.text)
+        match self.expansion {
+            Expansion::Literal => Some(&self.text),
+            _ => None,
+        }
     }
 
     /// The last part of a path, which may be known though the directory is not.
     pub fn name(&self) -> Option<&str> {
-        Some(basename(&self.text)).filter(|name| self.kind <= Kind::One && !name.contains(HOLE))
+        let name = basename(&self.text);
+        if self.expansion > Expansion::OneWord || name.contains(UNKNOWN_PART) {
+            return None;
+        }
+        Some(name)
     }
 
     /// Whether this single word can turn out to be `text`.
     pub fn may_be(&self, text: &str) -> bool {
-        match (self.text.split_once(HOLE), self.text.rsplit_once(HOLE)) {
+        match (
+            self.text.split_once(UNKNOWN_PART),
+            self.text.rsplit_once(UNKNOWN_PART),
+        ) {
             (Some((start, _)), Some((_, end))) => text.starts_with(start) && text.ends_with(end),
             _ => self.text == text,
         }

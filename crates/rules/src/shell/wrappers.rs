@@ -1,76 +1,80 @@
 //! Programs that run the command in their arguments.
 
-use super::programs::FROM_INPUT;
-use super::word::HOLE;
-use super::{Analysis, COMPUTED, Kind, Reading, Word};
+use super::{Analysis, Analyzed, COMPUTED, Expansion, FROM_INPUT, UNKNOWN_PART, Word};
 use crate::split::split;
 
-/// By how many operands come before the command.
-const WRAPPERS: [&str; 2] = [
-    "- builtin busybox command coproc doas env exec fakeroot ionice ltrace nice nocorrect noglob nohup nsenter \
-     prlimit setpriv setsid stdbuf strace sudo time unbuffer unshare watch xargs",
-    "chroot chrt flock repeat taskset timeout",
-];
+/// How many operands of its own the wrapper `name` takes before the command. `None` if it is no wrapper.
+fn operands_before_command(name: &str) -> Option<usize> {
+    match name {
+        "-" | "builtin" | "busybox" | "command" | "coproc" | "doas" | "env" | "exec"
+        | "fakeroot" | "ionice" | "ltrace" | "nice" | "nocorrect" | "noglob" | "nohup"
+        | "nsenter" | "prlimit" | "setpriv" | "setsid" | "stdbuf" | "strace" | "sudo" | "time"
+        | "unbuffer" | "unshare" | "watch" | "xargs" => Some(0),
+        "chroot" | "chrt" | "flock" | "repeat" | "taskset" | "timeout" => Some(1),
+        _ => None,
+    }
+}
+
+/// Where among a wrapper's arguments its command may begin.
+struct CommandStarts {
+    indices: Vec<usize>,
+    /// There certainly is a command, and it begins no later than at the last index.
+    has_command: bool,
+}
 
 impl Analysis {
-    pub(super) fn wrapper(&mut self, name: &str, arguments: &[Word]) -> Reading<()> {
-        let options = || {
-            arguments
-                .iter()
-                .map(|word| &*word.text)
-                .take_while(|text| text.starts_with('-'))
-        };
+    /// If `name` is a wrapper, records each command that it may run.
+    pub(super) fn wrapper(&mut self, name: &str, arguments: &[Word]) -> Analyzed<()> {
+        let mut options = arguments
+            .iter()
+            .take_while(|word| word.text.starts_with('-'));
         match name {
             "find" => return self.find(arguments),
             "su" | "runuser" | "script" | "sg" | "parallel" => return Err(COMPUTED),
-            "command" if options().any(|option| matches!(option, "-v" | "-V")) => return Ok(()),
+            "command" if options.any(|option| matches!(&*option.text, "-v" | "-V")) => {
+                return Ok(());
+            }
             _ => {}
         }
-        let Some(operands) = WRAPPERS
-            .iter()
-            .position(|names| names.split(' ').any(|known| known == name))
-        else {
+        let Some(starts) = command_starts(name, arguments) else {
             return Ok(());
         };
-        let (starts, found) = starts(
-            arguments,
-            operands,
-            matches!(name, "env" | "sudo" | "time" | "coproc"),
-        );
-        let own = &arguments[..starts
-            .last()
-            .filter(|_| found)
-            .map_or(arguments.len(), |start| *start)];
+        let own = match starts.indices.last() {
+            Some(&last) if starts.has_command => &arguments[..last],
+            _ => arguments,
+        };
+        let has_option = |letters, names| own.iter().any(|word| is_option(word, letters, names));
         match name {
-            "xargs" => return self.xargs(arguments, own, &starts),
+            "xargs" => return self.xargs(arguments, own, &starts.indices),
             "env" => self.env(arguments, own)?,
-            "sudo" | "doas"
-                if own
-                    .iter()
-                    .any(|word| is_option(word, "si", &["shell", "login"])) =>
-            {
-                self.note(Err(FROM_INPUT));
+            // Each of these starts an interactive shell.
+            "sudo" | "doas" if has_option("si", &["shell", "login"]) => {
+                self.record(Err(FROM_INPUT))
             }
-            "chroot" | "fakeroot" | "nsenter" | "unshare" if !found => self.note(Err(FROM_INPUT)),
+            "chroot" | "fakeroot" | "nsenter" | "unshare" if !starts.has_command => {
+                self.record(Err(FROM_INPUT))
+            }
             _ => {}
         }
-        for start in starts {
-            self.spend(1)?;
+        let runs_a_shell = name == "watch" || (name == "flock" && has_option("c", &["command"]));
+        for start in starts.indices {
+            // This ends the loop once the work is used up.
+            self.charge(1)?;
             self.command(&arguments[start..]);
-            if name == "watch"
-                || (name == "flock" && own.iter().any(|word| is_option(word, "c", &["command"])))
-            {
+            if runs_a_shell {
                 self.joined(&arguments[start..])?;
             }
         }
         Ok(())
     }
 
-    fn env(&mut self, arguments: &[Word], own: &[Word]) -> Reading<()> {
+    /// Follows the variables that `env` sets, and the command line that `-S` splits. `own` is the part of
+    /// `arguments` that may belong to `env` itself.
+    fn env(&mut self, arguments: &[Word], own: &[Word]) -> Analyzed<()> {
         for word in own.iter().filter(|word| word.text.contains('=')) {
-            self.expand_later(word);
+            self.scan_deferred_expansions(word);
             if word.text.starts_with("BASH_FUNC_") {
-                self.note(Err(COMPUTED));
+                self.record(Err(COMPUTED));
             }
         }
         let Some(index) = own
@@ -86,9 +90,10 @@ impl Analysis {
             _ => rest.next().and_then(Word::value).ok_or(COMPUTED)?,
         };
         // env has escapes, variables and separators of its own.
-        let words = split(text)
-            .filter(|_| !text.contains(['\\', '$', '\r', '\x0b', '\x0c']))
-            .ok_or(COMPUTED)?;
+        if text.contains(['\\', '$', '\r', '\x0b', '\x0c']) {
+            return Err(COMPUTED);
+        }
+        let words = split(text).ok_or(COMPUTED)?;
         let words = ["env".to_owned()]
             .into_iter()
             .chain(words)
@@ -98,7 +103,8 @@ impl Analysis {
         Ok(())
     }
 
-    fn xargs(&mut self, arguments: &[Word], own: &[Word], starts: &[usize]) -> Reading<()> {
+    /// `xargs` appends unknown words to the command, and with `-I` puts one in the place of a marker.
+    fn xargs(&mut self, arguments: &[Word], own: &[Word], starts: &[usize]) -> Analyzed<()> {
         let mut markers = Vec::new();
         for (index, word) in own
             .iter()
@@ -124,39 +130,44 @@ impl Analysis {
             return Err(COMPUTED);
         }
         for &start in starts {
-            self.spend(1)?;
+            self.charge(1)?;
             // The program's own name is never replaced.
             let mut words = vec![arguments[start].clone()];
             words.extend(
                 arguments[start + 1..]
                     .iter()
-                    .map(|word| replaced(word, markers.first().copied(), Kind::One)),
+                    .map(|word| replaced(word, markers.first().copied(), Expansion::OneWord)),
             );
-            words.push(Word::unknown(Kind::Many));
+            words.push(Word::unknown(Expansion::AnyWords));
             self.command(&words);
         }
         Ok(())
     }
 
-    fn find(&mut self, arguments: &[Word]) -> Reading<()> {
-        let ends = |word: &Word| word.kind > Kind::One || word.may_be(";") || word.may_be("+");
+    /// Follows the commands of `-exec` and the like.
+    fn find(&mut self, arguments: &[Word]) -> Analyzed<()> {
+        let ends = |word: &Word| {
+            word.expansion > Expansion::OneWord || word.may_be(";") || word.may_be("+")
+        };
         let last_end = arguments.iter().rposition(ends).unwrap_or_default();
         for (index, word) in arguments.iter().enumerate() {
             // A pattern with an extension or a directory in it cannot expand to an action.
             let is_file = word.text.contains(['.', '/']) && !word.text.contains('[');
-            if word.kind == Kind::Many || (word.kind == Kind::Glob && !is_file) {
-                self.note(Err(COMPUTED));
+            if word.expansion == Expansion::AnyWords
+                || (word.expansion == Expansion::Glob && !is_file)
+            {
+                self.record(Err(COMPUTED));
             } else if index < last_end
                 && ["-exec", "-execdir", "-ok", "-okdir"]
                     .iter()
                     .any(|run| word.may_be(run))
             {
-                self.spend(1)?;
+                self.charge(1)?;
                 let words = arguments[index + 1..]
                     .iter()
                     .take_while(|word| word.value() != Some(";"));
                 self.command(&Vec::from_iter(
-                    words.map(|word| replaced(word, Some("{}"), Kind::Many)),
+                    words.map(|word| replaced(word, Some("{}"), Expansion::AnyWords)),
                 ));
             }
         }
@@ -164,14 +175,16 @@ impl Analysis {
     }
 }
 
-/// Each place where the command may begin, and whether it begins at the last of them at the latest.
-/// Which options take a value is not known, so the word after any option is tried both ways.
-fn starts(arguments: &[Word], mut operands: usize, takes_assignments: bool) -> (Vec<usize>, bool) {
-    let mut starts = Vec::new();
+/// `None` if `wrapper` is no wrapper. Which options take a value is not known, so the word after any option is
+/// tried both as a value and as the command.
+fn command_starts(wrapper: &str, arguments: &[Word]) -> Option<CommandStarts> {
+    let mut operands = operands_before_command(wrapper)?;
+    let takes_assignments = matches!(wrapper, "env" | "sudo" | "time" | "coproc");
+    let mut indices = Vec::new();
     let mut may_be_value = false;
     for (index, word) in arguments.iter().enumerate() {
         let text = &word.text;
-        if word.kind <= Kind::One && text.starts_with('-') {
+        if word.expansion <= Expansion::OneWord && text.starts_with('-') {
             let attached = if text.starts_with("--") {
                 text.contains('=')
             } else {
@@ -181,43 +194,53 @@ fn starts(arguments: &[Word], mut operands: usize, takes_assignments: bool) -> (
             continue;
         }
         let is_value = std::mem::take(&mut may_be_value);
-        let sets = takes_assignments
+        let is_assignment = takes_assignments
             && text
                 .split_once('=')
-                .is_some_and(|(name, _)| !name.contains(HOLE));
-        if !sets || word.kind > Kind::One {
-            starts.push(index);
+                .is_some_and(|(name, _)| !name.contains(UNKNOWN_PART));
+        if !is_assignment || word.expansion > Expansion::OneWord {
+            indices.push(index);
         }
-        if !is_value && !sets && text != "!" {
+        if !is_value && !is_assignment && text != "!" {
             let Some(fewer) = operands.checked_sub(1) else {
-                return (starts, true);
+                return Some(CommandStarts {
+                    indices,
+                    has_command: true,
+                });
             };
             operands = fewer;
         }
     }
-    (starts, false)
+    Some(CommandStarts {
+        indices,
+        has_command: false,
+    })
 }
 
-/// Allows for bundled short options and abbreviated long ones.
+/// Whether `word` may be one of these short or long options, allowing for bundles and abbreviations.
 fn is_option(word: &Word, letters: &str, names: &[&str]) -> bool {
     match word.text.strip_prefix("--") {
         Some(long) => {
-            let long = long.split(['=', HOLE]).next().unwrap_or_default();
+            let long = long.split(['=', UNKNOWN_PART]).next().unwrap_or_default();
             word.text != "--" && names.iter().any(|name| name.starts_with(long))
         }
         None => {
-            word.text.starts_with('-') && word.text.contains(|c| c == HOLE || letters.contains(c))
+            word.text.starts_with('-')
+                && word
+                    .text
+                    .contains(|c| c == UNKNOWN_PART || letters.contains(c))
         }
     }
 }
 
-fn replaced(word: &Word, marker: Option<&str>, kind: Kind) -> Word {
-    match marker.filter(|marker| word.text.contains(marker)) {
-        Some(marker) => Word {
-            text: word.text.replace(marker, "\0"),
-            kind: word.kind.max(kind),
-            ..*word
-        },
-        None => word.clone(),
+/// `word` with an unknown part in the place of each `marker`.
+fn replaced(word: &Word, marker: Option<&str>, expansion: Expansion) -> Word {
+    let mut word = word.clone();
+    if let Some(marker) = marker
+        && word.text.contains(marker)
+    {
+        word.text = word.text.replace(marker, &UNKNOWN_PART.to_string());
+        word.expansion = word.expansion.max(expansion);
     }
+    word
 }

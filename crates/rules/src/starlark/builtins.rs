@@ -1,6 +1,6 @@
 //! Operators, methods and built-in functions.
 
-use super::{Arguments, Heap, Outcome, Value};
+use super::{Arguments, Heap, ScriptResult, Value};
 
 const OVERFLOW: &str = "the integer is out of range";
 
@@ -9,15 +9,16 @@ fn text(text: impl AsRef<str>) -> Value {
 }
 
 impl Heap {
-    pub(super) fn operate(
+    pub(super) fn apply_operator(
         &mut self,
         operator: &str,
         left: &Value,
         right: &Value,
-    ) -> Outcome<Value> {
+    ) -> ScriptResult<Value> {
         use Value::{Bool, Int, List, Str, Tuple};
         Ok(match (operator, left, right) {
             ("==" | "!=", ..) => Bool(self.equal(left, right, 0)? == (operator == "==")),
+            // The parser gives `not in` as `not`.
             ("in" | "not", _, Str(_)) => {
                 Bool(self.string(right)?.contains(&self.string(left)?) == (operator == "in"))
             }
@@ -36,20 +37,27 @@ impl Heap {
         })
     }
 
-    fn interpolate(&mut self, template: &Value, values: &Value) -> Outcome<Value> {
+    /// `template % values`.
+    fn interpolate(&mut self, template: &Value, values: &Value) -> ScriptResult<Value> {
         let values = if let Value::Tuple(_) = values {
             self.items(values)?
         } else {
             vec![values.clone()]
         };
-        let (template, mut values, mut out) =
-            (self.string(template)?, values.iter(), String::new());
+        let template = self.string(template)?;
+        let mut values = values.iter();
+        let mut out = String::new();
         let mut chars = template.chars();
         while let Some(c) = chars.next() {
-            match (c == '%').then(|| chars.next()) {
-                None | Some(Some('%')) => out.push(c),
-                Some(Some('s' | 'd')) => {
-                    out += &self.shown(values.next().ok_or("too few values for `%`")?)?
+            if c != '%' {
+                out.push(c);
+                continue;
+            }
+            match chars.next() {
+                Some('%') => out.push('%'),
+                Some('s' | 'd') => {
+                    let value = values.next().ok_or("too few values for `%`")?;
+                    out += &self.display(value)?;
                 }
                 _ => return Err("only `%s`, `%d` and `%%` are supported".into()),
             }
@@ -62,13 +70,14 @@ impl Heap {
     }
 
     /// Replaces each `{field}`.
-    pub(super) fn fill(
+    pub(super) fn format_fields(
         &mut self,
         template: &str,
         mut field: impl FnMut(&str) -> Option<Value>,
-    ) -> Outcome<Value> {
-        self.spend(template.len())?;
-        let (mut rest, mut out) = (template, String::new());
+    ) -> ScriptResult<Value> {
+        self.charge(template.len())?;
+        let mut rest = template;
+        let mut out = String::new();
         while let Some(brace) = rest.find(['{', '}']) {
             out += &rest[..brace];
             rest = &rest[brace..];
@@ -76,12 +85,12 @@ impl Heap {
                 out += &rest[..1];
                 rest = &rest[2..];
             } else {
-                let name;
-                (name, rest) = rest
+                let (name, after) = rest
                     .strip_prefix('{')
-                    .and_then(|r| r.split_once('}'))
+                    .and_then(|inside| inside.split_once('}'))
                     .ok_or("unmatched brace")?;
-                out += &self.shown(
+                rest = after;
+                out += &self.display(
                     &field(name).ok_or("only a defined name is supported between braces")?,
                 )?;
             }
@@ -89,7 +98,8 @@ impl Heap {
         Ok(text(out + rest))
     }
 
-    fn slot(&mut self, container: &Value, key: &Value) -> Outcome<Option<&mut Value>> {
+    /// The item of a list or tuple at an index, or the value of a dict for a key.
+    fn slot(&mut self, container: &Value, key: &Value) -> ScriptResult<Option<&mut Value>> {
         let (cell, index) = match (container, key) {
             (&Value::Dict(cell), _) => (
                 cell,
@@ -104,14 +114,14 @@ impl Heap {
         Ok(index.and_then(|index| self.cells[cell].get_mut(index)))
     }
 
-    pub(super) fn get(&mut self, container: &Value, key: &Value) -> Outcome<Value> {
+    pub(super) fn get(&mut self, container: &Value, key: &Value) -> ScriptResult<Value> {
         Ok(self
             .slot(container, key)?
             .ok_or("no such index or key")?
             .clone())
     }
 
-    pub(super) fn set(&mut self, container: &Value, key: Value, value: Value) -> Outcome<()> {
+    pub(super) fn set(&mut self, container: &Value, key: Value, value: Value) -> ScriptResult<()> {
         match (container, self.slot(container, &key)?) {
             (Value::List(_) | Value::Dict(_), Some(slot)) => *slot = value,
             (Value::Dict(cell), None) => self.cells[*cell].extend([key, value]),
@@ -120,8 +130,8 @@ impl Heap {
         Ok(())
     }
 
-    pub(super) fn slice(&mut self, whole: &Value, from: &Value, to: &Value) -> Outcome<Value> {
-        fn part<'a, T>(items: &'a [T], from: &Value, to: &Value) -> Outcome<&'a [T]> {
+    pub(super) fn slice(&mut self, whole: &Value, from: &Value, to: &Value) -> ScriptResult<Value> {
+        fn part<'a, T>(items: &'a [T], from: &Value, to: &Value) -> ScriptResult<&'a [T]> {
             let bound = |value: &Value, default| match *value {
                 Value::None => Ok(default),
                 Value::Int(index) => {
@@ -145,41 +155,49 @@ impl Heap {
         self.store(kind, part(&items, from, to)?.to_vec())
     }
 
-    fn pairs(&mut self, pairs: impl Iterator<Item = (Value, Value)>) -> Outcome<Value> {
+    fn pairs(&mut self, pairs: impl Iterator<Item = (Value, Value)>) -> ScriptResult<Value> {
         let pairs = pairs
             .map(|(a, b)| self.store(Value::Tuple, vec![a, b]))
-            .collect::<Outcome<_>>()?;
+            .collect::<ScriptResult<_>>()?;
         self.store(Value::List, pairs)
     }
 
-    fn texts<'a>(&mut self, parts: impl Iterator<Item = &'a str>) -> Outcome<Value> {
+    fn texts<'a>(&mut self, parts: impl Iterator<Item = &'a str>) -> ScriptResult<Value> {
         let parts = parts
-            .map(|part| self.spend(1).map(|()| text(part)))
-            .collect::<Outcome<_>>()?;
+            .map(|part| self.charge(1).map(|()| text(part)))
+            .collect::<ScriptResult<_>>()?;
         self.store(Value::List, parts)
     }
 
-    fn join<'a>(&mut self, parts: impl Iterator<Item = &'a str>, between: &str) -> Outcome<Value> {
+    fn join<'a>(
+        &mut self,
+        parts: impl Iterator<Item = &'a str>,
+        between: &str,
+    ) -> ScriptResult<Value> {
         let parts = parts
-            .map(|part| self.spend_on(between).map(|()| part))
-            .collect::<Outcome<Vec<_>>>()?;
+            .map(|part| self.charge_for(between).map(|()| part))
+            .collect::<ScriptResult<Vec<_>>>()?;
         Ok(text(parts.join(between)))
     }
 
-    fn range(&mut self, from: i64, to: i64) -> Outcome<Value> {
-        self.spend(usize::try_from(to.saturating_sub(from).max(0)).unwrap_or(usize::MAX))?;
+    fn range(&mut self, from: i64, to: i64) -> ScriptResult<Value> {
+        self.charge(usize::try_from(to.saturating_sub(from).max(0)).unwrap_or(usize::MAX))?;
         self.store(Value::List, (from..to).map(Value::Int).collect())
     }
 
     /// `None` if the language has no such function.
-    pub(super) fn function(&mut self, name: &str, arguments: &Arguments) -> Outcome<Option<Value>> {
+    pub(super) fn function(
+        &mut self,
+        name: &str,
+        arguments: &Arguments,
+    ) -> ScriptResult<Option<Value>> {
         Ok(Some(match (name, &arguments.positional[..]) {
             _ if !arguments.keywords.is_empty() => return Ok(None),
             ("len", [value @ Value::Str(_)]) => {
                 Value::Int(self.string(value)?.chars().count() as i64)
             }
             ("len", [value]) => Value::Int(self.items(value)?.len() as i64),
-            ("str", [value]) => text(self.shown(value)?),
+            ("str", [value]) => text(self.display(value)?),
             ("list", [value]) => self
                 .items(value)
                 .and_then(|items| self.store(Value::List, items))?,
@@ -198,7 +216,7 @@ impl Heap {
                     .items(value)?
                     .iter()
                     .map(|item| self.string(item))
-                    .collect::<Outcome<Vec<_>>>()?;
+                    .collect::<ScriptResult<Vec<_>>>()?;
                 texts.sort();
                 self.texts(texts.iter().map(String::as_str))?
             }
@@ -211,12 +229,12 @@ impl Heap {
         receiver: &Value,
         name: &str,
         arguments: &Arguments,
-    ) -> Outcome<Value> {
+    ) -> ScriptResult<Value> {
         Ok(match (receiver, name, &arguments.positional[..]) {
             (Value::Str(template), "format", positional) => {
-                self.spend(template.len().saturating_mul(arguments.keywords.len()))?;
+                self.charge(template.len().saturating_mul(arguments.keywords.len()))?;
                 let mut unused = positional.iter();
-                self.fill(template, |field| match field.parse::<usize>() {
+                self.format_fields(template, |field| match field.parse::<usize>() {
                     Ok(index) => positional.get(index).cloned(),
                     _ if field.is_empty() => unused.next().cloned(),
                     _ => arguments
@@ -266,7 +284,7 @@ impl Heap {
         receiver: &Value,
         name: &str,
         arguments: &[Value],
-    ) -> Outcome<Value> {
+    ) -> ScriptResult<Value> {
         let this = self.string(receiver)?;
         let arguments = match (name, arguments) {
             ("join", [parts]) => self.items(parts)?,
@@ -276,7 +294,7 @@ impl Heap {
         let arguments = arguments
             .iter()
             .map(|value| self.string(value))
-            .collect::<Outcome<Vec<_>>>()?;
+            .collect::<ScriptResult<Vec<_>>>()?;
         Ok(match (name, &arguments[..]) {
             ("join", parts) => self.join(parts.iter().map(String::as_str), &this)?,
             ("split", []) => self.texts(this.split_whitespace())?,
@@ -293,6 +311,7 @@ impl Heap {
     }
 }
 
+/// A negative index counts from the end.
 fn from_start(index: i64, length: usize) -> i64 {
     if index < 0 {
         index + length as i64
@@ -301,6 +320,6 @@ fn from_start(index: i64, length: usize) -> i64 {
     }
 }
 
-fn unsupported(method: &str) -> Outcome<Value> {
+fn unsupported(method: &str) -> ScriptResult<Value> {
     Err(format!("the method `{method}` is not supported for this value and these arguments").into())
 }

@@ -1,10 +1,10 @@
-//! Runs the tree.
+//! The interpreter, which runs the syntax tree of a trusted file.
 
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::parser::{Clause, Expr, Form, Statement};
-use super::{Arguments, Fault, Heap, Host, Outcome, Span, Value};
+use super::ast::{Argument, Clause, Expr, ExprKind, Parameter, Statement, StatementKind};
+use super::{Arguments, Heap, Host, ScriptResult, Span, Value};
 
 const MAX_DEPTH: usize = 128;
 
@@ -16,6 +16,7 @@ struct Function<'a> {
     body: &'a [Statement],
 }
 
+/// Where control goes after a statement.
 enum Flow {
     Next,
     Break,
@@ -23,7 +24,7 @@ enum Flow {
     Return(Value),
 }
 
-struct Machine<'a> {
+struct Interpreter<'a> {
     host: &'a mut dyn Host,
     heap: Heap,
     functions: Vec<Rc<Function<'a>>>,
@@ -33,7 +34,7 @@ struct Machine<'a> {
     depth: usize,
 }
 
-pub(super) fn run(program: &[Statement], host: &mut dyn Host) -> Outcome<()> {
+pub(super) fn run(program: &[Statement], host: &mut dyn Host) -> ScriptResult<()> {
     let constants = [
         ("None", Value::None),
         ("True", Value::Bool(true)),
@@ -43,17 +44,16 @@ pub(super) fn run(program: &[Statement], host: &mut dyn Host) -> Outcome<()> {
         .into_iter()
         .map(|(name, value)| (name.into(), value))
         .collect();
-    let heap = Heap::default();
-    Machine {
+    let mut interpreter = Interpreter {
         host,
-        heap,
+        heap: Heap::default(),
         functions: Vec::new(),
         globals,
         locals: Vec::new(),
         depth: 0,
-    }
-    .block(program)
-    .map(drop)
+    };
+    interpreter.block(program)?;
+    Ok(())
 }
 
 fn look_up(locals: &[Scope], globals: &Scope, name: &str) -> Option<Value> {
@@ -65,9 +65,9 @@ fn look_up(locals: &[Scope], globals: &Scope, name: &str) -> Option<Value> {
         .cloned()
 }
 
-impl<'a> Machine<'a> {
-    fn nested<T>(&mut self, inner: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
-        self.heap.spend(1)?;
+impl<'a> Interpreter<'a> {
+    fn nested<T>(&mut self, inner: impl FnOnce(&mut Self) -> ScriptResult<T>) -> ScriptResult<T> {
+        self.heap.charge(1)?;
         if self.depth >= MAX_DEPTH {
             return Err(format!("calls and expressions nest more than {MAX_DEPTH} deep").into());
         }
@@ -77,9 +77,9 @@ impl<'a> Machine<'a> {
         outcome
     }
 
-    fn block(&mut self, body: &'a [Statement]) -> Outcome<Flow> {
+    fn block(&mut self, body: &'a [Statement]) -> ScriptResult<Flow> {
         for statement in body {
-            match self.nested(|machine| machine.statement(statement))? {
+            match self.nested(|interpreter| interpreter.statement(statement))? {
                 Flow::Next => {}
                 other => return Ok(other),
             }
@@ -87,32 +87,26 @@ impl<'a> Machine<'a> {
         Ok(Flow::Next)
     }
 
-    fn statement(&mut self, statement: &'a Statement) -> Outcome<Flow> {
-        match statement {
-            Statement::Evaluate(value) => _ = self.value(value)?,
-            Statement::Assign(target, value) => self
-                .value(value)
-                .and_then(|value| self.assign(target, value))?,
-            Statement::Add(target, value) => self
-                .add(target, value)
-                .map_err(|fault| fault.at(&target.span))?,
-            Statement::Define(name, parameters, body) => {
-                let defaults = parameters
-                    .iter()
-                    .map(|(_, value)| value.as_ref().map(|v| self.value(v)).transpose());
-                let defaults = defaults.collect::<Outcome<_>>()?;
-                let names = parameters.iter().map(|(name, _)| &**name).collect();
-                self.globals
-                    .insert(name.clone(), Value::Function(self.functions.len()));
-                self.functions.push(Rc::new(Function {
-                    names,
-                    defaults,
-                    body,
-                }));
+    fn statement(&mut self, statement: &'a Statement) -> ScriptResult<Flow> {
+        match &statement.kind {
+            StatementKind::Expression(value) => {
+                self.value(value)?;
             }
-            Statement::For(target, items, body) => {
-                for item in self.items(items)? {
-                    self.assign(target, item)?;
+            StatementKind::Assign { target, value } => {
+                let value = self.value(value)?;
+                self.assign(target, value)?;
+            }
+            StatementKind::AddAssign { target, value } => self
+                .add_assign(target, value)
+                .map_err(|error| error.at(&target.span))?,
+            StatementKind::Def {
+                name,
+                parameters,
+                body,
+            } => self.define(name, parameters, body)?,
+            StatementKind::For { head, body } => {
+                for item in self.items(&head.items)? {
+                    self.assign(&head.target, item)?;
                     match self.block(body)? {
                         Flow::Next | Flow::Continue => {}
                         Flow::Break => break,
@@ -120,48 +114,80 @@ impl<'a> Machine<'a> {
                     }
                 }
             }
-            Statement::If(branches, otherwise) => {
-                for (condition, body) in branches {
-                    if self.holds(condition)? {
-                        return self.block(body);
+            StatementKind::If {
+                branches,
+                otherwise,
+            } => {
+                for branch in branches {
+                    if self.is_true(&branch.condition)? {
+                        return self.block(&branch.body);
                     }
                 }
                 return self.block(otherwise);
             }
-            Statement::Return(value) => return self.value(value).map(Flow::Return),
-            Statement::Break => return Ok(Flow::Break),
-            Statement::Continue => return Ok(Flow::Continue),
+            StatementKind::Return(value) => return self.value(value).map(Flow::Return),
+            StatementKind::Break => return Ok(Flow::Break),
+            StatementKind::Continue => return Ok(Flow::Continue),
         }
         Ok(Flow::Next)
     }
 
-    fn add(&mut self, target: &Expr, value: &Expr) -> Outcome<()> {
-        let (old, value) = (self.value(target)?, self.value(value)?);
+    fn define(
+        &mut self,
+        name: &Rc<str>,
+        parameters: &'a [Parameter],
+        body: &'a [Statement],
+    ) -> ScriptResult<()> {
+        let mut function = Function {
+            names: Vec::new(),
+            defaults: Vec::new(),
+            body,
+        };
+        for parameter in parameters {
+            function.names.push(&parameter.name);
+            function.defaults.push(match &parameter.default {
+                Some(default) => Some(self.value(default)?),
+                None => None,
+            });
+        }
+        self.globals
+            .insert(name.clone(), Value::Function(self.functions.len()));
+        self.functions.push(Rc::new(function));
+        Ok(())
+    }
+
+    fn add_assign(&mut self, target: &Expr, value: &Expr) -> ScriptResult<()> {
+        let old = self.value(target)?;
+        let value = self.value(value)?;
+        // A list grows in place, so other names for it see the change.
         if let Value::List(cell) = old {
             let items = self.heap.items(&value)?;
             self.heap.cells[cell].extend(items);
             return Ok(());
         }
-        let sum = self.heap.operate("+", &old, &value)?;
+        let sum = self.heap.apply_operator("+", &old, &value)?;
         self.assign(target, sum)
     }
 
-    fn assign(&mut self, target: &Expr, value: Value) -> Outcome<()> {
-        self.nested(|machine| match &target.form {
-            Form::Name(name) => {
-                machine
-                    .locals
-                    .last_mut()
-                    .unwrap_or(&mut machine.globals)
-                    .insert(name.clone(), value);
-                machine.heap.spend_on(name)
+    fn assign(&mut self, target: &Expr, value: Value) -> ScriptResult<()> {
+        self.nested(|interpreter| interpreter.store(target, value))
+            .map_err(|error| error.at(&target.span))
+    }
+
+    fn store(&mut self, target: &Expr, value: Value) -> ScriptResult<()> {
+        match &target.kind {
+            ExprKind::Name(name) => {
+                let scope = self.locals.last_mut().unwrap_or(&mut self.globals);
+                scope.insert(name.clone(), value);
+                self.heap.charge_for(name)
             }
-            Form::Index(parts) => {
-                let (container, key) = (machine.value(&parts[0])?, machine.value(&parts[1])?);
-                machine.heap.set(&container, key, value)
+            ExprKind::Index { container, key } => {
+                let container = self.value(container)?;
+                let key = self.value(key)?;
+                self.heap.set(&container, key, value)
             }
-            Form::Tuple(targets) | Form::List(targets) => {
-                let items = machine.heap.items(&value)?;
+            ExprKind::Tuple(targets) | ExprKind::List(targets) => {
+                let items = self.heap.items(&value)?;
                 if items.len() != targets.len() {
                     return Err(format!(
                         "expected {} values, found {}",
@@ -170,93 +196,114 @@ impl<'a> Machine<'a> {
                     )
                     .into());
                 }
-                targets
-                    .iter()
-                    .zip(items)
-                    .try_for_each(|(target, item)| machine.assign(target, item))
+                for (target, item) in targets.iter().zip(items) {
+                    self.assign(target, item)?;
+                }
+                Ok(())
             }
             _ => Err("this cannot be assigned to".into()),
-        })
-        .map_err(|fault| fault.at(&target.span))
+        }
     }
 
-    fn holds(&mut self, condition: &Expr) -> Outcome<bool> {
+    fn is_true(&mut self, condition: &Expr) -> ScriptResult<bool> {
         self.value(condition).map(|value| self.heap.is_true(&value))
     }
 
-    fn items(&mut self, items: &Expr) -> Outcome<Vec<Value>> {
+    fn items(&mut self, items: &Expr) -> ScriptResult<Vec<Value>> {
         self.value(items)
             .and_then(|value| self.heap.items(&value))
-            .map_err(|fault| fault.at(&items.span))
+            .map_err(|error| error.at(&items.span))
     }
 
-    fn values(&mut self, items: &[Expr]) -> Outcome<Vec<Value>> {
+    fn values(&mut self, items: &[Expr]) -> ScriptResult<Vec<Value>> {
         items.iter().map(|item| self.value(item)).collect()
     }
 
-    fn value(&mut self, expr: &Expr) -> Outcome<Value> {
-        self.nested(|machine| machine.compute(expr))
-            .map_err(|fault| fault.at(&expr.span))
+    fn value(&mut self, expr: &Expr) -> ScriptResult<Value> {
+        self.nested(|interpreter| interpreter.compute(expr))
+            .map_err(|error| error.at(&expr.span))
     }
 
-    fn compute(&mut self, expr: &Expr) -> Outcome<Value> {
-        match &expr.form {
-            Form::Constant(value) => Ok(value.clone()),
-            Form::Name(name) => self
-                .named(name)?
+    fn compute(&mut self, expr: &Expr) -> ScriptResult<Value> {
+        match &expr.kind {
+            ExprKind::Constant(value) => Ok(value.clone()),
+            ExprKind::Name(name) => self
+                .variable(name)?
                 .ok_or_else(|| format!("`{name}` is not defined").into()),
-            Form::Format(text) => self.heap.fill(text, |name| {
+            ExprKind::FormatString(text) => self.heap.format_fields(text, |name| {
                 look_up(&self.locals, &self.globals, name.trim())
             }),
-            Form::List(items) => self
-                .values(items)
-                .and_then(|items| self.heap.store(Value::List, items)),
-            Form::Tuple(items) => self
-                .values(items)
-                .and_then(|items| self.heap.store(Value::Tuple, items)),
-            Form::Dict(pairs) => self.dict(pairs),
-            Form::Comprehension(item, clauses) => {
+            ExprKind::List(items) => {
+                let items = self.values(items)?;
+                self.heap.store(Value::List, items)
+            }
+            ExprKind::Tuple(items) => {
+                let items = self.values(items)?;
+                self.heap.store(Value::Tuple, items)
+            }
+            ExprKind::Dict(pairs) => self.dict(pairs),
+            ExprKind::Comprehension { item, clauses } => {
                 let mut items = Vec::new();
                 self.locals.push(Scope::new());
-                self.comprehend(item, clauses, &mut items)?;
+                self.comprehension(item, clauses, &mut items)?;
                 self.locals.pop();
                 self.heap.store(Value::List, items)
             }
-            Form::Not(inner) => self.holds(inner).map(|truth| Value::Bool(!truth)),
-            Form::Negative(inner) => self
-                .value(inner)
-                .and_then(|v| self.heap.operate("-", &Value::Int(0), &v)),
-            Form::Chain(first, rest) => self.chain(first, rest),
-            Form::Choice(parts) => self
-                .holds(&parts[0])
-                .and_then(|yes| self.value(&parts[if yes { 1 } else { 2 }])),
-            Form::Index(parts) => self
-                .values(&**parts)
-                .and_then(|v| self.heap.get(&v[0], &v[1])),
-            Form::Slice(parts) => self
-                .values(&**parts)
-                .and_then(|v| self.heap.slice(&v[0], &v[1], &v[2])),
-            Form::Call(receiver, name, written) => {
-                let receiver = receiver
-                    .as_ref()
-                    .map(|receiver| self.value(receiver))
-                    .transpose()?;
-                let arguments = self.arguments(written)?;
-                match receiver {
-                    Some(receiver) => self.heap.method(&receiver, name, &arguments),
-                    None => self.call(name, arguments, &expr.span),
-                }
+            ExprKind::Not(inner) => Ok(Value::Bool(!self.is_true(inner)?)),
+            ExprKind::Negative(inner) => {
+                let value = self.value(inner)?;
+                self.heap.apply_operator("-", &Value::Int(0), &value)
+            }
+            ExprKind::Binary { first, rest } => self.binary(first, rest),
+            ExprKind::Conditional {
+                condition,
+                if_true,
+                if_false,
+            } => {
+                let chosen = if self.is_true(condition)? {
+                    if_true
+                } else {
+                    if_false
+                };
+                self.value(chosen)
+            }
+            ExprKind::Index { container, key } => {
+                let container = self.value(container)?;
+                let key = self.value(key)?;
+                self.heap.get(&container, &key)
+            }
+            ExprKind::Slice {
+                container,
+                from,
+                to,
+            } => {
+                let container = self.value(container)?;
+                let from = self.value(from)?;
+                let to = self.value(to)?;
+                self.heap.slice(&container, &from, &to)
+            }
+            ExprKind::Call { name, arguments } => {
+                let arguments = self.arguments(arguments)?;
+                self.call(name, arguments, &expr.span)
+            }
+            ExprKind::MethodCall {
+                receiver,
+                name,
+                arguments,
+            } => {
+                let receiver = self.value(receiver)?;
+                let arguments = self.arguments(arguments)?;
+                self.heap.method(&receiver, name, &arguments)
             }
         }
     }
 
-    fn named(&mut self, name: &str) -> Outcome<Option<Value>> {
-        self.heap
-            .spend_on(name)
-            .map(|()| look_up(&self.locals, &self.globals, name))
+    fn variable(&mut self, name: &str) -> ScriptResult<Option<Value>> {
+        self.heap.charge_for(name)?;
+        Ok(look_up(&self.locals, &self.globals, name))
     }
 
-    fn dict(&mut self, pairs: &Expr) -> Outcome<Value> {
+    fn dict(&mut self, pairs: &Expr) -> ScriptResult<Value> {
         let dict = self.heap.store(Value::Dict, Vec::new())?;
         for pair in self.items(pairs)? {
             if let [key, value] = &self.heap.items(&pair)?[..] {
@@ -266,72 +313,81 @@ impl<'a> Machine<'a> {
         Ok(dict)
     }
 
-    fn chain(&mut self, first: &Expr, rest: &[(&str, Expr)]) -> Outcome<Value> {
+    fn binary(&mut self, first: &Expr, rest: &[(&str, Expr)]) -> ScriptResult<Value> {
         let mut left = self.value(first)?;
         for (operator, right) in rest {
             left = match *operator {
-                "and" | "or" if self.heap.is_true(&left) == (*operator == "or") => break,
+                "and" if !self.heap.is_true(&left) => break,
+                "or" if self.heap.is_true(&left) => break,
                 "and" | "or" => self.value(right)?,
-                _ => self
-                    .value(right)
-                    .and_then(|right| self.heap.operate(operator, &left, &right))?,
+                _ => {
+                    let right = self.value(right)?;
+                    self.heap.apply_operator(operator, &left, &right)?
+                }
             };
         }
         Ok(left)
     }
 
-    fn comprehend(&mut self, item: &Expr, clauses: &[Clause], out: &mut Vec<Value>) -> Outcome<()> {
-        self.nested(|machine| match clauses {
-            [] => machine.value(item).map(|value| out.push(value)),
-            [Clause::If(condition), rest @ ..] => {
-                if machine.holds(condition)? {
-                    machine.comprehend(item, rest, out)
-                } else {
-                    Ok(())
+    /// Appends to `out` the value of `item` for each combination that `clauses` yield.
+    fn comprehension(
+        &mut self,
+        item: &Expr,
+        clauses: &[Clause],
+        out: &mut Vec<Value>,
+    ) -> ScriptResult<()> {
+        self.nested(|interpreter| {
+            match clauses {
+                [] => out.push(interpreter.value(item)?),
+                [Clause::If(condition), rest @ ..] => {
+                    if interpreter.is_true(condition)? {
+                        interpreter.comprehension(item, rest, out)?;
+                    }
+                }
+                [Clause::For(head), rest @ ..] => {
+                    for value in interpreter.items(&head.items)? {
+                        interpreter.assign(&head.target, value)?;
+                        interpreter.comprehension(item, rest, out)?;
+                    }
                 }
             }
-            [Clause::For(target, items), rest @ ..] => {
-                machine.items(items)?.into_iter().try_for_each(|value| {
-                    machine.assign(target, value)?;
-                    machine.comprehend(item, rest, out)
-                })
-            }
+            Ok(())
         })
     }
 
-    fn arguments(&mut self, written: &[(Option<Rc<str>>, Expr)]) -> Outcome<Arguments> {
+    fn arguments(&mut self, written: &[Argument]) -> ScriptResult<Arguments> {
         let mut arguments = Arguments::default();
-        for (name, value) in written {
-            match name {
-                Some(name) => arguments.keywords.push((name.clone(), self.value(value)?)),
-                None if arguments.keywords.is_empty() => {
-                    arguments.positional.push(self.value(value)?)
-                }
-                None => {
-                    return Err(
-                        Fault::from("a positional argument follows a named one").at(&value.span)
-                    );
-                }
-            }
+        for argument in written {
+            arguments.push(argument, self.value(&argument.value)?)?;
         }
         Ok(arguments)
     }
 
-    fn call(&mut self, name: &str, arguments: Arguments, span: &Span) -> Outcome<Value> {
-        let function = match self.named(name)? {
-            Some(Value::Function(index)) => self.functions[index].clone(),
-            Some(other) => return other.unexpected("a function"),
-            None => {
-                return match self.heap.function(name, &arguments)? {
-                    Some(value) => Ok(value),
-                    None => self
-                        .host
-                        .call(name, arguments, &mut self.heap, span)
-                        .map(|()| Value::None),
-                };
+    /// The file's own functions come first, then those of the language, then the host's.
+    fn call(&mut self, name: &str, arguments: Arguments, span: &Span) -> ScriptResult<Value> {
+        match self.variable(name)? {
+            Some(Value::Function(index)) => {
+                let function = self.functions[index].clone();
+                self.call_defined(&function, arguments)
             }
-        };
-        self.heap.spend(
+            Some(other) => other.unexpected("a function"),
+            None => {
+                if let Some(value) = self.heap.function(name, &arguments)? {
+                    return Ok(value);
+                }
+                self.host.call(name, arguments, &mut self.heap, span)?;
+                Ok(Value::None)
+            }
+        }
+    }
+
+    fn call_defined(
+        &mut self,
+        function: &Function<'a>,
+        arguments: Arguments,
+    ) -> ScriptResult<Value> {
+        // Binding compares each keyword with each parameter.
+        self.heap.charge(
             function
                 .names
                 .len()
@@ -340,7 +396,7 @@ impl<'a> Machine<'a> {
         let mut scope = Scope::new();
         let values = arguments.bind(&function.names)?;
         for ((name, default), value) in function.names.iter().zip(&function.defaults).zip(values) {
-            self.heap.spend_on(name)?;
+            self.heap.charge_for(name)?;
             let value = value.or_else(|| default.clone());
             scope.insert(
                 (*name).into(),

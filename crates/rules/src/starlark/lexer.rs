@@ -1,33 +1,36 @@
-//! Text to tokens, with indentation made explicit.
+//! Splits a rules file into tokens, and turns its indentation into `Indent` and `Dedent` tokens.
 
 use std::rc::Rc;
 
-use super::{Fault, Outcome, Span};
+use super::{ScriptError, ScriptResult, Span};
+use crate::escapes::control_character;
 
 #[derive(Clone, PartialEq)]
 pub(super) enum Token {
     Name(Rc<str>),
     /// Punctuation or a keyword.
-    Mark(&'static str),
+    Symbol(&'static str),
     Int(i64),
     Str(Rc<str>),
-    Format(Rc<str>),
+    FormatString(Rc<str>),
     Newline,
     Indent,
     Dedent,
     End,
 }
 
+/// Separated by spaces. A symbol comes before any shorter one that it starts with.
 const PUNCTUATION: &str = "+= == != <= >= ( ) [ ] { } , : ; . = + - % < >";
 const KEYWORDS: &str =
     "and break continue def elif else for if in lambda load not or pass return while";
 
 struct Lexer<'a> {
     rest: &'a str,
+    /// How many brackets are open. Inside them, a line break does not end the statement.
     brackets: usize,
 }
 
-pub(super) fn tokens(text: &str) -> Outcome<Vec<(Token, Span)>> {
+pub(super) fn tokens(text: &str) -> ScriptResult<Vec<(Token, Span)>> {
     let mut lexer = Lexer {
         rest: text.strip_prefix('\u{feff}').unwrap_or(text),
         brackets: 0,
@@ -42,10 +45,10 @@ pub(super) fn tokens(text: &str) -> Outcome<Vec<(Token, Span)>> {
         }
         let start = text.len() - lexer.rest.len();
         let here = start..start;
-        if lexer.eat("\\\n") || lexer.eat("\\\r\n") {
+        if lexer.consume("\\\n") || lexer.consume("\\\r\n") {
             continue;
         }
-        if lexer.rest.is_empty() || lexer.eat("\n") {
+        if lexer.rest.is_empty() || lexer.consume("\n") {
             if !line_start && lexer.brackets == 0 {
                 tokens.push((Token::Newline, here));
                 line_start = true;
@@ -65,11 +68,11 @@ pub(super) fn tokens(text: &str) -> Outcome<Vec<(Token, Span)>> {
             }
             if blanks.contains('\t') || indents.last() != Some(&blanks.len()) {
                 return Err(
-                    Fault::from("indent with spaces, as far as an enclosing block").at(&here),
+                    ScriptError::from("indent with spaces, as far as an enclosing block").at(&here),
                 );
             }
         }
-        let token = lexer.token().map_err(|fault| fault.at(&here))?;
+        let token = lexer.token().map_err(|error| error.at(&here))?;
         tokens.push((token, start..text.len() - lexer.rest.len()));
     }
     let last = tokens.last().map_or(0..0, |(_, span)| span.clone());
@@ -84,22 +87,22 @@ pub(super) fn tokens(text: &str) -> Outcome<Vec<(Token, Span)>> {
 }
 
 impl<'a> Lexer<'a> {
-    fn eat(&mut self, text: &str) -> bool {
-        self.rest
-            .strip_prefix(text)
-            .map(|rest| self.rest = rest)
-            .is_some()
+    fn consume(&mut self, text: &str) -> bool {
+        let Some(rest) = self.rest.strip_prefix(text) else {
+            return false;
+        };
+        self.rest = rest;
+        true
     }
 
     fn take_while(&mut self, wanted: impl Fn(char) -> bool) -> &'a str {
-        let taken;
-        (taken, self.rest) = self
-            .rest
-            .split_at(self.rest.find(|c| !wanted(c)).unwrap_or(self.rest.len()));
+        let length = self.rest.find(|c| !wanted(c)).unwrap_or(self.rest.len());
+        let (taken, rest) = self.rest.split_at(length);
+        self.rest = rest;
         taken
     }
 
-    fn next_in_string(&mut self) -> Outcome<char> {
+    fn next_in_string(&mut self) -> ScriptResult<char> {
         let mut chars = self.rest.chars();
         let c = chars
             .find(|&c| c != '\r')
@@ -108,16 +111,16 @@ impl<'a> Lexer<'a> {
         Ok(c)
     }
 
-    fn token(&mut self) -> Outcome<Token> {
+    fn token(&mut self) -> ScriptResult<Token> {
         let word = self.take_while(|c| c.is_ascii_alphanumeric() || c == '_');
         if matches!(word, "" | "r" | "f" | "fr")
             && let Some(quote) = ["\"\"\"", "'''", "\"", "'"]
                 .into_iter()
-                .find(|quote| self.eat(quote))
+                .find(|quote| self.consume(quote))
         {
             let text = self.string(quote, word.contains('r'))?.into();
             return Ok(if word.contains('f') {
-                Token::Format(text)
+                Token::FormatString(text)
             } else {
                 Token::Str(text)
             });
@@ -130,22 +133,28 @@ impl<'a> Lexer<'a> {
         }
         if !word.is_empty() {
             let keyword = KEYWORDS.split(' ').find(|keyword| *keyword == word);
-            return Ok(keyword.map_or_else(|| Token::Name(word.into()), Token::Mark));
+            return Ok(match keyword {
+                Some(keyword) => Token::Symbol(keyword),
+                None => Token::Name(word.into()),
+            });
         }
-        let mark = PUNCTUATION.split(' ').find(|mark| self.eat(mark)).ok_or(
-            "unsupported character (it may be an invisible one, such as a non-breaking space)",
-        )?;
-        match mark {
+        let symbol = PUNCTUATION
+            .split(' ')
+            .find(|symbol| self.consume(symbol))
+            .ok_or(
+                "unsupported character (it may be an invisible one, such as a non-breaking space)",
+            )?;
+        match symbol {
             "(" | "[" | "{" => self.brackets += 1,
             ")" | "]" | "}" => self.brackets = self.brackets.saturating_sub(1),
             _ => {}
         }
-        Ok(Token::Mark(mark))
+        Ok(Token::Symbol(symbol))
     }
 
-    fn string(&mut self, quote: &str, raw: bool) -> Outcome<String> {
+    fn string(&mut self, quote: &str, raw: bool) -> ScriptResult<String> {
         let mut text = String::new();
-        while !self.eat(quote) {
+        while !self.consume(quote) {
             match self.next_in_string()? {
                 '\n' if quote.len() == 1 => return Err("this string is not closed".into()),
                 '\\' if raw => match self.next_in_string()? {
@@ -159,7 +168,7 @@ impl<'a> Lexer<'a> {
         Ok(text)
     }
 
-    fn escape(&mut self, text: &mut String) -> Outcome<()> {
+    fn escape(&mut self, text: &mut String) -> ScriptResult<()> {
         let octal = self
             .rest
             .chars()
@@ -167,30 +176,27 @@ impl<'a> Lexer<'a> {
             .take_while(|c| c.is_digit(8))
             .count();
         if octal > 0 {
-            text.push(self.code(octal, 8)?);
+            text.push(self.code_point(octal, 8)?);
             return Ok(());
         }
         match self.next_in_string()? {
             '\n' => {}
-            'x' => text.push(self.code(2, 16)?),
-            'u' => text.push(self.code(4, 16)?),
-            'U' => text.push(self.code(8, 16)?),
+            'x' => text.push(self.code_point(2, 16)?),
+            'u' => text.push(self.code_point(4, 16)?),
+            'U' => text.push(self.code_point(8, 16)?),
             c @ ('\\' | '\'' | '"') => text.push(c),
-            c => match "abtnvfr"
-                .chars()
-                .zip('\x07'..)
-                .find(|(letter, _)| *letter == c)
-            {
-                Some((_, control)) => text.push(control),
+            c => match control_character(c) {
+                Some(control) => text.push(control),
                 None => text.extend(['\\', c]),
             },
         }
         Ok(())
     }
 
-    fn code(&mut self, length: usize, radix: u32) -> Outcome<char> {
-        let digits;
-        (digits, self.rest) = self.rest.split_at_checked(length).ok_or("invalid escape")?;
+    /// Reads the `length` digits of a numeric escape.
+    fn code_point(&mut self, length: usize, radix: u32) -> ScriptResult<char> {
+        let (digits, rest) = self.rest.split_at_checked(length).ok_or("invalid escape")?;
+        self.rest = rest;
         let code = digits
             .chars()
             .try_fold(0, |code, digit| Some(code * radix + digit.to_digit(radix)?));

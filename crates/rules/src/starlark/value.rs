@@ -1,8 +1,9 @@
-//! Values, and the budget that all work on them draws from.
+//! Values, and the count of steps that bounds all work on them.
 
 use std::rc::Rc;
 
-use super::Outcome;
+use super::ast::Argument;
+use super::{ScriptError, ScriptResult};
 
 const MAX_STEPS: usize = 4_000_000;
 const BYTES_PER_STEP: usize = 16;
@@ -23,7 +24,7 @@ pub(crate) enum Value {
 }
 
 impl Value {
-    pub(super) fn unexpected<T>(&self, wanted: &str) -> Outcome<T> {
+    pub(super) fn unexpected<T>(&self, wanted: &str) -> ScriptResult<T> {
         let found = match self {
             Self::None => "None",
             Self::Bool(_) => "a boolean",
@@ -38,6 +39,7 @@ impl Value {
     }
 }
 
+/// The values of a call's arguments.
 #[derive(Default)]
 pub(crate) struct Arguments {
     pub(super) positional: Vec<Value>,
@@ -45,12 +47,28 @@ pub(crate) struct Arguments {
 }
 
 impl Arguments {
-    pub fn named<const N: usize>(self, names: [&str; N]) -> Outcome<[Option<Value>; N]> {
+    /// Adds `value`, which is that of the argument `written`.
+    pub(super) fn push(&mut self, written: &Argument, value: Value) -> ScriptResult<()> {
+        match &written.name {
+            Some(name) => self.keywords.push((name.clone(), value)),
+            None if self.keywords.is_empty() => self.positional.push(value),
+            None => {
+                return Err(
+                    ScriptError::from("a positional argument follows a named one")
+                        .at(&written.value.span),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// The value for each of the parameters `names`, whether it was given by position or by name.
+    pub fn named<const N: usize>(self, names: [&str; N]) -> ScriptResult<[Option<Value>; N]> {
         let mut values = self.bind(&names)?.into_iter();
         Ok(std::array::from_fn(|_| values.next().flatten()))
     }
 
-    pub(super) fn bind(self, names: &[&str]) -> Outcome<Vec<Option<Value>>> {
+    pub(super) fn bind(self, names: &[&str]) -> ScriptResult<Vec<Option<Value>>> {
         if self.positional.len() > names.len() {
             return Err("too many arguments".into());
         }
@@ -72,6 +90,7 @@ impl Arguments {
     }
 }
 
+/// Holds the contents of every list, tuple and dict. Nothing is freed until the file has been loaded.
 #[derive(Default)]
 pub(crate) struct Heap {
     pub(super) cells: Vec<Vec<Value>>,
@@ -79,7 +98,8 @@ pub(crate) struct Heap {
 }
 
 impl Heap {
-    pub fn spend(&mut self, steps: usize) -> Outcome<()> {
+    /// Counts `steps` towards the limit. Whatever takes time or memory must be counted.
+    pub fn charge(&mut self, steps: usize) -> ScriptResult<()> {
         self.steps = self.steps.saturating_add(steps);
         if self.steps > MAX_STEPS {
             return Err(format!("the file takes more than {MAX_STEPS} steps to run").into());
@@ -87,24 +107,30 @@ impl Heap {
         Ok(())
     }
 
-    pub(super) fn spend_on(&mut self, text: &str) -> Outcome<()> {
-        self.spend(1 + text.len() / BYTES_PER_STEP)
+    pub(super) fn charge_for(&mut self, text: &str) -> ScriptResult<()> {
+        self.charge(1 + text.len() / BYTES_PER_STEP)
     }
 
-    pub(super) fn store(&mut self, kind: fn(usize) -> Value, items: Vec<Value>) -> Outcome<Value> {
-        self.spend(1 + items.len())?;
+    /// Makes a new container. `kind` is `Value::List`, `Value::Tuple` or `Value::Dict`.
+    pub(super) fn store(
+        &mut self,
+        kind: fn(usize) -> Value,
+        items: Vec<Value>,
+    ) -> ScriptResult<Value> {
+        self.charge(1 + items.len())?;
         self.cells.push(items);
         Ok(kind(self.cells.len() - 1))
     }
 
-    pub fn string(&mut self, value: &Value) -> Outcome<String> {
+    pub fn string(&mut self, value: &Value) -> ScriptResult<String> {
         let Value::Str(text) = value else {
             return value.unexpected("a string");
         };
-        self.spend_on(text).map(|()| text.to_string())
+        self.charge_for(text)?;
+        Ok(text.to_string())
     }
 
-    pub fn list(&mut self, value: &Value) -> Outcome<Vec<Value>> {
+    pub fn list(&mut self, value: &Value) -> ScriptResult<Vec<Value>> {
         if let Value::List(_) = value {
             self.items(value)
         } else {
@@ -112,7 +138,7 @@ impl Heap {
         }
     }
 
-    pub fn strings(&mut self, value: &Value) -> Outcome<Vec<String>> {
+    pub fn strings(&mut self, value: &Value) -> ScriptResult<Vec<String>> {
         self.list(value)?
             .iter()
             .map(|item| self.string(item))
@@ -120,16 +146,18 @@ impl Heap {
     }
 
     /// What a loop over `value` sees.
-    pub(super) fn items(&mut self, value: &Value) -> Outcome<Vec<Value>> {
+    pub(super) fn items(&mut self, value: &Value) -> ScriptResult<Vec<Value>> {
         let items = match *value {
             Value::List(cell) | Value::Tuple(cell) => self.cells[cell].clone(),
             Value::Dict(cell) => self.cells[cell].iter().step_by(2).cloned().collect(),
             _ => return value.unexpected("a list, a tuple or a dict"),
         };
-        self.spend(items.len()).map(|()| items)
+        self.charge(items.len())?;
+        Ok(items)
     }
 
-    pub(super) fn shown(&mut self, value: &Value) -> Outcome<String> {
+    /// What `str(value)` gives.
+    pub(super) fn display(&mut self, value: &Value) -> ScriptResult<String> {
         match value {
             Value::None => Ok("None".into()),
             Value::Bool(truth) => Ok(if *truth { "True" } else { "False" }.into()),
@@ -149,8 +177,13 @@ impl Heap {
         }
     }
 
-    pub(super) fn equal(&mut self, left: &Value, right: &Value, depth: usize) -> Outcome<bool> {
-        self.spend(1)?;
+    pub(super) fn equal(
+        &mut self,
+        left: &Value,
+        right: &Value,
+        depth: usize,
+    ) -> ScriptResult<bool> {
+        self.charge(1)?;
         match (left, right) {
             _ if depth > MAX_COMPARED_DEPTH => Err("these values are too deep to compare".into()),
             (Value::Dict(_), Value::Dict(_)) => Err("comparing dicts is not supported".into()),
@@ -162,12 +195,19 @@ impl Heap {
                 }
                 Ok(same)
             }
-            (Value::Str(text), _) => self.spend_on(text).map(|()| left == right),
+            (Value::Str(text), _) => {
+                self.charge_for(text)?;
+                Ok(left == right)
+            }
             _ => Ok(left == right),
         }
     }
 
-    pub(super) fn position(&mut self, container: &Value, wanted: &Value) -> Outcome<Option<usize>> {
+    pub(super) fn position(
+        &mut self,
+        container: &Value,
+        wanted: &Value,
+    ) -> ScriptResult<Option<usize>> {
         for (index, item) in self.items(container)?.iter().enumerate() {
             if self.equal(item, wanted, 0)? {
                 return Ok(Some(index));
