@@ -1,292 +1,276 @@
-//! Reaches a destination that has been admitted: resolves it once, judges each address, and connects to
-//! one of those, or hands the name to the host's own proxy.
+//! Connects to a destination that the policy allows.
+//!
+//! A name is resolved once, each of its addresses is checked, and the connection goes to one of those addresses. A
+//! second look-up could be answered differently (DNS rebinding). Behind an upstream proxy, that proxy gets the name.
 
 use std::collections::HashMap;
-use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
+use std::{fmt, io};
 
 use bytes::Bytes;
-use http_body_util::Empty;
-use hyper::header::{HOST, PROXY_AUTHORIZATION};
-use hyper::{Request, Uri};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
-use hyper_util::rt::TokioIo;
 use ringfence_policy::network::{Destination, Filter, Host, Refusal};
 use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::timeout;
 
-use crate::route::Stop;
-use crate::{PATIENCE, Proxy, lock};
+use crate::route::ProxyError;
+use crate::{IO_TIMEOUT, Proxy, lock, upstream};
 
-const REMEMBERED_FOR: Duration = Duration::from_secs(30);
-const MAX_REMEMBERED: usize = 4096;
+const CACHE_LIFETIME: Duration = Duration::from_secs(30);
+const MAX_CACHED: usize = 4096;
 /// How long one address has before the next is tried beside it, as in RFC 8305.
-const HEAD_START: Duration = Duration::from_millis(250);
+const CONNECTION_ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 /// Behind an upstream proxy, outside names often do not resolve at all.
-const LOOKUP_BEHIND_UPSTREAM: Duration = Duration::from_secs(1);
+const LOOKUP_TIMEOUT_BEHIND_UPSTREAM: Duration = Duration::from_secs(1);
 
-pub struct Link {
+/// Whether a request travels over TLS. It also selects the upstream proxy, and a tunnel counts as `Https` there.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scheme {
+    Http,
+    Https,
+}
+
+impl Scheme {
+    pub fn default_port(self) -> u16 {
+        match self {
+            Self::Http => 80,
+            Self::Https => 443,
+        }
+    }
+}
+
+impl fmt::Display for Scheme {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Http => "http",
+            Self::Https => "https",
+        })
+    }
+}
+
+pub struct ServerStream {
     pub stream: TcpStream,
-    /// What the server has sent already.
-    pub early: Bytes,
+    /// What has been read from the server already.
+    pub buffered: Bytes,
 }
 
 /// Connections that ask at the same time share one look-up.
 type Lookup = Arc<OnceCell<Result<Vec<IpAddr>, String>>>;
 
+struct CachedLookup {
+    started: Instant,
+    lookup: Lookup,
+}
+
 pub struct Dialler {
     pub proxy: Arc<Proxy>,
     upstream: Option<Matcher>,
-    remembered: Mutex<HashMap<Host, (Instant, Lookup)>>,
+    cache: Mutex<HashMap<Host, CachedLookup>>,
 }
 
 /// The addresses of a host that needs no resolver.
-fn evident(host: &Host) -> Option<Vec<IpAddr>> {
+fn known_addresses(host: &Host) -> Option<Vec<IpAddr>> {
     match *host {
         Host::Address(address) => Some(vec![address]),
-        _ => host
-            .is_localhost()
-            .then(|| vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]),
+        _ if host.is_localhost() => {
+            Some(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()])
+        }
+        _ => None,
     }
 }
 
-fn look_up(host: &Host) -> Result<Vec<IpAddr>, String> {
+/// Asks the host's resolver, and blocks until it answers.
+fn resolve(host: &Host) -> Result<Vec<IpAddr>, String> {
     let found = (host.to_string(), 0)
         .to_socket_addrs()
         .map_err(|error| format!("cannot resolve {host}: {error}"))?;
     Ok(found.map(|address| address.ip()).collect())
 }
 
-/// Keeps the addresses that may be dialled. If that is none, returns the first refusal.
-fn judge(
+async fn resolve_within(host: &Host, limit: Duration) -> Result<Vec<IpAddr>, String> {
+    let owned = host.clone();
+    match timeout(limit, spawn_blocking(move || resolve(&owned))).await {
+        Ok(Ok(found)) => found,
+        _ => Err(format!(
+            "cannot resolve {host}: the resolver does not answer"
+        )),
+    }
+}
+
+/// Keeps the addresses that the policy allows. If it refuses them all, returns the first refusal.
+fn allowed_addresses(
     filter: &Filter,
     to: &Destination,
     found: &[IpAddr],
 ) -> Result<Vec<SocketAddr>, Box<Refusal>> {
-    let judged = || {
-        found.iter().map(|&address| {
-            filter
-                .admit_address(to, address)
-                .map(|()| SocketAddr::new(address, to.port))
-        })
-    };
-    let allowed: Vec<_> = judged().flatten().collect();
-    judged()
-        .find_map(Result::err)
-        .filter(|_| allowed.is_empty())
-        .map_or(Ok(allowed), Err)
+    let mut allowed = Vec::new();
+    let mut first_refusal = None;
+    for &address in found {
+        match filter.admit_address(to, address) {
+            Ok(()) => allowed.push(SocketAddr::new(address, to.port)),
+            Err(refusal) => {
+                first_refusal.get_or_insert(refusal);
+            }
+        }
+    }
+    match first_refusal {
+        Some(refusal) if allowed.is_empty() => Err(refusal),
+        _ => Ok(allowed),
+    }
 }
 
-/// For `explain`: the verdict on the addresses of `to`, which was admitted, unless it cannot be resolved.
+/// For `ringfence explain`: the verdict on the addresses of an allowed destination. The outer error says that it
+/// cannot be resolved.
 pub fn resolve_and_judge(
     filter: &Filter,
     to: &Destination,
 ) -> Result<Result<Vec<SocketAddr>, Box<Refusal>>, String> {
-    Ok(judge(
-        filter,
-        to,
-        &evident(&to.host).map_or_else(|| look_up(&to.host), Ok)?,
-    ))
+    let found = match known_addresses(&to.host) {
+        Some(found) => found,
+        None => resolve(&to.host)?,
+    };
+    Ok(allowed_addresses(filter, to, &found))
 }
 
 impl Dialler {
     pub fn new(proxy: Arc<Proxy>) -> Self {
-        let is_set = |name: &str| {
-            [name.to_owned(), name.to_uppercase()]
-                .iter()
-                .any(|name| std::env::var_os(name).is_some())
-        };
-        let chains = proxy.filter.upstream
-            && ["all_proxy", "http_proxy", "https_proxy"]
-                .into_iter()
-                .any(is_set);
-        Self {
-            upstream: chains.then(Matcher::from_env),
-            proxy,
-            remembered: Mutex::default(),
-        }
-    }
-
-    /// The host's own proxy, if its variables prescribe one for `to`.
-    pub fn upstream(&self, to: &Destination, scheme: &str) -> Option<Intercept> {
-        let upstream = self.upstream.as_ref()?;
-        let is_loopback =
-            evident(&to.host).is_some_and(|addresses| addresses.iter().all(IpAddr::is_loopback));
-        upstream.intercept(
-            &format!("{scheme}://{to}")
-                .parse()
-                .ok()
-                .filter(|_| !is_loopback)?,
-        )
-    }
-
-    async fn addresses(&self, to: &Destination, scheme: &str) -> Result<Vec<SocketAddr>, Stop> {
-        if let Some(found) = evident(&to.host) {
-            return judge(&self.proxy.filter, to, &found).map_err(Stop::Refused);
-        }
-        let chained = self.upstream(to, scheme).is_some();
-        let lookup = {
-            let mut remembered = lock(&self.remembered);
-            if remembered.len() >= MAX_REMEMBERED {
-                remembered.clear();
-            }
-            let is_stale = |(since, lookup): &(Instant, Lookup)| {
-                since.elapsed() > REMEMBERED_FOR
-                    || (!chained && matches!(lookup.get(), Some(Err(_))))
-            };
-            if remembered.get(&to.host).is_none_or(is_stale) {
-                remembered.insert(to.host.clone(), (Instant::now(), Lookup::default()));
-            }
-            remembered[&to.host].1.clone()
-        };
-        let found = lookup.get_or_init(|| async {
-            let host = to.host.clone();
-            let patience = if chained {
-                LOOKUP_BEHIND_UPSTREAM
-            } else {
-                PATIENCE
-            };
-            match timeout(
-                patience,
-                tokio::task::spawn_blocking(move || look_up(&host)),
-            )
-            .await
-            {
-                Ok(Ok(found)) => found,
-                _ => Err(format!(
-                    "cannot resolve {}: the resolver does not answer",
-                    to.host
-                )),
-            }
-        });
-        match found.await {
-            Ok(found) => judge(&self.proxy.filter, to, found).map_err(Stop::Refused),
-            Err(_) if chained => Ok(Vec::new()),
-            Err(why) => Err(Stop::Failed(why.clone())),
-        }
-    }
-
-    /// Refuses `to` if its addresses are refused.
-    pub async fn check(&self, to: &Destination) -> Result<(), Stop> {
-        let scheme = if self.upstream(to, "https").is_some() {
-            "https"
+        let upstream = if proxy.filter.upstream {
+            upstream::from_environment()
         } else {
-            "http"
+            None
         };
-        self.addresses(to, scheme).await.map(drop)
+        Self {
+            proxy,
+            upstream,
+            cache: Mutex::default(),
+        }
     }
 
-    /// A stream of bytes to `to`, through a tunnel of the upstream proxy if need be.
-    pub async fn connect(&self, to: &Destination) -> Result<Link, Stop> {
-        let Some(upstream) = self.upstream(to, "https") else {
-            return Ok(Link {
-                stream: self.connect_directly(to, "https").await?,
-                early: Bytes::new(),
-            });
+    /// The host's own proxy, if its variables prescribe one for `to`. Loopback never goes through it.
+    pub fn upstream(&self, to: &Destination, scheme: Scheme) -> Option<Intercept> {
+        let matcher = self.upstream.as_ref()?;
+        if known_addresses(&to.host)
+            .is_some_and(|addresses| addresses.iter().all(IpAddr::is_loopback))
+        {
+            return None;
+        }
+        let uri = format!("{scheme}://{to}").parse().ok()?;
+        matcher.intercept(&uri)
+    }
+
+    /// The allowed addresses of `to`. Behind an upstream proxy, a name that does not resolve has none and is no error.
+    async fn addresses(
+        &self,
+        to: &Destination,
+        scheme: Scheme,
+    ) -> Result<Vec<SocketAddr>, ProxyError> {
+        let filter = &self.proxy.filter;
+        if let Some(found) = known_addresses(&to.host) {
+            return allowed_addresses(filter, to, &found).map_err(ProxyError::Refused);
+        }
+        let is_behind_upstream = self.upstream(to, scheme).is_some();
+        let lookup = self.cached_lookup(&to.host, is_behind_upstream);
+        let limit = if is_behind_upstream {
+            LOOKUP_TIMEOUT_BEHIND_UPSTREAM
+        } else {
+            IO_TIMEOUT
         };
-        let stream = connect_upstream(&upstream).await?;
-        let opened = timeout(PATIENCE, Box::pin(open_tunnel(stream, &upstream, to)))
-            .await
-            .unwrap_or_else(|elapsed| Err(elapsed.into()));
-        opened.map_err(|error| {
-            Stop::Failed(format!(
-                "the upstream proxy does not connect to {to}: {error}"
-            ))
+        match lookup.get_or_init(|| resolve_within(&to.host, limit)).await {
+            Ok(found) => allowed_addresses(filter, to, found).map_err(ProxyError::Refused),
+            Err(_) if is_behind_upstream => Ok(Vec::new()),
+            Err(why) => Err(ProxyError::Failed(why.clone())),
+        }
+    }
+
+    /// A failed look-up is reused only behind an upstream proxy, where each connection would otherwise wait for it
+    /// to fail again.
+    fn cached_lookup(&self, host: &Host, is_behind_upstream: bool) -> Lookup {
+        let mut cache = lock(&self.cache);
+        if cache.len() >= MAX_CACHED {
+            cache.clear();
+        }
+        if let Some(cached) = cache.get(host) {
+            let has_failed = matches!(cached.lookup.get(), Some(Err(_)));
+            if cached.started.elapsed() <= CACHE_LIFETIME && (is_behind_upstream || !has_failed) {
+                return cached.lookup.clone();
+            }
+        }
+        let lookup = Lookup::default();
+        cache.insert(
+            host.clone(),
+            CachedLookup {
+                started: Instant::now(),
+                lookup: lookup.clone(),
+            },
+        );
+        lookup
+    }
+
+    /// Refuses `to` if the policy refuses all of its addresses.
+    pub async fn check(&self, to: &Destination) -> Result<(), ProxyError> {
+        let scheme = match self.upstream(to, Scheme::Https) {
+            Some(_) => Scheme::Https,
+            None => Scheme::Http,
+        };
+        self.addresses(to, scheme).await?;
+        Ok(())
+    }
+
+    /// A stream of bytes to `to`, through a tunnel of the upstream proxy if there is one.
+    pub async fn connect(&self, to: &Destination) -> Result<ServerStream, ProxyError> {
+        if let Some(upstream) = self.upstream(to, Scheme::Https) {
+            return upstream::open_tunnel(&upstream, to).await;
+        }
+        let stream = self.connect_directly(to, Scheme::Https).await?;
+        Ok(ServerStream {
+            stream,
+            buffered: Bytes::new(),
         })
     }
 
     pub async fn connect_directly(
         &self,
         to: &Destination,
-        scheme: &str,
-    ) -> Result<TcpStream, Stop> {
+        scheme: Scheme,
+    ) -> Result<TcpStream, ProxyError> {
         let addresses = self.addresses(to, scheme).await?;
-        first_to_accept(addresses)
+        connect_to_any(addresses)
             .await
-            .map_err(|error| Stop::Failed(format!("cannot connect to {to}: {error}")))
+            .map_err(|error| ProxyError::Failed(format!("cannot connect to {to}: {error}")))
     }
 }
 
-async fn first_to_accept(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
-    let race = async {
-        if let [only] = addresses[..] {
-            return TcpStream::connect(only).await;
+/// Connects to whichever address accepts first.
+pub async fn connect_to_any(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
+    let stream = timeout(IO_TIMEOUT, race_connections(addresses)).await??;
+    stream.set_nodelay(true)?;
+    Ok(stream)
+}
+
+/// Starts the next attempt whenever one fails or [`CONNECTION_ATTEMPT_DELAY`] passes.
+async fn race_connections(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
+    if let [only] = addresses[..] {
+        return TcpStream::connect(only).await;
+    }
+    let mut untried = addresses.into_iter();
+    let mut attempts = JoinSet::new();
+    let mut last_error = io::Error::other("it has no address");
+    loop {
+        if let Some(address) = untried.next() {
+            attempts.spawn(TcpStream::connect(address));
         }
-        let (mut untried, mut attempts) = (addresses.into_iter(), JoinSet::new());
-        let mut last = io::Error::other("it has no address");
-        loop {
-            untried
-                .next()
-                .map(|address| attempts.spawn(TcpStream::connect(address)));
-            match timeout(HEAD_START, attempts.join_next()).await {
-                Ok(Some(Ok(Ok(stream)))) => return Ok(stream),
-                Ok(Some(Ok(Err(error)))) => last = error,
-                Ok(None) => return Err(last),
-                _ => {}
-            }
+        let Ok(finished) = timeout(CONNECTION_ATTEMPT_DELAY, attempts.join_next()).await else {
+            continue;
+        };
+        match finished {
+            Some(Ok(Ok(stream))) => return Ok(stream),
+            Some(Ok(Err(error))) => last_error = error,
+            Some(Err(_cancelled)) => {}
+            None => return Err(last_error),
         }
-    };
-    let stream = timeout(PATIENCE, race).await??;
-    stream.set_nodelay(true).map(|()| stream)
-}
-
-/// The user named this proxy, so its address is not judged.
-pub async fn connect_upstream(upstream: &Intercept) -> Result<TcpStream, Stop> {
-    let uri = upstream.uri();
-    let failed = |why: &dyn std::fmt::Display| {
-        Stop::Failed(format!("cannot use the upstream proxy {uri}: {why}"))
-    };
-    if uri.scheme_str() != Some("http") {
-        return Err(failed(
-            &"only http:// proxies are supported; `allow_upstream_proxy = false` connects directly",
-        ));
     }
-    let address = format!(
-        "{}:{}",
-        uri.host().unwrap_or_default(),
-        uri.port_u16().unwrap_or(80)
-    );
-    let connected = async {
-        first_to_accept(
-            timeout(PATIENCE, tokio::net::lookup_host(address))
-                .await??
-                .collect(),
-        )
-        .await
-    };
-    connected.await.map_err(|error| failed(&error))
-}
-
-async fn open_tunnel(
-    stream: TcpStream,
-    upstream: &Intercept,
-    to: &Destination,
-) -> Result<Link, Box<dyn std::error::Error + Send + Sync>> {
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection.with_upgrades());
-    let mut request = Request::connect(to.to_string().parse::<Uri>()?)
-        .header(HOST, to.to_string())
-        .body(Empty::<Bytes>::new())?;
-    request.headers_mut().extend(
-        upstream
-            .basic_auth()
-            .map(|value| (PROXY_AUTHORIZATION, value.clone())),
-    );
-    let response = sender.send_request(request).await?;
-    if !response.status().is_success() {
-        return Err(format!("it answered {}", response.status()).into());
-    }
-    let parts = hyper::upgrade::on(response)
-        .await?
-        .downcast::<TokioIo<TcpStream>>()
-        .map_err(|_| "it is no TCP stream")?;
-    Ok(Link {
-        stream: parts.io.into_inner(),
-        early: parts.read_buf,
-    })
 }

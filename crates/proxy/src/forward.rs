@@ -1,20 +1,23 @@
-//! Judges one request, sends exactly that to the server, and brings back the answer.
+//! Checks one HTTP request, sends the server exactly what was checked, and returns the response.
 
 use std::sync::Arc;
 
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, StatusCode, Uri, Version};
 use hyper_util::rt::TokioIo;
 use ringfence_policy::network::{Destination, WEBSOCKET};
 
-use crate::http::Response;
-use crate::route::{Stop, shown};
-use crate::server::Session;
-use crate::tokens;
+use crate::dial::Scheme;
+use crate::response::Response;
+use crate::route::{ProxyError, displayable};
+use crate::server::ClientConnection;
+use crate::{package_tokens, upstream};
 
-const OF_ONE_HOP: [&str; 7] = [
+/// These concern only the connection on which a message arrived (RFC 9110, section 7.6.1).
+const HOP_BY_HOP_HEADERS: [&str; 7] = [
     "connection",
     "keep-alive",
     "proxy-authenticate",
@@ -23,8 +26,8 @@ const OF_ONE_HOP: [&str; 7] = [
     "transfer-encoding",
     "upgrade",
 ];
-/// Frameworks take these in place of the method or path that was judged.
-const OVERRIDES: [&str; 5] = [
+/// Web frameworks obey these in place of the method or the path that was checked.
+const OVERRIDE_HEADERS: [&str; 5] = [
     "x-http-method",
     "x-http-method-override",
     "x-method-override",
@@ -32,44 +35,44 @@ const OVERRIDES: [&str; 5] = [
     "x-rewrite-url",
 ];
 
-fn words(headers: &HeaderMap, name: HeaderName) -> Vec<String> {
-    let lists = headers
-        .get_all(name)
-        .into_iter()
-        .map(|value| String::from_utf8_lossy(value.as_bytes()).to_ascii_lowercase());
-    lists
-        .flat_map(|list| {
-            list.split(',')
-                .map(|word| word.trim().to_owned())
-                .collect::<Vec<_>>()
-        })
-        .collect()
+/// The items of a header that is a list with commas, in lower case.
+fn list_items(headers: &HeaderMap, name: HeaderName) -> Vec<String> {
+    let mut items = Vec::new();
+    for value in headers.get_all(name) {
+        let list = String::from_utf8_lossy(value.as_bytes()).to_ascii_lowercase();
+        items.extend(list.split(',').map(|item| item.trim().to_owned()));
+    }
+    items
 }
 
-/// Removes what concerns only the connection that a message came in on.
-fn leave_hop(headers: &mut HeaderMap, websocket: bool) -> Result<(), Stop> {
-    match &words(headers, header::TRANSFER_ENCODING)[..] {
+fn remove_hop_by_hop_headers(headers: &mut HeaderMap) -> Result<(), ProxyError> {
+    match &list_items(headers, header::TRANSFER_ENCODING)[..] {
         [] => {}
-        [only] if only == "chunked" => drop(headers.remove(header::CONTENT_LENGTH)),
+        // With both headers, two parsers could disagree on where the body ends (request smuggling).
+        [only] if only == "chunked" => {
+            headers.remove(header::CONTENT_LENGTH);
+        }
         _ => {
-            return Err(Stop::Failed(
+            return Err(ProxyError::Failed(
                 "the only transfer encoding that passes is `chunked`".to_owned(),
             ));
         }
     }
-    for name in words(headers, header::CONNECTION)
-        .iter()
-        .map(String::as_str)
-        .chain(OF_ONE_HOP)
-        .filter(|&name| name != "te")
-    {
+    for name in list_items(headers, header::CONNECTION) {
+        // gRPC servers require `TE: trailers`.
+        if name != "te" {
+            headers.remove(name);
+        }
+    }
+    for name in HOP_BY_HOP_HEADERS {
         headers.remove(name);
     }
-    if websocket {
-        headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
-        headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
-    }
     Ok(())
+}
+
+fn add_websocket_headers(headers: &mut HeaderMap) {
+    headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+    headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
 }
 
 /// HTTP/2 may send each cookie by itself, which an HTTP/1 server would not understand.
@@ -79,136 +82,173 @@ fn join_cookies(headers: &mut HeaderMap) {
         .iter()
         .map(HeaderValue::as_bytes)
         .collect();
-    if let (2.., Ok(joined)) = (
-        cookies.len(),
-        HeaderValue::from_bytes(&cookies.join(&b"; "[..])),
-    ) {
+    if cookies.len() > 1
+        && let Ok(joined) = HeaderValue::from_bytes(&cookies.join(&b"; "[..]))
+    {
         headers.insert(header::COOKIE, joined);
     }
 }
 
+/// The chain of errors behind `error`, whose own message only says that the client failed.
 fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     let chain = std::iter::successors(error.source(), |error| error.source());
-    shown(
-        &chain
-            .map(ToString::to_string)
-            .collect::<Vec<_>>()
-            .join(": "),
-    )
+    let messages: Vec<_> = chain.map(ToString::to_string).collect();
+    displayable(&messages.join(": "))
 }
 
-impl Session {
-    /// `to` has been admitted.
+/// What a request asks for. The policy is checked against this, and the outgoing URL is made from it.
+pub struct RequestTarget<'a> {
+    pub to: &'a Destination,
+    pub scheme: Scheme,
+    /// The HTTP method, or [`WEBSOCKET`] for an upgrade to one.
+    pub method: &'a str,
+    pub path: &'a str,
+    query: Option<&'a str>,
+}
+
+impl RequestTarget<'_> {
+    /// The start of the URL, without the port if that is the scheme's default.
+    fn origin(&self) -> String {
+        if self.to.port == self.scheme.default_port() {
+            format!("{}://{}", self.scheme, self.to.host)
+        } else {
+            format!("{}://{}", self.scheme, self.to)
+        }
+    }
+
+    fn url(&self) -> Result<Uri, ProxyError> {
+        let mut url = self.origin() + self.path;
+        if let Some(query) = self.query {
+            url.extend(["?", query]);
+        }
+        Uri::try_from(url).map_err(|error| ProxyError::Failed(error.to_string()))
+    }
+
+    /// For a denial. The query is left out, since it often holds a secret.
+    fn describe(&self) -> String {
+        format!(
+            "{} {}{}",
+            displayable(self.method),
+            self.origin(),
+            displayable(self.path)
+        )
+    }
+}
+
+impl ClientConnection {
+    /// The caller has admitted `to`.
     pub async fn forward(
         self: &Arc<Self>,
         to: &Destination,
-        secure: bool,
+        scheme: Scheme,
         mut request: Request<Incoming>,
-    ) -> Result<Response, Stop> {
-        let (filter, credentials) = (&self.proxy.filter, &self.proxy.credentials);
-        let websocket = request.method() == Method::GET
-            && words(request.headers(), header::UPGRADE) == ["websocket"];
-        let client_side = websocket.then(|| hyper::upgrade::on(&mut request));
-        let (mut head, body) = request.into_parts();
-        let (method, uri) = (
-            if websocket {
-                WEBSOCKET.to_owned()
-            } else {
-                head.method.to_string()
-            },
-            head.uri.clone(),
-        );
-        let (scheme, usual_port) = if secure { ("https", 443) } else { ("http", 80) };
-        let authority = if to.port == usual_port {
-            to.host.to_string()
+    ) -> Result<Response, ProxyError> {
+        let filter = &self.proxy.filter;
+        let credentials = &self.proxy.credentials;
+        let is_websocket = request.method() == Method::GET
+            && list_items(request.headers(), header::UPGRADE) == ["websocket"];
+        let client_upgrade = if is_websocket {
+            Some(hyper::upgrade::on(&mut request))
         } else {
-            to.to_string()
+            None
         };
-        // The query is left out, since it often holds a secret.
-        let refuse = |refusal| {
-            self.refuse(
-                "request",
-                format!(
-                    "{} {scheme}://{authority}{}",
-                    shown(&method),
-                    shown(uri.path())
-                ),
-                refusal,
-            )
+        let (mut head, body) = request.into_parts();
+        let target = RequestTarget {
+            to,
+            scheme,
+            method: if is_websocket {
+                WEBSOCKET
+            } else {
+                head.method.as_str()
+            },
+            path: head.uri.path(),
+            query: head.uri.query(),
         };
-        if head.method == Method::CONNECT || !uri.path().starts_with('/') {
-            return Err(Stop::Failed(
+        let refuse = |refusal| self.refuse("request", target.describe(), refusal);
+        if head.method == Method::CONNECT || !target.path.starts_with('/') {
+            return Err(ProxyError::Failed(
                 "a request inside a tunnel must ask for a path".to_owned(),
             ));
         }
         filter
-            .admit_request(to, &method, uri.path())
+            .admit_request(to, target.method, target.path)
             .map_err(refuse)?;
 
-        leave_hop(&mut head.headers, websocket)?;
-        if filter.inspects(to).is_some() {
-            OVERRIDES
-                .iter()
-                .for_each(|name| drop(head.headers.remove(*name)));
+        let client_version = std::mem::replace(&mut head.version, Version::HTTP_11);
+        self.clean_request_headers(&target, client_version, &mut head.headers)?;
+        if is_websocket {
+            add_websocket_headers(&mut head.headers);
         }
-        let is_http2 = std::mem::replace(&mut head.version, Version::HTTP_11) == Version::HTTP_2;
-        if is_http2 {
-            head.headers.remove(header::HOST);
-            join_cookies(&mut head.headers);
-        }
-        let scrubber = credentials
-            .insert(to, secure, (&method, uri.path()), &mut head.headers)
+        let credential_scrubber = credentials
+            .insert(&target, &mut head.headers)
             .map_err(refuse)?;
-        let tokens = filter.tokens_for(to, secure, (&method, uri.path(), uri.query()));
-        let token_scrubber = tokens::supply(&tokens, credentials, &mut head.headers);
-        if let Some(upstream) = self.dialler.upstream(to, scheme).filter(|_| !secure) {
-            head.headers.extend(
-                upstream
-                    .basic_auth()
-                    .map(|value| (header::PROXY_AUTHORIZATION, value.clone())),
-            );
+        let tokens = filter.tokens_for(
+            to,
+            scheme == Scheme::Https,
+            (target.method, target.path, target.query),
+        );
+        let token_scrubber =
+            package_tokens::add_to_request(&tokens, credentials, &mut head.headers);
+        // Only plain HTTP is sent to the upstream proxy as a request. Over TLS, the server would get this header.
+        if scheme == Scheme::Http
+            && let Some(upstream) = self.dialler.upstream(to, scheme)
+        {
+            upstream::authorize(&upstream, &mut head.headers);
         }
-        let query = uri
-            .query()
-            .map(|query| format!("?{query}"))
-            .unwrap_or_default();
-        head.uri = Uri::try_from(format!("{scheme}://{authority}{}{query}", uri.path()))
-            .map_err(|error| Stop::Failed(error.to_string()))?;
+        head.uri = target.url()?;
 
-        let answer = self
-            .clients
-            .for_version(is_http2)
-            .request(Request::from_parts(head, body));
-        let mut response = answer
+        let client = self.clients.for_version(client_version);
+        let mut response = client
+            .request(Request::from_parts(head, body))
             .await
-            .map_err(|error| Stop::Failed(format!("no answer from {to}: {}", causes(&error))))?;
-        let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+            .map_err(|error| {
+                ProxyError::Failed(format!("no answer from {to}: {}", causes(&error)))
+            })?;
         *response.version_mut() = Version::HTTP_11;
-        leave_hop(response.headers_mut(), switches)?;
-        match client_side {
-            Some(client_side) if switches => {
-                let (server_side, session) = (hyper::upgrade::on(&mut response), self.clone());
-                tokio::spawn(async move {
-                    let (mut client, mut server) = (
-                        TokioIo::new(client_side.await.ok()?),
-                        TokioIo::new(server_side.await.ok()?),
-                    );
-                    let carried = tokio::io::copy_bidirectional(&mut client, &mut server).await;
-                    drop(session);
-                    carried.ok()
-                });
-            }
-            None if switches => {
-                return Err(Stop::Failed(format!("{to} switched protocols unasked")));
-            }
-            _ => {}
+        remove_hop_by_hop_headers(response.headers_mut())?;
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            let Some(client_upgrade) = client_upgrade else {
+                return Err(ProxyError::Failed(format!(
+                    "{to} switched protocols unasked"
+                )));
+            };
+            add_websocket_headers(response.headers_mut());
+            let server_upgrade = hyper::upgrade::on(&mut response);
+            tokio::spawn(self.clone().relay_websocket(client_upgrade, server_upgrade));
         }
         if token_scrubber.is_some() {
-            tokens::withhold_session(response.headers_mut());
+            package_tokens::remove_session_headers(response.headers_mut());
         }
-        match token_scrubber.as_ref().or(scrubber) {
+        match token_scrubber.as_ref().or(credential_scrubber) {
             Some(scrubber) => scrubber.clean(response),
             None => Ok(response.map(BodyExt::boxed_unsync)),
         }
+    }
+
+    fn clean_request_headers(
+        &self,
+        target: &RequestTarget<'_>,
+        client_version: Version,
+        headers: &mut HeaderMap,
+    ) -> Result<(), ProxyError> {
+        remove_hop_by_hop_headers(headers)?;
+        if self.proxy.filter.inspects(target.to).is_some() {
+            for name in OVERRIDE_HEADERS {
+                headers.remove(name);
+            }
+        }
+        if client_version == Version::HTTP_2 {
+            headers.remove(header::HOST);
+            join_cookies(headers);
+        }
+        Ok(())
+    }
+
+    /// It owns `self`, so that the connection counts as open until the WebSocket closes.
+    async fn relay_websocket(self: Arc<Self>, client: OnUpgrade, server: OnUpgrade) {
+        let Ok(client) = client.await else { return };
+        let Ok(server) = server.await else { return };
+        let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(server))
+            .await;
     }
 }

@@ -1,30 +1,35 @@
-//! Decides and carries the traffic of a filtered network. It runs outside the sandbox, with the user's
+//! The proxy through which all traffic of a filtered network passes. It runs outside the sandbox, with the user's
 //! rights and secrets, and distrusts both the clients inside and the servers outside.
 //!
-//! Every way in (`http`, `socks`, or straight to an address from `names`) ends at one `Destination`,
-//! which `route` judges and `dial` reaches.
+//! `server` accepts a connection and finds its `Destination`: from an HTTP proxy request (`http_server`), from a
+//! `socks` request, or from the address that the client connected to, which `dns` may have handed out. `route`
+//! checks the destination against the policy, and `dial` connects to it. Then either `tunnel` relays the bytes
+//! unread, or `forward` checks each HTTP request and adds `credentials` and `package_tokens` to it.
 //!
 //! This crate is internal to Ringfence and has no stable interface.
 #![forbid(unsafe_code)]
 
-mod asking;
+mod approval;
 mod authority;
-mod client;
 mod credentials;
 mod dial;
-mod entrance;
+mod dns;
 mod forward;
-mod http;
-mod names;
-mod pump;
+mod http_client;
+mod http_server;
+mod listener;
+mod package_tokens;
+mod relay;
+mod response;
 mod route;
 mod scrub;
 mod secrets;
 mod server;
 mod socks;
-mod tokens;
-mod trust;
+mod token;
+mod trust_store;
 mod tunnel;
+mod upstream;
 mod variables;
 
 use std::sync::Arc;
@@ -34,27 +39,28 @@ use ringfence_base::{Error, lock};
 use ringfence_policy::Policy;
 use ringfence_policy::network::Filter;
 
-pub use self::asking::Approver;
-use self::authority::Authority;
+pub use self::approval::Approver;
+use self::authority::CertificateAuthority;
 use self::credentials::Credentials;
 pub use self::dial::resolve_and_judge;
-pub use self::entrance::{DNS_PORT, ProxyListener, ProxyToken};
-pub use self::names::{STAND_IN_MASK, STAND_IN_NETWORK, is_stand_in};
+pub use self::dns::{DNS_PORT, STAND_IN_MASK, STAND_IN_NETWORK, is_stand_in};
+pub use self::listener::ProxyListener;
 pub use self::scrub::Scrubber;
 pub use self::server::Running;
-use self::trust::Trust;
-pub use self::trust::trusted_certificates;
+pub use self::token::ProxyToken;
+use self::trust_store::TrustStore;
+pub use self::trust_store::trusted_certificates;
 
-/// How long a client may take over the head of a request or a handshake, and a server over accepting.
-const PATIENCE: Duration = Duration::from_secs(15);
+/// The limit for each step that waits for a peer: a request's head, a handshake, a look-up or a connection.
+const IO_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// What the proxy needs before the command starts. Making it starts no thread.
+/// What the proxy needs before the command starts. Making it starts no thread; [`Running::start`] does.
 pub struct Proxy {
     filter: Filter,
     credentials: Credentials,
-    /// Only if TLS is to be ended for some host.
-    authority: Option<Authority>,
-    voucher: ProxyToken,
+    /// Present only if the proxy has to terminate TLS for some host.
+    authority: Option<CertificateAuthority>,
+    token: ProxyToken,
 }
 
 impl Proxy {
@@ -63,31 +69,34 @@ impl Proxy {
         let Some(filter) = policy.filter.clone() else {
             return Ok(None);
         };
-        let bundles = filter
-            .tokens
-            .iter()
-            .flat_map(|token| token.bundles.iter().cloned());
+        let credentials = Credentials::fetch(&filter.credentials, policy)?;
+        let mut authority = None;
+        if filter.inspects_any() {
+            let bundles = filter
+                .tokens
+                .iter()
+                .flat_map(|token| token.bundles.iter().cloned());
+            authority = Some(CertificateAuthority::new(TrustStore::with(bundles))?);
+        }
         Ok(Some(Arc::new(Self {
-            credentials: Credentials::fetch(&filter.credentials, policy)?,
-            authority: filter
-                .inspects_any()
-                .then(|| Authority::new(Trust::with(bundles)))
-                .transpose()?,
-            voucher: ProxyToken::new()?,
             filter,
+            credentials,
+            authority,
+            token: ProxyToken::new(),
         })))
     }
 
+    /// The token with which the gate starts each connection that it diverts to the proxy.
     pub fn voucher(&self) -> ProxyToken {
-        self.voucher
+        self.token
     }
 
     /// The files that the command needs in order to trust the proxy, by name. They hold nothing secret.
     pub fn files(&self) -> Vec<(&'static str, Vec<u8>)> {
-        self.authority
-            .iter()
-            .flat_map(|authority| authority.trust.files(&authority.certificate))
-            .collect()
+        match &self.authority {
+            Some(authority) => authority.trust.files(&authority.certificate).into(),
+            None => Vec::new(),
+        }
     }
 }
 
@@ -95,18 +104,6 @@ impl Proxy {
     deprecated,
     reason = "ring lacks post-quantum key exchange, but needs no CMake and adds little to a launch"
 )]
-fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+fn crypto_provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
-}
-
-fn random<const N: usize>() -> Result<[u8; N], Error> {
-    let mut bytes = [0; N];
-    let filled = provider().secure_random.fill(&mut bytes);
-    filled
-        .map(|()| bytes)
-        .map_err(|_| Error::new("cannot get random bytes from the kernel"))
-}
-
-fn random_hex() -> Result<String, Error> {
-    Ok(format!("{:032x}", u128::from_ne_bytes(random()?)))
 }

@@ -1,4 +1,4 @@
-//! Judges a destination, and chooses between carrying bytes and reading requests.
+//! Checks a destination against the policy, and chooses between tunnelling its bytes and inspecting its requests.
 
 use std::sync::Arc;
 use std::{fmt, io};
@@ -9,26 +9,31 @@ use ringfence_policy::denials::Reason;
 use ringfence_policy::network::{Destination, Host, Refusal};
 use tokio::net::TcpStream;
 
-use crate::dial::Link;
-use crate::server::{Session, Shared};
+use crate::dial::ServerStream;
+use crate::server::{ClientConnection, ProxyState};
 
-/// Here the `Host` header is in the clear, so it can be held to the allowed name as a TLS server name is.
+/// On this port the `Host` header is in the clear, so it can be checked against the allowed name, as the server
+/// name of TLS is on other ports.
 const HTTP_PORT: u16 = 80;
 const MAX_SHOWN: usize = 512;
 
 pub enum Route {
-    Bytes(Link),
-    Requests,
+    /// The bytes are relayed unread to this server.
+    Tunnel(ServerStream),
+    /// The proxy reads and checks each HTTP request.
+    Inspect,
 }
 
+/// Why a connection or a request went no further.
 #[derive(Debug)]
-pub enum Stop {
+pub enum ProxyError {
+    /// The policy does not allow it.
     Refused(Box<Refusal>),
     /// It was allowed, but did not work.
     Failed(String),
 }
 
-impl fmt::Display for Stop {
+impl fmt::Display for ProxyError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Refused(refusal) => f.write_str(&refusal.reason.rule),
@@ -37,90 +42,97 @@ impl fmt::Display for Stop {
     }
 }
 
-impl std::error::Error for Stop {}
+impl std::error::Error for ProxyError {}
 
-/// A client's text, fit for a message.
-pub fn shown(text: &str) -> String {
+/// A client's text, shortened and escaped for a message.
+pub fn displayable(text: &str) -> String {
     escaped(&text[..text.floor_char_boundary(MAX_SHOWN)])
 }
 
-pub fn by_built_in_rule(code: &'static str, rule: &str, why: String) -> Box<Refusal> {
+pub fn built_in_refusal(code: &'static str, rule: &str, why: String) -> Box<Refusal> {
     Refusal::new(code, rule, &Origin::BuiltIn("rule"), Some(why))
 }
 
-impl Shared {
-    /// Records a refusal.
+impl ProxyState {
+    /// Records a refusal among the run's denials, and returns it as an error.
     pub fn refuse(
         &self,
         operation: &'static str,
         what: impl ToString,
         refusal: Box<Refusal>,
-    ) -> Stop {
+    ) -> ProxyError {
         self.denials
             .add_refusal(operation, what.to_string(), false, &refusal);
-        Stop::Refused(refusal)
+        ProxyError::Refused(refusal)
     }
 
-    /// Passes on the outcome of parsing a client's `text`, and records a failure.
-    pub fn parsed<T>(&self, text: &str, outcome: Result<T, &'static str>) -> Result<T, Stop> {
-        outcome.map_err(|problem| {
-            let refusal = by_built_in_rule(
-                "blocked-by-invalid-host",
-                "only plain names and addresses",
-                format!("it {problem}"),
-            );
-            self.refuse("connect", shown(text), refusal)
-        })
+    /// Records that a client named its host with `text`, which is neither a name nor an address.
+    pub fn refuse_invalid_host(&self, text: &str, problem: &str) -> ProxyError {
+        let refusal = built_in_refusal(
+            "blocked-by-invalid-host",
+            "only plain names and addresses",
+            format!("it {problem}"),
+        );
+        self.refuse("connect", displayable(text), refusal)
     }
 
-    /// Judges `to` and then the addresses that it has.
-    pub async fn admit(&self, to: &Destination) -> Result<(), Stop> {
-        let judged = match self.proxy.filter.admit(to) {
-            Ok(_) => self.dialler.check(to).await,
-            Err(refusal) if self.is_approved(to, &refusal).await => self.dialler.check(to).await,
-            Err(refusal) => Err(Stop::Refused(refusal)),
-        };
-        judged.map_err(|stop| match stop {
-            Stop::Refused(refusal) => self.refuse("connect", to, refusal),
-            // A client that knows of no proxy sees only a reset. As routine, this shows only if the command fails.
-            Stop::Failed(why) => {
-                let rule = Reason::built_in("a name's addresses must be known to be judged", None);
-                self.denials
-                    .add("resolve", to.host.to_string(), true, || Reason {
-                        why: Some(escaped(&why)),
-                        ..rule
-                    });
-                Stop::Failed(why)
-            }
-        })
-    }
-
-    pub async fn route(&self, to: &Destination) -> Result<Route, Stop> {
-        self.admit(to).await?;
-        // An address may be asked for a name that is restricted.
-        let filter = &self.proxy.filter;
-        let is_web = to.port == HTTP_PORT
-            && (matches!(to.host, Host::Name(_))
-                || !(filter.deny.is_empty() && filter.requests.is_empty()));
-        match is_web || filter.inspects(to).is_some() {
-            true => Ok(Route::Requests),
-            false => self.dialler.connect(to).await.map(Route::Bytes),
+    /// Checks `to`, asking for approval if need be, and then checks the addresses that it resolves to.
+    pub async fn admit(&self, to: &Destination) -> Result<(), ProxyError> {
+        if let Err(refusal) = self.proxy.filter.admit(to)
+            && !self.is_approved(to, &refusal).await
+        {
+            return Err(self.refuse("connect", to, refusal));
         }
+        match self.dialler.check(to).await {
+            Ok(()) => Ok(()),
+            Err(ProxyError::Refused(refusal)) => Err(self.refuse("connect", to, refusal)),
+            Err(ProxyError::Failed(why)) => {
+                self.record_failed_lookup(&to.host, &why);
+                Err(ProxyError::Failed(why))
+            }
+        }
+    }
+
+    /// A client that knows of no proxy sees only a reset, so the cause goes into the report. It is marked as routine,
+    /// which means that it is shown only if the command fails.
+    fn record_failed_lookup(&self, host: &Host, why: &str) {
+        let rule = Reason::built_in("a name's addresses must be known to be judged", None);
+        let is_routine = true;
+        self.denials
+            .add("resolve", host.to_string(), is_routine, || Reason {
+                why: Some(escaped(why)),
+                ..rule
+            });
+    }
+
+    /// Admits `to`, and connects to it unless its requests have to be inspected.
+    pub async fn route(&self, to: &Destination) -> Result<Route, ProxyError> {
+        self.admit(to).await?;
+        let filter = &self.proxy.filter;
+        // A client that connects to a bare address may still name a restricted host in its `Host` header.
+        let has_restricted_hosts = !filter.deny.is_empty() || !filter.requests.is_empty();
+        let must_check_host_header =
+            to.port == HTTP_PORT && (matches!(to.host, Host::Name(_)) || has_restricted_hosts);
+        if must_check_host_header || filter.inspects(to).is_some() {
+            return Ok(Route::Inspect);
+        }
+        let server = self.dialler.connect(to).await?;
+        Ok(Route::Tunnel(server))
     }
 }
 
-impl Session {
-    /// `early` is what has been read from the client already.
-    pub async fn carry(
+impl ClientConnection {
+    /// `buffered` is what has been read from the client already.
+    pub async fn serve_route(
         self: Arc<Self>,
         to: Destination,
         route: Route,
         client: TcpStream,
-        early: Vec<u8>,
+        buffered: Vec<u8>,
     ) -> io::Result<()> {
         match route {
-            Route::Bytes(link) => self.tunnel(&to, &client, early, link).await,
-            Route::Requests => Box::pin(self.serve_requests_for(to, client, early)).await,
+            Route::Tunnel(server) => self.tunnel(&to, &client, buffered, server).await,
+            Route::Inspect => Box::pin(self.serve_requests_for(to, client, buffered)).await,
         }
     }
 }

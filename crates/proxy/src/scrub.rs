@@ -1,144 +1,92 @@
 //! Masks secrets in a response, as it streams. A mask is as long as what it covers, so lengths stay true.
 
+use std::collections::BTreeSet;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use base64::Engine;
-use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD};
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming};
 use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, HeaderMap, HeaderValue, IF_RANGE, RANGE};
+use ringfence_base::encodings;
 
-use crate::http::Response;
-use crate::route::Stop;
+use crate::response::Response;
+use crate::route::ProxyError;
 
 const MASK: u8 = b'*';
-/// Encoders differ in which punctuation they escape.
-const KEPT_IN_URLS: [&str; 4] = ["-._~", "-._~/", "-._*", "-._~!*'()"];
-/// Those of Go, Gson and .NET.
-const ESCAPED_IN_JSON: [&str; 3] = ["<>&", "<>&='", "<>&'+`"];
 
-/// Every spelling of every secret.
+/// Holds every encoding of every secret.
 #[derive(Clone)]
 pub struct Scrubber(Arc<[Vec<u8>]>);
 
-/// Neither a compressed secret nor a slice of one would be recognised.
-pub fn ask_for_whole_text(headers: &mut HeaderMap) {
+/// Edits a request so that its response can be scrubbed: neither a compressed secret nor a part of one, cut
+/// out by a range, would be recognised.
+pub fn request_uncompressed_whole_body(headers: &mut HeaderMap) {
     headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     headers.remove(RANGE);
     headers.remove(IF_RANGE);
 }
 
-/// The secret as it is, in URLs, in JSON, in lower case (as in a header's name) and in Base64.
-fn spellings(secret: &str) -> Vec<String> {
-    let escape = |text: &str, chosen: &dyn Fn(char) -> bool, start: &str, upper: bool| -> String {
-        let hex = |c: char| {
-            if upper {
-                format!("{:02X}", c as u32)
-            } else {
-                format!("{:02x}", c as u32)
-            }
-        };
-        text.chars()
-            .map(|c| {
-                if chosen(c) {
-                    format!("{start}{}", hex(c))
-                } else {
-                    c.into()
-                }
-            })
-            .collect()
-    };
-    let json = secret.replace('\\', "\\\\").replace('"', "\\\"");
-    let mut all = vec![
-        secret.to_owned(),
-        secret.to_ascii_lowercase(),
-        json.replace('/', "\\/"),
-        json.clone(),
-    ];
-    for upper in [true, false] {
-        for kept in KEPT_IN_URLS {
-            let url = escape(
-                secret,
-                &|c| !c.is_ascii_alphanumeric() && !kept.contains(c),
-                "%",
-                upper,
-            );
-            all.extend([url.replace("%20", "+"), url]);
-        }
-        all.extend(
-            ESCAPED_IN_JSON.map(|escaped| escape(&json, &|c| escaped.contains(c), "\\u00", upper)),
-        );
-    }
-    // Base64 depends on where in a group of three bytes the secret starts. Only whole groups are its own.
-    for skipped in 0..3 {
-        let rest = secret.as_bytes().get(skipped..).unwrap_or_default();
-        all.extend(
-            [&BASE64_STANDARD_NO_PAD, &BASE64_URL_SAFE_NO_PAD]
-                .map(|engine| engine.encode(&rest[..rest.len() / 3 * 3])),
-        );
-    }
-    all
-}
-
 impl Scrubber {
     pub fn new<'a>(secrets: impl Iterator<Item = &'a str>) -> Self {
-        let all: std::collections::BTreeSet<_> = secrets
-            .flat_map(spellings)
-            .filter(|spelling| !spelling.is_empty())
+        let all: BTreeSet<_> = secrets
+            .flat_map(|secret| encodings::of_secret(secret.as_bytes()))
             .collect();
-        Self(all.into_iter().map(String::into_bytes).collect())
+        Self(all.into_iter().collect())
     }
 
     /// Returns whether there was anything to mask.
     fn mask(&self, bytes: &mut [u8]) -> bool {
-        // All are found first, because masking one spelling could spoil another that overlaps it.
-        let found: Vec<_> = self
-            .0
-            .iter()
-            .flat_map(|spelling| {
-                memchr::memmem::find_iter(bytes, spelling)
-                    .map(|start| start..start + spelling.len())
-            })
-            .collect();
-        found
-            .iter()
-            .for_each(|range| bytes[range.clone()].fill(MASK));
+        // All are found first, because masking one encoding could hide another that overlaps it.
+        let mut found = Vec::new();
+        for encoding in self.0.iter() {
+            for start in memchr::memmem::find_iter(bytes, encoding) {
+                found.push(start..start + encoding.len());
+            }
+        }
+        for range in &found {
+            bytes[range.clone()].fill(MASK);
+        }
         !found.is_empty()
     }
 
     /// Masks `held`, and takes from it all but a tail that the next bytes could complete to a secret.
     pub fn release(&self, held: &mut Vec<u8>) -> Vec<u8> {
         self.mask(held);
-        let unfinished = |spelling: &Vec<u8>| {
-            (held.len().saturating_sub(spelling.len() - 1)..held.len())
-                .find(|&start| spelling.starts_with(&held[start..]))
-        };
-        let tail = held.split_off(
-            self.0
-                .iter()
-                .filter_map(unfinished)
-                .min()
-                .unwrap_or(held.len()),
-        );
+        let mut tail_start = held.len();
+        for encoding in self.0.iter() {
+            let earliest = held.len().saturating_sub(encoding.len() - 1);
+            if let Some(start) =
+                (earliest..tail_start).find(|&start| encoding.starts_with(&held[start..]))
+            {
+                tail_start = start;
+            }
+        }
+        let tail = held.split_off(tail_start);
         std::mem::replace(held, tail)
     }
 
+    /// Masks the values, and drops any header that has a secret in its name.
     fn clean_headers(&self, headers: &HeaderMap) -> HeaderMap {
-        let plainly_named = headers
-            .iter()
-            .filter(|(name, _)| !self.mask(&mut name.as_str().as_bytes().to_vec()));
-        let cleaned = plainly_named.filter_map(|(name, value)| {
+        let mut cleaned = HeaderMap::new();
+        for (name, value) in headers {
+            if self.mask(&mut name.as_str().as_bytes().to_vec()) {
+                continue;
+            }
             let mut bytes = value.as_bytes().to_vec();
             self.mask(&mut bytes);
-            Some((name.clone(), HeaderValue::from_bytes(&bytes).ok()?))
-        });
-        cleaned.collect()
+            if let Ok(value) = HeaderValue::from_bytes(&bytes) {
+                cleaned.append(name, value);
+            }
+        }
+        cleaned
     }
 
-    pub(crate) fn clean(&self, response: hyper::Response<Incoming>) -> Result<Response, Stop> {
+    pub(crate) fn clean(
+        &self,
+        response: hyper::Response<Incoming>,
+    ) -> Result<Response, ProxyError> {
         let (head, body) = response.into_parts();
         if head
             .headers
@@ -146,36 +94,54 @@ impl Scrubber {
             .iter()
             .any(|encoding| !encoding.as_bytes().eq_ignore_ascii_case(b"identity"))
         {
-            return Err(Stop::Failed(
+            return Err(ProxyError::Failed(
                 "the response is compressed, so it cannot be searched for the credential"
                     .to_owned(),
             ));
         }
-        // A new response, because the old one also holds the server's own status line.
-        let mut response = Response::new(
-            Scrubbed {
-                body,
-                scrubber: self.clone(),
-                held: Vec::new(),
-                last: None,
-            }
-            .boxed_unsync(),
-        );
-        (*response.status_mut(), *response.headers_mut()) =
-            (head.status, self.clean_headers(&head.headers));
+        let body = ScrubbedBody {
+            body,
+            scrubber: self.clone(),
+            held: Vec::new(),
+            has_data_ended: false,
+            trailers: None,
+        };
+        // The response is made anew, because the old one also holds the server's reason phrase, which is not scrubbed.
+        let mut response = Response::new(body.boxed_unsync());
+        *response.status_mut() = head.status;
+        *response.headers_mut() = self.clean_headers(&head.headers);
         Ok(response)
     }
 }
 
-struct Scrubbed {
+struct ScrubbedBody {
     body: Incoming,
     scrubber: Scrubber,
+    /// Bytes that may be the start of a secret.
     held: Vec<u8>,
-    /// Set once the data has ended, to the trailers if any are still to go.
-    last: Option<Option<HeaderMap>>,
+    has_data_ended: bool,
+    /// The scrubbed trailers, until they are sent after the last data.
+    trailers: Option<HeaderMap>,
 }
 
-impl Body for Scrubbed {
+impl ScrubbedBody {
+    /// Takes in the server's next frame, or `None` at the end. Returns the data that can be passed on now.
+    fn accept(&mut self, frame: Option<Frame<Bytes>>) -> Vec<u8> {
+        if let Some(frame) = frame {
+            if let Some(data) = frame.data_ref() {
+                self.held.extend_from_slice(data);
+                return self.scrubber.release(&mut self.held);
+            }
+            self.trailers = frame
+                .trailers_ref()
+                .map(|trailers| self.scrubber.clean_headers(trailers));
+        }
+        self.has_data_ended = true;
+        std::mem::take(&mut self.held)
+    }
+}
+
+impl Body for ScrubbedBody {
     type Data = Bytes;
     type Error = hyper::Error;
 
@@ -184,43 +150,33 @@ impl Body for Scrubbed {
         context: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         let this = self.get_mut();
-        loop {
-            if let Some(trailers) = &mut this.last {
-                return Poll::Ready(
-                    trailers
-                        .take()
-                        .map(|trailers| Ok(Frame::trailers(trailers))),
-                );
-            }
-            // After an error, what is held is dropped.
-            let data = match ready!(Pin::new(&mut this.body).poll_frame(context))
-                .transpose()?
-                .map(Frame::into_data)
-            {
-                Some(Ok(data)) => {
-                    this.held.extend_from_slice(&data);
-                    this.scrubber.release(&mut this.held)
-                }
-                end => {
-                    let trailers = end.and_then(|frame| frame.err()?.into_trailers().ok());
-                    this.last =
-                        Some(trailers.map(|trailers| this.scrubber.clean_headers(&trailers)));
-                    std::mem::take(&mut this.held)
-                }
+        while !this.has_data_ended {
+            let data = match ready!(Pin::new(&mut this.body).poll_frame(context)) {
+                Some(Ok(frame)) => this.accept(Some(frame)),
+                // What is held may be part of a secret, so it is not passed on.
+                Some(Err(error)) => return Poll::Ready(Some(Err(error))),
+                None => this.accept(None),
             };
             if !data.is_empty() {
                 return Poll::Ready(Some(Ok(Frame::data(data.into()))));
             }
         }
+        Poll::Ready(
+            this.trailers
+                .take()
+                .map(|trailers| Ok(Frame::trailers(trailers))),
+        )
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream() && self.held.is_empty() && !matches!(self.last, Some(Some(_)))
+        self.body.is_end_stream() && self.held.is_empty() && self.trailers.is_none()
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use base64::Engine;
+    use base64::prelude::BASE64_STANDARD_NO_PAD;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
@@ -243,6 +199,14 @@ mod tests {
             b"data: 1\n\n"
         );
         assert_eq!(scrubber.release(&mut b"data: made-u".to_vec()), b"data: ");
+    }
+
+    #[test]
+    fn masks_hexadecimal_and_the_url_form_of_text_that_is_not_ascii() {
+        let scrubber = Scrubber::new(["made-up-é"].into_iter());
+        for encoded in ["6d6164652d75702dc3a9", "made-up-%C3%A9"] {
+            assert_eq!(streamed(&scrubber, encoded, 3), "*".repeat(encoded.len()));
+        }
     }
 
     proptest! {

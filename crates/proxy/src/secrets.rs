@@ -16,7 +16,7 @@ use secrecy::SecretString;
 const MIN_BYTES: usize = 8;
 const MAX_BYTES: usize = 16 << 10;
 /// Long enough to unlock a password manager.
-const COMMAND_TIME: Duration = Duration::from_secs(60);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The error never holds any of the value.
 pub fn fetch(source: &Secret, policy: &Policy) -> Result<SecretString, String> {
@@ -36,27 +36,30 @@ pub fn fetch(source: &Secret, policy: &Policy) -> Result<SecretString, String> {
             "it must have from {MIN_BYTES} to {MAX_BYTES} bytes"
         ));
     }
-    let text = str::from_utf8(secret)
-        .ok()
-        .filter(|text| text.chars().all(|c| c.is_ascii_graphic() || c == ' '));
-    text.map(Into::into)
-        .ok_or_else(|| "it is not one line of printable ASCII".to_owned())
-}
-
-/// Whether neither the workspace nor a command can have put something at `path`.
-fn is_trusted(path: &Path, policy: &Policy) -> bool {
-    let is_hostile = |path: &PathBuf| {
-        path.starts_with(&policy.workspace)
-            && policy.rules.region(&policy.workspace).access == Access::Write
-            || (!policy.full_access && policy.rules.region(path).access == Access::Write)
-    };
-    // A repository stays hostile where this policy cannot write to it: under `read-only`, or beside its clone.
-    path.is_absolute() && !policy.is_tainted(path) && {
-        let at = resolve(path);
-        !at.links.iter().chain([&at.path]).any(is_hostile)
+    match str::from_utf8(secret) {
+        Ok(text) if text.chars().all(|c| c.is_ascii_graphic() || c == ' ') => Ok(text.into()),
+        _ => Err("it is not one line of printable ASCII".to_owned()),
     }
 }
 
+/// Whether neither the repository's author nor a sandboxed command can have put something at `path`.
+fn is_trusted(path: &Path, policy: &Policy) -> bool {
+    // A repository is untrusted even where this policy cannot write to it: under `read-only`, or beside its clone.
+    if !path.is_absolute() || policy.is_tainted(path) {
+        return false;
+    }
+    let is_writable = |path: &Path| policy.rules.region(path).access == Access::Write;
+    let may_be_planted = |path: &PathBuf| {
+        let is_in_writable_workspace =
+            path.starts_with(&policy.workspace) && is_writable(&policy.workspace);
+        is_in_writable_workspace || (!policy.full_access && is_writable(path))
+    };
+    let resolved = resolve(path);
+    !resolved.links.iter().any(may_be_planted) && !may_be_planted(&resolved.path)
+}
+
+/// Runs a credential's command outside the sandbox, and returns its output. The error continues a sentence that
+/// starts with the command.
 fn run(words: &[String], policy: &Policy) -> Result<Vec<u8>, String> {
     let (name, arguments) = words.split_first().ok_or("is empty")?;
     // The program may start others in turn, so it too gets only the trusted part of `PATH`.
@@ -87,26 +90,24 @@ fn run(words: &[String], policy: &Policy) -> Result<Vec<u8>, String> {
         .stdout(Stdio::piped())
         .spawn()
         .map_err(|error| format!("cannot be started: {error}"))?;
-    let output = collect(&mut child);
+    let output = read_output(&mut child);
     let _ = child.kill();
     let _ = child.wait();
     output
 }
 
-fn collect(child: &mut Child) -> Result<Vec<u8>, String> {
-    let (mut pipe, mut output, start) = (
-        child.stdout.take().ok_or("has no output")?,
-        Vec::new(),
-        Instant::now(),
-    );
+fn read_output(child: &mut Child) -> Result<Vec<u8>, String> {
+    let mut pipe = child.stdout.take().ok_or("has no output")?;
+    let mut output = Vec::new();
+    let start = Instant::now();
     rustix::io::ioctl_fionbio(&pipe, true).map_err(|errno| errno.to_string())?;
-    // The end of the pipe is not waited for: an agent that the program starts may keep it open.
-    while start.elapsed() < COMMAND_TIME && output.len() <= MAX_BYTES {
-        let ended = child.try_wait().map_err(|error| error.to_string())?;
+    // The end of the pipe is not waited for: a daemon that the program starts, such as `gpg-agent`, may keep it open.
+    while start.elapsed() < COMMAND_TIMEOUT && output.len() <= MAX_BYTES {
+        let exit_status = child.try_wait().map_err(|error| error.to_string())?;
         let _ = (&mut pipe)
             .take(MAX_BYTES as u64 + 1)
             .read_to_end(&mut output);
-        match ended {
+        match exit_status {
             Some(status) if status.success() => return Ok(output),
             Some(status) => return Err(format!("failed ({status})")),
             None => std::thread::sleep(Duration::from_millis(1)),
@@ -114,6 +115,6 @@ fn collect(child: &mut Child) -> Result<Vec<u8>, String> {
     }
     Err(format!(
         "printed more than {MAX_BYTES} bytes or took more than {} s",
-        COMMAND_TIME.as_secs()
+        COMMAND_TIMEOUT.as_secs()
     ))
 }

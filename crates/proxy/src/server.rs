@@ -1,4 +1,5 @@
-//! The proxy's one thread: it accepts connections, and lets the last bytes out when the command has ended.
+//! The proxy's one thread. It accepts connections, finds out which protocol each speaks, and lets the last bytes
+//! leave when the command has ended.
 
 use std::io;
 use std::net::SocketAddr;
@@ -12,118 +13,112 @@ use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
-use crate::client::Clients;
 use crate::dial::Dialler;
-use crate::names::Names;
-use crate::pump::Pipes;
-use crate::{Approver, DNS_PORT, PATIENCE, Proxy, ProxyListener, is_stand_in};
+use crate::dns::StandInAddresses;
+use crate::http_client::HttpClients;
+use crate::listener::Authentication;
+use crate::relay::SplicePipes;
+use crate::{Approver, DNS_PORT, IO_TIMEOUT, Proxy, ProxyListener, is_stand_in};
 
 /// Further connections wait in the kernel's queue.
 const MAX_CONNECTIONS: u32 = 4096;
 const MAX_LOOKUPS: usize = 32;
-/// How long what the command sent last may take to leave.
-const GRACE: Duration = Duration::from_secs(1);
-const AFTER_SHORTAGE: Duration = Duration::from_millis(20);
+/// How long the bytes that the command sent last may take to leave.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
+/// The pause after `accept` fails, which it does when no descriptor is free.
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(20);
 
-pub struct Shared {
+/// What all connections share.
+pub struct ProxyState {
     pub proxy: Arc<Proxy>,
     pub dialler: Arc<Dialler>,
-    pub clients: Clients,
-    pub names: Names,
-    pub pipes: Pipes,
+    pub clients: HttpClients,
+    pub stand_ins: StandInAddresses,
+    pub pipes: SplicePipes,
     pub denials: Record,
     pub approver: Option<Approver>,
-    /// The port that the variables name.
-    port: u16,
-    room: Arc<Semaphore>,
-    ending: watch::Sender<bool>,
+    /// The port in `HTTP_PROXY` and the like.
+    proxy_port: u16,
+    /// Each open connection holds one permit.
+    connection_permits: Arc<Semaphore>,
+    has_command_ended: watch::Sender<bool>,
 }
 
 /// One client's connection, for as long as any task serves it.
-pub struct Session {
-    shared: Arc<Shared>,
-    pub needs_password: bool,
-    _place: OwnedSemaphorePermit,
+pub struct ClientConnection {
+    state: Arc<ProxyState>,
+    authentication: Authentication,
+    _permit: OwnedSemaphorePermit,
 }
 
-impl std::ops::Deref for Session {
-    type Target = Shared;
+impl std::ops::Deref for ClientConnection {
+    type Target = ProxyState;
 
-    fn deref(&self) -> &Shared {
-        &self.shared
+    fn deref(&self) -> &ProxyState {
+        &self.state
     }
 }
 
+/// The proxy while it serves. Dropping it stops the thread.
 pub struct Running {
-    shared: Arc<Shared>,
+    state: Arc<ProxyState>,
+    /// Dropping the sender tells the thread to stop.
     thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
 impl Running {
+    /// `port` is the one that was given to [`Proxy::set_variables`]. Without an `approver`, a host that the policy
+    /// does not list is refused.
     pub fn start(
         proxy: &Arc<Proxy>,
-        entrances: Vec<ProxyListener>,
+        listeners: Vec<ProxyListener>,
         port: u16,
         approver: Option<Approver>,
         denials: Record,
     ) -> io::Result<Self> {
         let dialler = Arc::new(Dialler::new(proxy.clone()));
-        let shared = Arc::new(Shared {
+        let state = Arc::new(ProxyState {
             proxy: proxy.clone(),
-            clients: Clients::new(&dialler),
+            clients: HttpClients::new(&dialler),
             dialler,
-            names: Names::default(),
-            pipes: Pipes::default(),
+            stand_ins: StandInAddresses::default(),
+            pipes: SplicePipes::default(),
             denials,
             approver,
-            port,
-            room: Arc::new(Semaphore::new(MAX_CONNECTIONS as usize)),
-            ending: watch::Sender::new(false),
+            proxy_port: port,
+            connection_permits: Arc::new(Semaphore::new(MAX_CONNECTIONS as usize)),
+            has_command_ended: watch::Sender::new(false),
         });
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .max_blocking_threads(MAX_LOOKUPS)
             .build()?;
         let entered = runtime.enter();
-        for entrance in entrances {
-            rustix::io::ioctl_fionbio(&entrance, true)?;
-            let shared = shared.clone();
-            match entrance {
-                ProxyListener::Private(listener) => {
-                    runtime.spawn(shared.accept(TcpListener::from_std(listener)?, false, false))
-                }
-                ProxyListener::Keyed(listener) => {
-                    runtime.spawn(shared.accept(TcpListener::from_std(listener)?, false, true))
-                }
-                ProxyListener::Vouched(listener) => {
-                    runtime.spawn(shared.accept(TcpListener::from_std(listener)?, true, false))
-                }
-                ProxyListener::Names(socket) => {
-                    runtime.spawn(shared.answer_datagrams(UdpSocket::from_std(socket)?))
-                }
-            };
+        for listener in listeners {
+            state.clone().spawn_listener(listener)?;
         }
         drop(entered);
-        let ((stop, stopped), ours) = (oneshot::channel(), shared.clone());
+        let (stop, stopped) = oneshot::channel();
+        let thread_state = state.clone();
         let thread = std::thread::Builder::new().spawn(move || {
             runtime.block_on(async {
                 let _ = stopped.await;
-                let _ = timeout(GRACE, ours.drain()).await;
+                let _ = timeout(DRAIN_TIMEOUT, thread_state.drain()).await;
             });
-            // A look-up cannot be interrupted.
+            // `getaddrinfo` cannot be interrupted, so threads that are still in it are not waited for.
             runtime.shutdown_background();
         })?;
         Ok(Self {
-            shared,
+            state,
             thread: Some((stop, thread)),
         })
     }
 
     /// Call it once the command has ended. Returns the denials, and how many were not kept.
     pub fn finish(self) -> (Vec<Denial>, u64) {
-        let shared = self.shared.clone();
+        let state = self.state.clone();
         drop(self);
-        shared.denials.take()
+        state.denials.take()
     }
 }
 
@@ -136,63 +131,82 @@ impl Drop for Running {
     }
 }
 
-impl Shared {
-    async fn accept(self: Arc<Self>, listener: TcpListener, vouched: bool, needs_password: bool) {
+impl ProxyState {
+    fn spawn_listener(self: Arc<Self>, listener: ProxyListener) -> io::Result<()> {
+        rustix::io::ioctl_fionbio(&listener, true)?;
+        let (listener, authentication) = match listener {
+            ProxyListener::Private(listener) => (listener, Authentication::None),
+            ProxyListener::Vouched(listener) => (listener, Authentication::Preamble),
+            ProxyListener::Keyed(listener) => (listener, Authentication::Password),
+            ProxyListener::Names(socket) => {
+                tokio::spawn(self.serve_dns_over_udp(UdpSocket::from_std(socket)?));
+                return Ok(());
+            }
+        };
+        tokio::spawn(self.accept(TcpListener::from_std(listener)?, authentication));
+        Ok(())
+    }
+
+    async fn accept(self: Arc<Self>, listener: TcpListener, authentication: Authentication) {
         loop {
             let Ok((stream, _)) = listener.accept().await else {
-                sleep(AFTER_SHORTAGE).await;
+                sleep(ACCEPT_RETRY_DELAY).await;
                 continue;
             };
-            let Ok(place) = self.room.clone().acquire_owned().await else {
+            let Ok(permit) = self.connection_permits.clone().acquire_owned().await else {
                 return;
             };
-            tokio::spawn(
-                Arc::new(Session {
-                    shared: self.clone(),
-                    needs_password,
-                    _place: place,
-                })
-                .serve(stream, vouched),
-            );
+            let connection = Arc::new(ClientConnection {
+                state: self.clone(),
+                authentication,
+                _permit: permit,
+            });
+            tokio::spawn(connection.serve(stream));
         }
     }
 
+    /// Tells the connections that the command has ended, and waits until all are closed.
     async fn drain(&self) {
-        // Each turn polls the sockets, so connections that were still queued get their place first.
+        // Each yield polls the sockets, so connections that are still in the kernel's queue get a permit first.
         for _ in 0..2 {
             tokio::task::yield_now().await;
         }
-        self.ending.send_replace(true);
-        let _ = self.room.acquire_many(MAX_CONNECTIONS).await;
+        self.has_command_ended.send_replace(true);
+        let _ = self.connection_permits.acquire_many(MAX_CONNECTIONS).await;
     }
 
-    /// Returns once the command has ended, so that no answer can matter any more.
-    pub async fn ended(&self) {
-        let _ = self.ending.subscribe().wait_for(|&ending| ending).await;
+    /// Returns once the command has ended, after which nobody is left to read an answer.
+    pub async fn command_ended(&self) {
+        let _ = self
+            .has_command_ended
+            .subscribe()
+            .wait_for(|&ended| ended)
+            .await;
     }
 }
 
-impl Session {
-    async fn serve(self: Arc<Self>, mut stream: TcpStream, vouched: bool) -> io::Result<()> {
+impl ClientConnection {
+    pub fn needs_password(&self) -> bool {
+        self.authentication == Authentication::Password
+    }
+
+    async fn serve(self: Arc<Self>, mut stream: TcpStream) -> io::Result<()> {
         stream.set_nodelay(true)?;
-        let wanted = match vouched {
-            true => timeout(PATIENCE, self.proxy.voucher.check(&mut stream)).await??,
-            false => stream.local_addr()?,
+        let target = match self.authentication {
+            Authentication::Preamble => {
+                timeout(IO_TIMEOUT, self.proxy.token.read_preamble(&mut stream)).await??
+            }
+            Authentication::None | Authentication::Password => stream.local_addr()?,
         };
-        if wanted.port() == DNS_PORT && !is_stand_in(wanted.ip()) {
-            return self.answer_stream(stream).await;
+        if target.port() == DNS_PORT && !is_stand_in(target.ip()) {
+            return self.serve_dns_over_tcp(stream).await;
         }
-        if !(wanted.port() == self.port && wanted.ip().is_loopback()) {
-            let Some(to) = self.destination_of(wanted) else {
-                return stream.set_zero_linger();
-            };
-            return match Box::pin(self.route(&to)).await {
-                Ok(route) => self.carry(to, route, stream, Vec::new()).await,
-                Err(_) => stream.set_zero_linger(),
-            };
+        let is_for_proxy = target.port() == self.proxy_port && target.ip().is_loopback();
+        if !is_for_proxy {
+            return self.serve_transparently(stream, target).await;
         }
         let mut first = [0];
-        timeout(PATIENCE, stream.peek(&mut first)).await??;
+        timeout(IO_TIMEOUT, stream.peek(&mut first)).await??;
         // Boxed, so that a connection holds memory only for the protocol that it speaks.
         match first {
             [crate::socks::VERSION] if self.proxy.filter.socks => {
@@ -202,13 +216,31 @@ impl Session {
         }
     }
 
-    fn destination_of(&self, wanted: SocketAddr) -> Option<Destination> {
-        match is_stand_in(wanted.ip()) {
-            true => Some(Destination {
-                host: self.names.host_at(wanted.ip())?,
-                port: wanted.port(),
-            }),
-            false => Some(self.proxy.filter.destination_of(wanted)),
+    /// Serves a client that knows of no proxy and connected straight to `target`. The only way to refuse it is a
+    /// TCP reset, which closing with a linger time of zero sends.
+    async fn serve_transparently(
+        self: Arc<Self>,
+        stream: TcpStream,
+        target: SocketAddr,
+    ) -> io::Result<()> {
+        let Some(to) = self.destination_of(target) else {
+            return stream.set_zero_linger();
+        };
+        match Box::pin(self.route(&to)).await {
+            Ok(route) => self.serve_route(to, route, stream, Vec::new()).await,
+            Err(_) => stream.set_zero_linger(),
         }
+    }
+
+    /// `None` for a stand-in address that has not been handed out.
+    fn destination_of(&self, target: SocketAddr) -> Option<Destination> {
+        if !is_stand_in(target.ip()) {
+            return Some(self.proxy.filter.destination_of(target));
+        }
+        let host = self.stand_ins.host_at(target.ip())?;
+        Some(Destination {
+            host,
+            port: target.port(),
+        })
     }
 }

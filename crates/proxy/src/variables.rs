@@ -1,15 +1,16 @@
-//! The variables that lead clients to the proxy and make them trust it.
+//! The environment variables that point clients at the proxy and make them trust its certificates.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
 
 use crate::Proxy;
-use crate::trust::{BUNDLE, JAVA_STORE, VARIABLES};
+use crate::trust_store::{BUNDLE, BUNDLE_VARIABLES, JAVA_STORE};
 
-/// npm's, yarn's and pip's own override the proxy that the user's files may name. Python prefers
-/// `all_proxy` to `ALL_PROXY`, and httpx cannot start if that names SOCKS and an optional package is missing.
-const HTTP: [&str; 14] = [
+/// The variables of npm, yarn and pip are here because they override a proxy in the user's own settings files.
+/// `all_proxy` always names the HTTP proxy: Python prefers it to `ALL_PROXY`, and httpx cannot start if it names
+/// SOCKS and an optional package is missing.
+const PROXY_VARIABLES: [&str; 14] = [
     "HTTP_PROXY",
     "http_proxy",
     "HTTPS_PROXY",
@@ -25,50 +26,55 @@ const HTTP: [&str; 14] = [
     "PIP_PROXY",
     "CARGO_HTTP_PROXY",
 ];
-const EXCEPTIONS: [&str; 3] = ["NO_PROXY", "no_proxy", "npm_config_noproxy"];
+const NO_PROXY_VARIABLES: [&str; 3] = ["NO_PROXY", "no_proxy", "npm_config_noproxy"];
 
 impl Proxy {
-    /// `files` is where the command will find [`Proxy::files`].
+    /// Edits the command's environment. `files` is the directory in which it will find [`Proxy::files`].
     pub fn set_variables(
         &self,
         variables: &mut BTreeMap<OsString, OsString>,
         port: u16,
-        is_keyed: bool,
+        needs_password: bool,
         files: &Path,
     ) {
-        let key = if is_keyed {
-            format!("ringfence:{}@", self.voucher.password())
+        let authority = if needs_password {
+            format!("ringfence:{}@127.0.0.1:{port}", self.token.password())
         } else {
-            String::new()
+            format!("127.0.0.1:{port}")
         };
-        self.credentials.disguise(variables);
-        // Other spellings would compete with ours, and may hold the password of the host's own proxy.
+        self.credentials.replace_with_stand_ins(variables);
+        // The same names in another case would compete with ours, and may hold the password of the host's own proxy.
         variables.retain(|name, _| {
-            !HTTP
+            !PROXY_VARIABLES
                 .iter()
-                .chain(&EXCEPTIONS)
+                .chain(&NO_PROXY_VARIABLES)
                 .any(|ours| name.eq_ignore_ascii_case(ours))
         });
-        let mut set = |names: &[&str], value: OsString| {
-            variables.extend(names.iter().map(|name| (name.into(), value.clone())))
-        };
-        set(&HTTP, format!("http://{key}127.0.0.1:{port}").into());
+        set_all(variables, &PROXY_VARIABLES, format!("http://{authority}"));
         if self.filter.socks {
-            set(
-                &["ALL_PROXY"],
-                format!("socks5h://{key}127.0.0.1:{port}").into(),
-            );
+            variables.insert("ALL_PROXY".into(), format!("socks5h://{authority}").into());
         }
-        // The command's own servers are there. The host's, where allowed, need no variable.
-        set(&EXCEPTIONS, "localhost,127.0.0.1,::1".into());
+        // The command's own servers listen on loopback. Those of the host, where allowed, are reached without a variable.
+        set_all(variables, &NO_PROXY_VARIABLES, "localhost,127.0.0.1,::1");
         if self.authority.is_some() {
-            set(&VARIABLES, files.join(BUNDLE).into());
-            let options = variables.entry("JAVA_TOOL_OPTIONS".into()).or_default();
-            options.push(format!(
-                "{}-Djavax.net.ssl.trustStore=",
-                if options.is_empty() { "" } else { " " }
-            ));
-            options.push(files.join(JAVA_STORE));
+            set_all(variables, &BUNDLE_VARIABLES, files.join(BUNDLE));
+            let java_options = variables.entry("JAVA_TOOL_OPTIONS".into()).or_default();
+            if !java_options.is_empty() {
+                java_options.push(" ");
+            }
+            java_options.push("-Djavax.net.ssl.trustStore=");
+            java_options.push(files.join(JAVA_STORE));
         }
+    }
+}
+
+fn set_all(
+    variables: &mut BTreeMap<OsString, OsString>,
+    names: &[&str],
+    value: impl Into<OsString>,
+) {
+    let value = value.into();
+    for name in names {
+        variables.insert(name.into(), value.clone());
     }
 }

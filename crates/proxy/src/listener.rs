@@ -1,22 +1,18 @@
-//! The sockets on which the proxy is reached, and how the gate vouches for a connection.
+//! The sockets on which the proxy listens, and how a client on each proves that it belongs to the sandbox.
 
-use std::io;
-use std::net::{IpAddr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
+use std::net::{TcpListener, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd};
 
-use ringfence_base::Error;
-use tokio::io::AsyncReadExt;
-use tokio::net::TcpStream;
-
-pub const DNS_PORT: u16 = 53;
-
 pub enum ProxyListener {
-    /// Only the sandbox can reach it. What a client wants shows in the address that it connected to.
+    /// In the sandbox's network namespace, where nothing else can reach it. A connection's local address is the
+    /// one that the client asked for.
     Private(TcpListener),
-    /// The gate diverts connections here, and starts each with a [`ProxyToken`]. Others are dropped.
+    /// On the host. The gate diverts connections here, and starts each with a preamble that holds the
+    /// [`ProxyToken`](crate::ProxyToken). Other connections are dropped.
     Vouched(TcpListener),
-    /// Anyone on the host can reach it, and nothing vouches. Clients give the [`ProxyToken`] as their password.
+    /// On a host that has no gate. Clients give the token as their proxy password.
     Keyed(TcpListener),
+    /// For DNS queries.
     Names(UdpSocket),
 }
 
@@ -31,53 +27,12 @@ impl AsFd for ProxyListener {
     }
 }
 
-/// A secret that the gate shares with the proxy. Without a network namespace anyone on the host can
-/// connect to the proxy, and must not get to use its credentials.
-#[derive(Clone, Copy)]
-pub struct ProxyToken(u128);
-
-impl ProxyToken {
-    pub(crate) fn new() -> Result<Self, Error> {
-        crate::random().map(u128::from_be_bytes).map(Self)
-    }
-
-    pub(crate) fn password(self) -> String {
-        format!("{:032x}", self.0)
-    }
-
-    /// It takes as long for a near guess as for a far one.
-    pub(crate) fn is_password(self, given: &[u8]) -> bool {
-        str::from_utf8(given).is_ok_and(|given| {
-            u128::from_str_radix(given, 16).is_ok_and(|given| given ^ self.0 == 0)
-        })
-    }
-
-    /// The first bytes of a connection that the command meant for `wanted`.
-    pub fn preamble(self, wanted: SocketAddr) -> Vec<u8> {
-        let address = match wanted.ip() {
-            IpAddr::V4(address) => address.to_ipv6_mapped(),
-            IpAddr::V6(address) => address,
-        };
-        [
-            &self.0.to_be_bytes()[..],
-            &address.octets(),
-            &wanted.port().to_be_bytes(),
-        ]
-        .concat()
-    }
-
-    pub(crate) async fn check(self, stream: &mut TcpStream) -> io::Result<SocketAddr> {
-        let mut preamble = [0; 34];
-        stream.read_exact(&mut preamble).await?;
-        let mut fields = &preamble[..];
-        if fields.read_u128().await? != self.0 {
-            return Err(io::ErrorKind::PermissionDenied.into());
-        }
-        Ok(SocketAddr::new(
-            Ipv6Addr::from_bits(fields.read_u128().await?).to_canonical(),
-            fields.read_u16().await?,
-        ))
-    }
+/// What a new TCP connection has to present.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Authentication {
+    None,
+    Preamble,
+    Password,
 }
 
 #[cfg(test)]
@@ -95,7 +50,7 @@ mod tests {
 
     /// Each request is for a host that is not allowed, so nothing is looked up or dialled.
     #[test]
-    fn a_keyed_entrance_judges_nothing_without_the_password() {
+    fn a_listener_on_the_host_judges_nothing_without_the_password() {
         let context = Context {
             current_dir: "/".into(),
             variables: Vec::new(),
@@ -123,17 +78,14 @@ mod tests {
         )
         .unwrap();
         let ask = |request: &[u8], length: usize| {
-            let (mut stream, mut answer) = (
-                std::net::TcpStream::connect(address).unwrap(),
-                vec![0; length],
-            );
-            stream
-                .write_all(request)
-                .and_then(|()| stream.read_exact(&mut answer))
-                .map(|()| answer)
-                .unwrap()
+            let mut stream = std::net::TcpStream::connect(address).unwrap();
+            stream.write_all(request).unwrap();
+            let mut answer = vec![0; length];
+            stream.read_exact(&mut answer).unwrap();
+            answer
         };
-        let (right, wrong) = (proxy.voucher.password(), "0".repeat(32));
+        let right = proxy.token.password();
+        let wrong = "0".repeat(32);
         let basic = |password| {
             format!(
                 "Proxy-Authorization: Basic {}\r\n",

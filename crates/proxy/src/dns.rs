@@ -1,5 +1,5 @@
-//! Answers DNS inside the sandbox. An allowed name gets a stand-in address that leads back to it, and no
-//! question is ever passed on.
+//! Answers DNS inside the sandbox. An allowed name gets a stand-in address, from which the proxy finds the name
+//! again when a client connects to it. No query is passed on, so DNS cannot carry data out.
 
 use std::collections::HashMap;
 use std::io;
@@ -13,16 +13,18 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
 use tokio::time::timeout;
 
-use crate::server::Shared;
-use crate::{PATIENCE, lock};
+use crate::server::ProxyState;
+use crate::{IO_TIMEOUT, lock};
 
-/// Reserved for benchmarks, so no real host has one, and programs that shun private addresses accept it.
+pub const DNS_PORT: u16 = 53;
+/// RFC 2544 reserves this range for benchmarks, so no real host is in it. Programs that refuse private addresses
+/// still accept it.
 pub const STAND_IN_NETWORK: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 0);
 pub const STAND_IN_MASK: Ipv4Addr = Ipv4Addr::new(255, 255, 0, 0);
-/// The first is the sandbox's own address.
-const FIRST: u32 = STAND_IN_NETWORK.to_bits() + 2;
+/// The address before it is the sandbox's own.
+const FIRST_STAND_IN: u32 = STAND_IN_NETWORK.to_bits() + 2;
 const MAX_NAMES: usize = 65_000;
-const MAX_QUESTION: usize = 4096;
+const MAX_QUERY_BYTES: usize = 4096;
 /// An address keeps its meaning for the whole run.
 const SECONDS_TO_LIVE: u32 = 3600;
 
@@ -30,36 +32,46 @@ pub fn is_stand_in(address: IpAddr) -> bool {
     matches!(address, IpAddr::V4(address) if address & STAND_IN_MASK == STAND_IN_NETWORK)
 }
 
+/// The stand-in addresses that have been handed out.
 #[derive(Default)]
-pub struct Names(Mutex<(Vec<Host>, HashMap<Host, Ipv4Addr>)>);
+pub struct StandInAddresses(Mutex<Table>);
 
-impl Names {
+#[derive(Default)]
+struct Table {
+    /// In the order of their addresses.
+    hosts: Vec<Host>,
+    addresses: HashMap<Host, Ipv4Addr>,
+}
+
+impl StandInAddresses {
+    /// Hands out a new address if `host` has none. `None` if they are used up.
     fn address_of(&self, host: Host) -> Option<Ipv4Addr> {
-        let (hosts, addresses) = &mut *lock(&self.0);
-        if !addresses.contains_key(&host) && hosts.len() < MAX_NAMES {
-            addresses.insert(
-                host.clone(),
-                Ipv4Addr::from_bits(FIRST + hosts.len() as u32),
-            );
-            hosts.push(host.clone());
+        let mut table = lock(&self.0);
+        if let Some(&address) = table.addresses.get(&host) {
+            return Some(address);
         }
-        addresses.get(&host).copied()
+        if table.hosts.len() >= MAX_NAMES {
+            return None;
+        }
+        let address = Ipv4Addr::from_bits(FIRST_STAND_IN + table.hosts.len() as u32);
+        table.addresses.insert(host.clone(), address);
+        table.hosts.push(host);
+        Some(address)
     }
 
+    /// `None` for any address that has not been handed out.
     pub fn host_at(&self, address: IpAddr) -> Option<Host> {
         let IpAddr::V4(address) = address else {
             return None;
         };
-        lock(&self.0)
-            .0
-            .get(address.to_bits().checked_sub(FIRST)? as usize)
-            .cloned()
+        let index = address.to_bits().checked_sub(FIRST_STAND_IN)?;
+        lock(&self.0).hosts.get(index as usize).cloned()
     }
 }
 
-impl Shared {
-    pub async fn answer_datagrams(self: Arc<Self>, socket: UdpSocket) {
-        let mut question = vec![0; MAX_QUESTION];
+impl ProxyState {
+    pub async fn serve_dns_over_udp(self: Arc<Self>, socket: UdpSocket) {
+        let mut question = vec![0; MAX_QUERY_BYTES];
         loop {
             if let Ok((length, client)) = socket.recv_from(&mut question).await
                 && let Some(answer) = self.answer(&question[..length])
@@ -69,28 +81,32 @@ impl Shared {
         }
     }
 
-    pub async fn answer_stream(&self, mut stream: TcpStream) -> io::Result<()> {
+    pub async fn serve_dns_over_tcp(&self, mut stream: TcpStream) -> io::Result<()> {
         loop {
-            let exchange = async {
-                let length = usize::from(stream.read_u16().await?);
-                let mut question = vec![0; length.min(MAX_QUESTION)];
-                stream.read_exact(&mut question).await?;
-                let answer = self
-                    .answer(&question)
-                    .filter(|_| length <= MAX_QUESTION)
-                    .ok_or(io::ErrorKind::InvalidData)?;
-                stream
-                    .write_all(&[&(answer.len() as u16).to_be_bytes()[..], &answer].concat())
-                    .await
-            };
-            timeout(PATIENCE, exchange).await??;
+            timeout(IO_TIMEOUT, self.answer_one_over_tcp(&mut stream)).await??;
         }
     }
 
+    /// Over TCP, each message follows its length in two bytes.
+    async fn answer_one_over_tcp(&self, stream: &mut TcpStream) -> io::Result<()> {
+        let length = usize::from(stream.read_u16().await?);
+        let mut question = vec![0; length.min(MAX_QUERY_BYTES)];
+        stream.read_exact(&mut question).await?;
+        let answer = self.answer(&question).ok_or(io::ErrorKind::InvalidData)?;
+        if length > MAX_QUERY_BYTES {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        let answer_length = (answer.len() as u16).to_be_bytes();
+        stream
+            .write_all(&[&answer_length[..], &answer].concat())
+            .await
+    }
+
     fn answer(&self, question: &[u8]) -> Option<Vec<u8>> {
-        let question = Message::from_vec(question)
-            .ok()
-            .filter(|message| message.metadata.message_type == MessageType::Query)?;
+        let question = Message::from_vec(question).ok()?;
+        if question.metadata.message_type != MessageType::Query {
+            return None;
+        }
         let mut answer = Message::response(question.metadata.id, question.metadata.op_code);
         answer.metadata.recursion_desired = question.metadata.recursion_desired;
         answer.metadata.recursion_available = true;
@@ -116,21 +132,22 @@ impl Shared {
 
     fn address_for(&self, query: &Query) -> Result<Ipv4Addr, ResponseCode> {
         let text = query.name.to_ascii();
-        let host = Host::parse(&text)
-            .ok()
-            .filter(|host| matches!(host, Host::Name(_)))
-            .ok_or(ResponseCode::NXDomain)?;
+        let Ok(host @ Host::Name(_)) = Host::parse(&text) else {
+            return Err(ResponseCode::NXDomain);
+        };
         if host.is_localhost() {
             return Ok(Ipv4Addr::LOCALHOST);
         }
         if let Err(refusal) = self.proxy.filter.admit_name(&host) {
-            // Programs ask about their own host's name, and the names of addresses, as a matter of course.
+            // Many programs look up their own machine's name or make reverse look-ups, and work well without.
             let routine = !matches!(query.query_type, RecordType::A | RecordType::AAAA)
                 || !host.to_string().contains('.');
             self.denials
                 .add_refusal("resolve", host.to_string(), routine, &refusal);
             return Err(ResponseCode::NXDomain);
         }
-        self.names.address_of(host).ok_or(ResponseCode::ServFail)
+        self.stand_ins
+            .address_of(host)
+            .ok_or(ResponseCode::ServFail)
     }
 }

@@ -15,8 +15,8 @@ use rustls::{ClientConfig, RootCertStore};
 pub const BUNDLE: &str = "ringfence-ca.pem";
 pub const JAVA_STORE: &str = "ringfence-ca.jks";
 
-/// Each names a bundle to some client.
-pub const VARIABLES: [&str; 11] = [
+/// The variables from which clients take the path of a bundle of certificates.
+pub const BUNDLE_VARIABLES: [&str; 11] = [
     "SSL_CERT_FILE",
     "AWS_CA_BUNDLE",
     "CARGO_HTTP_CAINFO",
@@ -38,65 +38,68 @@ const SYSTEM_BUNDLES: [&str; 4] = [
 ];
 const MAX_BUNDLE: u64 = 16 << 20;
 
-pub struct Trust(Vec<CertificateDer<'static>>);
+pub struct TrustStore(Vec<CertificateDer<'static>>);
 
-/// As DER.
+/// The certificates that the host trusts, as DER.
 pub fn trusted_certificates() -> Vec<Vec<u8>> {
-    Trust::of_host()
+    TrustStore::of_host()
         .0
         .iter()
         .map(|certificate| certificate.to_vec())
         .collect()
 }
 
-impl Trust {
+impl TrustStore {
     pub fn of_host() -> Self {
         Self::with([])
     }
 
     /// `SSL_CERT_FILE` replaces the system's bundle. The other variables add to it, and so do `bundles`.
     pub fn with(bundles: impl IntoIterator<Item = PathBuf>) -> Self {
+        let mut paths: BTreeSet<PathBuf> = bundles.into_iter().collect();
+        let named = BUNDLE_VARIABLES
+            .into_iter()
+            .filter_map(std::env::var_os)
+            .map(PathBuf::from);
+        paths.extend(named.filter(|path| path.is_absolute()));
         let system = SYSTEM_BUNDLES
             .into_iter()
             .map(Path::new)
-            .find(|path| path.exists())
-            .filter(|_| std::env::var_os(VARIABLES[0]).is_none());
-        let named = VARIABLES
-            .into_iter()
-            .filter_map(std::env::var_os)
-            .map(PathBuf::from)
-            .filter(|path| path.is_absolute());
-        let paths: BTreeSet<PathBuf> = named.chain(bundles).chain(system.map(Into::into)).collect();
-        let texts = paths
-            .iter()
-            .filter_map(|path| read_regular(path, MAX_BUNDLE).ok());
-        // Only certificates are kept, because such a file may hold a private key too.
-        Self(
-            texts
-                .flat_map(|text| {
-                    CertificateDer::pem_slice_iter(&text)
-                        .map_while(Result::ok)
-                        .collect::<Vec<_>>()
-                })
-                .collect(),
-        )
+            .find(|path| path.exists());
+        if let Some(system) = system
+            && std::env::var_os("SSL_CERT_FILE").is_none()
+        {
+            paths.insert(system.into());
+        }
+        let mut certificates = Vec::new();
+        for path in &paths {
+            // Only certificates are kept, because such a file may hold a private key too.
+            if let Ok(text) = read_regular(path, MAX_BUNDLE) {
+                certificates.extend(CertificateDer::pem_slice_iter(&text).map_while(Result::ok));
+            }
+        }
+        Self(certificates)
     }
 
-    pub fn client(&self, http2: bool) -> Result<Arc<ClientConfig>, rustls::Error> {
+    /// The TLS settings for connections to servers, which offer HTTP up to `max_version`.
+    pub fn client_config(
+        &self,
+        max_version: hyper::Version,
+    ) -> Result<Arc<ClientConfig>, rustls::Error> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(self.0.iter().cloned());
-        let mut client = ClientConfig::builder_with_provider(crate::provider())
+        let mut client = ClientConfig::builder_with_provider(crate::crypto_provider())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
             .with_no_client_auth();
-        client.alpn_protocols = http2
-            .then(|| b"h2".into())
-            .into_iter()
-            .chain([b"http/1.1".into()])
-            .collect();
+        if max_version == hyper::Version::HTTP_2 {
+            client.alpn_protocols.push(b"h2".into());
+        }
+        client.alpn_protocols.push(b"http/1.1".into());
         Ok(Arc::new(client))
     }
 
+    /// The names and contents of the bundles for the command: these certificates and the run's `own`.
     pub fn files(&self, own: &CertificateDer<'_>) -> [(&'static str, Vec<u8>); 2] {
         let all: Vec<&[u8]> = [own.as_ref()]
             .into_iter()
@@ -124,26 +127,20 @@ fn java_store(certificates: &[&[u8]]) -> Vec<u8> {
     const MAGIC: u32 = 0xfeed_feed;
     const VERSION: u32 = 2;
     const TRUSTED_CERTIFICATE: u32 = 2;
-    let text = |text: &str| [&(text.len() as u16).to_be_bytes()[..], text.as_bytes()].concat();
+    const CREATION_TIME: u64 = 0;
+    let java_string =
+        |text: &str| [&(text.len() as u16).to_be_bytes()[..], text.as_bytes()].concat();
     let mut store = [MAGIC, VERSION, certificates.len() as u32]
         .map(u32::to_be_bytes)
         .concat();
-    for (number, certificate) in certificates.iter().enumerate() {
-        let (date, length) = (
-            0_u64.to_be_bytes(),
-            (certificate.len() as u32).to_be_bytes(),
-        );
-        store.extend(
-            [
-                &TRUSTED_CERTIFICATE.to_be_bytes()[..],
-                &text(&number.to_string()),
-                &date,
-                &text("X.509"),
-                &length,
-                certificate,
-            ]
-            .concat(),
-        );
+    for (index, certificate) in certificates.iter().enumerate() {
+        let alias = index.to_string();
+        store.extend(TRUSTED_CERTIFICATE.to_be_bytes());
+        store.extend(java_string(&alias));
+        store.extend(CREATION_TIME.to_be_bytes());
+        store.extend(java_string("X.509"));
+        store.extend((certificate.len() as u32).to_be_bytes());
+        store.extend_from_slice(certificate);
     }
     store
 }
