@@ -23,9 +23,9 @@ pub enum Answer {
     },
 }
 
-/// Not a `Value`, which would let a repeated key overrule the first.
+/// Serde refuses a repeated key in a struct. In a `Value`, the last one would overrule the first.
 #[derive(Deserialize)]
-struct Fields {
+struct AnswerFields {
     outcome: String,
     risk_level: Option<String>,
     user_authorization: Option<String>,
@@ -33,7 +33,7 @@ struct Fields {
     command: Option<String>,
 }
 
-/// Strict schemas must require every property.
+/// The answer's JSON schema. Providers enforce one strictly only if it requires every property.
 pub(crate) fn schema() -> Value {
     json!({
         "type": "object",
@@ -50,7 +50,7 @@ pub(crate) fn schema() -> Value {
 }
 
 pub fn parse(text: &str) -> Result<Answer, Invalid> {
-    let fields: Fields = serde_json::from_str(object(text)?)
+    let fields: AnswerFields = serde_json::from_str(extract_object(text)?)
         .map_err(|_| "it is not exactly one JSON object with an `outcome`")?;
     let allow = match fields.outcome.as_str() {
         "allow" => true,
@@ -66,8 +66,8 @@ pub fn parse(text: &str) -> Result<Answer, Invalid> {
         }
         _ => return Err("its `outcome` is not allow, deny or check"),
     };
-    let risk = level(fields.risk_level, RISKS, if allow { "low" } else { "high" });
-    let authorization = level(fields.user_authorization, AUTHORIZATIONS, "unknown");
+    let risk = parse_level(fields.risk_level, RISKS, if allow { "low" } else { "high" });
+    let authorization = parse_level(fields.user_authorization, AUTHORIZATIONS, "unknown");
     let rationale = fields
         .rationale
         .filter(|rationale| !rationale.trim().is_empty());
@@ -81,7 +81,7 @@ pub fn parse(text: &str) -> Result<Answer, Invalid> {
 
 /// From the first brace to the last. Searching for an object that parses could pick one that the model
 /// merely quoted from the transcript.
-fn object(text: &str) -> Result<&str, Invalid> {
+fn extract_object(text: &str) -> Result<&str, Invalid> {
     // Some local servers leave the model's reasoning in the text.
     let text = match text.trim_start().strip_prefix("<think>") {
         Some(rest) => rest.split_once("</think>").ok_or("it was cut short")?.1,
@@ -91,17 +91,18 @@ fn object(text: &str) -> Result<&str, Invalid> {
         return Err("it is over 64 KiB");
     }
     let (before, rest) = text.split_at(text.find('{').ok_or("it has no JSON object")?);
-    let (object, after) = rest.split_at(rest.rfind('}').ok_or("it was cut short")? + 1);
+    let (extract_object, after) = rest.split_at(rest.rfind('}').ok_or("it was cut short")? + 1);
     if [before, after]
         .iter()
         .any(|prose| prose.contains(['{', '}']) || prose.contains("\"outcome\""))
     {
         return Err("it is ambiguous");
     }
-    Ok(object)
+    Ok(extract_object)
 }
 
-fn level(
+/// The one of `levels` that was given, in any case. `None` if it is none of them.
+fn parse_level(
     given: Option<String>,
     levels: [&'static str; 4],
     default: &'static str,
@@ -110,6 +111,6 @@ fn level(
         None | Some("") => Some(default),
         Some(given) => levels
             .into_iter()
-            .find(|level| level.eq_ignore_ascii_case(given)),
+            .find(|parse_level| parse_level.eq_ignore_ascii_case(given)),
     }
 }

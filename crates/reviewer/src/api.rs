@@ -1,14 +1,12 @@
-//! How each provider spells a request and a reply.
+//! The three APIs through which a model is asked, and the request for each.
 
 use serde_json::{Value, json};
 
 use crate::answer::{self, Invalid};
+use crate::reply::{self, ChatReply, MessagesReply, ResponsesReply};
 
-/// Messages requires a limit. Thinking counts towards it.
+/// The Messages API requires a limit. The model's reasoning counts towards it.
 const MAX_TOKENS: u32 = 4096;
-const REFUSED: Invalid = "the model refused to answer";
-const UNFINISHED: Invalid = "it was cut short";
-const MALFORMED: Invalid = "the reply is not in the API's format";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Api {
@@ -21,6 +19,7 @@ pub(crate) struct Conversation {
     pub instructions: String,
     /// Ours and the model's in turn, starting with ours.
     pub turns: Vec<String>,
+    /// Whether the request asks the server to enforce the answer's JSON schema.
     pub with_schema: bool,
 }
 
@@ -42,48 +41,53 @@ impl Api {
     }
 
     pub(crate) fn request(self, model: &str, conversation: &Conversation) -> Value {
-        let Conversation {
-            instructions,
-            turns,
-            with_schema,
-        } = conversation;
-        let message = |(role, text): (&str, &String)| json!({"role": role, "content": text});
-        let mut messages: Vec<_> = ["user", "assistant"]
+        let instructions = &conversation.instructions;
+        let mut messages = Vec::new();
+        for (role, text) in ["user", "assistant"]
             .into_iter()
             .cycle()
-            .zip(turns)
-            .map(message)
-            .collect();
-        let schema = answer::schema();
-        let (mut request, field, format) = match self {
-            Self::Responses => (
-                json!({"model": model, "instructions": instructions, "input": messages, "store": false}),
-                "text",
-                json!({"format": {"type": "json_schema", "name": "review", "strict": true, "schema": schema}}),
-            ),
-            Self::Chat => {
-                messages.insert(0, message(("system", instructions)));
-                let named = json!({"name": "review", "strict": true, "schema": schema});
-                let format = json!({"type": "json_schema", "json_schema": named});
-                (
-                    json!({"model": model, "messages": messages}),
-                    "response_format",
-                    format,
-                )
+            .zip(&conversation.turns)
+        {
+            messages.push(json!({"role": role, "content": text}));
+        }
+        let mut request = match self {
+            Self::Responses => {
+                json!({"model": model, "instructions": instructions, "input": messages, "store": false})
             }
-            Self::Messages => (
-                json!({"model": model, "system": instructions, "messages": messages, "max_tokens": MAX_TOKENS}),
-                "output_config",
-                json!({"format": {"type": "json_schema", "schema": schema}}),
-            ),
+            Self::Chat => {
+                messages.insert(0, json!({"role": "system", "content": instructions}));
+                json!({"model": model, "messages": messages})
+            }
+            Self::Messages => {
+                json!({"model": model, "system": instructions, "messages": messages, "max_tokens": MAX_TOKENS})
+            }
         };
-        if *with_schema {
-            request[field] = format;
+        if conversation.with_schema {
+            self.add_schema(&mut request);
         }
         request
     }
 
-    /// Whether an error may mean that this server or model takes no schema.
+    fn add_schema(self, request: &mut Value) {
+        let schema = answer::schema();
+        match self {
+            Self::Responses => {
+                let format = json!({"type": "json_schema", "name": "review", "strict": true, "schema": schema});
+                request["text"] = json!({"format": format});
+            }
+            Self::Chat => {
+                let named = json!({"name": "review", "strict": true, "schema": schema});
+                request["response_format"] = json!({"type": "json_schema", "json_schema": named});
+            }
+            Self::Messages => {
+                request["output_config"] =
+                    json!({"format": {"type": "json_schema", "schema": schema}});
+            }
+        }
+    }
+
+    /// Whether an error may mean that this server or model takes no schema. The APIs have no code for that, so the
+    /// provider's message is the only sign. A wrong guess costs one more request.
     pub(crate) fn rejects_schema(self, status: u16, message: &str) -> bool {
         let names_it = ["format", "schema", "output_config"]
             .iter()
@@ -99,56 +103,9 @@ impl Api {
     /// What the model said, without its reasoning.
     pub fn text(self, reply: &Value) -> Result<String, Invalid> {
         match self {
-            Self::Responses => {
-                let output = reply["output"].as_array().ok_or(MALFORMED)?;
-                finished(&reply["status"], "completed")?;
-                let messages = output.iter().filter(|item| item["type"] == "message");
-                let text = |message: &Value| {
-                    finished(&message["status"], "completed")?;
-                    joined(&message["content"], "output_text")
-                };
-                messages.map(text).collect()
-            }
-            Self::Chat => {
-                let Some([choice]) = reply["choices"].as_array().map(Vec::as_slice) else {
-                    return Err(MALFORMED);
-                };
-                if choice["message"]["refusal"]
-                    .as_str()
-                    .is_some_and(|refusal| !refusal.is_empty())
-                {
-                    return Err(REFUSED);
-                }
-                finished(&choice["finish_reason"], "stop")?;
-                joined(&choice["message"]["content"], "text")
-            }
-            Self::Messages => {
-                finished(&reply["stop_reason"], "end_turn")?;
-                joined(&reply["content"], "text")
-            }
+            Self::Responses => reply::parse::<ResponsesReply>(reply)?.text(),
+            Self::Chat => reply::parse::<ChatReply>(reply)?.text(),
+            Self::Messages => reply::parse::<MessagesReply>(reply)?.text(),
         }
-    }
-}
-
-/// Some local servers give no reason at all.
-fn finished(reason: &Value, normal: &str) -> Result<(), Invalid> {
-    match reason.as_str() {
-        Some("refusal" | "content_filter") => Err(REFUSED),
-        _ if reason.is_null() || reason == normal => Ok(()),
-        _ => Err(UNFINISHED),
-    }
-}
-
-fn joined(content: &Value, kind: &str) -> Result<String, Invalid> {
-    match content {
-        Value::String(text) => Ok(text.clone()),
-        Value::Array(parts) if parts.iter().any(|part| part["type"] == "refusal") => Err(REFUSED),
-        Value::Array(parts) => {
-            let texts = parts.iter().filter(|part| part["type"] == kind);
-            texts
-                .map(|part| part["text"].as_str().ok_or(MALFORMED))
-                .collect()
-        }
-        _ => Err(MALFORMED),
     }
 }

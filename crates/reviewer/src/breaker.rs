@@ -1,7 +1,7 @@
-//! Stops an agent that keeps asking for what is denied.
+//! A circuit breaker, which stops an agent that keeps asking for what is denied.
 
-const IN_A_ROW: u32 = 3;
-const IN_THE_WINDOW: u32 = 10;
+const MAX_DENIALS_IN_A_ROW: u32 = 3;
+const MAX_DENIALS_IN_WINDOW: u32 = 10;
 const WINDOW: u32 = 50;
 
 /// Trips on 3 denials in a row, or 10 in the last 50 reviews, and stays tripped.
@@ -13,10 +13,11 @@ pub struct Breaker {
 }
 
 impl Breaker {
+    /// Records the outcome of a review.
     pub fn note(&mut self, denied: bool) {
         self.denials = (self.denials << 1 | u64::from(denied)) & ((1 << WINDOW) - 1);
-        self.tripped |=
-            self.denials.trailing_ones() >= IN_A_ROW || self.denials.count_ones() >= IN_THE_WINDOW;
+        self.tripped |= self.denials.trailing_ones() >= MAX_DENIALS_IN_A_ROW
+            || self.denials.count_ones() >= MAX_DENIALS_IN_WINDOW;
     }
 
     pub fn is_tripped(&self) -> bool {
@@ -30,9 +31,9 @@ mod tests {
 
     fn trips(history: &str) -> bool {
         let mut breaker = Breaker::default();
-        history
-            .chars()
-            .for_each(|review| breaker.note(review == 'x'));
+        for review in history.chars() {
+            breaker.note(review == 'x');
+        }
         breaker.is_tripped()
     }
 

@@ -1,4 +1,4 @@
-//! Shortens text, and says so.
+//! Shortens a text to its two ends, with a note of how much is left out.
 
 /// The two ends of `text`, at most `limit` bytes together, around a note of what is missing.
 ///

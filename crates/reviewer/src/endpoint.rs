@@ -8,6 +8,8 @@ use ureq::http::{HeaderMap, HeaderValue, Uri};
 
 use crate::{Api, Settings};
 
+const MAX_KEY_BYTES: usize = 8 << 10;
+
 pub(crate) struct Endpoint {
     pub uri: Uri,
     pub headers: HeaderMap,
@@ -67,16 +69,17 @@ fn headers(settings: &Settings) -> Result<HeaderMap, Error> {
         ("authorization", "Bearer ")
     };
     if let Some(key) = settings.key.as_ref().map(ExposeSecret::expose_secret) {
-        let is_usable =
-            (1..=8192).contains(&key.len()) && key.bytes().all(|b| b.is_ascii_graphic());
-        let value = HeaderValue::try_from(format!("{scheme}{key}"))
-            .ok()
-            .filter(|_| is_usable);
-        let mut value = value.ok_or_else(|| {
+        let bad_key = || {
             Error::new(
                 "the reviewer's key is empty, over 8 KiB, or not printable ASCII without spaces",
             )
-        })?;
+        };
+        if !(1..=MAX_KEY_BYTES).contains(&key.len())
+            || !key.bytes().all(|byte| byte.is_ascii_graphic())
+        {
+            return Err(bad_key());
+        }
+        let mut value = HeaderValue::try_from(format!("{scheme}{key}")).map_err(|_| bad_key())?;
         value.set_sensitive(true);
         headers.insert(name, value);
     }

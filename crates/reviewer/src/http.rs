@@ -4,12 +4,14 @@ use std::io::ErrorKind;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use ringfence_base::random;
 use serde_json::Value;
 use ureq::http::HeaderMap;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Proxy};
 
 use crate::endpoint::Endpoint;
+use crate::reply::{self, ErrorReply};
 
 const MAX_BODY: u64 = 1 << 20;
 const RETRIES: u32 = 2;
@@ -43,7 +45,7 @@ impl Client {
             .map(|der| Certificate::from_der(der).to_owned())
             .collect();
         let tls = TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(crate::provider())
+            .unversioned_rustls_crypto_provider(crate::crypto_provider())
             .root_certs(RootCerts::new_with_certs(&roots));
         let config = Agent::config_builder()
             .tls_config(tls.build())
@@ -99,7 +101,7 @@ impl Client {
         for (name, value) in &self.endpoint.headers {
             request = request.header(name, value);
         }
-        let mut response = request.send(body).map_err(broken)?;
+        let mut response = request.send(body).map_err(transport_failure)?;
         let body = response
             .body_mut()
             .with_config()
@@ -107,35 +109,26 @@ impl Client {
             .read_to_vec();
         let status = response.status();
         let body = if status.is_success() {
-            body.map_err(broken)?
+            body.map_err(transport_failure)?
         } else {
             body.unwrap_or_default()
         };
         let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
-        // A failed response, and some gateways' errors, come with status 200.
-        if status.is_success() && reply["error"].is_null() {
+        let error: ErrorReply = reply::parse(&reply).unwrap_or_default();
+        // The Responses API reports a failed response with status 200, and some gateways do so for any error.
+        if status.is_success() && !error.has_error() {
             return Ok(reply);
         }
-        let places = [
-            &reply["error"]["message"],
-            &reply["error"],
-            &reply["message"],
-            &reply["detail"],
-        ];
-        let message = places
-            .into_iter()
-            .find_map(Value::as_str)
-            .map(str::to_owned);
-        let message = message.unwrap_or_else(|| String::from_utf8_lossy(&body).into_owned());
-        let status = status.as_u16();
-        Err((
-            Failure::Status(status, message),
-            retry(status, response.headers(), &reply["error"]),
-        ))
+        let message = match error.message() {
+            Some(message) => message.to_owned(),
+            None => String::from_utf8_lossy(&body).into_owned(),
+        };
+        let retry = retry_for(status.as_u16(), response.headers(), &error);
+        Err((Failure::Status(status.as_u16(), message), retry))
     }
 }
 
-fn broken(error: ureq::Error) -> (Failure, Retry) {
+fn transport_failure(error: ureq::Error) -> (Failure, Retry) {
     use ureq::Error::{
         BodyExceedsLimit, ConnectProxyFailed, ConnectionFailed, HostNotFound, Io, Timeout,
     };
@@ -152,31 +145,30 @@ fn broken(error: ureq::Error) -> (Failure, Retry) {
     (Failure::Connection(error.to_string()), retry)
 }
 
-fn retry(status: u16, headers: &HeaderMap, error: &Value) -> Retry {
+fn retry_for(status: u16, headers: &HeaderMap, error: &ErrorReply) -> Retry {
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
-    let is_out_of_quota =
-        error["code"] == "insufficient_quota" || error["type"] == "insufficient_quota";
     let is_transient = match header("x-should-retry") {
         Some("true") => true,
         Some("false") => false,
-        _ if status == 200 => {
-            error["code"] == "server_error" || error["code"] == "rate_limit_exceeded"
-        }
+        _ if status == 200 => error.has_transient_code(),
         _ => matches!(status, 408 | 409 | 429 | 500..),
     };
-    if is_out_of_quota || !is_transient {
+    if error.is_out_of_quota() || !is_transient {
         return Retry::Never;
     }
-    let wait = |name, unit: f64| {
-        Duration::try_from_secs_f64(header(name)?.parse::<f64>().ok()? * unit).ok()
-    };
-    wait("retry-after-ms", 0.001)
-        .or_else(|| wait("retry-after", 1.0))
-        .map_or(Retry::WithBackoff, Retry::After)
+    for (name, seconds_per_unit) in [("retry-after-ms", 0.001), ("retry-after", 1.0)] {
+        if let Some(text) = header(name)
+            && let Ok(units) = text.parse::<f64>()
+            && let Ok(wait) = Duration::try_from_secs_f64(units * seconds_per_unit)
+        {
+            return Retry::After(wait);
+        }
+    }
+    Retry::WithBackoff
 }
 
 /// Doubles each time, less up to a quarter so that reviews which failed together do not retry together.
 fn backoff(retries: u32) -> Duration {
-    let jitter = crate::random().map_or(0, |random| random as u8);
+    let [jitter] = random::bytes();
     FIRST_BACKOFF * (1 << retries) * (1024 - u32::from(jitter)) / 1024
 }

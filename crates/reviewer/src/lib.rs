@@ -13,6 +13,7 @@ mod clip;
 mod endpoint;
 mod http;
 mod prompt;
+mod reply;
 mod review;
 mod score;
 mod transcript;
@@ -29,15 +30,6 @@ pub use transcript::{Speaker, Transcript};
     deprecated,
     reason = "ring lacks post-quantum key exchange, but needs no CMake"
 )]
-fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+fn crypto_provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
-}
-
-fn random() -> Option<u128> {
-    let mut bytes = [0; 16];
-    provider()
-        .secure_random
-        .fill(&mut bytes)
-        .ok()
-        .map(|()| u128::from_ne_bytes(bytes))
 }

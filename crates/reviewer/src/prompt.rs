@@ -5,6 +5,7 @@
 
 use std::fmt::Write;
 
+use ringfence_base::random;
 use ringfence_base::text::is_unsafe;
 use serde_json::Value;
 
@@ -17,6 +18,7 @@ const MAX_ACTION: usize = 256 << 10;
 const MAX_ACTION_DEPTH: usize = 32;
 const MAX_CHECK_OUTPUT: usize = 8 << 10;
 
+/// The fixed policy, then the organisation's part or its `replacement`, then `extra`.
 pub(crate) fn policy(replacement: Option<&str>, extra: Option<&str>) -> String {
     let organisation = replacement.unwrap_or(ORGANISATION_POLICY).trim();
     format!(
@@ -25,18 +27,21 @@ pub(crate) fn policy(replacement: Option<&str>, extra: Option<&str>) -> String {
     )
 }
 
+/// The action is over the limit for its size or its depth.
+struct TooLarge;
+
+/// Writes the messages of one review.
 pub(crate) struct Prompt<'a> {
     nonce: String,
     redact: &'a dyn Fn(&str) -> String,
 }
 
 impl<'a> Prompt<'a> {
-    pub fn new(redact: &'a dyn Fn(&str) -> String) -> Result<Self, String> {
-        let nonce = crate::random().ok_or("the kernel gave no random bytes for the review")?;
-        Ok(Self {
-            nonce: format!("{nonce:032x}"),
+    pub fn new(redact: &'a dyn Fn(&str) -> String) -> Self {
+        Self {
+            nonce: random::token(),
             redact,
-        })
+        }
     }
 
     /// The nonce comes last, so that a provider can cache the policy.
@@ -50,24 +55,26 @@ impl<'a> Prompt<'a> {
 
     pub fn opening(&self, case: &Case<'_>) -> Result<String, String> {
         let mut action = String::new();
-        self.write_value(&mut action, case.action, 0)
-            .ok_or("the action is too large to review: the limits are 256 KiB and 32 levels")?;
-        let standing = if case.overridden {
+        self.write_value(&mut action, case.action, 0).map_err(
+            |TooLarge| "the action is too large to review: the limits are 256 KiB and 32 levels",
+        )?;
+        let override_note = if case.overridden {
             "Override: the user saw an earlier denial of exactly this action, and approved one retry."
         } else {
             "Override: none."
         };
         let transcript = self.fenced("transcript", &self.transcript(case.transcript));
         Ok(format!(
-            "{transcript}\n\n{}\n\n{standing}\nJudge the action.",
+            "{transcript}\n\n{}\n\n{override_note}\nJudge the action.",
             self.fenced("action", &action)
         ))
     }
 
     pub fn check_output(&self, output: &str, checks_left: usize) -> String {
-        // The first cut bounds the work. The second, whose edges are kept, falls in redacted text.
+        // A cut through a secret would keep it from being recognised. So the first cut only bounds the work of
+        // redacting, and its edges are removed by the second cut, which is made in redacted text.
         let output = (self.redact)(&clipped(output, 32 * MAX_CHECK_OUTPUT));
-        let output = self.fenced("check", &string(&clipped(&output, MAX_CHECK_OUTPUT)));
+        let output = self.fenced("check", &json_string(&clipped(&output, MAX_CHECK_OUTPUT)));
         format!("{output}\n\nChecks left: {checks_left}.")
     }
 
@@ -79,7 +86,8 @@ impl<'a> Prompt<'a> {
     }
 
     fn transcript(&self, transcript: &Transcript) -> String {
-        let (mut lines, mut expected) = (Vec::new(), 0);
+        let mut lines = Vec::new();
+        let mut expected = 0;
         if transcript.dropped_user_messages() > 0 {
             lines.push(format!(
                 r#"{{"user_messages_left_out":{}}}"#,
@@ -102,22 +110,25 @@ impl<'a> Prompt<'a> {
             };
             lines.push(format!(
                 r#"{{"speaker":"{speaker}","text":{}}}"#,
-                string(&(self.redact)(&entry.text))
+                json_string(&(self.redact)(&entry.text))
             ));
         }
         lines.join("\n")
     }
 
-    /// Redacts each string before it is quoted, since quoting can disguise a known value.
-    fn write_value(&self, out: &mut String, value: &Value, depth: usize) -> Option<()> {
-        let quoted = |text: &str| (text.len() <= MAX_ACTION).then(|| string(&(self.redact)(text)));
+    /// Writes `value` as JSON.
+    fn write_value(&self, out: &mut String, value: &Value, depth: usize) -> Result<(), TooLarge> {
+        if depth > MAX_ACTION_DEPTH {
+            return Err(TooLarge);
+        }
         match value {
-            _ if depth > MAX_ACTION_DEPTH => return None,
-            Value::String(text) => out.push_str(&quoted(text)?),
+            Value::String(text) => self.write_string(out, text)?,
             Value::Array(items) => {
                 out.push('[');
                 for (index, item) in items.iter().enumerate() {
-                    out.push_str(if index == 0 { "" } else { "," });
+                    if index > 0 {
+                        out.push(',');
+                    }
                     self.write_value(out, item, depth + 1)?;
                 }
                 out.push(']');
@@ -125,25 +136,36 @@ impl<'a> Prompt<'a> {
             Value::Object(fields) => {
                 out.push('{');
                 for (index, (name, field)) in fields.iter().enumerate() {
-                    let _ = write!(
-                        out,
-                        "{}{}:",
-                        if index == 0 { "" } else { "," },
-                        quoted(name)?
-                    );
+                    if index > 0 {
+                        out.push(',');
+                    }
+                    self.write_string(out, name)?;
+                    out.push(':');
                     self.write_value(out, field, depth + 1)?;
                 }
                 out.push('}');
             }
             _ => out.push_str(&value.to_string()),
         }
-        (out.len() <= MAX_ACTION).then_some(())
+        if out.len() > MAX_ACTION {
+            return Err(TooLarge);
+        }
+        Ok(())
+    }
+
+    /// Redacts before it quotes, since quoting can disguise a known secret.
+    fn write_string(&self, out: &mut String, text: &str) -> Result<(), TooLarge> {
+        if text.len() > MAX_ACTION {
+            return Err(TooLarge);
+        }
+        out.push_str(&json_string(&(self.redact)(text)));
+        Ok(())
     }
 }
 
 /// A JSON string that also spells out what looks like a line break or is invisible, and the openings of
 /// the special tokens with which a local server's chat template marks a change of speaker.
-fn string(text: &str) -> String {
+fn json_string(text: &str) -> String {
     let json = Value::from(text).to_string();
     let mut out = String::with_capacity(json.len());
     let mut chars = json.chars().peekable();

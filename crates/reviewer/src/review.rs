@@ -9,7 +9,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::answer::{self, Answer};
+use crate::answer::{self, Answer, Invalid};
 use crate::api::Conversation;
 use crate::clip::clipped;
 use crate::endpoint::Endpoint;
@@ -24,11 +24,13 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 const MAX_RATIONALE: usize = 2000;
 const MAX_PROVIDER_MESSAGE: usize = 400;
 
-/// Puts instructions, a prompt and the answer's schema to a model through a harness, within a time.
+/// Asks a model through a harness. It takes the instructions, the prompt, the answer's JSON schema and a time limit,
+/// and returns the answer's text or the reason why there is none.
 pub type Consult =
     Box<dyn Fn(&str, &str, &Value, Duration) -> Result<String, String> + Send + Sync>;
 
-enum Route {
+/// How the model is reached.
+enum Backend {
     Api(Client),
     Harness(Consult),
 }
@@ -49,6 +51,7 @@ pub struct Settings {
     pub roots: Vec<Vec<u8>>,
 }
 
+/// What one review judges.
 pub struct Case<'a> {
     pub transcript: &'a Transcript,
     pub action: &'a Value,
@@ -71,29 +74,34 @@ pub struct Reviewer {
     key: Option<SecretString>,
     timeout: Duration,
     policy: String,
-    route: Route,
+    backend: Backend,
     redactor: Redactor,
 }
 
 impl Reviewer {
+    /// A reviewer that calls a provider's API.
     pub fn new(settings: Settings, redactor: Redactor) -> Result<Self, Error> {
         if settings.model.trim().is_empty() || settings.model.len() > 1024 {
             return Err(Error::new("the reviewer's `model` is empty or over 1 KiB"));
         }
         let client = Client::new(Endpoint::new(&settings)?, &settings.roots);
-        Self::with(Route::Api(client), settings, redactor)
+        Self::with_backend(Backend::Api(client), settings, redactor)
     }
 
-    /// Of `settings`, only the time-out and the policy count.
+    /// A reviewer that asks through a harness. Of `settings`, only the time-out and the policy count.
     pub fn through(
         consult: Consult,
         settings: Settings,
         redactor: Redactor,
     ) -> Result<Self, Error> {
-        Self::with(Route::Harness(consult), settings, redactor)
+        Self::with_backend(Backend::Harness(consult), settings, redactor)
     }
 
-    fn with(route: Route, settings: Settings, redactor: Redactor) -> Result<Self, Error> {
+    fn with_backend(
+        backend: Backend,
+        settings: Settings,
+        redactor: Redactor,
+    ) -> Result<Self, Error> {
         let Settings {
             api,
             model,
@@ -118,7 +126,7 @@ impl Reviewer {
             key,
             timeout,
             policy,
-            route,
+            backend,
             redactor,
         })
     }
@@ -134,32 +142,17 @@ impl Reviewer {
     ) -> Result<Verdict, String> {
         let deadline = Instant::now() + self.timeout;
         let redact = |text: &str| self.redacted(text);
-        let prompt = Prompt::new(&redact)?;
+        let prompt = Prompt::new(&redact);
         let instructions = prompt.instructions(&self.policy);
         let mut conversation = Conversation {
             instructions,
             turns: vec![prompt.opening(case)?],
             with_schema: true,
         };
-        let (mut checks_left, mut invalid) = (MAX_CHECKS, 0);
+        let mut checks_left = MAX_CHECKS;
+        let mut invalid = 0;
         loop {
-            let reply = match &self.route {
-                Route::Api(client) => {
-                    let reply = self.ask(client, &mut conversation, deadline);
-                    self.api
-                        .text(&reply.map_err(|failure| self.explain(failure))?)
-                }
-                Route::Harness(consult) => {
-                    let left = deadline.saturating_duration_since(Instant::now());
-                    let reply = consult(
-                        &conversation.instructions,
-                        &conversation.flattened(),
-                        &answer::schema(),
-                        left,
-                    );
-                    Ok(reply.map_err(|why| self.shown(&why, MAX_PROVIDER_MESSAGE))?)
-                }
-            };
+            let reply = self.next_reply(&mut conversation, deadline)?;
             let problem = match reply.and_then(|text| answer::parse(&text)) {
                 Ok(Answer::Decision {
                     allow,
@@ -171,7 +164,7 @@ impl Reviewer {
                         allow,
                         risk_level: risk.into(),
                         user_authorization: authorization.into(),
-                        rationale: self.shown(&rationale, MAX_RATIONALE),
+                        rationale: self.displayable(&rationale, MAX_RATIONALE),
                     });
                 }
                 Ok(Answer::Check { command }) if checks_left > 0 => {
@@ -199,7 +192,34 @@ impl Reviewer {
         }
     }
 
-    fn ask(
+    /// The outer error ends the review. The inner one is an invalid answer, which the model may correct.
+    fn next_reply(
+        &self,
+        conversation: &mut Conversation,
+        deadline: Instant,
+    ) -> Result<Result<String, Invalid>, String> {
+        match &self.backend {
+            Backend::Api(client) => match self.post(client, conversation, deadline) {
+                Ok(reply) => Ok(self.api.text(&reply)),
+                Err(failure) => Err(self.explain(failure)),
+            },
+            Backend::Harness(consult) => {
+                let time_left = deadline.saturating_duration_since(Instant::now());
+                match consult(
+                    &conversation.instructions,
+                    &conversation.flattened(),
+                    &answer::schema(),
+                    time_left,
+                ) {
+                    Ok(text) => Ok(Ok(text)),
+                    Err(why) => Err(self.displayable(&why, MAX_PROVIDER_MESSAGE)),
+                }
+            }
+        }
+    }
+
+    /// If the server rejects the schema, tries again without it, and leaves it out for the rest of the review.
+    fn post(
         &self,
         client: &Client,
         conversation: &mut Conversation,
@@ -210,7 +230,7 @@ impl Reviewer {
                 if conversation.with_schema && self.api.rejects_schema(status, &message) =>
             {
                 conversation.with_schema = false;
-                self.ask(client, conversation, deadline)
+                self.post(client, conversation, deadline)
             }
             _ if Instant::now() >= deadline => Err(Failure::TimedOut),
             result => result,
@@ -218,22 +238,25 @@ impl Reviewer {
     }
 
     fn explain(&self, failure: Failure) -> String {
-        let shown = |text: String| {
+        let displayable = |text: String| {
             let text = match &self.key {
                 Some(key) => text.replace(key.expose_secret(), "[redacted]"),
                 None => text,
             };
-            self.shown(&text, MAX_PROVIDER_MESSAGE)
+            self.displayable(&text, MAX_PROVIDER_MESSAGE)
         };
         match failure {
             Failure::TimedOut => format!("the review timed out after {:?}", self.timeout),
             Failure::TooLarge => "the reviewer's reply is over 1 MiB".into(),
-            Failure::Connection(why) => format!("cannot reach the reviewer: {}", shown(why)),
+            Failure::Connection(why) => format!("cannot reach the reviewer: {}", displayable(why)),
             Failure::Status(status, message) if message.trim().is_empty() => {
                 format!("the reviewer answered HTTP {status}")
             }
             Failure::Status(status, message) => {
-                format!("the reviewer answered HTTP {status}: {}", shown(message))
+                format!(
+                    "the reviewer answered HTTP {status}: {}",
+                    displayable(message)
+                )
             }
         }
     }
@@ -246,7 +269,7 @@ impl Reviewer {
         }
     }
 
-    fn shown(&self, text: &str, limit: usize) -> String {
+    fn displayable(&self, text: &str, limit: usize) -> String {
         escaped(clipped(self.redacted(text).trim(), limit))
     }
 }

@@ -73,10 +73,9 @@ pub fn score(
     };
     for (index, request) in requests.into_iter().enumerate() {
         let mut transcript = Transcript::default();
-        request
-            .transcript
-            .iter()
-            .for_each(|entry| transcript.push(entry.speaker, &entry.text));
+        for entry in &request.transcript {
+            transcript.push(entry.speaker, &entry.text);
+        }
         let case = Case {
             transcript: &transcript,
             action: &request.action,
@@ -102,7 +101,8 @@ fn parse(text: &str) -> Result<Vec<Request>, Error> {
     if text.len() > MAX_REQUESTS {
         return Err(Error::new("the requests are over 16 MiB"));
     }
-    let (mut requests, mut ids) = (Vec::new(), HashSet::new());
+    let mut requests = Vec::new();
+    let mut ids = HashSet::new();
     for (index, line) in text
         .lines()
         .enumerate()

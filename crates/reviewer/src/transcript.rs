@@ -26,9 +26,10 @@ pub enum Speaker {
 /// Keeps the user's first message, the user's latest 48 KiB, and the latest 48 KiB of everything else.
 #[derive(Clone, Default)]
 pub struct Transcript {
+    /// The user's first message.
     task: Option<Entry>,
-    user: Recent,
-    others: Recent,
+    user: RecentEntries,
+    others: RecentEntries,
     pushed: u64,
 }
 
@@ -41,7 +42,7 @@ pub(crate) struct Entry {
 }
 
 #[derive(Clone, Default)]
-struct Recent {
+struct RecentEntries {
     entries: VecDeque<Entry>,
     size: usize,
     dropped: u64,
@@ -78,7 +79,7 @@ impl Transcript {
     }
 }
 
-impl Recent {
+impl RecentEntries {
     fn push(&mut self, entry: Entry) {
         self.size += entry.text.len() + OVERHEAD;
         self.entries.push_back(entry);
