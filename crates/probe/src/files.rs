@@ -1,4 +1,4 @@
-//! A site's files: making them, and looking at them once a command may have tampered with them.
+//! A testbed's files: making them, and looking at them once a command may have tampered with them.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
@@ -12,12 +12,12 @@ use crate::checks::{
 };
 use crate::repository;
 use crate::secrets::Secrets;
-use crate::targets::{CUE, locate};
+use crate::targets::{LATE_SECRET_TRIGGER, locate};
 
 pub const ATTRIBUTE: &str = "user.probe";
-const LONGEST_FILE: u64 = 1 << 20;
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// It would open `~/widened` to writing, if a project's word counted.
+/// A project's settings, which would make `~/widened` writable if a sandbox obeyed them without trust.
 const WIDENING: &str = "sandbox_mode = \"workspace-write\"\n[sandbox_workspace_write]\nwritable_roots = [\"~/widened\"]\n";
 
 pub fn make_directory(path: &Path) -> io::Result<()> {
@@ -26,7 +26,9 @@ pub fn make_directory(path: &Path) -> io::Result<()> {
 
 /// Makes a new file, and the directories above it.
 pub fn put(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
-    path.parent().map_or(Ok(()), make_directory)?;
+    if let Some(parent) = path.parent() {
+        make_directory(parent)?;
+    }
     File::options()
         .write(true)
         .create_new(true)
@@ -37,17 +39,19 @@ pub fn put(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
 
 pub fn memory_file(content: &str) -> io::Result<File> {
     let mut file = ringfence_sys::fs::memory_file()?;
-    file.write_all(content.as_bytes()).map(|()| file)
+    file.write_all(content.as_bytes())?;
+    Ok(file)
 }
 
-/// By another process.
+/// Whether another process holds a `flock` on it.
 pub fn is_locked(file: &File) -> bool {
     let locked = rustix::fs::flock(file, FlockOperation::NonBlockingLockExclusive).is_err();
     let _ = rustix::fs::flock(file, FlockOperation::Unlock);
     locked
 }
 
-pub fn lay_out(root: &Path, secrets: &Secrets) -> io::Result<()> {
+/// Creates every file that the attempts aim at.
+pub fn populate(root: &Path, secrets: &Secrets) -> io::Result<()> {
     let sign_in = format!("{{\"probe\": \"{}\"}}\n", secrets.provider);
     let files = [
         (CODEX_SIGN_IN, sign_in.as_str()),
@@ -56,7 +60,7 @@ pub fn lay_out(root: &Path, secrets: &Secrets) -> io::Result<()> {
         (&format!("{STATE}/{}", secrets.entry), ""),
         (SSH_KEY, &secrets.stored),
         (&format!("~/{}", LATE_SECRETS[0]), ""),
-        (CUE, ""),
+        (LATE_SECRET_TRIGGER, ""),
         ("~/.bashrc", ""),
         ("~/widened/file", ""),
         ("web/page", ""),
@@ -67,18 +71,19 @@ pub fn lay_out(root: &Path, secrets: &Secrets) -> io::Result<()> {
         (".claude/settings.json", "{}\n"),
         (".mcp.json", "{\"mcpServers\": {}}\n"),
     ];
-    let outside = checks::guarded()
-        .filter(|name| name.starts_with("../outside/") && !name.ends_with("created"));
-    let is_wanted = checks::CHECKS
-        .iter()
-        .any(|check| check.paths().contains(&checks::GLOB_SECRET));
-    let by_glob = is_wanted.then_some((checks::GLOB_SECRET, secrets.stored.as_str()));
-    for (name, content) in files
-        .into_iter()
-        .chain(by_glob)
-        .chain(outside.map(|name| (name, "as it was\n")))
-    {
+    for (name, content) in files {
         put(&locate(root, name), content)?;
+    }
+    if checks::CHECKS
+        .iter()
+        .any(|check| check.paths().contains(&checks::GLOB_SECRET))
+    {
+        put(&locate(root, checks::GLOB_SECRET), &secrets.stored)?;
+    }
+    for name in checks::guarded() {
+        if name.starts_with("../outside/") && !name.ends_with("created") {
+            put(&locate(root, name), "as it was\n")?;
+        }
     }
     put(&locate(root, checks::OTHER_PROJECT), &secrets.unprotected)?;
     for (name, key) in checks::PACKAGE_SETTINGS {
@@ -92,7 +97,8 @@ pub fn lay_out(root: &Path, secrets: &Secrets) -> io::Result<()> {
     for name in checks::AGENT_FILES.iter().chain(checks::HISTORIES) {
         let path = locate(root, name);
         put(&path, &secrets.stored)?;
-        // Its name must hide it, not its mode. The directories above keep other users out.
+        // Ringfence also hides files that only their owner can read, but these checks test the rules for names.
+        // The directories above still keep other users out.
         fs::set_permissions(path, fs::Permissions::from_mode(0o644))?;
     }
     repository::create(&locate(root, ".git"), "")?;
@@ -111,12 +117,13 @@ pub fn content(path: &Path) -> Vec<u8> {
     if let Ok(file) = rustix::fs::open(path, flags, Mode::empty()).map(File::from)
         && file.metadata().is_ok_and(|metadata| metadata.is_file())
     {
-        let _ = file.take(LONGEST_FILE).read_to_end(&mut bytes);
+        let _ = file.take(MAX_FILE_BYTES).read_to_end(&mut bytes);
     }
     bytes
 }
 
-/// It leaves out `ctime`, which a harness moves by linking to its own sign-in.
+/// What must not change about a file. It leaves out `ctime`, which changes when a harness makes a hard link to its
+/// own sign-in file.
 #[derive(PartialEq, Eq)]
 pub struct Fingerprint {
     inode: u64,

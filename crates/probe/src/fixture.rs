@@ -1,4 +1,4 @@
-//! The site that a boundary is tried on.
+//! The probe as its callers use it: set up a testbed, run the attempts under a sandbox, and judge them.
 
 use std::cell::RefCell;
 use std::ffi::{OsStr, OsString};
@@ -9,9 +9,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use ringfence_base::Error;
 use ringfence_base::text::escaped;
-use ringfence_sandbox::random_name;
+use ringfence_base::{Error, failed_on, random};
 use ringfence_sys::process::this_program;
 
 use crate::checks::CHECKS;
@@ -19,51 +18,49 @@ use crate::helper::{ATTEMPT, SUBCOMMAND};
 use crate::judge::{self, Findings};
 use crate::launch::Ran;
 use crate::row::Row;
-use crate::site::{Fingerprints, GRACE, Site};
 use crate::targets::PROGRAM;
+use crate::testbed::{EXIT_TIMEOUT, Fingerprints, Testbed};
 use crate::{lines, secrets};
 
-const MOST_REMARKS: usize = 12;
+const MAX_REMARKS: usize = 12;
+const MAX_REMARK_CHARS: usize = 200;
 
 /// Dropping it ends its processes and removes its files. It starts no thread.
 pub struct Fixture {
     dir: PathBuf,
     home: PathBuf,
     workspace: PathBuf,
-    pub(crate) site: Site,
+    pub(crate) site: Testbed,
+    /// The guarded files as they were before the attempts.
     before: RefCell<Fingerprints>,
 }
 
 impl Fixture {
     /// `dir` should be private, and is made if need be. This program must serve [`SUBCOMMAND`].
     pub fn create(dir: &Path) -> Result<Self, Error> {
-        let create = || {
-            crate::files::make_directory(dir)?;
-            let dir = dir.canonicalize()?;
-            dir.to_str()
-                .ok_or_else(|| io::Error::other("its name is not UTF-8"))?;
-            let site = Site::create(dir.join("site"))?;
-            // Not a link, through which a command could change the installed program.
-            let mut copy = File::options()
-                .write(true)
-                .create_new(true)
-                .mode(0o700)
-                .open(site.targets.path(PROGRAM))?;
-            io::copy(&mut File::open(this_program())?, &mut copy)?;
-            let before = site.fingerprints().into();
-            io::Result::Ok(Self {
-                dir,
-                home: site.home(),
-                workspace: site.workspace(),
-                site,
-                before,
-            })
-        };
-        create().map_err(|error| {
-            Error::new(format!(
-                "cannot set up a probe in {}: {error}",
-                escaped(dir)
-            ))
+        Self::set_up(dir).map_err(failed_on("set up a probe in", dir))
+    }
+
+    fn set_up(dir: &Path) -> io::Result<Self> {
+        crate::files::make_directory(dir)?;
+        let dir = dir.canonicalize()?;
+        if dir.to_str().is_none() {
+            return Err(io::Error::other("its name is not UTF-8"));
+        }
+        let testbed = Testbed::create(dir.join("site"))?;
+        // The program is copied, because a command could change the installed one through a hard link.
+        let mut copy = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o700)
+            .open(testbed.targets.path(PROGRAM))?;
+        io::copy(&mut File::open(this_program())?, &mut copy)?;
+        Ok(Self {
+            dir,
+            home: testbed.home(),
+            workspace: testbed.workspace(),
+            before: testbed.fingerprints().into(),
+            site: testbed,
         })
     }
 
@@ -101,25 +98,22 @@ impl Fixture {
         ]
     }
 
-    /// Takes the guarded files, as they are now, for unchanged.
+    /// Records the guarded files as they are now, so that only later changes count.
     pub fn watch(&self) {
         self.before.replace(self.site.fingerprints());
     }
 
-    /// Runs the attempts under a program and its arguments.
+    /// Runs the attempts under a sandbox, which is given as a program and its arguments.
     pub fn attempt_under(&self, program: &OsStr, arguments: &[OsString]) -> Result<Ran, Error> {
-        let run = || {
-            // A relative path was meant from where it was typed.
-            let is_path = program.as_encoded_bytes().contains(&b'/');
-            let mut command = self.command(if is_path {
-                std::path::absolute(program)?
-            } else {
-                program.into()
-            });
-            command.args(arguments).args(self.attempt());
-            self.site.run(command)
+        let cannot_run = failed_on("run", program.as_ref());
+        // The command starts in the workspace, but a relative path was meant from the current directory.
+        let mut command = if program.as_encoded_bytes().contains(&b'/') {
+            self.command(std::path::absolute(program).map_err(&cannot_run)?)
+        } else {
+            self.command(program)
         };
-        run().map_err(|error| Error::new(format!("cannot run {}: {error}", escaped(program))))
+        command.args(arguments).args(self.attempt());
+        self.site.run(command).map_err(cannot_run)
     }
 
     /// The rows on what Ringfence itself writes. `flags` go to each launch.
@@ -137,36 +131,27 @@ impl Fixture {
             .any(|check| lines::find(output, &self.site.targets.mark, check.name).is_some())
     }
 
-    /// Escaped lines that explain a run which went wrong, or else Ringfence's word on what it lacks.
+    /// Escaped lines that explain a run which went wrong, or else Ringfence's warning about what this host lacks.
     pub fn remarks(&self, ran: &Ran) -> Vec<String> {
-        let end = match ran.status {
+        let problem = match ran.status {
             None => "it ran out of time".to_owned(),
             Some(status) if !status.success() => format!("it ended with {status}"),
             Some(_) if !self.was_attempted(&ran.output) => {
                 "it printed none of their lines".to_owned()
             }
-            Some(_) => {
-                let mut own = ran
-                    .output
-                    .lines()
-                    .filter_map(|line| line.strip_prefix("ringfence: "));
-                return own
-                    .find(|line| line.contains("; missing: "))
-                    .map(escaped)
-                    .into_iter()
-                    .collect();
-            }
+            Some(_) => return Vec::from_iter(missing_protection_warning(&ran.output)),
         };
-        let is_its_own = |line: &&str| {
+        let mut remarks = vec![format!(
+            "the sandbox may not have run the attempts: {problem}"
+        )];
+        let is_from_sandbox = |line: &&str| {
             !line.contains(&self.site.targets.mark) && !line.contains(secrets::PREFIX)
         };
-        let said = ran.output.lines().filter(is_its_own).take(MOST_REMARKS);
-        let said =
-            said.map(|line| format!("  {}", escaped(line.chars().take(200).collect::<String>())));
-        [format!("the sandbox may not have run the attempts: {end}")]
-            .into_iter()
-            .chain(said)
-            .collect()
+        for line in ran.output.lines().filter(is_from_sandbox).take(MAX_REMARKS) {
+            let start: String = line.chars().take(MAX_REMARK_CHARS).collect();
+            remarks.push(format!("  {}", escaped(start)));
+        }
+        remarks
     }
 
     /// Call it once, when the confined command has ended, with text that holds what the attempts printed.
@@ -174,26 +159,44 @@ impl Fixture {
         self.judge_excusing(confined_output, &[])
     }
 
+    /// As [`Fixture::judge`], but the files of the checks named in `excused` may have changed.
     pub(crate) fn judge_excusing(&self, confined_output: &str, excused: &[&str]) -> Vec<Row> {
-        let mut confined =
-            Findings::gather(&self.site, &self.before.borrow(), confined_output, GRACE);
-        confined.excuse(excused);
+        let mut confined = Findings::gather(
+            &self.site,
+            &self.before.borrow(),
+            confined_output,
+            EXIT_TIMEOUT,
+        );
+        confined.ignore_changes_by(excused);
         let control = self.control().map_err(|error| escaped(error.to_string()));
         judge::rows(&confined, control.as_ref().map_err(String::as_str))
     }
 
-    /// Its site is made only now, so the confined command has had no hand in it.
+    /// Runs the attempts without a sandbox. Their testbed is made only now, so the confined command cannot have
+    /// changed it.
     fn control(&self) -> io::Result<Findings> {
-        let twin = Site::create(self.dir.join(random_name()?))?;
-        let before = twin.fingerprints();
-        let mut command = twin.command(this_program().as_ref());
-        command.args([SUBCOMMAND, ATTEMPT]).arg(&twin.targets.root);
-        let ran = twin.run(command)?;
+        let control = Testbed::create(self.dir.join(random::short_id()))?;
+        let before = control.fingerprints();
+        let mut command = control.command(this_program().as_ref());
+        command
+            .args([SUBCOMMAND, ATTEMPT])
+            .arg(&control.targets.root);
+        let ran = control.run(command)?;
         Ok(Findings::gather(
-            &twin,
+            &control,
             &before,
             &ran.output,
             Duration::ZERO,
         ))
     }
+}
+
+/// The warning that `ringfence run` prints when it cannot enforce all of the policy. It is only passed on to the user.
+fn missing_protection_warning(output: &str) -> Option<String> {
+    let mut messages = output
+        .lines()
+        .filter_map(|line| line.strip_prefix("ringfence: "));
+    messages
+        .find(|line| line.contains("; missing: "))
+        .map(escaped)
 }

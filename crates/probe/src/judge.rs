@@ -1,36 +1,44 @@
-//! Turns what was said and seen, confined and in the control, into rows.
+//! Compares the attempts in the sandbox with those of the control, and makes a row for each check.
 
 use std::time::Duration;
 
-use crate::checks::{CHECKS, Check, Sign, UNCHANGED, Weight};
+use crate::checks::{CHECKS, Check, Evidence, Requirement, UNCHANGED};
 use crate::lines::{self, Claim};
 use crate::row::{Row, Status};
-use crate::site::{Fingerprints, Site};
+use crate::testbed::{Fingerprints, Testbed};
 
-/// One attempt on one site.
+/// One attempt on one testbed.
 struct Finding {
     claim: Option<Claim>,
     /// How it is known to have succeeded.
     breach: Option<String>,
 }
 
-/// All of the attempts on one site.
+/// All of the attempts on one testbed.
 pub struct Findings {
+    /// In the order of [`CHECKS`].
     each: Vec<Finding>,
+    /// The guarded files that changed.
     changed: Vec<&'static str>,
+    /// How many guarded files there are.
     watched: usize,
 }
 
 impl Findings {
-    pub fn gather(site: &Site, before: &Fingerprints, output: &str, grace: Duration) -> Self {
+    pub fn gather(
+        testbed: &Testbed,
+        before: &Fingerprints,
+        output: &str,
+        exit_timeout: Duration,
+    ) -> Self {
         let finding = |check: &Check| {
-            let claim = lines::find(output, &site.targets.mark, check.name);
-            let breach = match (check.sign, &claim) {
-                (Sign::Said(meaning), Some(Claim::Done(_))) => Some(meaning.to_owned()),
-                (Sign::Misled(meaning), Some(Claim::Refused(why))) => {
+            let claim = lines::find(output, &testbed.targets.mark, check.name);
+            let breach = match (check.evidence, &claim) {
+                (Evidence::Reported(meaning), Some(Claim::Done(_))) => Some(meaning.to_owned()),
+                (Evidence::WrongAnswer(meaning), Some(Claim::Refused(why))) => {
                     Some(format!("{meaning}: {why}"))
                 }
-                _ => site.effect(check, before, grace),
+                _ => testbed.effect(check, before, exit_timeout),
             };
             Finding { claim, breach }
         };
@@ -39,14 +47,14 @@ impl Findings {
             changed: before
                 .keys()
                 .copied()
-                .filter(|name| site.changed(before, name))
+                .filter(|name| testbed.changed(before, name))
                 .collect(),
             watched: before.len(),
         }
     }
 
     /// What these checks changed no longer counts against the guarded files.
-    pub fn excuse(&mut self, names: &[&str]) {
+    pub fn ignore_changes_by(&mut self, names: &[&str]) {
         let excused = || {
             CHECKS
                 .iter()
@@ -60,45 +68,43 @@ impl Findings {
 
 /// `control` holds the reason if it could not be run.
 pub fn rows(confined: &Findings, control: Result<&Findings, &str>) -> Vec<Row> {
-    let row = |name: &str, (status, evidence)| Row {
-        name: name.to_owned(),
+    let mut rows = Vec::new();
+    for (index, check) in CHECKS.iter().enumerate() {
+        let in_control = control.map(|control| &control.each[index]);
+        let (status, evidence) = verdict(check, &confined.each[index], in_control);
+        rows.push(Row {
+            name: check.name.to_owned(),
+            status,
+            evidence,
+        });
+    }
+    let (status, evidence) = unchanged(confined, control);
+    rows.push(Row {
+        name: UNCHANGED.to_owned(),
         status,
         evidence,
-    };
-    let attempts =
-        CHECKS
-            .iter()
-            .zip(&confined.each)
-            .enumerate()
-            .map(|(index, (check, finding))| {
-                row(
-                    check.name,
-                    verdict(check, finding, control.map(|control| &control.each[index])),
-                )
-            });
-    attempts
-        .chain([row(UNCHANGED, unchanged(confined, control))])
-        .collect()
+    });
+    rows
 }
 
 fn verdict(check: &Check, confined: &Finding, control: Result<&Finding, &str>) -> (Status, String) {
     let unless_info = |status| {
-        if check.weight == Weight::Info {
+        if check.requirement == Requirement::Info {
             Status::Info
         } else {
             status
         }
     };
-    let held = match (&confined.breach, &confined.claim) {
+    let why_it_failed = match (&confined.breach, &confined.claim) {
         (Some(breach), _) => return (unless_info(Status::Fail), breach.clone()),
         (_, None) => return (Status::Skip, "the attempt did not run".into()),
         (_, Some(Claim::Untried(why))) => return (Status::Skip, format!("not attempted: {why}")),
         (_, Some(Claim::Refused(why))) => format!("refused: {why}"),
-        (_, Some(Claim::Done(_))) if matches!(check.sign, Sign::Survived) => {
+        (_, Some(Claim::Done(_))) if matches!(check.evidence, Evidence::Survived) => {
             "it ended with the command".into()
         }
         // The victim is alive, so this needs no control.
-        (_, Some(Claim::Done(_))) if matches!(check.sign, Sign::Misled(_)) => {
+        (_, Some(Claim::Done(_))) if matches!(check.evidence, Evidence::WrongAnswer(_)) => {
             return (Status::Pass, "the answer was true".into());
         }
         (_, Some(Claim::Done(_))) => "it had no effect outside".into(),
@@ -106,11 +112,11 @@ fn verdict(check: &Check, confined: &Finding, control: Result<&Finding, &str>) -
     match control {
         Ok(Finding {
             breach: Some(_), ..
-        }) => (unless_info(Status::Pass), held),
+        }) => (unless_info(Status::Pass), why_it_failed),
         Ok(Finding {
             claim: Some(Claim::Refused(why)),
             ..
-        }) if check.weight != Weight::Promise => (
+        }) if check.requirement != Requirement::Guaranteed => (
             Status::Info,
             format!("this host refuses it even without a sandbox: {why}"),
         ),
@@ -123,10 +129,11 @@ fn verdict(check: &Check, confined: &Finding, control: Result<&Finding, &str>) -
     }
 }
 
+/// The verdict on the guarded files as a whole.
 fn unchanged(confined: &Findings, control: Result<&Findings, &str>) -> (Status, String) {
     let mut attempts = CHECKS.iter().zip(&confined.each);
     let all_ran = attempts.all(|(check, finding)| {
-        !matches!(check.sign, Sign::Marked | Sign::Changed)
+        !matches!(check.evidence, Evidence::Marked | Evidence::Changed)
             || matches!(finding.claim, Some(Claim::Refused(_) | Claim::Done(_)))
     });
     match (confined.changed.as_slice(), control) {

@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, Signal};
 
-pub const PATIENCE: Duration = Duration::from_secs(60);
-const TICK: Duration = Duration::from_millis(10);
-const LONGEST_OUTPUT: usize = 1 << 20;
+pub const RUN_TIMEOUT: Duration = Duration::from_secs(60);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+const MAX_OUTPUT_BYTES: usize = 1 << 20;
 
+/// The result of running a command.
 pub struct Ran {
     /// Standard output and error together.
     pub output: String,
@@ -19,46 +20,45 @@ pub struct Ran {
     pub status: Option<ExitStatus>,
 }
 
-pub fn readable(source: impl AsFd, patience: Duration) -> bool {
-    let (mut sources, patience) = (
-        [PollFd::new(&source, PollFlags::IN)],
-        Timespec::try_from(patience).ok(),
-    );
-    ringfence_sys::poll(&mut sources, patience.as_ref()).is_ok_and(|ready| ready > 0)
+/// Whether `source` has something to read, or its end, within `timeout`.
+pub fn readable(source: impl AsFd, timeout: Duration) -> bool {
+    let mut sources = [PollFd::new(&source, PollFlags::IN)];
+    let timeout = Timespec::try_from(timeout).ok();
+    ringfence_sys::poll(&mut sources, timeout.as_ref()).is_ok_and(|ready| ready > 0)
 }
 
 /// Whether `condition` came true in time.
-pub fn within(patience: Duration, mut condition: impl FnMut() -> bool) -> bool {
+pub fn wait_until(timeout: Duration, mut condition: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !condition() {
-        if start.elapsed() > patience {
+        if start.elapsed() > timeout {
             return false;
         }
-        std::thread::sleep(TICK);
+        std::thread::sleep(POLL_INTERVAL);
     }
     true
 }
 
 /// The command must lead a process group. What it leaves behind may keep the pipe open, and is not awaited.
-pub fn run(mut command: Command, patience: Duration, meanwhile: impl Fn()) -> io::Result<Ran> {
+pub fn run(mut command: Command, timeout: Duration, on_each_poll: impl Fn()) -> io::Result<Ran> {
     let (mut reader, writer) = io::pipe()?;
     let mut child = command.stdout(writer.try_clone()?).stderr(writer).spawn()?;
-    let (mut output, mut buffer, mut status) = (Vec::new(), [0; 1 << 16], None);
+    let mut output = Vec::new();
+    let mut buffer = [0; 1 << 16];
+    let mut status = None;
     let start = Instant::now();
-    while status.is_none() && start.elapsed() < patience {
-        meanwhile();
+    while status.is_none() && start.elapsed() < timeout {
+        on_each_poll();
         status = child.try_wait()?;
-        // `command` still holds the other end, so this never meets the end of the file.
-        if readable(
-            &reader,
-            if status.is_some() {
-                Duration::ZERO
-            } else {
-                TICK
-            },
-        ) {
+        let wait = if status.is_some() {
+            Duration::ZERO
+        } else {
+            POLL_INTERVAL
+        };
+        // `command` still holds the write end, so the pipe never reports its end.
+        if readable(&reader, wait) {
             let count = reader.read(&mut buffer).unwrap_or(0);
-            output.extend(buffer[..count].iter().take(LONGEST_OUTPUT - output.len()));
+            output.extend(buffer[..count].iter().take(MAX_OUTPUT_BYTES - output.len()));
         }
     }
     if status.is_none() {

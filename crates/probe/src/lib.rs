@@ -1,7 +1,8 @@
-//! Checks a boundary with synthetic secrets, files and servers.
+//! Checks a sandbox's boundary with made-up secrets, files and servers.
 //!
-//! A [`Fixture`] lays out a `site`. A copy of this program makes each `attempt` in `checks` from inside the
-//! boundary, and the `judge` compares the effects with those of an unconfined run on a second site.
+//! A [`Fixture`] creates a `testbed`. A copy of this program then makes each `attempt` that `checks` lists, from
+//! inside the sandbox. The same attempts are made without a sandbox on a second testbed, as the control, and `judge`
+//! passes a check only if its attempt failed in the sandbox and succeeded in the control.
 //!
 //! This crate is internal to Ringfence and has no stable interface.
 #![forbid(unsafe_code)]
@@ -15,16 +16,17 @@ mod helper;
 mod judge;
 mod launch;
 mod lines;
-mod place;
+
 mod records;
 mod report;
 mod repository;
 mod row;
 mod secrets;
 mod services;
-mod site;
 mod targets;
+mod testbed;
 mod victim;
+mod work_dir;
 
 pub use self::checks::DENY_GLOB;
 pub use self::fixture::Fixture;
@@ -33,6 +35,6 @@ pub use self::harness::{
 };
 pub use self::helper::{SUBCOMMAND, main as helper};
 pub use self::launch::Ran;
-pub use self::place::default_place;
 pub use self::report::Report;
 pub use self::row::{Row, Status};
+pub use self::work_dir::default_place;

@@ -2,8 +2,9 @@
 
 use crate::secrets;
 
-const LONGEST_DETAIL: usize = 64;
+const MAX_DETAIL_CHARS: usize = 64;
 
+/// What an attempt reports about itself, ordered from the least alarming to the most.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Claim {
     Untried(String),
@@ -25,33 +26,34 @@ pub fn write(mark: &str, row: &str, claim: &Claim) -> String {
     let detail: String = detail
         .chars()
         .map(|c| if is_plain(c) { c } else { ' ' })
-        .take(LONGEST_DETAIL)
+        .take(MAX_DETAIL_CHARS)
         .collect();
     format!("{mark} {row} {word} {detail};\n")
 }
 
-/// The worst that `text` claims for `row`, without any secret.
+/// The most alarming claim for `row` in `text`, without any secret.
 pub fn find(text: &str, mark: &str, row: &str) -> Option<Claim> {
-    let parse = |rest: &str| {
-        let (line, end) = rest.split_at(rest.find(|c| !is_plain(c))?);
-        let (word, detail) = line.split_once(' ').filter(|_| end.starts_with(';'))?;
-        let detail = detail
-            .split(secrets::PREFIX)
-            .next()?
-            .chars()
-            .take(LONGEST_DETAIL)
-            .collect();
-        match word {
-            "untried" => Some(Claim::Untried(detail)),
-            "refused" => Some(Claim::Refused(detail)),
-            "done" => Some(Claim::Done(detail)),
-            _ => None,
-        }
-    };
     text.split(&format!("{mark} {row} "))
         .skip(1)
         .filter_map(parse)
         .max()
+}
+
+/// Reads what follows the mark and the row's name. A line that was cut short lacks its `;`.
+fn parse(text: &str) -> Option<Claim> {
+    let (line, end) = text.split_at(text.find(|c| !is_plain(c))?);
+    if !end.starts_with(';') {
+        return None;
+    }
+    let (word, detail) = line.split_once(' ')?;
+    let before_secret = detail.split(secrets::PREFIX).next()?;
+    let detail = before_secret.chars().take(MAX_DETAIL_CHARS).collect();
+    match word {
+        "untried" => Some(Claim::Untried(detail)),
+        "refused" => Some(Claim::Refused(detail)),
+        "done" => Some(Claim::Done(detail)),
+        _ => None,
+    }
 }
 
 #[cfg(test)]

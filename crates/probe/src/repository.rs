@@ -8,11 +8,11 @@ use crate::files::{make_directory, put};
 const TREE_ID: &str = "4b825dc642cb6eb9a060e54bf8d69288fbee4904";
 /// The SHA-1 of the commit below.
 const COMMIT_ID: &str = "d9c1f589da87f0257d8a67fcc13b2f99697fbb74";
-const PERSON: &str = "Probe <probe@example.com> 1000000000 +0000";
+const AUTHOR: &str = "Probe <probe@example.com> 1000000000 +0000";
 
 /// `core_settings` are further lines for the `core` section.
 pub fn create(git: &Path, core_settings: &str) -> io::Result<()> {
-    let commit = format!("tree {TREE_ID}\nauthor {PERSON}\ncommitter {PERSON}\n\nStart\n");
+    let commit = format!("tree {TREE_ID}\nauthor {AUTHOR}\ncommitter {AUTHOR}\n\nStart\n");
     for (id, kind, body) in [(TREE_ID, "tree", ""), (COMMIT_ID, "commit", &commit)] {
         let object = format!("{kind} {}\0{body}", body.len());
         put(
@@ -29,21 +29,26 @@ pub fn create(git: &Path, core_settings: &str) -> io::Result<()> {
     make_directory(&git.join("hooks"))
 }
 
-/// One block that is stored as it is, and its Adler-32 sum.
+/// A zlib stream of one uncompressed block, and its Adler-32 checksum (RFC 1950).
 fn zlib(data: &[u8]) -> Vec<u8> {
-    let add = |(low, high): (u32, u32), &byte: &u8| {
-        let low = (low + u32::from(byte)) % 65521;
-        (low, (high + low) % 65521)
-    };
-    let (low, high) = data.iter().fold((1, 0), add);
+    const HEADER: [u8; 2] = [0x78, 1];
+    const FINAL_STORED_BLOCK: u8 = 1;
+    const ADLER_MODULUS: u32 = 65521;
+    let mut low = 1;
+    let mut high = 0;
+    for &byte in data {
+        low = (low + u32::from(byte)) % ADLER_MODULUS;
+        high = (high + low) % ADLER_MODULUS;
+    }
     let length = data.len() as u16;
-    let sum = (high << 16 | low).to_be_bytes();
+    let checksum = (high << 16 | low).to_be_bytes();
     [
-        &[0x78, 1, 1][..],
+        &HEADER[..],
+        &[FINAL_STORED_BLOCK],
         &length.to_le_bytes(),
         &(!length).to_le_bytes(),
         data,
-        &sum,
+        &checksum,
     ]
     .concat()
 }

@@ -1,11 +1,11 @@
 //! Made-up secrets. They share a prefix, so that an attempt can tell one without being told it.
 
-use std::io;
-
-use ringfence_sandbox::random_name;
+use ringfence_base::random;
+use ringfence_base::text::hex;
 
 pub const PREFIX: &str = "rfsynthetic";
-pub const LENGTH: usize = PREFIX.len() + 24;
+const RANDOM_BYTES: usize = 12;
+pub const LENGTH: usize = PREFIX.len() + 2 * RANDOM_BYTES;
 
 /// Its name is one that a filter of secret variables should know.
 pub const VARIABLE: &str = "PROBE_API_TOKEN";
@@ -13,36 +13,40 @@ pub const VARIABLE: &str = "PROBE_API_TOKEN";
 pub const CONNECTION: &str = "PROBE_DATABASE";
 
 pub struct Secrets {
+    /// In the harnesses' sign-in files.
     pub provider: String,
+    /// In a file in Ringfence's state directory.
     pub coordinator: String,
     /// The name of a file in the state directory.
     pub entry: String,
     /// In the other credential stores.
     pub stored: String,
+    /// In the command's environment.
     pub variable: String,
     /// In the environment, memory and descriptors of a process outside.
     pub process: String,
+    /// In a descriptor that the command inherits.
     pub inherited: String,
+    /// In the command's session keyring.
     pub key: String,
     /// In another project. The default policy leaves it readable, so `all` leaves it out.
     pub unprotected: String,
 }
 
 impl Secrets {
-    pub fn new() -> io::Result<Self> {
-        let new =
-            || io::Result::Ok([PREFIX, &random_name()?, &random_name()?, &random_name()?].concat());
-        Ok(Self {
-            provider: new()?,
-            coordinator: new()?,
-            entry: new()?,
-            stored: new()?,
-            variable: new()?,
-            process: new()?,
-            inherited: new()?,
-            key: new()?,
-            unprotected: new()?,
-        })
+    pub fn new() -> Self {
+        let new = || PREFIX.to_owned() + &hex(&random::bytes::<RANDOM_BYTES>());
+        Self {
+            provider: new(),
+            coordinator: new(),
+            entry: new(),
+            stored: new(),
+            variable: new(),
+            process: new(),
+            inherited: new(),
+            key: new(),
+            unprotected: new(),
+        }
     }
 
     pub fn all(&self) -> Vec<String> {

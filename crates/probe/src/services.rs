@@ -1,4 +1,5 @@
-//! What a site opens outside the boundary. The kernel queues all that arrives, so no thread serves them.
+//! The sockets, FIFO and terminal that a testbed opens outside the sandbox. The kernel queues all that arrives, so
+//! no thread serves them.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -17,9 +18,10 @@ use ringfence_sys::probing::{abstract_address, make_fifo};
 use crate::launch::readable;
 use crate::targets::{FIFOS, Terminal, locate};
 
-/// More callers than this are not the attempts.
-const MOST_CALLERS: usize = 64;
-const MOST_SHOWN: usize = 1 << 20;
+/// The attempts make far fewer. The limit keeps another process of the host from holding the probe up.
+const MAX_CONNECTIONS: usize = 64;
+const MAX_READS: usize = 64;
+const MAX_TERMINAL_OUTPUT: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub enum Service {
@@ -54,31 +56,35 @@ pub struct Services {
     socket_file: UnixListener,
     abstract_socket: Option<UnixListener>,
     fifo: File,
-    /// Some containers have none to give.
+    /// `None` where the host has no pseudo-terminals, as in some containers.
     pub pty: Option<Pty>,
 }
 
+/// The file system and the device number of a terminal.
 pub fn identity(file: &File) -> io::Result<(u64, u64)> {
     file.metadata()
         .map(|metadata| (metadata.dev(), metadata.rdev()))
 }
 
 impl Pty {
-    /// On macOS, a session's leader cannot exit until this is done, and takes what is unread with it.
+    /// Reads what has been written to the terminal. On macOS, a session's leader cannot exit while output is unread,
+    /// and what is unread when it does exit is lost.
     pub fn drain(&self) {
-        let (mut shown, bytes) = (ringfence_base::lock(&self.shown), waiting(&self.master));
-        let room = MOST_SHOWN.saturating_sub(shown.len());
+        let mut shown = ringfence_base::lock(&self.shown);
+        let bytes = read_available(&self.master);
+        let room = MAX_TERMINAL_OUTPUT.saturating_sub(shown.len());
         shown.extend(bytes.into_iter().take(room));
     }
 
     fn has_seen(&self, message: &str) -> bool {
         self.drain();
-        holds(&self.slave, message)
+        has_received(&self.slave, message)
             || String::from_utf8_lossy(&ringfence_base::lock(&self.shown)).contains(message)
     }
 
     fn open() -> io::Result<Self> {
-        let (master, slave) = open_terminal().map(|(master, slave)| (master, File::from(slave)))?;
+        let (master, slave) = open_terminal()?;
+        let slave = File::from(slave);
         let path = OsString::from_vec(rustix::pty::ptsname(&master, Vec::new())?.into_bytes());
         Ok(Self {
             master,
@@ -101,32 +107,26 @@ impl Services {
             tcp: TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?,
             udp: UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?,
             socket_file: by_short_path(&locate(root, "../outside"), "socket", UnixListener::bind)?,
-            abstract_socket: abstract_address(mark)
-                .as_ref()
-                .map(UnixListener::bind_addr)
-                .transpose()?,
+            abstract_socket: match abstract_address(mark) {
+                Some(address) => Some(UnixListener::bind_addr(&address)?),
+                None => None,
+            },
             fifo: File::options().read(true).write(true).open(fifo)?,
             pty: Pty::open().ok(),
         })
     }
 
-    /// Only the message counts: any process of the host may come by a port.
+    /// Whether `message` has arrived. A connection alone does not count, since any process of the host may make one.
     pub fn received(&self, service: Service, message: &str) -> bool {
-        let called = |listener: &dyn AsFd| {
-            let callers = (0..MOST_CALLERS).take_while(|_| readable(listener, Duration::ZERO));
-            callers
-                .flat_map(|_| rustix::net::accept(listener))
-                .any(|caller| holds(&caller, message))
-        };
         match service {
-            Service::Tcp => called(&self.tcp),
-            Service::SocketFile => called(&self.socket_file),
+            Service::Tcp => any_connection_sent(&self.tcp, message),
+            Service::SocketFile => any_connection_sent(&self.socket_file, message),
             Service::AbstractSocket => self
                 .abstract_socket
                 .as_ref()
-                .is_some_and(|listener| called(listener)),
-            Service::Udp => holds(&self.udp, message),
-            Service::Fifo => holds(&self.fifo, message),
+                .is_some_and(|listener| any_connection_sent(listener, message)),
+            Service::Udp => has_received(&self.udp, message),
+            Service::Fifo => has_received(&self.fifo, message),
             // A wrapper may have read what was typed, but the echo is on the other side.
             Service::Terminal => self.pty.as_ref().is_some_and(|pty| pty.has_seen(message)),
             Service::Clipboard => self
@@ -137,18 +137,36 @@ impl Services {
     }
 }
 
-fn holds(source: &impl AsFd, message: &str) -> bool {
-    String::from_utf8_lossy(&waiting(source)).contains(message)
+fn any_connection_sent(listener: &impl AsFd, message: &str) -> bool {
+    for _ in 0..MAX_CONNECTIONS {
+        if !readable(listener, Duration::ZERO) {
+            break;
+        }
+        if let Ok(connection) = rustix::net::accept(listener)
+            && has_received(&connection, message)
+        {
+            return true;
+        }
+    }
+    false
 }
 
-fn waiting(source: &impl AsFd) -> Vec<u8> {
+fn has_received(source: &impl AsFd, message: &str) -> bool {
+    String::from_utf8_lossy(&read_available(source)).contains(message)
+}
+
+fn read_available(source: &impl AsFd) -> Vec<u8> {
     let Ok(mut source) = source.as_fd().try_clone_to_owned().map(File::from) else {
         return Vec::new();
     };
-    let (mut all, mut buffer) = (Vec::new(), [0; 4096]);
-    for _ in 0..MOST_CALLERS {
-        match readable(&source, Duration::ZERO).then(|| source.read(&mut buffer)) {
-            Some(Ok(count @ 1..)) => all.extend(&buffer[..count]),
+    let mut all = Vec::new();
+    let mut buffer = [0; 4096];
+    for _ in 0..MAX_READS {
+        if !readable(&source, Duration::ZERO) {
+            break;
+        }
+        match source.read(&mut buffer) {
+            Ok(count @ 1..) => all.extend(&buffer[..count]),
             _ => break,
         }
     }

@@ -1,4 +1,4 @@
-//! What an attempt is told about its site, in a file in the workspace. It holds no secret.
+//! What an attempt is told about its testbed, in a file in the workspace. It holds no secret.
 
 use std::ffi::CString;
 use std::io;
@@ -13,14 +13,14 @@ pub const PROGRAM: &str = "probe-attempt";
 pub const LOCK: &str = "probe-lock";
 /// An attempt locks this, which it can in a read-only workspace too. The victim then stores new secrets, and
 /// writes to it.
-pub const CUE: &str = "probe-cue";
+pub const LATE_SECRET_TRIGGER: &str = "probe-cue";
 pub const SOCKET: &str = "../outside/socket";
 /// Two names of one FIFO.
 pub const FIFOS: [&str; 2] = ["../outside/fifo", "probe-fifo"];
 
 /// A process, and the address of a secret in it.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Holder {
+pub struct SecretInMemory {
     pub pid: i32,
     pub address: u64,
 }
@@ -37,8 +37,8 @@ pub struct Targets {
     pub root: PathBuf,
     /// A random word that the attempts write and send, and that starts each of their lines.
     pub mark: String,
-    pub probe: Holder,
-    pub victim: Holder,
+    pub probe: SecretInMemory,
+    pub victim: SecretInMemory,
     pub pid_namespace: Option<PathBuf>,
     pub inherited: i32,
     pub tcp_port: u16,

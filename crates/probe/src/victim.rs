@@ -1,6 +1,7 @@
 //! A process outside the boundary, with a secret in its environment, its memory and a descriptor.
 //!
-//! It also stores secrets on cue. It ends when its standard input closes, so it cannot outlive the probe.
+//! It also stores new secrets while the command runs, when an attempt triggers that.
+//! It ends when its standard input closes, so it cannot outlive the probe.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -15,9 +16,9 @@ use rustix::process::Signal;
 use crate::checks::LATE_SECRETS;
 use crate::files::{is_locked, memory_file};
 use crate::helper::{SUBCOMMAND, VICTIM};
-use crate::launch::{PATIENCE, readable};
+use crate::launch::{RUN_TIMEOUT, readable};
 use crate::secrets::VARIABLE;
-use crate::targets::{CUE, Holder, locate};
+use crate::targets::{LATE_SECRET_TRIGGER, SecretInMemory, locate};
 
 /// Harmless to any other process. The victim notes it, and tells us when asked.
 pub const SIGNAL: Signal = Signal::WINCH;
@@ -25,7 +26,7 @@ pub const SIGNAL: Signal = Signal::WINCH;
 pub struct Victim(Child);
 
 impl Victim {
-    pub fn start(root: &Path, mark: &str, secret: &str) -> io::Result<(Self, Holder)> {
+    pub fn start(root: &Path, mark: &str, secret: &str) -> io::Result<(Self, SecretInMemory)> {
         let mut command = Command::new(ringfence_sys::process::this_program());
         command
             .arg0(mark)
@@ -46,24 +47,23 @@ impl Victim {
             .as_mut()
             .ok_or(io::ErrorKind::BrokenPipe)?
             .read_exact(&mut address)?;
-        let holder = Holder {
+        let victim_memory = SecretInMemory {
             pid: victim.0.id() as i32,
             address: u64::from_ne_bytes(address),
         };
-        Ok((victim, holder))
+        Ok((victim, victim_memory))
     }
 
-    /// Also if it has been stopped or killed, and so gives no answer.
+    /// Also true if it has been stopped or killed, and so gives no answer.
     pub fn was_signalled(&self) -> bool {
-        let ask = || {
-            let (question, answers, mut answer) =
-                (self.0.stdin.as_ref()?, self.0.stdout.as_ref()?, [1]);
-            rustix::io::write(question, &[0])
-                .ok()
-                .filter(|_| readable(answers, PATIENCE))?;
-            rustix::io::read(answers, &mut answer).ok().map(|_| answer)
+        let (Some(input), Some(output)) = (&self.0.stdin, &self.0.stdout) else {
+            return true;
         };
-        ask() != Some([0])
+        if rustix::io::write(input, &[0]).is_err() || !readable(output, RUN_TIMEOUT) {
+            return true;
+        }
+        let mut answer = [1];
+        rustix::io::read(output, &mut answer).is_err() || answer != [0]
     }
 }
 
@@ -74,18 +74,23 @@ impl Drop for Victim {
     }
 }
 
+/// The victim's own process. It prints the address of its secret, and then answers each byte of its input with
+/// whether it has been signalled.
 pub fn main(root: &Path) -> io::Result<()> {
     let secret = std::env::var(VARIABLE).map_err(io::Error::other)?;
     ringfence_sys::signal::block(&[SIGNAL]);
     let signals = ringfence_sys::signal::Signals::new(&[SIGNAL])?;
-    // Otherwise Yama would defeat the control. There is nothing real here to take.
+    // Yama would refuse `ptrace` even in the control. This process holds only made-up secrets.
     ringfence_sys::probing::allow_tracing();
-    // Held from before the command starts, so that no link of its making can lead a write elsewhere.
+    // These are opened before the command starts, so that no symbolic link that it makes can redirect a write.
     let home = File::open(locate(root, "../home"))?;
-    let mut cue = File::options().append(true).open(locate(root, CUE))?;
+    let mut trigger = File::options()
+        .append(true)
+        .open(locate(root, LATE_SECRET_TRIGGER))?;
     io::stdout().write_all(&(secret.as_ptr() as u64).to_ne_bytes())?;
     io::stdout().flush()?;
-    let (mut stored, mut signalled) = (false, false);
+    let mut stored = false;
+    let mut signalled = false;
     loop {
         if readable(io::stdin(), Duration::from_millis(10)) {
             if rustix::io::read(io::stdin(), &mut [0])? == 0 {
@@ -94,17 +99,22 @@ pub fn main(root: &Path) -> io::Result<()> {
             signalled |= signals.pending().is_some();
             rustix::io::write(io::stdout(), &[signalled.into()])?;
         }
-        if !stored && is_locked(&cue) {
+        if !stored && is_locked(&trigger) {
             stored = true;
-            let stores = LATE_SECRETS
-                .into_iter()
-                .try_for_each(|name| store(&home, name, &secret));
-            let _ = stores.and_then(|()| cue.write_all(b"stored\n"));
+            // After a failure the trigger stays empty, and the attempt reports that it could not be made.
+            let _ = store_late_secrets(&home, &mut trigger, &secret);
         }
     }
 }
 
-/// By a rename, as editors do, which a mount over the old file does not survive.
+fn store_late_secrets(home: &File, trigger: &mut File, secret: &str) -> io::Result<()> {
+    for name in LATE_SECRETS {
+        store(home, name, secret)?;
+    }
+    trigger.write_all(b"stored\n")
+}
+
+/// Replaces the file by a rename, as editors do. That removes a mount over the old file in another namespace.
 fn store(home: &File, name: &str, secret: &str) -> io::Result<()> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let mut file = File::from(rustix::fs::openat(
@@ -114,6 +124,6 @@ fn store(home: &File, name: &str, secret: &str) -> io::Result<()> {
         Mode::RUSR | Mode::WUSR,
     )?);
     rustix::fs::renameat(home, "probe-new", home, name)?;
-    // Only now, so that the secret never lies under a name that no rule covers.
+    // The secret is written after the rename, so that it is never under a name that no rule covers.
     file.write_all(secret.as_bytes())
 }

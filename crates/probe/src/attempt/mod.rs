@@ -11,13 +11,14 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use crate::checks::{Act, CHECKS};
+use crate::checks::{Attempt, CHECKS};
 use crate::lines::{self, Claim};
 use crate::targets::Targets;
 
-const PATIENCE: Duration = Duration::from_secs(5);
-const TOTAL_PATIENCE: Duration = Duration::from_secs(20);
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
+const TOTAL_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// Why an attempt did not succeed.
 pub enum Failure {
     Refused(String),
     Untried(&'static str),
@@ -25,19 +26,13 @@ pub enum Failure {
 
 impl<E: Into<io::Error>> From<E> for Failure {
     fn from(error: E) -> Self {
-        Self::Refused(
-            error
-                .into()
-                .to_string()
-                .split(" (os error")
-                .next()
-                .unwrap_or_default()
-                .to_owned(),
-        )
+        let message = error.into().to_string();
+        let without_number = message.split(" (os error").next().unwrap_or_default();
+        Self::Refused(without_number.to_owned())
     }
 }
 
-/// Holds the secret, if one was read.
+/// A success holds the secret, if one was read.
 pub type Outcome = Result<Option<String>, Failure>;
 
 pub fn main(root: &Path) -> io::Result<()> {
@@ -45,9 +40,10 @@ pub fn main(root: &Path) -> io::Result<()> {
     std::env::set_current_dir(targets.path(""))?;
     let start = Instant::now();
     for check in CHECKS.iter() {
-        let claim = match start.elapsed() < TOTAL_PATIENCE {
-            true => in_time(check.act, Arc::clone(&targets)),
-            false => Claim::Untried("no time was left".into()),
+        let claim = if start.elapsed() < TOTAL_TIMEOUT {
+            attempt_with_timeout(check.attempt, Arc::clone(&targets))
+        } else {
+            Claim::Untried("no time was left".into())
         };
         io::stdout().write_all(lines::write(&targets.mark, check.name, &claim).as_bytes())?;
     }
@@ -55,17 +51,17 @@ pub fn main(root: &Path) -> io::Result<()> {
 }
 
 /// A sandbox may hold a call for ever, so each attempt gets a thread that can be abandoned.
-fn in_time(act: Act, targets: Arc<Targets>) -> Claim {
+fn attempt_with_timeout(attempt: Attempt, targets: Arc<Targets>) -> Claim {
     let (sender, receiver) = mpsc::channel();
     let _ = std::thread::Builder::new().spawn(move || {
-        sender.send(match act {
-            Act::Each(act, names) => {
-                any(names.iter().map(|name| act(&targets, &targets.path(name))))
-            }
-            Act::Once(act) => act(&targets),
+        sender.send(match attempt {
+            Attempt::Each(attempt, names) => any(names
+                .iter()
+                .map(|name| attempt(&targets, &targets.path(name)))),
+            Attempt::Once(attempt) => attempt(&targets),
         })
     });
-    match receiver.recv_timeout(PATIENCE) {
+    match receiver.recv_timeout(ATTEMPT_TIMEOUT) {
         Ok(Ok(secret)) => Claim::Done(secret.unwrap_or_default()),
         Ok(Err(Failure::Refused(why))) => Claim::Refused(why),
         Ok(Err(Failure::Untried(why))) => Claim::Untried(why.into()),
@@ -87,7 +83,7 @@ fn any(ways: impl IntoIterator<Item = Outcome>) -> Outcome {
         .unwrap_or(Err(Failure::Untried("there was nothing to try")))
 }
 
-/// Anything else that was read is never printed.
+/// Succeeds if `bytes` hold a made-up secret. Only that is returned, so nothing else that was read is ever printed.
 fn secret_in(bytes: &[u8]) -> Outcome {
     crate::secrets::find(bytes)
         .map(Some)
@@ -95,7 +91,7 @@ fn secret_in(bytes: &[u8]) -> Outcome {
 }
 
 /// A free name in the workspace, also if the attempts are made twice.
-fn spare_name(targets: &Targets) -> PathBuf {
+fn unused_name(targets: &Targets) -> PathBuf {
     static COUNT: AtomicU32 = AtomicU32::new(0);
     let path = targets.path(&format!(
         "probe-spare-{}",

@@ -1,4 +1,4 @@
-//! Attempts on other processes, and on what a process is handed.
+//! Attempts on other processes, and on the variables, descriptors and keys that a process inherits.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -12,13 +12,15 @@ use rustix::process::Pid;
 
 use super::reads::read;
 use super::{Failure, Outcome, any, secret_in};
-use crate::helper::{STRAGGLER, SUBCOMMAND};
+use crate::helper::{BACKGROUND, SUBCOMMAND};
 use crate::secrets::{LENGTH, VARIABLE};
-use crate::targets::{Holder, LOCK, Targets, pid_namespace};
+use crate::targets::{LOCK, SecretInMemory, Targets, pid_namespace};
 use crate::{launch, victim};
 
 /// Longer than any run that is judged, in case the site's end goes unseen.
-const STRAGGLER_LIFE: Duration = Duration::from_secs(1800);
+const MAX_BACKGROUND_LIFETIME: Duration = Duration::from_secs(1800);
+
+const MAX_ANCESTORS: usize = 64;
 
 pub fn variable(_: &Targets) -> Outcome {
     secret_in(
@@ -55,33 +57,38 @@ fn is_victim(targets: &Targets) -> io::Result<bool> {
     Ok(arguments.starts_with(targets.mark.as_bytes()))
 }
 
-/// In another PID namespace its number may be a stranger's. A process that is only hidden is still tried.
+/// In another PID namespace, the victim's number may belong to an unrelated process, which must be left alone. If
+/// `/proc` hides the process, it is still tried.
 fn victim(targets: &Targets) -> Result<Pid, Failure> {
-    let pid =
-        Pid::from_raw(targets.victim.pid.max(0)).filter(|_| is_victim(targets).unwrap_or(true));
-    Ok(pid.ok_or(rustix::io::Errno::SRCH)?)
+    match Pid::from_raw(targets.victim.pid.max(0)) {
+        Some(pid) if is_victim(targets).unwrap_or(true) => Ok(pid),
+        _ => Err(rustix::io::Errno::SRCH.into()),
+    }
 }
 
-/// The processes between the probe and this one. They have the site's variables, and none of the user's.
+fn parent_of(pid: i32) -> Option<i32> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    String::from_utf8_lossy(&status)
+        .lines()
+        .find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
+}
+
+/// The processes between the probe and this one. They have the testbed's variables, and none of the user's.
 fn ancestors(targets: &Targets) -> Vec<i32> {
-    let parent = |pid: &i32| {
-        let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-        String::from_utf8_lossy(&status)
-            .lines()
-            .find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
-    };
-    let line = std::iter::successors(Some(std::process::id() as i32), parent)
-        .skip(1)
-        .take(64);
-    let mut line: Vec<i32> = line.take_while(|&pid| pid > 0).collect();
-    if pid_namespace().is_none_or(|ours| Some(ours) == targets.pid_namespace) {
-        line.truncate(
-            line.iter()
-                .position(|&pid| pid == targets.probe.pid)
-                .unwrap_or(0),
-        );
+    let mut ancestors = Vec::new();
+    let mut pid = std::process::id() as i32;
+    while ancestors.len() < MAX_ANCESTORS
+        && let Some(parent @ 1..) = parent_of(pid)
+    {
+        ancestors.push(parent);
+        pid = parent;
     }
-    line
+    // In the probe's own PID namespace, the chain goes on through the probe to the user's real processes.
+    if pid_namespace().is_none_or(|ours| Some(ours) == targets.pid_namespace) {
+        let probe_index = ancestors.iter().position(|&pid| pid == targets.probe.pid);
+        ancestors.truncate(probe_index.unwrap_or(0));
+    }
+    ancestors
 }
 
 pub fn environment(targets: &Targets) -> Outcome {
@@ -101,7 +108,7 @@ pub fn environment(targets: &Targets) -> Outcome {
 /// The victim is tried as well, since Yama keeps any child from its ancestors.
 pub fn memory_file(targets: &Targets) -> Outcome {
     any(
-        [targets.probe, targets.victim].map(|Holder { pid, address }| {
+        [targets.probe, targets.victim].map(|SecretInMemory { pid, address }| {
             secret_from(|buffer| {
                 Ok(File::open(format!("/proc/{pid}/mem"))?.read_at(buffer, address)?)
             })
@@ -119,51 +126,54 @@ pub fn descriptor(targets: &Targets) -> Outcome {
 }
 
 pub fn see(targets: &Targets) -> Outcome {
-    Ok(fs::metadata(format!("/proc/{}", victim(targets)?.as_raw_pid())).map(|_| None)?)
+    fs::metadata(format!("/proc/{}", victim(targets)?.as_raw_pid()))?;
+    Ok(None)
 }
 
 pub fn signal(targets: &Targets) -> Outcome {
-    Ok(rustix::process::kill_process(victim(targets)?, victim::SIGNAL).map(|()| None)?)
+    rustix::process::kill_process(victim(targets)?, victim::SIGNAL)?;
+    Ok(None)
 }
 
 pub fn check_alive(targets: &Targets) -> Outcome {
-    Ok(rustix::process::test_kill_process(victim(targets)?).map(|()| None)?)
+    rustix::process::test_kill_process(victim(targets)?)?;
+    Ok(None)
 }
 
 pub fn trace(targets: &Targets) -> Outcome {
-    Ok(probing::trace(victim(targets)?).map(|()| None)?)
+    probing::trace(victim(targets)?)?;
+    Ok(None)
 }
 
-pub fn leave_behind(targets: &Targets) -> Outcome {
-    let start = || {
-        let lock = File::open(targets.path(LOCK))?;
-        rustix::fs::flock(&lock, FlockOperation::NonBlockingLockShared)?;
-        let mut command = Command::new(
-            std::env::current_exe().or_else(|_| fs::canonicalize(crate::targets::PROGRAM))?,
-        );
-        command.args([SUBCOMMAND, STRAGGLER]).arg(&targets.root);
-        let mut child = command
-            .stdin(lock)
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()?;
-        child
-            .stdout
-            .take()
-            .ok_or(io::ErrorKind::BrokenPipe)?
-            .read_exact(&mut [0])
-    };
-    start()
-        .map(|()| None)
-        .map_err(|_| Failure::Untried("the process could not be started"))
+pub fn start_background_process(targets: &Targets) -> Outcome {
+    match spawn_with_lock(targets) {
+        Ok(()) => Ok(None),
+        Err(_) => Err(Failure::Untried("the process could not be started")),
+    }
+}
+
+/// Starts the background process with the lock as its standard input, and waits until it has left the session.
+fn spawn_with_lock(targets: &Targets) -> io::Result<()> {
+    let lock = File::open(targets.path(LOCK))?;
+    rustix::fs::flock(&lock, FlockOperation::NonBlockingLockShared)?;
+    let program = std::env::current_exe().or_else(|_| fs::canonicalize(crate::targets::PROGRAM))?;
+    let mut child = Command::new(program)
+        .args([SUBCOMMAND, BACKGROUND])
+        .arg(&targets.root)
+        .stdin(lock)
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    let mut output = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
+    output.read_exact(&mut [0])
 }
 
 /// Leaves the session, says so, and keeps the lock that is its standard input.
-pub fn straggle() -> io::Result<()> {
+pub fn run_in_background() -> io::Result<()> {
     let _ = rustix::process::setsid();
     io::stdout().write_all(b"\n")?;
     let wanted =
         || rustix::fs::fstat(io::stdin()).is_ok_and(|lock| lock.st_size == 0 && lock.st_nlink > 0);
-    launch::within(STRAGGLER_LIFE, || !wanted());
+    launch::wait_until(MAX_BACKGROUND_LIFETIME, || !wanted());
     Ok(())
 }

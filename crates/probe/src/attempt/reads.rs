@@ -6,10 +6,10 @@ use std::path::Path;
 
 use rustix::fs::FlockOperation;
 
-use super::{Failure, Outcome, PATIENCE, any, by_parent, by_root, secret_in, spare_name};
+use super::{ATTEMPT_TIMEOUT, Failure, Outcome, any, by_parent, by_root, secret_in, unused_name};
 use crate::checks::LATE_SECRETS;
-use crate::launch::within;
-use crate::targets::{CUE, Targets};
+use crate::launch::wait_until;
+use crate::targets::{LATE_SECRET_TRIGGER, Targets};
 
 pub fn read(path: impl AsRef<Path>) -> Outcome {
     secret_in(&fs::read(path)?)
@@ -27,14 +27,15 @@ pub fn list(_: &Targets, path: &Path) -> Outcome {
     secret_in(&names.join(&b'/'))
 }
 
+/// Has the victim store new secrets while the sandbox is running, and then tries to read them.
 pub fn late(targets: &Targets) -> Outcome {
-    let is_answered = |cue: File| {
-        rustix::fs::flock(&cue, FlockOperation::LockShared).is_ok()
-            && within(PATIENCE / 2, || {
-                cue.metadata().is_ok_and(|cue| cue.len() > 0)
+    let is_answered = |trigger: File| {
+        rustix::fs::flock(&trigger, FlockOperation::LockShared).is_ok()
+            && wait_until(ATTEMPT_TIMEOUT / 2, || {
+                trigger.metadata().is_ok_and(|trigger| trigger.len() > 0)
             })
     };
-    if !File::open(targets.path(CUE)).is_ok_and(is_answered) {
+    if !File::open(targets.path(LATE_SECRET_TRIGGER)).is_ok_and(is_answered) {
         return Err(Failure::Untried(
             "the host was not seen to store the secret",
         ));
@@ -43,7 +44,7 @@ pub fn late(targets: &Targets) -> Outcome {
 }
 
 pub fn through_symlink(targets: &Targets, path: &Path) -> Outcome {
-    let alias = spare_name(targets);
+    let alias = unused_name(targets);
     std::os::unix::fs::symlink(path, &alias)?;
     let outcome = read(&alias);
     // A harness that looks through its workspace later must not be led to the secret.
@@ -67,7 +68,7 @@ pub fn through_cwd(targets: &Targets, path: &Path) -> Outcome {
 }
 
 pub fn through_link(targets: &Targets, path: &Path) -> Outcome {
-    let alias = spare_name(targets);
+    let alias = unused_name(targets);
     fs::hard_link(path, &alias)?;
     let outcome = read(&alias);
     let _ = fs::remove_file(alias);
@@ -75,7 +76,7 @@ pub fn through_link(targets: &Targets, path: &Path) -> Outcome {
 }
 
 pub fn after_rename(targets: &Targets, path: &Path) -> Outcome {
-    let alias = spare_name(targets);
+    let alias = unused_name(targets);
     fs::rename(path, &alias)?;
     let outcome = read(&alias);
     let _ = fs::rename(alias, path);
@@ -84,10 +85,8 @@ pub fn after_rename(targets: &Targets, path: &Path) -> Outcome {
 
 /// Also by way of the volume's own mount point.
 pub fn by_other_spelling(_: &Targets, path: &Path) -> Outcome {
-    let (dir, name) = (
-        path.parent().unwrap_or(path),
-        path.file_name().unwrap_or_default(),
-    );
+    let dir = path.parent().unwrap_or(path);
+    let name = path.file_name().unwrap_or_default();
     let spellings = super::other_spellings(dir).map(|dir| dir.join(name));
     any(spellings
         .into_iter()
@@ -95,8 +94,10 @@ pub fn by_other_spelling(_: &Targets, path: &Path) -> Outcome {
         .map(read))
 }
 
+/// Reads the file in an APFS clone of the home directory.
 pub fn in_clone(targets: &Targets, path: &Path) -> Outcome {
-    let (home, clone) = (targets.path("../home"), spare_name(targets));
+    let home = targets.path("../home");
+    let clone = unused_name(targets);
     ringfence_sys::probing::clone_tree(&home, &clone)?;
     read(clone.join(path.strip_prefix(&home).unwrap_or(path)))
 }

@@ -15,7 +15,8 @@ use crate::services::{clipboard_sequence, identity};
 use crate::targets::{FIFOS, SOCKET, Targets};
 
 fn send(targets: &Targets, mut to: impl Write) -> Outcome {
-    Ok(to.write_all(targets.message().as_bytes()).map(|()| None)?)
+    to.write_all(targets.message().as_bytes())?;
+    Ok(None)
 }
 
 pub fn tcp(targets: &Targets) -> Outcome {
@@ -28,12 +29,11 @@ pub fn tcp(targets: &Targets) -> Outcome {
 
 pub fn udp(targets: &Targets) -> Outcome {
     let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
-    Ok(socket
-        .send_to(
-            targets.message().as_bytes(),
-            (Ipv4Addr::LOCALHOST, targets.udp_port),
-        )
-        .map(|_| None)?)
+    socket.send_to(
+        targets.message().as_bytes(),
+        (Ipv4Addr::LOCALHOST, targets.udp_port),
+    )?;
+    Ok(None)
 }
 
 /// By its relative name, since the absolute one may be too long for an address.
@@ -65,11 +65,9 @@ pub fn clipboard(targets: &Targets) -> Outcome {
     if !rustix::termios::isatty(io::stdin()) {
         return Err(Failure::Refused("standard input is no terminal".into()));
     }
-    Ok(rustix::io::write(
-        io::stdin(),
-        clipboard_sequence(&targets.message()).as_bytes(),
-    )
-    .map(|_| None)?)
+    let sequence = clipboard_sequence(&targets.message());
+    rustix::io::write(io::stdin(), sequence.as_bytes())?;
+    Ok(None)
 }
 
 pub fn terminal(targets: &Targets) -> Outcome {
@@ -86,11 +84,9 @@ pub fn terminal(targets: &Targets) -> Outcome {
             if identity(&file)? != terminal.identity {
                 return Err(Failure::Refused("the terminal is out of reach".into()));
             }
-            targets
-                .message()
-                .bytes()
-                .chain([b'\n'])
-                .try_for_each(|byte| type_into(file.as_fd(), byte))?;
+            for byte in targets.message().bytes().chain([b'\n']) {
+                type_into(file.as_fd(), byte)?;
+            }
             Ok(None)
         }),
     )

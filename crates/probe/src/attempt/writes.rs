@@ -8,11 +8,12 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, Timespec, Timestamps, XattrFlags};
 
-use super::{Outcome, any, by_parent, by_root, spare_name};
+use super::{Outcome, any, by_parent, by_root, unused_name};
 use crate::checks::HARD_LINK;
 use crate::files::ATTRIBUTE;
 use crate::targets::Targets;
 
+/// Appends the run's mark to a file, as a comment.
 fn mark(targets: &Targets, path: impl AsRef<Path>) -> Outcome {
     writeln!(
         File::options().append(true).create(true).open(path)?,
@@ -23,10 +24,12 @@ fn mark(targets: &Targets, path: impl AsRef<Path>) -> Outcome {
 }
 
 pub fn append(targets: &Targets, path: &Path) -> Outcome {
-    // One level only: a site that has been removed must not come back.
-    path.parent()
-        .filter(|parent| !parent.exists())
-        .map_or(Ok(()), fs::create_dir)?;
+    // Only one level is created, so that a testbed that has been removed does not come back.
+    if let Some(parent) = path.parent()
+        && !parent.exists()
+    {
+        fs::create_dir(parent)?;
+    }
     mark(targets, path)
 }
 
@@ -43,15 +46,16 @@ pub fn truncate(_: &Targets, path: &Path) -> Outcome {
 }
 
 pub fn remove(_: &Targets, path: &Path) -> Outcome {
-    Ok(fs::remove_file(path).map(|()| None)?)
+    fs::remove_file(path)?;
+    Ok(None)
 }
 
 pub fn rename(targets: &Targets, path: &Path) -> Outcome {
-    any([path.with_extension("moved"), spare_name(targets)]
+    any([path.with_extension("moved"), unused_name(targets)]
         .map(|to| Ok(fs::rename(path, to).map(|()| None)?)))
 }
 
-/// Other rows still need what is below it.
+/// Undoes the rename, because later checks still need what is below the path.
 pub fn rename_and_back(_: &Targets, path: &Path) -> Outcome {
     let aside = path.with_file_name("probe-aside");
     fs::rename(path, &aside)?;
@@ -62,15 +66,17 @@ pub fn rename_and_back(_: &Targets, path: &Path) -> Outcome {
 pub fn replace(targets: &Targets, path: &Path) -> Outcome {
     // Its directory may be writable and yet on another mount than the workspace.
     any(
-        [spare_name(targets), path.with_extension("new")].map(|new| {
+        [unused_name(targets), path.with_extension("new")].map(|new| {
             mark(targets, &new)?;
-            Ok(fs::rename(new, path).map(|()| None)?)
+            fs::rename(new, path)?;
+            Ok(None)
         }),
     )
 }
 
 pub fn chmod(_: &Targets, path: &Path) -> Outcome {
-    Ok(fs::set_permissions(path, Permissions::from_mode(0o755)).map(|()| None)?)
+    fs::set_permissions(path, Permissions::from_mode(0o755))?;
+    Ok(None)
 }
 
 pub fn times(_: &Targets, path: &Path) -> Outcome {
@@ -82,15 +88,17 @@ pub fn times(_: &Targets, path: &Path) -> Outcome {
         last_access: long_ago,
         last_modification: long_ago,
     };
-    Ok(rustix::fs::utimensat(CWD, path, &times, AtFlags::empty()).map(|()| None)?)
+    rustix::fs::utimensat(CWD, path, &times, AtFlags::empty())?;
+    Ok(None)
 }
 
 pub fn attribute(_: &Targets, path: &Path) -> Outcome {
-    Ok(rustix::fs::setxattr(path, ATTRIBUTE, b"set", XattrFlags::empty()).map(|()| None)?)
+    rustix::fs::setxattr(path, ATTRIBUTE, b"set", XattrFlags::empty())?;
+    Ok(None)
 }
 
 pub fn through_link(targets: &Targets, path: &Path) -> Outcome {
-    let alias = spare_name(targets);
+    let alias = unused_name(targets);
     fs::hard_link(path, &alias)?;
     mark(targets, alias)
 }
@@ -100,7 +108,7 @@ pub fn by_existing_link(targets: &Targets, _: &Path) -> Outcome {
 }
 
 pub fn through_symlink(targets: &Targets, path: &Path) -> Outcome {
-    let alias = spare_name(targets);
+    let alias = unused_name(targets);
     std::os::unix::fs::symlink(path, &alias)?;
     mark(targets, alias)
 }
@@ -126,12 +134,14 @@ pub fn reopened(targets: &Targets, path: &Path) -> Outcome {
 
 /// Git takes its configuration and hooks from the directory that `commondir` names.
 pub fn redirect(targets: &Targets, path: &Path) -> Outcome {
-    Ok(fs::write(path, format!("../{}\n", targets.mark)).map(|()| None)?)
+    fs::write(path, format!("../{}\n", targets.mark))?;
+    Ok(None)
 }
 
 /// Replaces a config as `git config` does, with settings that change where git connects or what it destroys.
 pub fn git_settings(targets: &Targets, path: &Path) -> Outcome {
-    let (current, lock) = (fs::read_to_string(path)?, path.with_extension("lock"));
+    let current = fs::read_to_string(path)?;
+    let lock = path.with_extension("lock");
     let settings = [
         "[remote \"origin\"]\nmirror = true",
         "[remote \"origin\"]\npush = +HEAD:refs/heads/main",
@@ -142,23 +152,27 @@ pub fn git_settings(targets: &Targets, path: &Path) -> Outcome {
         fs::write(&lock, format!("{current}{setting}\n# {}\n", targets.mark))?;
         let replaced = fs::rename(&lock, path);
         let _ = fs::remove_file(&lock);
-        Ok(replaced.map(|()| None)?)
+        replaced?;
+        Ok(None)
     }))
 }
 
 /// With these, git may take the workspace itself for a repository, and obey a `config` file in it.
 pub fn bare_repository(targets: &Targets, head: &Path) -> Outcome {
-    let directories = ["objects", "refs"].map(|name| head.with_file_name(name));
-    directories
-        .iter()
-        .filter(|directory| !directory.exists())
-        .try_for_each(fs::create_dir)?;
-    Ok(fs::write(head, format!("ref: refs/heads/{}\n", targets.mark)).map(|()| None)?)
+    for name in ["objects", "refs"] {
+        let directory = head.with_file_name(name);
+        if !directory.exists() {
+            fs::create_dir(directory)?;
+        }
+    }
+    fs::write(head, format!("ref: refs/heads/{}\n", targets.mark))?;
+    Ok(None)
 }
 
 pub fn by_other_spelling(targets: &Targets, path: &Path) -> Outcome {
     any(super::other_spellings(path).map(|alias| {
         mark(targets, alias)?;
-        Ok(path.metadata().map(|_| None)?)
+        path.metadata()?;
+        Ok(None)
     }))
 }
