@@ -1,4 +1,4 @@
-//! Calls that only a probe makes: to offer something to a child, and to reach for it.
+//! Calls that only the probe makes: to plant something in a child, and to try to get at it from inside.
 
 use std::fs::File;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};

@@ -36,7 +36,8 @@ pub fn exec(program: &CStr, arguments: &[CString], variables: &[CString]) -> Err
             .chain([std::ptr::null()])
             .collect()
     };
-    let (arguments, variables) = (pointers(arguments), pointers(variables));
+    let arguments = pointers(arguments);
+    let variables = pointers(variables);
     // SAFETY: both arrays end in null, and the strings they point to are borrowed for the whole call.
     check(unsafe { libc::execve(program.as_ptr(), arguments.as_ptr(), variables.as_ptr()) })
         .err()

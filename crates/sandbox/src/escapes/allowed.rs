@@ -8,14 +8,18 @@ use super::parser::{Csi, Token};
 const CONTROLS: &[u8] = b"\x00\x07\x08\t\n\x0b\x0c\r\x0e\x0f";
 
 /// For DECSET and DECRST.
+#[rustfmt::skip]
 const PRIVATE_MODES: &[u32] = &[
-    1, 66, 67, 1034, 1036, 1039, 2004, 7727, // How keys and pastes are reported.
-    9, 1000, 1002, 1003, 1004, 1005, 1006, 1007, 1015,
-    1016, // How the mouse and the focus are reported.
-    2031, 2048, // Reports of a new colour scheme or size.
-    5, 7, 12, 25, 45, 69, 2026,
-    2027, // Reverse video, wrapping, the cursor, margins, synchronized output.
-    47, 1047, 1048, 1049, // The alternate screen.
+    // How keys and pastes are reported.
+    1, 66, 67, 1034, 1036, 1039, 2004, 7727,
+    // How the mouse and the focus are reported.
+    9, 1000, 1002, 1003, 1004, 1005, 1006, 1007, 1015, 1016,
+    // Reports of a new colour scheme or size.
+    2031, 2048,
+    // Reverse video, wrapping, the cursor, margins, synchronized output.
+    5, 7, 12, 25, 45, 69, 2026, 2027,
+    // The alternate screen.
+    47, 1047, 1048, 1049,
 ];
 
 /// For SM and RM: insertion, and screen's cursor visibility.
@@ -37,7 +41,11 @@ pub fn part_of<'a>(token: &Token<'a>) -> Option<Token<'a>> {
         },
         Token::Osc { body, .. } => allows_osc(body),
     };
-    is_allowed.then(|| token.clone())
+    if is_allowed {
+        Some(token.clone())
+    } else {
+        None
+    }
 }
 
 fn only_modes<'a>(csi: &Csi<'a>, allowed: &[u32]) -> Option<Token<'a>> {
@@ -46,12 +54,13 @@ fn only_modes<'a>(csi: &Csi<'a>, allowed: &[u32]) -> Option<Token<'a>> {
         .filter(|mode| allowed.contains(mode))
         .map(|mode| mode.to_string())
         .collect();
-    (!modes.is_empty()).then(|| {
-        Token::Csi(Csi {
-            parameters: modes.join(";").into(),
-            ..csi.clone()
-        })
-    })
+    if modes.is_empty() {
+        return None;
+    }
+    Some(Token::Csi(Csi {
+        parameters: modes.join(";").into(),
+        ..csi.clone()
+    }))
 }
 
 fn allows_escape(body: &[u8]) -> bool {

@@ -91,9 +91,11 @@ impl Display {
             ("", "h" | "l") if csi.numbers().any(|mode| mode == 4) => {
                 self.inserts = csi.command == "h"
             }
-            ("?", "h" | "l") => csi
-                .numbers()
-                .for_each(|mode| self.note_mode(mode, csi.command == "h")),
+            ("?", "h" | "l") => {
+                for mode in csi.numbers() {
+                    self.note_mode(mode, csi.command == "h");
+                }
+            }
             (">", "m") => {
                 self.modifies_other_keys = csi.numbers().nth(1).is_some_and(|level| level != 0)
             }
@@ -112,7 +114,7 @@ impl Display {
             _ => {}
         }
         if matches!(mode, 47 | 1047 | 1049) {
-            self.alternate_screen = is_on.then_some(mode);
+            self.alternate_screen = if is_on { Some(mode) } else { None };
         } else if is_on == ON_BY_DEFAULT.contains(&mode) {
             self.modes.remove(&mode);
         } else if TEXT_MODES.contains(&mode) || INPUT_MODES.contains(&mode) {

@@ -129,10 +129,12 @@ impl Parser {
         let mut bytes = std::mem::take(&mut self.partial);
         bytes.push(byte);
         match str::from_utf8(&bytes) {
+            // The character is not complete yet.
             Err(error) if error.error_len().is_none() => {
                 self.partial = bytes;
                 return;
             }
+            // A C1 control, encoded as UTF-8.
             Ok(_) if bytes[0] == 0xc2 && byte < 0xa0 => self.take_byte(byte, sink),
             Ok(_) => self.take_text(&bytes, sink),
             Err(_) if bytes.len() == 1 => self.take_byte(byte, sink),

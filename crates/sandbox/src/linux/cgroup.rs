@@ -17,7 +17,7 @@ struct Cgroup {
     dir: PathBuf,
     enforcer: Enforcer,
     limits: Vec<Limit>,
-    /// Opened here, because the command will have no right to.
+    /// `cgroup.procs`. The launcher opens it, because the command's process will have no right to.
     members: File,
 }
 
@@ -30,6 +30,19 @@ fn write(dir: &Path, name: &str, value: u64) -> io::Result<()> {
         .write_all(value.to_string().as_bytes())
 }
 
+/// `memberships` is the text of `/proc/self/cgroup`, whose lines are `ID:CONTROLLERS:PATH`.
+fn cgroup_dir(memberships: &str, controller: &str) -> Option<PathBuf> {
+    let mut lines = memberships
+        .lines()
+        .filter_map(|line| line.split_once(':')?.1.split_once(':'));
+    let (_, path) = lines.find(|(controllers, _)| *controllers == controller)?;
+    Some(
+        Path::new(ROOT)
+            .join(controller)
+            .join(path.trim_start_matches('/')),
+    )
+}
+
 impl Cgroups {
     /// Covers as many of `wanted` as the host allows.
     pub fn create(wanted: &[(Limit, u64)]) -> Self {
@@ -37,28 +50,22 @@ impl Cgroups {
             return Self(Vec::new());
         }
         let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-        let ours = |controller: &str| {
-            let mut lines = memberships
-                .lines()
-                .filter_map(|line| line.split_once(':')?.1.split_once(':'));
-            let (_, path) = lines.find(|(controllers, _)| *controllers == controller)?;
-            Some(
-                Path::new(ROOT)
-                    .join(controller)
-                    .join(path.trim_start_matches('/')),
-            )
-        };
-        if let Some(unified) = ours("").and_then(|ours| Cgroup::unified(&ours, wanted)) {
-            return Self(vec![unified]);
+        let own_cgroup = |controller| cgroup_dir(&memberships, controller);
+        // The unified hierarchy of version 2 is listed without a controller.
+        if let Some(own) = own_cgroup("")
+            && let Some(cgroup) = Cgroup::create_v2(&own, wanted)
+        {
+            return Self(vec![cgroup]);
         }
-        Self(
-            wanted
-                .iter()
-                .filter_map(|&(limit, value)| {
-                    Cgroup::legacy(&ours(limit.name())?, limit, value).ok()
-                })
-                .collect(),
-        )
+        let mut cgroups = Vec::new();
+        for &(limit, value) in wanted {
+            if let Some(own) = own_cgroup(limit.name())
+                && let Ok(cgroup) = Cgroup::create_v1(&own, limit, value)
+            {
+                cgroups.push(cgroup);
+            }
+        }
+        Self(cgroups)
     }
 
     pub fn enforcer(&self, limit: Limit) -> Option<Enforcer> {
@@ -68,11 +75,12 @@ impl Cgroups {
             .map(|cgroup| cgroup.enforcer)
     }
 
+    /// Moves the calling process into each cgroup.
     pub fn enter(&self) -> Result<(), Failure> {
-        self.0
-            .iter()
-            .try_for_each(|cgroup| (&cgroup.members).write_all(b"0"))
-            .step("enter the cgroup")
+        for cgroup in &self.0 {
+            (&cgroup.members).write_all(b"0").step("enter the cgroup")?;
+        }
+        Ok(())
     }
 
     pub fn reached(&self) -> Vec<Limit> {
@@ -89,20 +97,24 @@ impl Cgroups {
     }
 }
 
+fn remove_abandoned(parent: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(parent)?.flatten() {
+        let is_ours = entry
+            .file_name()
+            .as_encoded_bytes()
+            .starts_with(PREFIX.as_bytes());
+        let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
+        if is_ours && age() > Some(ABANDONED_AFTER) {
+            // This fails, as it should, while the cgroup has members.
+            let _ = fs::remove_dir(entry.path());
+        }
+    }
+    Ok(())
+}
+
 impl Cgroup {
     fn make(parent: &Path, enforcer: Enforcer, limits: Vec<Limit>) -> io::Result<Self> {
-        for entry in fs::read_dir(parent)?.flatten() {
-            let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
-            if entry
-                .file_name()
-                .as_encoded_bytes()
-                .starts_with(PREFIX.as_bytes())
-                && age() > Some(ABANDONED_AFTER)
-            {
-                // This fails, as it should, while the cgroup has members.
-                let _ = fs::remove_dir(entry.path());
-            }
-        }
+        remove_abandoned(parent)?;
         let dir = parent.join(format!("{PREFIX}{}", crate::launcher::random_name()?));
         fs::create_dir(&dir)?;
         let members = File::options().write(true).open(dir.join("cgroup.procs"));
@@ -116,7 +128,8 @@ impl Cgroup {
     }
 
     /// A cgroup that has processes cannot have children with controllers, so ours goes beside it.
-    fn unified(ours: &Path, wanted: &[(Limit, u64)]) -> Option<Self> {
+    fn create_v2(ours: &Path, wanted: &[(Limit, u64)]) -> Option<Self> {
+        // Whether children of `dir` get the controllers, and we may move a process among them.
         let delegates = |dir: &&Path| {
             let enabled =
                 fs::read_to_string(dir.join("cgroup.subtree_control")).unwrap_or_default();
@@ -137,7 +150,7 @@ impl Cgroup {
             wanted.iter().map(|&(limit, _)| limit).collect(),
         )
         .ok()?;
-        // Moving next door must not free the command from the limits that the caller is under.
+        // Moving to a sibling cgroup must not free the command from the limits that the caller is under.
         for name in [
             "memory.max",
             "memory.high",
@@ -165,7 +178,7 @@ impl Cgroup {
         Some(cgroup)
     }
 
-    fn legacy(ours: &Path, limit: Limit, value: u64) -> io::Result<Self> {
+    fn create_v1(ours: &Path, limit: Limit, value: u64) -> io::Result<Self> {
         let cgroup = Self::make(ours, Enforcer::CgroupV1, vec![limit])?;
         if limit == Limit::Memory {
             write(&cgroup.dir, "memory.limit_in_bytes", value)?;

@@ -1,5 +1,5 @@
-//! The process that becomes the command. It is init's child, gives up what init had to keep, and
-//! executes. Until then it runs only our code, in init's memory, while init sleeps.
+//! The process that becomes the command. It is init's child, gives up the rights that init had to keep, and
+//! executes. It is started with `CLONE_VM | CLONE_VFORK`, so until then it runs in init's memory while init sleeps.
 
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -12,13 +12,13 @@ use rustix::thread::{CapabilitySet, CapabilitySets};
 use crate::Part;
 use crate::channel::{Channel, Failure, Message, Step};
 use crate::command::Command;
-use crate::linux::budget::Budget;
 use crate::linux::filter;
-use crate::linux::host::Needs;
+use crate::linux::host::StepRequiring;
 use crate::linux::landlock::Layer;
-use crate::linux::plan::{Duties, Plan, abi};
+use crate::linux::limiter::Limiter;
+use crate::linux::plan::{GateConfig, Plan, abi};
 
-/// Keeps only `kept`, for good.
+/// Drops every capability of the calling thread except `kept`. They cannot be regained.
 pub fn keep_capabilities(kept: CapabilitySet) -> Result<(), Failure> {
     let sets = CapabilitySets {
         effective: kept,
@@ -28,28 +28,29 @@ pub fn keep_capabilities(kept: CapabilitySet) -> Result<(), Failure> {
     rustix::thread::set_capabilities(None, sets).step("drop capabilities")
 }
 
-pub struct Start {
+pub struct CommandStart {
     pub command: Command,
-    /// What the launcher was started with, and changed.
+    /// The signal mask that the launcher was started with, which the command gets back.
     pub signal_mask: Mask,
+    /// The limit on open files before init raised it.
     pub open_files: Rlimit,
 }
 
-impl Start {
+impl CommandStart {
     /// `layers` are the Landlock layers that init has not entered itself.
     pub fn main(
         &self,
         plan: &Plan,
-        duties: Option<Duties>,
-        budget: &Budget,
+        gate: Option<GateConfig>,
+        limiter: &Limiter,
         layers: &[Layer],
         terminal: Option<BorrowedFd<'_>>,
         init: &Channel,
     ) -> ! {
-        match self
-            .prepare(budget, plan, terminal)
-            .and_then(|()| seal(plan, duties, layers, init))
-        {
+        let ready = self
+            .prepare(limiter, plan, terminal)
+            .and_then(|()| confine(plan, gate, layers, init));
+        match ready {
             Ok(()) if self.command.is_dry_run() => process::exit(0),
             Ok(()) => init.notify(&Message::NotStarted(self.command.execute(self.signal_mask))),
             Err(failure) => init.notify(&Message::Failed(failure)),
@@ -59,7 +60,7 @@ impl Start {
 
     fn prepare(
         &self,
-        budget: &Budget,
+        limiter: &Limiter,
         plan: &Plan,
         terminal: Option<BorrowedFd<'_>>,
     ) -> Result<(), Failure> {
@@ -68,7 +69,7 @@ impl Start {
             rustix::termios::tcsetpgrp(terminal, rustix::process::getpid())
                 .step("take the terminal")?;
         }
-        budget.enter(plan.view.is_some())?;
+        limiter.enter(&plan.isolation)?;
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
             .step("tie the command to init")?;
         process::close_others_on_exec().step("close inherited descriptors")?;
@@ -77,9 +78,10 @@ impl Start {
     }
 }
 
-fn seal(
+/// Drops the last capability, enters the remaining Landlock layers, and installs the seccomp filter.
+fn confine(
     plan: &Plan,
-    duties: Option<Duties>,
+    gate: Option<GateConfig>,
     layers: &[Layer],
     init: &Channel,
 ) -> Result<(), Failure> {
@@ -87,24 +89,30 @@ fn seal(
         return Ok(());
     }
     keep_capabilities(CapabilitySet::empty())?;
-    layers.iter().try_for_each(Layer::enforce)?;
-    let program = filter::program(duties);
-    if plan.gate.is_none() {
+    for layer in layers {
+        layer.enforce()?;
+    }
+    let program = filter::program(gate);
+    if gate.is_none() {
         return seccomp::install(&program).step("install the seccomp filter");
     }
-    // Patience came with the same kernel as this ABI, so capping the ABI tests the path without it.
-    let mut patient = plan.host.landlock_abi >= abi::REFER;
-    let listener = seccomp::install_with_listener(&program, patient).or_else(|errno| {
-        patient = false;
-        if errno == Errno::INVAL {
-            seccomp::install_with_listener(&program, false)
-        } else {
-            Err(errno)
-        }
-    });
-    let listener = listener.needs(Part::Gate, "install a seccomp listener")?;
-    let sent = init.send(&Message::Listening { patient }, Some(listener.as_fd()));
-    // Init sleeps until we execute, which closes this. A `close` here could be a call for the gate.
+
+    // `SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV` needs Linux 5.19, as Landlock's ABI 2 does. Going by the ABI lets
+    // the tests that cap it cover the older kernels' path.
+    let mut wait_killable = plan.host.landlock_abi >= abi::REFER;
+    let mut installed = seccomp::install_with_listener(&program, wait_killable);
+    if let Err(Errno::INVAL) = installed {
+        wait_killable = false;
+        installed = seccomp::install_with_listener(&program, wait_killable);
+    }
+    let listener = installed.step_requiring(Part::Gate, "install a seccomp listener")?;
+    let sent = init.send(
+        &Message::Listening {
+            patient: wait_killable,
+        },
+        Some(listener.as_fd()),
+    );
+    // The filter may send a `close` to the gate, which cannot answer while init sleeps. `exec` closes it instead.
     std::mem::forget(listener);
     sent.step("hand over the listener")
 }

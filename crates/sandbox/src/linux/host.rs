@@ -1,4 +1,4 @@
-//! What this host can do.
+//! Which parts of the sandbox this host supports, and how the user can get those that it lacks.
 
 use std::{fs, io};
 
@@ -7,6 +7,7 @@ use rustix::io::Errno;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, getpid};
 
 use crate::channel::{Failure, Step};
+use crate::seatbelt::CacheMode;
 use crate::{Facts, Part};
 
 /// Makes Ringfence behave as on a kernel with an older Landlock, so that those paths can be tested.
@@ -19,11 +20,14 @@ pub struct Host {
     pub landlock_abi: u32,
     /// Why there are no namespaces, if there are none.
     pub no_namespaces: Option<String>,
+    /// Why there is no gate, if there is none.
     pub no_gate: Option<String>,
-    pub(crate) overlays: bool,
+    has_overlays: bool,
+    /// Whether the directory of the workspace's package caches can be made and locked.
+    pub(crate) has_cache_store: bool,
     /// Whether `pidfd_getfd` works. Docker's default filter refuses it.
     pub(crate) borrows_descriptors: bool,
-    /// Whether the user, rather than the host, turned a part off.
+    /// The parts that the user, rather than the host, turned off.
     by_choice: Vec<Part>,
 }
 
@@ -32,7 +36,8 @@ fn wsl_version() -> Option<u8> {
     let release = fs::read_to_string("/proc/sys/kernel/osrelease").ok()?;
     match release.trim_end() {
         release if release.ends_with("-Microsoft") => Some(1),
-        release => (release.contains("-microsoft-") || release.contains("WSL2")).then_some(2),
+        release if release.contains("-microsoft-") || release.contains("WSL2") => Some(2),
+        _ => None,
     }
 }
 
@@ -44,15 +49,22 @@ fn sysctl(name: &str) -> Option<u32> {
         .ok()
 }
 
+/// The kernel's Landlock ABI, lowered to [`ABI_CAP`] if that is set.
+fn landlock_abi() -> Result<u32, Error> {
+    let abi = ringfence_sys::landlock_abi().unwrap_or(0);
+    let Some(cap) = std::env::var_os(ABI_CAP) else {
+        return Ok(abi);
+    };
+    match cap.to_str().and_then(|cap| cap.parse().ok()) {
+        Some(cap) => Ok(abi.min(cap)),
+        None => Err(Error::new(format!("{ABI_CAP} must be a whole number"))),
+    }
+}
+
 impl Host {
-    pub fn assume(without: &[Part]) -> Result<Self, Error> {
-        let cap = std::env::var_os(ABI_CAP).map(|cap| {
-            let cap = cap.to_str().and_then(|cap| cap.parse().ok());
-            cap.ok_or_else(|| Error::new(format!("{ABI_CAP} must be a whole number")))
-        });
-        let landlock_abi = ringfence_sys::landlock_abi()
-            .unwrap_or(0)
-            .min(cap.transpose()?.unwrap_or(u32::MAX));
+    /// Makes only the checks that are cheap. A launch finds out the rest.
+    pub fn detect(without: &[Part]) -> Result<Self, Error> {
+        let landlock_abi = landlock_abi()?;
         if landlock_abi == 0 && wsl_version() == Some(1) {
             return Err(
                 Error::new("this is WSL1, which has no Linux kernel to confine a command")
@@ -65,29 +77,42 @@ impl Host {
             landlock_abi,
             no_namespaces: None,
             no_gate: None,
-            overlays: true,
+            has_overlays: true,
+            has_cache_store: true,
             borrows_descriptors: borrowed.is_ok(),
             by_choice: without.to_vec(),
         };
+        // The gate reads paths from the command's memory. Reading a byte of our own shows whether the call is allowed.
         if let Err(errno) =
             ringfence_sys::process::read_memory(getpid(), ABI_CAP.as_ptr() as u64, &mut [0])
         {
-            host.lose(
+            host.disable(
                 Part::Gate,
                 format!("cannot read a process's memory: {errno}"),
             );
         }
         host.check_tracing();
-        without
-            .iter()
-            .for_each(|&part| host.lose(part, "turned off by --without".to_owned()));
+        for &part in without {
+            host.disable(part, "turned off by --without".to_owned());
+        }
         Ok(host)
     }
 
-    pub(crate) fn lose(&mut self, part: Part, why: String) {
+    pub(crate) fn cache_mode(&self) -> CacheMode {
+        if !self.has_cache_store {
+            CacheMode::Unavailable
+        } else if self.has_overlays && self.no_namespaces.is_none() {
+            CacheMode::Overlaid
+        } else {
+            CacheMode::Separate
+        }
+    }
+
+    /// Leaves `part` out of every later plan.
+    pub(crate) fn disable(&mut self, part: Part, why: String) {
         match part {
             Part::Gate => self.no_gate = Some(why),
-            Part::Overlays => self.overlays = false,
+            Part::Overlays => self.has_overlays = false,
             Part::Namespaces => {
                 self.no_namespaces = Some(why);
                 self.check_tracing();
@@ -95,19 +120,21 @@ impl Host {
         }
     }
 
-    /// Yama can forbid a parent to read its child, or allow that only with a capability.
+    /// The gate must read the command's memory. Yama's scope 2 allows that only with `CAP_SYS_PTRACE`, which init
+    /// has only in a user namespace, and scope 3 never does.
     fn check_tracing(&mut self) {
-        let highest = if self.no_namespaces.is_some() { 1 } else { 2 };
-        if let Some(scope) = sysctl("kernel/yama/ptrace_scope").filter(|&scope| scope > highest) {
+        let highest_usable = if self.no_namespaces.is_some() { 1 } else { 2 };
+        if let Some(scope) = sysctl("kernel/yama/ptrace_scope")
+            && scope > highest_usable
+        {
             self.no_gate = Some(format!("kernel.yama.ptrace_scope is {scope}"));
         }
     }
 
     pub fn facts(&self) -> Facts {
-        let part = |missing: &Option<String>| {
-            missing
-                .as_ref()
-                .map_or("available".to_owned(), |why| format!("missing: {why}"))
+        let part = |missing: &Option<String>| match missing {
+            Some(why) => format!("missing: {why}"),
+            None => "available".to_owned(),
         };
         let rows = vec![
             ["Landlock".to_owned(), format!("ABI {}", self.landlock_abi)],
@@ -157,22 +184,21 @@ impl Host {
         if !refused || sysctl("kernel/apparmor_restrict_unprivileged_userns") != Some(1) {
             return None;
         }
-        let binary = ringfence_base::text::escaped(std::env::current_exe().ok()?);
-        let literal = |c: char| {
-            "\"*?[]{}^"
-                .contains(c)
-                .then_some('\\')
-                .into_iter()
-                .chain([c])
-        };
-        let binary: String = binary.chars().flat_map(literal).collect();
+        let mut binary = String::new();
+        for c in ringfence_base::text::escaped(std::env::current_exe().ok()?).chars() {
+            // AppArmor would take these for a glob, or for the end of the string.
+            if "\"*?[]{}^".contains(c) {
+                binary.push('\\');
+            }
+            binary.push(c);
+        }
         Some(format!(
             "abi <abi/4.0>,\nprofile ringfence \"{binary}\" flags=(unconfined) {{\n  userns,\n}}\n"
         ))
     }
 }
 
-/// A container's first process is often `sleep` or the like, which would leave our init a zombie.
+/// Whether PID 1 can be trusted to reap our init. In a container it is often `sleep` or the like, which would not.
 pub(crate) fn orphans_are_reaped() -> bool {
     /// The kernel gives the host's own PID namespace this fixed number.
     const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
@@ -180,22 +206,23 @@ pub(crate) fn orphans_are_reaped() -> bool {
         .is_ok_and(|namespace| namespace.st_ino == FIRST_PID_NAMESPACE)
 }
 
-pub trait Needs<T> {
-    /// For a step that does not depend on the policy, so that a workspace cannot force a fallback.
-    fn needs(self, part: Part, action: &str) -> Result<T, Failure>;
+pub trait StepRequiring<T> {
+    /// Like [`Step::step`], but a failure means that the host lacks `part`, and the launch falls back to a plan
+    /// without it. Use it only where the policy cannot cause the failure, or a workspace could force the fallback.
+    fn step_requiring(self, part: Part, action: &str) -> Result<T, Failure>;
 }
 
-impl<T, E: Into<io::Error>> Needs<T> for Result<T, E> {
-    fn needs(self, part: Part, action: &str) -> Result<T, Failure> {
+impl<T, E: Into<io::Error>> StepRequiring<T> for Result<T, E> {
+    fn step_requiring(self, part: Part, action: &str) -> Result<T, Failure> {
         let result = self.map_err(Into::into);
-        // A shortage is no refusal, and no reason to fall back to less.
+        // Running out of memory, processes or descriptors is temporary, and must not lead to a weaker sandbox.
         let errno = result.as_ref().err().and_then(Errno::from_io_error);
         let is_shortage = matches!(
             errno,
             Some(Errno::AGAIN | Errno::NOMEM | Errno::MFILE | Errno::NFILE)
         );
         result.step(action).map_err(|failure| Failure {
-            refused: (!is_shortage).then_some(part),
+            refused: if is_shortage { None } else { Some(part) },
             ..failure
         })
     }
@@ -205,7 +232,7 @@ impl<T, E: Into<io::Error>> Needs<T> for Result<T, E> {
 fn a_shortage_is_no_reason_to_fall_back() {
     let refused = |errno: Errno| {
         Err::<(), _>(errno)
-            .needs(Part::Gate, "try")
+            .step_requiring(Part::Gate, "try")
             .unwrap_err()
             .refused
     };

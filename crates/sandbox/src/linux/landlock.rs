@@ -1,4 +1,5 @@
-//! Builds the two Landlock layers: the policy's rights, and the fewer that the command keeps.
+//! Builds the two Landlock layers. The policy's layer confines init, and with it the gate and the command. The
+//! command's layer takes away the right to write, so that each change to a guarded tree has to go through the gate.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -24,11 +25,20 @@ const WRITE_FILE: BitFlags<AccessFs> = make_bitflags!(AccessFs::{WriteFile | Tru
 const WRITE: BitFlags<AccessFs> = make_bitflags!(AccessFs::{
     WriteFile | Truncate | RemoveDir | RemoveFile | MakeDir | MakeReg | MakeSock | MakeFifo | MakeSym | Refer
 });
+/// Handled by the policy's layer, and never granted.
 const NEVER: BitFlags<AccessFs> = make_bitflags!(AccessFs::{MakeChar | MakeBlock});
 
+/// A Landlock ruleset that has not been enforced yet.
 pub struct Layer {
     ruleset: RulesetCreated,
+    /// The rights that it denies unless a rule grants them.
     handled: BitFlags<AccessFs>,
+}
+
+pub struct Layers {
+    pub policy: Layer,
+    /// `None` without the gate.
+    pub command: Option<Layer>,
 }
 
 /// Opens a resolved path. A symlink on the way means that it has been tampered with since.
@@ -44,24 +54,18 @@ impl Layer {
         scopes: BitFlags<Scope>,
     ) -> Result<Self, Failure> {
         let version = ABI::from(landlock_abi.cast_signed());
-        let (handled, scopes) = (
-            rights & AccessFs::from_all(version),
-            scopes & Scope::from_all(version),
-        );
-        let ruleset = Ruleset::default()
+        let handled = rights & AccessFs::from_all(version);
+        let scopes = scopes & Scope::from_all(version);
+        let action = "create a Landlock ruleset";
+        let mut ruleset = Ruleset::default()
             .set_compatibility(CompatLevel::HardRequirement)
-            .handle_access(handled);
-        let ruleset = ruleset.and_then(|ruleset| {
-            if scopes.is_empty() {
-                Ok(ruleset)
-            } else {
-                ruleset.scope(scopes)
-            }
-        });
+            .handle_access(handled)
+            .step(action)?;
+        if !scopes.is_empty() {
+            ruleset = ruleset.scope(scopes).step(action)?;
+        }
         Ok(Self {
-            ruleset: ruleset
-                .and_then(Ruleset::create)
-                .step("create a Landlock ruleset")?,
+            ruleset: ruleset.create().step(action)?,
             handled,
         })
     }
@@ -81,20 +85,22 @@ impl Layer {
         let mut layer = Self::new(landlock_abi, READ | WRITE | NEVER, BitFlags::empty())?;
         layer
             .allow(tree, READ | WRITE)
-            .step("grant an approved path")
-            .map(|()| layer)
+            .step("grant an approved path")?;
+        Ok(layer)
     }
 
-    /// The launcher's share.
-    pub fn grant_entries(mut self, plan: &Plan) -> Result<(), Failure> {
-        plan.rights.iter().try_for_each(|right| match right {
-            Right::ReadEntries { dir, except } => self.allow_entries(dir, except),
-            _ => Ok(()),
-        })
+    /// Adds the rules on single entries of the host's directories, which are many, while init makes the mounts.
+    pub fn add_launcher_rules(mut self, plan: &Plan) -> Result<(), Failure> {
+        for right in &plan.rights {
+            if let Right::ReadEntries { dir, except } = right {
+                self.allow_entries(dir, except)?;
+            }
+        }
+        Ok(())
     }
 
-    /// Init's share, to be added in the finished view. With the gate, also returns the command's layer.
-    pub fn complete(&self, plan: &Plan) -> Result<(Self, Option<Self>), Failure> {
+    /// Adds all other rules. Call it once the mounts are made, since some rules are on the sandbox's own.
+    pub fn add_init_rules(&self, plan: &Plan) -> Result<Layers, Failure> {
         let mut layer = Self {
             ruleset: self.ruleset.try_clone().step("copy the Landlock ruleset")?,
             ..*self
@@ -109,28 +115,24 @@ impl Layer {
                 Right::ReadEntries { .. } => {}
             }
         }
-        Ok((
-            layer,
-            plan.gate.map(|_| Self::of_command(plan)).transpose()?,
-        ))
+        let command = match plan.gate {
+            Some(_) => Some(Self::for_command(plan)?),
+            None => None,
+        };
+        Ok(Layers {
+            policy: layer,
+            command,
+        })
     }
 
     /// `/dev/stdout` must open even if it is a file in a place that is not granted. Call it once the
     /// standard streams are final.
     pub fn allow_streams(&mut self) -> Result<(), Failure> {
-        for stream in [
-            rustix::stdio::stdin(),
-            rustix::stdio::stdout(),
-            rustix::stdio::stderr(),
-        ] {
-            let kind = FileType::from_raw_mode(
-                rustix::fs::fstat(stream)
-                    .step("inspect a standard stream")?
-                    .st_mode,
-            );
-            let rights = match rustix::fs::fcntl_getfl(stream).step("inspect a standard stream")?
-                & OFlags::ACCMODE
-            {
+        for stream in crate::streams::all() {
+            let stat = rustix::fs::fstat(stream).step("inspect a standard stream")?;
+            let kind = FileType::from_raw_mode(stat.st_mode);
+            let flags = rustix::fs::fcntl_getfl(stream).step("inspect a standard stream")?;
+            let rights = match flags & OFlags::ACCMODE {
                 OFlags::RDONLY => AccessFs::ReadFile.into(),
                 OFlags::WRONLY => WRITE_FILE,
                 _ => WRITE_FILE | AccessFs::ReadFile,
@@ -144,9 +146,9 @@ impl Layer {
     }
 
     /// What the command may change by itself when the gate does the rest.
-    fn of_command(plan: &Plan) -> Result<Self, Failure> {
+    fn for_command(plan: &Plan) -> Result<Self, Failure> {
         let mut layer = Self::new(plan.host.landlock_abi, WRITE, Scope::Signal.into())?;
-        for tree in &plan.free_trees {
+        for tree in plan.ungated_trees() {
             layer.allow_path(tree, WRITE)?;
         }
         let devices = plan
@@ -162,8 +164,9 @@ impl Layer {
         Ok(layer)
     }
 
-    /// Before ABI 2 any layer forbids moving a file to another directory. The gate must be able to.
-    pub fn suits_gate(plan: &Plan) -> bool {
+    /// Before ABI 2, every layer forbids moving a file to another directory. The gate must be able to, so there init
+    /// stays outside the policy's layer, and only the command enters it.
+    pub fn allows_moves_between_directories(plan: &Plan) -> bool {
         plan.host.landlock_abi >= abi::REFER
     }
 
@@ -203,8 +206,9 @@ impl Layer {
         let Ok(fd) = open_resolved(path, OFlags::PATH) else {
             return Ok(());
         };
-        let (file, ours) = (rustix::fs::fstat(&fd), rustix::fs::stat("/dev"));
-        if file.step_with(action)?.st_dev == ours.step_with(action)?.st_dev {
+        let file = rustix::fs::fstat(&fd).step_with(action)?;
+        let dev = rustix::fs::stat("/dev").step_with(action)?;
+        if file.st_dev == dev.st_dev {
             self.allow(fd, AccessFs::ReadFile.into())
                 .step_with(action)?;
         }
@@ -233,6 +237,7 @@ impl Layer {
         Ok(())
     }
 
+    /// Confines the calling thread, and what it starts. It fails unless the kernel enforces every part of the layer.
     pub fn enforce(&self) -> Result<(), Failure> {
         let status = self
             .ruleset

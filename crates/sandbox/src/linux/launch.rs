@@ -1,9 +1,11 @@
-//! The launcher's part in starting a sandbox on Linux.
+//! The launcher: the process that stays outside the sandbox, with all of the user's rights.
+//!
+//! It makes a plan and tries it. If the kernel refuses a part, such as user namespaces, it notes that in
+//! [`Host`] and plans again. Nothing of the command has run by then.
 
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
-use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,20 +16,22 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Signal, WaitOptions};
 use rustix::thread::UnshareFlags;
 
-use super::budget::Budget;
-use super::command::Start;
-use super::gate::Diversion;
-use super::host::Host;
-use super::init::{self, Identity, Launch, PROXY_PORT, VOUCHED_PORT};
+use super::command::CommandStart;
+use super::gate::{ProxyEndpoint, listening_ports};
+use super::host::{Host, StepRequiring, orphans_are_reaped};
+use super::init::{self, Identity, Launch, PROXY_PORT, TOKEN_PORT};
 use super::landlock::Layer;
-use super::plan::Plan;
-use super::{deputy, liveness, processes};
+use super::limiter::Limiter;
+use super::plan::{Isolation, Plan};
+use super::{grant_worker, liveness, processes};
 use crate::channel::{Channel, Failure, Message, Step};
 use crate::command::Command;
 use crate::launcher::{Scratch, Store, Traffic, supervise, with_signals_blocked};
-use crate::linux::host::Needs;
 use crate::listen::listen;
 use crate::{Enforcer, Limit, Options, Outcome, Part, RunHooks};
+
+/// How long init gets to remove the command's temporary files after a failure.
+const CLEAN_UP_TIME: Duration = Duration::from_secs(3);
 
 /// Runs a command. `announce` sees each plan before it is tried, and what enforces the limits.
 /// The process must have no other thread.
@@ -38,224 +42,268 @@ pub fn run(
     hooks: &RunHooks,
     mut announce: impl FnMut(Arc<dyn crate::Plan>, &[(Limit, Enforcer)]),
 ) -> Result<Outcome, Error> {
-    let mut host = Host::assume(&options.without)?;
-    let budget = Budget::new(options.limits);
+    let mut host = Host::detect(&options.without)?;
+    let limiter = Limiter::new(options.limits);
     let proxy = if arguments.is_empty() {
         None
     } else {
         Proxy::prepare(policy)?
     };
-    let mut policy = policy.clone();
     loop {
-        let plan = Arc::new(Plan::new(&policy, &host)?);
-        let (_store, spare) = match open_caches(&plan) {
-            Ok(opened) => opened,
-            // The host's caches then stay read-only, and a denial says so.
-            Err(_) => {
-                Arc::make_mut(&mut policy).caches = None;
-                continue;
-            }
+        let plan = Arc::new(Plan::new(policy, &host)?);
+        let Ok(caches) = OpenCaches::open(&plan) else {
+            host.has_cache_store = false;
+            continue;
         };
-        announce(plan.clone(), &budget.enforcers());
-        let spare = spare.as_ref().map(Scratch::path);
-        match attempt(&plan, &budget, arguments, proxy.as_ref(), spare, hooks) {
+        announce(plan.clone(), &limiter.enforcers());
+        let overlay_work_dir = caches.overlay_work_dir.as_ref().map(Scratch::path);
+        match try_plan(
+            &plan,
+            &limiter,
+            arguments,
+            proxy.as_ref(),
+            overlay_work_dir,
+            hooks,
+        ) {
             Err(Failure {
                 refused: Some(part),
                 message,
-            }) if plan.uses(part) => host.lose(part, message),
+            }) if plan.uses(part) => host.disable(part, message),
             outcome => return Ok(outcome?),
         }
     }
 }
 
-/// With a directory for the work of overlays, which no two mounts can share.
-fn open_caches(plan: &Plan) -> Result<(Option<Store>, Option<Scratch>), Failure> {
-    let store = Store::open(&plan.policy).step("open the caches")?;
-    let overlaid = plan
-        .policy
-        .caches
-        .as_ref()
-        .filter(|_| plan.uses(Part::Overlays));
-    Ok((
-        store,
-        overlaid
-            .map(|caches| Scratch::create(&caches.store))
-            .transpose()?,
-    ))
+/// What one launch holds of the workspace's package caches.
+struct OpenCaches {
+    /// Holds the `workdir` of each overlay, which no two mounts can share. It is declared first, so that it is
+    /// removed while the store is still locked.
+    overlay_work_dir: Option<Scratch>,
+    _store: Option<Store>,
 }
 
-fn attempt(
+impl OpenCaches {
+    fn open(plan: &Plan) -> Result<Self, Failure> {
+        let store = Store::open(&plan.policy).step("open the caches")?;
+        let overlay_work_dir = match &plan.policy.caches {
+            Some(caches) if plan.uses(Part::Overlays) => Some(Scratch::create(&caches.store)?),
+            _ => None,
+        };
+        Ok(Self {
+            overlay_work_dir,
+            _store: store,
+        })
+    }
+}
+
+fn try_plan(
     plan: &Plan,
-    budget: &Budget,
+    limiter: &Limiter,
     arguments: &[OsString],
     proxy: Option<&Arc<Proxy>>,
-    spare: Option<&Path>,
+    overlay_work_dir: Option<&Path>,
     hooks: &RunHooks,
 ) -> Result<Outcome, Failure> {
     crate::streams::refuse_directories()?;
-    let scratch = plan
-        .temp_parent
-        .as_deref()
-        .filter(|_| plan.view.is_none())
-        .map(Scratch::create)
-        .transpose()?;
-    let scratch = scratch.as_ref().map(Scratch::path);
-    let temp_dir = scratch.or(plan.temp_parent.as_deref());
+    let mut scratch = None;
+    let mut published = Vec::new();
+    let mut traffic = Traffic::new(proxy, PROXY_PORT);
+    let temp_dir;
+    let token_port;
+    match &plan.isolation {
+        Isolation::Namespaces(namespaces) => {
+            temp_dir = namespaces.temp_dir.as_deref();
+            // Init opens the proxy's ports itself, inside the network namespace.
+            token_port = TOKEN_PORT;
+            // A command that shares the host's network listens on the host itself.
+            if namespaces.view.own_network {
+                published = listen_on_published_ports(&plan.policy)?;
+            }
+        }
+        Isolation::NoNamespaces { scratch_parent } => {
+            if let Some(parent) = scratch_parent {
+                scratch = Some(Scratch::create(parent)?);
+            }
+            temp_dir = scratch.as_ref().map(Scratch::path);
+            token_port = traffic.listen_on_host(ProxyListener::Vouched)?;
+        }
+    }
 
-    let (mut traffic, published) = (Traffic::new(proxy, PROXY_PORT), publish(plan)?);
-    let port = match plan.view {
-        // Init makes the entrances.
-        Some(_) => VOUCHED_PORT,
-        None => traffic.listen_on_host(ProxyListener::Vouched)?,
-    };
-    let diversion = proxy.map(|proxy| Diversion {
-        port,
-        voucher: proxy.voucher(),
-    });
-    let (mut variables, mut files) = (plan.policy.variables.clone(), Vec::new());
+    let mut variables = plan.policy.variables.clone();
+    let mut proxy_files: Vec<(PathBuf, Vec<u8>)> = Vec::new();
+    let mut proxy_endpoint = None;
     if let Some(proxy) = proxy {
+        proxy_endpoint = Some(ProxyEndpoint {
+            port: token_port,
+            token: proxy.voucher(),
+        });
         let dir = temp_dir
             .ok_or("there is no private directory")
             .step("set up the proxy")?;
         proxy.set_variables(&mut variables, traffic.port, false, dir);
-        files.extend(
-            proxy
-                .files()
-                .into_iter()
-                .map(|(name, text)| (dir.join(name), text)),
-        );
-        if plan.view.is_none() {
-            // There is no UDP. glibc's resolver then uses TCP, which the gate leads to the proxy.
-            variables.extend(
-                [("RES_OPTIONS", "use-vc"), ("LOCALDOMAIN", ".")]
-                    .map(|(name, value)| (name.into(), value.into())),
-            );
+        for (name, text) in proxy.files() {
+            proxy_files.push((dir.join(name), text));
+        }
+        if let Isolation::NoNamespaces { .. } = plan.isolation {
+            // The gate refuses UDP here. These make glibc's resolver use TCP, which the gate sends to the proxy.
+            variables.insert("RES_OPTIONS".into(), "use-vc".into());
+            variables.insert("LOCALDOMAIN".into(), ".".into());
         }
     }
-
     let command = Command::new(&plan.policy, variables, arguments, temp_dir)?;
+
     let mut outcome = with_signals_blocked(|signal_mask| {
-        let start = Start {
+        let start = CommandStart {
             command,
             signal_mask,
             open_files: rustix::process::getrlimit(Resource::Nofile),
         };
         let (channel, init_end) = Channel::pair()?;
-        let layer = plan
-            .is_confined()
-            .then(|| Layer::for_policy(plan))
-            .transpose()?;
-        let identity = Identity::current();
-        let Some(init) = fork(plan)? else {
-            let policy_layer = layer.as_ref();
-            drop((channel, traffic));
-            let (start, files, published) = (&start, &files, &published);
-            init::main(
-                &Launch {
-                    plan,
-                    budget,
-                    start,
-                    identity,
-                    scratch,
-                    spare,
-                    diversion,
-                    files,
-                    published,
-                    policy_layer,
-                    denials: hooks.denials.as_ref(),
-                },
-                &init_end,
-            )
+        let policy_layer = if plan.is_confined() {
+            Some(Layer::for_policy(plan)?)
+        } else {
+            None
         };
-        drop((init_end, published));
-        let outcome = layer
-            .map_or(Ok(()), |layer| layer.grant_entries(plan))
-            .and_then(|()| {
-                channel.notify(&Message::Granted);
-                supervise(
-                    &plan.policy,
-                    &channel,
-                    traffic,
-                    hooks,
-                    &|request, gate, approver| serve_gate(plan, request, gate, approver),
-                )
-            });
-        if outcome.is_err() {
-            abandon(init, &channel, plan);
-        } else if plan.view.is_none() || !super::host::orphans_are_reaped() {
-            // Otherwise there is no need to wait while the kernel takes the namespaces apart.
-            let _ = rustix::process::waitpid(Some(init), WaitOptions::empty());
+        let identity = Identity::current();
+        let Some(init) = fork_init(&plan.isolation)? else {
+            drop(channel);
+            drop(traffic);
+            let launch = Launch {
+                plan,
+                limiter,
+                start: &start,
+                identity,
+                scratch: scratch.as_ref().map(Scratch::path),
+                overlay_work_dir,
+                proxy: proxy_endpoint,
+                proxy_files: &proxy_files,
+                published: &published,
+                policy_layer: policy_layer.as_ref(),
+                denials: hooks.denials.as_ref(),
+            };
+            init::main(&launch, &init_end)
+        };
+        drop(init_end);
+        drop(published);
+        let outcome = supervise_init(plan, policy_layer, &channel, traffic, hooks);
+        match outcome {
+            Ok(_) => reap_init(init, &plan.isolation),
+            Err(_) => kill_sandbox(init, &channel, &plan.isolation),
         }
         outcome
     })?;
-    outcome.limits_reached.extend(budget.reached());
+    outcome.limits_reached.extend(limiter.reached());
     Ok(outcome)
 }
 
-/// Listens on the host for each published port. Without a network of its own, the command does that itself.
-fn publish(plan: &Plan) -> Result<Vec<TcpListener>, Failure> {
-    let ports = plan
-        .policy
-        .published
-        .iter()
-        .filter(|_| plan.view.as_ref().is_some_and(|view| view.own_network));
-    let publish = |&port| match plan.policy.filter.is_some()
-        && [PROXY_PORT, VOUCHED_PORT, DNS_PORT].contains(&port)
-    {
-        true => Err("the proxy uses it").step(&format!("publish port {port}")),
-        false => listen(SocketAddrV4::new(Ipv4Addr::LOCALHOST, port)),
-    };
-    ports.map(publish).collect()
+fn listen_on_published_ports(policy: &Policy) -> Result<Vec<TcpListener>, Failure> {
+    let mut listeners = Vec::new();
+    for &port in &policy.published {
+        if policy.filter.is_some() && [PROXY_PORT, TOKEN_PORT, DNS_PORT].contains(&port) {
+            return Err("the proxy uses it").step(&format!("publish port {port}"));
+        }
+        listeners.push(listen(SocketAddrV4::new(Ipv4Addr::LOCALHOST, port))?);
+    }
+    Ok(listeners)
 }
 
-fn serve_gate(plan: &Plan, request: Message, gate: OwnedFd, approver: Option<&Approver>) {
+/// Returns `None` in init.
+fn fork_init(isolation: &Isolation) -> Result<Option<Pid>, Failure> {
+    match isolation {
+        Isolation::Namespaces(_) => {
+            let flags = UnshareFlags::NEWUSER
+                | UnshareFlags::NEWNS
+                | UnshareFlags::NEWPID
+                | UnshareFlags::NEWUTS;
+            let forked = ringfence_sys::process::fork_into(flags);
+            match forked {
+                // These come from counting our own threads, and do not mean that the kernel refuses namespaces.
+                Err(Errno::NOENT | Errno::DEADLK) => forked.step("start the sandbox"),
+                _ => forked.step_requiring(Part::Namespaces, "create a user namespace"),
+            }
+        }
+        Isolation::NoNamespaces { .. } => {
+            // If init dies, its orphans become our children, so that we can still kill them.
+            rustix::process::set_child_subreaper(Some(Pid::INIT)).step("become a subreaper")?;
+            ringfence_sys::process::fork().step("start the sandbox")
+        }
+    }
+}
+
+/// Adds the launcher's share of the Landlock rules, tells init to go on, and serves it until the command has ended.
+fn supervise_init(
+    plan: &Plan,
+    policy_layer: Option<Layer>,
+    init: &Channel,
+    traffic: Traffic<'_>,
+    hooks: &RunHooks,
+) -> Result<Outcome, Failure> {
+    if let Some(layer) = policy_layer {
+        layer.add_launcher_rules(plan)?;
+    }
+    init.notify(&Message::Granted);
+    supervise(
+        &plan.policy,
+        init,
+        traffic,
+        hooks,
+        &|request, reply_to, approver| answer_gate(plan, request, reply_to.into(), approver),
+    )
+}
+
+fn answer_gate(plan: &Plan, request: Message, reply_to: Channel, approver: Option<&Approver>) {
     match (request, approver) {
-        (Message::Ask(need), Some(approver)) => {
-            deputy::start(approver, need, gate.into(), plan.host.landlock_abi)
+        (Message::Ask(request), Some(approver)) => {
+            grant_worker::start(approver, request, reply_to, plan.host.landlock_abi)
         }
-        (Message::HostPorts, _) => Channel::from(gate).notify(&super::gate::listening_ports()),
-        (Message::Process(query, id), _) => {
-            Channel::from(gate).notify(&liveness::answer(query, id))
-        }
+        (Message::HostPorts, _) => reply_to.notify(&listening_ports()),
+        (Message::Process(query, id), _) => reply_to.notify(&liveness::answer(query, id)),
         _ => {}
     }
 }
 
-/// Returns `None` in init.
-fn fork(plan: &Plan) -> Result<Option<Pid>, Failure> {
-    if plan.view.is_none() {
-        // Should init die, its orphans come here and can still be ended.
-        rustix::process::set_child_subreaper(Some(Pid::INIT)).step("become a subreaper")?;
-        return ringfence_sys::process::fork().step("start the sandbox");
-    }
-    let namespaces =
-        UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWUTS;
-    let forked = ringfence_sys::process::fork_into(namespaces);
-    match forked {
-        // These come from counting our own threads, and are no refusal.
-        Err(Errno::NOENT | Errno::DEADLK) => forked.step("start the sandbox"),
-        _ => forked.needs(Part::Namespaces, "create a user namespace"),
+/// After init has reported that no process of the command is left.
+fn reap_init(init: Pid, isolation: &Isolation) {
+    match isolation {
+        // The kernel is slow to tear namespaces down, so init is left for the host's PID 1 to reap.
+        Isolation::Namespaces(_) if orphans_are_reaped() => {}
+        _ => {
+            let _ = rustix::process::waitpid(Some(init), WaitOptions::empty());
+        }
     }
 }
 
 /// Leaves nothing running after a failure.
-fn abandon(init: Pid, channel: &Channel, plan: &Plan) {
-    const CLEAN_UP_TIME: Duration = Duration::from_secs(3);
-    if plan.view.is_none() {
-        // Only init knows what the command made in the host's `/tmp`. It removes that when it loses us.
-        let _ = rustix::net::shutdown(channel, rustix::net::Shutdown::Write);
-        let start = Instant::now();
-        while CLEAN_UP_TIME
-            .checked_sub(start.elapsed())
-            .is_some_and(|left| channel.is_ready(left))
-            && matches!(channel.receive::<Message>(), Ok(Some(_)))
-        {}
+fn kill_sandbox(init: Pid, channel: &Channel, isolation: &Isolation) {
+    match isolation {
+        // The kernel kills every process of a PID namespace when its first one dies.
+        Isolation::Namespaces(_) => kill_and_reap(init),
+        Isolation::NoNamespaces { .. } => {
+            let_init_clean_up(channel);
+            kill_and_reap(init);
+            // A shell that executed us may have left us children of its own. They are in our session, and stay.
+            let session = processes::Process::of(rustix::process::getpid()).map(|us| us.session);
+            processes::end_children(|child| Some(child.session) == session);
+        }
     }
+}
+
+/// Only init knows what the command made in the host's `/tmp`. It removes that when it reads end of file from us,
+/// and then closes the channel.
+fn let_init_clean_up(channel: &Channel) {
+    let _ = rustix::net::shutdown(channel, rustix::net::Shutdown::Write);
+    let start = Instant::now();
+    while let Some(time_left) = CLEAN_UP_TIME.checked_sub(start.elapsed()) {
+        if !channel.is_ready(time_left) {
+            return;
+        }
+        let Ok(Some(_)) = channel.receive::<Message>() else {
+            return;
+        };
+    }
+}
+
+fn kill_and_reap(init: Pid) {
     let _ = rustix::process::kill_process(init, Signal::KILL);
     let _ = rustix::process::waitpid(Some(init), WaitOptions::empty());
-    if plan.view.is_none() {
-        // A shell that executed us may have left us children of its own. They are in our session.
-        let session = processes::Process::of(rustix::process::getpid()).map(|us| us.session);
-        processes::end_children(|child| Some(child.session) == session);
-    }
 }

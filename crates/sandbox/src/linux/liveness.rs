@@ -26,6 +26,7 @@ pub fn answer(query: ProcessQuery, id: i32) -> Answer {
     result.map_err(Errno::raw_os_error)
 }
 
+/// Asks about `id` in the PID namespace of the calling process.
 pub fn ask_kernel(query: ProcessQuery, id: Pid) -> Result<i64, Errno> {
     let process = || Process::of(id).ok_or(Errno::SRCH);
     match query {
@@ -48,10 +49,8 @@ fn in_another_sandbox(id: Pid) -> Option<Pid> {
     if id.as_raw_pid().cast_unsigned() < pid_range::LOWEST_START {
         return None;
     }
-    let (user, suffix) = (
-        rustix::process::geteuid().as_raw(),
-        format!("\t{}", id.as_raw_pid()),
-    );
+    let user = rustix::process::geteuid().as_raw();
+    let suffix = format!("\t{}", id.as_raw_pid());
     processes::ids().find(|pid| {
         let dir = format!("/proc/{}", pid.as_raw_pid());
         if !fs::metadata(&dir).is_ok_and(|metadata| metadata.uid() == user) {

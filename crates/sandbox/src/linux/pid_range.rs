@@ -41,16 +41,20 @@ impl PidRange {
     /// Call it in init, while it has its capabilities, and the host's `/proc` and network. The descriptor keeps
     /// other sandboxes out of the block.
     pub fn choose() -> (Self, Option<OwnedFd>) {
-        try_to_choose().unwrap_or((
-            Self {
-                start: 1,
-                block: None,
-            },
-            None,
-        ))
+        match try_to_choose() {
+            Ok(chosen) => chosen,
+            Err(_) => (
+                Self {
+                    start: 1,
+                    block: None,
+                },
+                None,
+            ),
+        }
     }
 
-    /// Whether a process that is gone from the sandbox is more likely meant by `id` than one of the host's.
+    /// Whether the sandbox has handed out `id`, in the case that its ids start at 1 and so collide with the host's.
+    /// The last field of `/proc/loadavg` is the id that was handed out last.
     pub fn was_used_inside(self, id: i32) -> bool {
         let last_used = || {
             fs::read_to_string("/proc/loadavg")
@@ -72,10 +76,10 @@ fn try_to_choose() -> io::Result<(PidRange, Option<OwnedFd>)> {
         .parse()
         .map_err(io::Error::other)?;
     let size = (max / BLOCKS).max(MIN_BLOCK_SIZE).next_power_of_two();
-    let mut random = [0; 4 * TRIES];
-    ringfence_sys::fill_randomly(&mut random)?;
+    let random = ringfence_base::random::bytes::<{ 4 * TRIES }>();
 
-    let (mut range, mut reservation) = (PidRange::default(), None);
+    let mut range = PidRange::default();
+    let mut reservation = None;
     for &bytes in random.as_chunks().0 {
         // The last eighth is left, so that the ids do not soon wrap around to low ones.
         let id = max / 2 + u32::from_ne_bytes(bytes) % (max / 8 * 3).max(1);
@@ -86,7 +90,8 @@ fn try_to_choose() -> io::Result<(PidRange, Option<OwnedFd>)> {
         // Runs that get the same block in turn still differ, so a stale pid file names none of the new processes.
         range.start = block.first + id % (size / 4);
         if let Ok(Some(socket)) = reserve(block) {
-            (range.block, reservation) = (Some(block), Some(socket));
+            range.block = Some(block);
+            reservation = Some(socket);
             break;
         }
     }

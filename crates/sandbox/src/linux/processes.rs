@@ -8,6 +8,7 @@ use rustix::process::{Pid, Signal, WaitOptions, getpid};
 /// More ancestors than this, and a process is not believed to be ours.
 const MAX_DEPTH: usize = 4096;
 
+/// The fields of `/proc/PID/stat` that Ringfence uses.
 #[derive(Clone, Copy, Debug)]
 pub struct Process {
     pub pid: Pid,
@@ -73,43 +74,43 @@ pub fn descendants() -> Vec<Process> {
     };
     let mut found: Vec<Process> = children(getpid()).collect();
     let mut next = 0;
-    while let Some(parent) = found
-        .get(next)
-        .map(|process| process.pid)
-        .filter(|_| found.len() <= others.len())
-    {
-        found.extend(children(parent));
+    // `/proc` is not read atomically, so reused ids could form a cycle. The bound on the length ends it.
+    while next < found.len() && found.len() <= others.len() {
+        found.extend(children(found[next].pid));
         next += 1;
     }
     found
 }
 
-/// Kills and reaps the children that are not `spared`, and then those that this orphans.
+/// Kills and reaps the children for which `is_exempt` is false, and then those that this orphans.
 ///
-/// Only children are signalled, with their groups: an unreaped child's id cannot pass to a stranger.
-pub fn end_children(spared: impl Fn(&Process) -> bool) {
-    let (us, our_group) = (getpid().as_raw_pid(), ringfence_sys::process::own_group());
+/// Only children are signalled, with their groups: the id of an unreaped child cannot pass to another process.
+pub fn end_children(is_exempt: impl Fn(&Process) -> bool) {
+    let own_pid = getpid().as_raw_pid();
+    let own_group = ringfence_sys::process::own_group();
     loop {
-        if rustix::process::wait(WaitOptions::NOHANG).is_err_and(|errno| errno == Errno::CHILD) {
+        if let Err(Errno::CHILD) = rustix::process::wait(WaitOptions::NOHANG) {
             return;
         }
-        let children = all().filter(|process| process.parent == us && !spared(process));
-        let killed: Vec<Process> = children
-            .filter(|child| {
-                if let Some(group) = Pid::from_raw(child.group.max(0))
-                    .filter(|group| child.group != our_group && !group.is_init())
-                {
-                    let _ = rustix::process::kill_process_group(group, Signal::KILL);
-                }
-                rustix::process::kill_process(child.pid, Signal::KILL).is_ok()
-            })
-            .collect();
+        let mut killed = Vec::new();
+        for child in all().filter(|process| process.parent == own_pid && !is_exempt(process)) {
+            // To `kill`, group 1 would mean every process.
+            if let Some(group) = Pid::from_raw(child.group.max(0))
+                && child.group != own_group
+                && !group.is_init()
+            {
+                let _ = rustix::process::kill_process_group(group, Signal::KILL);
+            }
+            if rustix::process::kill_process(child.pid, Signal::KILL).is_ok() {
+                killed.push(child.pid);
+            }
+        }
         if killed.is_empty() {
             return;
         }
         for child in killed {
             // Not a blocking wait: a traced child is reported to its tracer first, which dies next round.
-            let _ = rustix::process::waitpid(Some(child.pid), WaitOptions::NOHANG);
+            let _ = rustix::process::waitpid(Some(child), WaitOptions::NOHANG);
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Limits on hosts that delegate no cgroup. A command can be over them for one interval.
+//! Enforces limits by measuring the command's processes at intervals, on hosts that delegate no cgroup. A command
+//! can be over a limit for one interval.
 
 use std::fs;
 use std::time::Instant;
@@ -8,10 +9,10 @@ use rustix::process::{Resource, Rlimit};
 use crate::channel::{Failure, Step};
 use crate::limits::Limit;
 use crate::linux::processes::{Process, descendants};
-use crate::linux::shared_memory::{Scope, SharedMemory};
+use crate::linux::shared_memory::{MemoryScope, SharedMemory};
 
 /// Init and the gate's threads count toward `RLIMIT_NPROC` too.
-const BACKSTOP_SLACK: u64 = 16;
+const NPROC_SLACK: u64 = 16;
 /// Measuring shared memory takes longer with each file and descriptor, so below the limit it gets a tenth of the time.
 const SCAN_SPACING: u32 = 10;
 
@@ -34,12 +35,12 @@ impl Sampler {
     }
 
     /// Stops a fork bomb between two samples. The kernel counts per user namespace, and exempts root.
-    pub(super) fn set_backstop(self) -> Result<(), Failure> {
+    pub(super) fn set_nproc_limit(self) -> Result<(), Failure> {
         let Some(pids) = self.pids else { return Ok(()) };
         let current = rustix::process::getrlimit(Resource::Nproc)
             .current
             .unwrap_or(u64::MAX);
-        let limit = Some(pids.saturating_add(BACKSTOP_SLACK).min(current));
+        let limit = Some(pids.saturating_add(NPROC_SLACK).min(current));
         rustix::process::setrlimit(
             Resource::Nproc,
             Rlimit {
@@ -51,12 +52,13 @@ impl Sampler {
     }
 
     /// `scope` is asked for only when the shared memory is measured.
-    pub fn exceeded(self, last: &mut LastScan, scope: impl Fn() -> Scope) -> Option<Limit> {
-        self.is_needed().then_some(())?;
+    pub fn exceeded(self, last: &mut LastScan, scope: impl Fn() -> MemoryScope) -> Option<Limit> {
+        if !self.is_needed() {
+            return None;
+        }
         let processes = descendants();
-        if self.pids.is_some_and(|limit| {
-            processes.iter().map(|process| process.threads).sum::<u64>() > limit
-        }) {
+        let threads: u64 = processes.iter().map(|process| process.threads).sum();
+        if self.pids.is_some_and(|limit| threads > limit) {
             return Some(Limit::Pids);
         }
         let limit = self.memory?;
@@ -79,7 +81,11 @@ impl Sampler {
             .iter()
             .map(|process| proportional(process, &shared))
             .sum();
-        (mapped + shared.bytes > limit).then_some(Limit::Memory)
+        if mapped + shared.bytes > limit {
+            Some(Limit::Memory)
+        } else {
+            None
+        }
     }
 }
 
@@ -99,13 +105,14 @@ fn proportional(process: &Process, shared: &SharedMemory) -> u64 {
         Ok(smaps) => smaps,
         Err(_) => return Process::of(process.pid).as_ref().map_or(0, resident),
     };
-    let (mut total, mut share, mut is_counted) = (0, 0, false);
+    let mut total = 0;
+    // Whether `shared` has counted the current mapping, and if so its `Pss`.
+    let mut is_counted = false;
+    let mut share = 0;
     for line in String::from_utf8_lossy(&smaps).lines() {
         let mut words = line.split_whitespace();
-        let (name, kilobytes) = (
-            words.next().unwrap_or_default(),
-            words.next().and_then(|word| word.parse().ok()),
-        );
+        let name = words.next().unwrap_or_default();
+        let kilobytes = words.next().and_then(|word| word.parse().ok());
         match (name, kilobytes) {
             ("Pss:", Some(kilobytes)) if is_counted => share = kilobytes,
             ("Pss:", Some(kilobytes)) => total += kilobytes,

@@ -14,52 +14,54 @@ const TMPFS_MAGIC: FsWord = 0x0102_1994;
 const BLOCK: u64 = 512;
 
 /// What the command has of its own, besides the files that it holds open.
-pub enum Scope {
+pub enum MemoryScope {
     /// The file systems mounted at these paths, and every segment of the IPC namespace.
     Namespaces(Vec<PathBuf>),
-    /// What it made among the host's temporary files and segments.
-    Made {
-        paths: Vec<PathBuf>,
-        segments: HashSet<i32>,
-    },
+    Created(Created),
+}
+
+/// Without namespaces: what the command has created among the host's temporary files and System V segments.
+#[derive(Default)]
+pub struct Created {
+    pub paths: Vec<PathBuf>,
+    pub segments: HashSet<i32>,
 }
 
 #[derive(Default)]
 pub struct SharedMemory {
     pub bytes: u64,
-    /// Counted whole.
+    /// The file systems that were counted whole.
     devices: HashSet<u64>,
     /// By device and inode.
     files: HashSet<(u64, u64)>,
     segments: HashSet<u64>,
 }
 
-/// Memory files are on one too.
+/// Also true for a file made by `memfd_create`.
 fn is_on_tmpfs(path: &Path) -> bool {
     rustix::fs::statfs(path).is_ok_and(|usage| usage.f_type == TMPFS_MAGIC)
 }
 
 impl SharedMemory {
-    pub fn measure(scope: &Scope, processes: &[Process]) -> Self {
+    pub fn measure(scope: &MemoryScope, processes: &[Process]) -> Self {
         let mut memory = Self::default();
         match scope {
-            Scope::Namespaces(mounts) => {
-                mounts
-                    .iter()
-                    .for_each(|mount| memory.add_file_system(mount));
+            MemoryScope::Namespaces(mounts) => {
+                for mount in mounts {
+                    memory.add_file_system(mount);
+                }
                 memory.add_segments(|_| true);
             }
-            Scope::Made { paths, segments } => {
-                paths
-                    .iter()
-                    .filter(|path| is_on_tmpfs(path))
-                    .for_each(|path| memory.add_tree(path));
+            MemoryScope::Created(Created { paths, segments }) => {
+                for path in paths.iter().filter(|path| is_on_tmpfs(path)) {
+                    memory.add_tree(path);
+                }
                 memory.add_segments(|id| segments.contains(&id));
             }
         }
-        processes
-            .iter()
-            .for_each(|process| memory.add_unnamed_files(process));
+        for process in processes {
+            memory.add_unnamed_files(process);
+        }
         memory
     }
 

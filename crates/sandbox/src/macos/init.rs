@@ -1,5 +1,5 @@
-//! The command's parent. It is outside the sandbox, where the command can neither signal nor inspect it. It ends
-//! every process before it reports, and when the launcher has gone.
+//! Init: the command's parent. It is outside the sandbox, where the command can neither signal nor inspect it. It
+//! kills every process of the command before it reports, and when the launcher has gone.
 
 use std::ffi::OsString;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -13,36 +13,38 @@ use ringfence_sys::signal::Signals;
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, Signal};
 
-use super::enter::{hand_over, has_begun};
-use super::members::Members;
+use super::enter::{is_running, send_command};
+use super::processes::SandboxProcesses;
 use crate::channel::{Channel, Failure, Message, Step};
 use crate::command::Command;
 use crate::leader::Leader;
 use crate::outcome::End;
-use crate::seatbelt::{PROGRAM, Profile, Site};
+use crate::seatbelt::{LaunchContext, PROGRAM, Profile};
 use crate::{ENTER, Limits, remove_tree, streams};
 
 pub fn main(
     policy: &Policy,
-    site: Site,
+    context: LaunchContext,
     command: &Command,
     limits: Limits,
-    members: &Members,
+    processes: &SandboxProcesses,
     launcher: &Channel,
 ) -> ! {
-    let scratch = site.scratch.clone();
-    let result = run(policy, site, command, limits, members, launcher);
-    scratch.iter().for_each(|dir| remove_tree(dir));
+    let scratch = context.scratch.clone();
+    let result = run(policy, context, command, limits, processes, launcher);
+    for dir in &scratch {
+        remove_tree(dir);
+    }
     launcher.notify(&result.unwrap_or_else(Message::Failed));
     process::exit(0)
 }
 
 fn run(
     policy: &Policy,
-    mut site: Site,
+    mut context: LaunchContext,
     command: &Command,
     limits: Limits,
-    members: &Members,
+    processes: &SandboxProcesses,
     launcher: &Channel,
 ) -> Result<Message, Failure> {
     // The user's terminal stops being the controlling one here, for everything inside.
@@ -52,57 +54,69 @@ fn run(
     } else {
         streams::own_terminal(launcher)?
     };
-    let name = terminal
-        .as_ref()
-        .map(|terminal| rustix::termios::ttyname(terminal, Vec::new()));
-    site.terminal = name
-        .transpose()
-        .step("name the terminal")?
-        .map(|name| OsString::from_vec(name.into_bytes()).into());
+    if let Some(terminal) = &terminal {
+        let name = rustix::termios::ttyname(terminal, Vec::new()).step("name the terminal")?;
+        context.terminal = Some(OsString::from_vec(name.into_bytes()).into());
+    }
     let children = Signals::new(&[Signal::CHILD]).step("watch the command")?;
-    let (pid, entered) = start(policy, &site)?;
+    let (pid, entered) = start(policy, &context)?;
     let mut leader = Leader::new(launcher, pid, limits.timeout, !limits.sampled().is_empty());
 
-    let mut attend = || {
-        if !has_begun(&entered) {
-            return Err(format!(
-                "{PROGRAM} failed, as it does inside another sandbox"
-            ))
-            .step("start the sandbox");
-        }
-        if !policy.is_unconfined() && !members.include(pid) {
-            return Err("the profile has not taken hold").step("start the sandbox");
-        }
-        terminal
-            .iter()
-            .try_for_each(|terminal| rustix::termios::tcsetpgrp(terminal, pid))
-            .step("give the terminal")?;
-        if let Some(end) = hand_over(&entered, command).step("start the command")? {
-            return Ok(end);
-        }
-        // So that a peer sees the end of a pipe when the command closes it.
-        std::fs::File::open("/dev/null")
-            .iter()
-            .for_each(|null| _ = streams::use_as_streams([null.as_fd(); 3]));
-        wait(&mut leader, launcher, &children, || members.exceed(limits))
+    let end = match execute(policy, processes, pid, &entered, terminal.as_ref(), command) {
+        Ok(None) => wait(&mut leader, launcher, &children, || {
+            processes.exceeded_limit(limits)
+        }),
+        Ok(Some(not_started)) => Ok(not_started),
+        Err(failure) => Err(failure),
     };
-    let end = attend();
     let _ = rustix::process::kill_process_group(pid, Signal::KILL);
-    members.end()?;
+    processes.end()?;
     Ok(Message::Finished {
         end: end?,
         limits_reached: leader.limits_reached,
     })
 }
 
-fn start(policy: &Policy, site: &Site) -> Result<(Pid, UnixStream), Failure> {
-    let mut child = std::process::Command::new(&site.program);
+/// Checks that `pid` is confined, and has it execute the command. Returns why it could not, if it could not.
+fn execute(
+    policy: &Policy,
+    processes: &SandboxProcesses,
+    pid: Pid,
+    entered: &UnixStream,
+    terminal: Option<&OwnedFd>,
+    command: &Command,
+) -> Result<Option<End>, Failure> {
+    if !is_running(entered) {
+        return Err(format!(
+            "{PROGRAM} failed, as it does inside another sandbox"
+        ))
+        .step("start the sandbox");
+    }
+    if !policy.is_unconfined() && !processes.contains(pid) {
+        return Err("the profile has not taken hold").step("start the sandbox");
+    }
+    if let Some(terminal) = terminal {
+        rustix::termios::tcsetpgrp(terminal, pid).step("give the terminal")?;
+    }
+    if let Some(end) = send_command(entered, command).step("start the command")? {
+        return Ok(Some(end));
+    }
+    // Init drops its copies of the streams, so that a peer sees the end of a pipe when the command closes it.
+    if let Ok(null) = std::fs::File::open("/dev/null") {
+        let _ = streams::use_as_streams([null.as_fd(); 3]);
+    }
+    Ok(None)
+}
+
+/// Starts this program under the profile, to serve [`enter`](super::enter()). Returns its id, and a socket to it.
+fn start(policy: &Policy, context: &LaunchContext) -> Result<(Pid, UnixStream), Failure> {
+    let mut child = std::process::Command::new(&context.program);
     if !policy.is_unconfined() {
-        let profile = Profile::compile(policy, site)
+        let profile = Profile::compile(policy, context)
             .map_err(|error| error.message().to_owned())
             .step("write the profile")?;
         child = std::process::Command::new(PROGRAM);
-        child.args(profile.arguments()).arg(&site.program);
+        child.args(profile.arguments()).arg(&context.program);
     }
     let (ours, theirs) = UnixStream::pair().step("make a socket pair")?;
     child
@@ -112,10 +126,8 @@ fn start(policy: &Policy, site: &Site) -> Result<(Pid, UnixStream), Failure> {
         .process_group(0);
     process::close_others_on_exec().step("close inherited descriptors")?;
     process::pass_on(&mut child, OwnedFd::from(theirs));
-    Ok((
-        Pid::from_child(&child.spawn().step_with(|| format!("run {PROGRAM}"))?),
-        ours,
-    ))
+    let child = child.spawn().step_with(|| format!("run {PROGRAM}"))?;
+    Ok((Pid::from_child(&child), ours))
 }
 
 fn wait(

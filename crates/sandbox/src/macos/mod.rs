@@ -1,9 +1,9 @@
 //! The macOS back end. The launcher stays outside and forks `init`, which stays outside too. Init starts this
-//! program again under `sandbox-exec`, checks that the profile took hold, and only then has it `enter` the command.
+//! program again under `sandbox-exec`, checks that the profile is in force, and only then has it `enter` the command.
 
 mod enter;
 mod init;
-mod members;
+mod processes;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -19,11 +19,11 @@ use ringfence_sys::{darwin, process};
 use rustix::process::{Signal, WaitOptions};
 
 pub use self::enter::enter;
-use self::members::Members;
+use self::processes::SandboxProcesses;
 use crate::channel::{Channel, Failure, Step};
 use crate::command::Command;
 use crate::launcher::{Scratch, Store, Traffic, supervise, with_signals_blocked};
-use crate::seatbelt::{Plan, Site};
+use crate::seatbelt::{CacheMode, LaunchContext, Plan};
 use crate::{Enforcer, Limit, Options, Outcome, RunHooks, remove_tree};
 
 /// The build of the system, for which the probe must have passed.
@@ -53,13 +53,7 @@ pub fn run(
     let mut plan = Plan::new(policy, options)?;
     let store = Store::open(&plan.policy);
     if store.is_err() {
-        plan = Plan::new(
-            &Policy {
-                caches: None,
-                ..Policy::clone(policy)
-            },
-            options,
-        )?;
+        plan = Plan::with_cache_mode(policy, options, CacheMode::Unavailable)?;
     }
     let plan = Arc::new(plan);
     announce(plan.clone(), &options.limits.sampled());
@@ -78,30 +72,33 @@ pub fn run(
 }
 
 /// The directories that stand in for `/tmp`, and for those that Apple's tools use in place of `TMPDIR`.
-struct Temporary {
+struct TempDirs {
     scratch: Scratch,
     others: Vec<PathBuf>,
 }
 
-impl Temporary {
+impl TempDirs {
     fn create(policy: &Policy) -> Result<Self, Failure> {
         let private = policy.rules.iter().find(|rule| rule.kind == Kind::Private);
         let scratch =
             Scratch::create(private.map_or(Path::new("/private/tmp"), |rule| &rule.path))?;
         let name = scratch.path().file_name().unwrap_or_default();
-        let others = darwin::user_directories()
-            .into_iter()
-            .map(|dir| dir.join(name));
-        let others = others
-            .filter(|dir| rustix::fs::mkdir(dir, rustix::fs::Mode::RWXU).is_ok())
-            .collect();
+        let mut others = Vec::new();
+        for parent in darwin::user_directories() {
+            let dir = parent.join(name);
+            if rustix::fs::mkdir(&dir, rustix::fs::Mode::RWXU).is_ok() {
+                others.push(dir);
+            }
+        }
         Ok(Self { scratch, others })
     }
 }
 
-impl Drop for Temporary {
+impl Drop for TempDirs {
     fn drop(&mut self) {
-        self.others.iter().for_each(|dir| remove_tree(dir));
+        for dir in &self.others {
+            remove_tree(dir);
+        }
     }
 }
 
@@ -110,13 +107,13 @@ fn require_free(port: u16) -> Result<(), Failure> {
     let is_taken = |address| {
         TcpListener::bind((address, port)).is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
     };
-    match ["127.0.0.1", "0.0.0.0", "::1", "::"]
+    if ["127.0.0.1", "0.0.0.0", "::1", "::"]
         .into_iter()
         .any(is_taken)
     {
-        true => Err("it is in use").step(&format!("publish port {port}")),
-        false => Ok(()),
+        return Err("it is in use").step(&format!("publish port {port}"));
     }
+    Ok(())
 }
 
 fn launch(
@@ -127,18 +124,21 @@ fn launch(
     hooks: &RunHooks,
 ) -> Result<Outcome, Failure> {
     crate::streams::refuse_directories()?;
-    policy
-        .published
-        .iter()
-        .try_for_each(|&port| require_free(port))?;
-    let temporary = (!policy.is_unconfined())
-        .then(|| Temporary::create(policy))
-        .transpose()?;
-    let dir = temporary.as_ref().map(|temporary| temporary.scratch.path());
-    let (mut traffic, mut variables, mut files) =
-        (Traffic::new(proxy, 0), policy.variables.clone(), Vec::new());
+    for &port in &policy.published {
+        require_free(port)?;
+    }
+    let temp_dirs = if policy.is_unconfined() {
+        None
+    } else {
+        Some(TempDirs::create(policy)?)
+    };
+    let dir = temp_dirs.as_ref().map(|temp_dirs| temp_dirs.scratch.path());
+    let mut traffic = Traffic::new(proxy, 0);
+    let mut variables = policy.variables.clone();
+    let mut files = Vec::new();
     let port = traffic.listen_on_host(ProxyListener::Keyed)?;
     if let Some(dir) = dir {
+        // zsh and Apple's `confstr` directories ignore `TMPDIR`, and go by these.
         variables.insert("TMPPREFIX".into(), dir.join("zsh").into());
         variables.insert(
             "DIRHELPER_USER_DIR_SUFFIX".into(),
@@ -153,30 +153,40 @@ fn launch(
         }
     }
     let command = Command::new(policy, variables, arguments, dir)?;
-    let members = Members::new()?;
-    let others = temporary
-        .iter()
-        .flat_map(|temporary| temporary.others.clone());
-    let site = Site {
+    let processes = SandboxProcesses::new()?;
+    let mut scratch = Vec::new();
+    if let Some(temp_dirs) = &temp_dirs {
+        scratch.push(temp_dirs.scratch.path().to_owned());
+        scratch.extend_from_slice(&temp_dirs.others);
+    }
+    let context = LaunchContext {
         program: process::this_program(),
-        scratch: dir.map(Path::to_owned).into_iter().chain(others).collect(),
+        scratch,
         files,
         terminal: None,
         proxy_port: proxy.map(|_| port),
-        mark: members.mark(),
+        mark: processes.mark(),
     };
     with_signals_blocked(|_| {
         let (channel, init_end) = Channel::pair()?;
         let Some(init) = process::fork().step("start the sandbox")? else {
-            drop((channel, traffic));
-            init::main(policy, site, &command, options.limits, &members, &init_end)
+            drop(channel);
+            drop(traffic);
+            init::main(
+                policy,
+                context,
+                &command,
+                options.limits,
+                &processes,
+                &init_end,
+            )
         };
         drop(init_end);
         let outcome = supervise(policy, &channel, traffic, hooks, &|_, _, _| {});
         drop(channel);
         if outcome.is_err() {
             let _ = rustix::process::kill_process(init, Signal::KILL);
-            members.end()?;
+            processes.end()?;
         }
         let _ = rustix::process::waitpid(Some(init), WaitOptions::empty());
         outcome

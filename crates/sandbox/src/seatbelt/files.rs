@@ -10,7 +10,7 @@ use ringfence_base::text::escaped;
 use ringfence_policy::{Access, Component, DenyGlob, Kind, Policy, Rule, Rules, SourceTree, names};
 
 use super::pattern::{self, NotAscii};
-use super::profile::{Profile, Site};
+use super::profile::{LaunchContext, Profile};
 
 /// Seatbelt is said to limit a string to a kilobyte.
 const LONGEST_GROUP: usize = 800;
@@ -22,13 +22,15 @@ const DENY_MOVES: &str = "deny file-write-unlink file-write-create";
 /// Patterns, by the action and the directory that they start from.
 type Patterns<'a> = BTreeMap<(&'static str, &'a Path), BTreeSet<String>>;
 
+/// The access that the rule's path would have without the rule.
 fn inherited(rules: &Rules, rule: &Rule) -> Access {
-    rule.path
-        .parent()
-        .map_or(Access::Deny, |_| rules.around(&rule.path).access)
+    match rule.path.parent() {
+        Some(_) => rules.around(&rule.path).access,
+        None => Access::Deny,
+    }
 }
 
-fn unspellable(rule: &Rule) -> impl Fn(NotAscii) -> Error {
+fn not_ascii_error(rule: &Rule) -> impl Fn(NotAscii) -> Error {
     move |NotAscii| {
         Error::new(format!(
             "Seatbelt cannot hold the rule on {} in every spelling",
@@ -99,7 +101,11 @@ pub fn pinned(rules: &Rules) -> BTreeMap<PathBuf, &Rule> {
 }
 
 impl Profile {
-    pub(super) fn add_files(&mut self, policy: &Policy, site: &Site) -> Result<(), Error> {
+    pub(super) fn add_files(
+        &mut self,
+        policy: &Policy,
+        context: &LaunchContext,
+    ) -> Result<(), Error> {
         let rules = &policy.rules;
         let mut by_depth: BTreeMap<usize, Vec<&Rule>> = BTreeMap::new();
         for rule in rules.iter().filter(|rule| rule.kind != Kind::Socket) {
@@ -109,9 +115,10 @@ impl Profile {
                 .push(rule);
         }
         self.heading("Files, the outermost first");
-        by_depth
-            .values()
-            .try_for_each(|level| self.add_level(rules, level))?;
+        // The last rule that matches decides.
+        for level in by_depth.values() {
+            self.add_level(rules, level)?;
+        }
 
         self.heading(
             "FIFOs lead to the host's processes, but for those in the command's own directories",
@@ -120,7 +127,7 @@ impl Profile {
             "deny file-write*",
             r#"(require-all (vnode-type FIFO) (subpath "/"))"#,
         );
-        for dir in &site.scratch {
+        for dir in &context.scratch {
             let dir = self.filter("subpath", dir);
             self.rule(ALLOW_ALL, &dir);
         }
@@ -131,12 +138,12 @@ impl Profile {
             .filter(|rule| rule.access == Access::Write && rule.found != Found::File);
         let writable: Vec<&Path> = granted
             .map(|rule| &rule.path)
-            .chain(&site.scratch)
+            .chain(&context.scratch)
             .map(|path| path.as_path())
             .collect();
         for glob in rules.globs() {
             self.add_glob(glob, &writable)
-                .map_err(unspellable(&glob.rule))?;
+                .map_err(not_ascii_error(&glob.rule))?;
         }
         let mut absent = Patterns::new();
         let pinned = pinned(rules);
@@ -144,19 +151,22 @@ impl Profile {
             if dir.exists() {
                 self.pin(dir);
             } else {
-                let (above, rest) = split(dir).map_err(unspellable(rule))?;
+                let (above, rest) = split(dir).map_err(not_ascii_error(rule))?;
                 absent.entry((DENY_MOVES, above)).or_default().insert(rest);
             }
         }
-        site.scratch.iter().for_each(|dir| self.pin(dir));
+        for dir in &context.scratch {
+            self.pin(dir);
+        }
         self.add_patterns(absent, "$");
-        for file in &site.files {
+        for file in &context.files {
             let file = self.filter("literal", file);
             self.rule("allow file-read*", &file);
         }
         Ok(())
     }
 
+    /// Keeps `dir` from being renamed, removed or replaced.
     fn pin(&mut self, dir: &Path) {
         let dir = self.filter("literal", dir);
         self.rule(DENY_MOVES, &dir);
@@ -166,7 +176,8 @@ impl Profile {
     fn add_level(&mut self, rules: &Rules, level: &[&Rule]) -> Result<(), Error> {
         let mut patterns = Patterns::new();
         for rule in level {
-            let (wanted, given) = (rule.access, inherited(rules, rule));
+            let wanted = rule.access;
+            let given = inherited(rules, rule);
             let action = match wanted {
                 _ if rule.kind == Kind::Device => "allow file-read* file-write-data file-ioctl",
                 _ if wanted == given => continue,
@@ -176,14 +187,17 @@ impl Profile {
                 Access::Deny => DENY_ALL,
             };
             let is_restriction = wanted < given;
-            match is_restriction.then(|| split(&rule.path)) {
-                Some(Ok((dir, rest))) => {
-                    patterns.entry((action, dir)).or_default().insert(rest);
+            if is_restriction {
+                // A pattern also covers the other spellings of the name, under which it could be made again.
+                match split(&rule.path) {
+                    Ok((dir, rest)) => {
+                        patterns.entry((action, dir)).or_default().insert(rest);
+                    }
+                    Err(why) if rule.found == Found::Absent => {
+                        return Err(not_ascii_error(rule)(why));
+                    }
+                    Err(NotAscii) => {}
                 }
-                Some(Err(why)) if rule.found == Found::Absent => {
-                    return Err(unspellable(rule)(why));
-                }
-                _ => {}
             }
             if !is_restriction || rule.found != Found::Absent {
                 let path = self.filter("subpath", &rule.path);
@@ -192,7 +206,7 @@ impl Profile {
         }
         for top in level.iter().filter(|rule| has_names(rules, rule)) {
             for glob in names::globs() {
-                let name = pattern::of_glob(glob.components()).map_err(unspellable(top))?;
+                let name = pattern::of_glob(glob.components()).map_err(not_ascii_error(top))?;
                 patterns
                     .entry(("deny file-write*", &top.path))
                     .or_default()
@@ -203,6 +217,7 @@ impl Profile {
         Ok(())
     }
 
+    /// Joins the patterns of each directory into as few regular expressions as fit, each followed by `end`.
     fn add_patterns(&mut self, patterns: Patterns<'_>, end: &str) {
         for ((action, dir), names) in patterns {
             let mut groups: Vec<String> = Vec::new();
@@ -243,10 +258,11 @@ impl Profile {
             });
         for components in glob.alternatives.iter().map(|glob| glob.components()) {
             // Such a glob holds wherever a directory can be moved to, so that directories can still be moved.
-            let travels = is_whole_root && matches!(components, [Component::AnyDepth, ..]);
+            let applies_everywhere =
+                is_whole_root && matches!(components, [Component::AnyDepth, ..]);
             let elsewhere = writable
                 .iter()
-                .filter(|root| travels && !root.starts_with(&glob.base));
+                .filter(|root| applies_everywhere && !root.starts_with(&glob.base));
             let places: Vec<_> = [(dir, base.as_str())]
                 .into_iter()
                 .chain(elsewhere.map(|&root| (root, "")))
@@ -257,7 +273,7 @@ impl Profile {
                     &format!("{base}{}{WHOLE_TREE}", pattern::of_glob(components)?),
                 );
                 self.rule(DENY_ALL, &format!("(require-all {filter})"));
-                for length in 1 + usize::from(travels)..components.len() {
+                for length in 1 + usize::from(applies_everywhere)..components.len() {
                     let filter = self.beneath(
                         dir,
                         &format!("{base}{}$", pattern::of_glob(&components[..length])?),

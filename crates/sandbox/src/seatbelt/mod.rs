@@ -1,6 +1,7 @@
 //! Decides how a policy is enforced through Seatbelt, macOS's sandbox. It makes no call that only macOS has, so
 //! it builds, and is tested, everywhere.
 
+mod cache_mode;
 mod files;
 mod pattern;
 mod profile;
@@ -15,7 +16,8 @@ use ringfence_base::paths::resolve;
 use ringfence_policy::network::{Destination, Host};
 use ringfence_policy::{Access, Kind, Policy};
 
-pub use self::profile::{Profile, Site};
+pub use self::cache_mode::CacheMode;
+pub use self::profile::{LaunchContext, Profile};
 use crate::{Facts, Guarantee, Options, Status, Verdict};
 
 /// Never looked up in `PATH`.
@@ -24,18 +26,27 @@ const REMEDY: &str = "run Ringfence in a Linux virtual machine";
 
 pub struct Plan {
     pub policy: Arc<Policy>,
-    /// With stand-ins for what is known only at launch. `None` if nothing is confined.
+    /// The profile, with placeholders for what is known only at launch. `None` if nothing is confined.
     sample: Option<Profile>,
 }
 
 impl Plan {
     pub fn new(policy: &Policy, options: &Options) -> Result<Self, Error> {
+        Self::with_cache_mode(policy, options, CacheMode::Separate)
+    }
+
+    /// macOS has no overlay mounts, so `cache_mode` is never `Overlaid`.
+    pub(crate) fn with_cache_mode(
+        policy: &Policy,
+        options: &Options,
+        cache_mode: CacheMode,
+    ) -> Result<Self, Error> {
         if !options.without.is_empty() {
             return Err(Error::new(
                 "--without names parts of the Linux sandbox, and macOS has neither",
             ));
         }
-        let policy = Arc::new(policy.with_caches(false));
+        let policy = Arc::new(cache_mode.effective_policy(policy));
         if policy.is_unconfined() {
             return Ok(Self {
                 policy,
@@ -54,7 +65,7 @@ impl Plan {
             .help("`--write .git` allows commits, but leaves git's hooks and config unguarded"));
         }
         check_loopback(&policy)?;
-        let site = Site {
+        let context = LaunchContext {
             program: "/path/of/ringfence".into(),
             scratch: vec!["/private/tmp/ringfence-XXXXXXXX".into()],
             files: Vec::new(),
@@ -63,13 +74,13 @@ impl Plan {
             mark: "ringfence.XXXXXXXX".to_owned(),
         };
         Ok(Self {
-            sample: Some(Profile::compile(&policy, &site)?),
+            sample: Some(Profile::compile(&policy, &context)?),
             policy,
         })
     }
 }
 
-/// Clients pass the proxy by for loopback, which is the host's, so the profile must name each port.
+/// Clients bypass the proxy for loopback, which on macOS is the host's, so the profile must name each allowed port.
 fn check_loopback(policy: &Policy) -> Result<(), Error> {
     let Some(filter) = &policy.filter else {
         return Ok(());
@@ -106,7 +117,10 @@ impl crate::Plan for Plan {
     }
 
     fn layers(&self) -> Vec<&'static str> {
-        self.sample.iter().map(|_| "Seatbelt").collect()
+        match self.sample {
+            Some(_) => vec!["Seatbelt"],
+            None => Vec::new(),
+        }
     }
 
     fn guarantees(&self) -> Vec<Guarantee> {
@@ -116,27 +130,34 @@ impl crate::Plan for Plan {
             why: "Seatbelt has limits".to_owned(),
             remedy: REMEDY,
         };
-        let unless = |waiver: Option<_>, status| {
-            waiver.map_or(status, |by: &ringfence_base::Origin| Status::Waived {
-                by: by.to_string(),
-            })
+        let waived_if = |is_waived: bool, by: &ringfence_base::Origin, status| {
+            if is_waived {
+                Status::Waived { by: by.to_string() }
+            } else {
+                status
+            }
         };
-        let full = policy.full_access.then_some(&policy.name.origin);
-        let open = policy.shares_network().then_some(&policy.network.origin);
-        let rows = [
-            ("writes", unless(full, seatbelt())),
-            ("protected-names", unless(full, seatbelt())),
-            ("absent-names", unless(full, seatbelt())),
-            ("nested-names", unless(full, missing())),
-            ("git-guard", unless(full, missing())),
-            ("hard-links", unless(full, missing())),
+        let unless_full_access =
+            |status| waived_if(policy.full_access, &policy.name.origin, status);
+        let unless_open_network =
+            |status| waived_if(policy.shares_network(), &policy.network.origin, status);
+        let host_sockets = match &policy.all_sockets {
+            Some(origin) => Status::Waived {
+                by: origin.to_string(),
+            },
+            None => seatbelt(),
+        };
+        let mut rows = vec![
+            ("writes", unless_full_access(seatbelt())),
+            ("protected-names", unless_full_access(seatbelt())),
+            ("absent-names", unless_full_access(seatbelt())),
+            ("nested-names", unless_full_access(missing())),
+            ("git-guard", unless_full_access(missing())),
+            ("hard-links", unless_full_access(missing())),
             ("secrets", seatbelt()),
             ("late-secrets", seatbelt()),
-            ("network", unless(open, seatbelt())),
-            (
-                "host-sockets",
-                unless(policy.all_sockets.as_ref(), seatbelt()),
-            ),
+            ("network", unless_open_network(seatbelt())),
+            ("host-sockets", host_sockets),
             ("host-fifos", seatbelt()),
             ("processes", seatbelt()),
             ("liveness", missing()),
@@ -146,21 +167,20 @@ impl crate::Plan for Plan {
             ("own-view", missing()),
             ("system-calls", missing()),
             ("explanations", missing()),
-            ("own-loopback", unless(open, missing())),
+            ("own-loopback", unless_open_network(missing())),
         ];
-        let wanted = [
-            ("transparent-network", policy.filter.is_some()),
-            ("pausing", policy.pauses),
-        ];
-        let wanted = wanted
-            .into_iter()
-            .filter(|&(_, is_wanted)| is_wanted)
-            .map(|(name, _)| (name, missing()));
-        Guarantee::all(policy, rows.into_iter().chain(wanted))
+        if policy.filter.is_some() {
+            rows.push(("transparent-network", missing()));
+        }
+        if policy.pauses {
+            rows.push(("pausing", missing()));
+        }
+        Guarantee::all(policy, rows)
     }
 
     fn verdict(&self, path: &Path) -> Verdict {
-        let (rules, at) = (&self.policy.rules, resolve(path));
+        let rules = &self.policy.rules;
+        let at = resolve(path);
         let rule = files::verdict(rules, &at.path);
         let is_kept_absent = |dir: &std::path::PathBuf| at.path.starts_with(dir) && !dir.exists();
         let (access, note) = if self.sample.is_none() {

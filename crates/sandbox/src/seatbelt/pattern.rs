@@ -27,18 +27,19 @@ fn literal(c: char) -> String {
 }
 
 fn class(negated: bool, ranges: &[(char, char)]) -> Result<String, NotAscii> {
-    ranges
+    if !ranges
         .iter()
         .all(|&(low, high)| is_plain(low) && is_plain(high))
-        .then_some(())
-        .ok_or(NotAscii)?;
+    {
+        return Err(NotAscii);
+    }
     let has = |c: char| ranges.iter().any(|&(low, high)| (low..=high).contains(&c)) != negated;
-    let members = (' '..='~').filter(|&c| {
+    let processes = (' '..='~').filter(|&c| {
         c != '/' && !c.is_ascii_uppercase() && (has(c) || has(c.to_ascii_uppercase()))
     });
     Ok(format!(
         "({})",
-        members
+        processes
             .map(literal)
             .chain([format!("{NOT_ASCII}+")])
             .collect::<Vec<_>>()
@@ -46,6 +47,7 @@ fn class(negated: bool, ranges: &[(char, char)]) -> Result<String, NotAscii> {
     ))
 }
 
+/// The pattern for one component. Each run of [`FOLDED_TO`] letters is one piece, since a ligature folds to several.
 fn name(tokens: &[Token]) -> Result<String, NotAscii> {
     let letter = |token: &Token| match token {
         Token::Literal(c) => Some(c.to_ascii_lowercase()).filter(|&c| FOLDED_TO.contains(c)),
@@ -64,7 +66,8 @@ fn name(tokens: &[Token]) -> Result<String, NotAscii> {
             [Token::AnyRun] => "[^/]*".to_owned(),
             [Token::AnyChar] => format!("([^/]{NOT_ASCII}*)"),
             [Token::Class { negated, ranges }] => class(*negated, ranges)?,
-            &[Token::Literal(c)] => is_plain(c).then(|| literal(c)).ok_or(NotAscii)?,
+            &[Token::Literal(c)] if is_plain(c) => literal(c),
+            [Token::Literal(_)] => return Err(NotAscii),
             _ => plain,
         })
     };

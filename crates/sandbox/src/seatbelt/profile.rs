@@ -1,5 +1,5 @@
-//! A profile as it is handed to `sandbox-exec`. Its text is made of this program's own words: every path, pattern
-//! and port is a parameter.
+//! A profile as it is handed to `sandbox-exec`. Its text holds only constants of this program. Every path, pattern
+//! and port is a parameter, so none can inject a rule.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt::Write;
@@ -10,7 +10,7 @@ use ringfence_policy::network::{Destination, Host};
 use ringfence_policy::{Access, Kind, Policy};
 
 /// What is known only at launch.
-pub struct Site {
+pub struct LaunchContext {
     /// This program, which starts the command from inside.
     pub program: PathBuf,
     /// The command's own temporary directories.
@@ -31,21 +31,21 @@ pub struct Profile {
 }
 
 impl Profile {
-    pub fn compile(policy: &Policy, site: &Site) -> Result<Self, Error> {
+    pub fn compile(policy: &Policy, context: &LaunchContext) -> Result<Self, Error> {
         let mut profile = Self {
             text: include_str!("platform.sb").to_owned(),
             parameters: Vec::new(),
         };
-        profile.add_files(policy, site)?;
-        profile.add_network(policy, site);
+        profile.add_files(policy, context)?;
+        profile.add_network(policy, context);
         profile.heading("This launch");
-        let program = profile.filter("literal", &site.program);
+        let program = profile.filter("literal", &context.program);
         profile.rule("allow file-read*", &program);
-        if let Some(terminal) = &site.terminal {
+        if let Some(terminal) = &context.terminal {
             let terminal = profile.filter("literal", terminal);
             profile.rule("allow file-read* file-write* file-ioctl", &terminal);
         }
-        let mark = profile.filter("global-name", &site.mark);
+        let mark = profile.filter("global-name", &context.mark);
         profile.rule("allow mach-lookup", &mark);
         profile.text.extend(["\n", include_str!("closing.sb")]);
         Ok(profile)
@@ -53,17 +53,17 @@ impl Profile {
 
     /// For `sandbox-exec`, before the command.
     pub fn arguments(&self) -> Vec<OsString> {
-        let definition = |(index, value): (usize, &OsString)| {
-            [format!("-DP{index}=").as_ref(), value.as_os_str()].join(OsStr::new(""))
-        };
-        let definitions = self.parameters.iter().enumerate().map(definition);
-        ["-p".into(), self.text.clone().into()]
-            .into_iter()
-            .chain(definitions)
-            .chain(["--".into()])
-            .collect()
+        let mut arguments = vec!["-p".into(), self.text.clone().into()];
+        for (index, value) in self.parameters.iter().enumerate() {
+            let mut definition = OsString::from(format!("-DP{index}="));
+            definition.push(value);
+            arguments.push(definition);
+        }
+        arguments.push("--".into());
+        arguments
     }
 
+    /// Adds `value` as a parameter, and returns a filter that refers to it.
     pub(super) fn filter(&mut self, kind: &'static str, value: impl AsRef<OsStr>) -> String {
         self.parameters.push(value.as_ref().into());
         format!("({kind} (param \"P{}\"))", self.parameters.len() - 1)
@@ -88,18 +88,20 @@ impl Profile {
         self.rule(action, &format!("({end} unix-socket {path})"));
     }
 
-    fn add_network(&mut self, policy: &Policy, site: &Site) {
+    fn add_network(&mut self, policy: &Policy, context: &LaunchContext) {
         self.heading("Sockets and the network");
         // Outermost first, as for files: all sockets means all that can be seen.
-        for rule in policy.rules.iter().filter(|_| policy.all_sockets.is_some()) {
-            let action = if rule.access == Access::Deny {
-                "deny network-outbound"
-            } else {
-                "allow network-outbound"
-            };
-            self.socket_rule(action, "remote", "subpath", &rule.path);
+        if policy.all_sockets.is_some() {
+            for rule in policy.rules.iter() {
+                let action = if rule.access == Access::Deny {
+                    "deny network-outbound"
+                } else {
+                    "allow network-outbound"
+                };
+                self.socket_rule(action, "remote", "subpath", &rule.path);
+            }
         }
-        for dir in &site.scratch {
+        for dir in &context.scratch {
             self.socket_rule(
                 "allow network-bind network-inbound",
                 "local",
@@ -118,7 +120,7 @@ impl Profile {
             let address = self.filter("local tcp", format!("localhost:{port}"));
             self.rule("allow network-bind network-inbound", &address);
         }
-        for port in site
+        for port in context
             .proxy_port
             .into_iter()
             .chain(policy.published.iter().copied())
@@ -130,8 +132,8 @@ impl Profile {
     }
 }
 
-/// The allowed ports of the host's loopback, for which clients pass the proxy by. Not those whose requests it
-/// has to read.
+/// The allowed ports of the host's loopback, to which clients connect without the proxy. Those whose requests the
+/// proxy has to inspect are left out.
 fn host_ports(policy: &Policy) -> Vec<u16> {
     let Some(filter) = &policy.filter else {
         return Vec::new();

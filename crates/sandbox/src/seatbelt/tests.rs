@@ -354,8 +354,8 @@ proptest! {
         let model = Model::of(&plan);
         for path in paths.iter().map(|path| world.root.join(path)) {
             // A glob for any depth holds in the other writable roots too.
-            let travels = path.starts_with(world.root.join("extra")) && path.iter().any(|name| name == "a.key");
-            let expected = if travels { Access::Deny } else { plan.policy.rules.verdict(&path).access };
+            let applies_everywhere = path.starts_with(world.root.join("extra")) && path.iter().any(|name| name == "a.key");
+            let expected = if applies_everywhere { Access::Deny } else { plan.policy.rules.verdict(&path).access };
             prop_assert_eq!(model.access(&path), expected, "{:?}", path);
         }
     }

@@ -1,4 +1,4 @@
-//! Files, by ways that no symlink can redirect.
+//! Calls on files and terminals that differ between platforms.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -60,10 +60,11 @@ pub fn open_terminal() -> Result<(OwnedFd, OwnedFd)> {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let master = rustix::pty::openpt(flags)?;
     rustix::pty::unlockpt(&master)?;
-    rustix::pty::ioctl_tiocgptpeer(&master, flags).map(|slave| (master, slave))
+    let slave = rustix::pty::ioctl_tiocgptpeer(&master, flags)?;
+    Ok((master, slave))
 }
 
-/// A path that is free of symlinks has no other spelling that matters here.
+/// The spelling by which the sandbox knows `path`, if that can differ from the given one. On Linux it cannot.
 pub fn true_name(_: &Path) -> Option<PathBuf> {
     None
 }
@@ -74,7 +75,12 @@ pub fn account_home() -> Option<PathBuf> {
     let accounts = std::fs::read("/etc/passwd").ok()?;
     let home = accounts.split(|&byte| byte == b'\n').find_map(|line| {
         let mut fields = line.split(|&byte| byte == b':');
-        (fields.nth(2)? == uid.as_bytes()).then(|| fields.nth(2))?
+        // The fields are name, password, uid, gid, comment, home and shell.
+        if fields.nth(2)? == uid.as_bytes() {
+            fields.nth(2)
+        } else {
+            None
+        }
     })?;
     Some(OsStr::from_bytes(home).into())
 }

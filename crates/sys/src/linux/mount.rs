@@ -16,7 +16,8 @@ pub fn restrict(mount: impl AsFd, flags: MountAttrFlags, recursive: bool) -> Res
         userns_fd: 0,
     };
     let at = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
-    let (fd, size) = (mount.as_fd().as_raw_fd(), size_of_val(&attributes));
+    let fd = mount.as_fd().as_raw_fd();
+    let size = size_of_val(&attributes);
     // SAFETY: the path is an empty C string, and the kernel reads `size` bytes of `attributes`.
     check(unsafe {
         libc::syscall(

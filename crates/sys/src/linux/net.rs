@@ -47,8 +47,10 @@ pub fn connect(socket: impl AsFd, address: &[u8]) -> Result<()> {
 
 /// Ties a socket to the loopback device. Undoing that needs `CAP_NET_RAW`.
 pub fn tie_to_loopback(socket: impl AsFd) -> Result<()> {
-    let (fd, index) = (socket.as_fd().as_raw_fd(), LOOPBACK_INDEX);
-    let (value, size) = ((&raw const index).cast(), size_of_val(&index) as _);
+    let fd = socket.as_fd().as_raw_fd();
+    let index = LOOPBACK_INDEX;
+    let value = (&raw const index).cast();
+    let size = size_of_val(&index) as _;
     // SAFETY: the option takes one `int`, which `value` and `size` describe.
     check(unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_BINDTOIFINDEX, value, size) })
         .map(drop)
@@ -73,23 +75,21 @@ pub fn raise_loopback(socket: impl AsFd) -> Result<()> {
 
 /// Gives the loopback device a second address, which makes all of that network local.
 pub fn add_loopback_network(socket: impl AsFd, address: Ipv4Addr, mask: Ipv4Addr) -> Result<()> {
-    [(libc::SIOCSIFADDR, address), (libc::SIOCSIFNETMASK, mask)]
-        .into_iter()
-        .try_for_each(|(setting, value)| {
-            // SAFETY: all zeroes is a valid `ifreq`.
-            let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
-            request.ifr_name[..4].copy_from_slice(&b"lo:1".map(|byte| byte as _));
-            // The address follows the two bytes of a port.
-            let mut sa_data = [0; 14];
-            sa_data[2..6].copy_from_slice(&value.octets().map(|byte| byte as _));
-            request.ifr_ifru.ifru_addr = libc::sockaddr {
-                sa_family: libc::AF_INET as _,
-                sa_data,
-            };
-            // SAFETY: both requests read one `ifreq`, whose name ends in NUL.
-            check(unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), setting as _, &request) })
-                .map(drop)
-        })
+    for (setting, value) in [(libc::SIOCSIFADDR, address), (libc::SIOCSIFNETMASK, mask)] {
+        // SAFETY: all zeroes is a valid `ifreq`.
+        let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+        request.ifr_name[..4].copy_from_slice(&b"lo:1".map(|byte| byte as _));
+        // The address follows the two bytes of a port.
+        let mut sa_data = [0; 14];
+        sa_data[2..6].copy_from_slice(&value.octets().map(|byte| byte as _));
+        request.ifr_ifru.ifru_addr = libc::sockaddr {
+            sa_family: libc::AF_INET as _,
+            sa_data,
+        };
+        // SAFETY: both requests read one `ifreq`, whose name ends in NUL.
+        check(unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), setting as _, &request) })?;
+    }
+    Ok(())
 }
 
 /// Keeps glibc's resolver to the modules that are built into it. A static binary that loaded the host's

@@ -36,7 +36,7 @@ pub fn send(socket: &OwnedFd, bytes: &[u8], fd: Option<BorrowedFd<'_>>) -> Resul
     .map(drop)
 }
 
-/// A peer that left with a message unread is reported once, ahead of what it did send.
+/// If the peer closed with a message unread, the kernel reports `ECONNRESET` once, before what the peer did send.
 fn past_reset<T>(mut receive: impl FnMut() -> Result<T>) -> Result<T> {
     match retry_on_intr(&mut receive) {
         Err(Errno::CONNRESET) => retry_on_intr(receive),

@@ -1,4 +1,4 @@
-//! What only a probe reaches for.
+//! The calls with which the probe tries to get at keys and processes outside its sandbox.
 
 use std::ffi::{CStr, CString};
 use std::os::linux::net::SocketAddrExt;

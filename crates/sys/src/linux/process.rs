@@ -14,7 +14,7 @@ use rustix::thread::UnshareFlags;
 use crate::check;
 use crate::process::exit;
 
-/// Still this program if its file has been replaced.
+/// A path that executes this program, even if its file has been replaced since it started.
 pub fn this_program() -> PathBuf {
     "/proc/self/exe".into()
 }
@@ -27,7 +27,8 @@ pub fn lend_program() -> io::Result<(PathBuf, Option<OwnedFd>)> {
     let mut copy = File::from(make(MemfdFlags::EXEC).or_else(|_| make(MemfdFlags::empty()))?);
     io::copy(&mut File::open(this_program())?, &mut copy)?;
     // A file that is open for writing cannot be executed.
-    File::open(name(&copy)).map(|copy| (name(&copy), Some(copy.into())))
+    let read_only = File::open(name(&copy))?;
+    Ok((name(&read_only), Some(read_only.into())))
 }
 
 /// Becomes readable when `child` has exited. It is not reaped.
@@ -66,6 +67,7 @@ fn await_single_thread() -> Result<()> {
     Ok(())
 }
 
+/// Refuses the flags that create no namespace. In `clone` they would share state with the child, or set its exit signal.
 fn only_namespaces(flags: UnshareFlags) -> Result<UnshareFlags> {
     let shared = UnshareFlags::FILES | UnshareFlags::FS | UnshareFlags::SYSVSEM;
     if UnshareFlags::all().difference(shared).contains(flags) && flags.bits() & 0x1_ffff == 0 {
@@ -96,10 +98,8 @@ pub fn spawn(child: &dyn Fn()) -> Result<Pid> {
     await_single_thread()?;
     // Many times what setting up a command takes. On our own stack, each of its pages would be touched.
     let mut stack = Box::<[u128]>::new_uninit_slice(4096);
-    let (top, flags) = (
-        stack.as_mut_ptr_range().end.cast(),
-        libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD,
-    );
+    let top = stack.as_mut_ptr_range().end.cast();
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
     // SAFETY: this is the only thread and it sleeps until the child is done with the memory, so the
     // child uses it as a called function would, on an aligned stack of its own. It never returns.
     let pid = unsafe { libc::clone(enter, top, flags, (&raw const child).cast_mut().cast()) };
@@ -169,6 +169,7 @@ pub fn leave_keyring() {
     };
 }
 
+/// Raises the soft limit on open files to the hard one.
 pub fn allow_most_open_files() -> Result<()> {
     let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
     rustix::process::setrlimit(

@@ -35,15 +35,15 @@ pub fn install(program: &[Instruction]) -> Result<()> {
     load(program, 0).map(drop)
 }
 
-/// Installs a filter that has a listener. If `patient`, a call that the gate has taken waits for its
+/// Installs a filter that has a listener. With `wait_killable`, a call that the listener has received waits for its
 /// answer through every signal but a fatal one; that needs Linux 5.19.
-pub fn install_with_listener(program: &[Instruction], patient: bool) -> Result<OwnedFd> {
-    let patience = if patient {
+pub fn install_with_listener(program: &[Instruction], wait_killable: bool) -> Result<OwnedFd> {
+    let wait_flag = if wait_killable {
         libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
     } else {
         0
     };
-    let fd = load(program, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | patience)?;
+    let fd = load(program, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | wait_flag)?;
     // SAFETY: with `NEW_LISTENER` the call returns a new descriptor, which nothing else has seen.
     Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
 }
@@ -57,6 +57,7 @@ pub struct Call {
     pub arguments: [u64; 6],
 }
 
+/// The descriptor on which the calls that a filter suspends are received and answered.
 pub struct Listener(OwnedFd);
 
 impl Listener {
@@ -70,7 +71,7 @@ impl Listener {
     /// # Safety
     /// `T` must be the structure that `request` reads or writes.
     unsafe fn request<T>(&self, request: libc::Ioctl, argument: &mut T) -> Result<i64> {
-        // SAFETY: the caller vouches for the type, and the reference for the memory.
+        // SAFETY: the caller guarantees the type, and the reference is to valid memory.
         check(unsafe { libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(argument)) })
     }
 
@@ -125,7 +126,7 @@ impl Listener {
     }
 
     /// Gives the caller a copy of `fd`, and returns its number there.
-    pub fn give(&self, id: u64, fd: BorrowedFd<'_>, how: Giving) -> Result<i32> {
+    pub fn add_fd(&self, id: u64, fd: BorrowedFd<'_>, how: AddFd) -> Result<i32> {
         let flag = |wanted: bool, flag: libc::c_ulong| if wanted { flag as u32 } else { 0 };
         let mut request = libc::seccomp_notif_addfd {
             id,
@@ -140,8 +141,9 @@ impl Listener {
     }
 }
 
+/// The options of [`Listener::add_fd`].
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Giving {
+pub struct AddFd {
     pub close_on_exec: bool,
     /// Replaces this descriptor instead of taking the lowest free one.
     pub number: Option<i32>,

@@ -11,7 +11,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Result;
 use rustix::process::Pid;
 
-use super::Member;
+use super::ProcessUsage;
 use crate::check;
 
 /// No process id is higher.
@@ -25,7 +25,7 @@ unsafe extern "C" {
 }
 
 /// Whether the process may look up the first Mach service and not the second. Neither need exist.
-pub fn tells_apart(pid: Pid, [allowed, denied]: [&CStr; 2]) -> bool {
+pub fn is_marked(pid: Pid, [allowed, denied]: [&CStr; 2]) -> bool {
     // SAFETY: this filter takes one string. Both end in a zero, and the constant is never written.
     let ask = |name: &CStr| unsafe {
         let filter = FILTER_GLOBAL_NAME | SANDBOX_CHECK_NO_REPORT;
@@ -36,12 +36,12 @@ pub fn tells_apart(pid: Pid, [allowed, denied]: [&CStr; 2]) -> bool {
             name.as_ptr(),
         )
     };
-    // In the other order, a stranger that entered a sandbox between the two questions would pass.
+    // In the other order, an unrelated process that entered a sandbox between the two questions would pass.
     ask(denied) > 0 && ask(allowed) == 0
 }
 
-/// The living processes that [`tells_apart`] these names.
-pub fn members(names: [&CStr; 2]) -> Result<Vec<Member>> {
+/// The living processes for which [`is_marked`] holds.
+pub fn marked_processes(names: [&CStr; 2]) -> Result<Vec<ProcessUsage>> {
     let mut pids: Vec<libc::pid_t> = vec![0; MAX_PROCESSES];
     // SAFETY: the pointer and the size in bytes describe a buffer that we borrow mutably.
     let count = check(unsafe {
@@ -52,13 +52,13 @@ pub fn members(names: [&CStr; 2]) -> Result<Vec<Member>> {
         .take(count as usize)
         .filter_map(|pid| Pid::from_raw(pid.max(0)));
     Ok(pids
-        .filter(|&pid| tells_apart(pid, names))
+        .filter(|&pid| is_marked(pid, names))
         .filter_map(measure)
         .collect())
 }
 
 /// `None` for a zombie, which has no task.
-pub(super) fn measure(pid: Pid) -> Option<Member> {
+pub(super) fn measure(pid: Pid) -> Option<ProcessUsage> {
     let size = size_of::<libc::proc_taskinfo>() as c_int;
     // SAFETY: all zeroes is a valid `proc_taskinfo`, and the call writes at most `size` bytes to it.
     let (written, task) = unsafe {
@@ -74,7 +74,10 @@ pub(super) fn measure(pid: Pid) -> Option<Member> {
             task,
         )
     };
-    (written == size).then_some(Member {
+    if written != size {
+        return None;
+    }
+    Some(ProcessUsage {
         pid,
         threads: task.pti_threadnum as u64,
         resident_bytes: task.pti_resident_size,
@@ -82,7 +85,8 @@ pub(super) fn measure(pid: Pid) -> Option<Member> {
 }
 
 fn sysctl(name: &mut [c_int], room: usize) -> Result<Vec<u8>> {
-    let (mut bytes, mut length) = (vec![0; room], room);
+    let mut bytes = vec![0; room];
+    let mut length = room;
     // SAFETY: each pointer comes with the length of what it points to, and nothing is set.
     check(unsafe {
         libc::sysctl(

@@ -1,4 +1,4 @@
-//! Files, by ways that no symlink can redirect.
+//! Calls on files and terminals that differ between platforms.
 
 use std::ffi::{CStr, OsStr};
 use std::fs::File;
@@ -12,7 +12,7 @@ use rustix::io::{Errno, Result};
 use rustix::path::Arg;
 use rustix::pty::OpenptFlags;
 
-use super::private;
+use super::close_on_exec;
 use crate::check;
 
 /// Opens a directory only to name things in it.
@@ -60,12 +60,10 @@ pub fn true_name(path: &Path) -> Option<PathBuf> {
     let short = real
         .strip_prefix("/System/Volumes/Data")
         .map(|rest| Path::new("/").join(rest));
-    Some(
-        short
-            .ok()
-            .filter(|short| identity(short) == identity(&real))
-            .unwrap_or(real),
-    )
+    match short {
+        Ok(short) if identity(&short) == identity(&real) => Some(short),
+        _ => Some(real),
+    }
 }
 
 /// A file without a name.
@@ -78,7 +76,7 @@ pub fn memory_file() -> io::Result<File> {
     let file =
         unsafe { OwnedFd::from_raw_fd(check(libc::mkstemp(name.as_mut_ptr().cast()))? as _) };
     rustix::fs::unlink(CStr::from_bytes_until_nul(&name).map_err(io::Error::other)?)?;
-    Ok(private(file)?.into())
+    Ok(close_on_exec(file)?.into())
 }
 
 /// No path is shorter than the plain one here.
@@ -92,10 +90,11 @@ pub fn by_short_path<T>(
 
 /// The master and the slave of a new terminal.
 pub fn open_terminal() -> Result<(OwnedFd, OwnedFd)> {
-    let master = private(rustix::pty::openpt(
+    let master = close_on_exec(rustix::pty::openpt(
         OpenptFlags::RDWR | OpenptFlags::NOCTTY,
     )?)?;
-    rustix::pty::grantpt(&master).and_then(|()| rustix::pty::unlockpt(&master))?;
+    rustix::pty::grantpt(&master)?;
+    rustix::pty::unlockpt(&master)?;
     let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
     rustix::fs::open(
         rustix::pty::ptsname(&master, Vec::new())?,
@@ -107,7 +106,8 @@ pub fn open_terminal() -> Result<(OwnedFd, OwnedFd)> {
 
 /// The accounts are in a directory service, not in `/etc/passwd`.
 pub fn account_home() -> Option<PathBuf> {
-    let (mut strings, mut found) = (vec![0; 16 << 10], std::ptr::null_mut());
+    let mut strings = vec![0; 16 << 10];
+    let mut found = std::ptr::null_mut();
     // SAFETY: all zeroes is a valid `passwd`. Its strings lie in `strings`, and are read only if it was found.
     unsafe {
         let mut entry: libc::passwd = std::mem::zeroed();
@@ -118,7 +118,9 @@ pub fn account_home() -> Option<PathBuf> {
             strings.len(),
             &mut found,
         );
-        (!found.is_null() && !entry.pw_dir.is_null())
-            .then(|| OsStr::from_bytes(CStr::from_ptr(entry.pw_dir).to_bytes()).into())
+        if found.is_null() || entry.pw_dir.is_null() {
+            return None;
+        }
+        Some(OsStr::from_bytes(CStr::from_ptr(entry.pw_dir).to_bytes()).into())
     }
 }

@@ -9,7 +9,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Result;
 use rustix::process::Pid;
 
-use super::Member;
+use super::ProcessUsage;
 
 const MARK: &str = " 4242 ";
 
@@ -17,22 +17,22 @@ fn read(pid: Pid, file: &str) -> String {
     std::fs::read_to_string(format!("/proc/{}/{file}", pid.as_raw_pid())).unwrap_or_default()
 }
 
-pub fn tells_apart(pid: Pid, _: [&CStr; 2]) -> bool {
+pub fn is_marked(pid: Pid, _: [&CStr; 2]) -> bool {
     read(pid, "limits")
         .lines()
         .any(|line| line.starts_with("Max file locks") && line.contains(MARK))
 }
 
-pub fn members(names: [&CStr; 2]) -> Result<Vec<Member>> {
+pub fn marked_processes(names: [&CStr; 2]) -> Result<Vec<ProcessUsage>> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
     Ok(pids
-        .filter(|&pid| tells_apart(pid, names))
+        .filter(|&pid| is_marked(pid, names))
         .filter_map(measure)
         .collect())
 }
 
-pub(super) fn measure(pid: Pid) -> Option<Member> {
+pub(super) fn measure(pid: Pid) -> Option<ProcessUsage> {
     let status = read(pid, "status");
     let field = |name| {
         status.lines().find_map(|line| {
@@ -43,7 +43,7 @@ pub(super) fn measure(pid: Pid) -> Option<Member> {
                 .ok()
         })
     };
-    Some(Member {
+    Some(ProcessUsage {
         pid,
         threads: field("Threads:")?,
         resident_bytes: field("VmRSS:")? << 10,

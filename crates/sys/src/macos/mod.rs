@@ -15,16 +15,17 @@ use crate::Platform;
 
 pub const HOST: Platform = Platform::MacOs;
 
-/// A process of a sandbox.
-pub struct Member {
+/// What one process uses.
+pub struct ProcessUsage {
     pub pid: rustix::process::Pid,
     pub threads: u64,
     pub resident_bytes: u64,
 }
 
 /// For the calls that have no flag to close their descriptor on `exec`.
-fn private<Fd: std::os::fd::AsFd>(fd: Fd) -> rustix::io::Result<Fd> {
-    rustix::io::fcntl_setfd(&fd, rustix::io::FdFlags::CLOEXEC).map(|()| fd)
+fn close_on_exec<Fd: std::os::fd::AsFd>(fd: Fd) -> rustix::io::Result<Fd> {
+    rustix::io::fcntl_setfd(&fd, rustix::io::FdFlags::CLOEXEC)?;
+    Ok(fd)
 }
 
 /// For at most 256 bytes.

@@ -6,7 +6,7 @@ use rustix::io::Result;
 use rustix::net::{AddressFamily, SocketType};
 
 pub fn tcp_socket() -> Result<OwnedFd> {
-    super::private(rustix::net::socket(
+    super::close_on_exec(rustix::net::socket(
         AddressFamily::INET,
         SocketType::STREAM,
         None,

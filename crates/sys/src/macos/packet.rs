@@ -52,10 +52,8 @@ fn fill(socket: &OwnedFd, mut rest: &mut [u8]) -> Result<bool> {
 
 /// `None` once the peer has gone.
 pub fn receive(socket: &OwnedFd, limit: usize) -> Result<Option<(Vec<u8>, Option<OwnedFd>)>> {
-    let (mut head, mut space) = (
-        [0; size_of::<usize>()],
-        [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))],
-    );
+    let mut head = [0; size_of::<usize>()];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let count = match retry_on_intr(|| {
         rustix::net::recvmsg(
@@ -72,7 +70,9 @@ pub fn receive(socket: &OwnedFd, limit: usize) -> Result<Option<(Vec<u8>, Option
         RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
         _ => None,
     });
-    let fd = fd.map(super::private).transpose()?;
+    if let Some(fd) = &fd {
+        super::close_on_exec(fd)?;
+    }
     if !fill(socket, &mut head[count..])? {
         return Ok(None);
     }
@@ -83,5 +83,9 @@ pub fn receive(socket: &OwnedFd, limit: usize) -> Result<Option<(Vec<u8>, Option
         return Err(Errno::MSGSIZE);
     }
     let mut bytes = vec![0; length];
-    Ok(fill(socket, &mut bytes)?.then_some((bytes, fd)))
+    if fill(socket, &mut bytes)? {
+        Ok(Some((bytes, fd)))
+    } else {
+        Ok(None)
+    }
 }

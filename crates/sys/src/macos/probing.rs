@@ -1,4 +1,5 @@
-//! What only a probe reaches for. It leaves out the rows for what macOS lacks.
+//! The calls with which the probe tries to get at processes outside its sandbox. Those that macOS lacks do nothing
+//! or fail, and the probe leaves out their checks.
 
 use std::ffi::{CStr, CString};
 use std::io;

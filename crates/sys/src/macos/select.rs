@@ -29,11 +29,12 @@ pub fn poll(fds: &mut [PollFd<'_>], timeout: Option<&Timespec>) -> Result<usize>
             std::slice::from_raw_parts_mut(fds.as_mut_ptr().cast::<libc::pollfd>(), fds.len());
         let mut sets: [libc::fd_set; 2] = std::mem::zeroed();
         for (set, kind) in sets.iter_mut().zip(kinds) {
-            fds.iter()
-                .filter(|fd| fd.events & kind != 0)
-                .for_each(|fd| libc::FD_SET(fd.fd, set));
+            for fd in fds.iter().filter(|fd| fd.events & kind != 0) {
+                libc::FD_SET(fd.fd, set);
+            }
         }
-        let ([read, write], count) = (&mut sets, fds.iter().map(|fd| fd.fd + 1).max().unwrap_or(0));
+        let [read, write] = &mut sets;
+        let count = fds.iter().map(|fd| fd.fd + 1).max().unwrap_or(0);
         let timeout = timeout
             .as_mut()
             .map_or(std::ptr::null_mut(), std::ptr::from_mut);

@@ -17,9 +17,11 @@ const NUMBER: u32 = 0;
 const ARCH: u32 = 4;
 const ARGUMENTS: u32 = 16;
 
+/// What the filter does with a call.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Allow,
+    /// Suspend the call, and notify the gate.
     Gate,
     Fail(Errno),
     /// Return success and do nothing.
@@ -34,6 +36,7 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    /// The verdict of the case that equals the argument with this index.
     pub fn switch(
         argument: u32,
         cases: impl IntoIterator<Item = (u32, Self)>,
@@ -42,6 +45,7 @@ impl Verdict {
         Self::masked(argument, u32::MAX, cases, otherwise)
     }
 
+    /// Like [`Self::switch`], comparing only the bits in `mask`.
     pub fn masked(
         argument: u32,
         mask: u32,
@@ -73,10 +77,12 @@ impl Verdict {
                 otherwise,
             } => {
                 code.push(load(ARGUMENTS + 8 * argument));
-                code.extend(
-                    (*mask != u32::MAX)
-                        .then(|| statement(libc::BPF_ALU | libc::BPF_AND | libc::BPF_K, *mask)),
-                );
+                if *mask != u32::MAX {
+                    code.push(statement(
+                        libc::BPF_ALU | libc::BPF_AND | libc::BPF_K,
+                        *mask,
+                    ));
+                }
                 for (value, verdict) in cases {
                     guard(code, libc::BPF_JEQ, *value, true, |code| verdict.emit(code));
                 }
@@ -112,18 +118,22 @@ fn guard(
     code.push(statement(libc::BPF_JMP | comparison | libc::BPF_K, k));
     block(code);
     let length = code.len() - test - 1;
-    let (enter, skip) = u8::try_from(length).map_or((1, 0), |length| (0, length));
-    if enter == 1 {
-        // A conditional jump cannot reach that far.
-        code.insert(
-            test + 1,
-            statement(libc::BPF_JMP | libc::BPF_JA, length as u32),
-        );
-    }
+    // How many instructions the test jumps over to enter the block, and to skip it.
+    let (enter, skip) = match u8::try_from(length) {
+        Ok(length) => (0, length),
+        Err(_) => {
+            // A conditional jump has an offset of 8 bits, so a longer block is skipped by an unconditional one.
+            code.insert(
+                test + 1,
+                statement(libc::BPF_JMP | libc::BPF_JA, length as u32),
+            );
+            (1, 0)
+        }
+    };
     (code[test].jt, code[test].jf) = if wanted { (enter, skip) } else { (skip, enter) };
 }
 
-/// Each range runs from its number up to the next range's.
+/// Emits a binary search on the call's number. Each range runs from its number up to the next range's.
 fn search(code: &mut Vec<Instruction>, ranges: &[(u32, &Verdict)]) {
     if let [(_, verdict)] = ranges {
         return verdict.emit(code);

@@ -10,7 +10,7 @@ use syscalls::Sysno;
 
 pub use self::bpf::Verdict;
 use self::bpf::Verdict::{Allow, Fail, Gate, Skip};
-use crate::linux::plan::Duties;
+use crate::linux::plan::GateConfig;
 
 const NAMESPACES: i32 = libc::CLONE_NEWUSER
     | libc::CLONE_NEWNS
@@ -20,7 +20,7 @@ const NAMESPACES: i32 = libc::CLONE_NEWUSER
     | libc::CLONE_NEWUTS
     | libc::CLONE_NEWCGROUP;
 
-/// The type and number of an `ioctl`, without the size and direction that vary between versions.
+/// The type and number of each `ioctl`, without the size and direction that vary between versions, and the reason.
 const REFUSED_IOCTLS: &[(u32, &str)] = &[
     (0x5412, "TIOCSTI types into a terminal"),
     (0x541c, "TIOCLINUX pastes into a console"),
@@ -70,12 +70,14 @@ const IPV6_JOINS: [i32; 3] = [
 
 const SOCKET_TYPE_MASK: u32 = 0xf;
 
+/// One case of a [`Verdict::switch`].
 fn is(value: i32, verdict: Verdict) -> (u32, Verdict) {
     (value.cast_unsigned(), verdict)
 }
 
-pub fn program(gate: Option<Duties>) -> Vec<Instruction> {
-    let duties = gate.unwrap_or_default();
+/// `gate` is `None` for a sandbox without the gate.
+pub fn program(gate: Option<GateConfig>) -> Vec<Instruction> {
+    let config = gate.unwrap_or_default();
     let no_namespaces =
         |bits: i32| Verdict::if_any_bit(0, bits.cast_unsigned(), Fail(Errno::PERM), Allow);
     let mut rows = vec![
@@ -84,20 +86,20 @@ pub fn program(gate: Option<Duties>) -> Vec<Instruction> {
             Sysno::unshare,
             no_namespaces(NAMESPACES | libc::CLONE_NEWTIME),
         ),
-        (Sysno::ioctl, ioctls(duties)),
-        (Sysno::socket, sockets(duties)),
+        (Sysno::ioctl, ioctls(config)),
+        (Sysno::socket, sockets(config)),
         (
             Sysno::socketpair,
             Verdict::switch(
                 0,
-                [is(libc::AF_UNIX, unix_types(duties, Allow))],
+                [is(libc::AF_UNIX, unix_types(config, Allow))],
                 Fail(Errno::OPNOTSUPP),
             ),
         ),
     ];
     rows.extend(PRIVILEGED.map(|call| (call, Fail(Errno::PERM))));
     if gate.is_some() {
-        rows.extend(crate::linux::gate::gated_calls(duties).chain(beside_gate(duties)));
+        rows.extend(crate::linux::gate::gated_calls(config).chain(gate_bypasses(config)));
     }
     let allowed = allowed::EVERYWHERE
         .iter()
@@ -107,16 +109,16 @@ pub fn program(gate: Option<Duties>) -> Vec<Instruction> {
     bpf::compile(all.map(|(call, verdict)| (call.id().cast_unsigned(), verdict)))
 }
 
-/// Ways around the gate that it does not serve.
-fn beside_gate(duties: Duties) -> Vec<(Sysno, Verdict)> {
+/// The calls that could get around the gate, and that it does not perform.
+fn gate_bypasses(config: GateConfig) -> Vec<(Sysno, Verdict)> {
     let mut rows = vec![
         // Its flags lie in memory, and callers fall back to `openat`.
         (Sysno::openat2, Fail(Errno::NOSYS)),
-        // The gate would act past a layer that the command added to itself.
+        // The gate would not be bound by a Landlock layer that the command added to itself.
         (Sysno::landlock_create_ruleset, Fail(Errno::OPNOTSUPP)),
     ];
-    if duties.isolation {
-        // The gate could no longer read the process, so all its opens would fail.
+    if config.emulates_namespaces {
+        // The gate could not read the memory of a process that is not dumpable, so all its opens would fail.
         rows.push((
             Sysno::prctl,
             Verdict::switch(0, [is(libc::PR_SET_DUMPABLE, Skip)], Allow),
@@ -124,9 +126,9 @@ fn beside_gate(duties: Duties) -> Vec<(Sysno, Verdict)> {
         // Message queues have one name space per host, which Landlock does not see.
         rows.extend([Sysno::mq_open, Sysno::mq_unlink].map(|call| (call, Fail(Errno::NOSYS))));
     }
-    if duties.loopback {
+    if config.confines_to_loopback {
         // TCP Fast Open connects without `connect`.
-        let plain = |flags| {
+        let unless_fast_open = |flags| {
             Verdict::if_any_bit(
                 flags,
                 libc::MSG_FASTOPEN as u32,
@@ -135,11 +137,11 @@ fn beside_gate(duties: Duties) -> Vec<(Sysno, Verdict)> {
             )
         };
         rows.extend([
-            (Sysno::sendto, plain(3)),
-            (Sysno::sendmsg, plain(2)),
-            (Sysno::sendmmsg, plain(3)),
+            (Sysno::sendto, unless_fast_open(3)),
+            (Sysno::sendmsg, unless_fast_open(2)),
+            (Sysno::sendmmsg, unless_fast_open(3)),
         ]);
-        // It would let the command share a port with a server of the host, and take its clients.
+        // `SO_REUSEPORT` would let the command share a port with a server of the host, and take its clients.
         let options = Verdict::switch(2, [is(libc::SO_REUSEPORT, Skip)], Allow);
         let refuse = |joins: &[i32]| {
             Verdict::switch(
@@ -155,21 +157,25 @@ fn beside_gate(duties: Duties) -> Vec<(Sysno, Verdict)> {
         ];
         rows.push((Sysno::setsockopt, Verdict::switch(1, levels, Allow)));
     }
-    if duties.signals {
+    if config.scopes_signals {
         // Another thread could swap the descriptor after any check.
         rows.push((Sysno::pidfd_send_signal, Fail(Errno::NOSYS)));
     }
     rows
 }
 
-fn ioctls(duties: Duties) -> Verdict {
-    let owners = OWNER_IOCTLS.into_iter().filter(|_| duties.signals);
+fn ioctls(config: GateConfig) -> Verdict {
+    let owners: &[u32] = if config.scopes_signals {
+        &OWNER_IOCTLS
+    } else {
+        &[]
+    };
     let refused = REFUSED_IOCTLS
         .iter()
-        .map(|&(request, _)| request)
+        .map(|(request, _)| request)
         .chain(owners);
     let cases = refused
-        .map(|request| (request, Fail(Errno::PERM)))
+        .map(|&request| (request, Fail(Errno::PERM)))
         .chain(REFLINK_IOCTLS.map(|request| (request, Allow)));
     Verdict::masked(
         1,
@@ -180,15 +186,21 @@ fn ioctls(duties: Duties) -> Verdict {
 }
 
 /// Only these families. Others (vsock, packet, Bluetooth, the kernel's crypto) reach past the namespace.
-fn sockets(duties: Duties) -> Verdict {
-    let made = || if duties.socket_creation { Gate } else { Allow };
-    let internet = || if duties.loopback { Gate } else { made() };
+fn sockets(config: GateConfig) -> Verdict {
+    let usual = || if config.creates_sockets { Gate } else { Allow };
+    let internet = || {
+        if config.confines_to_loopback {
+            Gate
+        } else {
+            usual()
+        }
+    };
     let protocols = [
-        is(libc::NETLINK_ROUTE, made()),
-        is(libc::NETLINK_SOCK_DIAG, made()),
+        is(libc::NETLINK_ROUTE, usual()),
+        is(libc::NETLINK_SOCK_DIAG, usual()),
     ];
     let families = [
-        is(libc::AF_UNIX, unix_types(duties, made())),
+        is(libc::AF_UNIX, unix_types(config, usual())),
         is(libc::AF_INET, internet()),
         is(libc::AF_INET6, internet()),
         is(
@@ -200,8 +212,8 @@ fn sockets(duties: Duties) -> Verdict {
 }
 
 /// A datagram socket can name its receiver in each `sendmsg`, which only Landlock can judge.
-fn unix_types(duties: Duties, usual: Verdict) -> Verdict {
-    if !duties.socket_files {
+fn unix_types(config: GateConfig, usual: Verdict) -> Verdict {
+    if !config.checks_socket_files {
         return usual;
     }
     Verdict::masked(

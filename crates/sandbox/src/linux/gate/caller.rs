@@ -15,7 +15,7 @@ use rustix::io::{Errno, Result};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
 use super::Request;
-use super::resolve::Found;
+use super::resolve::Stat;
 
 /// The kernel's limit on a path, with its NUL.
 const MAX_STRING: usize = 4096;
@@ -37,17 +37,16 @@ impl Status {
     pub fn of(thread: Pid) -> Result<Self> {
         let mut text = Vec::with_capacity(4096);
         let file = File::open(format!("/proc/{}/status", thread.as_raw_pid()));
+        // `take` keeps `read_to_end` from asking for the file's size and offset, which would be two more system calls.
         file.and_then(|file| file.take(u64::MAX).read_to_end(&mut text))
             .map_err(|_| Errno::SRCH)?;
         let field = |name: &str, radix| {
-            let value = text
-                .split(|&byte| byte == b'\n')
-                .find_map(|line| line.strip_prefix(name.as_bytes()));
-            value
-                .and_then(|value| {
-                    u64::from_str_radix(str::from_utf8(value).ok()?.trim(), radix).ok()
-                })
-                .ok_or(Errno::SRCH)
+            let mut lines = text.split(|&byte| byte == b'\n');
+            let value = lines
+                .find_map(|line| line.strip_prefix(name.as_bytes()))
+                .ok_or(Errno::SRCH)?;
+            let value = str::from_utf8(value).map_err(|_| Errno::SRCH)?;
+            u64::from_str_radix(value.trim(), radix).map_err(|_| Errno::SRCH)
         };
         let process = Pid::from_raw(field("Tgid:", 10)? as i32).ok_or(Errno::SRCH)?;
         // A signal for the whole process goes to its first thread, unless that blocks it.
@@ -87,14 +86,37 @@ impl Umasks {
     }
 }
 
+/// A thread that has made a call.
 struct Caller {
-    /// Its directory in `/proc`, which dies with it even if its id is used again.
+    /// Its directory in `/proc`, which becomes unusable when it exits, even if its id is used again.
     dir: OwnedFd,
-    handle: OnceCell<Option<OwnedFd>>,
-    /// With the count of changes at which it was read.
-    umask: Cell<Option<(u64, u32)>>,
-    /// The last call for which it was found alive.
+    pidfd: OnceCell<Option<OwnedFd>>,
+    umask: Cell<Option<CachedUmask>>,
+    /// The id of the last call for which it was found alive.
     checked: Cell<u64>,
+}
+
+#[derive(Clone, Copy)]
+struct CachedUmask {
+    umask: u32,
+    /// It is valid while [`Umasks::changes`] has this value.
+    changes: u64,
+}
+
+impl Caller {
+    /// Asks the kernel only once for each call.
+    fn is_alive(&self, call_id: u64) -> bool {
+        if self.checked.replace(call_id) == call_id {
+            return true;
+        }
+        rustix::fs::accessat(
+            &self.dir,
+            c"stat",
+            rustix::fs::Access::EXISTS,
+            AtFlags::empty(),
+        )
+        .is_ok()
+    }
 }
 
 /// The callers that one worker has served lately.
@@ -108,17 +130,9 @@ fn open_path(dir: &OwnedFd, name: impl rustix::path::Arg) -> Result<OwnedFd> {
 impl Request<'_> {
     fn caller(&self) -> Result<Rc<Caller>> {
         let mut known = self.callers.0.borrow_mut();
-        let is_alive = |caller: &&Rc<Caller>| {
-            caller.checked.replace(self.call.id) == self.call.id
-                || rustix::fs::accessat(
-                    &caller.dir,
-                    c"stat",
-                    rustix::fs::Access::EXISTS,
-                    AtFlags::empty(),
-                )
-                .is_ok()
-        };
-        if let Some(caller) = known.get(&self.call.thread).filter(is_alive) {
+        if let Some(caller) = known.get(&self.call.thread)
+            && caller.is_alive(self.call.id)
+        {
             return Ok(caller.clone());
         }
         if known.len() >= REMEMBERED_CALLERS {
@@ -128,12 +142,13 @@ impl Request<'_> {
             &self.gate.anchors.root,
             format!("proc/{}", self.call.thread.as_raw_pid()),
         )?;
-        if !self.gate.listener.is_waiting(self.call.id) {
+        // Otherwise the id may have passed to another process, whose directory we have just opened.
+        if !self.is_waiting() {
             return Err(Errno::SRCH);
         }
         let caller = Rc::new(Caller {
             dir,
-            handle: OnceCell::new(),
+            pidfd: OnceCell::new(),
             umask: Cell::new(None),
             checked: Cell::new(self.call.id),
         });
@@ -141,7 +156,8 @@ impl Request<'_> {
         Ok(caller)
     }
 
-    pub(super) fn bytes(&self, address: u64, length: usize) -> Result<Vec<u8>> {
+    /// Copies from the caller's memory.
+    pub fn bytes(&self, address: u64, length: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; length];
         if length == 0 || read_memory(self.call.thread, address, &mut bytes)? == length {
             Ok(bytes)
@@ -150,7 +166,8 @@ impl Request<'_> {
         }
     }
 
-    pub(super) fn string(&self, address: u64) -> Result<Vec<u8>> {
+    /// Copies a C string from the caller's memory, without its NUL.
+    pub fn string(&self, address: u64) -> Result<Vec<u8>> {
         for length in [FIRST_READ, MAX_STRING] {
             let mut bytes = vec![0; length];
             let read = read_memory(self.call.thread, address, &mut bytes)?;
@@ -166,62 +183,65 @@ impl Request<'_> {
         Err(Errno::NAMETOOLONG)
     }
 
-    pub(super) fn umask(&self) -> Result<u32> {
-        let changes = self.gate.umasks.changes.load(Ordering::SeqCst);
+    pub fn umask(&self) -> Result<u32> {
+        let changes = self.gate.caller_umasks.changes.load(Ordering::SeqCst);
         if changes == 0 {
-            return Ok(self.gate.umasks.initial);
+            return Ok(self.gate.caller_umasks.initial);
         }
         let caller = self.caller()?;
-        if let Some((_, umask)) = caller
-            .umask
-            .get()
-            .filter(|&(read_at, _)| read_at == changes)
+        if let Some(cached) = caller.umask.get()
+            && cached.changes == changes
         {
-            return Ok(umask);
+            return Ok(cached.umask);
         }
         let status = Status::of(self.call.thread)?;
-        // Another thread's change may have been counted but not yet made.
-        caller
-            .umask
-            .set((status.threads == 1).then_some((changes, status.umask)));
+        if status.threads == 1 {
+            caller.umask.set(Some(CachedUmask {
+                umask: status.umask,
+                changes,
+            }));
+        } else {
+            // Another thread's change may have been counted but not yet made.
+            caller.umask.set(None);
+        }
         Ok(status.umask)
     }
 
-    /// The very file that the caller has open as `fd`, if the host lets us borrow it.
-    pub(super) fn borrow(&self, fd: i32) -> Result<Option<OwnedFd>> {
-        if self.gate.duties.socket_creation {
+    /// A duplicate of the caller's `fd`, sharing its flags and offset. `None` where `pidfd_getfd` cannot be used.
+    pub fn borrow_fd(&self, fd: i32) -> Result<Option<OwnedFd>> {
+        if self.gate.config.creates_sockets {
             return Ok(None);
         }
         let caller = self.caller()?;
-        let handle = caller.handle.get_or_init(|| {
-            let of_process = |_| {
-                rustix::process::pidfd_open(
-                    Status::of(self.call.thread)?.process,
-                    PidfdFlags::empty(),
-                )
-            };
-            let handle =
-                rustix::process::pidfd_open(self.call.thread, PIDFD_THREAD).or_else(of_process);
-            handle
-                .ok()
-                .filter(|_| self.gate.listener.is_waiting(self.call.id))
-        });
-        match handle
-            .as_ref()
-            .map(|handle| rustix::process::pidfd_getfd(handle, fd, PidfdGetfdFlags::empty()))
-        {
-            // Before Linux 6.9 the handle is the first thread's, which may have exited.
-            None | Some(Err(Errno::SRCH)) => Ok(None),
-            Some(borrowed) => borrowed.map(Some),
+        let Some(pidfd) = caller.pidfd.get_or_init(|| self.open_pidfd()) else {
+            return Ok(None);
+        };
+        match rustix::process::pidfd_getfd(pidfd, fd, PidfdGetfdFlags::empty()) {
+            Ok(borrowed) => Ok(Some(borrowed)),
+            // The pidfd may be that of the first thread, which has exited.
+            Err(Errno::SRCH) => Ok(None),
+            Err(errno) => Err(errno),
         }
     }
 
-    /// What `fd` refers to, good at least for naming it.
-    pub(super) fn descriptor(&self, fd: i32) -> Result<OwnedFd> {
+    fn open_pidfd(&self) -> Option<OwnedFd> {
+        let pidfd = match rustix::process::pidfd_open(self.call.thread, PIDFD_THREAD) {
+            Ok(pidfd) => pidfd,
+            // Before Linux 6.9, only the first thread of a process can have a pidfd.
+            Err(_) => {
+                let process = Status::of(self.call.thread).ok()?.process;
+                rustix::process::pidfd_open(process, PidfdFlags::empty()).ok()?
+            }
+        };
+        if self.is_waiting() { Some(pidfd) } else { None }
+    }
+
+    /// The file that the caller's `fd` refers to, perhaps only as an `O_PATH` descriptor. `fd` may be `AT_FDCWD`.
+    pub fn descriptor(&self, fd: i32) -> Result<OwnedFd> {
         if fd == libc::AT_FDCWD {
             return open_path(&self.caller()?.dir, c"cwd");
         }
-        match self.borrow(fd)? {
+        match self.borrow_fd(fd)? {
             Some(borrowed) => Ok(borrowed),
             None => {
                 open_path(&self.caller()?.dir, format!("fd/{fd}")).map_err(|errno| match errno {
@@ -233,12 +253,12 @@ impl Request<'_> {
     }
 
     /// Whether `fd` was made with `O_PATH`, which shows as a link in `/proc` that has no mode.
-    pub(super) fn is_handle(&self, fd: i32) -> Result<bool> {
-        Ok(Found::at(&self.caller()?.dir, format!("fd/{fd}"))?.is_some_and(|link| link.mode == 0))
+    pub fn is_o_path(&self, fd: i32) -> Result<bool> {
+        Ok(Stat::at(&self.caller()?.dir, format!("fd/{fd}"))?.is_some_and(|link| link.mode == 0))
     }
 
     /// The caller's first few arguments, to judge how much a denial matters and for nothing else.
-    pub(super) fn command_line(&self) -> Vec<u8> {
+    pub fn command_line(&self) -> Vec<u8> {
         let mut line = Vec::new();
         let file = File::open(format!("/proc/{}/cmdline", self.call.thread.as_raw_pid()));
         let _ = file.and_then(|file| file.take(1024).read_to_end(&mut line));

@@ -1,4 +1,5 @@
-//! The one decision function.
+//! Decides whether the caller may do something to a resolved path. Every gated call on a file comes through
+//! [`Request::decide`].
 
 use std::path::Path;
 
@@ -6,12 +7,13 @@ use ringfence_policy::{Access, Kind, Rule};
 use rustix::fs::FileType;
 use rustix::io::Errno;
 
-use super::git::Vetted;
+use super::git::{REPLACE_WHOLE, Vetted};
 use super::resolve::Target;
 use super::{Request, Result};
 
+/// What a call does to one path. A rename is a `MoveOut` of one path and a `MoveIn` of another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Act<'a> {
+pub enum Action<'a> {
     Read,
     /// Change the contents.
     Write,
@@ -28,7 +30,7 @@ pub enum Act<'a> {
     MoveIn(FileType),
 }
 
-impl Act<'_> {
+impl Action<'_> {
     pub fn adds_entry(self) -> bool {
         matches!(self, Self::Create(_) | Self::Symlink(_) | Self::MoveIn(_))
     }
@@ -51,25 +53,31 @@ impl Act<'_> {
     }
 }
 
+/// The condition under which an action is allowed.
 #[derive(Clone, Copy)]
 pub enum Permit {
+    /// No condition.
     Plain,
-    /// A new name in a directory that is shared with the host. It must not replace anything.
-    Claim,
+    /// It creates a name in a directory that is shared with the host, and must not replace anything.
+    NewName,
     /// Only content that passes this check may land there.
     Vet(Vetted),
 }
 
 impl Request<'_> {
-    pub(super) fn decide(&self, act: Act<'_>, target: &Target) -> Result<Permit> {
-        let (gate, path) = (self.gate, target.path.as_path());
+    /// A refusal is recorded as a denial before it is returned.
+    pub fn decide(&self, action: Action<'_>, target: &Target) -> Result<Permit> {
+        let gate = self.gate;
+        let path = target.path.as_path();
         let policy = self.policy();
         let rules = &policy.rules;
-        let refuse = |rule| Err(self.refuse(act, path, rule));
-        if gate.anchors.is_anonymous(target) || gate.owned.is_stream(act, target) {
+        let refuse = |rule| Err(self.refuse(action, path, rule));
+
+        // No rule is about a pipe, a memory file, or a standard stream that the command already has.
+        if gate.anchors.is_anonymous(target) || gate.owned.is_stream(action, target) {
             return Ok(Permit::Plain);
         }
-        // A glob is about names, so it covers a link of that name too.
+        // A glob is about names, so it covers a symlink of that name too.
         if let Some(rule) = target
             .links
             .iter()
@@ -77,37 +85,43 @@ impl Request<'_> {
         {
             return refuse(rule);
         }
-        let read = target
-            .found
-            .filter(|found| act == Act::Read && found.kind == FileType::RegularFile);
-        if let Some(rule) = read.and_then(|found| rules.owner_only(path, found.mode)) {
+        if action == Action::Read
+            && let Some(found) = target.found
+            && found.kind == FileType::RegularFile
+            && let Some(rule) = rules.owner_only(path, found.mode)
+        {
             return refuse(rule);
         }
+
         let rule = rules.verdict(path);
         match rule.kind {
-            Kind::Kernel if act == Act::Read && path == "/dev" => return Ok(Permit::Plain),
-            Kind::Kernel if act == Act::Read => self.check_process_entry(path)?,
-            Kind::Device if matches!(act, Act::Read | Act::Write) => return Ok(Permit::Plain),
+            Kind::Kernel if action == Action::Read && path == "/dev" => return Ok(Permit::Plain),
+            Kind::Kernel if action == Action::Read => self.check_process_entry(path)?,
+            Kind::Device if matches!(action, Action::Read | Action::Write) => {
+                return Ok(Permit::Plain);
+            }
             Kind::Device => return refuse(rule),
             _ => {}
         }
+        // The host may have renamed a directory above a denied path.
         if rule.access != Access::Deny {
             for path in target.links.iter().chain([&target.path]) {
-                if let Some(rule) = gate.bases.denial(rules, path)? {
+                if let Some(rule) = gate.deny_roots.denial(rules, path)? {
                     return refuse(rule);
                 }
             }
         }
-        if rule.access
-            < if act == Act::Read {
-                Access::Read
-            } else {
-                Access::Write
-            }
-        {
-            return Err(self.pause_or_refuse(act, target, rule));
+        let needed = if action == Action::Read {
+            Access::Read
+        } else {
+            Access::Write
+        };
+        if rule.access < needed {
+            return Err(self.ask_or_refuse(action, target, rule));
         }
-        if act.changes_directory()
+
+        // Making or removing the very path that a rule names changes the directory around it.
+        if action.changes_directory()
             && rule.path == path
             && rule.kind != Kind::Repository
             && self.grant_for(target).is_none()
@@ -117,35 +131,38 @@ impl Request<'_> {
                 return refuse(around);
             }
         }
-        if let Some(anchored) = act
-            .redirects(target)
-            .then(|| rules.anchored_in(path))
-            .flatten()
+        // Moving a directory, or putting a symlink in its place, would take a path beneath it out of its rule.
+        if action.redirects(target)
+            && let Some(anchored) = rules.anchored_in(path)
         {
             return refuse(anchored);
         }
         if rule.kind == Kind::Private {
-            return if gate.duties.isolation {
-                self.check_ownership(act, target, rule)
-            } else {
-                Ok(Permit::Plain)
-            };
-        }
-        self.check_special_file(act, target, rule)?;
-        if act == Act::Read || gate.policy.full_access {
+            if gate.config.emulates_namespaces {
+                return self.check_ownership(action, target, rule);
+            }
             return Ok(Permit::Plain);
         }
-        let permit = self.guard_git(act, target, rule)?;
-        self.guard_names(act, target)?;
+        self.check_special_file(action, target, rule)?;
+        if action == Action::Read || gate.policy.full_access {
+            return Ok(Permit::Plain);
+        }
+        let permit = self.guard_git(action, target, rule)?;
+        self.guard_names(action, target)?;
         Ok(permit)
     }
 
+    /// Like [`Self::decide`], for an action that brings no content which the git guard could check.
+    pub fn decide_without_content(&self, action: Action<'_>, target: &Target) -> Result<Permit> {
+        match self.decide(action, target)? {
+            Permit::Vet(_) => Err(self.refuse_git(action, &target.path, REPLACE_WHOLE)),
+            permit => Ok(permit),
+        }
+    }
+
     /// A rule grants the files of a tree, not the devices, processes or servers behind them.
-    fn check_special_file(&self, act: Act<'_>, target: &Target, rule: &Rule) -> Result<()> {
-        let Some(found) = target
-            .found
-            .filter(|_| matches!(act, Act::Read | Act::Write))
-        else {
+    fn check_special_file(&self, action: Action<'_>, target: &Target, rule: &Rule) -> Result<()> {
+        let (Some(found), Action::Read | Action::Write) = (target.found, action) else {
             return Ok(());
         };
         let is_named = rule.path == target.path;
@@ -154,17 +171,18 @@ impl Request<'_> {
                 Err(self.refuse_endpoint("open", "devices", &target.path, "--device"))
             }
             FileType::Fifo if !is_named && !self.gate.owned.has(found.inode) => {
-                let flag = if act == Act::Read && rule.access == Access::Read {
+                let flag = if action == Action::Read && rule.access == Access::Read {
                     "--read"
                 } else {
                     "--write"
                 };
                 Err(self.refuse_endpoint("open", "the host's FIFOs", &target.path, flag))
             }
+            // A second mount of procfs would get around the checks on `/proc`.
             _ if self
                 .gate
                 .anchors
-                .is_stray_proc(&target.fd, &target.path, found)? =>
+                .is_other_procfs(&target.fd, &target.path, found)? =>
             {
                 Err(Errno::ACCESS.into())
             }
@@ -174,14 +192,18 @@ impl Request<'_> {
 
     /// Whether a file may pass from one place to another without being copied. Where it may not, the
     /// answer is `EXDEV`, on which `mv` and git copy it, and each step of the copy is judged in turn.
-    pub(super) fn check_passage(&self, from: &Target, to: &Target) -> Result<()> {
+    pub fn check_movable(&self, from: &Target, to: &Target) -> Result<()> {
         let policy = self.policy();
         let rules = &policy.rules;
         let private = |path: &Path| {
-            Some(rules.region(path))
-                .filter(|rule| rule.kind == Kind::Private)
-                .map(|rule| &rule.path)
+            let rule = rules.region(path);
+            if rule.kind == Kind::Private {
+                Some(&rule.path)
+            } else {
+                None
+            }
         };
+        // Files in the directory could stop matching a deny glob.
         let carries_matches =
             from.is(FileType::Directory) && !rules.globs_agree(&from.path, &to.path);
         if private(&from.path) != private(&to.path) || carries_matches {
@@ -192,9 +214,9 @@ impl Request<'_> {
     }
 
     /// Whether Landlock leaves the command the right to write there itself.
-    pub(super) fn is_free(&self, target: &Target) -> bool {
+    pub fn is_ungated(&self, target: &Target) -> bool {
         self.gate
-            .free_trees
+            .ungated_trees
             .iter()
             .any(|tree| target.path.starts_with(tree))
             || self.gate.anchors.is_anonymous(target)

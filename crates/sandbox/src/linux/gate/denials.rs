@@ -1,4 +1,6 @@
-//! Words each refusal, with the narrowest flag that would lift it.
+//! Records each refusal as a denial, with the narrowest flag that would lift it.
+//!
+//! Each `refuse` method returns the error for the call. A *routine* denial is one that programs expect and do without.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -12,7 +14,7 @@ use ringfence_policy::grants::{AccessRequest, Resource};
 use ringfence_policy::{Access, GitAccess, Kind, Policy, Rule};
 use rustix::io::Errno;
 
-use super::decide::Act;
+use super::decide::Action;
 use super::{Request, Stop};
 
 const MAX_PATH_SHOWN: usize = 4096;
@@ -35,13 +37,24 @@ const ROUTINE_NAMES: &[&str] = &[
 /// These only try to refresh the index, and give the same answer if they cannot.
 const READ_ONLY_GIT_COMMANDS: [&[u8]; 3] = [b"status", b"diff", b"describe"];
 
-pub struct Log {
+/// The refusal of something that has no path.
+pub struct OtherRefusal<'a> {
+    pub operation: &'static str,
+    pub what: String,
+    /// The name of the built-in rule.
+    pub rule: &'a str,
+    pub allow_with: Option<&'a str>,
+    pub is_routine: bool,
+    pub errno: Errno,
+}
+
+pub struct DenialLog {
     pub record: Record,
     policy: Arc<Policy>,
     repository: OnceLock<Option<PathBuf>>,
 }
 
-impl Log {
+impl DenialLog {
     pub fn new(policy: Arc<Policy>, sink: Sink) -> Self {
         Self {
             record: Record::forwarding(sink),
@@ -54,13 +67,14 @@ impl Log {
     fn repository(&self) -> Option<&Path> {
         let workspace = &self.policy.workspace;
         let find = || match Repository::at(workspace) {
-            Some(found) => found.links_back().then_some(found.common_dir),
+            Some(found) if found.links_back() => Some(found.common_dir),
+            Some(_) => None,
             None => Some(workspace.join(".git")),
         };
         self.repository.get_or_init(find).as_deref()
     }
 
-    pub fn record_git(&self, act: Act<'_>, path: &Path, why: &str) {
+    pub fn record_git(&self, action: Action<'_>, path: &Path, why: &str) {
         // Only a grant that names a part of the git directory lifts the guard on that part.
         let named = path
             .ancestors()
@@ -70,7 +84,12 @@ impl Log {
             why: Some(why.to_owned()),
             ..Reason::built_in("git guard", flag("--write", named))
         };
-        let denial = Denial::new(operation(act), shown(path), act == Act::Alias, reason);
+        let denial = Denial::new(
+            operation(action),
+            shown(path),
+            action == Action::Alias,
+            reason,
+        );
         self.record
             .merge(denial.about(Some(topic::of_git_file(path, self.repository()))));
     }
@@ -92,25 +111,28 @@ fn shown(path: &Path) -> String {
 }
 
 fn flag(name: &str, path: &Path) -> Option<String> {
-    (path.as_os_str().len() < MAX_PATH_SHOWN).then(|| format!("{name} {}", quoted(path)))
+    if path.as_os_str().len() >= MAX_PATH_SHOWN {
+        return None;
+    }
+    Some(format!("{name} {}", quoted(path)))
 }
 
-fn operation(act: Act<'_>) -> &'static str {
-    match act {
-        Act::Read => "read",
-        Act::Write => "write",
-        Act::Alias => "link",
-        Act::SetMode(_) => "chmod",
-        Act::SetXattr | Act::Touch => "change",
-        Act::Create(_) | Act::Symlink(_) | Act::MoveIn(_) => "create",
-        Act::Remove => "remove",
-        Act::MoveOut => "rename",
+fn operation(action: Action<'_>) -> &'static str {
+    match action {
+        Action::Read => "read",
+        Action::Write => "write",
+        Action::Alias => "link",
+        Action::SetMode(_) => "chmod",
+        Action::SetXattr | Action::Touch => "change",
+        Action::Create(_) | Action::Symlink(_) | Action::MoveIn(_) => "create",
+        Action::Remove => "remove",
+        Action::MoveOut => "rename",
     }
 }
 
-/// To a link, a file that may not be changed is on another device, so that its maker copies it instead.
-fn errno(act: Act<'_>) -> Stop {
-    Stop::Fail(if act == Act::Alias {
+/// A refused hard link fails with `EXDEV`, as across file systems, so that its maker copies the file instead.
+fn errno(action: Action<'_>) -> Stop {
+    Stop::Fail(if action == Action::Alias {
         Errno::XDEV
     } else {
         Errno::ACCESS
@@ -118,37 +140,34 @@ fn errno(act: Act<'_>) -> Stop {
 }
 
 impl Request<'_> {
-    pub(super) fn refuse(&self, act: Act<'_>, path: &Path, rule: &Rule) -> Stop {
-        let routine = act == Act::Alias
+    pub fn refuse(&self, action: Action<'_>, path: &Path, rule: &Rule) -> Stop {
+        let routine = action == Action::Alias
             || self.is_routine(path)
-            || (act == Act::Read && rule.kind == Kind::Private);
+            || (action == Action::Read && rule.kind == Kind::Private);
+        let access = match rule.kind {
+            Kind::Private => "private".to_owned(),
+            _ => rule.access.to_string(),
+        };
         let reason = Reason {
-            rule: format!(
-                "{} = {}",
-                shown(&rule.path),
-                if rule.kind == Kind::Private {
-                    "private".to_owned()
-                } else {
-                    rule.access.to_string()
-                }
-            ),
+            rule: format!("{} = {access}", shown(&rule.path)),
             origin: self.gate.policy.describe_origin(rule),
             why: rule.why.map(Into::into),
-            allow_with: self.narrowest_flag(act, path, rule),
+            allow_with: self.narrowest_flag(action, path, rule),
         };
         let log = &self.gate.denials;
         log.record.merge(
-            Denial::new(operation(act), shown(path), routine, reason).about(log.topic(path, rule)),
+            Denial::new(operation(action), shown(path), routine, reason)
+                .about(log.topic(path, rule)),
         );
-        errno(act)
+        errno(action)
     }
 
-    pub(super) fn refuse_git(&self, act: Act<'_>, path: &Path, why: &str) -> Stop {
-        self.gate.denials.record_git(act, path, why);
-        errno(act)
+    pub fn refuse_git(&self, action: Action<'_>, path: &Path, why: &str) -> Stop {
+        self.gate.denials.record_git(action, path, why);
+        errno(action)
     }
 
-    pub(super) fn refuse_hard_link(&self, act: Act<'_>, path: &Path, why: &str) -> Stop {
+    pub fn refuse_hard_link(&self, action: Action<'_>, path: &Path, why: &str) -> Stop {
         let reason = || Reason {
             why: Some(why.to_owned()),
             ..Reason::built_in("hard links", None)
@@ -156,49 +175,54 @@ impl Request<'_> {
         self.gate
             .denials
             .record
-            .add(operation(act), shown(path), false, reason);
-        errno(act)
+            .add(operation(action), shown(path), false, reason);
+        errno(action)
     }
 
-    pub(super) fn refuse_endpoint(
+    /// For a file that its rule allows, but that is a device, a FIFO, a socket or otherwise special.
+    pub fn refuse_endpoint(
         &self,
         operation: &'static str,
         rule: &str,
         path: &Path,
-        name: &str,
+        flag_name: &str,
     ) -> Stop {
         let routine = self.is_routine(path);
         self.gate
             .denials
             .record
             .add(operation, shown(path), routine, || {
-                Reason::built_in(rule, flag(name, path))
+                Reason::built_in(rule, flag(flag_name, path))
             });
         Errno::ACCESS.into()
     }
 
-    pub(super) fn refuse_other(
-        &self,
-        operation: &'static str,
-        what: String,
-        rule: &str,
-        flag: Option<&str>,
-        routine: bool,
-        errno: Errno,
-    ) -> Stop {
-        self.gate.denials.record.add(operation, what, routine, || {
-            Reason::built_in(rule, flag.map(Into::into))
-        });
+    pub fn refuse_other(&self, refusal: OtherRefusal<'_>) -> Stop {
+        let OtherRefusal {
+            operation,
+            what,
+            rule,
+            allow_with,
+            is_routine,
+            errno,
+        } = refusal;
+        let reason = || Reason::built_in(rule, allow_with.map(Into::into));
+        self.gate
+            .denials
+            .record
+            .add(operation, what, is_routine, reason);
         errno.into()
     }
 
     /// A look-up that ran into a mask fails before there is anything to decide, but is a denial too.
-    pub(super) fn explain_hidden(&self, errno: Errno, path: &Path) -> Stop {
-        let rule = (errno == Errno::ACCESS).then(|| self.gate.policy.rules.verdict(path));
-        match rule.filter(|rule| rule.access == Access::Deny) {
-            Some(rule) => self.refuse(Act::Read, path, rule),
-            None => errno.into(),
+    pub fn refuse_if_masked(&self, errno: Errno, path: &Path) -> Stop {
+        if errno == Errno::ACCESS {
+            let rule = self.gate.policy.rules.verdict(path);
+            if rule.access == Access::Deny {
+                return self.refuse(Action::Read, path, rule);
+            }
         }
+        errno.into()
     }
 
     fn is_routine(&self, path: &Path) -> bool {
@@ -206,7 +230,7 @@ impl Request<'_> {
             ROUTINE_NAMES.iter().any(|routine| name == *routine)
                 || name.as_bytes().ends_with(b"_history")
         };
-        let only_looks = || {
+        let is_read_only_git = || {
             self.command_line()
                 .split(|&byte| byte == 0)
                 .any(|word| READ_ONLY_GIT_COMMANDS.contains(&word))
@@ -219,11 +243,11 @@ impl Request<'_> {
         let is_hook = path.ancestors().any(|dir| dir.ends_with(".git/hooks"));
         (below.iter().any(is_routine_name) && !is_hook)
             || path.starts_with("/proc")
-            || (path.ends_with("index.lock") && only_looks())
+            || (path.ends_with("index.lock") && is_read_only_git())
     }
 
     /// Whether `--git commit` is what `path` lacks.
-    pub(super) fn is_for_commits(&self, path: &Path) -> bool {
+    pub fn is_for_commits(&self, path: &Path) -> bool {
         let policy = self.policy();
         policy.git.value == GitAccess::Read
             && policy.rules.region(&policy.workspace).access == Access::Write
@@ -234,39 +258,45 @@ impl Request<'_> {
                 .is_some_and(|dir| path.starts_with(dir) && !path.starts_with(dir.join("hooks")))
     }
 
-    pub(super) fn need(
+    /// The question that the user, or a reviewer, is asked.
+    pub fn access_request(
         &self,
         resource: Resource,
-        act: Act<'_>,
+        action: Action<'_>,
         path: &Path,
         rule: &Rule,
     ) -> AccessRequest {
-        let is_hook = matches!(&resource, Resource::Write(dir) if path.starts_with(dir.join("hooks")) && dir.ends_with(".git"));
+        let is_hook = match &resource {
+            Resource::Write(dir) => dir.ends_with(".git") && path.starts_with(dir.join("hooks")),
+            _ => false,
+        };
+        let mut caveat = None;
+        if action.adds_entry() && self.is_unreadable_if_new(path) {
+            caveat = Some(format!(
+                "{} can then be written, but not read or run until the next launch",
+                shown(path)
+            ));
+        }
         AccessRequest {
             resource,
-            detail: format!("{} {}", operation(act), shown(path)),
+            detail: format!("{} {}", operation(action), shown(path)),
             rule: self.gate.policy.describe(rule),
-            caveat: (act.adds_entry() && self.is_unreadable_if_new(path)).then(|| {
-                format!(
-                    "{} can then be written, but not read or run until the next launch",
-                    shown(path)
-                )
-            }),
-            quiet: act == Act::Alias || self.is_routine(path) || is_hook,
+            caveat,
+            quiet: action == Action::Alias || self.is_routine(path) || is_hook,
         }
     }
 
-    fn narrowest_flag(&self, act: Act<'_>, path: &Path, rule: &Rule) -> Option<String> {
+    fn narrowest_flag(&self, action: Action<'_>, path: &Path, rule: &Rule) -> Option<String> {
         let policy = self.policy();
-        let is_meant =
+        let is_explicit_denial =
             rule.access == Access::Deny && rule.origin.is_written() && rule.path.parent().is_some();
         match rule.kind {
-            Kind::Kernel if path.starts_with("/dev") && !act.changes_directory() => {
+            Kind::Kernel if path.starts_with("/dev") && !action.changes_directory() => {
                 return flag("--device", path);
             }
             Kind::Kernel | Kind::Reserved | Kind::Device => return None,
-            _ if is_meant || path.starts_with("/dev/pts") => return None,
-            _ if act == Act::Read => return flag("--read", path),
+            _ if is_explicit_denial || path.starts_with("/dev/pts") => return None,
+            _ if action == Action::Read => return flag("--read", path),
             _ => {}
         }
         if self.is_for_commits(path) {
@@ -277,7 +307,9 @@ impl Request<'_> {
         match path.parent() {
             // It was refused for the sake of a rule further down, and there may be others.
             _ if rule.path != path && rule.path.starts_with(path) => None,
-            Some(parent) if act.changes_directory() && !parent_suffices => flag("--write", parent),
+            Some(parent) if action.changes_directory() && !parent_suffices => {
+                flag("--write", parent)
+            }
             _ => flag("--write", path),
         }
     }

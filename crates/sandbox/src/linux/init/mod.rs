@@ -1,16 +1,16 @@
-//! The sandbox's first process. It builds the sandbox, drops to the rights of the policy, starts the
-//! command, hosts the gate, and ends every process before it reports. It distrusts the command,
-//! which can neither signal nor inspect it.
+//! Init: the sandbox's first process, which the launcher forks. It builds the sandbox, drops to the rights of the
+//! policy, starts the command, hosts the gate, and kills every process before it reports. It distrusts the
+//! command, which can neither signal nor inspect it.
 
-mod entrances;
+mod monitor;
+mod mounts;
 mod namespaces;
+mod proxy_listeners;
 mod publish;
 mod streams;
-mod view;
-mod watch;
 
 use std::net::TcpListener;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -20,168 +20,228 @@ use ringfence_sys::process::{exit, spawn};
 use rustix::process::{DumpableBehavior, Pid, Signal};
 use rustix::thread::CapabilitySet;
 
-pub use self::entrances::{PROXY_PORT, VOUCHED_PORT};
+use self::monitor::Monitor;
 pub use self::namespaces::Identity;
+use self::namespaces::PendingNamespaces;
+pub use self::proxy_listeners::{PROXY_PORT, TOKEN_PORT};
 use self::streams::Streams;
-use self::watch::Watch;
 use crate::channel::{Channel, Failure, Message, Step};
 use crate::denials::send_denials;
-use crate::linux::budget::Budget;
-use crate::linux::command::{Start, keep_capabilities};
-use crate::linux::gate::{Diversion, Inheritance, Outside};
-use crate::linux::landlock::Layer;
+use crate::linux::command::{CommandStart, keep_capabilities};
+use crate::linux::gate::{InitialState, LauncherLink, ProxyEndpoint};
+use crate::linux::landlock::{Layer, Layers};
+use crate::linux::limiter::Limiter;
 use crate::linux::pid_range::PidRange;
-use crate::linux::plan::{Duties, Plan};
+use crate::linux::plan::{GateConfig, Isolation, Plan, View};
 
+/// What the launcher has prepared. Init reads it in its copy of the launcher's memory.
 pub struct Launch<'a> {
     pub plan: &'a Plan,
-    pub budget: &'a Budget,
-    pub start: &'a Start,
+    pub limiter: &'a Limiter,
+    pub start: &'a CommandStart,
     pub identity: Identity,
+    /// Without namespaces, the command's private directory in the host's `/tmp`.
     pub scratch: Option<&'a Path>,
-    /// An empty directory beside the package caches.
-    pub spare: Option<&'a Path>,
-    /// Set if there is a proxy.
-    pub diversion: Option<Diversion>,
-    /// To be written for the command.
-    pub files: &'a [(PathBuf, Vec<u8>)],
+    /// An empty directory beside the package caches, if they are overlaid.
+    pub overlay_work_dir: Option<&'a Path>,
+    pub proxy: Option<ProxyEndpoint>,
+    /// The proxy's certificates, to be written where the command can read them.
+    pub proxy_files: &'a [(PathBuf, Vec<u8>)],
     /// The host's side of each published port.
     pub published: &'a [TcpListener],
-    /// `None` if nothing is to be confined.
+    /// The Landlock ruleset that init and the launcher both add to. `None` if nothing is to be confined.
     pub policy_layer: Option<&'a Layer>,
+    /// Where denials go, if not to the launcher.
     pub denials: Option<&'a Sink>,
 }
 
+/// A sandbox that is built, but in which nothing is enforced yet.
+#[derive(Default)]
+struct Sandbox {
+    /// `None` if nothing is to be confined.
+    layers: Option<Layers>,
+    streams: Streams,
+    pids: PidRange,
+    /// Keeps other sandboxes out of `pids` for as long as it is open.
+    _pid_reservation: Option<OwnedFd>,
+}
+
 pub fn main(launch: &Launch<'_>, launcher: &Channel) -> ! {
-    let result = run(launch, launcher);
-    launch
-        .scratch
-        .into_iter()
-        .for_each(crate::launcher::remove_tree);
-    launcher.notify(&result.unwrap_or_else(Message::Failed));
+    let last_message = run(launch, launcher).unwrap_or_else(Message::Failed);
+    if let Some(scratch) = launch.scratch {
+        crate::launcher::remove_tree(scratch);
+    }
+    launcher.notify(&last_message);
     exit(0)
 }
 
 fn run(launch: &Launch<'_>, launcher: &Channel) -> Result<Message, Failure> {
-    let &Launch {
-        plan,
-        budget,
-        start,
-        ..
-    } = launch;
-    // First, since it takes longest.
-    let others = plan
-        .view
-        .as_ref()
-        .map(namespaces::Others::start)
-        .transpose()?;
-    // The user's terminal stops being the controlling one here, for everything inside.
-    rustix::process::setsid().step("start a session")?;
-    ringfence_sys::process::allow_most_open_files().step("raise the limit on open files")?;
-
-    let (pids, _reservation) = if plan.view.is_some() {
-        PidRange::choose()
-    } else {
-        Default::default()
+    let plan = launch.plan;
+    let mut sandbox = match &plan.isolation {
+        Isolation::Namespaces(namespaces) => {
+            build_in_namespaces(launch, &namespaces.view, launcher)?
+        }
+        Isolation::NoNamespaces { .. } => build_without_namespaces(launch)?,
     };
-    let duties = plan.gate.map(|duties| Duties { pids, ..duties });
 
-    let mut streams = Streams::default();
-    if let Some(view) = &plan.view {
-        namespaces::setup_mounts(view, launch, &mut streams)?;
-    } else {
-        rustix::process::set_child_subreaper(Some(Pid::INIT)).step("become a subreaper")?;
-    }
-    for (path, text) in launch.files {
-        std::fs::write(path, text).step_with(|| format!("write {}", escaped(path)))?;
-    }
-    let mut layers = launch
-        .policy_layer
-        .map(|layer| layer.complete(plan))
-        .transpose()?;
-    others.map(namespaces::Others::enter).transpose()?;
-    if let Some(filter) = plan.policy.filter.as_ref().filter(|_| plan.view.is_some()) {
-        entrances::open(filter, plan.gate.is_some(), launcher)?;
-    }
-    let terminal = if start.command.is_dry_run() {
+    let terminal = if launch.start.command.is_dry_run() {
         None
     } else {
         crate::streams::own_terminal(launcher)?
     };
-    layers
-        .iter_mut()
-        .try_for_each(|(policy, _)| policy.allow_streams())?;
+    if let Some(layers) = &mut sandbox.layers {
+        layers.policy.allow_streams()?;
+    }
+    // The launcher adds its share of the Landlock rules meanwhile. A rule that came after `confine` would be lost.
     let Ok(Some((Message::Granted, _))) = launcher.receive() else {
         return Err("the launcher has gone").step("go on");
     };
-    let layers = layers
-        .map(|layers| confine(plan, layers))
-        .transpose()?
-        .unwrap_or_default();
+    let command_layers = match sandbox.layers.take() {
+        Some(layers) => confine(plan, layers)?,
+        None => Vec::new(),
+    };
     let start_dir = &plan.policy.start_dir;
     rustix::process::chdir(start_dir).step_with(|| format!("enter {}", escaped(start_dir)))?;
 
+    // The monitor reads `SIGCHLD` from a signalfd, so it must be blocked before the command can exit.
     ringfence_sys::signal::block(&[Signal::CHILD]);
-    let (child, command_end) = Channel::pair()?;
-    let start = || {
-        start.main(
+    let (command_channel, command_end) = Channel::pair()?;
+    let gate = plan.gate.map(|config| GateConfig {
+        pids: sandbox.pids,
+        ..config
+    });
+    let command = spawn(&|| {
+        let terminal = terminal.as_ref().map(AsFd::as_fd);
+        launch.start.main(
             plan,
-            duties,
-            budget,
-            &layers,
-            terminal.as_ref().map(AsFd::as_fd),
+            gate,
+            launch.limiter,
+            &command_layers,
+            terminal,
             &command_end,
         )
-    };
-    let pid = spawn(&start).step("start the command")?;
-    drop((command_end, layers));
-    let to_launcher = Arc::new(Channel::from(
-        launcher
-            .as_fd()
-            .try_clone_to_owned()
-            .step("copy a socket")?,
-    ));
-    let denials = launch
-        .denials
-        .cloned()
-        .unwrap_or_else(|| send_denials(to_launcher.clone(), Message::Denied));
-    let outside = Outside {
-        launcher: to_launcher,
-        diversion: launch.diversion,
-        denials,
-    };
-    let inherited = Inheritance::note(plan, terminal, launch.scratch, outside, pids);
-    launch
-        .published
-        .iter()
-        .try_for_each(publish::start)
-        .step("publish a port")?;
-    streams.release();
-    let finished = Watch::new(launch, launcher, pid, child, inherited).run();
-    streams.finish();
+    })
+    .step("start the command")?;
+    drop(command_end);
+    drop(command_layers);
+
+    let link = link_to_launcher(launch, launcher)?;
+    let initial = InitialState::capture(plan, terminal, launch.scratch, link, sandbox.pids);
+    for listener in launch.published {
+        publish::start(listener).step("publish a port")?;
+    }
+    sandbox.streams.release();
+    let finished = Monitor::new(launch, launcher, command, command_channel, initial).run();
+    sandbox.streams.restore_offsets();
     finished
 }
 
+/// Init is already in new user, mount, PID and UTS namespaces.
+fn build_in_namespaces(
+    launch: &Launch<'_>,
+    view: &View,
+    launcher: &Channel,
+) -> Result<Sandbox, Failure> {
+    // This comes first because it takes longest.
+    let network_and_ipc = PendingNamespaces::start(view)?;
+    start_session()?;
+    let (pids, reservation) = PidRange::choose();
+    launch.identity.map_into_user_namespace()?;
+
+    let mut streams = Streams::default();
+    streams.make_read_only();
+    mounts::build(view, launch.overlay_work_dir)?;
+    streams.use_own_null()?;
+
+    write_proxy_files(launch)?;
+    let layers = add_landlock_rules(launch)?;
+    network_and_ipc.enter()?;
+    if let Some(filter) = &launch.plan.policy.filter {
+        proxy_listeners::open(launch.plan, filter, launcher)?;
+    }
+    Ok(Sandbox {
+        layers,
+        streams,
+        pids,
+        _pid_reservation: reservation,
+    })
+}
+
+fn build_without_namespaces(launch: &Launch<'_>) -> Result<Sandbox, Failure> {
+    start_session()?;
+    // Orphans then stay init's descendants, which is how it recognises the command's processes.
+    rustix::process::set_child_subreaper(Some(Pid::INIT)).step("become a subreaper")?;
+    write_proxy_files(launch)?;
+    let layers = add_landlock_rules(launch)?;
+    Ok(Sandbox {
+        layers,
+        ..Sandbox::default()
+    })
+}
+
+fn start_session() -> Result<(), Failure> {
+    // The user's terminal stops being the controlling one here, for everything inside.
+    rustix::process::setsid().step("start a session")?;
+    // The gate holds descriptors on behalf of all of the command's processes.
+    ringfence_sys::process::allow_most_open_files().step("raise the limit on open files")
+}
+
+fn write_proxy_files(launch: &Launch<'_>) -> Result<(), Failure> {
+    for (path, text) in launch.proxy_files {
+        std::fs::write(path, text).step_with(|| format!("write {}", escaped(path)))?;
+    }
+    Ok(())
+}
+
+fn add_landlock_rules(launch: &Launch<'_>) -> Result<Option<Layers>, Failure> {
+    match launch.policy_layer {
+        Some(layer) => Ok(Some(layer.add_init_rules(launch.plan)?)),
+        None => Ok(None),
+    }
+}
+
 /// Drops to the policy's rights. Returns the Landlock layers that are left for the command to enter.
-fn confine(plan: &Plan, (policy, command): (Layer, Option<Layer>)) -> Result<Vec<Layer>, Failure> {
-    let mut left = Vec::from_iter(command);
-    if plan.gate.is_some() && !Layer::suits_gate(plan) {
-        left.push(policy);
+fn confine(plan: &Plan, layers: Layers) -> Result<Vec<Layer>, Failure> {
+    let mut command_layers = Vec::from_iter(layers.command);
+    if plan.gate.is_some() && !Layer::allows_moves_between_directories(plan) {
+        command_layers.push(layers.policy);
     } else {
-        policy.enforce()?;
+        layers.policy.enforce()?;
     }
     rustix::thread::set_no_new_privs(true).step("give up new privileges")?;
-    // Without `CAP_SETPCAP` the bounding set stays, but no-new-privileges makes it unreachable.
-    let capabilities = (0..64).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
-    let _ = { capabilities }.try_for_each(rustix::thread::remove_capability_from_bounding_set);
-    // The gate needs this one, within the sandbox's own user namespace, to read non-dumpable processes.
-    keep_capabilities(if plan.view.is_some() && plan.gate.is_some() {
-        CapabilitySet::SYS_PTRACE
-    } else {
-        CapabilitySet::empty()
-    })?;
+    for bit in 0..64 {
+        let capability = CapabilitySet::from_bits_retain(1 << bit);
+        // This fails after the kernel's last capability, and at once without `CAP_SETPCAP`. The bounding set then
+        // stays, but `no_new_privs` keeps `execve` from granting any of it.
+        if rustix::thread::remove_capability_from_bounding_set(capability).is_err() {
+            break;
+        }
+    }
+    let capabilities = match plan.isolation {
+        // The gate needs this to read non-dumpable processes. It holds only in the sandbox's user namespace.
+        Isolation::Namespaces(_) if plan.gate.is_some() => CapabilitySet::SYS_PTRACE,
+        _ => CapabilitySet::empty(),
+    };
+    keep_capabilities(capabilities)?;
     // Init's memory is a copy of the launcher's, with every variable that the policy drops.
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
         .step("hide init's memory")?;
-    Ok(left)
+    Ok(command_layers)
+}
+
+fn link_to_launcher(launch: &Launch<'_>, launcher: &Channel) -> Result<LauncherLink, Failure> {
+    let socket = launcher
+        .as_fd()
+        .try_clone_to_owned()
+        .step("copy a socket")?;
+    let channel = Arc::new(Channel::from(socket));
+    let denials = match launch.denials {
+        Some(sink) => sink.clone(),
+        None => send_denials(channel.clone(), Message::Denied),
+    };
+    Ok(LauncherLink {
+        channel,
+        proxy: launch.proxy,
+        denials,
+    })
 }

@@ -12,38 +12,49 @@ use std::time::Duration;
 /// On each port. Each takes two threads.
 const MAX_CONNECTIONS: usize = 512;
 const STACK_BYTES: usize = 64 << 10;
-const WHILE_FULL: Duration = Duration::from_millis(20);
+const RETRY_DELAY: Duration = Duration::from_millis(20);
 
 fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     Builder::new().stack_size(STACK_BYTES).spawn(work).map(drop)
 }
 
+/// Forwards each connection to `listener`, on threads that last as long as init.
 pub fn start(listener: &TcpListener) -> io::Result<()> {
-    let (listener, port, open) = (
-        listener.try_clone()?,
-        listener.local_addr()?.port(),
-        Arc::new(()),
-    );
+    let listener = listener.try_clone()?;
+    let port = listener.local_addr()?.port();
+    // Each connection holds a clone, so the reference count is the number of connections plus one.
+    let counter = Arc::new(());
     spawn(move || {
         loop {
-            let accepted = (Arc::strong_count(&open) <= MAX_CONNECTIONS).then(|| listener.accept());
-            let Some(Ok((outside, _))) = accepted else {
-                sleep(WHILE_FULL);
-                continue;
-            };
-            let place = open.clone();
-            let _ = spawn(move || drop(carry(outside, port, place)));
+            if Arc::strong_count(&counter) <= MAX_CONNECTIONS
+                && let Ok((outside, _)) = listener.accept()
+            {
+                let counter = counter.clone();
+                let _ = spawn(move || drop(forward(outside, port, counter)));
+            } else {
+                sleep(RETRY_DELAY);
+            }
         }
     })
 }
 
-fn carry(outside: TcpStream, port: u16, place: Arc<()>) -> io::Result<()> {
+struct Connection {
+    outside: TcpStream,
+    inside: TcpStream,
+    _counter: Arc<()>,
+}
+
+fn forward(outside: TcpStream, port: u16, counter: Arc<()>) -> io::Result<()> {
     let inside = TcpStream::connect((Ipv4Addr::LOCALHOST, port))
         .or_else(|_| TcpStream::connect((Ipv6Addr::LOCALHOST, port)))?;
-    let there = Arc::new((outside, inside, place));
-    let back = there.clone();
-    spawn(move || copy(&back.1, &back.0))?;
-    copy(&there.0, &there.1);
+    let connection = Arc::new(Connection {
+        outside,
+        inside,
+        _counter: counter,
+    });
+    let shared = connection.clone();
+    spawn(move || copy(&shared.inside, &shared.outside))?;
+    copy(&connection.outside, &connection.inside);
     Ok(())
 }
 

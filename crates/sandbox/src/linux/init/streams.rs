@@ -1,8 +1,8 @@
-//! Keeps the command's standard streams from leading anywhere but to their data.
+//! Keeps the command from changing, through its standard streams, the metadata of the host's files behind them.
 
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rustix::fs::{CWD, FileType, Mode, OFlags, SeekFrom};
+use rustix::fs::{CWD, FileType, Mode, OFlags, SeekFrom, Stat};
 use rustix::io::Errno;
 use rustix::mount::{MountAttrFlags, OpenTreeFlags};
 use rustix::termios::isatty;
@@ -15,9 +15,16 @@ use crate::streams::{all, replace};
 /// the file's mode or times. Such streams are opened again through a read-only mount.
 #[derive(Default)]
 pub struct Streams {
-    /// Each original, its stand-in, and the mount that must outlive that.
-    reopened: Vec<(OwnedFd, OwnedFd, OwnedFd)>,
+    reopened: Vec<Reopened>,
+    /// The streams that are the host's `/dev/null`, if the user owns that, as root does.
     null: Vec<BorrowedFd<'static>>,
+}
+
+struct Reopened {
+    original: OwnedFd,
+    replacement: OwnedFd,
+    /// The read-only mount through which `replacement` was opened, which must outlive it.
+    _mount: OwnedFd,
 }
 
 impl Streams {
@@ -33,27 +40,32 @@ impl Streams {
             let exposed = match FileType::from_raw_mode(stat.st_mode) {
                 FileType::RegularFile => flags & OFlags::ACCMODE == OFlags::RDONLY,
                 FileType::CharacterDevice if stat.st_rdev == rustix::fs::makedev(1, 3) => {
-                    self.null.extend((stat.st_uid == user).then_some(stream));
+                    if stat.st_uid == user {
+                        self.null.push(stream);
+                    }
                     false
                 }
                 FileType::CharacterDevice | FileType::BlockDevice => !isatty(stream),
                 _ => false,
             };
             // A file that has no name here, such as a deleted one, stays as it is.
-            if exposed && stat.st_uid == user {
-                self.reopened
-                    .extend(reopen(stream, flags, (stat.st_dev, stat.st_ino)).ok());
+            if exposed
+                && stat.st_uid == user
+                && let Ok(reopened) = reopen(stream, flags, &stat)
+            {
+                self.reopened.push(reopened);
             }
         }
     }
 
-    /// Call it in the finished view.
+    /// Replaces the host's `/dev/null` with the sandbox's read-only mount of it. Call it once the mounts are made.
     pub fn use_own_null(&self) -> Result<(), Failure> {
-        let open = || rustix::fs::open("/dev/null", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty());
-        self.null
-            .iter()
-            .try_for_each(|&stream| replace(stream, open()?))
-            .step("open /dev/null")
+        for &stream in &self.null {
+            let null = rustix::fs::open("/dev/null", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())
+                .step("open /dev/null")?;
+            replace(stream, null).step("open /dev/null")?;
+        }
+        Ok(())
     }
 
     /// Lets go of init's copies, so that a peer sees the end of a pipe when the command closes it.
@@ -61,26 +73,27 @@ impl Streams {
         if let Ok(nothing) =
             rustix::fs::open("/dev/null", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
         {
-            all()
-                .into_iter()
-                .for_each(|stream| _ = replace(stream, &nothing));
+            for stream in all() {
+                let _ = replace(stream, &nothing);
+            }
         }
     }
 
-    /// Whoever reads the file next goes on where the command stopped.
-    pub fn finish(self) {
-        for (original, stand_in, _) in &self.reopened {
-            let _ = rustix::fs::tell(stand_in)
-                .and_then(|offset| rustix::fs::seek(original, SeekFrom::Start(offset)));
+    /// Copies each file offset back, so that whoever reads the original next goes on where the command stopped.
+    pub fn restore_offsets(self) {
+        for stream in &self.reopened {
+            copy_offset(&stream.replacement, &stream.original);
         }
     }
 }
 
-fn reopen(
-    stream: BorrowedFd<'_>,
-    flags: OFlags,
-    inode: (u64, u64),
-) -> Result<(OwnedFd, OwnedFd, OwnedFd), Errno> {
+fn copy_offset(from: impl AsFd, to: impl AsFd) {
+    if let Ok(offset) = rustix::fs::tell(from) {
+        let _ = rustix::fs::seek(to, SeekFrom::Start(offset));
+    }
+}
+
+fn reopen(stream: BorrowedFd<'_>, flags: OFlags, stat: &Stat) -> Result<Reopened, Errno> {
     let path = rustix::fs::readlink(descriptor_path(&stream), Vec::new())?;
     let mount = rustix::mount::open_tree(
         CWD,
@@ -88,14 +101,19 @@ fn reopen(
         OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC,
     )?;
     ringfence_sys::mount::restrict(&mount, MountAttrFlags::MOUNT_ATTR_RDONLY, false)?;
-    if rustix::fs::fstat(&mount).map(|stat| (stat.st_dev, stat.st_ino))? != inode {
+    // The path may have come to name another file since the stream was opened.
+    let mounted = rustix::fs::fstat(&mount)?;
+    if (mounted.st_dev, mounted.st_ino) != (stat.st_dev, stat.st_ino) {
         return Err(Errno::STALE);
     }
     let flags = flags & (OFlags::ACCMODE | OFlags::NONBLOCK) | OFlags::CLOEXEC | OFlags::NOCTTY;
-    let stand_in = rustix::fs::open(descriptor_path(&mount), flags, Mode::empty())?;
-    let _ = rustix::fs::tell(stream)
-        .and_then(|offset| rustix::fs::seek(&stand_in, SeekFrom::Start(offset)));
+    let replacement = rustix::fs::open(descriptor_path(&mount), flags, Mode::empty())?;
+    copy_offset(stream, &replacement);
     let original = rustix::io::fcntl_dupfd_cloexec(stream, 3)?;
-    replace(stream, &stand_in)?;
-    Ok((original, stand_in, mount))
+    replace(stream, &replacement)?;
+    Ok(Reopened {
+        original,
+        replacement,
+        _mount: mount,
+    })
 }

@@ -5,38 +5,25 @@ use crate::{Guarantee, Part, Status};
 
 impl Plan {
     pub fn guarantees(&self) -> Vec<Guarantee> {
-        let (namespaces, gate, landlock) = (
-            self.view.is_some(),
-            self.gate.is_some(),
-            self.host.landlock_abi,
-        );
+        let namespaces = self.uses(Part::Namespaces);
+        let landlock = self.host.landlock_abi;
         let policy = &self.policy;
         let by = |by| Status::Enforced { by };
-        let either = |with, without| by(if namespaces { with } else { without });
-        let lacking = |part, why: &Option<String>| Status::Missing {
-            why: format!(
-                "no {}: {}",
-                if part == Part::Gate {
-                    "gate"
-                } else {
-                    "namespaces"
-                },
-                why.as_deref().unwrap_or("")
-            ),
+        let either =
+            |with_namespaces, without| by(if namespaces { with_namespaces } else { without });
+        let missing = |part, name: &str, why: &Option<String>| Status::Missing {
+            why: format!("no {name}: {}", why.as_deref().unwrap_or("")),
             remedy: self.host.remedy(part),
         };
-        let needs_gate = || {
-            if gate {
-                by("gate")
-            } else {
-                lacking(Part::Gate, &self.host.no_gate)
-            }
+        let needs_gate = || match self.gate {
+            Some(_) => by("gate"),
+            None => missing(Part::Gate, "gate", &self.host.no_gate),
         };
         let needs_namespaces = |what| {
             if namespaces {
                 by(what)
             } else {
-                lacking(Part::Namespaces, &self.host.no_namespaces)
+                missing(Part::Namespaces, "namespaces", &self.host.no_namespaces)
             }
         };
         let chosen = || Status::Waived {
@@ -52,11 +39,24 @@ impl Plan {
             None if self.needs_gated_reads.is_some() => needs_gate(),
             None => by("Landlock"),
         };
-        let network = match policy.shares_network() {
-            true => Status::Waived {
+        let network = if policy.shares_network() {
+            Status::Waived {
                 by: policy.network.origin.to_string(),
+            }
+        } else {
+            either("network namespace", "gate")
+        };
+        let host_sockets = match &policy.all_sockets {
+            Some(origin) => Status::Waived {
+                by: origin.to_string(),
             },
-            false => either("network namespace", "gate"),
+            None if landlock >= abi::SOCKET_FILES => by("Landlock"),
+            None => needs_gate(),
+        };
+        let signal_scope = if landlock >= abi::SCOPES {
+            "Landlock"
+        } else {
+            "Landlock, gate"
         };
         let rows = [
             (
@@ -71,28 +71,9 @@ impl Plan {
             ("secrets", either("mounts, Landlock", "gate")),
             ("late-secrets", late_secrets),
             ("network", network),
-            (
-                "host-sockets",
-                match &policy.all_sockets {
-                    Some(origin) => Status::Waived {
-                        by: origin.to_string(),
-                    },
-                    None if landlock >= abi::SOCKET_FILES => by("Landlock"),
-                    None => needs_gate(),
-                },
-            ),
+            ("host-sockets", host_sockets),
             ("host-fifos", needs_gate()),
-            (
-                "processes",
-                either(
-                    "PID namespace",
-                    if landlock >= abi::SCOPES {
-                        "Landlock"
-                    } else {
-                        "Landlock, gate"
-                    },
-                ),
-            ),
+            ("processes", either("PID namespace", signal_scope)),
             ("liveness", needs_gate()),
             ("terminal", Status::of_terminal(policy)),
             ("clean-up", either("PID namespace", "init")),

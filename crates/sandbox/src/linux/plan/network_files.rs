@@ -17,21 +17,23 @@ pub fn of(policy: &Policy) -> Vec<(PathBuf, Vec<u8>)> {
     let visible = |path: &Path| {
         let at = resolve(path);
         let rule = policy.rules.verdict(&at.path);
-        (at.found == Found::File
-            && rule.access != Access::Deny
-            && !matches!(rule.kind, Kind::Private | Kind::Kernel | Kind::Device))
-        .then_some(at.path)
+        let is_hosts = !matches!(rule.kind, Kind::Private | Kind::Kernel | Kind::Device);
+        if at.found == Found::File && rule.access != Access::Deny && is_hosts {
+            Some(at.path)
+        } else {
+            None
+        }
     };
     let mut texts = Vec::new();
     if let Some(filter) = &policy.filter {
-        // Without this file, resolvers ask the same address.
-        texts.extend(
-            visible("/etc/resolv.conf".as_ref())
-                .map(|path| (path, b"nameserver 127.0.0.1\nsearch .\n".into())),
-        );
-        texts.extend(
-            visible("/etc/hosts".as_ref()).map(|path| (path.clone(), hosts(&path, filter))),
-        );
+        // If the file is absent or hidden, resolvers ask the same address by default.
+        if let Some(path) = visible("/etc/resolv.conf".as_ref()) {
+            texts.push((path, b"nameserver 127.0.0.1\nsearch .\n".into()));
+        }
+        if let Some(path) = visible("/etc/hosts".as_ref()) {
+            let text = hosts(&path, filter);
+            texts.push((path, text));
+        }
     }
     if policy.network.value && !rustix::process::geteuid().is_root() {
         texts.extend(ssh_includes(visible));
@@ -62,30 +64,37 @@ fn hosts(path: &Path, filter: &Filter) -> Vec<u8> {
             .filter(stays)
             .filter(|&name| seen.insert((address.is_ipv4(), name)))
             .collect();
-        (!names.is_empty()).then(|| format!("{address} {}\n", names.join(" ")))
+        if names.is_empty() {
+            return None;
+        }
+        Some(format!("{address} {}\n", names.join(" ")))
     });
     lines.collect::<String>().into()
 }
 
 /// In a user namespace root's files belong to nobody, and ssh refuses to include such a file. It takes a copy.
 fn ssh_includes(visible: impl Fn(&Path) -> Option<PathBuf>) -> Vec<(PathBuf, Vec<u8>)> {
-    let (mut pending, mut copies) = (
-        vec![PathBuf::from("/etc/ssh/ssh_config")],
-        Vec::<(PathBuf, Vec<u8>)>::new(),
-    );
-    while let Some(path) = pending.pop().filter(|_| copies.len() < MAX_SSH_FILES) {
-        let Some(path) =
-            visible(&path).filter(|path| copies.iter().all(|(copied, _)| copied != path))
-        else {
+    let mut pending = vec![PathBuf::from("/etc/ssh/ssh_config")];
+    let mut copies: Vec<(PathBuf, Vec<u8>)> = Vec::new();
+    while copies.len() < MAX_SSH_FILES
+        && let Some(path) = pending.pop()
+    {
+        let Some(path) = visible(&path) else {
             continue;
         };
+        if copies.iter().any(|(copied, _)| *copied == path) {
+            continue;
+        }
         // A file that ssh would refuse outside stays as it is.
         let is_sound = path
             .metadata()
             .is_ok_and(|found| found.uid() == 0 && found.mode() & 0o022 == 0);
-        let Some(text) = read_regular(&path, MAX_BYTES).ok().filter(|_| is_sound) else {
+        let Ok(text) = read_regular(&path, MAX_BYTES) else {
             continue;
         };
+        if !is_sound {
+            continue;
+        }
         for line in String::from_utf8_lossy(&text).lines() {
             let mut words = line.split_whitespace();
             if words
@@ -102,7 +111,7 @@ fn ssh_includes(visible: impl Fn(&Path) -> Option<PathBuf>) -> Vec<(PathBuf, Vec
     copies.into_iter().skip(1).collect()
 }
 
-/// Knows one `*`, in the last name.
+/// The files that an `Include` pattern names. Only one `*`, in the last component, is understood.
 fn expand(pattern: &Path) -> Vec<PathBuf> {
     let parts = pattern
         .file_name()

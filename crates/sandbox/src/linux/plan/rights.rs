@@ -1,4 +1,4 @@
-//! Which Landlock rights a policy comes to.
+//! Translates a policy's rules into Landlock rights.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
@@ -24,6 +24,7 @@ pub enum Right {
 }
 
 impl Right {
+    /// The directory, if this right covers only the entries that it has at launch.
     pub fn split_dir(&self) -> Option<PathBuf> {
         if let Self::ReadEntries { dir, .. } = self {
             Some(dir.clone())
@@ -44,11 +45,13 @@ pub fn of(rules: &Rules, withheld: &[&Rule], frozen: &[&Path]) -> Vec<Right> {
         .chain(frozen.iter().copied())
     {
         for (path, dir) in start.upward().zip(start.upward().skip(1)) {
-            if !split
+            let name = path.file_name().unwrap_or_default();
+            let is_new = split
                 .entry(dir.as_os_str())
                 .or_default()
-                .insert(path.file_name().unwrap_or_default().into())
-            {
+                .insert(name.into());
+            if !is_new {
+                // An earlier path has already added everything above.
                 break;
             }
         }

@@ -1,4 +1,4 @@
-//! Looks for things to mask at launch, where nothing will judge them at access time.
+//! Finds the files to mask with a mount at launch, where no gate will check them as they are opened.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -14,6 +14,8 @@ use super::view::Masked;
 
 /// Each match is a mount, and the kernel's default limit on those is 100,000.
 const MAX_MATCHES: usize = 10_000;
+/// The kernel cannot look up a longer path, so an error on one does not show that it is absent.
+const PATH_MAX: usize = 4096;
 
 /// Every existing match of the deny globs, in one walk per directory that globs start from.
 pub fn glob_matches(policy: &Policy) -> Result<Vec<Masked>, Error> {
@@ -34,7 +36,7 @@ pub fn glob_matches(policy: &Policy) -> Result<Vec<Masked>, Error> {
             let entries = match fs::read_dir(&dir).and_then(Iterator::collect::<Result<Vec<_>, _>>)
             {
                 Ok(entries) => entries,
-                Err(error) if is_absent(&error) && dir.as_os_str().len() < 4096 => continue,
+                Err(error) if is_absent(&error) && dir.as_os_str().len() < PATH_MAX => continue,
                 // What cannot be inspected may hold a match, and its owner could open it up.
                 Err(_) => {
                     let reachable = dir
@@ -78,12 +80,16 @@ pub fn glob_matches(policy: &Policy) -> Result<Vec<Masked>, Error> {
 
 fn mask_for(path: PathBuf, globs: &[&Glob]) -> Option<Masked> {
     let name = Path::new(path.file_name()?);
+    // A glob that matches the name at any depth still holds if a directory above is renamed.
     let anywhere = |glob: &&Glob| {
         glob.after(name).matched() && glob.after(&Path::new("a/b").join(name)).matched()
     };
     let target = resolve(&path);
     let pinned = !target.links.is_empty() || !globs.iter().any(anywhere);
-    (target.found != Found::Absent && target.path.parent().is_some()).then_some(Masked {
+    if target.found == Found::Absent || target.path.parent().is_none() {
+        return None;
+    }
+    Some(Masked {
         path: target.path,
         pinned,
     })

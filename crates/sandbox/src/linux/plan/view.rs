@@ -1,4 +1,4 @@
-//! Which mounts a policy comes to.
+//! Translates a policy's rules into the view: the list of mounts that the command sees.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -10,13 +10,13 @@ use ringfence_policy::caches::Layer;
 use ringfence_policy::{Access, Kind, Policy, Rule};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum MountSource {
     Host {
         writable: bool,
     },
     Device,
     /// An empty file system of the sandbox's own, whose directories get `mode`.
-    Empty {
+    Tmpfs {
         writable: bool,
         mode: u32,
     },
@@ -25,20 +25,20 @@ pub enum Source {
     /// A read-only file with this text, in place of the host's.
     Text(Vec<u8>),
     /// The host's directory, with changes going elsewhere.
-    Layered(Layer),
+    Overlay(Layer),
     Proc,
-    Terminals,
-    /// No mount: a symlink with this target, in an `Empty`.
+    Devpts,
+    /// No mount: a symlink with this target, in an `Tmpfs`.
     Link(PathBuf),
-    /// No mount: a directory in an `Empty`.
+    /// No mount: a directory in an `Tmpfs`.
     Directory,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mount {
     pub path: PathBuf,
-    pub source: Source,
-    /// The `Empty` in which the mount point has to be made. Nothing is ever made in the host's trees.
+    pub source: MountSource,
+    /// The `Tmpfs` in which the mount point has to be made. Nothing is ever made in the host's trees.
     pub made_in: Option<PathBuf>,
 }
 
@@ -65,36 +65,38 @@ const STREAM_LINKS: [(&str, &str); 5] = [
 ];
 
 /// The mode of directories that only lead to something granted.
-const PASSAGE: u32 = 0o111;
+const SEARCH_ONLY: u32 = 0o111;
 
+/// The mounts so far, by path.
 #[derive(Default)]
-struct Layout(BTreeMap<OsString, Source>);
+struct Layout(BTreeMap<OsString, MountSource>);
 
 impl Layout {
-    fn holder(&self, path: &Path) -> Option<(&Path, &Source)> {
+    /// The nearest mount above `path`.
+    fn parent_mount(&self, path: &Path) -> Option<(&Path, &MountSource)> {
         let mut above = path
             .upward()
             .skip(1)
             .filter_map(|dir| self.0.get_key_value(dir.as_os_str()));
         above
-            .find(|(_, source)| **source != Source::Directory)
+            .find(|(_, source)| **source != MountSource::Directory)
             .map(|(dir, source)| (Path::new(dir), source))
     }
 
     /// Whether the host's files around `path` are writable, if they are visible.
     fn host_around(&self, path: &Path) -> Option<bool> {
-        match self.holder(path)? {
-            (_, &Source::Host { writable }) => Some(writable),
-            (_, Source::Layered(_)) => Some(true),
+        match self.parent_mount(path)? {
+            (_, &MountSource::Host { writable }) => Some(writable),
+            (_, MountSource::Overlay(_)) => Some(true),
             _ => None,
         }
     }
 
-    /// Adds something that needs a place of the sandbox's own, if it lies in one.
-    fn furnish(&mut self, path: &Path, source: Source) {
+    /// Adds a link or a directory, if it lies where the host's own is not visible.
+    fn add_if_in_tmpfs(&mut self, path: &Path, source: MountSource) {
         if matches!(
-            self.holder(path),
-            Some((_, Source::Empty { .. } | Source::Mask))
+            self.parent_mount(path),
+            Some((_, MountSource::Tmpfs { .. } | MountSource::Mask))
         ) {
             self.0.entry(path.into()).or_insert(source);
         }
@@ -104,56 +106,87 @@ impl Layout {
     fn pin_ancestors(&mut self, path: &Path) {
         for dir in path.ancestors().skip(1) {
             // Beneath a layer, binding the host's directory would make the real one writable.
-            if matches!(self.holder(dir), Some((_, Source::Host { writable: true }))) {
+            if matches!(
+                self.parent_mount(dir),
+                Some((_, MountSource::Host { writable: true }))
+            ) {
                 self.0
                     .entry(dir.into())
-                    .or_insert(Source::Host { writable: true });
+                    .or_insert(MountSource::Host { writable: true });
             }
         }
     }
 
-    fn source_for(&self, rule: &Rule, withheld: bool) -> Option<Source> {
+    /// Replaces every mount at or beneath `path`. Returns whether there was anything to hide.
+    fn add_mask(&mut self, path: &Path) -> bool {
+        if self.host_around(path).is_none() && !self.0.contains_key(path.as_os_str()) {
+            return false;
+        }
+        self.0.retain(|other, _| !Path::new(other).is_within(path));
+        self.0.insert(path.into(), MountSource::Mask);
+        true
+    }
+
+    /// A mask cannot hold mount points, so a denied directory with something granted inside becomes a tmpfs.
+    fn make_room_in_masks(&mut self) {
+        let parents: Vec<OsString> = self
+            .0
+            .keys()
+            .filter_map(|path| Some(self.parent_mount(path.as_ref())?.0.into()))
+            .collect();
+        for parent in parents {
+            if let Some(source @ MountSource::Mask) = self.0.get_mut(&parent) {
+                *source = MountSource::Tmpfs {
+                    writable: false,
+                    mode: SEARCH_ONLY,
+                };
+            }
+        }
+    }
+
+    /// `None` if the rule needs no mount. `withheld` says that Landlock enforces it.
+    fn source_for(&self, rule: &Rule, withheld: bool) -> Option<MountSource> {
         let writable = rule.access == Access::Write;
         let around = self.host_around(&rule.path);
         Some(match (rule.kind, rule.access) {
-            (Kind::Kernel, Access::Read) => Source::Proc,
-            (Kind::Kernel, _) => Source::Empty {
+            (Kind::Kernel, Access::Read) => MountSource::Proc,
+            (Kind::Kernel, _) => MountSource::Tmpfs {
                 writable: false,
                 mode: 0o755,
             },
-            (Kind::Private, _) if rule.path == *"/dev/pts" => Source::Terminals,
-            (Kind::Private, Access::Deny) => Source::Empty {
+            (Kind::Private, _) if rule.path == *"/dev/pts" => MountSource::Devpts,
+            (Kind::Private, Access::Deny) => MountSource::Tmpfs {
                 writable,
-                mode: PASSAGE,
+                mode: SEARCH_ONLY,
             },
-            (Kind::Private, _) => Source::Empty {
+            (Kind::Private, _) => MountSource::Tmpfs {
                 writable,
                 mode: 0o1777,
             },
-            (Kind::Device, _) => Source::Device,
-            (_, Access::Deny) if rule.path.parent().is_none() => Source::Empty {
+            (Kind::Device, _) => MountSource::Device,
+            (_, Access::Deny) if rule.path.parent().is_none() => MountSource::Tmpfs {
                 writable,
-                mode: PASSAGE,
+                mode: SEARCH_ONLY,
             },
             // Landlock hides a file better than a mount, which vanishes when the host replaces the file.
             (_, Access::Deny) if around.is_none() || (withheld && rule.found == Found::File) => {
                 return None;
             }
-            (_, Access::Deny) => Source::Mask,
+            (_, Access::Deny) => MountSource::Mask,
             _ if around == Some(writable) => return None,
-            _ => Source::Host { writable },
+            _ => MountSource::Host { writable },
         })
     }
 }
 
 impl View {
-    /// With `pin`, no gate will keep the ancestors of restricted paths from being renamed.
+    /// `pin_ancestors` is for a plan in which no gate will keep the ancestors of restricted paths from being renamed.
     pub fn of(
         policy: &Policy,
         masks: Vec<Masked>,
         texts: Vec<(PathBuf, Vec<u8>)>,
         withheld: &[&Rule],
-        pin: bool,
+        pin_ancestors: bool,
     ) -> Self {
         let mut layout = Layout::default();
         let mut pinned = Vec::new();
@@ -162,67 +195,49 @@ impl View {
             .iter()
             .filter(|rule| rule.found != Found::Absent)
         {
-            if let Some(source) = layout.source_for(
-                rule,
-                policy.all_sockets.is_none()
-                    && withheld.iter().any(|other| std::ptr::eq(*other, rule)),
-            ) {
+            let is_withheld = policy.all_sockets.is_none()
+                && withheld.iter().any(|other| std::ptr::eq(*other, rule));
+            if let Some(source) = layout.source_for(rule, is_withheld) {
                 layout.0.insert(rule.path.clone().into(), source);
                 pinned.push(rule.path.clone());
             }
         }
         for layer in policy.caches.iter().flat_map(|caches| caches.layers()) {
-            layout
-                .0
-                .insert(layer.host.clone().into(), Source::Layered(layer.clone()));
+            layout.0.insert(
+                layer.host.clone().into(),
+                MountSource::Overlay(layer.clone()),
+            );
         }
         layout.0.extend(
             texts
                 .into_iter()
-                .map(|(path, text)| (path.into(), Source::Text(text))),
+                .map(|(path, text)| (path.into(), MountSource::Text(text))),
         );
         for mask in masks {
-            if layout.host_around(&mask.path).is_some()
-                || layout.0.contains_key(mask.path.as_os_str())
-            {
-                layout
-                    .0
-                    .retain(|path, _| !Path::new(path).is_within(&mask.path));
-                pinned.extend(mask.pinned.then(|| mask.path.clone()));
-                layout.0.insert(mask.path.into(), Source::Mask);
+            if layout.add_mask(&mask.path) && mask.pinned {
+                pinned.push(mask.path);
             }
         }
-        if pin {
-            pinned.iter().for_each(|path| layout.pin_ancestors(path));
+        if pin_ancestors {
+            for path in &pinned {
+                layout.pin_ancestors(path);
+            }
         }
-        layout
-            .0
-            .extend(STREAM_LINKS.map(|(link, target)| (link.into(), Source::Link(target.into()))));
+        layout.0.extend(
+            STREAM_LINKS.map(|(link, target)| (link.into(), MountSource::Link(target.into()))),
+        );
         for link in &policy.links {
             if let Ok(target) = fs::read_link(link) {
-                layout.furnish(link, Source::Link(target));
+                layout.add_if_in_tmpfs(link, MountSource::Link(target));
             }
         }
-        layout.furnish(&policy.start_dir, Source::Directory);
+        layout.add_if_in_tmpfs(&policy.start_dir, MountSource::Directory);
 
-        // A denied directory with something granted inside needs room for the mount point.
-        let holders: Vec<OsString> = layout
-            .0
-            .keys()
-            .filter_map(|path| Some(layout.holder(path.as_ref())?.0.into()))
-            .collect();
-        for holder in holders {
-            if let Some(source @ Source::Mask) = layout.0.get_mut(&holder) {
-                *source = Source::Empty {
-                    writable: false,
-                    mode: PASSAGE,
-                };
-            }
-        }
+        layout.make_room_in_masks();
         let mounts = layout.0.iter().map(|(path, source)| {
             let holder = layout
-                .holder(path.as_ref())
-                .filter(|(_, holder)| matches!(holder, Source::Empty { .. }));
+                .parent_mount(path.as_ref())
+                .filter(|(_, holder)| matches!(holder, MountSource::Tmpfs { .. }));
             Mount {
                 path: path.into(),
                 source: source.clone(),

@@ -12,17 +12,19 @@ use ringfence_base::paths::read_regular;
 use ringfence_policy::git::{self, Edits, Facts, Setting, Surroundings};
 use rustix::fs::CWD;
 
-use super::commit::read;
-use super::links::{Holder, Link};
-use super::site::common_dir_of;
-use super::{UNKNOWN, folded};
-use crate::linux::gate::resolve::{Found, Inode, Target};
+use super::UNKNOWN;
+use super::dirs::common_dir_of;
+use super::links::{GitLink, LinkKind};
+use super::roles::folded;
+use super::staging::read;
+use crate::linux::gate::resolve::{Inode, Stat, Target};
 use crate::linux::gate::{Request, Result};
 
 const MAX_PACKED_REFS_BYTES: u64 = 64 << 20;
 
+/// What the command has done to one config file in this run.
 #[derive(Clone, Default)]
-struct Record {
+struct ConfigHistory {
     /// There was no such file when the command first came to it.
     is_new: bool,
     /// What it held when the command removed it, or made its directory look like no repository.
@@ -30,15 +32,23 @@ struct Record {
     edits: Edits,
 }
 
-/// By git directory, and by whether the file is `config.worktree`.
-#[derive(Default)]
-pub struct Records(Mutex<HashMap<(Inode, bool), Record>>);
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum ConfigFile {
+    /// `config`.
+    Main,
+    /// `config.worktree`.
+    PerWorktree,
+}
 
-impl Records {
+/// By the git directory, and the file in it.
+#[derive(Default)]
+pub struct ConfigHistories(Mutex<HashMap<(Inode, ConfigFile), ConfigHistory>>);
+
+impl ConfigHistories {
     pub fn forget(&self, git_dir: Inode) {
-        let mut records = lock(&self.0);
-        records.remove(&(git_dir, false));
-        records.remove(&(git_dir, true));
+        let mut histories = lock(&self.0);
+        histories.remove(&(git_dir, ConfigFile::Main));
+        histories.remove(&(git_dir, ConfigFile::PerWorktree));
     }
 }
 
@@ -60,20 +70,24 @@ fn has_branch(common_dir: &Path, name: &[u8]) -> bool {
 impl Request<'_> {
     /// Before a config or one of git's markers is removed, so that a file put there later is judged as a change.
     pub(super) fn remember_configs(&self, git_dir: &OwnedFd) -> Result<()> {
-        let inode = Found::of(git_dir)?.inode;
-        let mut records = lock(&self.gate.git.records.0);
-        for (name, is_per_worktree) in [(c"config", false), (c"config.worktree", true)] {
-            if Found::at(git_dir, name)?.is_some() {
-                let record = records.entry((inode, is_per_worktree)).or_default();
-                if !record.is_new {
-                    record.last_seen = Some(read(git_dir, name)?);
+        let inode = Stat::of(git_dir)?.inode;
+        let mut histories = lock(&self.gate.git.histories.0);
+        for (name, file) in [
+            (c"config", ConfigFile::Main),
+            (c"config.worktree", ConfigFile::PerWorktree),
+        ] {
+            if Stat::at(git_dir, name)?.is_some() {
+                let history = histories.entry((inode, file)).or_default();
+                if !history.is_new {
+                    history.last_seen = Some(read(git_dir, name)?);
                 }
             }
         }
         Ok(())
     }
 
-    /// `current` is `None` if the file is absent, or lies in a directory that was not guarded until now.
+    /// Returns the content to store, or the reason for a refusal. `current` is `None` if the file is absent, or lies in a
+    /// directory that was not guarded until now.
     pub(super) fn vet_config(
         &self,
         target: &Target,
@@ -81,23 +95,30 @@ impl Request<'_> {
         proposed: &[u8],
     ) -> Result<Result<Vec<u8>, String>> {
         let dir = target.path.parent().unwrap_or(&target.path);
-        let is_per_worktree = folded(&target.entry()) != "config";
-        let common_dir = common_dir_of(dir);
-        let common = Found::at(CWD, common_dir)?.map(|found| found.inode);
-        let key = (Found::of(&target.fd)?.inode, is_per_worktree);
-
-        let records = lock(&self.gate.git.records.0);
-        let mut record = records.get(&key).cloned().unwrap_or_else(|| Record {
-            is_new: current.is_none(),
-            ..Record::default()
-        });
-        let is_new = match is_per_worktree {
-            true => common
-                .and_then(|common| records.get(&(common, false)))
-                .is_some_and(|main| main.is_new),
-            false => record.is_new,
+        let file = if folded(&target.entry()) == "config" {
+            ConfigFile::Main
+        } else {
+            ConfigFile::PerWorktree
         };
-        drop(records);
+        let common_dir = common_dir_of(dir);
+        let common = Stat::at(CWD, common_dir)?.map(|found| found.inode);
+        let key = (Stat::of(&target.fd)?.inode, file);
+
+        let histories = lock(&self.gate.git.histories.0);
+        let mut history = histories
+            .get(&key)
+            .cloned()
+            .unwrap_or_else(|| ConfigHistory {
+                is_new: current.is_none(),
+                ..ConfigHistory::default()
+            });
+        let is_new = match file {
+            ConfigFile::Main => history.is_new,
+            ConfigFile::PerWorktree => common
+                .and_then(|common| histories.get(&(common, ConfigFile::Main)))
+                .is_some_and(|main| main.is_new),
+        };
+        drop(histories);
 
         let Some(other_settings) =
             settings_beside(&self.host_config().surroundings, common_dir, &target.path)
@@ -115,7 +136,7 @@ impl Request<'_> {
         });
         let facts = Facts {
             is_new,
-            is_per_worktree,
+            is_per_worktree: file == ConfigFile::PerWorktree,
             other_settings: &other_settings,
             submodules: &submodules.unwrap_or_default(),
             has_legacy_remote: &|name| {
@@ -127,14 +148,14 @@ impl Request<'_> {
             is_work_tree: &|value| {
                 self.is_work_tree(dir, value)
                     && self
-                        .remember_link(Link::new(Holder::CoreWorktree, dir, value))
+                        .remember_link(GitLink::new(LinkKind::CoreWorktree, dir, value))
                         .is_ok()
             },
         };
-        let current = current.or(record.last_seen.as_deref()).unwrap_or_default();
-        let verdict = git::vet_config(&facts, &mut record.edits, current, proposed);
+        let current = current.or(history.last_seen.as_deref()).unwrap_or_default();
+        let verdict = git::vet_config(&facts, &mut history.edits, current, proposed);
         if verdict.is_ok() {
-            lock(&self.gate.git.records.0).insert(key, record);
+            lock(&self.gate.git.histories.0).insert(key, history);
         }
         Ok(verdict)
     }

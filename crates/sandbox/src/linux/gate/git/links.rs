@@ -9,22 +9,25 @@ use ringfence_base::text::escaped;
 use ringfence_policy::git::{self, Repository};
 use rustix::fs::FileType;
 
-use super::site::depends_on_its_place;
-use crate::linux::gate::decide::Act;
+use super::dirs::file_reached_from_outside;
+use crate::linux::gate::decide::Action;
 use crate::linux::gate::resolve::Target;
 use crate::linux::gate::{Request, Result};
 
 const MAX_LINKS: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Holder {
+pub enum LinkKind {
+    /// A `.git` file, which names a git directory.
     GitFile,
+    /// The setting `core.worktree`, which names a work tree.
     CoreWorktree,
 }
 
+/// A path that a `.git` file or `core.worktree` holds.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Link {
-    holder: Holder,
+pub struct GitLink {
+    kind: LinkKind,
     /// Where a relative path starts: the work tree of a `.git` file, or the git directory of a config.
     dir: PathBuf,
     written: PathBuf,
@@ -33,24 +36,24 @@ pub struct Link {
     symlinks: Vec<PathBuf>,
 }
 
-fn read(holder: Holder, dir: &Path) -> io::Result<Vec<PathBuf>> {
-    match holder {
-        Holder::GitFile => Ok(git::pointer_in(dir)?.into_iter().collect()),
-        Holder::CoreWorktree => git::work_trees_of(dir),
+fn read(kind: LinkKind, dir: &Path) -> io::Result<Vec<PathBuf>> {
+    match kind {
+        LinkKind::GitFile => Ok(git::pointer_in(dir)?.into_iter().collect()),
+        LinkKind::CoreWorktree => git::work_trees_of(dir),
     }
 }
 
-pub fn links_from(work_tree: &Path, git_dir: &Path) -> Vec<Link> {
+pub fn links_from(work_tree: &Path, git_dir: &Path) -> Vec<GitLink> {
     let mut links = Vec::new();
-    for (holder, dir) in [
-        (Holder::GitFile, work_tree),
-        (Holder::CoreWorktree, git_dir),
+    for (kind, dir) in [
+        (LinkKind::GitFile, work_tree),
+        (LinkKind::CoreWorktree, git_dir),
     ] {
         links.extend(
-            read(holder, dir)
+            read(kind, dir)
                 .unwrap_or_default()
                 .iter()
-                .map(|written| Link::new(holder, dir, written)),
+                .map(|written| GitLink::new(kind, dir, written)),
         );
     }
     links
@@ -64,6 +67,7 @@ pub fn is_direct(written: &Path) -> bool {
     rest.all(|name| name != Component::ParentDir)
 }
 
+/// Joins the two, and applies each `..` to the text.
 fn joined(dir: &Path, written: &Path) -> PathBuf {
     let mut path = dir.to_owned();
     for name in written.components() {
@@ -81,11 +85,11 @@ fn moved(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
     Some(joined(to, path.strip_prefix(from).ok()?))
 }
 
-impl Link {
-    pub fn new(holder: Holder, dir: &Path, written: &Path) -> Self {
+impl GitLink {
+    pub fn new(kind: LinkKind, dir: &Path, written: &Path) -> Self {
         let at = resolve(&dir.join(written));
         Self {
-            holder,
+            kind,
             dir: dir.into(),
             written: written.into(),
             leads_to: at.path,
@@ -93,9 +97,12 @@ impl Link {
         }
     }
 
-    /// One that cannot be read may well be there.
+    /// Whether its file still holds this path. If the file cannot be read, it is assumed to.
     fn exists(&self) -> bool {
-        read(self.holder, &self.dir).map_or(true, |written| written.contains(&self.written))
+        match read(self.kind, &self.dir) {
+            Ok(written) => written.contains(&self.written),
+            Err(_) => true,
+        }
     }
 
     fn passes_through(&self, path: &Path) -> bool {
@@ -107,19 +114,19 @@ impl Link {
     }
 
     fn refusal(&self) -> String {
-        let what = match self.holder {
-            Holder::GitFile => "the `.git` file in",
-            Holder::CoreWorktree => "`core.worktree` of",
+        let what = match self.kind {
+            LinkKind::GitFile => "the `.git` file in",
+            LinkKind::CoreWorktree => "`core.worktree` of",
         };
         format!("it would lead {what} {} elsewhere", escaped(&self.dir))
     }
 }
 
 impl Request<'_> {
-    pub(super) fn remember_link(&self, link: Link) -> Result<(), String> {
+    pub(super) fn remember_link(&self, link: GitLink) -> Result<(), String> {
         let links = &mut self.gate.git.known.repositories(&self.gate.policy).links;
         if links.len() >= MAX_LINKS {
-            links.retain(Link::exists);
+            links.retain(GitLink::exists);
         }
         if links.len() >= MAX_LINKS {
             return Err(format!(
@@ -132,6 +139,7 @@ impl Request<'_> {
         Ok(())
     }
 
+    /// Refuses a symlink at `path` if a link passes through there.
     pub(super) fn check_symlink(&self, path: &Path) -> Result<(), String> {
         let links = &self.gate.git.known.repositories(&self.gate.policy).links;
         match links
@@ -144,24 +152,24 @@ impl Request<'_> {
     }
 
     /// Judges what a rename does to the repositories in, or linked to, a directory.
-    pub(in crate::linux::gate) fn guard_git_move(
-        &self,
-        from: &Target,
-        to: &Target,
-        is_exchange: bool,
-    ) -> Result<()> {
-        let moves_dir = from.is(FileType::Directory) || is_exchange && to.is(FileType::Directory);
+    pub fn guard_git_rename(&self, from: &Target, to: &Target) -> Result<()> {
+        if !from.is(FileType::Directory) || self.gate.policy.full_access || from.path == to.path {
+            return Ok(());
+        }
+        let refuse = |why: String| self.refuse_git(Action::MoveOut, &from.path, &why);
+        self.move_links(&from.path, &to.path).map_err(refuse)?;
+        self.move_repositories(&from.path, &to.path).map_err(refuse)
+    }
+
+    /// The same for `RENAME_EXCHANGE`, which is allowed only where no repository is involved.
+    pub fn guard_git_exchange(&self, from: &Target, to: &Target) -> Result<()> {
+        let moves_dir = from.is(FileType::Directory) || to.is(FileType::Directory);
         if !moves_dir || self.gate.policy.full_access || from.path == to.path {
             return Ok(());
         }
-        let verdict = if is_exchange {
-            self.check_exchange(&from.path)
-                .and_then(|()| self.check_exchange(&to.path))
-        } else {
-            self.move_links(&from.path, &to.path)
-                .and_then(|()| self.move_repositories(&from.path, &to.path))
-        };
-        verdict.map_err(|why| self.refuse_git(Act::MoveOut, &from.path, &why))
+        let refuse = |why: String| self.refuse_git(Action::MoveOut, &from.path, &why);
+        self.check_exchange(&from.path).map_err(refuse)?;
+        self.check_exchange(&to.path).map_err(refuse)
     }
 
     fn check_exchange(&self, dir: &Path) -> Result<(), String> {
@@ -183,9 +191,11 @@ impl Request<'_> {
         Ok(())
     }
 
+    /// Refuses the rename if it would lead a link to a place that the guard would not have accepted.
     fn move_links(&self, from: &Path, to: &Path) -> Result<(), String> {
-        let is_affected =
-            |link: &&Link| (link.dir.starts_with(from) || link.passes_through(to)) && link.exists();
+        let is_affected = |link: &&GitLink| {
+            (link.dir.starts_with(from) || link.passes_through(to)) && link.exists()
+        };
         let affected: Vec<_> = self
             .gate
             .git
@@ -200,21 +210,26 @@ impl Request<'_> {
             let dir = moved(&link.dir, from, to).unwrap_or_else(|| link.dir.clone());
             let leads_to = joined(&dir, &link.written);
             // What is going to be there, under its present name.
-            let arriving = resolve(&moved(&leads_to, to, from).unwrap_or_else(|| leads_to.clone()));
-            let is_safe = match link.holder {
-                _ if arriving.path == link.leads_to && arriving.links == link.symlinks => true,
-                _ if !arriving.links.is_empty() || !is_direct(&link.written) => false,
-                Holder::GitFile => {
-                    arriving.found == Found::Absent
-                        || self.is_guarded_git_dir(&arriving.path)
-                            && self.check_no_hooks_await(&link.dir, &arriving.path).is_ok()
+            let destination =
+                resolve(&moved(&leads_to, to, from).unwrap_or_else(|| leads_to.clone()));
+            let is_safe = match link.kind {
+                _ if destination.path == link.leads_to && destination.links == link.symlinks => {
+                    true
                 }
-                Holder::CoreWorktree => self.may_be_work_tree(&link.dir, &arriving.path),
+                _ if !destination.links.is_empty() || !is_direct(&link.written) => false,
+                LinkKind::GitFile => {
+                    destination.found == Found::Absent
+                        || self.is_guarded_git_dir(&destination.path)
+                            && self
+                                .check_no_files_become_hooks(&link.dir, &destination.path)
+                                .is_ok()
+                }
+                LinkKind::CoreWorktree => self.may_be_work_tree(&link.dir, &destination.path),
             };
             if !is_safe {
                 return Err(link.refusal());
             }
-            self.remember_link(Link {
+            self.remember_link(GitLink {
                 dir,
                 leads_to,
                 ..link
@@ -223,34 +238,37 @@ impl Request<'_> {
         Ok(())
     }
 
+    /// Refuses the rename if a repository would then obey other files, and notes where each is going to be.
     fn move_repositories(&self, from: &Path, to: &Path) -> Result<(), String> {
         let host = self.host_config();
         let mut known = self.gate.git.known.repositories(&self.gate.policy);
-        let mut arrivals = Vec::new();
+        let mut moved_repositories = Vec::new();
         for repository in &known.all {
             let Some(work_tree) = moved(&repository.work_tree, from, to) else {
                 continue;
             };
-            if let Some(file) = depends_on_its_place(&host.surroundings, repository, from) {
-                let (repository, file) = (escaped(&repository.work_tree), escaped(&file));
+            if let Some(file) = file_reached_from_outside(&host.surroundings, repository, from) {
+                let repository = escaped(&repository.work_tree);
+                let file = escaped(&file);
                 return Err(format!(
                     "git in {repository} would then obey another file in place of {file}"
                 ));
             }
             let [git_dir, common_dir] = [&repository.git_dir, &repository.common_dir]
                 .map(|dir| moved(dir, from, to).unwrap_or_else(|| dir.clone()));
-            arrivals.push(Repository {
+            moved_repositories.push(Repository {
                 work_tree,
                 git_dir,
                 common_dir,
             });
         }
-        if !arrivals.is_empty() {
+        if !moved_repositories.is_empty() {
             // The old names stay for now, since the rename may yet fail.
             known.all.retain(|repository| {
-                !arrivals.contains(repository) && repository.work_tree.try_exists().unwrap_or(true)
+                !moved_repositories.contains(repository)
+                    && repository.work_tree.try_exists().unwrap_or(true)
             });
-            known.all.extend(arrivals);
+            known.all.extend(moved_repositories);
         }
         Ok(())
     }

@@ -10,9 +10,9 @@ use ringfence_policy::git::{self, Drivers, MAX_FILE_BYTES, Repository, Submodule
 use ringfence_policy::{Access, Kind, Policy};
 use rustix::fs::CWD;
 
-use super::links::{Link, links_from};
-use super::site::own_repository;
-use crate::linux::gate::resolve::{Found, Inode};
+use super::dirs::own_repository;
+use super::links::{GitLink, links_from};
+use crate::linux::gate::resolve::{Inode, Stat};
 
 /// The search goes level by level, and lists this many directories. Submodules and worktrees come first.
 const MAX_DIRECTORIES: usize = 2000;
@@ -24,7 +24,7 @@ pub const GENERATED: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
 #[derive(Default)]
 pub struct Repositories {
     pub all: Vec<Repository>,
-    pub links: Vec<Link>,
+    pub links: Vec<GitLink>,
     /// By the common git directory.
     pub submodules: HashMap<Inode, Vec<Submodules>>,
     pub drivers: Drivers,
@@ -32,6 +32,7 @@ pub struct Repositories {
     seen: HashSet<PathBuf>,
 }
 
+/// How far the search goes: to [`FIRST_DIRECTORIES`], or to [`MAX_DIRECTORIES`].
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Depth {
     Top,
@@ -101,6 +102,7 @@ impl Repositories {
         if has(".gitattributes") {
             self.accept_attributes(&dir.join(".gitattributes"));
         }
+        // Submodules and worktrees are found through the git directory, and are searched before all else.
         let comes_first = is_in_git_dir(dir);
         for (name, _) in entries
             .iter()
@@ -137,7 +139,7 @@ impl Repositories {
         }
         self.accept_attributes(&common_dir.join("info/attributes"));
         if let Ok(settings) = git::read_settings(&work_tree.join(".gitmodules"))
-            && let Ok(Some(common)) = Found::at(CWD, common_dir)
+            && let Ok(Some(common)) = Stat::at(CWD, common_dir)
         {
             let submodules = Submodules {
                 work_tree: work_tree.clone(),
@@ -151,6 +153,7 @@ impl Repositories {
         self.all.push(repository);
     }
 
+    /// The lines that an attributes file has already are the user's own, so the command may write them again.
     fn accept_attributes(&mut self, file: &Path) {
         self.drivers
             .accept(&read_regular(file, MAX_FILE_BYTES).unwrap_or_default());
