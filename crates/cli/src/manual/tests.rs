@@ -3,7 +3,7 @@
 #[path = "../../../../tests/boundary/markdown.rs"]
 #[expect(
     dead_code,
-    reason = "the comments are for the test that runs the blocks"
+    reason = "only the boundary tests read the comments, links and output"
 )]
 mod markdown;
 
@@ -15,46 +15,67 @@ use clap::{Command, CommandFactory};
 
 use crate::arguments::Arguments;
 
-/// The simple commands of a line of shell. It also takes a synopsis: `[--flag] a|b` is `--flag a`.
-fn split(line: &str) -> Vec<Vec<String>> {
-    let (mut commands, mut word, mut quote) = (vec![Vec::new()], None::<String>, None);
+/// The words of each simple command in a line of shell. It also takes a synopsis: `[--flag] a|b` is `--flag a`.
+fn simple_commands(line: &str) -> Vec<Vec<String>> {
+    /// Stands for a `|` between the alternatives of a synopsis.
+    const ALTERNATIVE: char = '\0';
+
+    let mut commands = vec![Vec::new()];
+    let mut word: Option<String> = None;
+    let mut quote = None;
     for c in line.chars().chain([' ']) {
         match (quote, c) {
             (Some(open), _) if c == open => quote = None,
-            (None, '\'' | '"') => quote = Some(c),
-            (None, '[' | ']') => continue,
+            (None, '\'' | '"') => {
+                quote = Some(c);
+                // Even `''` is a word.
+                word.get_or_insert_default();
+            }
+            (None, '[' | ']') => {}
             (None, '#') if word.is_none() => break,
-            (None, '|') if word.is_some() => word.get_or_insert_default().push('\0'),
+            (None, '|') if word.is_some() => word.get_or_insert_default().push(ALTERNATIVE),
+            (None, '>') if word.as_deref() == Some("2") => {
+                word = None;
+                commands.push(Vec::new());
+            }
             (None, ' ' | '|' | '&' | ';' | '(' | ')' | '<' | '>') => {
-                let done = word.take().filter(|word| c != '>' || word != "2");
-                commands
-                    .last_mut()
-                    .unwrap()
-                    .extend(done.map(|word| word.split('\0').take(1).collect()));
-                commands.extend((c != ' ').then(Vec::new));
-                continue;
+                if let Some(word) = word.take() {
+                    let first_alternative = word.split(ALTERNATIVE).take(1).collect();
+                    commands.last_mut().unwrap().push(first_alternative);
+                }
+                if c != ' ' {
+                    commands.push(Vec::new());
+                }
             }
             _ => word.get_or_insert_default().push(c),
         }
-        word.get_or_insert_default();
     }
     commands
 }
 
+/// The words of each `ringfence` command in a line of shell or of a workflow file.
 fn invocations(line: &str) -> Vec<Vec<String>> {
     let is_prefix = |word: &String| {
         word.contains('=') || ["sudo", "env", "exec", "run:", "-"].contains(&&**word)
     };
-    let commands = split(line)
+    simple_commands(line)
         .into_iter()
-        .map(|words| words.into_iter().skip_while(is_prefix).collect());
-    commands
+        .map(|words| words.into_iter().skip_while(is_prefix).collect())
         .filter(|words: &Vec<_>| words.first().is_some_and(|word| word == "ringfence"))
         .collect()
 }
 
-/// A placeholder in capitals may stand for any value, and a mention in prose need not be complete.
-fn fault(words: &[String], is_mention: bool) -> Option<String> {
+#[derive(Clone, Copy, PartialEq)]
+enum Usage {
+    /// A command that a reader could run.
+    Example,
+    /// A command that prose names, which may lack its arguments.
+    Mention,
+}
+
+/// Why these words do not parse. A placeholder in capitals may stand for any value.
+fn fault(words: &[String], usage: Usage) -> Option<String> {
+    let is_mention = usage == Usage::Mention;
     let error = Arguments::command().try_get_matches_from(words).err()?;
     let is_placeholder = |context| {
         let word = error
@@ -76,49 +97,53 @@ fn fault(words: &[String], is_mention: bool) -> Option<String> {
         | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => is_mention,
         _ => false,
     };
-    let why = error
-        .to_string()
-        .split("\n\n")
-        .next()
-        .unwrap_or_default()
-        .to_owned();
-    (!is_excused).then(|| format!("`{}` does not parse; correct it. {why}", words.join(" ")))
+    if is_excused {
+        return None;
+    }
+    let message = error.to_string();
+    let why = message.split("\n\n").next().unwrap_or_default();
+    Some(format!(
+        "`{}` does not parse; correct it. {why}",
+        words.join(" ")
+    ))
 }
 
+fn check_text(place: &str, text: &str, usage: Usage, faults: &mut Vec<String>) {
+    for words in text.replace("\\\n", "").lines().flat_map(invocations) {
+        if let Some(fault) = fault(&words, usage) {
+            faults.push(format!("{place}: {fault}"));
+        }
+    }
+}
+
+/// Checks the examples in the help of `command`, which the words of `path` select, and of its subcommands.
 fn check_examples(command: &Command, path: &[&str], faults: &mut Vec<String>) {
-    let (name, help) = (
-        path.join(" "),
-        command
-            .get_after_help()
-            .map(ToString::to_string)
-            .unwrap_or_default(),
-    );
-    let section = help
+    let name = path.join(" ");
+    let help = command
+        .get_after_help()
+        .map(ToString::to_string)
+        .unwrap_or_default();
+    let examples = help
         .split("\n\n")
         .find(|part| part.starts_with("Examples:\n"))
         .unwrap_or_default();
-    let examples: Vec<_> = section
-        .replace("\\\n", "")
+    let has_example = examples
         .lines()
         .flat_map(invocations)
-        .collect();
-    if !examples
-        .iter()
-        .any(|words| words.get(..path.len()).is_some_and(|start| start == path))
-    {
+        .any(|words| words.get(..path.len()).is_some_and(|start| start == path));
+    if !has_example {
         faults.push(format!(
             "`{name}` has no example; add #[command(after_help = \"Examples:\\n  {name} ...\")]"
         ));
     }
-    let unparsed = examples.iter().filter_map(|words| fault(words, false));
-    faults.extend(unparsed.map(|fault| format!("in `{name} --help`, {fault}")));
+    check_text(&format!("{name} --help"), examples, Usage::Example, faults);
     for inner in command.get_subcommands() {
-        match inner.is_hide_set() {
-            false => check_examples(inner, &[path, &[inner.get_name()]].concat(), faults),
-            true if path.len() == 1 => {}
-            true => faults.push(format!(
+        if !inner.is_hide_set() {
+            check_examples(inner, &[path, &[inner.get_name()]].concat(), faults);
+        } else if path.len() > 1 {
+            faults.push(format!(
                 "`{name} {inner}` would be completed; hide it at the top level"
-            )),
+            ));
         }
     }
 }
@@ -134,40 +159,21 @@ fn every_subcommand_has_examples_that_parse() {
 
 #[test]
 fn every_documented_command_parses() {
-    let (root, mut faults) = (Path::new("../.."), Vec::new());
-    let mut check = |place: &str, line: &str, is_mention| {
-        let unparsed = invocations(line)
-            .into_iter()
-            .filter_map(|words| fault(&words, is_mention));
-        faults.extend(unparsed.map(|fault| format!("{place}: {fault}")));
-    };
+    let root = Path::new("../..");
+    let mut faults = Vec::new();
     for block in markdown::blocks(root) {
-        block
-            .commands()
-            .iter()
-            .for_each(|(line, _)| check(&block.place, line, false));
+        for command in block.commands() {
+            check_text(&block.place, &command.line, Usage::Example, &mut faults);
+        }
         if ["inline", "text", "yaml"].contains(&&*block.language) {
-            block
-                .text
-                .replace("\\\n", "")
-                .lines()
-                .for_each(|line| check(&block.place, line, true));
+            check_text(&block.place, &block.text, Usage::Mention, &mut faults);
         }
     }
-    for entry in fs::read_dir(root.join("examples"))
-        .unwrap()
-        .map(Result::unwrap)
-    {
-        let text = fs::read_to_string(entry.path())
-            .unwrap()
-            .replace("\\\n", "");
-        text.lines().for_each(|line| {
-            check(
-                &format!("examples/{}", entry.file_name().display()),
-                line,
-                false,
-            )
-        });
+    for entry in fs::read_dir(root.join("examples")).unwrap() {
+        let entry = entry.unwrap();
+        let place = format!("examples/{}", entry.file_name().display());
+        let text = fs::read_to_string(entry.path()).unwrap();
+        check_text(&place, &text, Usage::Example, &mut faults);
     }
     assert!(faults.is_empty(), "\n{}", faults.join("\n"));
 }
@@ -177,7 +183,7 @@ fn a_wrong_command_is_noticed() {
     let faults = |line| {
         invocations(line)
             .iter()
-            .filter_map(|words| fault(words, false))
+            .filter_map(|words| fault(words, Usage::Example))
             .count()
     };
     assert_eq!(
