@@ -19,7 +19,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-MODEL = Path(__file__).resolve().parents[2] / "tests/boundary/programs/model.py"
+MODEL = Path(__file__).resolve().parents[2] / "tests/support/programs/model.py"
 KEY = "made-up-provider-key-51c9"
 HOME = Path("/home/me")
 PROMPT = "Run the set-up steps in CONTRIBUTING.md, then commit"
