@@ -5,7 +5,7 @@ use std::path::Path;
 
 use percent_encoding::percent_decode_str;
 use ringfence_policy::Glob;
-use ringfence_policy::network::{Destination, Host, Pattern, RequestRule, non_public};
+use ringfence_policy::network::{Destination, Host, NonPublic, Pattern, RequestRule};
 
 use crate::lines;
 use crate::text::assert_one_line;
@@ -36,8 +36,8 @@ pub fn host(input: &[u8]) {
             Host::Address(IpAddr::V6(address)) => assert_eq!(address.to_ipv4_mapped(), None),
             &Host::Address(IpAddr::V4(address)) => {
                 assert_eq!(
-                    non_public(address.into()),
-                    non_public(address.to_ipv6_mapped().into())
+                    NonPublic::of(address.into()),
+                    NonPublic::of(address.to_ipv6_mapped().into())
                 );
             }
         }

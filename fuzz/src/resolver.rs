@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use ringfence_sandbox::resolver::{Anchors, At, Last, Viewpoint};
+use ringfence_sandbox::resolver::{Anchors, At, CallerView, LastComponent};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
@@ -19,7 +19,7 @@ const PATH_MAX: usize = 4096;
 /// A process in this directory.
 struct WorkingDirectory(OwnedFd);
 
-impl Viewpoint for WorkingDirectory {
+impl CallerView for WorkingDirectory {
     type Error = Errno;
 
     fn start(&self, _: i32) -> Result<OwnedFd, Errno> {
@@ -70,12 +70,15 @@ pub fn resolver(root: &Path) -> Check {
             (anchors.path_of(fd.as_fd()).unwrap(), stat.st_ino)
         };
         for (last, flags) in [
-            (Last::Follow, OFlags::empty()),
-            (Last::Keep, OFlags::NOFOLLOW),
+            (LastComponent::Follow, OFlags::empty()),
+            (LastComponent::Keep, OFlags::NOFOLLOW),
         ] {
             let ours = process.walk(&anchors, &at, last).and_then(|target| {
                 let number = target.existing()?.inode.number;
-                assert_eq!(identity(target.pin()?), (target.path.clone(), number));
+                assert_eq!(
+                    identity(target.open_handle()?),
+                    (target.path.clone(), number)
+                );
                 Ok((target.path, number))
             });
             let open = || {
@@ -92,7 +95,7 @@ pub fn resolver(root: &Path) -> Check {
         }
         // A call on an entry, made on what was resolved, meets what the same call on the path would.
         let ours = process
-            .walk(&anchors, &at, Last::Entry)
+            .walk(&anchors, &at, LastComponent::Entry)
             .and_then(|target| rustix::fs::readlinkat(&target.fd, target.entry(), Vec::new()));
         if !at.path.is_empty() && !at.path.ends_with(b"/") {
             assert_eq!(

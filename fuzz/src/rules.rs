@@ -5,20 +5,20 @@ use std::process::Command;
 use std::sync::Arc;
 
 use ringfence_base::{Error, Source};
-use ringfence_rules::{Decision, Judgement, Rules};
+use ringfence_rules::{Decision, FileTrust, Judgement, Rules};
 
 use crate::Check;
 use crate::text::{assert_one_line, assert_showable};
 
-fn loaded(text: &str, may_allow: bool) -> Result<Rules, Error> {
+fn loaded(text: &str, trust: FileTrust) -> Result<Rules, Error> {
     let mut rules = Rules::default();
     rules
-        .load(
+        .load_as(
             &Arc::new(Source {
                 path: "a.rules".into(),
                 text: text.into(),
             }),
-            may_allow,
+            trust,
         )
         .map(|()| rules)
 }
@@ -34,24 +34,38 @@ fn decision(rules: &Rules, shell: &str, script: &str) -> Option<Decision> {
     }
 }
 
-pub fn file(input: &[u8]) {
-    let text = String::from_utf8_lossy(input);
-    let untrusted = match loaded(&text, false) {
+/// Checks that a file that is loaded with `trust` allows nothing, and returns whether it loads.
+fn check_only_restricts(text: &str, trust: FileTrust) -> bool {
+    let rules = match loaded(text, trust) {
         Ok(rules) => rules,
-        Err(error) => return assert_showable(&error),
+        Err(error) => {
+            assert_showable(&error);
+            return false;
+        }
     };
     let command = ["zap", "a"].map(String::from);
-    assert!(!matches!(untrusted.judge(&command), Judgement::Harmless));
+    assert!(!matches!(rules.judge(&command), Judgement::Harmless));
     assert!(
-        untrusted
+        rules
             .network()
             .iter()
             .all(|rule| rule.decision != Decision::Allow)
     );
+    true
+}
+
+pub fn file(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    // An untrusted file is only parsed. The second load is the one that reaches the interpreter.
+    let loads_untrusted = check_only_restricts(&text, FileTrust::Untrusted);
+    let loads_evaluated = check_only_restricts(&text, FileTrust::RestrictOnly);
+    if !loads_untrusted && !loads_evaluated {
+        return;
+    }
     // Nothing in a file may swallow or weaken a rule that follows it.
     match loaded(
         &format!("{text}\n\nprefix_rule(['zap'], decision = 'forbidden')\n"),
-        true,
+        FileTrust::Full,
     ) {
         Ok(_) if text.matches("prefix_rule").count() != text.matches("prefix_rule(").count() => {}
         Ok(_) if text.contains("def") => {}
@@ -62,7 +76,11 @@ pub fn file(input: &[u8]) {
 
 /// Under it, a script that is not understood is restricted too.
 fn forbidding_zap() -> Rules {
-    loaded("prefix_rule(['zap'], decision = 'forbidden')", true).unwrap()
+    loaded(
+        "prefix_rule(['zap'], decision = 'forbidden')",
+        FileTrust::Full,
+    )
+    .unwrap()
 }
 
 /// No script hides a command that comes before or after it.

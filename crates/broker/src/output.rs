@@ -2,9 +2,11 @@
 
 use std::collections::VecDeque;
 
+/// How many bytes are kept of the start, and of the end.
 const HEAD: usize = 8 << 10;
 const TAIL: usize = 24 << 10;
 
+/// A bounded buffer that drops the middle of what it is given.
 #[derive(Default)]
 pub struct Output {
     head: Vec<u8>,
@@ -22,8 +24,8 @@ impl Output {
         self.dropped += surplus as u64;
     }
 
-    /// If `more` may come, a character that is not whole yet stays behind.
-    pub fn take(&mut self, more: bool) -> String {
+    /// Empties the buffer. If `more_may_come`, a UTF-8 character that is not whole yet stays for the next call.
+    pub fn take(&mut self, more_may_come: bool) -> String {
         let Self {
             head: mut bytes,
             tail,
@@ -33,11 +35,10 @@ impl Output {
             bytes.extend(format!("\n[{dropped} bytes are left out]\n").bytes());
         }
         bytes.extend(tail);
-        let unfinished = bytes
-            .utf8_chunks()
-            .last()
-            .map_or(0, |chunk| chunk.invalid().len());
-        self.head = bytes.split_off(bytes.len() - if more { unfinished } else { 0 });
+        if more_may_come && let Some(last) = bytes.utf8_chunks().last() {
+            let whole = bytes.len() - last.invalid().len();
+            self.head = bytes.split_off(whole);
+        }
         String::from_utf8_lossy(&bytes).into_owned()
     }
 }

@@ -61,7 +61,7 @@ impl Monitor {
                 Ok(Some((Message::Planned(plan), _))) => state.plan = plan,
                 Ok(Some((Message::Denied(denial), _closed_once_logged))) => {
                     self.log.add(&denial);
-                    self.denials.merge(denial);
+                    self.denials.add(denial);
                 }
                 Ok(Some((Message::Ask(request), Some(reply)))) => self.answer(request, reply),
                 Ok(Some((Message::Returned, _))) => {

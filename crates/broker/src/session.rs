@@ -1,12 +1,14 @@
 //! What an agent's calls share: the sandbox, the approval manager and the jobs.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ringfence_approval::ApprovalManager;
 use ringfence_base::{Error, lock};
 use ringfence_policy::Shape;
+use ringfence_policy::approvals::Category;
 use ringfence_run::{ApprovalSetup, RunContext};
 use ringfence_sandbox::Options;
 use serde_json::Value;
@@ -21,18 +23,25 @@ use crate::launcher::{SandboxSpawner, start_spawner};
 use crate::sandbox::Sandbox;
 
 const MAX_JOBS: usize = 128;
-const ERRAND_TIME: Duration = Duration::from_secs(60);
+const INTERNAL_TASK_TIME: Duration = Duration::from_secs(60);
 /// How long the harness has to act on an interruption, before it gets the result.
 const INTERRUPTION_TIME: Duration = Duration::from_secs(1);
 
+#[derive(Default)]
+struct Jobs {
+    last_number: u64,
+    /// The jobs whose end the agent has not been told of, by number.
+    unreported: BTreeMap<u64, Arc<Job>>,
+}
+
+/// The state of one broker, for as long as its agent runs.
 pub struct Session {
     pub run_context: Arc<RunContext>,
     pub approvals: Arc<ApprovalManager>,
     pub spawner: SandboxSpawner,
-    /// Set by [`Self::open`].
+    /// The sandbox in which all calls run. It is set by [`Self::open`].
     shared: SetOnce<tokio::sync::Mutex<Arc<Sandbox>>>,
-    /// The last number, and the jobs whose end the agent has not been told of.
-    jobs: Mutex<(u64, BTreeMap<u64, Arc<Job>>)>,
+    jobs: Mutex<Jobs>,
     pub warn: fn(&str),
     /// Caps every command's time.
     pub longest: Option<Duration>,
@@ -42,6 +51,7 @@ pub struct Session {
     pub servers: Vec<String>,
     /// Whether the user's next prompt resets the circuit breaker. Until then, nothing runs.
     pub has_turns: bool,
+    /// Interrupts the harness's turn.
     interrupt: Option<Box<dyn Fn() + Send + Sync>>,
 }
 
@@ -90,6 +100,16 @@ impl Session {
         Ok(())
     }
 
+    pub fn may_ask(&self, category: Category) -> bool {
+        self.run_context
+            .policy
+            .approvals
+            .policy
+            .value
+            .may_ask(category)
+    }
+
+    /// Writes to the audit log.
     pub fn record(&self, event: &str, fields: Value) {
         self.run_context
             .audit
@@ -105,13 +125,16 @@ impl Session {
             .map(Arc::new)
     }
 
-    /// The shared sandbox, started again if it has ended; or one for a single command with full access.
-    pub async fn sandbox(self: &Arc<Self>, full_access: bool) -> Result<Arc<Sandbox>, Error> {
-        let shared = self.shared.wait().await;
-        if full_access {
-            return self.start_sandbox(Shape::FullAccess).await;
-        }
-        let mut shared = shared.lock().await;
+    /// A new sandbox, for a single command with full access.
+    pub async fn full_access_sandbox(self: &Arc<Self>) -> Result<Arc<Sandbox>, Error> {
+        // Nothing may run before the session has been opened.
+        self.shared.wait().await;
+        self.start_sandbox(Shape::FullAccess).await
+    }
+
+    /// The shared sandbox, started again if it has ended.
+    pub async fn shared_sandbox(self: &Arc<Self>) -> Result<Arc<Sandbox>, Error> {
+        let mut shared = self.shared.wait().await.lock().await;
         if shared.has_ended() {
             *shared = self.start_sandbox(Shape::Usual).await?;
         }
@@ -123,71 +146,67 @@ impl Session {
         self.run_context.policy.pauses && !self.shared.wait().await.lock().await.plan().has_gate
     }
 
+    /// Ends the shared sandbox. The next job starts a new one.
     pub async fn end_sandbox(&self) {
         let shared = self.shared.wait().await.lock().await.clone();
         shared.end();
         let _ = tokio::task::spawn_blocking(move || shared.await_end()).await;
     }
 
+    /// If there is an `output_stream`, it gets the job's output as it comes. An error is for the agent.
     pub fn start_job(
         self: &Arc<Self>,
         work: Work,
-        tap: Option<mpsc::Sender<Frame>>,
+        output_stream: Option<mpsc::Sender<Frame>>,
     ) -> Result<Arc<Job>, String> {
-        let (last, jobs) = &mut *lock(&self.jobs);
-        if jobs.len() >= MAX_JOBS {
-            let oldest = jobs
-                .values()
-                .find(|job| job.is_over())
-                .map(|job| job.number);
-            jobs.remove(
-                &oldest.ok_or_else(|| format!("{MAX_JOBS} jobs are running; `stop` one first"))?,
-            );
+        let mut jobs = lock(&self.jobs);
+        if jobs.unreported.len() >= MAX_JOBS {
+            let oldest_finished = jobs.unreported.values().find(|job| job.is_over());
+            let Some(number) = oldest_finished.map(|job| job.number) else {
+                return Err(format!("{MAX_JOBS} jobs are running; `stop` one first"));
+            };
+            jobs.unreported.remove(&number);
         }
-        *last += 1;
-        Ok(jobs
-            .entry(*last)
-            .or_insert(Job::start(self, *last, work, tap))
-            .clone())
+        jobs.last_number += 1;
+        let job = Job::start(self, jobs.last_number, work, output_stream);
+        jobs.unreported.insert(job.number, job.clone());
+        Ok(job)
     }
 
-    /// Hands the executor a task that is not the model's doing, and so is neither screened nor logged.
-    pub async fn dispatch(self: &Arc<Self>, task: &Task) -> std::io::Result<UnixStream> {
+    /// Hands the executor a task that Ringfence itself needs done, and which is therefore neither screened nor logged.
+    pub async fn dispatch(self: &Arc<Self>, task: &Task) -> io::Result<UnixStream> {
         let sandbox = self
-            .sandbox(false)
+            .shared_sandbox()
             .await
-            .map_err(|error| std::io::Error::other(error.message().to_owned()))?;
+            .map_err(|error| io::Error::other(error.message().to_owned()))?;
         let mut executor = UnixStream::from_std(sandbox.connect()?)?;
-        executor
-            .write_all(&frames::frame(frames::TASK, &serde_json::to_vec(task)?))
-            .await?;
+        let frame = frames::frame(frames::TASK, &serde_json::to_vec(task)?);
+        executor.write_all(&frame).await?;
         Ok(executor)
     }
 
-    /// The output of a dispatched task.
-    pub async fn errand(self: &Arc<Self>, task: &Task) -> std::io::Result<Vec<u8>> {
+    /// Dispatches `task`, and returns its output.
+    pub async fn errand(self: &Arc<Self>, task: &Task) -> io::Result<Vec<u8>> {
         let run = async {
-            let (mut executor, mut output) =
-                (BufReader::new(self.dispatch(task).await?), Vec::new());
+            let mut executor = BufReader::new(self.dispatch(task).await?);
+            let mut output = Vec::new();
             loop {
                 match frames::receive(&mut executor, frames::MAX_TO_BROKER).await? {
                     (frames::OUTPUT, bytes) if output.len() < frames::MAX_TO_EXECUTOR => {
                         output.extend(bytes)
                     }
                     (frames::EXITED, _) => return Ok(output),
-                    _ => return Err(std::io::ErrorKind::InvalidData.into()),
+                    _ => return Err(io::ErrorKind::InvalidData.into()),
                 }
             }
         };
-        tokio::time::timeout(ERRAND_TIME, run).await?
+        tokio::time::timeout(INTERNAL_TASK_TIME, run).await?
     }
 
-    /// To be called before the model gets a result.
+    /// Interrupts the harness if the reviewer's circuit breaker has tripped. Call it before the model gets a result.
     pub async fn heed_breaker(&self) {
-        if let Some(interrupt) = self
-            .interrupt
-            .as_ref()
-            .filter(|_| self.approvals.is_tripped())
+        if let Some(interrupt) = &self.interrupt
+            && self.approvals.is_tripped()
         {
             interrupt();
             tokio::time::sleep(INTERRUPTION_TIME).await;
@@ -196,19 +215,22 @@ impl Session {
 
     pub fn job(&self, number: u64) -> Result<Arc<Job>, String> {
         lock(&self.jobs)
-            .1
+            .unreported
             .get(&number)
             .cloned()
             .ok_or_else(|| format!("there is no job {number}, or its end has been reported"))
     }
 
+    /// To be called once the agent has been told of the job's end.
     pub fn forget(&self, job: &Job) {
-        lock(&self.jobs).1.remove(&job.number);
+        lock(&self.jobs).unreported.remove(&job.number);
     }
 
     /// Ends every process, and logs the last denials.
     pub async fn end(&self) {
-        lock(&self.jobs).1.values().for_each(|job| job.stop());
+        for job in lock(&self.jobs).unreported.values() {
+            job.stop();
+        }
         let Some(shared) = self.shared.get() else {
             return;
         };

@@ -9,6 +9,7 @@ use std::time::Duration;
 use ringfence_base::paths::read_limited;
 use ringfence_base::{Error, failed};
 use ringfence_policy::Policy;
+use ringfence_policy::denials::Remedy;
 use ringfence_sandbox::{Child, End, Options, Outcome, RunHooks, Spawner, Streams};
 
 /// Starts `argv` in a sandbox. The launcher first calls `close_parents_ends`, since a pipe of which it kept both
@@ -34,7 +35,7 @@ pub fn spawn(
     })
 }
 
-/// What `argv` prints in a sandbox, within limits.
+/// What `argv` prints in a sandbox, in at most 30 seconds and 16 MiB.
 pub fn capture(
     policy: &Arc<Policy>,
     options: &Options,
@@ -61,16 +62,12 @@ pub fn unlimited(options: &Options) -> Options {
     }
 }
 
+/// The destinations that were refused only because they are not among the allowed hosts.
 fn refused_hosts(outcome: &Outcome) -> impl Iterator<Item = &str> {
     outcome
         .denials
         .iter()
-        .filter(|denial| {
-            denial
-                .allow_with
-                .as_ref()
-                .is_some_and(|flag| flag.starts_with("--allow-host"))
-        })
+        .filter(|denial| matches!(denial.reason.remedy, Some(Remedy::AllowHost(_))))
         .map(|denial| denial.path.as_str())
 }
 

@@ -238,15 +238,29 @@ impl Caches {
     }
 }
 
+/// How a host can provide the package caches. Each back end gives this to its plan as an input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CacheMode {
+    /// Overlay mounts show the host's caches, and changes go to the workspace's store.
+    Overlaid,
+    /// Each tool is pointed at a separate directory in the workspace's store.
+    Separate,
+    /// The store cannot be opened. The host's caches stay read-only, and a denial says so.
+    Unavailable,
+}
+
 impl Policy {
-    /// Adds the rules and variables of the caches. Only with `overlays` can the host's show through.
+    /// The policy that a plan enforces: a copy of this one, with the rules and variables of the caches.
     #[must_use]
-    pub fn with_caches(&self, overlays: bool) -> Self {
+    pub fn with_caches(&self, mode: CacheMode) -> Self {
         let mut policy = self.clone();
+        if mode == CacheMode::Unavailable {
+            policy.caches = None;
+        }
         let Some(caches) = &mut policy.caches else {
             return policy;
         };
-        if !overlays {
+        if mode == CacheMode::Separate {
             for cache in &mut caches.tools {
                 cache.layer = None;
             }

@@ -7,9 +7,10 @@ use std::sync::Mutex;
 
 use ringfence_base::Origin;
 use ringfence_base::paths::Found;
-use ringfence_base::text::{escaped, lossless, quoted};
+use ringfence_base::text::{escaped, lossless};
 use serde::{Deserialize, Serialize};
 
+use crate::denials::Remedy;
 use crate::network::{Destination, Host, Pattern};
 use crate::resolve::Policy;
 use crate::rules::{Access, Kind, Rule};
@@ -57,9 +58,17 @@ struct GrantedRule {
     path: PathBuf,
     access: Access,
     kind: Kind,
-    /// The name of a built-in origin, or else how any other is shown.
-    origin: Result<String, String>,
+    origin: GrantedOrigin,
     why: Option<String>,
+}
+
+/// An [`Origin`] without the file that it may refer to, which is too large to send to the gate.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+enum GrantedOrigin {
+    /// The name of a built-in origin.
+    BuiltIn(String),
+    /// Any other origin, as it is shown.
+    Written(String),
 }
 
 impl Resource {
@@ -86,11 +95,12 @@ impl Resource {
 
     /// The flag that grants the same.
     pub fn flag(&self) -> String {
-        match self {
-            Self::Write(path) => format!("--write {}", quoted(path)),
-            Self::GitCommit => "--git commit".to_owned(),
-            Self::Host(host) => format!("--allow-host {}", quoted(host)),
-        }
+        let remedy = match self {
+            Self::Write(path) => Remedy::Write(path.clone()),
+            Self::GitCommit => Remedy::GitCommit,
+            Self::Host(host) => Remedy::AllowHost(host.clone()),
+        };
+        remedy.to_string()
     }
 }
 
@@ -123,8 +133,8 @@ impl AccessGrant {
                 access: rule.access,
                 kind: rule.kind,
                 origin: match rule.origin {
-                    Origin::BuiltIn(name) => Ok(name.to_owned()),
-                    _ => Err(rule.origin.to_string()),
+                    Origin::BuiltIn(name) => GrantedOrigin::BuiltIn(name.to_owned()),
+                    _ => GrantedOrigin::Written(rule.origin.to_string()),
                 },
                 why: rule.why.map(Into::into),
             });
@@ -200,8 +210,8 @@ impl Policy {
                     access: rule.access,
                     kind: rule.kind,
                     origin: match &rule.origin {
-                        Ok(name) => Origin::BuiltIn(interned(name)),
-                        Err(shown) => Origin::Flag(shown.clone()),
+                        GrantedOrigin::BuiltIn(name) => Origin::BuiltIn(interned(name)),
+                        GrantedOrigin::Written(shown) => Origin::Flag(shown.clone()),
                     },
                     why: rule.why.as_deref().map(interned),
                     found: Found::Opaque,

@@ -9,7 +9,7 @@ use base64::prelude::BASE64_STANDARD;
 use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use ringfence_base::{Error, random};
 use ringfence_policy::Policy;
-use ringfence_policy::network::{Credential, Host, Refusal, WEBSOCKET};
+use ringfence_policy::network::{Credential, Host, Refusal, RefusalCode, WEBSOCKET};
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::dial::Scheme;
@@ -73,7 +73,7 @@ impl LoadedCredential {
     fn refuse(&self, why: &str) -> Box<Refusal> {
         let variable = &self.credential.variable;
         Refusal::new(
-            "blocked-by-credential-policy",
+            RefusalCode::CredentialPolicy,
             format!("the credential {}", variable.value),
             &variable.origin,
             Some(why.to_owned()),

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use hickory_proto::op::{Message, MessageType, OpCode, Query, ResponseCode};
 use hickory_proto::rr::{RData, Record, RecordType};
+use ringfence_policy::denials::Operation;
 use ringfence_policy::network::Host;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
@@ -142,8 +143,11 @@ impl ProxyState {
             // Many programs look up their own machine's name or make reverse look-ups, and work well without.
             let routine = !matches!(query.query_type, RecordType::A | RecordType::AAAA)
                 || !host.to_string().contains('.');
-            self.denials
-                .add_refusal("resolve", host.to_string(), routine, &refusal);
+            self.denials.add(
+                refusal
+                    .to_denial(Operation::Resolve, host.to_string())
+                    .routine_if(routine),
+            );
             return Err(ResponseCode::NXDomain);
         }
         self.stand_ins

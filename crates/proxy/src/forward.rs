@@ -8,6 +8,7 @@ use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, StatusCode, Uri, Version};
 use hyper_util::rt::TokioIo;
+use ringfence_policy::denials::Operation;
 use ringfence_policy::network::{Destination, WEBSOCKET};
 
 use crate::dial::Scheme;
@@ -164,7 +165,7 @@ impl ClientConnection {
             path: head.uri.path(),
             query: head.uri.query(),
         };
-        let refuse = |refusal| self.refuse("request", target.describe(), refusal);
+        let refuse = |refusal| self.refuse(Operation::Request, target.describe(), refusal);
         if head.method == Method::CONNECT || !target.path.starts_with('/') {
             return Err(ProxyError::Failed(
                 "a request inside a tunnel must ask for a path".to_owned(),

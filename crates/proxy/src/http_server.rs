@@ -13,7 +13,8 @@ use hyper::service::service_fn;
 use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use ringfence_base::Origin;
-use ringfence_policy::network::{Destination, Refusal};
+use ringfence_policy::denials::Operation;
+use ringfence_policy::network::{Destination, Refusal, RefusalCode};
 use rustls::server::Acceptor;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
@@ -114,7 +115,7 @@ impl ClientConnection {
             }
         };
         // What comes before an `@` may be a password, which must not reach a message.
-        let authority = authority.rsplit('@').next().unwrap_or(authority);
+        let authority = ringfence_base::url::without_user_info(authority);
         let result = match Destination::parse(authority, scheme.default_port()) {
             Ok(to) if is_connect => self.open_tunnel(to, request).await,
             Ok(to) => self.forward_proxy_request(&to, scheme, request).await,
@@ -217,7 +218,7 @@ impl ClientConnection {
         self.proxy
             .filter
             .admit_server_name(to, name)
-            .map_err(|refusal| self.refuse("connect", to, refusal))
+            .map_err(|refusal| self.refuse(Operation::Connect, to, refusal))
     }
 
     fn record_non_http(&self, to: &Destination) {
@@ -229,12 +230,12 @@ impl ClientConnection {
         let why =
             "the proxy has to read the requests to this host and port, and the client sent none";
         let refusal = Refusal::new(
-            "blocked-by-protocol",
+            RefusalCode::Protocol,
             "only HTTP",
             origin,
             Some(why.to_owned()),
         );
-        self.refuse("connect", to, refusal);
+        self.refuse(Operation::Connect, to, refusal);
     }
 
     async fn serve_request_for(

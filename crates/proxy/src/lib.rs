@@ -46,7 +46,7 @@ pub use self::dial::resolve_and_judge;
 pub use self::dns::{DNS_PORT, STAND_IN_MASK, STAND_IN_NETWORK, is_stand_in};
 pub use self::listener::ProxyListener;
 pub use self::scrub::Scrubber;
-pub use self::server::Running;
+pub use self::server::RunningProxy;
 pub use self::token::ProxyToken;
 use self::trust_store::TrustStore;
 pub use self::trust_store::trusted_certificates;
@@ -54,7 +54,7 @@ pub use self::trust_store::trusted_certificates;
 /// The limit for each step that waits for a peer: a request's head, a handshake, a look-up or a connection.
 const IO_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// What the proxy needs before the command starts. Making it starts no thread; [`Running::start`] does.
+/// What the proxy needs before the command starts. Making it starts no thread; [`RunningProxy::start`] does.
 pub struct Proxy {
     filter: Filter,
     credentials: Credentials,
@@ -86,8 +86,8 @@ impl Proxy {
         })))
     }
 
-    /// The token with which the gate starts each connection that it diverts to the proxy.
-    pub fn voucher(&self) -> ProxyToken {
+    /// The token with which the gate starts each connection that it redirects to the proxy.
+    pub fn token(&self) -> ProxyToken {
         self.token
     }
 

@@ -9,20 +9,20 @@ pub enum ProxyListener {
     Private(TcpListener),
     /// On the host. The gate diverts connections here, and starts each with a preamble that holds the
     /// [`ProxyToken`](crate::ProxyToken). Other connections are dropped.
-    Vouched(TcpListener),
+    WithPreamble(TcpListener),
     /// On a host that has no gate. Clients give the token as their proxy password.
-    Keyed(TcpListener),
+    WithPassword(TcpListener),
     /// For DNS queries.
-    Names(UdpSocket),
+    Dns(UdpSocket),
 }
 
 impl AsFd for ProxyListener {
     fn as_fd(&self) -> BorrowedFd<'_> {
         match self {
-            Self::Private(listener) | Self::Vouched(listener) | Self::Keyed(listener) => {
-                listener.as_fd()
-            }
-            Self::Names(socket) => socket.as_fd(),
+            Self::Private(listener)
+            | Self::WithPreamble(listener)
+            | Self::WithPassword(listener) => listener.as_fd(),
+            Self::Dns(socket) => socket.as_fd(),
         }
     }
 }
@@ -46,7 +46,7 @@ mod tests {
     use ringfence_policy::{Flags, Shape, Sources};
 
     use super::*;
-    use crate::{Proxy, Running};
+    use crate::{Proxy, RunningProxy};
 
     /// Each request is for a host that is not allowed, so nothing is looked up or dialled.
     #[test]
@@ -69,9 +69,9 @@ mod tests {
         let proxy: Arc<Proxy> = Proxy::prepare(&policy).unwrap().unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
-        let _running = Running::start(
+        let _running = RunningProxy::start(
             &proxy,
-            vec![ProxyListener::Keyed(listener)],
+            vec![ProxyListener::WithPassword(listener)],
             address.port(),
             None,
             Record::default(),

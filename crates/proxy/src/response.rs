@@ -41,24 +41,21 @@ pub fn for_error(target: &str, error: ProxyError) -> Response {
 
 fn for_refusal(target: &str, refusal: &Refusal) -> Response {
     let reason = &refusal.reason;
-    let mut message = format!(
-        "Ringfence refused {target}: {} ({})",
-        reason.rule, reason.origin
-    );
-    if let Some(why) = &reason.why {
-        message += &format!(": {why}");
-    }
-    if let Some(flag) = &reason.allow_with {
+    let mut message = format!("Ringfence refused {target}: {reason}");
+    if let Some(flag) = &reason.remedy {
         message += &format!("; allow it with {flag}");
     }
     let body = serde_json::json!({
-        "version": 1, "status": "blocked", "host": target, "reason": refusal.code, "rule": reason.rule,
-        "origin": reason.origin, "why": reason.why, "allow_with": reason.allow_with, "message": message,
+        "version": 1, "status": "blocked", "host": target, "reason": refusal.code.name(), "rule": reason.rule,
+        "origin": reason.origin, "why": reason.why, "allow_with": reason.allow_with(), "message": message,
     });
     let mut response = with_text(StatusCode::FORBIDDEN, format!("{body}\n"));
     let headers = response.headers_mut();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    headers.insert("x-proxy-error", HeaderValue::from_static(refusal.code));
+    headers.insert(
+        "x-proxy-error",
+        HeaderValue::from_static(refusal.code.name()),
+    );
     // When a `CONNECT` is refused, many clients show only the status line, so the message goes there too.
     let in_ascii = message.replace(|c: char| !c.is_ascii(), "?");
     if let Ok(phrase) = ReasonPhrase::try_from(in_ascii) {

@@ -5,8 +5,8 @@ use std::{fmt, io};
 
 use ringfence_base::Origin;
 use ringfence_base::text::escaped;
-use ringfence_policy::denials::Reason;
-use ringfence_policy::network::{Destination, Host, Refusal};
+use ringfence_policy::denials::{Denial, Operation, Reason};
+use ringfence_policy::network::{Destination, Host, Refusal, RefusalCode};
 use tokio::net::TcpStream;
 
 use crate::dial::ServerStream;
@@ -49,7 +49,7 @@ pub fn displayable(text: &str) -> String {
     escaped(&text[..text.floor_char_boundary(MAX_SHOWN)])
 }
 
-pub fn built_in_refusal(code: &'static str, rule: &str, why: String) -> Box<Refusal> {
+pub fn built_in_refusal(code: RefusalCode, rule: &str, why: String) -> Box<Refusal> {
     Refusal::new(code, rule, &Origin::BuiltIn("rule"), Some(why))
 }
 
@@ -57,23 +57,23 @@ impl ProxyState {
     /// Records a refusal among the run's denials, and returns it as an error.
     pub fn refuse(
         &self,
-        operation: &'static str,
+        operation: Operation,
         what: impl ToString,
         refusal: Box<Refusal>,
     ) -> ProxyError {
         self.denials
-            .add_refusal(operation, what.to_string(), false, &refusal);
+            .add(refusal.to_denial(operation, what.to_string()));
         ProxyError::Refused(refusal)
     }
 
     /// Records that a client named its host with `text`, which is neither a name nor an address.
     pub fn refuse_invalid_host(&self, text: &str, problem: &str) -> ProxyError {
         let refusal = built_in_refusal(
-            "blocked-by-invalid-host",
+            RefusalCode::InvalidHost,
             "only plain names and addresses",
             format!("it {problem}"),
         );
-        self.refuse("connect", displayable(text), refusal)
+        self.refuse(Operation::Connect, displayable(text), refusal)
     }
 
     /// Checks `to`, asking for approval if need be, and then checks the addresses that it resolves to.
@@ -81,11 +81,11 @@ impl ProxyState {
         if let Err(refusal) = self.proxy.filter.admit(to)
             && !self.is_approved(to, &refusal).await
         {
-            return Err(self.refuse("connect", to, refusal));
+            return Err(self.refuse(Operation::Connect, to, refusal));
         }
         match self.dialler.check(to).await {
             Ok(()) => Ok(()),
-            Err(ProxyError::Refused(refusal)) => Err(self.refuse("connect", to, refusal)),
+            Err(ProxyError::Refused(refusal)) => Err(self.refuse(Operation::Connect, to, refusal)),
             Err(ProxyError::Failed(why)) => {
                 self.record_failed_lookup(&to.host, &why);
                 Err(ProxyError::Failed(why))
@@ -96,13 +96,10 @@ impl ProxyState {
     /// A client that knows of no proxy sees only a reset, so the cause goes into the report. It is marked as routine,
     /// which means that it is shown only if the command fails.
     fn record_failed_lookup(&self, host: &Host, why: &str) {
-        let rule = Reason::built_in("a name's addresses must be known to be judged", None);
-        let is_routine = true;
-        self.denials
-            .add("resolve", host.to_string(), is_routine, || Reason {
-                why: Some(escaped(why)),
-                ..rule
-            });
+        let reason = Reason::built_in("a name's addresses must be known to be judged", None)
+            .because(escaped(why));
+        let denial = Denial::new(Operation::Resolve, host.to_string(), reason);
+        self.denials.add(denial.routine_if(true));
     }
 
     /// Admits `to`, and connects to it unless its requests have to be inspected.

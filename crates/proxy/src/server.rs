@@ -60,13 +60,13 @@ impl std::ops::Deref for ClientConnection {
 }
 
 /// The proxy while it serves. Dropping it stops the thread.
-pub struct Running {
+pub struct RunningProxy {
     state: Arc<ProxyState>,
     /// Dropping the sender tells the thread to stop.
     thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
-impl Running {
+impl RunningProxy {
     /// `port` is the one that was given to [`Proxy::set_variables`]. Without an `approver`, a host that the policy
     /// does not list is refused.
     pub fn start(
@@ -122,7 +122,7 @@ impl Running {
     }
 }
 
-impl Drop for Running {
+impl Drop for RunningProxy {
     fn drop(&mut self) {
         if let Some((stop, thread)) = self.thread.take() {
             drop(stop);
@@ -136,9 +136,9 @@ impl ProxyState {
         rustix::io::ioctl_fionbio(&listener, true)?;
         let (listener, authentication) = match listener {
             ProxyListener::Private(listener) => (listener, Authentication::None),
-            ProxyListener::Vouched(listener) => (listener, Authentication::Preamble),
-            ProxyListener::Keyed(listener) => (listener, Authentication::Password),
-            ProxyListener::Names(socket) => {
+            ProxyListener::WithPreamble(listener) => (listener, Authentication::Preamble),
+            ProxyListener::WithPassword(listener) => (listener, Authentication::Password),
+            ProxyListener::Dns(socket) => {
                 tokio::spawn(self.serve_dns_over_udp(UdpSocket::from_std(socket)?));
                 return Ok(());
             }

@@ -4,7 +4,8 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
-use ringfence_policy::network::{Destination, Host};
+use ringfence_policy::denials::Operation;
+use ringfence_policy::network::{Destination, Host, RefusalCode};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -86,8 +87,8 @@ impl ClientConnection {
         };
         if command != CONNECT {
             let why = "SOCKS5 carries neither UDP nor incoming connections here".to_owned();
-            let refusal = built_in_refusal("blocked-by-protocol", "only TCP", why);
-            return Ok(Err(self.refuse("connect", to, refusal)));
+            let refusal = built_in_refusal(RefusalCode::Protocol, "only TCP", why);
+            return Ok(Err(self.refuse(Operation::Connect, to, refusal)));
         }
         Ok(Ok(to))
     }

@@ -3,7 +3,8 @@
 use std::io;
 use std::pin::pin;
 
-use ringfence_policy::network::Destination;
+use ringfence_policy::denials::Operation;
+use ringfence_policy::network::{Destination, RefusalCode};
 use rustls::server::Acceptor;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -69,13 +70,13 @@ impl ProxyState {
             Ok(Some(name)) => self.proxy.filter.admit_server_name(to, &name),
             Ok(None) => Ok(()),
             Err(error) => Err(built_in_refusal(
-                "blocked-by-protocol",
+                RefusalCode::Protocol,
                 "the server name must be the host's",
                 format!("the TLS hello cannot be read: {error}"),
             )),
         };
         let Err(refusal) = verdict else { return Ok(()) };
-        let error = self.refuse("connect", to, refusal);
+        let error = self.refuse(Operation::Connect, to, refusal);
         write_all(client, &TLS_REFUSAL).await?;
         Err(io::Error::other(error))
     }

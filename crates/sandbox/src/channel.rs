@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use ringfence_base::Error;
 use ringfence_policy::denials::Denial;
+use ringfence_policy::denials::wire::TypedDenial;
 use ringfence_policy::grants::AccessRequest;
 use ringfence_sys::packet;
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -14,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Part;
 use crate::limits::Limit;
-use crate::listen::Door;
+use crate::listen::ListenerKind;
 use crate::outcome::End;
 use crate::plan::PlanSummary;
 
@@ -34,18 +35,18 @@ pub enum ProcessMessage<Q> {
     /// See [`Channel::ask`] and [`Channel::answer`].
     Ask(Q),
     /// Gate to whoever logs denials, perhaps with a socket that is to be closed once the denial is logged.
-    Denied(Denial),
+    Denied(#[serde(with = "TypedDenial")] Denial),
 
     // Between a launcher, init, and the command before it executes.
-    /// Command to init, with the seccomp listener. `patient` says whether the kernel accepted
+    /// Command to init, with the seccomp listener. `wait_killable` says whether the kernel accepted
     /// `SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV`.
-    Listening { patient: bool },
+    Listening { wait_killable: bool },
     /// Command to init: it could not execute.
     NotStarted(End),
     /// Init to launcher, with the master side of the sandbox's terminal.
     Terminal,
     /// Init to launcher, with a socket for the proxy.
-    ProxyListener(Door),
+    ProxyListener(ListenerKind),
     /// Init to launcher: the command has stopped. It is sent at most once after each `Signal`, so that a
     /// launcher that is stopped itself cannot fill the socket and block init.
     Stopped,
@@ -61,7 +62,7 @@ pub enum ProcessMessage<Q> {
     /// Init to launcher: the sandbox could not be built.
     Failed(Failure),
     /// Launcher to init, first of all: it has added its share of the Landlock rules.
-    Granted,
+    LandlockRulesAdded,
     /// Launcher to init: send this to the command.
     Signal(i32),
 

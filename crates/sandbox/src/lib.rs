@@ -20,11 +20,11 @@ use macos as native;
 
 mod channel;
 mod command;
+mod command_process;
 pub mod deferred_signals;
 mod denials;
 mod escapes;
 mod launcher;
-mod leader;
 mod limits;
 mod listen;
 mod outcome;

@@ -10,21 +10,21 @@ use crate::channel::{Failure, Step};
 
 /// Which sort of [`ProxyListener`] a socket is.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum Door {
+pub enum ListenerKind {
     /// Only the sandbox can reach it.
     Private,
     /// Each connection must start with the run's token.
-    Vouched,
+    WithPreamble,
     /// It serves DNS. Init sends this one last.
-    Names,
+    Dns,
 }
 
-impl Door {
+impl ListenerKind {
     pub fn with(self, socket: OwnedFd) -> ProxyListener {
         match self {
             Self::Private => ProxyListener::Private(socket.into()),
-            Self::Vouched => ProxyListener::Vouched(socket.into()),
-            Self::Names => ProxyListener::Names(socket.into()),
+            Self::WithPreamble => ProxyListener::WithPreamble(socket.into()),
+            Self::Dns => ProxyListener::Dns(socket.into()),
         }
     }
 }

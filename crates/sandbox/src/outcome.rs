@@ -1,6 +1,7 @@
 //! What became of a command.
 
 use ringfence_policy::denials::Denial;
+use ringfence_policy::denials::wire::TypedDenials;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::Limit;
@@ -44,6 +45,7 @@ impl End {
 pub struct Outcome {
     pub end: End,
     pub limits_reached: Vec<Limit>,
+    #[serde(with = "TypedDenials")]
     pub denials: Vec<Denial>,
     /// Denials beyond the number that is kept.
     pub denials_omitted: u64,

@@ -1,21 +1,12 @@
 //! Calls that only the probe makes: to plant something in a child, and to try to get at it from inside.
 
-use std::fs::File;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
-use std::os::unix::process::CommandExt;
-use std::process::Command;
-use std::sync::Arc;
 
-use rustix::io::{FdFlags, Result};
+use rustix::io::Result;
 
 use crate::check;
 pub use crate::native::probing::*;
-
-/// Leaves `file` open in the child, under the number that it has here.
-pub fn inherit_fd(command: &mut Command, file: Arc<File>) {
-    // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
-    unsafe { command.pre_exec(move || Ok(rustix::io::fcntl_setfd(&file, FdFlags::empty())?)) };
-}
+pub use crate::process::pass_on as inherit_fd;
 
 /// Reads from the start of whatever has that number, without moving its offset.
 pub fn read_inherited(number: RawFd, buffer: &mut [u8]) -> Result<usize> {

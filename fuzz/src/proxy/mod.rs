@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use hickory_proto::op::Message;
 use hickory_proto::rr::RData;
-use ringfence_policy::denials::Record;
-use ringfence_proxy::{DNS_PORT, Proxy, ProxyListener, ProxyToken, Running, is_stand_in};
+use ringfence_policy::denials::{DenialJson, Record};
+use ringfence_proxy::{DNS_PORT, Proxy, ProxyListener, ProxyToken, RunningProxy, is_stand_in};
 
 use self::servers::Server;
 use crate::config::{ConfigFixture, USER};
@@ -33,7 +33,7 @@ struct ProxyFixture {
     web: Server,
     /// No rule allows it.
     decoy: Server,
-    _running: Running,
+    _running: RunningProxy,
 }
 
 impl ProxyFixture {
@@ -62,6 +62,7 @@ impl ProxyFixture {
         let address = listener.local_addr().unwrap();
         proxy.set_variables(&mut policy.variables, address.port(), false, dir);
         let denials = Record::forwarding(std::sync::Arc::new(|denial| {
+            let denial = DenialJson::from(denial);
             let texts = [denial.path, denial.rule]
                 .into_iter()
                 .chain(denial.why)
@@ -70,9 +71,9 @@ impl ProxyFixture {
                 assert_one_line(&text);
             }
         }));
-        let running = Running::start(
+        let running = RunningProxy::start(
             &proxy,
-            vec![ProxyListener::Vouched(listener)],
+            vec![ProxyListener::WithPreamble(listener)],
             address.port(),
             None,
             denials,
@@ -82,7 +83,7 @@ impl ProxyFixture {
             .into();
         Self {
             address,
-            token: proxy.voucher(),
+            token: proxy.token(),
             stand_in,
             echo,
             web,

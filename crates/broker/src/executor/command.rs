@@ -1,9 +1,11 @@
-//! Runs one command, and carries its input and output.
+//! Runs one command, and relays its input and output.
 
 use std::io::{self, ErrorKind};
-use std::os::fd::OwnedFd;
+use std::iter;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command, Stdio};
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
@@ -11,191 +13,267 @@ use rustix::process::{Pid, Signal};
 use rustix::termios::Winsize;
 
 use super::Broker;
-use crate::frames;
+use crate::frames::{self, Frame};
 
-const SIZE: Winsize = Winsize {
+const TERMINAL_SIZE: Winsize = Winsize {
     ws_row: 40,
     ws_col: 120,
     ws_xpixel: 0,
     ws_ypixel: 0,
 };
-const MAX_WAITING_INPUT: usize = 16 << 20;
-/// What a pipe can hold at most, in reads. Whatever comes after that is a background process's.
-const LAST_READS: usize = 16;
+const MAX_PENDING_INPUT: usize = 16 << 20;
+/// How many reads empty the largest pipe. Output beyond that, after the command's exit, is a background process's.
+const READS_AFTER_EXIT: usize = 16;
+/// Ctrl-D.
 const END_OF_FILE_KEY: u8 = 4;
 
-struct Running {
-    child: Child,
-    /// Standard output and error together, in the order in which they were written.
-    output: OwnedFd,
-    /// Set if standard error is kept apart after all.
-    errors: Option<OwnedFd>,
-    input: Option<OwnedFd>,
-}
-
-fn start(task: &frames::Command) -> io::Result<Running> {
-    let &frames::Command {
-        ref argv,
-        ref cwd,
-        ref variables,
-        terminal,
-        takes_input,
-        splits_errors,
-    } = task;
-    let (program, arguments) = argv.split_first().ok_or(ErrorKind::InvalidInput)?;
-    let mut command = Command::new(program);
-    command.args(arguments).envs(variables);
-    if let Some(dir) = cwd {
-        let found = std::fs::metadata(std::path::Path::new(dir).join(""));
-        found.map_err(|error| io::Error::other(format!("cannot enter {dir}: {error}")))?;
-        command.current_dir(dir);
-    }
-    let (output, theirs, input) = if terminal {
-        let (master, theirs) = ringfence_sys::fs::open_terminal()?;
-        rustix::termios::tcsetwinsize(&theirs, SIZE)?;
-        // Nothing draws the screen, so programs should not paint one.
-        ringfence_sys::process::lead_terminal_session(
-            command.stdin(theirs.try_clone()?).env("TERM", "dumb"),
-        );
-        (master.try_clone()?, theirs, Some(master))
-    } else {
-        command.process_group(0).stdin(if takes_input {
-            Stdio::piped()
-        } else {
-            Stdio::null()
-        });
-        io::pipe().map(|(output, theirs)| (output.into(), theirs.into(), None))?
-    };
-    let theirs_too = if splits_errors {
-        Stdio::piped()
-    } else {
-        Stdio::from(theirs.try_clone()?)
-    };
-    let mut child = command.stdout(theirs).stderr(theirs_too).spawn()?;
-    let errors = child.stderr.take().map(OwnedFd::from);
-    let input = input.or(child.stdin.take().map(Into::into));
-    input
-        .iter()
-        .chain(&errors)
-        .chain([&output])
-        .try_for_each(|fd| rustix::io::ioctl_fionbio(fd, true))?;
-    Ok(Running {
-        child,
-        output,
-        errors,
-        input,
-    })
-}
-
+/// Runs `task` to its end, and sends its output and status to the broker.
 pub fn run(broker: &Broker, task: &frames::Command) -> io::Result<()> {
-    let mut running = match start(task) {
+    let mut running = match RunningCommand::start(task) {
         Ok(running) => running,
         Err(error) => {
             let program = task.argv.first().map_or("", String::as_str);
-            return broker.send(
-                frames::FAILED,
-                format!("cannot start {program}: {error}").as_bytes(),
-            );
+            let message = format!("cannot start {program}: {error}");
+            return broker.send(frames::FAILED, message.as_bytes());
         }
     };
-    if running.attend(broker, task.terminal).is_err() {
-        // It has not been reaped, so the id is still its own.
-        let _ = rustix::process::kill_process_group(Pid::from_child(&running.child), Signal::KILL);
+    if running.relay_until_exit(broker).is_err() {
+        running.signal_group(Signal::KILL);
         let _ = running.child.kill();
     }
     let status = running.child.wait()?;
-    for (tag, stream) in running.streams() {
-        (0..LAST_READS).all(|_| pass(tag, stream, broker) == Some(true));
+    running.output.drain(broker);
+    if let Some(errors) = &mut running.errors {
+        errors.drain(broker);
     }
-    let _ = broker.send(
-        frames::EXITED,
-        &[status
-            .code()
-            .or(status.signal().map(|signal| signal + 128))
-            .unwrap_or(1) as u8],
-    );
+    let _ = broker.send(frames::EXITED, &[shell_status(status)]);
     let _ = broker.0.shutdown(std::net::Shutdown::Both);
-    // A server that it left behind must not die of a closed pipe.
+
+    // Output is read and discarded from here on, so that a server that the command left running gets no `SIGPIPE`.
     drop(running.input);
-    rustix::io::ioctl_fionbio(&running.output, false)?;
-    io::copy(&mut std::fs::File::from(running.output), &mut io::sink()).map(drop)
+    rustix::io::ioctl_fionbio(&running.output.fd, false)?;
+    io::copy(&mut std::fs::File::from(running.output.fd), &mut io::sink())?;
+    Ok(())
 }
 
-/// Whether there was any output, or `None` if no more can come.
-fn pass(tag: u8, stream: &OwnedFd, broker: &Broker) -> Option<bool> {
-    let mut buffer = [std::mem::MaybeUninit::uninit(); frames::MAX_TO_BROKER];
-    match rustix::io::read(stream, &mut buffer) {
-        Ok((bytes @ [_, ..], _)) => broker.send(tag, bytes).ok().map(|()| true),
-        Err(Errno::AGAIN | Errno::INTR) => Some(false),
-        _ => None,
+fn shell_status(status: ExitStatus) -> u8 {
+    match (status.code(), status.signal()) {
+        (Some(code), _) => code as u8,
+        (None, Some(signal)) => (signal + 128) as u8,
+        (None, None) => 1,
     }
 }
 
-impl Running {
-    fn streams(&self) -> impl Iterator<Item = (u8, &OwnedFd)> {
-        [(frames::OUTPUT, &self.output)]
-            .into_iter()
-            .chain(self.errors.iter().map(|errors| (frames::ERRORS, errors)))
+/// The reading end of the command's standard output or error.
+struct OutputStream {
+    fd: OwnedFd,
+    /// The tag of its frames.
+    tag: u8,
+    /// Whether more output can come, and be delivered.
+    is_open: bool,
+}
+
+impl OutputStream {
+    fn new(fd: OwnedFd, tag: u8) -> io::Result<Self> {
+        rustix::io::ioctl_fionbio(&fd, true)?;
+        Ok(Self {
+            fd,
+            tag,
+            is_open: true,
+        })
     }
 
-    /// Returns when it has exited, or with an error when the broker has hung up.
-    fn attend(&mut self, broker: &Broker, terminal: bool) -> io::Result<()> {
+    /// Sends the broker what one read gives, and returns whether there was anything.
+    fn forward(&mut self, broker: &Broker) -> bool {
+        let mut buffer = [std::mem::MaybeUninit::uninit(); frames::MAX_TO_BROKER];
+        match rustix::io::read(&self.fd, &mut buffer) {
+            Ok((bytes @ [_, ..], _)) => {
+                self.is_open = broker.send(self.tag, bytes).is_ok();
+                self.is_open
+            }
+            Err(Errno::AGAIN | Errno::INTR) => false,
+            _ => {
+                self.is_open = false;
+                false
+            }
+        }
+    }
+
+    /// Forwards what the command wrote before it exited.
+    fn drain(&mut self, broker: &Broker) {
+        for _ in 0..READS_AFTER_EXIT {
+            if !self.forward(broker) {
+                break;
+            }
+        }
+    }
+}
+
+/// The writing end of the command's standard input.
+struct InputStream {
+    /// `None` if the command takes no input, or no more.
+    fd: Option<OwnedFd>,
+    /// What has come from the broker, and has not been written yet.
+    pending: Vec<u8>,
+    closes_when_written: bool,
+}
+
+impl InputStream {
+    fn new(fd: Option<OwnedFd>) -> io::Result<Self> {
+        if let Some(fd) = &fd {
+            rustix::io::ioctl_fionbio(fd, true)?;
+        }
+        Ok(Self {
+            fd,
+            pending: Vec::new(),
+            closes_when_written: false,
+        })
+    }
+
+    /// The descriptor, if there is something to write to it.
+    fn fd_to_write(&self) -> Option<&OwnedFd> {
+        if self.pending.is_empty() {
+            return None;
+        }
+        self.fd.as_ref()
+    }
+
+    /// Writes what the command will take now. Input that it can never take is dropped.
+    fn write_pending(&mut self) {
+        match self
+            .fd_to_write()
+            .map(|fd| rustix::io::write(fd, &self.pending))
+        {
+            Some(Ok(count)) => drop(self.pending.drain(..count)),
+            Some(Err(Errno::AGAIN | Errno::INTR)) => {}
+            Some(Err(_)) | None => self.pending.clear(),
+        }
+        if self.closes_when_written && self.pending.is_empty() {
+            self.fd = None;
+        }
+    }
+}
+
+struct RunningCommand {
+    child: Child,
+    has_terminal: bool,
+    /// Standard output, and standard error too unless that is kept apart.
+    output: OutputStream,
+    errors: Option<OutputStream>,
+    input: InputStream,
+}
+
+/// Which of the descriptors that are not the command's streams are ready.
+struct Readiness {
+    has_exited: bool,
+    has_frame: bool,
+}
+
+impl RunningCommand {
+    fn start(task: &frames::Command) -> io::Result<Self> {
+        let (program, arguments) = task.argv.split_first().ok_or(ErrorKind::InvalidInput)?;
+        let mut command = Command::new(program);
+        command.args(arguments).envs(&task.variables);
+        if let Some(dir) = &task.cwd {
+            // `spawn` would report a missing directory just as it does a missing program.
+            std::fs::metadata(Path::new(dir).join(""))
+                .map_err(|error| io::Error::other(format!("cannot enter {dir}: {error}")))?;
+            command.current_dir(dir);
+        }
+
+        let mut input = None;
+        let (output, commands_output): (OwnedFd, OwnedFd) = if task.terminal {
+            let (master, terminal) = ringfence_sys::fs::open_terminal()?;
+            rustix::termios::tcsetwinsize(&terminal, TERMINAL_SIZE)?;
+            // Nothing interprets escape sequences, so programs should not send any.
+            command.stdin(terminal.try_clone()?).env("TERM", "dumb");
+            ringfence_sys::process::lead_terminal_session(&mut command);
+            input = Some(master.try_clone()?);
+            (master, terminal)
+        } else {
+            let stdin = if task.takes_input {
+                Stdio::piped()
+            } else {
+                Stdio::null()
+            };
+            command.process_group(0).stdin(stdin);
+            let (reader, writer) = io::pipe()?;
+            (reader.into(), writer.into())
+        };
+        if task.splits_errors {
+            command.stderr(Stdio::piped());
+        } else {
+            command.stderr(commands_output.try_clone()?);
+        }
+
+        let mut child = command.stdout(commands_output).spawn()?;
+        let input = InputStream::new(input.or(child.stdin.take().map(OwnedFd::from)))?;
+        let errors = match child.stderr.take() {
+            Some(pipe) => Some(OutputStream::new(pipe.into(), frames::ERRORS)?),
+            None => None,
+        };
+        Ok(Self {
+            child,
+            has_terminal: task.terminal,
+            output: OutputStream::new(output, frames::OUTPUT)?,
+            errors,
+            input,
+        })
+    }
+
+    /// Call it only before the command is reaped, while the group's id cannot have been reused.
+    fn signal_group(&self, signal: Signal) {
+        let _ = rustix::process::kill_process_group(Pid::from_child(&self.child), signal);
+    }
+
+    /// Returns when the command has exited, or with an error when the broker has hung up.
+    fn relay_until_exit(&mut self, broker: &Broker) -> io::Result<()> {
         let exit = ringfence_sys::process::exit_notice(Pid::from_child(&self.child))?;
-        let (mut waiting, mut closing, mut closed) = (Vec::new(), false, Vec::new());
         loop {
-            let mut fds = vec![
-                PollFd::new(&exit, PollFlags::IN),
-                PollFd::new(&broker.0, PollFlags::IN),
-            ];
-            let open: Vec<_> = self
-                .streams()
-                .filter(|(tag, _)| !closed.contains(tag))
-                .collect();
-            fds.extend(
-                open.iter()
-                    .map(|&(_, stream)| PollFd::new(stream, PollFlags::IN)),
-            );
-            fds.extend(
-                self.input
-                    .iter()
-                    .filter(|_| !waiting.is_empty())
-                    .map(|input| PollFd::new(input, PollFlags::OUT)),
-            );
-            rustix::io::retry_on_intr(|| ringfence_sys::poll(&mut fds, None))?;
-            let [exited, addressed] = [0, 1].map(|at| !fds[at].revents().is_empty());
-            if exited {
+            let ready = self.poll(exit.as_fd(), broker)?;
+            if ready.has_exited {
                 return Ok(());
             }
-            match addressed.then(|| broker.receive()).transpose()? {
-                Some((frames::INPUT, bytes)) if waiting.len() < MAX_WAITING_INPUT => {
-                    waiting.extend(bytes)
-                }
-                Some((frames::END_OF_INPUT, _)) if terminal => waiting.push(END_OF_FILE_KEY),
-                Some((frames::END_OF_INPUT, _)) => closing = true,
-                Some((frames::INTERRUPT, _)) => {
-                    let _ = rustix::process::kill_process_group(
-                        Pid::from_child(&self.child),
-                        Signal::INT,
-                    );
-                }
-                _ => {}
+            if ready.has_frame {
+                self.handle(broker.receive()?);
             }
-            closed.extend(
-                open.into_iter()
-                    .filter(|&(tag, stream)| pass(tag, stream, broker).is_none())
-                    .map(|(tag, _)| tag),
-            );
-            match self
-                .input
-                .as_ref()
-                .filter(|_| !waiting.is_empty())
-                .map(|input| rustix::io::write(input, &waiting))
-            {
-                Some(Ok(count)) => drop(waiting.drain(..count)),
-                Some(Err(Errno::AGAIN | Errno::INTR)) => {}
-                _ => waiting.clear(),
+            for stream in iter::once(&mut self.output).chain(&mut self.errors) {
+                if stream.is_open {
+                    stream.forward(broker);
+                }
             }
-            self.input.take_if(|_| closing && waiting.is_empty());
+            self.input.write_pending();
+        }
+    }
+
+    fn poll(&self, exit: BorrowedFd<'_>, broker: &Broker) -> io::Result<Readiness> {
+        let mut fds = vec![
+            PollFd::new(&exit, PollFlags::IN),
+            PollFd::new(&broker.0, PollFlags::IN),
+        ];
+        for stream in iter::once(&self.output).chain(&self.errors) {
+            if stream.is_open {
+                fds.push(PollFd::new(&stream.fd, PollFlags::IN));
+            }
+        }
+        if let Some(input) = self.input.fd_to_write() {
+            fds.push(PollFd::new(input, PollFlags::OUT));
+        }
+        rustix::io::retry_on_intr(|| ringfence_sys::poll(&mut fds, None))?;
+        Ok(Readiness {
+            has_exited: !fds[0].revents().is_empty(),
+            has_frame: !fds[1].revents().is_empty(),
+        })
+    }
+
+    fn handle(&mut self, (tag, bytes): Frame) {
+        let input = &mut self.input;
+        match tag {
+            frames::INPUT if input.pending.len() < MAX_PENDING_INPUT => input.pending.extend(bytes),
+            frames::END_OF_INPUT if self.has_terminal => input.pending.push(END_OF_FILE_KEY),
+            frames::END_OF_INPUT => input.closes_when_written = true,
+            frames::INTERRUPT => self.signal_group(Signal::INT),
+            _ => {}
         }
     }
 }

@@ -26,16 +26,16 @@ fn check_regular(path: &str) -> io::Result<()> {
     }
 }
 
-fn wait_for(try_lock: impl Fn() -> Result<(), TryLockError>, most: Duration) -> io::Result<()> {
+fn wait_for(try_lock: impl Fn() -> Result<(), TryLockError>, limit: Duration) -> io::Result<()> {
     let start = Instant::now();
     loop {
         match try_lock() {
             Ok(()) => return Ok(()),
             Err(TryLockError::Error(error)) => return Err(error),
-            Err(TryLockError::WouldBlock) if start.elapsed() < most => std::thread::sleep(RETRY),
+            Err(TryLockError::WouldBlock) if start.elapsed() < limit => std::thread::sleep(RETRY),
             Err(TryLockError::WouldBlock) => {
                 let why = format!(
-                    "another call or program has kept it locked for {most:?}; nothing was changed"
+                    "another call or program has kept it locked for {limit:?}; nothing was changed"
                 );
                 return Err(io::Error::other(why));
             }
@@ -52,16 +52,13 @@ pub fn open_to_read(path: &str) -> io::Result<File> {
     Ok(file)
 }
 
-fn open_to_write(path: &str, creates: bool) -> io::Result<File> {
-    File::options()
-        .write(true)
-        .create(creates)
-        .truncate(false)
-        .open(path)
+fn open_to_write(path: &str) -> io::Result<File> {
+    File::options().write(true).open(path)
 }
 
 fn lock(file: File) -> io::Result<File> {
-    wait_for(|| file.try_lock(), WRITE_WAIT).map(|()| file)
+    wait_for(|| file.try_lock(), WRITE_WAIT)?;
+    Ok(file)
 }
 
 /// The lock is taken through a descriptor for reading: under the git guard, one for writing is a private copy.
@@ -69,20 +66,21 @@ fn lock_existing(path: &str) -> io::Result<File> {
     match lock(File::open(path)?) {
         // NFS gives an exclusive lock only to a writer.
         Err(error) if Errno::from_io_error(&error) == Some(Errno::BADF) => {
-            lock(open_to_write(path, false)?)
+            lock(open_to_write(path)?)
         }
         locked => locked,
     }
 }
 
-/// On another device, `held` is a copy that the sandbox serves in the file's place.
+/// Whether `path` now names another file than `held`.
+/// If it is on another device, `held` is a copy that the sandbox serves in the file's place.
 fn is_replaced(held: &File, path: &str) -> io::Result<bool> {
     let (held, named) = (held.metadata()?, fs::metadata(path)?);
     Ok(held.dev() == named.dev() && held.ino() != named.ino())
 }
 
-/// In place, so that links, the owner and the mode stay. `old` is put back if `new` does not fit.
-fn put(
+/// Writes in place, so that links, the owner and the mode stay. `old` is put back if `new` does not fit.
+fn replace_content(
     file: File,
     path: &str,
     old: Option<&[u8]>,
@@ -93,10 +91,15 @@ fn put(
         return Err(io::Error::other("the call was stopped"));
     }
     let fill = |content: &[u8]| {
-        file.write_all_at(content, 0)
-            .and_then(|()| file.set_len(content.len() as u64))
+        file.write_all_at(content, 0)?;
+        file.set_len(content.len() as u64)
     };
-    fill(new).inspect_err(|_| _ = old.map(fill))?;
+    if let Err(error) = fill(new) {
+        if let Some(old) = old {
+            let _ = fill(old);
+        }
+        return Err(error);
+    }
     // The git guard gives its verdict when the file is closed, which `drop` would not report.
     drop(file);
     match read_regular(path.as_ref(), MAX_EDITED) {
@@ -121,7 +124,7 @@ fn while_locked<T>(
         if !is_replaced(&held, path)? {
             check()?;
             // This may wait for an approval, and meanwhile a program that takes no lock may replace the file.
-            let file = open_to_write(path, false)?;
+            let file = open_to_write(path)?;
             if !is_replaced(&held, path)? {
                 return change(file);
             }
@@ -134,11 +137,12 @@ fn while_locked<T>(
     ))
 }
 
+/// Replaces the content of a file, or creates the file.
 pub fn overwrite(path: &str, content: &[u8], is_wanted: IsWanted<'_>) -> io::Result<()> {
     check_regular(path)?;
     let write = |file| {
         let old = read_regular(path.as_ref(), MAX_EDITED).ok();
-        put(file, path, old.as_deref(), content, is_wanted)
+        replace_content(file, path, old.as_deref(), content, is_wanted)
     };
     match lock_existing(path) {
         Ok(held) => while_locked(path, held, || Ok(()), write),
@@ -148,7 +152,14 @@ pub fn overwrite(path: &str, content: &[u8], is_wanted: IsWanted<'_>) -> io::Res
                 ErrorKind::NotFound | ErrorKind::PermissionDenied
             ) =>
         {
-            let file = lock(open_to_write(path, true)?)?;
+            let file = lock(
+                File::options()
+                    .write(true)
+                    .create(true)
+                    .truncate(false)
+                    .open(path)?,
+            )?;
+            // The duplicate keeps the lock while `write` closes the file and reads it back.
             let _held = file.try_clone()?;
             write(file)
         }
@@ -169,6 +180,7 @@ pub fn update<T>(
     while_locked(path, lock_existing(path)?, check, |file| {
         let old = read()?;
         let (new, result) = change(&old)?;
-        put(file, path, Some(&old), &new, is_wanted).map(|()| result)
+        replace_content(file, path, Some(&old), &new, is_wanted)?;
+        Ok(result)
     })
 }

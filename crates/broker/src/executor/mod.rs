@@ -14,21 +14,24 @@ use std::os::unix::net::UnixStream;
 use ringfence_sandbox::Channel;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use crate::frames::{self, Task};
+use crate::frames::{self, Frame, Task};
 
+/// The hidden subcommand that serves [`main`].
 pub const SUBCOMMAND: &str = "__executor";
 
+/// The connection to the broker for one job.
 struct Broker(UnixStream);
 
 impl Broker {
-    fn receive(&self) -> io::Result<(u8, Vec<u8>)> {
+    fn receive(&self) -> io::Result<Frame> {
         frames::read(&self.0, frames::MAX_TO_EXECUTOR)
     }
 
     fn send(&self, tag: u8, bytes: &[u8]) -> io::Result<()> {
-        bytes
-            .chunks(frames::MAX_TO_BROKER)
-            .try_for_each(|chunk| (&self.0).write_all(&frames::frame(tag, chunk)))
+        for chunk in bytes.chunks(frames::MAX_TO_BROKER) {
+            (&self.0).write_all(&frames::frame(tag, chunk))?;
+        }
+        Ok(())
     }
 
     /// The broker sends nothing after a task on a file, so that connection becomes readable only at its end.
@@ -41,9 +44,10 @@ impl Broker {
 
     fn serve(self) -> io::Result<()> {
         let is_wanted = &|| !self.has_hung_up();
-        let done = match serde_json::from_slice(&self.receive()?.1)? {
+        let (_tag, task) = self.receive()?;
+        let result = match serde_json::from_slice(&task)? {
             Task::Command(command) => return command::run(&self, &command),
-            Task::Connect(port) => return ports::carry(self.0, port),
+            Task::Connect(port) => return ports::forward(self.0, port),
             Task::Ports => Ok(ports::listening()),
             Task::Fs { method, params } => Ok(fs::serve(&method, &params, is_wanted).to_string()),
             Task::Read {
@@ -60,10 +64,11 @@ impl Broker {
             } => files::edit(&path, &old, &new, all, is_wanted),
             Task::List { path, depth } => files::list(&path, depth),
         };
-        match done {
-            Ok(text) => self
-                .send(frames::OUTPUT, text.as_bytes())
-                .and_then(|()| self.send(frames::EXITED, &[0])),
+        match result {
+            Ok(text) => {
+                self.send(frames::OUTPUT, text.as_bytes())?;
+                self.send(frames::EXITED, &[0])
+            }
             Err(error) => self.send(frames::FAILED, error.to_string().as_bytes()),
         }
     }
@@ -72,12 +77,13 @@ impl Broker {
 /// Its standard input is a socket, on which the broker sends a connection for each job.
 pub fn main() -> io::Result<()> {
     let channel = Channel::from(io::stdin().as_fd().try_clone_to_owned()?);
+    // The broker waits for this message, to know that the sandbox has started.
     channel.send(&(), None)?;
     while let Some(((), connection)) = channel.receive()? {
-        // At `--pids`, the connection closes and the job fails.
-        let _ = connection.map(|connection| {
-            std::thread::Builder::new().spawn(|| Broker(connection.into()).serve())
-        });
+        if let Some(connection) = connection {
+            // If the `--pids` limit leaves no room for a thread, the connection closes and the job fails.
+            let _ = std::thread::Builder::new().spawn(|| Broker(connection.into()).serve());
+        }
     }
     Ok(())
 }

@@ -1,156 +1,202 @@
-//! A bounded record of what was refused, and why.
+//! What the sandbox refused, why, and what would allow it.
+//!
+//! The gate and the proxy make a [`Denial`] where they refuse something. Code decides on its typed fields
+//! ([`Operation`], [`RefusedBy`], [`Remedy`]); its strings are only ever shown. A [`Record`] keeps a bounded
+//! [`Sample`] of a run's denials, and a [`Summary`] chooses the few that a user or an agent is told of.
 
+mod json;
+mod record;
+mod remedy;
 mod sample;
 mod summary;
 #[cfg(test)]
 mod tests;
 pub mod topic;
+pub mod wire;
 
-use std::sync::{Arc, Mutex};
+use std::fmt;
 
-use ringfence_base::lock;
 use serde::{Deserialize, Serialize};
 
+pub use self::json::DenialJson;
+pub use self::record::{Record, Sink};
+pub use self::remedy::Remedy;
 pub use self::sample::Sample;
 pub use self::summary::{Group, Summary};
-use crate::network::Refusal;
+use crate::Rule;
+use crate::grants::GIT_GUARD;
 
-/// One thing that was refused, however often. All text is escaped already.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// One thing that was refused, however often. All of its strings are escaped already.
+///
+/// It serializes as the documented [`DenialJson`]. Between Ringfence's processes it travels through [`wire`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(into = "DenialJson")]
 pub struct Denial {
-    pub operation: String,
+    pub operation: Operation,
     /// A path, an address or a process.
     pub path: String,
-    pub rule: String,
-    pub origin: String,
-    pub why: Option<String>,
-    /// The narrowest flag that would allow it, if any would.
-    pub allow_with: Option<String>,
-    /// Programs expect this to fail and carry on.
+    pub reason: Reason,
+    /// Whether programs expect this to fail, and carry on.
     pub routine: bool,
-    /// Set if it is important. See [`topic`].
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// Set if the denial is important. See [`topic`].
     pub topic: Option<String>,
     pub count: u64,
 }
 
 impl Denial {
-    pub fn new(operation: &str, path: String, routine: bool, reason: Reason) -> Self {
-        let (
-            operation,
-            Reason {
-                rule,
-                origin,
-                why,
-                allow_with,
-            },
-        ) = (operation.to_owned(), reason);
+    /// A denial that happened once, is not routine and has no topic.
+    pub fn new(operation: Operation, path: String, reason: Reason) -> Self {
         Self {
             operation,
             path,
-            rule,
-            origin,
-            why,
-            allow_with,
-            routine,
+            reason,
+            routine: false,
             topic: None,
             count: 1,
         }
     }
 
-    /// A routine denial is never important.
-    pub fn about(self, topic: Option<String>) -> Self {
-        Self {
-            topic: topic.filter(|_| !self.routine),
-            ..self
+    /// A routine denial is never important, so it loses its topic.
+    #[must_use]
+    pub fn routine_if(mut self, is_routine: bool) -> Self {
+        if is_routine {
+            self.routine = true;
+            self.topic = None;
+        }
+        self
+    }
+
+    /// Has no effect on a routine denial.
+    #[must_use]
+    pub fn with_topic(mut self, topic: Option<String>) -> Self {
+        if !self.routine {
+            self.topic = topic;
+        }
+        self
+    }
+}
+
+/// What the command tried to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Operation {
+    Read,
+    Write,
+    /// Make a hard link to the file.
+    Link,
+    Chmod,
+    /// Change a file's times or extended attributes.
+    Change,
+    Create,
+    Remove,
+    Rename,
+    /// Open a device, a FIFO or a socket.
+    Open,
+    Connect,
+    /// Look a host's name up.
+    Resolve,
+    /// Send an HTTP request that the proxy inspects.
+    Request,
+    /// Act on a process outside the sandbox.
+    Reach,
+    /// Use a System V IPC object.
+    Use,
+}
+
+impl fmt::Display for Operation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Link => "link",
+            Self::Chmod => "chmod",
+            Self::Change => "change",
+            Self::Create => "create",
+            Self::Remove => "remove",
+            Self::Rename => "rename",
+            Self::Open => "open",
+            Self::Connect => "connect",
+            Self::Resolve => "resolve",
+            Self::Request => "request",
+            Self::Reach => "reach",
+            Self::Use => "use",
+        })
+    }
+}
+
+/// The kind of rule that refused an operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RefusedBy {
+    /// One of the policy's rules on paths.
+    FileRule,
+    /// The protection of git's hooks and configuration, which no approval lifts.
+    GitGuard,
+    /// The network filter, or the network being off.
+    NetworkRule,
+    /// A rule of the sandbox itself, such as that on devices or on outside processes.
+    BuiltInRule,
+}
+
+impl RefusedBy {
+    pub fn of(rule: &Rule) -> Self {
+        if rule.origin == GIT_GUARD {
+            Self::GitGuard
+        } else {
+            Self::FileRule
         }
     }
 }
 
-#[derive(Clone, Debug)]
+/// Why an operation was refused. All of its strings are escaped already.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reason {
+    pub refused_by: RefusedBy,
+    /// The rule, as it is shown.
     pub rule: String,
+    /// Where the rule comes from, as it is shown.
     pub origin: String,
     pub why: Option<String>,
-    pub allow_with: Option<String>,
+    /// The narrowest flag that would allow the operation, if any would.
+    pub remedy: Option<Remedy>,
 }
 
 impl Reason {
-    pub fn built_in(rule: &str, allow_with: Option<String>) -> Self {
+    /// A refusal by the sandbox's own rule of that name.
+    pub fn built_in(rule: &str, remedy: Option<Remedy>) -> Self {
         Self {
+            refused_by: RefusedBy::BuiltInRule,
             rule: rule.to_owned(),
             origin: "built-in".to_owned(),
             why: None,
-            allow_with,
+            remedy,
         }
     }
-}
 
-pub type Sink = Arc<dyn Fn(Denial) + Send + Sync>;
-
-pub struct Record {
-    /// `None` if the sink alone gets the denials.
-    sample: Option<Mutex<Sample>>,
-    /// Gets each denial at once.
-    sink: Option<Sink>,
-}
-
-impl Default for Record {
-    fn default() -> Self {
-        Self::keeping(None)
-    }
-}
-
-impl Record {
-    pub fn keeping(sink: Option<Sink>) -> Self {
+    pub fn git_guard(why: &str, remedy: Option<Remedy>) -> Self {
         Self {
-            sample: Some(Sample::for_report().into()),
-            sink,
+            refused_by: RefusedBy::GitGuard,
+            ..Self::built_in("git guard", remedy).because(why)
         }
     }
 
-    pub fn forwarding(sink: Sink) -> Self {
-        Self {
-            sample: None,
-            sink: Some(sink),
+    #[must_use]
+    pub fn because(mut self, why: impl Into<String>) -> Self {
+        self.why = Some(why.into());
+        self
+    }
+
+    /// The remedy as a flag, which is the value of `allow_with` in JSON.
+    pub fn allow_with(&self) -> Option<String> {
+        self.remedy.as_ref().map(Remedy::to_string)
+    }
+}
+
+/// `RULE (ORIGIN)`, followed by `: WHY` if there is an explanation.
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.rule, self.origin)?;
+        if let Some(why) = &self.why {
+            write!(f, ": {why}")?;
         }
-    }
-
-    pub fn add(
-        &self,
-        operation: &str,
-        path: String,
-        routine: bool,
-        reason: impl FnOnce() -> Reason,
-    ) {
-        self.merge(Denial::new(operation, path, routine, reason()));
-    }
-
-    pub fn add_refusal(
-        &self,
-        operation: &str,
-        destination: String,
-        routine: bool,
-        refusal: &Refusal,
-    ) {
-        let denial = Denial::new(operation, destination, routine, refusal.reason.clone());
-        self.merge(denial.about(topic::of_refusal(refusal)));
-    }
-
-    pub fn merge(&self, denial: Denial) {
-        if let Some(sample) = &self.sample {
-            lock(sample).add(&denial);
-        }
-        if let Some(sink) = &self.sink {
-            sink(denial);
-        }
-    }
-
-    /// Returns the denials, and how many were not kept.
-    pub fn take(&self) -> (Vec<Denial>, u64) {
-        self.sample
-            .as_ref()
-            .map(|sample| lock(sample).take())
-            .unwrap_or_default()
+        Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::Denial;
+use super::{Denial, Operation};
 
 /// For each topic, how many causes get an entry even if the limit has been reached.
 const CAUSES_PER_TOPIC: usize = 8;
@@ -18,29 +18,44 @@ struct Limits {
 }
 
 /// Denials with the same key share an entry.
-type Key = (String, String, Option<String>, bool);
-/// The operation, the rule and, within a topic, the reason.
-type Cause = (String, String, Option<String>);
+#[derive(PartialEq, Eq, Hash)]
+struct Key {
+    operation: Operation,
+    path: String,
+    why: Option<String>,
+    routine: bool,
+}
+
+/// What denials have in common if they differ only in their path.
+#[derive(PartialEq, Eq, Hash)]
+struct Cause {
+    operation: Operation,
+    rule: String,
+    /// It tells causes apart only within a topic.
+    why: Option<String>,
+}
 
 /// An entry is never evicted, so it can be logged as soon as it is made.
 pub struct Sample {
     limits: Limits,
+    /// What is left of `limits`.
     room: Limits,
     kept: Vec<Denial>,
+    /// The position of each entry in `kept`.
     index: HashMap<Key, usize>,
+    /// The causes that have an entry, by topic.
     causes: HashMap<Option<String>, HashSet<Cause>>,
     omitted: u64,
 }
 
 impl Sample {
     fn new(limits: Limits) -> Self {
-        let (index, causes) = (HashMap::new(), HashMap::new());
         Self {
             limits,
             room: limits,
             kept: Vec::new(),
-            index,
-            causes,
+            index: HashMap::new(),
+            causes: HashMap::new(),
             omitted: 0,
         }
     }
@@ -63,23 +78,23 @@ impl Sample {
 
     /// Counts `denial`, and returns whether it got a new entry.
     pub fn add(&mut self, denial: &Denial) -> bool {
-        let key = (
-            denial.operation.clone(),
-            denial.path.clone(),
-            denial.why.clone(),
-            denial.routine,
-        );
+        let key = Key {
+            operation: denial.operation,
+            path: denial.path.clone(),
+            why: denial.reason.why.clone(),
+            routine: denial.routine,
+        };
         if let Some(&at) = self.index.get(&key) {
             self.kept[at].count += denial.count;
             return false;
         }
-        let is_first = !denial.routine && self.note_cause(denial);
+        let has_new_cause = !denial.routine && self.insert_cause(denial);
         let room = match denial.topic {
             Some(_) => &mut self.room.important,
             None if denial.routine => &mut self.room.routine,
             None => &mut self.room.ordinary,
         };
-        if *room == 0 && !is_first {
+        if *room == 0 && !has_new_cause {
             self.omitted += denial.count;
             return false;
         }
@@ -89,14 +104,20 @@ impl Sample {
         true
     }
 
-    /// Whether the cause is new, and within its topic's number of causes.
-    fn note_cause(&mut self, denial: &Denial) -> bool {
-        let (most, why) = match denial.topic {
-            Some(_) => (CAUSES_PER_TOPIC, denial.why.clone()),
-            None => (ORDINARY_CAUSES, None),
+    /// Returns whether the cause is new, and within its topic's number of causes.
+    fn insert_cause(&mut self, denial: &Denial) -> bool {
+        let mut cause = Cause {
+            operation: denial.operation,
+            rule: denial.reason.rule.clone(),
+            why: None,
         };
+        let mut limit = ORDINARY_CAUSES;
+        if denial.topic.is_some() {
+            cause.why = denial.reason.why.clone();
+            limit = CAUSES_PER_TOPIC;
+        }
         let causes = self.causes.entry(denial.topic.clone()).or_default();
-        causes.len() < most && causes.insert((denial.operation.clone(), denial.rule.clone(), why))
+        causes.len() < limit && causes.insert(cause)
     }
 
     /// Returns the entries and the number of denials that have none, and starts afresh.

@@ -9,10 +9,12 @@ const MAX_EXPLAINED: usize = 5;
 /// Denials with one cause and one remedy.
 pub struct Group<'a> {
     pub first: &'a Denial,
+    /// How many more there are.
     pub others: usize,
 }
 
 impl Group<'_> {
+    /// Such as "write /etc/hosts (and 2 more)".
     pub fn headline(&self) -> String {
         let Denial {
             operation, path, ..
@@ -35,19 +37,47 @@ pub struct Summary<'a> {
     pub left_out: usize,
 }
 
-/// Routine denials count only if the command failed and nothing else could explain that.
-fn grouped(denials: &[Denial], failed: bool) -> Vec<Group<'_>> {
-    let show_routine = failed && denials.iter().all(|denial| denial.routine);
+impl<'a> Summary<'a> {
+    /// `failed` says whether the command failed.
+    pub fn of(denials: &'a [Denial], failed: bool) -> Self {
+        // Routine denials count only if the command failed and nothing else could explain that.
+        let shows_routine = failed && denials.iter().all(|denial| denial.routine);
+        let groups = grouped(
+            denials
+                .iter()
+                .filter(|denial| shows_routine || !denial.routine),
+        );
+        let first_of_topics = first_of_each_topic(&groups);
+        let explained = choose_explained(&groups, &first_of_topics);
+
+        let mut summary = Self::default();
+        for (at, group) in groups.into_iter().enumerate() {
+            if explained.contains(&at) {
+                summary.explained.push(group);
+            } else if first_of_topics.contains(&at) {
+                summary.mentioned.push(group);
+            } else {
+                summary.left_out += 1;
+            }
+        }
+        summary
+    }
+}
+
+fn share_a_group(a: &Denial, b: &Denial) -> bool {
+    a.reason.rule == b.reason.rule
+        && a.reason.why == b.reason.why
+        && a.reason.remedy == b.reason.remedy
+        && a.topic == b.topic
+}
+
+fn grouped<'a>(denials: impl Iterator<Item = &'a Denial>) -> Vec<Group<'a>> {
     let mut groups: Vec<Group<'_>> = Vec::new();
-    for denial in denials
-        .iter()
-        .filter(|denial| show_routine || !denial.routine)
-    {
-        let is_alike = |first: &Denial| {
-            (&first.rule, &first.why, &first.allow_with, &first.topic)
-                == (&denial.rule, &denial.why, &denial.allow_with, &denial.topic)
-        };
-        match groups.iter_mut().find(|group| is_alike(group.first)) {
+    for denial in denials {
+        match groups
+            .iter_mut()
+            .find(|group| share_a_group(group.first, denial))
+        {
             Some(group) => group.others += 1,
             None => groups.push(Group {
                 first: denial,
@@ -58,48 +88,41 @@ fn grouped(denials: &[Denial], failed: bool) -> Vec<Group<'_>> {
     groups
 }
 
-impl<'a> Summary<'a> {
-    pub fn of(denials: &'a [Denial], failed: bool) -> Self {
-        let groups = grouped(denials, failed);
-        let (mut topics, mut rules) = (HashSet::new(), HashSet::new());
-        let mut first_of_topic = Vec::new();
-        for (at, group) in groups.iter().enumerate() {
-            if group
-                .first
-                .topic
-                .as_ref()
-                .is_some_and(|topic| topics.insert(topic))
-            {
-                first_of_topic.push(at);
-            }
-        }
-        let latest_first = (0..groups.len()).rev();
-        let last_of_rule = latest_first
-            .clone()
-            .filter(|&at| rules.insert(&groups[at].first.rule));
-        // What stopped a command is most likely what it tried last.
-        let last = latest_first.clone().take(1);
-        let mut chosen = HashSet::new();
-        for at in last
-            .chain(first_of_topic.iter().copied())
-            .chain(last_of_rule)
-            .chain(latest_first)
+/// The position of the first group of each topic.
+fn first_of_each_topic(groups: &[Group<'_>]) -> Vec<usize> {
+    let mut topics = HashSet::new();
+    let mut positions = Vec::new();
+    for (at, group) in groups.iter().enumerate() {
+        if let Some(topic) = &group.first.topic
+            && topics.insert(topic)
         {
-            if chosen.len() < MAX_EXPLAINED {
-                chosen.insert(at);
-            }
+            positions.push(at);
         }
-
-        let mut summary = Self::default();
-        for (at, group) in groups.into_iter().enumerate() {
-            if chosen.contains(&at) {
-                summary.explained.push(group);
-            } else if first_of_topic.contains(&at) {
-                summary.mentioned.push(group);
-            } else {
-                summary.left_out += 1;
-            }
-        }
-        summary
     }
+    positions
+}
+
+/// The positions of the groups that are shown in full.
+fn choose_explained(groups: &[Group<'_>], first_of_topics: &[usize]) -> HashSet<usize> {
+    let latest_first = (0..groups.len()).rev();
+    // What stopped a command is most likely what it tried last.
+    let mut by_priority: Vec<usize> = latest_first.clone().take(1).collect();
+    by_priority.extend(first_of_topics);
+    let mut rules = HashSet::new();
+    for at in latest_first.clone() {
+        let is_last_of_its_rule = rules.insert(&groups[at].first.reason.rule);
+        if is_last_of_its_rule {
+            by_priority.push(at);
+        }
+    }
+    by_priority.extend(latest_first);
+
+    let mut chosen = HashSet::new();
+    for at in by_priority {
+        if chosen.len() == MAX_EXPLAINED {
+            break;
+        }
+        chosen.insert(at);
+    }
+    chosen
 }

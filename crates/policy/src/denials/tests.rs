@@ -1,21 +1,12 @@
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::*;
 
 fn denial(path: String, rule: String, topic: Option<&str>) -> Denial {
-    let (why, allow_with) = (Some(path.clone()), Some(path.clone()));
-    let (operation, origin, topic) = ("create".into(), "test".into(), topic.map(Into::into));
-    Denial {
-        operation,
-        path,
-        rule,
-        origin,
-        why,
-        allow_with,
-        routine: false,
-        topic,
-        count: 1,
-    }
+    let reason = Reason::built_in(&rule, Some(Remedy::Write(path.clone().into()))).because(&path);
+    Denial::new(Operation::Create, path, reason).with_topic(topic.map(Into::into))
 }
 
 /// Each has a path, a rule, a reason and a remedy of its own.
@@ -88,12 +79,10 @@ fn a_flood_under_one_rule_leaves_room_for_another_rule() {
 
 #[test]
 fn one_path_refused_for_two_reasons_has_two_entries() {
-    let (mut sample, first) = (
-        Sample::for_log(),
-        denial("config".into(), "rule".into(), None),
-    );
+    let mut sample = Sample::for_log();
+    let first = denial("config".into(), "rule".into(), None);
     let second = Denial {
-        why: Some("another key".into()),
+        reason: first.reason.clone().because("another key"),
         ..first.clone()
     };
     assert_eq!(
@@ -128,7 +117,31 @@ fn a_command_cannot_choose_the_topic_of_a_git_file() {
 fn a_denial_of_version_1_opens_and_is_written_as_it_was() {
     let text = r#"{"operation":"read","path":"/a","rule":"r","origin":"o","why":null,"allow_with":null,"routine":false,"count":2}"#;
     assert_eq!(
-        serde_json::to_string(&serde_json::from_str::<Denial>(text).unwrap()).unwrap(),
+        serde_json::to_string(&serde_json::from_str::<DenialJson>(text).unwrap()).unwrap(),
         text
     );
+}
+
+fn git_guard_denial() -> Denial {
+    let remedy = Remedy::Write(OsStr::from_bytes(b"/a b\xff").into());
+    let reason = Reason::git_guard("w", Some(remedy));
+    Denial::new(Operation::Create, "/p".into(), reason).with_topic(Some("t".into()))
+}
+
+#[test]
+fn a_denial_is_reported_with_only_the_documented_fields() {
+    assert_eq!(
+        serde_json::to_string(&git_guard_denial()).unwrap(),
+        r#"{"operation":"create","path":"/p","rule":"git guard","origin":"built-in","why":"w","allow_with":"--write $'/a b\\xff'","routine":false,"topic":"t","count":1}"#
+    );
+}
+
+#[test]
+fn a_denial_keeps_its_types_between_processes() {
+    #[derive(Serialize, Deserialize)]
+    struct Message(#[serde(with = "wire::TypedDenials")] Vec<Denial>);
+
+    let sent = serde_json::to_string(&Message(vec![git_guard_denial()])).unwrap();
+    let Message(received) = serde_json::from_str(&sent).unwrap();
+    assert_eq!(received, [git_guard_denial()]);
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use ringfence_base::text::escaped;
 
 use crate::git::HOOKS;
-use crate::network::Refusal;
+use crate::network::{Refusal, RefusalCode};
 use crate::{Access, Kind, Rule, Rules};
 
 /// For a refusal by `rule`, which is one of `rules` or was derived from one.
@@ -50,11 +50,12 @@ pub fn of_git_file(path: &Path, own: Option<&Path>) -> String {
     }
 }
 
+/// For a refusal by the network filter.
 pub fn of_refusal(refusal: &Refusal) -> Option<String> {
     match refusal.code {
-        "blocked-by-denylist" => Some(format!("the deny rule of {}", refusal.reason.origin)),
-        "blocked-by-local-address" => Some("addresses that are not public".to_owned()),
-        "blocked-by-credential-policy" => Some("the proxy's credentials".to_owned()),
+        RefusalCode::Denylist => Some(format!("the deny rule of {}", refusal.reason.origin)),
+        RefusalCode::LocalAddress => Some("addresses that are not public".to_owned()),
+        RefusalCode::CredentialPolicy => Some("the proxy's credentials".to_owned()),
         _ => None,
     }
 }

@@ -1,24 +1,42 @@
 //! Tells public addresses from all others, after IANA's special-purpose registries.
 
+use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-const V4: [([u8; 4], u32, &str); 16] = [
-    ([0, 0, 0, 0], 8, "this host's own"),
-    ([10, 0, 0, 0], 8, "private"),
-    ([100, 64, 0, 0], 10, "carrier-grade NAT"),
-    ([127, 0, 0, 0], 8, "loopback"),
-    ([168, 63, 129, 16], 32, "Azure's platform service"),
-    ([169, 254, 0, 0], 16, "link-local"),
-    ([172, 16, 0, 0], 12, "private"),
-    ([192, 0, 0, 0], 24, "reserved"),
-    ([192, 0, 2, 0], 24, "for documentation"),
-    ([192, 88, 99, 0], 24, "reserved"),
-    ([192, 168, 0, 0], 16, "private"),
-    ([198, 18, 0, 0], 15, "for benchmarks"),
-    ([198, 51, 100, 0], 24, "for documentation"),
-    ([203, 0, 113, 0], 24, "for documentation"),
-    ([224, 0, 0, 0], 4, "multicast"),
-    ([240, 0, 0, 0], 4, "reserved"),
+/// The kinds of address that are not public.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NonPublic {
+    ThisHost,
+    Private,
+    CarrierGradeNat,
+    Loopback,
+    AzurePlatform,
+    LinkLocal,
+    Reserved,
+    Documentation,
+    Benchmarks,
+    Multicast,
+    ReservedOrTeredo,
+}
+
+/// The first address of each range, the length of its prefix, and its kind.
+const V4: [([u8; 4], u32, NonPublic); 16] = [
+    ([0, 0, 0, 0], 8, NonPublic::ThisHost),
+    ([10, 0, 0, 0], 8, NonPublic::Private),
+    ([100, 64, 0, 0], 10, NonPublic::CarrierGradeNat),
+    ([127, 0, 0, 0], 8, NonPublic::Loopback),
+    ([168, 63, 129, 16], 32, NonPublic::AzurePlatform),
+    ([169, 254, 0, 0], 16, NonPublic::LinkLocal),
+    ([172, 16, 0, 0], 12, NonPublic::Private),
+    ([192, 0, 0, 0], 24, NonPublic::Reserved),
+    ([192, 0, 2, 0], 24, NonPublic::Documentation),
+    ([192, 88, 99, 0], 24, NonPublic::Reserved),
+    ([192, 168, 0, 0], 16, NonPublic::Private),
+    ([198, 18, 0, 0], 15, NonPublic::Benchmarks),
+    ([198, 51, 100, 0], 24, NonPublic::Documentation),
+    ([203, 0, 113, 0], 24, NonPublic::Documentation),
+    ([224, 0, 0, 0], 4, NonPublic::Multicast),
+    ([240, 0, 0, 0], 4, NonPublic::Reserved),
 ];
 
 /// The IPv4 address that a translator or a tunnel would deliver this to.
@@ -35,26 +53,55 @@ pub(super) fn embedded(address: Ipv6Addr) -> Option<Ipv4Addr> {
     }
 }
 
-/// What kind of address this is, unless it is a public one.
-pub fn non_public(address: IpAddr) -> Option<&'static str> {
-    match address {
-        IpAddr::V4(address) => {
-            let holds = |start: [u8; 4], bits: u32| {
-                (address.to_bits() ^ u32::from_be_bytes(start)) >> (32 - bits) == 0
-            };
-            V4.iter()
-                .find(|&&(start, bits, _)| holds(start, bits))
-                .map(|&(_, _, kind)| kind)
+impl NonPublic {
+    /// What kind of address this is, unless it is a public one.
+    pub fn of(address: IpAddr) -> Option<Self> {
+        match address {
+            IpAddr::V4(address) => {
+                let holds = |start: [u8; 4], bits: u32| {
+                    (address.to_bits() ^ u32::from_be_bytes(start)) >> (32 - bits) == 0
+                };
+                V4.iter()
+                    .find(|&&(start, bits, _)| holds(start, bits))
+                    .map(|&(_, _, kind)| kind)
+            }
+            IpAddr::V6(address) => match (address.segments(), embedded(address)) {
+                ([0x2001, 0..0x200, ..], _) => Some(Self::ReservedOrTeredo),
+                ([0x2001, 0xdb8, ..] | [0x3fff, 0..0x1000, ..], _) => Some(Self::Documentation),
+                (_, Some(inner)) => Self::of(inner.into()),
+                ([0x2000..=0x3fff, ..], _) => None,
+                _ if address.is_loopback() => Some(Self::Loopback),
+                _ if address.is_unicast_link_local() => Some(Self::LinkLocal),
+                _ if address.is_unique_local() => Some(Self::Private),
+                _ => Some(Self::Reserved),
+            },
         }
-        IpAddr::V6(address) => match (address.segments(), embedded(address)) {
-            ([0x2001, 0..0x200, ..], _) => Some("reserved, or a Teredo tunnel's"),
-            ([0x2001, 0xdb8, ..] | [0x3fff, 0..0x1000, ..], _) => Some("for documentation"),
-            (_, Some(inner)) => non_public(inner.into()),
-            ([0x2000..=0x3fff, ..], _) => None,
-            _ if address.is_loopback() => Some("loopback"),
-            _ if address.is_unicast_link_local() => Some("link-local"),
-            _ if address.is_unique_local() => Some("private"),
-            _ => Some("reserved"),
-        },
     }
+
+    fn description(self) -> &'static str {
+        match self {
+            Self::ThisHost => "this host's own",
+            Self::Private => "private",
+            Self::CarrierGradeNat => "carrier-grade NAT",
+            Self::Loopback => "loopback",
+            Self::AzurePlatform => "Azure's platform service",
+            Self::LinkLocal => "link-local",
+            Self::Reserved => "reserved",
+            Self::Documentation => "for documentation",
+            Self::Benchmarks => "for benchmarks",
+            Self::Multicast => "multicast",
+            Self::ReservedOrTeredo => "reserved, or a Teredo tunnel's",
+        }
+    }
+}
+
+impl fmt::Display for NonPublic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.description())
+    }
+}
+
+/// [`NonPublic::of`], in words.
+pub fn non_public(address: IpAddr) -> Option<&'static str> {
+    NonPublic::of(address).map(NonPublic::description)
 }

@@ -200,7 +200,7 @@ impl Pattern {
     pub fn includes(&self, other: &Self) -> bool {
         let hosts = match (&self.hosts, &other.hosts) {
             (Hosts::Any, Hosts::One(Host::Address(address))) => {
-                super::non_public(*address).is_none()
+                super::NonPublic::of(*address).is_none()
             }
             (Hosts::Any, Hosts::One(name)) => !name.is_localhost(),
             (Hosts::Any, _) => true,

@@ -2,6 +2,7 @@
 
 mod address;
 mod host;
+mod refusal;
 mod requests;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -10,14 +11,14 @@ mod tokens;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
-use ringfence_base::text::{escaped, quoted};
+use ringfence_base::text::escaped;
 use ringfence_base::{Origin, Sourced};
 
-pub use self::address::non_public;
+pub use self::address::{NonPublic, non_public};
 pub use self::host::{Destination, Host, Name, Pattern};
+pub use self::refusal::{Refusal, RefusalCode};
 pub use self::requests::{PathPattern, RequestRule, WEBSOCKET};
 pub use self::tokens::{Header, Protocol, Token};
-use crate::denials::Reason;
 use crate::rules::PACKAGE_SETTINGS;
 
 const LOCALHOST: [IpAddr; 2] = [
@@ -72,50 +73,15 @@ pub enum Secret {
     Command(Vec<String>),
 }
 
-#[derive(Clone, Debug)]
-pub struct Refusal {
-    /// For the `x-proxy-error` header.
-    pub code: &'static str,
-    pub reason: Reason,
-}
-
 type Verdict<T = ()> = Result<T, Box<Refusal>>;
-
-impl Refusal {
-    pub fn new(
-        code: &'static str,
-        rule: impl Into<String>,
-        origin: &Origin,
-        why: Option<String>,
-    ) -> Box<Self> {
-        Box::new(Self {
-            code,
-            reason: Reason {
-                rule: rule.into(),
-                origin: origin.to_string(),
-                why,
-                allow_with: None,
-            },
-        })
-    }
-
-    fn with_allow_flag(mut self: Box<Self>, what: impl ToString) -> Box<Self> {
-        self.reason.allow_with = Some(format!("--allow-host {}", quoted(what.to_string())));
-        self
-    }
-
-    pub fn network_off(origin: &Origin, to: &Destination) -> Box<Self> {
-        Self::new("network-off", "network off", origin, None).with_allow_flag(to)
-    }
-}
 
 impl Filter {
     /// Judges a destination before anything is looked up, and returns the rule that allows it.
     pub fn admit(&self, to: &Destination) -> Verdict<&Sourced<Pattern>> {
         self.check_denials(to)?;
         let local = match to.host {
-            Host::Address(address) => non_public(address),
-            Host::Name(_) if to.host.is_localhost() => Some("loopback"),
+            Host::Address(address) => NonPublic::of(address),
+            Host::Name(_) if to.host.is_localhost() => Some(NonPublic::Loopback),
             Host::Name(_) => None,
         };
         let listed = || self.allow.iter().filter(|rule| rule.value.covers(to));
@@ -136,7 +102,7 @@ impl Filter {
         }
         let refusal = match (listed().next(), local, cap) {
             (Some(_), _, Some(cap)) => Refusal::new(
-                "blocked-by-allowlist",
+                RefusalCode::Allowlist,
                 "only the project's hosts",
                 &cap.origin,
                 None,
@@ -144,14 +110,17 @@ impl Filter {
             (Some(_), Some(kind), _) => not_public(format!("{} is {kind}", to.host)),
             _ => self.not_listed(),
         };
-        Err(refusal.with_allow_flag(to))
+        Err(refusal.lifted_by_allowing(to))
     }
 
     /// Whether an approval could let a connection to `to` through. Metadata services are never asked about.
     pub fn is_askable(&self, to: &Destination) -> bool {
         let is_ordinary = match to.host {
             Host::Address(address) => {
-                matches!(non_public(address), None | Some("loopback" | "private"))
+                matches!(
+                    NonPublic::of(address),
+                    None | Some(NonPublic::Loopback | NonPublic::Private)
+                )
             }
             Host::Name(_) => true,
         };
@@ -160,7 +129,7 @@ impl Filter {
 
     fn not_listed(&self) -> Box<Refusal> {
         Refusal::new(
-            "blocked-by-allowlist",
+            RefusalCode::Allowlist,
             "only the allowed hosts",
             &self.origin,
             None,
@@ -190,7 +159,7 @@ impl Filter {
         if is_askable || self.allow.iter().any(|rule| rule.value.covers_host(host)) {
             return Ok(());
         }
-        Err(self.not_listed().with_allow_flag(host))
+        Err(self.not_listed().lifted_by_allowing(host))
     }
 
     /// Judges one of the addresses that the name in `to`, which was admitted, resolves to.
@@ -200,7 +169,7 @@ impl Filter {
             port: to.port,
         };
         self.check_denials(&literal)?;
-        let Some(kind) = non_public(address) else {
+        let Some(kind) = NonPublic::of(address) else {
             return Ok(());
         };
         // If the address itself is open, then so is any way to it that skips none of its rules.
@@ -214,7 +183,7 @@ impl Filter {
             "{} resolves to {}, which is {kind}",
             to.host, literal.host
         ))
-        .with_allow_flag(literal))
+        .lifted_by_allowing(literal))
     }
 
     /// The destination that a direct connection to `address` stands for. The client has resolved
@@ -250,7 +219,7 @@ impl Filter {
             _ => {
                 let why = format!("the client asked that server for `{}`", escaped(name));
                 Err(Refusal::new(
-                    "blocked-by-name-mismatch",
+                    RefusalCode::NameMismatch,
                     "the server name must be the host's",
                     &Origin::BuiltIn("rule"),
                     Some(why),
@@ -299,7 +268,7 @@ impl Filter {
     pub fn admit_request(&self, to: &Destination, method: &str, path: &str) -> Verdict {
         let refuse = |rule: String, origin, why: String| {
             Err(Refusal::new(
-                "blocked-by-method-policy",
+                RefusalCode::MethodPolicy,
                 rule,
                 origin,
                 Some(why),
@@ -374,7 +343,7 @@ fn equivalent_destinations(to: &Destination) -> impl Iterator<Item = Destination
 
 fn denied(rule: &Sourced<Pattern>) -> Box<Refusal> {
     Refusal::new(
-        "blocked-by-denylist",
+        RefusalCode::Denylist,
         format!("{} = deny", rule.value),
         &rule.origin,
         None,
@@ -383,7 +352,7 @@ fn denied(rule: &Sourced<Pattern>) -> Box<Refusal> {
 
 fn not_public(why: String) -> Box<Refusal> {
     Refusal::new(
-        "blocked-by-local-address",
+        RefusalCode::LocalAddress,
         "only public addresses",
         &Origin::BuiltIn("rule"),
         Some(why),

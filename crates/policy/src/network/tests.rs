@@ -136,7 +136,7 @@ fn a_non_public_address_is_known_in_every_embedding() {
             format!("2600::5efe:{text}"),
         ]
     };
-    let is_public = |text: &String| non_public(text.parse().unwrap()).is_none();
+    let is_public = |text: &String| NonPublic::of(text.parse().unwrap()).is_none();
     let others = [
         "::",
         "::1",

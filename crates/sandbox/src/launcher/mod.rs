@@ -2,11 +2,11 @@
 //! it touches nothing that the command can: it relays the terminal and signals, hosts the proxy, and
 //! waits for init.
 
+mod cache_lock;
+mod lazy_proxy;
 mod scratch;
-mod store;
 mod supervise;
 mod terminal;
-mod traffic;
 mod tty_lock;
 
 use std::sync::Arc;
@@ -16,10 +16,10 @@ use ringfence_proxy::Approver;
 use ringfence_sys::signal::{self, Mask};
 use rustix::process::Signal;
 
+pub use self::cache_lock::{CacheLock, clear_store};
+pub use self::lazy_proxy::LazyProxy;
 pub use self::scratch::{Scratch, random_name, remove_tree};
-pub use self::store::{Store, clear_store};
 pub use self::supervise::supervise;
-pub use self::traffic::Traffic;
 pub use self::tty_lock::TtyLock;
 use crate::Part;
 use crate::channel::Channel;

@@ -11,12 +11,12 @@ use ringfence_sys::signal::{self, Signals};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::Signal;
 
+use super::lazy_proxy::LazyProxy;
 use super::terminal::Relay;
-use super::traffic::Traffic;
 use super::{ControlEvent, RunHooks, WATCHED};
 use crate::channel::{Channel, Failure, Message, Step};
 use crate::escapes::EscapeFilter;
-use crate::listen::Door;
+use crate::listen::ListenerKind;
 use crate::outcome::Outcome;
 
 /// Answers a request of the gate's, on the socket that came with it.
@@ -28,7 +28,7 @@ struct Supervisor<'a> {
     serve: Serve<'a>,
     hooks: &'a RunHooks,
     approver: Option<Approver>,
-    traffic: Traffic<'a>,
+    lazy_proxy: LazyProxy<'a>,
     /// The proxy takes its listeners all at once, so it cannot start before init has sent the last.
     has_all_listeners: bool,
     relay: Option<Relay>,
@@ -52,7 +52,7 @@ struct Events {
 pub fn supervise<'a>(
     policy: &'a Policy,
     init: &'a Channel,
-    traffic: Traffic<'a>,
+    lazy_proxy: LazyProxy<'a>,
     hooks: &'a RunHooks,
     serve: Serve<'a>,
 ) -> Result<Outcome, Failure> {
@@ -67,8 +67,8 @@ pub fn supervise<'a>(
             .approver
             .as_ref()
             .map(|approver| until(&is_over, approver)),
-        has_all_listeners: !traffic.listeners.is_empty(),
-        traffic,
+        has_all_listeners: !lazy_proxy.listeners.is_empty(),
+        lazy_proxy,
         relay: None,
         may_relay: true,
         asked_to_stop: false,
@@ -86,7 +86,7 @@ pub fn supervise<'a>(
     if let Some(relay) = &mut supervisor.relay {
         relay.drain();
     }
-    let (refused, omitted) = supervisor.traffic.finish();
+    let (refused, omitted) = supervisor.lazy_proxy.finish();
     outcome.denials.extend(refused);
     outcome.denials_omitted += omitted;
     Ok(outcome)
@@ -147,7 +147,7 @@ impl Supervisor<'_> {
         }
         let listeners_start = fds.len();
         if self.has_all_listeners {
-            for listener in &self.traffic.listeners {
+            for listener in &self.lazy_proxy.listeners {
                 fds.push(PollFd::new(listener, PollFlags::IN));
             }
         }
@@ -196,7 +196,7 @@ impl Supervisor<'_> {
             Some(sink) => Record::forwarding(sink.clone()),
             None => Record::keeping(self.hooks.on_denial.clone()),
         };
-        self.traffic.start(self.approver.clone(), denials)
+        self.lazy_proxy.start(self.approver.clone(), denials)
     }
 
     fn pass_on(&mut self, signal: Signal) {
@@ -216,8 +216,8 @@ impl Supervisor<'_> {
                 self.relay = Some(Relay::new(master.as_fd(), escapes).step("relay the terminal")?)
             }
             Some((Message::ProxyListener(kind), Some(socket))) => {
-                self.has_all_listeners = matches!(kind, Door::Names);
-                self.traffic.listeners.push(kind.with(socket));
+                self.has_all_listeners = matches!(kind, ListenerKind::Dns);
+                self.lazy_proxy.listeners.push(kind.with(socket));
             }
             Some((Message::Stopped, _)) => {
                 if !self.may_relay {
@@ -235,7 +235,7 @@ impl Supervisor<'_> {
                     (self.serve)(request, reply, self.approver.as_ref());
                 }
             }
-            Some((Message::Denied(denial), _closed_once_logged)) => self.denials.merge(denial),
+            Some((Message::Denied(denial), _closed_once_logged)) => self.denials.add(denial),
             Some((
                 Message::Finished {
                     end,

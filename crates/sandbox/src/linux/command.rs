@@ -107,9 +107,7 @@ fn confine(
     }
     let listener = installed.step_requiring(Part::Gate, "install a seccomp listener")?;
     let sent = init.send(
-        &Message::Listening {
-            patient: wait_killable,
-        },
+        &Message::Listening { wait_killable },
         Some(listener.as_fd()),
     );
     // The filter may send a `close` to the gate, which cannot answer while init sleeps. `exec` closes it instead.

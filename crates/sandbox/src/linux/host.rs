@@ -3,11 +3,11 @@
 use std::{fs, io};
 
 use ringfence_base::Error;
+use ringfence_policy::caches::CacheMode;
 use rustix::io::Errno;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, getpid};
 
 use crate::channel::{Failure, Step};
-use crate::seatbelt::CacheMode;
 use crate::{Facts, Part};
 
 /// Makes Ringfence behave as on a kernel with an older Landlock, so that those paths can be tested.

@@ -26,7 +26,7 @@ use super::plan::{Isolation, Plan};
 use super::{grant_worker, liveness, processes};
 use crate::channel::{Channel, Failure, Message, Step};
 use crate::command::Command;
-use crate::launcher::{Scratch, Store, Traffic, supervise, with_signals_blocked};
+use crate::launcher::{CacheLock, LazyProxy, Scratch, supervise, with_signals_blocked};
 use crate::listen::listen;
 use crate::{Enforcer, Limit, Options, Outcome, Part, RunHooks};
 
@@ -79,19 +79,19 @@ struct OpenCaches {
     /// Holds the `workdir` of each overlay, which no two mounts can share. It is declared first, so that it is
     /// removed while the store is still locked.
     overlay_work_dir: Option<Scratch>,
-    _store: Option<Store>,
+    _cache_lock: Option<CacheLock>,
 }
 
 impl OpenCaches {
     fn open(plan: &Plan) -> Result<Self, Failure> {
-        let store = Store::open(&plan.policy).step("open the caches")?;
+        let cache_lock = CacheLock::open(&plan.policy).step("open the caches")?;
         let overlay_work_dir = match &plan.policy.caches {
             Some(caches) if plan.uses(Part::Overlays) => Some(Scratch::create(&caches.store)?),
             _ => None,
         };
         Ok(Self {
             overlay_work_dir,
-            _store: store,
+            _cache_lock: cache_lock,
         })
     }
 }
@@ -107,7 +107,7 @@ fn try_plan(
     crate::streams::refuse_directories()?;
     let mut scratch = None;
     let mut published = Vec::new();
-    let mut traffic = Traffic::new(proxy, PROXY_PORT);
+    let mut lazy_proxy = LazyProxy::new(proxy, PROXY_PORT);
     let temp_dir;
     let token_port;
     match &plan.isolation {
@@ -125,7 +125,7 @@ fn try_plan(
                 scratch = Some(Scratch::create(parent)?);
             }
             temp_dir = scratch.as_ref().map(Scratch::path);
-            token_port = traffic.listen_on_host(ProxyListener::Vouched)?;
+            token_port = lazy_proxy.listen_on_host(ProxyListener::WithPreamble)?;
         }
     }
 
@@ -135,12 +135,12 @@ fn try_plan(
     if let Some(proxy) = proxy {
         proxy_endpoint = Some(ProxyEndpoint {
             port: token_port,
-            token: proxy.voucher(),
+            token: proxy.token(),
         });
         let dir = temp_dir
             .ok_or("there is no private directory")
             .step("set up the proxy")?;
-        proxy.set_variables(&mut variables, traffic.port, false, dir);
+        proxy.set_variables(&mut variables, lazy_proxy.port, false, dir);
         for (name, text) in proxy.files() {
             proxy_files.push((dir.join(name), text));
         }
@@ -167,7 +167,7 @@ fn try_plan(
         let identity = Identity::current();
         let Some(init) = fork_init(&plan.isolation)? else {
             drop(channel);
-            drop(traffic);
+            drop(lazy_proxy);
             let launch = Launch {
                 plan,
                 limiter,
@@ -185,7 +185,7 @@ fn try_plan(
         };
         drop(init_end);
         drop(published);
-        let outcome = supervise_init(plan, policy_layer, &channel, traffic, hooks);
+        let outcome = supervise_init(plan, policy_layer, &channel, lazy_proxy, hooks);
         match outcome {
             Ok(_) => reap_init(init, &plan.isolation),
             Err(_) => kill_sandbox(init, &channel, &plan.isolation),
@@ -235,17 +235,17 @@ fn supervise_init(
     plan: &Plan,
     policy_layer: Option<Layer>,
     init: &Channel,
-    traffic: Traffic<'_>,
+    lazy_proxy: LazyProxy<'_>,
     hooks: &RunHooks,
 ) -> Result<Outcome, Failure> {
     if let Some(layer) = policy_layer {
         layer.add_launcher_rules(plan)?;
     }
-    init.notify(&Message::Granted);
+    init.notify(&Message::LandlockRulesAdded);
     supervise(
         &plan.policy,
         init,
-        traffic,
+        lazy_proxy,
         hooks,
         &|request, reply_to, approver| answer_gate(plan, request, reply_to.into(), approver),
     )

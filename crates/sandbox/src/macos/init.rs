@@ -17,7 +17,7 @@ use super::enter::{is_running, send_command};
 use super::processes::SandboxProcesses;
 use crate::channel::{Channel, Failure, Message, Step};
 use crate::command::Command;
-use crate::leader::Leader;
+use crate::command_process::CommandProcess;
 use crate::outcome::End;
 use crate::seatbelt::{LaunchContext, PROGRAM, Profile};
 use crate::{ENTER, Limits, remove_tree, streams};
@@ -60,10 +60,11 @@ fn run(
     }
     let children = Signals::new(&[Signal::CHILD]).step("watch the command")?;
     let (pid, entered) = start(policy, &context)?;
-    let mut leader = Leader::new(launcher, pid, limits.timeout, !limits.sampled().is_empty());
+    let mut command_process =
+        CommandProcess::new(launcher, pid, limits.timeout, !limits.sampled().is_empty());
 
     let end = match execute(policy, processes, pid, &entered, terminal.as_ref(), command) {
-        Ok(None) => wait(&mut leader, launcher, &children, || {
+        Ok(None) => wait(&mut command_process, launcher, &children, || {
             processes.exceeded_limit(limits)
         }),
         Ok(Some(not_started)) => Ok(not_started),
@@ -73,7 +74,7 @@ fn run(
     processes.end()?;
     Ok(Message::Finished {
         end: end?,
-        limits_reached: leader.limits_reached,
+        limits_reached: command_process.limits_reached,
     })
 }
 
@@ -131,7 +132,7 @@ fn start(policy: &Policy, context: &LaunchContext) -> Result<(Pid, UnixStream), 
 }
 
 fn wait(
-    leader: &mut Leader<'_>,
+    command_process: &mut CommandProcess<'_>,
     launcher: &Channel,
     children: &Signals,
     exceeded: impl Fn() -> Option<crate::Limit>,
@@ -141,13 +142,18 @@ fn wait(
             PollFd::new(launcher, PollFlags::IN),
             PollFd::new(children, PollFlags::IN),
         ];
-        rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, leader.patience(None).as_ref()))
-            .step("wait for the command")?;
+        rustix::io::retry_on_intr(|| {
+            rustix::event::poll(&mut fds, command_process.poll_timeout(None).as_ref())
+        })
+        .step("wait for the command")?;
         if !fds[0].revents().is_empty() {
-            leader.hear_launcher()?;
+            command_process.forward_signal()?;
         }
         while children.pending().is_some() {}
-        if let Some(end) = leader.reap().or_else(|| leader.check_limits(&exceeded)) {
+        if let Some(end) = command_process
+            .reap()
+            .or_else(|| command_process.check_limits(&exceeded))
+        {
             return Ok(end);
         }
     }

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ringfence_base::Error;
+use ringfence_policy::caches::CacheMode;
 use ringfence_policy::{Kind, Policy};
 use ringfence_proxy::{Proxy, ProxyListener};
 use ringfence_sys::{darwin, process};
@@ -22,8 +23,8 @@ pub use self::enter::enter;
 use self::processes::SandboxProcesses;
 use crate::channel::{Channel, Failure, Step};
 use crate::command::Command;
-use crate::launcher::{Scratch, Store, Traffic, supervise, with_signals_blocked};
-use crate::seatbelt::{CacheMode, LaunchContext, Plan};
+use crate::launcher::{CacheLock, LazyProxy, Scratch, supervise, with_signals_blocked};
+use crate::seatbelt::{LaunchContext, Plan};
 use crate::{Enforcer, Limit, Options, Outcome, RunHooks, remove_tree};
 
 /// The build of the system, for which the probe must have passed.
@@ -51,8 +52,8 @@ pub fn run(
         );
     }
     let mut plan = Plan::new(policy, options)?;
-    let store = Store::open(&plan.policy);
-    if store.is_err() {
+    let cache_lock = CacheLock::open(&plan.policy);
+    if cache_lock.is_err() {
         plan = Plan::with_cache_mode(policy, options, CacheMode::Unavailable)?;
     }
     let plan = Arc::new(plan);
@@ -133,10 +134,10 @@ fn launch(
         Some(TempDirs::create(policy)?)
     };
     let dir = temp_dirs.as_ref().map(|temp_dirs| temp_dirs.scratch.path());
-    let mut traffic = Traffic::new(proxy, 0);
+    let mut lazy_proxy = LazyProxy::new(proxy, 0);
     let mut variables = policy.variables.clone();
     let mut files = Vec::new();
-    let port = traffic.listen_on_host(ProxyListener::Keyed)?;
+    let port = lazy_proxy.listen_on_host(ProxyListener::WithPassword)?;
     if let Some(dir) = dir {
         // zsh and Apple's `confstr` directories ignore `TMPDIR`, and go by these.
         variables.insert("TMPPREFIX".into(), dir.join("zsh").into());
@@ -171,7 +172,7 @@ fn launch(
         let (channel, init_end) = Channel::pair()?;
         let Some(init) = process::fork().step("start the sandbox")? else {
             drop(channel);
-            drop(traffic);
+            drop(lazy_proxy);
             init::main(
                 policy,
                 context,
@@ -182,7 +183,7 @@ fn launch(
             )
         };
         drop(init_end);
-        let outcome = supervise(policy, &channel, traffic, hooks, &|_, _, _| {});
+        let outcome = supervise(policy, &channel, lazy_proxy, hooks, &|_, _, _| {});
         drop(channel);
         if outcome.is_err() {
             let _ = rustix::process::kill_process(init, Signal::KILL);

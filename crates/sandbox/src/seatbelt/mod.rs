@@ -1,7 +1,6 @@
 //! Decides how a policy is enforced through Seatbelt, macOS's sandbox. It makes no call that only macOS has, so
 //! it builds, and is tested, everywhere.
 
-mod cache_mode;
 mod files;
 mod pattern;
 mod profile;
@@ -13,10 +12,10 @@ use std::sync::Arc;
 
 use ringfence_base::Error;
 use ringfence_base::paths::resolve;
+use ringfence_policy::caches::CacheMode;
 use ringfence_policy::network::{Destination, Host};
 use ringfence_policy::{Access, Kind, Policy};
 
-pub use self::cache_mode::CacheMode;
 pub use self::profile::{LaunchContext, Profile};
 use crate::{Facts, Guarantee, Options, Status, Verdict};
 
@@ -46,7 +45,7 @@ impl Plan {
                 "--without names parts of the Linux sandbox, and macOS has neither",
             ));
         }
-        let policy = Arc::new(cache_mode.effective_policy(policy));
+        let policy = Arc::new(policy.with_caches(cache_mode));
         if policy.is_unconfined() {
             return Ok(Self {
                 policy,

@@ -170,7 +170,7 @@ pub fn leave_keyring() {
 }
 
 /// Raises the soft limit on open files to the hard one.
-pub fn allow_most_open_files() -> Result<()> {
+pub fn raise_open_files_limit() -> Result<()> {
     let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
     rustix::process::setrlimit(
         Resource::Nofile,

@@ -82,7 +82,7 @@ pub fn inherited(number: RawFd) -> Result<OwnedFd> {
 /// The keychains are behind services that no profile allows.
 pub fn leave_keyring() {}
 
-pub fn allow_most_open_files() -> Result<()> {
+pub fn raise_open_files_limit() -> Result<()> {
     let Rlimit { current, maximum } = rustix::process::getrlimit(Resource::Nofile);
     let most = maximum.unwrap_or(OPEN_MAX).min(OPEN_MAX);
     rustix::process::setrlimit(

@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,22 +10,24 @@ use ringfence_approval::prompt::ask_on_terminal;
 use ringfence_approval::{DenialLog, command_line};
 use ringfence_base::Error;
 use ringfence_base::text::escaped;
-use ringfence_policy::denials::Denial;
+use ringfence_policy::denials::{Denial, Remedy};
 use ringfence_run::{ApprovalSetup, RunContext, admit_command, approver};
 use ringfence_sandbox::{Channel, End, Outcome, RunHooks, deferred_signals};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::scan::Scanner;
 use crate::clone::CloneSpec;
 use crate::clone::step::{Event, confine};
 
+/// How many bytes of a line are shown.
 const MAX_SHOWN: usize = 4096;
-/// Enough to hold the rest of a secret that starts in what is shown.
+/// How many bytes of a line are searched: enough to hold the rest of a secret that starts in what is shown.
 const MAX_HELD: usize = 256 << 10;
 
+/// A shell script that a task runs in its clone.
 pub struct Command<'a> {
     pub site: CloneSpec<'a>,
-    /// Of the clone.
+    /// The context of a run in the clone.
     pub setup: &'a Arc<RunContext>,
     pub script: &'a str,
     pub timeout: Duration,
@@ -33,41 +36,57 @@ pub struct Command<'a> {
     pub scanner: &'a Scanner,
 }
 
-/// Output ends up in logs that many can read.
+/// What `show` returns, unless `line` holds a secret. A task's output ends up in logs that many can read.
 pub fn masked(scanner: &Scanner, line: &[u8], show: impl FnOnce() -> String) -> String {
-    scanner
-        .find(line)
-        .map_or_else(show, |name| format!("[a line with the secret {name}]"))
+    match scanner.find(line) {
+        Some(name) => format!("[a line with the secret {name}]"),
+        None => show(),
+    }
 }
 
+/// Removes the task's secrets from each part of a denial that the command can choose.
 fn mask_denial(scanner: &Scanner, denial: &mut Denial) {
-    denial
-        .allow_with
-        .take_if(|flag| scanner.find(flag.as_bytes()).is_some());
-    for text in [&mut denial.path, &mut denial.rule]
-        .into_iter()
-        .chain(&mut denial.why)
+    let reason = &mut denial.reason;
+    if let Some(flag) = reason.allow_with()
+        && scanner.find(flag.as_bytes()).is_some()
     {
+        reason.remedy = None;
+    }
+    let mask = |text: &mut String| {
         if let Some(name) = scanner.find(text.as_bytes()) {
             *text = format!("[a name with the secret {name}]");
         }
+    };
+    mask(&mut denial.path);
+    mask(&mut reason.rule);
+    if let Some(why) = &mut reason.why {
+        mask(why);
     }
 }
 
-/// The clone's path means nothing to the next task, whose relative paths start at its own.
-fn relative(flag: &str, tree: &str) -> String {
-    let parts = flag
-        .split_once(tree)
-        .or_else(|| flag.split_once(&tree.replace('\'', "\\'")));
-    match parts.map(|(before, rest)| (before, rest, rest.strip_prefix('/'))) {
-        Some((before, _, Some(within))) if !within.starts_with(['-', '~', ':']) => {
-            format!("{before}{within}")
-        }
-        Some((before, rest, within)) if within.is_some() || matches!(rest, "" | "'") => {
-            format!("{before}.{rest}")
-        }
-        _ => flag.to_owned(),
-    }
+/// Makes a path within the clone relative to it. The next task has another clone, at which its relative paths start.
+fn make_relative(path: &mut PathBuf, clone: &Path) {
+    let Ok(within) = path.strip_prefix(clone) else {
+        return;
+    };
+    *path = match within.as_os_str().as_bytes().first() {
+        None => PathBuf::from("."),
+        // These would be read as a flag, as the home directory, or as a special path such as `:tmpdir`.
+        Some(b'-' | b'~' | b':') => Path::new(".").join(within),
+        Some(_) => within.to_owned(),
+    };
+}
+
+/// One line of output, as it is safe to print.
+fn printable(line: &[u8]) -> String {
+    // A progress bar redraws its line after a carriage return, so only the last state is shown.
+    let mut states = line.trim_ascii_end().rsplit(|&byte| byte == b'\r');
+    let last = states.next().unwrap_or_default();
+    let columns: Vec<_> = last[..last.len().min(MAX_SHOWN)]
+        .split(|&byte| byte == b'\t')
+        .map(|column| escaped(OsStr::from_bytes(column)))
+        .collect();
+    columns.join("    ")
 }
 
 /// In the forked child, whose standard error is relayed.
@@ -81,52 +100,60 @@ fn warn(line: &str) {
 impl Command<'_> {
     pub fn run(&self) -> Result<End, Error> {
         let argv = ["bash", "-ec", self.script].map(str::to_owned);
-        let (audit, progress) = (&self.setup.audit, self.site.progress);
-        let log = |written: Result<(), Error>| {
-            written.unwrap_or_else(|error| (progress.line)(error.message()))
-        };
-        log(audit.record(
+        let command = command_line(&self.setup.audit.redactor.words(&argv));
+        self.record(
             "launch",
-            json!({ "command": command_line(&audit.redactor.words(&argv)), "full_access": false }),
-        ));
-        let (mut output, mut errors) = (Vec::new(), Vec::new());
-        let outcome = confine(
-            &[],
-            |parent| self.launch(&argv, parent),
-            |event| {
-                match event {
-                    Event::Output(bytes) => self.relay(&mut output, bytes),
-                    Event::Errors(bytes) => self.relay(&mut errors, bytes),
-                    Event::Started | Event::Idle => (progress.tick)(),
-                }
-                deferred_signals::caught()
-                    .map_or(Ok(()), |_| Err(Error::new("the task was interrupted")))
-            },
+            json!({ "command": command, "full_access": false }),
         );
-        [output, errors]
-            .iter()
-            .filter(|rest| !rest.is_empty())
-            .for_each(|rest| self.show(rest));
-        let mut outcome = outcome?;
-        outcome
-            .denials
-            .iter_mut()
-            .for_each(|denial| mask_denial(self.scanner, denial));
-        for flag in outcome
-            .denials
-            .iter_mut()
-            .filter_map(|denial| denial.allow_with.as_mut())
-        {
-            *flag = relative(flag, &escaped(&self.setup.policy.workspace));
+        let mut outcome = self.run_and_relay(&argv)?;
+        for denial in &mut outcome.denials {
+            mask_denial(self.scanner, denial);
+            if let Some(path) = denial.reason.remedy.as_mut().and_then(Remedy::path_mut) {
+                make_relative(path, &self.setup.policy.workspace);
+            }
         }
-        (progress.summary)(&outcome)
-            .iter()
-            .for_each(|line| (progress.line)(line));
-        log(audit.record(
+        let progress = self.site.progress;
+        for line in (progress.summary)(&outcome) {
+            (progress.line)(&line);
+        }
+        self.record(
             "end",
             json!({ "outcome": outcome.end.name(), "exit_status": outcome.end.exit_status() }),
-        ));
+        );
         Ok(outcome.end)
+    }
+
+    /// Writes to the audit log. A failure to do so is shown, and does not stop the task.
+    fn record(&self, event: &str, fields: Value) {
+        if let Err(error) = self.setup.audit.record(event, fields) {
+            (self.site.progress.line)(error.message());
+        }
+    }
+
+    fn run_and_relay(&self, argv: &[String]) -> Result<Outcome, Error> {
+        let mut partial_output = Vec::new();
+        let mut partial_errors = Vec::new();
+        let outcome = confine(
+            &[],
+            |parent| self.launch(argv, parent),
+            |event| {
+                match event {
+                    Event::Output(bytes) => self.relay(&mut partial_output, bytes),
+                    Event::Errors(bytes) => self.relay(&mut partial_errors, bytes),
+                    Event::Started | Event::Idle => (self.site.progress.tick)(),
+                }
+                match deferred_signals::caught() {
+                    Some(_) => Err(Error::new("the task was interrupted")),
+                    None => Ok(()),
+                }
+            },
+        );
+        for last_line in [partial_output, partial_errors] {
+            if !last_line.is_empty() {
+                self.show(&last_line);
+            }
+        }
+        outcome
     }
 
     /// Runs in the forked launcher, which also hosts the command's approval manager.
@@ -173,6 +200,7 @@ impl Command<'_> {
         outcome
     }
 
+    /// Shows each line that `bytes` completes. `held` is the start of a line that is not complete yet.
     fn relay(&self, held: &mut Vec<u8>, bytes: &[u8]) {
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
             held.extend(piece.iter().take(MAX_HELD - held.len()));
@@ -183,19 +211,29 @@ impl Command<'_> {
     }
 
     fn show(&self, line: &[u8]) {
-        let line = masked(self.scanner, line, || {
-            // A progress bar redraws its line.
-            let last = line
-                .trim_ascii_end()
-                .rsplit(|&byte| byte == b'\r')
-                .next()
-                .unwrap_or_default();
-            let pieces = last[..last.len().min(MAX_SHOWN)].split(|&byte| byte == b'\t');
-            pieces
-                .map(|piece| escaped(OsStr::from_bytes(piece)))
-                .collect::<Vec<_>>()
-                .join("    ")
-        });
+        let line = masked(self.scanner, line, || printable(line));
         (self.site.progress.line)(&line);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_path_within_the_clone_becomes_relative() {
+        for (path, expected) in [
+            ("/clone", "."),
+            ("/clone/a/b", "a/b"),
+            ("/clone/-a", "./-a"),
+            ("/clone/~", "./~"),
+            ("/clone/:tmpdir", "./:tmpdir"),
+            ("/clone2/a", "/clone2/a"),
+            ("/other/clone/a", "/other/clone/a"),
+        ] {
+            let mut path = PathBuf::from(path);
+            make_relative(&mut path, Path::new("/clone"));
+            assert_eq!(path.as_os_str(), expected);
+        }
     }
 }

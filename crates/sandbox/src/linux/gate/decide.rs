@@ -3,6 +3,7 @@
 
 use std::path::Path;
 
+use ringfence_policy::denials::{Operation, Remedy};
 use ringfence_policy::{Access, Kind, Rule};
 use rustix::fs::FileType;
 use rustix::io::Errno;
@@ -168,15 +169,15 @@ impl Request<'_> {
         let is_named = rule.path == target.path;
         match found.kind {
             FileType::CharacterDevice | FileType::BlockDevice => {
-                Err(self.refuse_endpoint("open", "devices", &target.path, "--device"))
+                Err(self.refuse_endpoint(Operation::Open, "devices", &target.path, Remedy::Device))
             }
             FileType::Fifo if !is_named && !self.gate.owned.has(found.inode) => {
                 let flag = if action == Action::Read && rule.access == Access::Read {
-                    "--read"
+                    Remedy::Read
                 } else {
-                    "--write"
+                    Remedy::Write
                 };
-                Err(self.refuse_endpoint("open", "the host's FIFOs", &target.path, flag))
+                Err(self.refuse_endpoint(Operation::Open, "the host's FIFOs", &target.path, flag))
             }
             // A second mount of procfs would get around the checks on `/proc`.
             _ if self

@@ -7,8 +7,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use ringfence_base::text::{escaped, quoted};
-use ringfence_policy::denials::{Denial, Reason, Record, Sink, topic};
+use ringfence_base::text::escaped;
+use ringfence_policy::denials::{
+    Denial, Operation, Reason, Record, RefusedBy, Remedy, Sink, topic,
+};
 use ringfence_policy::git::Repository;
 use ringfence_policy::grants::{AccessRequest, Resource};
 use ringfence_policy::{Access, GitAccess, Kind, Policy, Rule};
@@ -39,11 +41,11 @@ const READ_ONLY_GIT_COMMANDS: [&[u8]; 3] = [b"status", b"diff", b"describe"];
 
 /// The refusal of something that has no path.
 pub struct OtherRefusal<'a> {
-    pub operation: &'static str,
+    pub operation: Operation,
     pub what: String,
     /// The name of the built-in rule.
     pub rule: &'a str,
-    pub allow_with: Option<&'a str>,
+    pub remedy: Option<Remedy>,
     pub is_routine: bool,
     pub errno: Errno,
 }
@@ -80,18 +82,11 @@ impl DenialLog {
             .ancestors()
             .find(|dir| dir.ends_with("hooks"))
             .unwrap_or(path);
-        let reason = Reason {
-            why: Some(why.to_owned()),
-            ..Reason::built_in("git guard", flag("--write", named))
-        };
-        let denial = Denial::new(
-            operation(action),
-            shown(path),
-            action == Action::Alias,
-            reason,
-        );
-        self.record
-            .merge(denial.about(Some(topic::of_git_file(path, self.repository()))));
+        let reason = Reason::git_guard(why, remedy_for(Remedy::Write, named));
+        let denial = Denial::new(operation(action), shown(path), reason)
+            .routine_if(action == Action::Alias)
+            .with_topic(Some(topic::of_git_file(path, self.repository())));
+        self.record.add(denial);
     }
 
     fn topic(&self, path: &Path, rule: &Rule) -> Option<String> {
@@ -110,23 +105,24 @@ fn shown(path: &Path) -> String {
     escaped(OsStr::from_bytes(&bytes[..bytes.len().min(MAX_PATH_SHOWN)]))
 }
 
-fn flag(name: &str, path: &Path) -> Option<String> {
+/// The `flag` for `path`, unless the path is too long to be shown whole.
+fn remedy_for(flag: fn(PathBuf) -> Remedy, path: &Path) -> Option<Remedy> {
     if path.as_os_str().len() >= MAX_PATH_SHOWN {
         return None;
     }
-    Some(format!("{name} {}", quoted(path)))
+    Some(flag(path.to_owned()))
 }
 
-fn operation(action: Action<'_>) -> &'static str {
+fn operation(action: Action<'_>) -> Operation {
     match action {
-        Action::Read => "read",
-        Action::Write => "write",
-        Action::Alias => "link",
-        Action::SetMode(_) => "chmod",
-        Action::SetXattr | Action::Touch => "change",
-        Action::Create(_) | Action::Symlink(_) | Action::MoveIn(_) => "create",
-        Action::Remove => "remove",
-        Action::MoveOut => "rename",
+        Action::Read => Operation::Read,
+        Action::Write => Operation::Write,
+        Action::Alias => Operation::Link,
+        Action::SetMode(_) => Operation::Chmod,
+        Action::SetXattr | Action::Touch => Operation::Change,
+        Action::Create(_) | Action::Symlink(_) | Action::MoveIn(_) => Operation::Create,
+        Action::Remove => Operation::Remove,
+        Action::MoveOut => Operation::Rename,
     }
 }
 
@@ -149,16 +145,17 @@ impl Request<'_> {
             _ => rule.access.to_string(),
         };
         let reason = Reason {
+            refused_by: RefusedBy::of(rule),
             rule: format!("{} = {access}", shown(&rule.path)),
             origin: self.gate.policy.describe_origin(rule),
             why: rule.why.map(Into::into),
-            allow_with: self.narrowest_flag(action, path, rule),
+            remedy: self.narrowest_remedy(action, path, rule),
         };
         let log = &self.gate.denials;
-        log.record.merge(
-            Denial::new(operation(action), shown(path), routine, reason)
-                .about(log.topic(path, rule)),
-        );
+        let denial = Denial::new(operation(action), shown(path), reason)
+            .routine_if(routine)
+            .with_topic(log.topic(path, rule));
+        log.record.add(denial);
         errno(action)
     }
 
@@ -168,32 +165,23 @@ impl Request<'_> {
     }
 
     pub fn refuse_hard_link(&self, action: Action<'_>, path: &Path, why: &str) -> Stop {
-        let reason = || Reason {
-            why: Some(why.to_owned()),
-            ..Reason::built_in("hard links", None)
-        };
-        self.gate
-            .denials
-            .record
-            .add(operation(action), shown(path), false, reason);
+        let reason = Reason::built_in("hard links", None).because(why);
+        let denial = Denial::new(operation(action), shown(path), reason);
+        self.gate.denials.record.add(denial);
         errno(action)
     }
 
     /// For a file that its rule allows, but that is a device, a FIFO, a socket or otherwise special.
     pub fn refuse_endpoint(
         &self,
-        operation: &'static str,
+        operation: Operation,
         rule: &str,
         path: &Path,
-        flag_name: &str,
+        flag: fn(PathBuf) -> Remedy,
     ) -> Stop {
-        let routine = self.is_routine(path);
-        self.gate
-            .denials
-            .record
-            .add(operation, shown(path), routine, || {
-                Reason::built_in(rule, flag(flag_name, path))
-            });
+        let reason = Reason::built_in(rule, remedy_for(flag, path));
+        let denial = Denial::new(operation, shown(path), reason).routine_if(self.is_routine(path));
+        self.gate.denials.record.add(denial);
         Errno::ACCESS.into()
     }
 
@@ -202,15 +190,12 @@ impl Request<'_> {
             operation,
             what,
             rule,
-            allow_with,
+            remedy,
             is_routine,
             errno,
         } = refusal;
-        let reason = || Reason::built_in(rule, allow_with.map(Into::into));
-        self.gate
-            .denials
-            .record
-            .add(operation, what, is_routine, reason);
+        let denial = Denial::new(operation, what, Reason::built_in(rule, remedy));
+        self.gate.denials.record.add(denial.routine_if(is_routine));
         errno.into()
     }
 
@@ -286,21 +271,21 @@ impl Request<'_> {
         }
     }
 
-    fn narrowest_flag(&self, action: Action<'_>, path: &Path, rule: &Rule) -> Option<String> {
+    fn narrowest_remedy(&self, action: Action<'_>, path: &Path, rule: &Rule) -> Option<Remedy> {
         let policy = self.policy();
         let is_explicit_denial =
             rule.access == Access::Deny && rule.origin.is_written() && rule.path.parent().is_some();
         match rule.kind {
             Kind::Kernel if path.starts_with("/dev") && !action.changes_directory() => {
-                return flag("--device", path);
+                return remedy_for(Remedy::Device, path);
             }
             Kind::Kernel | Kind::Reserved | Kind::Device => return None,
             _ if is_explicit_denial || path.starts_with("/dev/pts") => return None,
-            _ if action == Action::Read => return flag("--read", path),
+            _ if action == Action::Read => return remedy_for(Remedy::Read, path),
             _ => {}
         }
         if self.is_for_commits(path) {
-            return Some("--git commit".to_owned());
+            return Some(Remedy::GitCommit);
         }
         let around = policy.rules.around(path);
         let parent_suffices = around.access == Access::Write && around.kind != Kind::Private;
@@ -308,9 +293,9 @@ impl Request<'_> {
             // It was refused for the sake of a rule further down, and there may be others.
             _ if rule.path != path && rule.path.starts_with(path) => None,
             Some(parent) if action.changes_directory() && !parent_suffices => {
-                flag("--write", parent)
+                remedy_for(Remedy::Write, parent)
             }
-            _ => flag("--write", path),
+            _ => remedy_for(Remedy::Write, path),
         }
     }
 }

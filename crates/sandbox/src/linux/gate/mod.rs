@@ -62,7 +62,7 @@ use crate::linux::plan::{GateConfig, Plan, Right};
 /// For the fuzz target that compares the resolver with the kernel.
 pub mod resolver {
     pub use super::calls::At;
-    pub use super::resolve::{Anchors, Last, Viewpoint};
+    pub use super::resolve::{Anchors, CallerView, LastComponent};
 }
 
 /// A name for whatever `fd` refers to, which no rename can redirect.

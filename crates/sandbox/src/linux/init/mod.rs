@@ -93,7 +93,7 @@ fn run(launch: &Launch<'_>, launcher: &Channel) -> Result<Message, Failure> {
         layers.policy.allow_streams()?;
     }
     // The launcher adds its share of the Landlock rules meanwhile. A rule that came after `confine` would be lost.
-    let Ok(Some((Message::Granted, _))) = launcher.receive() else {
+    let Ok(Some((Message::LandlockRulesAdded, _))) = launcher.receive() else {
         return Err("the launcher has gone").step("go on");
     };
     let command_layers = match sandbox.layers.take() {
@@ -183,7 +183,7 @@ fn start_session() -> Result<(), Failure> {
     // The user's terminal stops being the controlling one here, for everything inside.
     rustix::process::setsid().step("start a session")?;
     // The gate holds descriptors on behalf of all of the command's processes.
-    ringfence_sys::process::allow_most_open_files().step("raise the limit on open files")
+    ringfence_sys::process::raise_open_files_limit().step("raise the limit on open files")
 }
 
 fn write_proxy_files(launch: &Launch<'_>) -> Result<(), Failure> {

@@ -6,7 +6,7 @@ use rustix::process::{Pid, Signal};
 
 use super::Launch;
 use crate::channel::{Channel, Failure, Message, Step};
-use crate::leader::Leader;
+use crate::command_process::CommandProcess;
 use crate::linux::gate::{InitialState, Pool};
 use crate::linux::plan::{Isolation, MountSource};
 use crate::linux::processes;
@@ -17,7 +17,7 @@ use crate::outcome::End;
 pub struct Monitor<'a> {
     launch: &'a Launch<'a>,
     launcher: &'a Channel,
-    leader: Leader<'a>,
+    command_process: CommandProcess<'a>,
     /// Open until the command executes.
     command_channel: Option<Channel>,
     /// It passes to the gate when the command sends its seccomp listener. Without the gate it stays here, which
@@ -45,7 +45,7 @@ impl<'a> Monitor<'a> {
         Self {
             launch,
             launcher,
-            leader: Leader::new(
+            command_process: CommandProcess::new(
                 launcher,
                 command,
                 limiter.limits.timeout,
@@ -69,7 +69,7 @@ impl<'a> Monitor<'a> {
         }
         Ok(Message::Finished {
             end: end?,
-            limits_reached: self.leader.limits_reached,
+            limits_reached: self.command_process.limits_reached,
         })
     }
 
@@ -87,14 +87,14 @@ impl<'a> Monitor<'a> {
                 }
             }
             if ready.launcher {
-                self.leader.hear_launcher()?;
+                self.command_process.forward_signal()?;
             }
             if ready.child_signal {
                 while child_signals.pending().is_some() {}
-                if let Some(end) = self.leader.reap() {
+                if let Some(end) = self.command_process.reap() {
                     // A command that hit `RLIMIT_NPROC` may have exited between two samples.
                     let scope = || memory_scope(self.launch, self.gate.as_ref());
-                    self.leader
+                    self.command_process
                         .limits_reached
                         .extend(sampler.exceeded(&mut last_scan, scope));
                     return Ok(end);
@@ -105,7 +105,7 @@ impl<'a> Monitor<'a> {
             }
             let scope = || memory_scope(self.launch, self.gate.as_ref());
             if let Some(end) = self
-                .leader
+                .command_process
                 .check_limits(|| sampler.exceeded(&mut last_scan, scope))
             {
                 return Ok(end);
@@ -116,8 +116,8 @@ impl<'a> Monitor<'a> {
     /// Waits for an event, or until the gate or a limit is due to be checked.
     fn poll(&self, child_signals: &Signals) -> Result<Ready, Failure> {
         let timeout = self
-            .leader
-            .patience(self.gate.as_ref().and_then(Pool::timeout));
+            .command_process
+            .poll_timeout(self.gate.as_ref().and_then(Pool::timeout));
         let mut fds = vec![
             PollFd::new(self.launcher, PollFlags::IN),
             PollFd::new(child_signals, PollFlags::IN),
@@ -149,15 +149,7 @@ impl<'a> Monitor<'a> {
             return Ok(None);
         };
         match (message, self.initial.take()) {
-            (
-                (
-                    Message::Listening {
-                        patient: wait_killable,
-                    },
-                    Some(listener),
-                ),
-                Some(initial),
-            ) => {
+            ((Message::Listening { wait_killable }, Some(listener)), Some(initial)) => {
                 self.gate = Some(Pool::new(
                     self.launch.plan,
                     listener,

@@ -9,7 +9,7 @@ use ringfence_proxy::{DNS_PORT, STAND_IN_MASK, STAND_IN_NETWORK};
 
 use crate::channel::{Channel, Failure, Message, Step};
 use crate::linux::plan::Plan;
-use crate::listen::{Door, listen};
+use crate::listen::{ListenerKind, listen};
 
 /// The port that the proxy variables name inside a network namespace. Like the next, it lies above the kernel's
 /// range of ephemeral ports, where few servers are.
@@ -37,18 +37,18 @@ pub fn open(plan: &Plan, filter: &Filter, launcher: &Channel) -> Result<(), Fail
     ringfence_sys::net::add_loopback_network(&dns, own_address, STAND_IN_MASK)
         .step("add the stand-in addresses")?;
 
-    listen_and_send(Door::Private, Ipv4Addr::LOCALHOST, PROXY_PORT)?;
-    listen_and_send(Door::Private, Ipv4Addr::LOCALHOST, DNS_PORT)?;
+    listen_and_send(ListenerKind::Private, Ipv4Addr::LOCALHOST, PROXY_PORT)?;
+    listen_and_send(ListenerKind::Private, Ipv4Addr::LOCALHOST, DNS_PORT)?;
     if plan.gate.is_some() {
-        listen_and_send(Door::Vouched, Ipv4Addr::LOCALHOST, TOKEN_PORT)?;
+        listen_and_send(ListenerKind::WithPreamble, Ipv4Addr::LOCALHOST, TOKEN_PORT)?;
     } else {
         let named_ports = filter.allow.iter().filter_map(|rule| rule.value.port);
         let ports: BTreeSet<u16> = named_ports.take(MAX_PORTS).chain(USUAL_PORTS).collect();
         for port in ports {
             if port != PROXY_PORT && port != DNS_PORT {
-                listen_and_send(Door::Private, Ipv4Addr::UNSPECIFIED, port)?;
+                listen_and_send(ListenerKind::Private, Ipv4Addr::UNSPECIFIED, port)?;
             }
         }
     }
-    send(Door::Names, dns.into())
+    send(ListenerKind::Dns, dns.into())
 }

@@ -111,7 +111,7 @@ impl GateConfig {
 impl Plan {
     pub fn new(resolved: &Arc<Policy>, host: &Host) -> Result<Self, Error> {
         let policy = match resolved.caches {
-            Some(_) => Arc::new(host.cache_mode().effective_policy(resolved)),
+            Some(_) => Arc::new(resolved.with_caches(host.cache_mode())),
             None => resolved.clone(),
         };
         let mut plan = Self {

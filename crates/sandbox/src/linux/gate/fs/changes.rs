@@ -13,7 +13,7 @@ use super::hard_links::Content;
 use crate::linux::gate::calls::{At, Subject};
 use crate::linux::gate::decide::{Action, Permit};
 use crate::linux::gate::fs::fs_op::{Change, Node};
-use crate::linux::gate::resolve::{Last, Stat, Target, open_plain};
+use crate::linux::gate::resolve::{LastComponent, Stat, Target, open_plain};
 use crate::linux::gate::{DONE, Reply, Request, Result};
 
 fn has_entries(target: &Target) -> bool {
@@ -31,7 +31,7 @@ fn has_entries(target: &Target) -> bool {
 impl Request<'_> {
     /// Resolves a name that must not exist yet.
     pub fn resolve_new_name(&self, at: &At, for_directory: bool) -> Result<Target> {
-        let target = self.resolve(at, Last::Entry)?;
+        let target = self.resolve(at, LastComponent::Entry)?;
         match target.found {
             Some(_) => Err(Errno::EXIST.into()),
             None if target.absence != Errno::NOENT || (target.slash && !for_directory) => {
@@ -63,14 +63,14 @@ impl Request<'_> {
         self.adopt_umask()?;
         self.make_node(&target, node)?;
         if action == Action::Create(FileType::Fifo) {
-            self.gate.owned.add(target.pin()?);
+            self.gate.owned.add(target.open_handle()?);
         }
         self.note_created(permit, &target);
         Ok(DONE)
     }
 
     pub fn remove(&self, at: &At, flags: AtFlags) -> Result<Reply> {
-        let target = self.resolve(at, Last::Entry)?;
+        let target = self.resolve(at, LastComponent::Entry)?;
         let found = target.existing()?;
         let policy = self.policy();
         let rule = policy.rules.region(&target.path);
@@ -92,8 +92,8 @@ impl Request<'_> {
 
     pub fn rename(&self, from: &At, to: &At, mut flags: RenameFlags) -> Result<Reply> {
         self.require_exclusive_lock()?;
-        let from = self.resolve(from, Last::Entry)?;
-        let to = self.resolve(to, Last::Entry)?;
+        let from = self.resolve(from, LastComponent::Entry)?;
+        let to = self.resolve(to, LastComponent::Entry)?;
         if from.is_dots() || to.is_dots() {
             let is_taken = !from.is_dots() && flags == RenameFlags::NOREPLACE;
             return Err(if is_taken { Errno::EXIST } else { Errno::BUSY }.into());

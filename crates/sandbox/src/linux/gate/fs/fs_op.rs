@@ -271,7 +271,7 @@ impl Request<'_> {
                 })
                 .map(drop);
         }
-        let source = from.pin()?;
+        let source = from.open_handle()?;
         let (dir, name) = self.gate.anchors.name_of(&source);
         rustix::fs::linkat(dir, name, &to.fd, to.entry(), AtFlags::SYMLINK_FOLLOW)
     }
@@ -284,7 +284,7 @@ impl Request<'_> {
                     change: change.clone(),
                 })
                 .map(drop),
-            None => change.apply(&target.pin()?, target.existing()?.kind),
+            None => change.apply(&target.open_handle()?, target.existing()?.kind),
         }
     }
 }

@@ -17,7 +17,7 @@ use rustix::io::Errno;
 use super::fs_op::temporary_name;
 use crate::linux::gate::calls::At;
 use crate::linux::gate::decide::Action;
-use crate::linux::gate::resolve::{Inode, Last, Stat, Target, open_plain};
+use crate::linux::gate::resolve::{Inode, LastComponent, Stat, Target, open_plain};
 use crate::linux::gate::{Request, Result, lock};
 
 /// Names that the search does not get to count as lying outside.
@@ -218,7 +218,7 @@ impl Request<'_> {
     /// `path`, if it leads to `found` without a symlink.
     fn resolve_if_same(&self, path: &Path, found: Stat) -> Option<Target> {
         let at = At::from_cwd(path.as_os_str().as_bytes());
-        let target = self.resolve(&at, Last::Entry).ok()?;
+        let target = self.resolve(&at, LastComponent::Entry).ok()?;
         if target.links.is_empty() && target.found?.inode == found.inode {
             Some(target)
         } else {

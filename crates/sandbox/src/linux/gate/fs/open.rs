@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use super::hard_links::Content;
 use crate::linux::gate::calls::At;
 use crate::linux::gate::decide::{Action, Permit};
-use crate::linux::gate::resolve::{HANDLE, Last, Stat, Target, open_plain};
+use crate::linux::gate::resolve::{HANDLE, LastComponent, Stat, Target, open_plain};
 use crate::linux::gate::{Reply, Request, Result};
 use crate::linux::processes::Process;
 
@@ -43,13 +43,13 @@ fn descriptor(fd: OwnedFd, flags: OFlags) -> Reply {
     }
 }
 
-fn last_component(at: &At, flags: OFlags) -> Last {
+fn last_component(at: &At, flags: OFlags) -> LastComponent {
     if flags.contains(OFlags::CREATE) && at.path.ends_with(b"/") {
-        Last::Entry
+        LastComponent::Entry
     } else if flags.contains(OFlags::CREATE | OFlags::EXCL) || flags.contains(OFlags::NOFOLLOW) {
-        Last::Keep
+        LastComponent::Keep
     } else {
-        Last::Follow
+        LastComponent::Follow
     }
 }
 
@@ -95,7 +95,7 @@ impl Request<'_> {
         if flags.contains(OFlags::TMPFILE) {
             // It is judged as a new entry named `#` in that directory. The kernel calls it `#` and its inode number.
             target = Target {
-                fd: target.pin()?,
+                fd: target.open_handle()?,
                 name: Some(".".into()),
                 path: target.path.join("#"),
                 found: None,
@@ -179,7 +179,7 @@ impl Request<'_> {
             // This makes a new terminal, which is then the command's own.
             let anchors = &self.gate.anchors;
             let master = anchors.reopen(
-                target.pin()?,
+                target.open_handle()?,
                 flags & PASSED_ON.difference(OFlags::CREATE) | OFlags::NOCTTY,
             )?;
             let slave_path = rustix::pty::ptsname(&master, Vec::new())?;
@@ -188,7 +188,7 @@ impl Request<'_> {
                 .add(open_plain(&anchors.root, slave_path, HANDLE, 0)?);
             return Ok(Opened::Done(descriptor(master, flags)));
         }
-        let handle = target.pin()?;
+        let handle = target.open_handle()?;
         // The host may have given the name to something else since it was judged.
         if Stat::of(&handle)?.inode != target.existing()?.inode {
             return Err(Errno::NOENT.into());

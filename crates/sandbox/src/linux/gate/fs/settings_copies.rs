@@ -5,6 +5,7 @@ use std::fs::File;
 use std::os::fd::OwnedFd;
 
 use ringfence_base::paths::read_limited;
+use ringfence_policy::denials::{Operation, Remedy};
 use ringfence_policy::settings::{Format, MAX_FILE_BYTES};
 use rustix::fs::{FileType, MemfdFlags, OFlags, SealFlags};
 use rustix::io::Errno;
@@ -37,7 +38,7 @@ impl Request<'_> {
         let file = File::from(
             self.gate
                 .anchors
-                .reopen(target.pin()?, OFlags::RDONLY | OFlags::NONBLOCK)?,
+                .reopen(target.open_handle()?, OFlags::RDONLY | OFlags::NONBLOCK)?,
         );
         let text = read_limited(file, MAX_FILE_BYTES).map_err(|error| error.to_string());
         match text.and_then(|text| format.copy_of(&text)) {
@@ -45,7 +46,7 @@ impl Request<'_> {
             Ok(None) => Ok(None),
             Err(why) => {
                 let rule = format!("settings whose secrets cannot be told apart: {why}");
-                Err(self.refuse_endpoint("read", &rule, &target.path, "--read"))
+                Err(self.refuse_endpoint(Operation::Read, &rule, &target.path, Remedy::Read))
             }
         }
     }

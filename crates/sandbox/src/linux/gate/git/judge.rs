@@ -109,7 +109,7 @@ impl Request<'_> {
         }
         let dir = if target.is(FileType::Directory) {
             // The directory itself may not be searchable.
-            open_plain(target.pin()?, c"..", DIRECTORY, 0)
+            open_plain(target.open_handle()?, c"..", DIRECTORY, 0)
                 .or_else(|_| open_plain(&target.fd, parent, DIRECTORY, 0))?
         } else {
             open_plain(&self.gate.anchors.root, parent, DIRECTORY, 0)?
@@ -208,7 +208,7 @@ impl GuardedChange<'_> {
                 Err(Errno::OPNOTSUPP.into())
             }
             Action::SetMode(mode) if is_dir && mode & 0o500 != 0o500 => {
-                if belongs_to_git || is_git_dir(target.pin()?, name).unwrap_or(false) {
+                if belongs_to_git || is_git_dir(target.open_handle()?, name).unwrap_or(false) {
                     return self.refuse(MUST_STAY_READABLE);
                 }
                 Ok(())
@@ -220,13 +220,13 @@ impl GuardedChange<'_> {
     /// A linked worktree's git directory finds its repository by a relative path in this file.
     fn has_commondir(&self) -> Result<bool> {
         Ok(matches!(
-            Stat::at(self.target.pin()?, c"commondir"),
+            Stat::at(self.target.open_handle()?, c"commondir"),
             Ok(Some(_))
         ))
     }
 
     fn may_be_searchable_git_dir(&self) -> Result<bool> {
-        let may_be_git_dir = is_git_dir(self.target.pin()?, &self.name).unwrap_or(true);
+        let may_be_git_dir = is_git_dir(self.target.open_handle()?, &self.name).unwrap_or(true);
         Ok(may_be_git_dir && self.target.existing()?.mode & 0o100 != 0)
     }
 

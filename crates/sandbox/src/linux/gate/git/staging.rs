@@ -176,7 +176,7 @@ impl Request<'_> {
 
     /// Stands in for renaming or linking `from` to `to`.
     pub fn store_vetted_copy(&self, from: &Target, to: &Target, vetted: Vetted) -> Result<()> {
-        let source = File::from(self.gate.anchors.reopen(from.pin()?, READING)?);
+        let source = File::from(self.gate.anchors.reopen(from.open_handle()?, READING)?);
         self.store_vetted(
             to,
             vetted,

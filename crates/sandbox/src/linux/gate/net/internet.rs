@@ -5,7 +5,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use ringfence_policy::network::{Destination, Filter, Refusal};
+use ringfence_policy::denials::{Operation, Remedy};
+use ringfence_policy::network::{Destination, Filter, Refusal, RefusalCode};
 use ringfence_proxy::{DNS_PORT, ProxyToken, is_stand_in};
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
@@ -134,7 +135,8 @@ impl Request<'_> {
                 return Ok(None);
             }
             let why = "the proxy carries no UDP".to_owned();
-            let refusal = Refusal::new("", "only TCP", &filter.origin, Some(why));
+            let refusal =
+                Refusal::new(RefusalCode::Protocol, "only TCP", &filter.origin, Some(why));
             return Err(self.refuse_connection(to, *refusal, Errno::NETUNREACH));
         }
         let proxy_address: SocketAddr = match sockopt::socket_domain(&socket)? {
@@ -183,7 +185,7 @@ impl Request<'_> {
             refusal.reason.why = Some(
                 "this is a name look-up; `--allow-host HOST` would open just one host".to_owned(),
             );
-            refusal.reason.allow_with = Some("--net".to_owned());
+            refusal.reason.remedy = Some(Remedy::Net);
         }
         let errno = if is_local(to) {
             Errno::CONNREFUSED
@@ -197,7 +199,7 @@ impl Request<'_> {
         self.gate
             .denials
             .record
-            .add_refusal("connect", to.to_string(), false, &refusal);
+            .add(refusal.to_denial(Operation::Connect, to.to_string()));
         errno.into()
     }
 }

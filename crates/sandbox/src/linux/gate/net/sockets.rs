@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Mutex;
 
 use ringfence_base::text::escaped;
+use ringfence_policy::denials::{Operation, Remedy};
 use ringfence_policy::{Access, Kind};
 use ringfence_sys::seccomp::AddFd;
 use ringfence_sys::{libc, net};
@@ -19,7 +20,7 @@ use crate::linux::gate::calls::At;
 use crate::linux::gate::decide::Action;
 use crate::linux::gate::denials::OtherRefusal;
 use crate::linux::gate::net::listeners::{abstract_listeners, all_listeners};
-use crate::linux::gate::resolve::{DIRECTORY, Last, Stat, Target, open_plain};
+use crate::linux::gate::resolve::{DIRECTORY, LastComponent, Stat, Target, open_plain};
 use crate::linux::gate::{DONE, Reply, Request, Result, Stop, descriptor_path, lock};
 use crate::linux::plan::abi;
 
@@ -64,15 +65,15 @@ impl Request<'_> {
         if confined
             && (kind != SocketType::STREAM || ![0, libc::IPPROTO_TCP as u32].contains(&protocol))
         {
-            let (rule, allow_with) = match self.gate.launcher.proxy {
+            let (rule, remedy) = match self.gate.launcher.proxy {
                 Some(_) => ("only TCP", None),
-                None => ("network off", Some("--net")),
+                None => ("network off", Some(Remedy::Net)),
             };
             return Err(self.refuse_other(OtherRefusal {
-                operation: "open",
+                operation: Operation::Open,
                 what: "a UDP socket (for DNS, perhaps)".into(),
                 rule,
-                allow_with,
+                remedy,
                 is_routine: true,
                 errno: Errno::ACCESS,
             }));
@@ -82,10 +83,10 @@ impl Request<'_> {
             && ![SocketType::STREAM, SocketType::SEQPACKET].contains(&kind)
         {
             return Err(self.refuse_other(OtherRefusal {
-                operation: "open",
+                operation: Operation::Open,
                 what: "a Unix datagram socket".into(),
                 rule: "the host's sockets",
-                allow_with: None,
+                remedy: None,
                 is_routine: true,
                 errno: Errno::ACCESS,
             }));
@@ -228,7 +229,7 @@ impl Request<'_> {
             entry.as_bytes()
         };
         net::bind(socket, &file_address(name))?;
-        self.gate.owned.add(target.pin()?);
+        self.gate.owned.add(target.open_handle()?);
         self.note_created(permit, &target);
         Ok(DONE)
     }
@@ -299,10 +300,10 @@ impl Request<'_> {
             return Ok(());
         }
         Err(self.refuse_other(OtherRefusal {
-            operation: "connect",
+            operation: Operation::Connect,
             what: escaped(OsStr::from_bytes(&[b"@", &name[1..]].concat())),
             rule: "the host's sockets",
-            allow_with: None,
+            remedy: None,
             is_routine: false,
             errno: Errno::CONNREFUSED,
         }))
@@ -310,8 +311,8 @@ impl Request<'_> {
 
     /// The socket file at `path`, if the command may connect to it.
     fn reachable_file(&self, path: &[u8]) -> Result<OwnedFd> {
-        let target = self.resolve(&At::from_cwd(path), Last::Follow)?;
-        let file = target.pin()?;
+        let target = self.resolve(&At::from_cwd(path), LastComponent::Follow)?;
+        let file = target.open_handle()?;
         let found = Stat::of(&file)?;
         let kind = self.gate.policy.rules.region(&target.path).kind;
         let is_ours = self.gate.owned.has(found.inode)
@@ -323,10 +324,10 @@ impl Request<'_> {
         match found.kind {
             FileType::Socket if is_ours || is_open || kind == Kind::Socket => Ok(file),
             FileType::Socket => Err(self.refuse_endpoint(
-                "connect",
+                Operation::Connect,
                 "the host's sockets",
                 &target.path,
-                "--allow-socket",
+                Remedy::AllowSocket,
             )),
             _ => Err(Errno::CONNREFUSED.into()),
         }

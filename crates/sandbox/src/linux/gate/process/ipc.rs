@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Mutex;
 
+use ringfence_policy::denials::Operation;
 use ringfence_sys::ipc::{self, Family};
 use ringfence_sys::libc;
 use rustix::io::Errno;
@@ -69,10 +70,10 @@ impl Request<'_> {
 
     fn refuse_ipc(&self, id: i32) -> Stop {
         self.refuse_other(OtherRefusal {
-            operation: "use",
+            operation: Operation::Use,
             what: format!("System V object {id}"),
             rule: "the host's IPC objects",
-            allow_with: None,
+            remedy: None,
             is_routine: false,
             errno: Errno::ACCESS,
         })

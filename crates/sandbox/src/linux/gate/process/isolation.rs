@@ -3,6 +3,7 @@
 
 use std::path::Path;
 
+use ringfence_policy::denials::Operation;
 use rustix::io::Errno;
 use rustix::process::Pid;
 
@@ -105,10 +106,10 @@ impl Request<'_> {
 
     pub fn refuse_process(&self, what: String) -> Stop {
         self.refuse_other(OtherRefusal {
-            operation: "reach",
+            operation: Operation::Reach,
             what,
             rule: "outside processes",
-            allow_with: None,
+            remedy: None,
             is_routine: false,
             errno: Errno::PERM,
         })

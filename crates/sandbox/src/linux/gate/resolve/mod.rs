@@ -41,7 +41,7 @@ pub fn open_plain(
 
 /// What to do with a symlink in the last place.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Last {
+pub enum LastComponent {
     Follow,
     /// Follow it only before a trailing slash, as `lstat` does.
     Keep,
@@ -127,7 +127,7 @@ fn relative(path: &[u8]) -> Vec<u8> {
 }
 
 /// What a walk depends on besides the file system: the caller's descriptors, and its view of `/proc`.
-pub trait Viewpoint {
+pub trait CallerView {
     type Error: From<Errno>;
 
     /// Where a relative path starts.
@@ -144,7 +144,7 @@ pub trait Viewpoint {
         path: &Path,
     ) -> Result<Option<Vec<u8>>, Self::Error>;
 
-    fn walk(&self, anchors: &Anchors, at: &At, last: Last) -> Result<Target, Self::Error> {
+    fn walk(&self, anchors: &Anchors, at: &At, last: LastComponent) -> Result<Target, Self::Error> {
         if at.path.is_empty() {
             return Err(Errno::NOENT.into());
         }
@@ -199,13 +199,15 @@ pub trait Viewpoint {
             extend(&mut path, name);
             let (found, absence) = match Stat::at(&holder, name) {
                 // A call on two paths finds both directories before it looks at either name.
-                Err(Errno::NAMETOOLONG) if last == Last::Entry && rest.is_none() => {
+                Err(Errno::NAMETOOLONG) if last == LastComponent::Entry && rest.is_none() => {
                     (None, Errno::NAMETOOLONG)
                 }
                 Err(errno) => return Err(self.failure(errno, &path)),
                 Ok(found) => (found, Errno::NOENT),
             };
-            let follows = rest.is_some() || last == Last::Follow || (last == Last::Keep && slash);
+            let follows = rest.is_some()
+                || last == LastComponent::Follow
+                || (last == LastComponent::Keep && slash);
 
             if let Some(found) = found
                 && found.kind == FileType::Symlink
@@ -235,7 +237,7 @@ pub trait Viewpoint {
                 dir = Some(open_plain(&holder, name, DIRECTORY, 0)?);
                 pending = relative(rest);
             } else if slash
-                && last != Last::Entry
+                && last != LastComponent::Entry
                 && found.is_some_and(|found| !found.kind.is_dir())
             {
                 return Err(Errno::NOTDIR.into());
@@ -258,21 +260,26 @@ pub trait Viewpoint {
 impl Request<'_> {
     pub fn locate(&self, subject: &Subject) -> Result<Target> {
         match subject {
-            Subject::Path { at, follow } => {
-                self.resolve(at, if *follow { Last::Follow } else { Last::Keep })
-            }
+            Subject::Path { at, follow } => self.resolve(
+                at,
+                if *follow {
+                    LastComponent::Follow
+                } else {
+                    LastComponent::Keep
+                },
+            ),
             Subject::Descriptor { fd, .. } => {
                 Ok(self.gate.anchors.target_of(self.descriptor(*fd)?)?)
             }
         }
     }
 
-    pub fn resolve(&self, at: &At, last: Last) -> Result<Target> {
+    pub fn resolve(&self, at: &At, last: LastComponent) -> Result<Target> {
         self.walk(&self.gate.anchors, at, last)
     }
 }
 
-impl Viewpoint for Request<'_> {
+impl CallerView for Request<'_> {
     type Error = Stop;
 
     fn start(&self, dir: i32) -> Result<OwnedFd> {

@@ -42,7 +42,7 @@ impl Target {
     }
 
     /// An `O_PATH` descriptor for the file itself, which no later rename can redirect.
-    pub fn pin(&self) -> Result<OwnedFd, Errno> {
+    pub fn open_handle(&self) -> Result<OwnedFd, Errno> {
         match &self.name {
             Some(name) => open_plain(&self.fd, name, HANDLE | OFlags::NOFOLLOW, 0),
             None => rustix::io::fcntl_dupfd_cloexec(&self.fd, 0),

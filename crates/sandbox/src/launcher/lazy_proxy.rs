@@ -4,21 +4,21 @@ use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
 use std::sync::Arc;
 
 use ringfence_policy::denials::{Denial, Record};
-use ringfence_proxy::{Approver, Proxy, ProxyListener, Running};
+use ringfence_proxy::{Approver, Proxy, ProxyListener, RunningProxy};
 
 use crate::channel::{Failure, Step};
 use crate::listen::listen;
 
-pub struct Traffic<'a> {
+pub struct LazyProxy<'a> {
     proxy: Option<&'a Arc<Proxy>>,
     /// The port that the command's proxy variables name.
     pub port: u16,
     /// The launcher watches these until the first client comes. The proxy then takes them.
     pub listeners: Vec<ProxyListener>,
-    running: Option<Running>,
+    running: Option<RunningProxy>,
 }
 
-impl<'a> Traffic<'a> {
+impl<'a> LazyProxy<'a> {
     pub fn new(proxy: Option<&'a Arc<Proxy>>, port: u16) -> Self {
         Self {
             proxy,
@@ -42,11 +42,11 @@ impl<'a> Traffic<'a> {
     }
 
     pub fn start(&mut self, approver: Option<Approver>, denials: Record) -> Result<(), Failure> {
-        ringfence_sys::process::allow_most_open_files().step("raise the limit on open files")?;
+        ringfence_sys::process::raise_open_files_limit().step("raise the limit on open files")?;
         ringfence_sys::net::resolve_by_files_and_dns();
         let listeners = std::mem::take(&mut self.listeners);
         if let Some(proxy) = self.proxy {
-            let running = Running::start(proxy, listeners, self.port, approver, denials);
+            let running = RunningProxy::start(proxy, listeners, self.port, approver, denials);
             self.running = Some(running.step("start the proxy")?);
         }
         Ok(())
@@ -54,6 +54,6 @@ impl<'a> Traffic<'a> {
 
     /// Returns the denials, and how many were not kept.
     pub fn finish(self) -> (Vec<Denial>, u64) {
-        self.running.map(Running::finish).unwrap_or_default()
+        self.running.map(RunningProxy::finish).unwrap_or_default()
     }
 }

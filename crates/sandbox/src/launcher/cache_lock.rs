@@ -16,7 +16,7 @@ use rustix::io::Errno;
 use super::scratch::remove_tree;
 
 /// Keeps the caches from being cleared while a command uses them.
-pub struct Store {
+pub struct CacheLock {
     _lock: OwnedFd,
 }
 
@@ -25,7 +25,7 @@ fn lock(store: &Path, how: FlockOperation) -> Result<OwnedFd, Errno> {
     rustix::fs::flock(&dir, how).map(|()| dir)
 }
 
-impl Store {
+impl CacheLock {
     /// Makes the directories that the rules of `policy` name.
     pub fn open(policy: &Policy) -> io::Result<Option<Self>> {
         let Some(caches) = &policy.caches else {

@@ -12,7 +12,7 @@ use crate::outcome::End;
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(25);
 
 /// The command's first process, which leads its process group, as init sees it.
-pub struct Leader<'a> {
+pub struct CommandProcess<'a> {
     launcher: &'a Channel,
     command: Pid,
     deadline: Option<Instant>,
@@ -26,7 +26,7 @@ fn after(wait: Duration) -> Option<Instant> {
     Instant::now().checked_add(wait)
 }
 
-impl<'a> Leader<'a> {
+impl<'a> CommandProcess<'a> {
     /// `is_sampled` says that memory or tasks have a limit that no cgroup enforces.
     pub fn new(
         launcher: &'a Channel,
@@ -51,7 +51,7 @@ impl<'a> Leader<'a> {
     }
 
     /// How long until [`Self::check_limits`] is due, or `other` has passed.
-    pub fn patience(&self, other: Option<Duration>) -> Option<Timespec> {
+    pub fn poll_timeout(&self, other: Option<Duration>) -> Option<Timespec> {
         let due = [self.deadline, self.next_sample, other.and_then(after)]
             .into_iter()
             .flatten()
@@ -78,7 +78,7 @@ impl<'a> Leader<'a> {
     }
 
     /// Receives a signal from the launcher, and passes it on. Anything else means that the launcher has gone.
-    pub fn hear_launcher(&mut self) -> Result<(), Failure> {
+    pub fn forward_signal(&mut self) -> Result<(), Failure> {
         let Ok(Some((Message::Signal(number), _))) = self.launcher.receive() else {
             return Err("the launcher has gone").step("go on");
         };
