@@ -200,7 +200,7 @@ impl Rule {
 impl Policy {
     /// This policy with the rules of `grant` added. It is for the gate, which mounts nothing.
     #[must_use]
-    pub fn with_passage(&self, grant: &AccessGrant) -> Self {
+    pub fn with_grant(&self, grant: &AccessGrant) -> Self {
         let mut policy = self.clone();
         for rule in &grant.rules {
             // The package caches are not in a grant's rules, and have credentials hidden already.

@@ -65,7 +65,7 @@ impl Approved {
     fn with(&self, grant: &Arc<Grant>, access: &AccessGrant) -> Arc<Self> {
         let others = self.grants.iter().filter(|other| other.root != grant.root);
         Arc::new(Self {
-            policy: self.policy.with_passage(access).into(),
+            policy: self.policy.with_grant(access).into(),
             grants: others.chain([grant]).cloned().collect(),
         })
     }
