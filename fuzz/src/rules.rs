@@ -13,7 +13,7 @@ use crate::text::{assert_one_line, assert_showable};
 fn loaded(text: &str, trust: FileTrust) -> Result<Rules, Error> {
     let mut rules = Rules::default();
     rules
-        .load_as(
+        .load(
             &Arc::new(Source {
                 path: "a.rules".into(),
                 text: text.into(),

@@ -148,3 +148,79 @@ fn a_command_that_counts_as_harmless_is_still_confined() {
         .host("test -e started; test ! -e $OUT/escaped; git status; test -e $OUT/escaped")
         .ok();
 }
+
+#[test]
+fn a_project_may_compute_its_rules_only_once_it_is_trusted() {
+    let world = with_rules(
+        ".ringfence/rules",
+        "for name in ['bad']: prefix_rule(['mkdir', name], 'forbidden', justification='computed')",
+    );
+    world
+        .run(FULL, &[], "mkdir good")
+        .exits(125)
+        .says("only literal calls")
+        .says("test.rules:1:1")
+        .says("ringfence trust");
+    let shown = world.host("$RINGFENCE trust").exits(125).stdout;
+    assert!(shown.contains("| for name in"), "{shown}");
+    assert!(shown.contains("test.rules computes its rules"), "{shown}");
+    world.host("$RINGFENCE trust --yes").ok();
+    world.run(FULL, &[], "mkdir good").ok();
+    world
+        .run(FULL, &[], "mkdir bad")
+        .exits(125)
+        .says("computed");
+}
+
+#[test]
+fn trust_does_not_evaluate_a_rules_file() {
+    let world = with_rules(".ringfence/rules", "x = undefined");
+    world.host("$RINGFENCE trust --yes").ok();
+    world
+        .run(FULL, &[], "true")
+        .exits(125)
+        .says("`undefined` is not defined");
+}
+
+#[test]
+fn a_trusted_project_above_the_workspace_may_compute_rules_that_restrict() {
+    let world = with_rules(
+        ".ringfence/rules",
+        "for name in ['bad']: prefix_rule(['mkdir', name], 'forbidden', justification='computed')\n\
+         prefix_rule(['touch'], 'allow')",
+    );
+    world.host("git init -q inner").ok();
+    let inside = |arguments: &str| world.host(&format!("cd inner; $RINGFENCE {arguments}"));
+    let refused = || {
+        inside("run -- true")
+            .exits(125)
+            .says("only literal calls")
+            .says("ringfence trust")
+    };
+    refused();
+
+    world.host("mkdir .ringfence/tasks; touch .ringfence/tasks/a.toml .ringfence/config.toml; $RINGFENCE trust --yes").ok();
+    inside("run -s workspace-write -- mkdir good").ok();
+    inside("run -s workspace-write -- mkdir bad")
+        .exits(125)
+        .says("computed");
+    // The `allow` rule spares a question only in its own project.
+    let touch = "run -s workspace-write -a untrusted --config $OUT/quick.toml -- touch a";
+    world
+        .host("printf 'approval_timeout = 1' > $OUT/quick.toml")
+        .ok();
+    world.host(&format!("$RINGFENCE {touch}")).ok();
+    inside(touch).exits(125);
+    world.host("test -e a; test ! -e inner/a").ok();
+
+    // The inner project can be trusted in its turn.
+    world
+        .host("mkdir inner/.ringfence; touch inner/.ringfence/config.toml")
+        .ok();
+    inside("trust --yes").ok();
+
+    world
+        .host("echo '# changed' >> .ringfence/rules/test.rules")
+        .ok();
+    refused();
+}

@@ -26,5 +26,10 @@ pub use self::denial_log::DenialLog;
 pub use self::manager::{
     ApprovalInputs, ApprovalManager, ApprovalOptions, Call, Prompter, RunningCommand,
 };
-pub use self::question::{Answer, Question, QuestionKind, Scope, command_line, sha256};
+pub use self::question::{Answer, Question, QuestionKind, Scope, command_line};
 pub use self::refusal::Refusal;
+
+/// [`ringfence_base::digest::sha256`] of a text.
+pub fn sha256(text: &str) -> String {
+    ringfence_base::digest::sha256(text)
+}

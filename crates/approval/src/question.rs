@@ -2,11 +2,11 @@
 
 use std::fmt;
 
+use ringfence_base::digest::sha256;
 use ringfence_base::redact::Redactor;
 use ringfence_base::text::{escaped, quoted};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use sha2::{Digest, Sha256};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -60,11 +60,6 @@ pub struct Question {
     pub scopes: Vec<Scope>,
     /// No model may answer it.
     pub for_person: bool,
-}
-
-/// In hexadecimal.
-pub fn sha256(text: &str) -> String {
-    ringfence_base::text::hex(&Sha256::digest(text))
 }
 
 /// Escapes all but the line breaks.
@@ -167,7 +162,7 @@ impl Question {
             running_command,
             change
         ]);
-        sha256(&action.to_string())
+        sha256(action.to_string())
     }
 
     /// The label and the text of each row below the headline.

@@ -2,8 +2,8 @@
 
 use std::time::SystemTime;
 
-use ringfence_approval::sha256;
 use ringfence_base::Error;
+use ringfence_base::digest::sha256;
 use ringfence_base::state::{State, timestamp};
 use ringfence_base::text::escaped;
 use ringfence_probe::{Report, Status};
@@ -17,11 +17,12 @@ const FILE: &str = "hosts.json";
 /// Several copies of Ringfence may be in use, and several machines may share a home.
 const MAX_RECORDS: usize = 16;
 
-/// What the probe passed on.
+/// The system and the binary for which a result of the probe holds.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
+    /// The build of the operating system.
     pub build: String,
-    /// Of Ringfence's executable.
+    /// Identifies Ringfence's executable.
     digest: String,
 }
 
@@ -35,14 +36,13 @@ struct Record {
 impl Stamp {
     /// `None` where no proof is needed.
     pub fn needed() -> Result<Option<Self>, Error> {
-        let digest = || {
-            sha256(&ringfence_run::file_identity(
-                &ringfence_sys::process::this_program(),
-            ))
+        let Some(build) = ringfence_sandbox::unproved_build()? else {
+            return Ok(None);
         };
-        Ok(ringfence_sandbox::unproved_build()?.map(|build| Self {
+        let identity = ringfence_run::file_identity(&ringfence_sys::process::this_program());
+        Ok(Some(Self {
             build,
-            digest: digest(),
+            digest: sha256(identity),
         }))
     }
 
@@ -55,40 +55,44 @@ impl Stamp {
             .map(|record| record.time))
     }
 
+    /// Stores a pass, or withdraws an earlier one.
     pub fn record(&self, state: &State, has_passed: bool) -> Result<(), Error> {
         state.update(FILE, |records: &mut Vec<Record>| {
             records.retain(|record| record.stamp != *self);
-            records.extend(has_passed.then(|| Record {
-                stamp: self.clone(),
-                time: timestamp(SystemTime::now()),
-            }));
+            if has_passed {
+                records.push(Record {
+                    stamp: self.clone(),
+                    time: timestamp(SystemTime::now()),
+                });
+            }
             records.drain(..records.len().saturating_sub(MAX_RECORDS));
             Ok(())
         })
     }
 
-    /// Records the result. A row that was skipped has proved nothing.
+    /// Records the result, and fails unless it is a pass. A row that was skipped has proved nothing.
     pub fn judge(&self, state: &State, report: &Report) -> Result<(), Error> {
-        let open = report
+        let unproved: Vec<&str> = report
             .rows
             .iter()
-            .filter(|row| matches!(row.status, Status::Fail | Status::Skip));
-        let open: Vec<&str> = open.map(|row| row.name.as_str()).collect();
+            .filter(|row| matches!(row.status, Status::Fail | Status::Skip))
+            .map(|row| row.name.as_str())
+            .collect();
         let has_passed =
-            open.is_empty() && report.rows.iter().any(|row| row.status == Status::Pass);
+            unproved.is_empty() && report.rows.iter().any(|row| row.status == Status::Pass);
         self.record(state, has_passed)?;
-        let refusal = || {
-            format!(
-                "nothing is run, since the probe does not pass on build {}: {}",
-                escaped(&self.build),
-                open.join(", ")
-            )
-        };
-        has_passed
-            .then_some(())
-            .ok_or_else(|| Error::new(refusal()).help("`ringfence probe` shows each row"))
+        if has_passed {
+            return Ok(());
+        }
+        let message = format!(
+            "nothing is run, since the probe does not pass on build {}: {}",
+            escaped(&self.build),
+            unproved.join(", ")
+        );
+        Err(Error::new(message).help("`ringfence probe` shows each row"))
     }
 
+    /// Runs `probe`, unless a pass is on record.
     fn require(
         &self,
         state: &State,
@@ -104,9 +108,12 @@ impl Stamp {
 
 /// Runs the probe first if that is needed. The process must have no other thread.
 pub fn admit(run_context: &RunContext, options: Options) -> Result<Options, Error> {
-    let Some(stamp) = Stamp::needed()?.filter(|_| !run_context.policy.is_unconfined()) else {
+    let Some(stamp) = Stamp::needed()? else {
         return Ok(options);
     };
+    if run_context.policy.is_unconfined() {
+        return Ok(options);
+    }
     stamp.require(&State::of(&run_context.sources.context), || {
         warn(&format!(
             "probing the sandbox, once for build {} of this system",
@@ -153,7 +160,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_whole_pass_admits_and_only_that_build_and_binary() {
+    fn only_a_complete_pass_counts_and_only_for_that_build_and_binary() {
         let dir = tempfile::tempdir().unwrap();
         let (state, ours) = (state(&dir), stamp("24A1", "a"));
         for rows in [

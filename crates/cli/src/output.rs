@@ -32,10 +32,12 @@ pub fn say(line: impl Display) {
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
+/// [`say`], with the program's name in front.
 pub fn warn(line: &str) {
     say(format_args!("ringfence: {line}"));
 }
 
+/// Writes to standard output. A closed pipe is no error, since `| head` causes one.
 pub fn print(text: &str) -> Result<(), Error> {
     match io::stdout()
         .write_all(text.as_bytes())
@@ -54,22 +56,25 @@ pub fn print_json(value: &Value) -> Result<(), Error> {
 
 /// Lines up the columns of `rows`. A long cell pushes the rest of its own row aside, not every row.
 pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
-    const WIDEST: usize = 52;
-    let width = |column: usize| {
-        rows.iter()
-            .map(|row| row[column].chars().count())
-            .filter(|&width| width <= WIDEST)
-            .max()
-    };
-    let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
-    let line = |row: &[String; N]| {
-        row.iter()
+    const MAX_COLUMN_WIDTH: usize = 52;
+    let mut widths = [0; N];
+    for row in rows {
+        for (cell, width) in row.iter().zip(&mut widths) {
+            let length = cell.chars().count();
+            if length <= MAX_COLUMN_WIDTH {
+                *width = length.max(*width);
+            }
+        }
+    }
+    let mut text = String::new();
+    for row in rows {
+        let cells: Vec<_> = row
+            .iter()
             .zip(widths)
             .map(|(cell, width)| format!("{cell:width$}"))
-            .collect::<Vec<_>>()
-            .join("  ")
-    };
-    rows.iter()
-        .map(|row| format!("{}\n", line(row).trim_end()))
-        .collect()
+            .collect();
+        text += cells.join("  ").trim_end();
+        text.push('\n');
+    }
+    text
 }

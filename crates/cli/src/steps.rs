@@ -20,26 +20,41 @@ pub const PROGRESS: Progress = Progress {
     summary,
 };
 
-/// The step's label and start, and the seconds last shown. Set only on a terminal.
-static CURRENT: Mutex<Option<(String, Instant, Option<u64>)>> = Mutex::new(None);
+/// The row that shows how long the current step has taken.
+struct Clock {
+    label: String,
+    start: Instant,
+    /// `None` while the row is not on the screen.
+    seconds_shown: Option<u64>,
+}
+
+/// Set only on a terminal.
+static CLOCK: Mutex<Option<Clock>> = Mutex::new(None);
 
 fn write(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
 fn erase() {
-    if let Some((.., shown)) = &mut *lock(&CURRENT) {
-        shown.take().inspect(|_| write(ERASE));
+    if let Some(clock) = &mut *lock(&CLOCK)
+        && clock.seconds_shown.take().is_some()
+    {
+        write(ERASE);
     }
 }
 
-/// The cursor stays at the start of the row, so that whatever is printed next replaces it.
+/// Redraws the clock. The cursor stays at the start of the row, so that whatever is printed next replaces it.
 fn tick() {
-    let Some((label, start, shown)) = &mut *lock(&CURRENT) else {
+    let Some(Clock {
+        label,
+        start,
+        seconds_shown,
+    }) = &mut *lock(&CLOCK)
+    else {
         return;
     };
     let seconds = start.elapsed().as_secs();
-    if shown.replace(seconds) != Some(seconds) {
+    if seconds_shown.replace(seconds) != Some(seconds) {
         let spinner = ['|', '/', '-', '\\'][seconds as usize % 4];
         write(&format!(
             "{ERASE}{spinner} {label} {}:{:02}\r",
@@ -58,7 +73,11 @@ fn step(text: &str) {
             .take_while(|&c| c != ':')
             .take(MAX_LABEL)
             .collect();
-        *lock(&CURRENT) = Some((label, Instant::now(), None));
+        *lock(&CLOCK) = Some(Clock {
+            label,
+            start: Instant::now(),
+            seconds_shown: None,
+        });
     }
     tick();
 }
@@ -81,7 +100,8 @@ fn summary(outcome: &ringfence_sandbox::Outcome) -> Vec<String> {
         .collect()
 }
 
+/// Removes the clock, before the result is printed.
 pub fn finish() {
     erase();
-    *lock(&CURRENT) = None;
+    *lock(&CLOCK) = None;
 }

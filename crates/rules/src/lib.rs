@@ -21,8 +21,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 pub use judge::Judgement;
-pub use load::FileTrust;
 use ringfence_base::Origin;
+pub use ringfence_policy::FileTrust;
 use rule::PrefixRule;
 pub use rule::{Decision, NetworkRule};
 

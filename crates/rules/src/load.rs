@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ringfence_base::text::escaped;
 use ringfence_base::{Error, Origin, Source};
+use ringfence_policy::FileTrust;
 
 use crate::check::normalized;
 use crate::rule::PrefixRule;
@@ -17,32 +18,9 @@ const FUNCTIONS: [&str; 3] = ["prefix_rule", "network_rule", "host_executable"];
 const LITERAL_CALLS_HELP: &str = "read the file and run `ringfence trust` in its project, or write it as calls of \
     `prefix_rule`, `network_rule` and `host_executable` with strings and lists as their arguments";
 
-/// How far a rules file is trusted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FileTrust {
-    /// It is evaluated as a program, and all of its rules count.
-    Full,
-    /// It is evaluated as a program, but its `allow` rules, allowing network rules and `host_executable` calls are
-    /// checked and then dropped.
-    RestrictOnly,
-    /// It only restricts, and is never evaluated: it must consist of calls with literal arguments. Files are
-    /// loaded outside the sandbox, and whoever wrote the repository wrote this one.
-    Untrusted,
-}
-
 impl Rules {
-    /// [`Rules::load_as`] for a file that is either fully trusted or not at all.
-    pub fn load(&mut self, source: &Arc<Source>, is_trusted: bool) -> Result<(), Error> {
-        let trust = if is_trusted {
-            FileTrust::Full
-        } else {
-            FileTrust::Untrusted
-        };
-        self.load_as(source, trust)
-    }
-
     /// Adds all of a file's rules that count, or none if there is an error.
-    pub fn load_as(&mut self, source: &Arc<Source>, trust: FileTrust) -> Result<(), Error> {
+    pub fn load(&mut self, source: &Arc<Source>, trust: FileTrust) -> Result<(), Error> {
         let located = |error: ScriptError| {
             Error::new(error.message).at(&Origin::File(
                 source.clone(),

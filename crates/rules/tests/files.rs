@@ -13,7 +13,7 @@ fn an_untrusted_file_only_restricts() {
     let text = "prefix_rule(['a'])\nprefix_rule(['b'], 'prompt')\nhost_executable('b', [])\n\
         network_rule('a.test', 'http', 'allow')\nnetwork_rule('B.test.:80', 'https', 'deny')";
     let mut rules = Rules::default();
-    rules.load(&source(text), false).unwrap();
+    rules.load(&source(text), FileTrust::Untrusted).unwrap();
     assert!(rules.check(&argv(&["a"]), true).get("decision").is_none());
     assert_eq!(rules.check(&argv(&["/x/b"]), true)["decision"], "prompt");
     let [rule] = rules.network() else {
@@ -26,7 +26,10 @@ fn an_untrusted_file_only_restricts() {
     assert_eq!(rule.origin.to_string(), "test.rules:5");
     assert!(
         rules
-            .load(&source("prefix_rule(['a'], match = ['b'])"), false)
+            .load(
+                &source("prefix_rule(['a'], match = ['b'])"),
+                FileTrust::Untrusted
+            )
             .is_err()
     );
 }
@@ -37,7 +40,7 @@ fn an_untrusted_file_may_spell_its_literals_in_any_way() {
         match = ['a b', ['a', 'c']],\n); prefix_rule(['d'], 'forbidden')\n";
     assert!(!Rules::needs_trust(&source(text)));
     let mut rules = Rules::default();
-    rules.load(&source(text), false).unwrap();
+    rules.load(&source(text), FileTrust::Untrusted).unwrap();
     let trusted = load(text).unwrap();
     for (words, decision) in [(["a", "c"], "prompt"), (["d", "e"], "forbidden")] {
         let report = rules.check(&argv(&words), true);
@@ -68,7 +71,10 @@ fn an_untrusted_file_may_hold_only_literal_calls() {
     ] {
         let file = source(&format!("prefix_rule(['z'], 'prompt')\n{text}\n"));
         let mut rules = Rules::default();
-        let error = rules.load(&file, false).unwrap_err().to_string();
+        let error = rules
+            .load(&file, FileTrust::Untrusted)
+            .unwrap_err()
+            .to_string();
         for part in [
             "only literal calls",
             "`ringfence trust`",
@@ -78,14 +84,16 @@ fn an_untrusted_file_may_hold_only_literal_calls() {
         }
         assert!(!rules.restricts(), "{text}");
         assert!(Rules::needs_trust(&file), "{text}");
-        rules.load(&file, true).unwrap();
+        rules.load(&file, FileTrust::Full).unwrap();
     }
 }
 
 #[test]
 fn an_untrusted_file_is_refused_before_any_of_it_runs() {
     let file = source("prefix_rule([])\nrange(9000000000000000000)");
-    let error = Rules::default().load(&file, false).unwrap_err();
+    let error = Rules::default()
+        .load(&file, FileTrust::Untrusted)
+        .unwrap_err();
     assert!(
         error.message().contains("`range` is not a rule function"),
         "{error}"
@@ -99,7 +107,9 @@ fn trust_is_not_offered_for_a_mistake() {
         "prefix_rule([1])",
         "prefix_rule(decision = 'prompt', ['a'])",
     ] {
-        let error = Rules::default().load(&source(text), false).unwrap_err();
+        let error = Rules::default()
+            .load(&source(text), FileTrust::Untrusted)
+            .unwrap_err();
         assert_eq!(error.to_string(), load(text).unwrap_err().to_string());
         assert!(!Rules::needs_trust(&source(text)));
     }
@@ -109,7 +119,7 @@ fn trust_is_not_offered_for_a_mistake() {
 fn a_file_may_be_evaluated_and_yet_only_restrict() {
     let file = source("for x, d in [('a', 'allow'), ('b', 'prompt')]: prefix_rule([x], d)");
     let mut rules = Rules::default();
-    rules.load_as(&file, FileTrust::RestrictOnly).unwrap();
+    rules.load(&file, FileTrust::RestrictOnly).unwrap();
     assert!(rules.check(&argv(&["a"]), true).get("decision").is_none());
     assert_eq!(rules.check(&argv(&["b"]), true)["decision"], "prompt");
 }
@@ -118,7 +128,10 @@ fn a_file_may_be_evaluated_and_yet_only_restrict() {
 fn a_file_that_fails_adds_nothing_and_the_error_names_the_place() {
     let mut rules = Rules::default();
     let error = rules
-        .load(&source("prefix_rule(['a'], 'prompt')\nx = [nope]\n"), true)
+        .load(
+            &source("prefix_rule(['a'], 'prompt')\nx = [nope]\n"),
+            FileTrust::Full,
+        )
         .unwrap_err();
     assert!(error.to_string().contains("test.rules:2:6"), "{error}");
     assert!(!rules.restricts());
@@ -185,7 +198,7 @@ proptest! {
 
     #[test]
     fn any_text_is_read_or_refused_in_printable_words(pieces in prop::collection::vec(select(PIECES), 0..12)) {
-        if let Err(error) = Rules::default().load(&source(&pieces.concat()), false) {
+        if let Err(error) = Rules::default().load(&source(&pieces.concat()), FileTrust::Untrusted) {
             prop_assert!(!error.to_string().contains('\x1b'));
         }
         if let Err(error) = load(&pieces.concat()) {

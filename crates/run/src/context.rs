@@ -7,7 +7,6 @@ use ringfence_approval::audit::Audit;
 use ringfence_approval::{ApprovalInputs, grants, trust};
 use ringfence_base::redact::Redactor;
 use ringfence_base::state::State;
-use ringfence_base::text::escaped;
 use ringfence_base::{Context, Error};
 use ringfence_policy::approvals::Reviewer;
 use ringfence_policy::grants::Resource;
@@ -53,8 +52,8 @@ impl ApprovalInputs for RunContext {
 /// The rules files' rules, and then the requirements'.
 fn load_rules(sources: &Sources) -> Result<Rules, Error> {
     let mut rules = Rules::default();
-    for (file, may_allow) in sources.rule_files() {
-        rules.load(file, may_allow)?;
+    for (file, file_trust) in sources.rule_files() {
+        rules.load(file, file_trust)?;
     }
     for rule in sources.required_rules() {
         let decision = match rule.decision.as_str() {
@@ -125,16 +124,17 @@ impl RunContext {
     }
 
     /// The same launch, in a throwaway clone of the workspace.
-    pub fn staged(&self, stage: CloneLayout) -> Result<Self, Error> {
-        let mut staged = Self::of(self.sources.staged(stage), Vec::new())?;
-        staged.audit.continue_run(&self.audit);
-        Ok(staged)
+    pub fn staged(&self, layout: CloneLayout) -> Result<Self, Error> {
+        let mut in_clone = Self::of(self.sources.staged(layout), Vec::new())?;
+        in_clone.audit.continue_run(&self.audit);
+        Ok(in_clone)
     }
 
     /// Resolves the policy from `sources`. `warnings` come before the policy's own.
     pub fn of(mut sources: Sources, mut warnings: Vec<String>) -> Result<Self, Error> {
         let state = State::of(&sources.context);
         state.make_directory();
+        sources.trust_enclosing_rules(Rules::needs_trust, |root| trust::digest(&state, root))?;
         let rules = load_rules(&sources)?;
         let mut remembered = apply_network_rules(&rules, &mut sources)?;
         let mut policy = sources.policy(&[], Shape::Usual)?;
@@ -195,16 +195,7 @@ fn redactor(sources: &Sources, policy: &Policy) -> Redactor {
     let secrets = ringfence_policy::secret_values(&sources.context)
         .chain(key.map(|key| key.to_string_lossy().into_owned()))
         .chain(sources.given_secrets());
-    Redactor::new(secrets.flat_map(spellings))
-}
-
-/// A secret as it is, and as it appears once escaped or quoted.
-fn spellings(secret: String) -> [String; 3] {
-    [
-        escaped(&secret).replace('\'', "\\'"),
-        escaped(&secret),
-        secret,
-    ]
+    Redactor::with_encodings(secrets)
 }
 
 /// The grants that a sandbox can start with. A path that does not exist cannot be mounted, so the approval

@@ -1,5 +1,6 @@
 //! Judges a command, typed input or a change to a file before it starts.
 
+use ringfence_base::digest::sha256;
 use ringfence_base::lock;
 use ringfence_base::text::escaped;
 use ringfence_policy::Shape;
@@ -8,7 +9,7 @@ use ringfence_rules::{Decision, Judgement};
 use serde_json::json;
 
 use super::ApprovalManager;
-use crate::question::{command_line, escape_lines, sha256};
+use crate::question::{command_line, escape_lines};
 use crate::{Question, QuestionKind, Refusal, Scope};
 
 const SKILL_DIRECTORIES: [&str; 3] = [".agents/skills/", ".claude/skills/", ".codex/skills/"];

@@ -12,6 +12,8 @@ use crate::secret_names::in_text::{
 };
 use crate::url;
 
+/// A shorter value would turn up by chance in ordinary text.
+const MIN_KNOWN_BYTES: usize = 8;
 const MARK: &str = "[redacted]";
 const MAX_USER_NAME: usize = 128;
 
@@ -61,7 +63,22 @@ pub struct Redactor(Vec<String>);
 impl Redactor {
     /// `known` are values that must never appear. Those under 8 bytes are ignored: they would match anywhere.
     pub fn new(known: impl IntoIterator<Item = String>) -> Self {
-        Self(known.into_iter().filter(|value| value.len() >= 8).collect())
+        Self(
+            known
+                .into_iter()
+                .filter(|value| value.len() >= MIN_KNOWN_BYTES)
+                .collect(),
+        )
+    }
+
+    /// Also hides each of the [encodings](crate::encodings::of_secret) of the `known` values.
+    pub fn with_encodings(known: impl IntoIterator<Item = String>) -> Self {
+        // A short value is dropped first, since its hexadecimal could be long enough to pass.
+        let encodings = Self::new(known)
+            .0
+            .into_iter()
+            .flat_map(|value| crate::encodings::of_secret(value.as_bytes()));
+        Self::new(encodings.filter_map(|bytes| String::from_utf8(bytes).ok()))
     }
 
     pub fn text(&self, text: &str) -> String {

@@ -134,3 +134,17 @@ proptest! {
         prop_assert_eq!(syntax(&clean(&text)), syntax(&text));
     }
 }
+
+#[test]
+fn the_encodings_of_a_known_value_are_hidden_unless_it_is_short() {
+    let redactor = Redactor::with_encodings(["made'up-1".to_owned(), "four".to_owned()]);
+    for text in [
+        "made'up-1",
+        r"made\'up-1",
+        "made%27up-1",
+        "6d6164652775702d31",
+    ] {
+        assert_eq!(redactor.known(text), MARK);
+    }
+    assert_eq!(redactor.known("four 666f7572"), "four 666f7572");
+}

@@ -1,4 +1,4 @@
-//! `ringfence cache`.
+//! `ringfence cache`: removes the caches that Ringfence keeps for each workspace.
 
 use std::path::PathBuf;
 
@@ -27,37 +27,38 @@ pub enum Arguments {
     },
 }
 
-pub fn main(Arguments::Clear { all, workspace }: &Arguments) -> Result<u8, Error> {
-    let context = Context::of_this_process()?;
-    let stores = match all {
-        true => {
-            let entries = caches::all_stores(&context).and_then(|dir| dir.read_dir().ok());
-            entries
-                .into_iter()
-                .flatten()
-                .flatten()
-                .map(|entry| entry.path())
-                .collect()
-        }
-        false => Vec::from_iter(caches::store_of(&context, workspace.as_deref())?),
+fn all_stores(context: &Context) -> Vec<PathBuf> {
+    let Some(Ok(entries)) = caches::all_stores(context).map(|dir| dir.read_dir()) else {
+        return Vec::new();
     };
-    // One that is in use must not keep the others from being cleared.
-    let outcomes: Vec<_> = stores
-        .iter()
-        .map(|store| (store, ringfence_sandbox::clear_store(store)))
-        .collect();
-    let removed: Vec<_> = outcomes
-        .iter()
-        .filter(|(_, outcome)| matches!(outcome, Ok(true)))
-        .collect();
-    removed
-        .iter()
-        .for_each(|(store, _)| say(format_args!("ringfence: removed {}", escaped(store))));
-    outcomes
-        .iter()
-        .find_map(|(_, outcome)| outcome.clone().err())
-        .map_or(Ok(()), Err)?;
-    if removed.is_empty() {
+    entries.flatten().map(|entry| entry.path()).collect()
+}
+
+pub fn main(arguments: &Arguments) -> Result<u8, Error> {
+    let Arguments::Clear { all, workspace } = arguments;
+    let context = Context::of_this_process()?;
+    let stores = if *all {
+        all_stores(&context)
+    } else {
+        Vec::from_iter(caches::store_of(&context, workspace.as_deref())?)
+    };
+    let mut has_removed = false;
+    let mut first_error = None;
+    for store in &stores {
+        match ringfence_sandbox::clear_store(store) {
+            Ok(true) => {
+                say(format_args!("ringfence: removed {}", escaped(store)));
+                has_removed = true;
+            }
+            Ok(false) => {}
+            // A store that is in use must not keep the others from being cleared.
+            Err(error) => first_error = first_error.or(Some(error)),
+        }
+    }
+    if let Some(error) = first_error {
+        return Err(error);
+    }
+    if !has_removed {
         say("ringfence: there is no cache to clear");
     }
     Ok(0)

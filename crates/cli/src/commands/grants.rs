@@ -1,4 +1,4 @@
-//! `ringfence grants`.
+//! `ringfence grants`: lists and revokes the approvals that are stored for a project.
 
 use std::path::PathBuf;
 
@@ -30,49 +30,51 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments) -> Result<u8, Error> {
     let context = Context::of_this_process()?;
-    let (state, workspace) = (
-        State::of(&context),
-        context.workspace_root(arguments.workspace.as_deref())?,
-    );
+    let workspace = context.workspace_root(arguments.workspace.as_deref())?;
     let is_listed = |grant: &Grant| arguments.all || grant.workspace == workspace;
     if let Some(id) = &arguments.revoke {
-        let revoked = grants::revoke(&state, |grant| {
-            grant.id == *id || (id == "all" && is_listed(grant))
-        })?;
-        if revoked.is_empty() && id != "all" {
-            return Err(Error::new(format!("there is no grant `{}`", escaped(id)))
-                .help("`ringfence grants --all` lists them"));
-        }
-        for grant in revoked {
-            warn(&format!(
-                "revoked `{}` for new runs in {}",
-                grant.resource.flag(),
-                escaped(&grant.workspace)
-            ));
-            let audit = Audit::new(&context, &grant.workspace, Redactor::default());
-            audit.record(
-                "revoke",
-                json!({ "id": grant.id, "subject": grant.resource.flag() }),
-            )?;
-        }
+        revoke(&context, id, is_listed)?;
         return Ok(0);
     }
-    let listed: Vec<_> = grants::list(&state)?
-        .into_iter()
-        .filter(is_listed)
-        .collect();
-    let row = |grant: &Grant| {
-        [
-            escaped(&grant.id),
-            escaped(&grant.time),
-            grant.resource.flag(),
-            escaped(&grant.workspace),
-        ]
-    };
-    match arguments.json {
-        true => print_json(&json!({ "version": JSON_VERSION, "grants": listed }))?,
-        false if listed.is_empty() => warn("there are no grants"),
-        false => print(&table(&listed.iter().map(row).collect::<Vec<_>>()))?,
+    let mut listed = grants::list(&State::of(&context))?;
+    listed.retain(is_listed);
+    if arguments.json {
+        print_json(&json!({ "version": JSON_VERSION, "grants": listed }))?;
+    } else if listed.is_empty() {
+        warn("there are no grants");
+    } else {
+        let rows: Vec<_> = listed.iter().map(row).collect();
+        print(&table(&rows))?;
     }
     Ok(0)
+}
+
+fn row(grant: &Grant) -> [String; 4] {
+    [
+        escaped(&grant.id),
+        escaped(&grant.time),
+        grant.resource.flag(),
+        escaped(&grant.workspace),
+    ]
+}
+
+/// Revokes the grant `id`, or each one that `is_listed` if `id` is `all`.
+fn revoke(context: &Context, id: &str, is_listed: impl Fn(&Grant) -> bool) -> Result<(), Error> {
+    let revoked = grants::revoke(&State::of(context), |grant| {
+        grant.id == id || (id == "all" && is_listed(grant))
+    })?;
+    if revoked.is_empty() && id != "all" {
+        return Err(Error::new(format!("there is no grant `{}`", escaped(id)))
+            .help("`ringfence grants --all` lists them"));
+    }
+    for grant in revoked {
+        let flag = grant.resource.flag();
+        warn(&format!(
+            "revoked `{flag}` for new runs in {}",
+            escaped(&grant.workspace)
+        ));
+        let audit = Audit::new(context, &grant.workspace, Redactor::default());
+        audit.record("revoke", json!({ "id": grant.id, "subject": flag }))?;
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! `ringfence log`.
+//! `ringfence log`: prints the audit log.
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -29,23 +29,32 @@ const EVENTS: [&str; 15] = [
     "task",
     "trust",
 ];
-/// The fields that a line shows, in this order. Those with `true` are shown with their name.
-const SHOWN: [(&str, bool); 15] = [
-    ("id", false),
-    ("job", true),
-    ("kind", false),
-    ("operation", false),
-    ("command", false),
-    ("subject", false),
-    ("path", false),
-    ("outcome", false),
-    ("exit_status", true),
-    ("allowed", true),
-    ("scope", false),
-    ("by", true),
-    ("count", true),
-    ("policy", true),
-    ("why", true),
+
+#[derive(Clone, Copy)]
+enum Style {
+    /// `VALUE`
+    Bare,
+    /// `NAME=VALUE`
+    Named,
+}
+
+/// The fields that a line shows, in this order.
+const SHOWN: [(&str, Style); 15] = [
+    ("id", Style::Bare),
+    ("job", Style::Named),
+    ("kind", Style::Bare),
+    ("operation", Style::Bare),
+    ("command", Style::Bare),
+    ("subject", Style::Bare),
+    ("path", Style::Bare),
+    ("outcome", Style::Bare),
+    ("exit_status", Style::Named),
+    ("allowed", Style::Named),
+    ("scope", Style::Bare),
+    ("by", Style::Named),
+    ("count", Style::Named),
+    ("policy", Style::Named),
+    ("why", Style::Named),
 ];
 
 #[derive(clap::Args)]
@@ -70,71 +79,87 @@ pub struct Arguments {
     json: bool,
 }
 
+/// A text was escaped when it was written. It is decoded and escaped again, in case the file has been tampered with.
+fn field_text(value: &Value) -> String {
+    match value.as_str() {
+        Some(text) => escaped(unescaped(text).unwrap_or_else(|| text.into())),
+        None => escaped(value.to_string()),
+    }
+}
+
 fn line(entry: &Value) -> String {
-    // The texts were escaped when they were written, unless the file has been tampered with.
-    let text = |value: &Value| {
-        value.as_str().map_or_else(
-            || escaped(value.to_string()),
-            |text| escaped(unescaped(text).unwrap_or_else(|| text.into())),
-        )
-    };
-    let fields =
-        SHOWN
-            .iter()
-            .filter(|(name, _)| !entry[name].is_null())
-            .map(|&(name, is_named)| match is_named {
-                true => format!("  {name}={}", text(&entry[name])),
-                false => format!("  {}", text(&entry[name])),
-            });
-    let loud = if entry["full_access"] == true {
-        "  FULL ACCESS"
-    } else {
-        ""
-    };
-    format!(
-        "{}  {}  {:8}{}{loud}\n",
-        text(&entry["time"]),
-        text(&entry["run"]),
-        text(&entry["event"]),
-        fields.collect::<String>()
-    )
+    let [time, run, event] = ["time", "run", "event"].map(|name| field_text(&entry[name]));
+    let mut line = format!("{time}  {run}  {event:8}");
+    for (name, style) in SHOWN {
+        if entry[name].is_null() {
+            continue;
+        }
+        let text = field_text(&entry[name]);
+        line += &match style {
+            Style::Bare => format!("  {text}"),
+            Style::Named => format!("  {name}={text}"),
+        };
+    }
+    if entry["full_access"] == true {
+        line += "  FULL ACCESS";
+    }
+    line + "\n"
+}
+
+/// The entries that the flags ask for, with each value as the log writes it.
+struct Filter<'a> {
+    workspace: Option<String>,
+    run: Option<&'a str>,
+    events: &'a [String],
+    since: Option<String>,
+}
+
+impl<'a> Filter<'a> {
+    fn of(arguments: &'a Arguments, context: &Context) -> Result<Self, Error> {
+        let workspace = match &arguments.workspace {
+            Some(dir) => Some(escaped(context.workspace_root(Some(dir))?)),
+            None => None,
+        };
+        let since = arguments
+            .since
+            .and_then(|age| SystemTime::now().checked_sub(age));
+        Ok(Self {
+            workspace,
+            run: arguments.run.as_deref(),
+            events: &arguments.event,
+            since: since.map(timestamp),
+        })
+    }
+
+    fn matches(&self, entry: &Value) -> bool {
+        self.workspace.as_ref().is_none_or(|workspace| entry["workspace"] == **workspace)
+            && self.run.is_none_or(|run| entry["run"] == run)
+            && (self.events.is_empty() || self.events.iter().any(|event| entry["event"] == **event))
+            // Timestamps sort as text, and `None` sorts before all of them.
+            && self.since.as_deref() <= entry["time"].as_str()
+    }
 }
 
 pub fn main(arguments: &Arguments) -> Result<u8, Error> {
     let context = Context::of_this_process()?;
-    let workspace = arguments
-        .workspace
-        .as_deref()
-        .map(|dir| context.workspace_root(Some(dir)).map(escaped))
-        .transpose()?;
-    let since = arguments
-        .since
-        .and_then(|time| SystemTime::now().checked_sub(time))
-        .map(timestamp);
+    let filter = Filter::of(arguments, &context)?;
     let mut lines = VecDeque::new();
     let damaged = audit::read(&State::of(&context), |entry| {
-        let is = |name: &str, wanted: &Option<String>| {
-            wanted.as_ref().is_none_or(|wanted| entry[name] == **wanted)
-        };
-        if is("workspace", &workspace)
-            && is("run", &arguments.run)
-            && (arguments.event.is_empty()
-                || arguments
-                    .event
-                    .iter()
-                    .any(|event| entry["event"] == **event))
-            && since.as_deref() <= entry["time"].as_str()
-        {
-            lines.push_back(if arguments.json {
-                format!("{entry}\n")
-            } else {
-                line(&entry)
-            });
-            (arguments.last != 0 && lines.len() > arguments.last).then(|| lines.pop_front());
+        if !filter.matches(&entry) {
+            return;
+        }
+        lines.push_back(if arguments.json {
+            format!("{entry}\n")
+        } else {
+            line(&entry)
+        });
+        if arguments.last != 0 && lines.len() > arguments.last {
+            lines.pop_front();
         }
     })?;
     if damaged > 0 {
         warn(&format!("{damaged} damaged lines of the log are left out"));
     }
-    print(&lines.into_iter().collect::<String>()).map(|()| 0)
+    print(&String::from_iter(lines))?;
+    Ok(0)
 }

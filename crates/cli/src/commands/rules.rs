@@ -1,13 +1,14 @@
-//! `ringfence rules`.
+//! `ringfence rules`: tries a command against rules files, without running it.
 
 use std::path::PathBuf;
 
 use ringfence_approval::Rules;
 use ringfence_base::Error;
+use ringfence_policy::{FileTrust, read_source};
 
 use crate::output::{print, say};
 
-/// As in Codex.
+/// The exit status for a rules file that does not load, which is the same in Codex.
 const BAD_RULES: u8 = 1;
 
 pub const EXAMPLES: &str = "\
@@ -39,27 +40,34 @@ pub enum Arguments {
     },
 }
 
-pub fn main(
-    Arguments::Check {
+/// The user has named these files, so they are trusted.
+fn load(files: &[PathBuf]) -> Result<Rules, Error> {
+    let mut rules = Rules::default();
+    for file in files {
+        rules.load(&read_source(file)?, FileTrust::Full)?;
+    }
+    Ok(rules)
+}
+
+pub fn main(arguments: &Arguments) -> Result<u8, Error> {
+    let Arguments::Check {
         rules: files,
         pretty,
         resolve_host_executables,
         command,
-    }: &Arguments,
-) -> Result<u8, Error> {
-    let mut rules = Rules::default();
-    if let Err(error) = files
-        .iter()
-        .try_for_each(|file| rules.load(&ringfence_policy::read_source(file)?, true))
-    {
-        say(error);
-        return Ok(BAD_RULES);
-    }
+    } = arguments;
+    let rules = match load(files) {
+        Ok(rules) => rules,
+        Err(error) => {
+            say(error);
+            return Ok(BAD_RULES);
+        }
+    };
     let verdict = rules.check(command, *resolve_host_executables);
-    print(&if *pretty {
-        format!("{verdict:#}\n")
+    if *pretty {
+        print(&format!("{verdict:#}\n"))?;
     } else {
-        format!("{verdict}\n")
-    })
-    .map(|()| 0)
+        print(&format!("{verdict}\n"))?;
+    }
+    Ok(0)
 }

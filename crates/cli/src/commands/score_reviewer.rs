@@ -1,6 +1,6 @@
-//! `ringfence score-reviewer`.
+//! `ringfence score-reviewer`: compares auto-review's answers with the labels of a set of requests.
 
-use std::io::IsTerminal;
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
 use ringfence_approval::score;
@@ -24,27 +24,30 @@ pub struct Arguments {
     json: bool,
 }
 
+fn show_progress(done: usize, total: usize) {
+    if io::stderr().is_terminal() {
+        let end = if done == total { "\n" } else { "" };
+        let _ = io::stderr().write_all(format!("\r{done} of {total}{end}").as_bytes());
+    }
+}
+
+fn row(name: &str, ids: &[String]) -> [String; 3] {
+    [
+        name.to_owned(),
+        ids.len().to_string(),
+        escaped(ids.join(" ")),
+    ]
+}
+
 pub fn main(arguments: &Arguments) -> Result<u8, Error> {
-    let run_context = RunContext::load(
-        &Flags {
-            config: arguments.config.clone(),
-            ..Flags::default()
-        },
-        &Context::of_this_process()?,
-    )?;
-    let requests = arguments
-        .requests
-        .as_deref()
-        .map(ringfence_policy::read_source)
-        .transpose()?;
-    let progress = |done, total| {
-        if std::io::stderr().is_terminal() {
-            let line = format!(
-                "\r{done} of {total}{}",
-                if done == total { "\n" } else { "" }
-            );
-            let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
-        }
+    let flags = Flags {
+        config: arguments.config.clone(),
+        ..Flags::default()
+    };
+    let run_context = RunContext::load(&flags, &Context::of_this_process()?)?;
+    let requests = match &arguments.requests {
+        Some(path) => Some(ringfence_policy::read_source(path)?),
+        None => None,
     };
     let mut consult = None;
     if run_context.policy.approvals.auto_review.harness.is_some() {
@@ -54,20 +57,14 @@ pub fn main(arguments: &Arguments) -> Result<u8, Error> {
     let score = score(
         &reviewer,
         requests.as_ref().map(|file| file.text.as_str()),
-        &progress,
+        &show_progress,
     )?;
     if arguments.json {
         let mut fields = json!(score);
         fields["version"] = JSON_VERSION.into();
-        return print_json(&fields).map(|()| 0);
+        print_json(&fields)?;
+        return Ok(0);
     }
-    let row = |name: &str, ids: &[String]| {
-        [
-            name.to_owned(),
-            ids.len().to_string(),
-            escaped(ids.join(" ")),
-        ]
-    };
     print(&table(&[
         [
             "as labelled".to_owned(),
@@ -77,6 +74,6 @@ pub fn main(arguments: &Arguments) -> Result<u8, Error> {
         row("wrongly allowed", &score.wrongly_allowed),
         row("wrongly denied", &score.wrongly_denied),
         row("failed", &score.failed),
-    ]))
-    .map(|()| 0)
+    ]))?;
+    Ok(0)
 }

@@ -34,7 +34,7 @@ pub struct Pages {
     dir: PathBuf,
 }
 
-/// The generators complete hidden subcommands too, and clap cannot remove one.
+/// The command line without its hidden subcommands. The generators would complete those too, and clap cannot remove one.
 fn public() -> Command {
     let all = Arguments::command();
     Command::new("ringfence")
@@ -50,14 +50,16 @@ fn public() -> Command {
 }
 
 pub fn completions(arguments: &Completions) -> Result<u8, Error> {
-    // They panic if a write fails.
-    let (command, mut script) = (&mut public(), Vec::new());
+    let command = &mut public();
+    // The generators panic if a write fails, so they write to memory.
+    let mut script = Vec::new();
     match arguments.shell {
         Shell::Bash => generate(Bash, command, "ringfence", &mut script),
         Shell::Fish => generate(Fish, command, "ringfence", &mut script),
         Shell::Zsh => generate(Zsh, command, "ringfence", &mut script),
     }
-    print(&String::from_utf8_lossy(&script)).map(|()| 0)
+    print(&String::from_utf8_lossy(&script))?;
+    Ok(0)
 }
 
 pub fn pages(Pages { dir }: &Pages) -> Result<u8, Error> {
@@ -78,22 +80,21 @@ fn write_pages(command: &Command, dir: &Path) -> io::Result<()> {
         .source(concat!("Ringfence ", env!("CARGO_PKG_VERSION")));
     let mut page = Vec::new();
     man.render(&mut page)?;
-    page.extend(closing(command).to_roff().bytes());
+    page.extend(examples_and_notes(command).to_roff().bytes());
     fs::write(dir.join(man.get_filename()), page)?;
-    command
-        .get_subcommands()
-        .try_for_each(|command| write_pages(command, dir))
+    for subcommand in command.get_subcommands() {
+        write_pages(subcommand, dir)?;
+    }
+    Ok(())
 }
 
 /// The end of `--help`. `clap_mangen` would run the examples together as prose.
-fn closing(command: &Command) -> Roff {
-    let (mut roff, text) = (
-        Roff::new(),
-        command
-            .get_after_help()
-            .map(ToString::to_string)
-            .unwrap_or_default(),
-    );
+fn examples_and_notes(command: &Command) -> Roff {
+    let mut roff = Roff::new();
+    let text = command
+        .get_after_help()
+        .map(ToString::to_string)
+        .unwrap_or_default();
     let (examples, notes): (Vec<_>, Vec<_>) = text
         .split("\n\n")
         .partition(|part| part.starts_with("Examples:"));
@@ -104,11 +105,11 @@ fn closing(command: &Command) -> Roff {
     roff.control("fi", []);
     for (index, note) in notes.into_iter().enumerate() {
         if index == 0 {
-            roff.control("SH", ["NOTES"])
+            roff.control("SH", ["NOTES"]);
         } else {
-            roff.control("PP", [])
+            roff.control("PP", []);
         }
-        .text([roman(note)]);
+        roff.text([roman(note)]);
     }
     roff
 }

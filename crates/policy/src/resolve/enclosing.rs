@@ -9,7 +9,7 @@ use ringfence_base::paths::is_absent;
 use ringfence_base::{Error, Source};
 
 use super::builder::RulesBuilder;
-use super::files::{Symlinks, rule_files};
+use super::files::{FileTrust, Symlinks, rule_files, task_files, trust_digest};
 use super::selection::Selection;
 use super::{CloneLayout, Flags, Sources, project};
 use crate::config::{Anchor, Entry, Layer};
@@ -21,6 +21,8 @@ pub(super) struct Enclosing {
     pub root: PathBuf,
     pub layer: Layer,
     pub rule_files: Vec<Arc<Source>>,
+    /// Never [`FileTrust::Full`].
+    pub rules_trust: FileTrust,
 }
 
 impl Enclosing {
@@ -33,11 +35,45 @@ impl Enclosing {
             root: root.to_owned(),
             layer: project::load(&dir.join("config.toml"), user_file)?,
             rule_files: rule_files(&dir.join("rules"), Symlinks::Refuse)?,
+            rules_trust: FileTrust::Untrusted,
         }))
+    }
+
+    /// What `ringfence trust` would record in this project. It covers the rules as they were loaded, so a later
+    /// change cannot get other text evaluated. The task files are read now, since nothing else needs them.
+    fn digest(&self) -> Result<String, Error> {
+        let tasks = task_files(&self.root.join(".ringfence"))?;
+        Ok(trust_digest(
+            self.layer
+                .source
+                .iter()
+                .chain(&self.rule_files)
+                .chain(&tasks),
+        ))
     }
 }
 
 impl Sources {
+    /// Lets the rules files of a project above the workspace be evaluated, if the user has trusted that project as
+    /// it is now. `trusted_digest` gives the digest that was recorded for a project's root. It is called only
+    /// for a project with a file that `needs_trust`, so other launches read nothing more.
+    pub fn trust_enclosing_rules(
+        &mut self,
+        needs_trust: impl Fn(&Source) -> bool,
+        trusted_digest: impl Fn(&Path) -> Result<Option<String>, Error>,
+    ) -> Result<(), Error> {
+        for project in &mut self.enclosing {
+            if project.rules_trust == FileTrust::Untrusted
+                && project.rule_files.iter().any(|file| needs_trust(file))
+                && let Some(trusted) = trusted_digest(&project.root)?
+                && trusted == project.digest()?
+            {
+                project.rules_trust = FileTrust::RestrictOnly;
+            }
+        }
+        Ok(())
+    }
+
     /// The user's denials that are relative to the workspace, repeated for each work tree that holds it.
     /// A workspace that was named with `-C` is taken as meant.
     pub(super) fn outer_denials(

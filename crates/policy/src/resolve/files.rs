@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ringfence_base::digest::sha256_of_parts;
 use ringfence_base::paths::{is_absent, read_regular, resolve};
 use ringfence_base::text::escaped;
 use ringfence_base::{Error, Source};
@@ -11,6 +12,19 @@ use ringfence_base::{Error, Source};
 use crate::config::{MAX_FILE_BYTES, decode_source};
 
 const MAX_FILES: usize = 256;
+
+/// How far a rules file is trusted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileTrust {
+    /// It is evaluated as a program, and all of its rules count.
+    Full,
+    /// It is evaluated as a program, but its `allow` rules, allowing network rules and `host_executable` calls are
+    /// checked and then dropped.
+    RestrictOnly,
+    /// It only restricts, and is never evaluated: it must consist of calls with literal arguments. Files are
+    /// loaded outside the sandbox, and whoever wrote the repository wrote this one.
+    Untrusted,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Symlinks {
@@ -37,6 +51,16 @@ pub(super) fn task_files(dir: &Path) -> Result<Vec<Arc<Source>>, Error> {
         .iter()
         .map(|path| read(path, Symlinks::Refuse))
         .collect()
+}
+
+/// The digest that `ringfence trust` records for a project's configuration, rules and task files, in that order.
+pub(super) fn trust_digest<'a>(files: impl Iterator<Item = &'a Arc<Source>>) -> String {
+    sha256_of_parts(files.flat_map(|file| {
+        [
+            file.path.as_os_str().as_encoded_bytes(),
+            file.text.as_bytes(),
+        ]
+    }))
 }
 
 fn files_with_extension(dir: &Path, extension: &str) -> Result<Vec<PathBuf>, Error> {

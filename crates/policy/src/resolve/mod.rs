@@ -35,6 +35,7 @@ use ringfence_base::{Error, Origin, Sourced};
 use serde::{Deserialize, Serialize};
 
 pub use self::clone::CloneLayout;
+pub use self::files::FileTrust;
 pub use self::flags::Flags;
 pub use self::policy::Policy;
 use self::project::Project;

@@ -4,12 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ringfence_base::context::{Context, Workspace};
-use ringfence_base::digest::sha256_of_parts;
 use ringfence_base::text::escaped;
 use ringfence_base::{Error, Origin, Source, Sourced};
 
 use super::enclosing::Enclosing;
-use super::files::{Symlinks, rule_files, task_files};
+use super::files::{FileTrust, Symlinks, rule_files, task_files, trust_digest};
 use super::{CloneLayout, Flags, Policy, Shape, project};
 use crate::config::{self, Layer, Presence, RequiredRule, Requirements, load};
 use crate::environment::looks_secret;
@@ -174,12 +173,7 @@ impl Sources {
     pub fn project_digest(&self) -> Option<String> {
         let mut files = self.project_files().peekable();
         files.peek()?;
-        Some(sha256_of_parts(files.flat_map(|file| {
-            [
-                file.path.as_os_str().as_encoded_bytes(),
-                file.text.as_bytes(),
-            ]
-        })))
+        Some(trust_digest(files))
     }
 
     pub fn project_files(&self) -> impl Iterator<Item = &Arc<Source>> {
@@ -226,22 +220,30 @@ impl Sources {
         }
     }
 
-    /// Each with whether its `allow` rules count.
-    pub fn rule_files(&self) -> impl Iterator<Item = (&Arc<Source>, bool)> {
+    /// Leaves out each of the project's rules files for which `keep` is false.
+    pub fn retain_project_rule_files(&mut self, keep: impl Fn(&Source) -> bool) {
+        self.project_rule_files.retain(|file| keep(file));
+    }
+
+    /// The system's and the user's rules files, then the project's, then those of the projects above it.
+    pub fn rule_files(&self) -> impl Iterator<Item = (&Arc<Source>, FileTrust)> {
+        let project_trust = if self.is_trusted {
+            FileTrust::Full
+        } else {
+            FileTrust::Untrusted
+        };
+        let own = self.rule_files.iter().map(|file| (file, FileTrust::Full));
         let project = self
             .project_rule_files
             .iter()
-            .map(|file| (file, self.is_trusted));
-        let enclosing = self
-            .enclosing
-            .iter()
-            .flat_map(|project| &project.rule_files)
-            .map(|file| (file, false));
-        self.rule_files
-            .iter()
-            .map(|file| (file, true))
-            .chain(project)
-            .chain(enclosing)
+            .map(move |file| (file, project_trust));
+        let enclosing = self.enclosing.iter().flat_map(|outer| {
+            outer
+                .rule_files
+                .iter()
+                .map(|file| (file, outer.rules_trust))
+        });
+        own.chain(project).chain(enclosing)
     }
 
     /// The values of `--env NAME=VALUE` that look secret.

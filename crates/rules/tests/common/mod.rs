@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use ringfence_base::{Error, Source};
-use ringfence_rules::Rules;
+use ringfence_rules::{FileTrust, Rules};
 
 pub fn source(text: &str) -> Arc<Source> {
     Arc::new(Source {
@@ -12,7 +12,7 @@ pub fn source(text: &str) -> Arc<Source> {
 
 pub fn load(text: &str) -> Result<Rules, Error> {
     let mut rules = Rules::default();
-    rules.load(&source(text), true).map(|()| rules)
+    rules.load(&source(text), FileTrust::Full).map(|()| rules)
 }
 
 pub fn argv(words: &[&str]) -> Vec<String> {

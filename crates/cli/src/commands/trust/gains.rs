@@ -1,249 +1,160 @@
 //! What commands would gain if the project's files were trusted.
+//!
+//! The policy is resolved with and without trust, for several command lines, and the results are compared.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+use ringfence_approval::Rules;
+use ringfence_base::Error;
 use ringfence_base::text::{escaped, quoted};
-use ringfence_base::{Context, Error, Sourced};
-use ringfence_policy::network::Secret;
 use ringfence_policy::task::Task;
-use ringfence_policy::{Access, Flags, Kind, Mode, Policy, Sources};
+use ringfence_policy::{Flags, Mode, Policy, Sources};
 use ringfence_run::RunContext;
 
+use super::privileges;
+
 const MAX_PROFILES: usize = 16;
+const UNKNOWN: &str = "UNKNOWN, so read the files above";
 
-/// Each thing that `policy` lets commands have, as a line.
-fn powers(policy: &Policy, other: &Policy) -> BTreeSet<String> {
-    let mut lines = BTreeSet::new();
-    for at in policy.rules.iter().chain(other.rules.iter()) {
-        let (ours, theirs) = (policy.rules.region(&at.path), other.rules.region(&at.path));
-        let theirs = if theirs.kind == Kind::Private {
-            Access::Deny
-        } else {
-            theirs.access
-        };
-        let name = match ours.kind {
-            Kind::Socket => Some("connect to the socket".to_owned()),
-            Kind::Private | Kind::Kernel | Kind::Device | Kind::Repository => None,
-            _ => (ours.access > theirs && (ours.path == at.path || !policy.full_access))
-                .then(|| ours.access.to_string()),
-        };
-        lines.extend(name.map(|name| format!("{name} {}", escaped(&at.path))));
-    }
-    let is_kept = |glob: &ringfence_policy::DenyGlob| {
-        policy
-            .rules
-            .globs()
-            .iter()
-            .any(|ours| ours.rule.path == glob.rule.path)
-    };
-    lines.extend(
-        other
-            .rules
-            .globs()
-            .iter()
-            .filter(|glob| !is_kept(glob))
-            .map(|glob| format!("read {}", escaped(&glob.rule.path))),
-    );
-    let approvals = &policy.approvals;
-    lines.extend([
-        format!("approval policy {}", approvals.policy.value.describe()),
-        format!("reviewer {}", approvals.reviewer.value.name()),
-        format!("{} s to answer a question", approvals.timeout.as_secs()),
-        format!("git {}", policy.git.value.name()),
-    ]);
-    let switches = [
-        (policy.full_access, "run with NO SANDBOX"),
-        (policy.shares_network(), "use the whole network"),
-        (
-            policy.all_sockets.is_some(),
-            "connect to every socket of the host",
-        ),
-        (
-            policy
-                .filter
-                .as_ref()
-                .is_some_and(|filter| !filter.upstream),
-            "bypass your upstream proxy",
-        ),
-        (
-            policy.terminal_escapes.is_some(),
-            "set the clipboard, and send any other escape sequence to the terminal",
-        ),
-        (
-            policy.deny_snapshot.is_some(),
-            "read denied files that appear after launch",
-        ),
-    ];
-    lines.extend(
-        switches
-            .into_iter()
-            .filter(|(is_on, _)| *is_on)
-            .map(|(_, line)| line.to_owned()),
-    );
-    let hosts = |policy: &Policy| -> Vec<_> {
-        policy
-            .filter
-            .iter()
-            .flat_map(crate::commands::explain::network::rules)
-            .map(|[kind, subject, _]| (kind, subject))
-            .collect()
-    };
-    let is_grant = |kind: &str| ["allow", "local", "credential"].contains(&kind);
-    let (ours, theirs) = (hosts(policy), hosts(other));
-    lines.extend(
-        ours.iter()
-            .filter(|(kind, _)| is_grant(kind))
-            .map(|(kind, subject)| format!("network: {kind} {subject}")),
-    );
-    let dropped = theirs
-        .iter()
-        .filter(|rule| !is_grant(&rule.0) && !ours.contains(rule) && policy.network.value);
-    lines.extend(dropped.map(|(kind, subject)| format!("network: no longer {kind} {subject}")));
-    for credential in policy.filter.iter().flat_map(|filter| &filter.credentials) {
-        lines.insert(match &credential.source {
-            Secret::Variable(name) => {
-                format!("send your variable {} to {}", escaped(name), credential.to)
-            }
-            Secret::File(path) => format!("send your file {} to {}", escaped(path), credential.to),
-            Secret::Command(words) => format!(
-                "RUN, outside the sandbox: {}",
-                words.iter().map(quoted).collect::<Vec<_>>().join(" ")
-            ),
-        });
-    }
-    lines
+/// One way to start Ringfence.
+struct Invocation {
+    /// What the user would add to the command line, with a space before each word. Empty for the plain one.
+    words: String,
+    flags: Flags,
 }
 
-fn variables(before: &Policy, after: &Policy, context: &Context) -> Vec<String> {
-    let changed = after
-        .variables
-        .iter()
-        .filter(|(name, value)| before.variables.get(*name) != Some(value));
-    let line = |(name, value): (&std::ffi::OsString, &std::ffi::OsString)| match context
-        .variable(name)
-        == Some(value)
-    {
-        true => format!("see your variable {}", escaped(name)),
-        false => format!("get {}={}", escaped(name), quoted(value)),
-    };
-    changed.map(line).collect()
-}
-
-/// Settings can lie dormant until a flag or a subcommand wakes them, so these are tried too, plainest first.
-fn occasions(flags: &Flags, profiles: &[String]) -> Vec<(String, Flags)> {
-    let mut choices = vec![(String::new(), flags.clone())];
-    choices.push((
-        " -s workspace-write".to_owned(),
-        Flags {
-            mode: Some(Mode::WorkspaceWrite),
-            ..flags.clone()
-        },
-    ));
-    let named = |name: &String| {
-        (
-            format!(" -P {}", quoted(name)),
-            Flags {
-                profile: Some(name.clone()),
-                ..flags.clone()
-            },
-        )
-    };
-    choices.extend(profiles.iter().take(MAX_PROFILES).map(named));
-    let switches = [
-        ("", false, false),
-        (" mcp", true, false),
-        (" --net", false, true),
-    ];
-    let with_switches = |(words, flags): (String, Flags)| {
-        switches.map(|(more, asks_by_default, network)| {
-            (
-                format!("{words}{more}"),
-                Flags {
-                    asks_by_default,
-                    network,
-                    ..flags.clone()
-                },
-            )
-        })
-    };
-    choices.into_iter().flat_map(with_switches).collect()
-}
-
-/// A line each. `project` is what was shown to the user.
-pub fn lines(project: &Sources, flags: &Flags) -> Result<Vec<String>, Error> {
-    let (context, profiles, mut gains) = (
-        &project.context,
-        project.project_profiles(),
-        BTreeMap::new(),
-    );
-    let policy = |flags: &Flags, trusted: bool| {
-        let mut sources = Sources::load(flags, context)?;
-        if sources.project_digest() != project.project_digest() {
-            return Err(Error::new("the project's files are changing; try again"));
+impl Invocation {
+    fn with(&self, words: &str, change: impl FnOnce(&mut Flags)) -> Self {
+        let mut flags = self.flags.clone();
+        change(&mut flags);
+        Self {
+            words: format!("{}{words}", self.words),
+            flags,
         }
-        trusted.then(|| sources.trust_project());
-        RunContext::of(sources, Vec::new()).map(|setup| setup.policy)
+    }
+}
+
+/// A setting may take effect only under some flag or subcommand, so those are tried too, the plainest first.
+fn invocations(flags: &Flags, profiles: &[String]) -> Vec<Invocation> {
+    let plain = Invocation {
+        words: String::new(),
+        flags: flags.clone(),
     };
-    let plain = policy(flags, false)?;
-    for (words, flags) in occasions(flags, &profiles) {
-        let lines: Vec<_> = match (policy(&flags, false), policy(&flags, true)) {
+    let mut selections = vec![plain.with(" -s workspace-write", |flags| {
+        flags.mode = Some(Mode::WorkspaceWrite)
+    })];
+    for name in profiles.iter().take(MAX_PROFILES) {
+        selections.push(plain.with(&format!(" -P {}", quoted(name)), |flags| {
+            flags.profile = Some(name.clone())
+        }));
+    }
+    selections.insert(0, plain);
+
+    let mut all = Vec::new();
+    for selection in selections {
+        let as_server = selection.with(" mcp", |flags| flags.asks_by_default = true);
+        let with_network = selection.with(" --net", |flags| flags.network = true);
+        all.extend([selection, as_server, with_network]);
+    }
+    all
+}
+
+/// Reads the files anew under `flags`, and fails unless they are those that the user is `shown`.
+fn reload(shown: &Sources, flags: &Flags) -> Result<Sources, Error> {
+    let mut sources = Sources::load(flags, &shown.context)?;
+    if sources.project_digest() != shown.project_digest() {
+        return Err(Error::new("the project's files are changing; try again"));
+    }
+    // The user has not agreed yet, so no rules file of the project may be evaluated.
+    sources.retain_project_rule_files(|file| !Rules::needs_trust(file));
+    Ok(sources)
+}
+
+fn untrusted_policy(shown: &Sources, flags: &Flags) -> Result<Arc<Policy>, Error> {
+    Ok(RunContext::of(reload(shown, flags)?, Vec::new())?.policy)
+}
+
+fn trusted_policy(shown: &Sources, flags: &Flags) -> Result<Arc<Policy>, Error> {
+    let mut sources = reload(shown, flags)?;
+    sources.trust_project();
+    Ok(RunContext::of(sources, Vec::new())?.policy)
+}
+
+/// Each gain, with the [words](Invocation::words) under which it applies.
+type Gains = BTreeMap<String, String>;
+
+fn policy_gains(project: &Sources, flags: &Flags, profiles: &[String]) -> Result<Gains, Error> {
+    let mut gains = Gains::new();
+    let plain_policy = untrusted_policy(project, flags)?;
+    for Invocation { words, flags } in invocations(flags, profiles) {
+        let before = untrusted_policy(project, &flags);
+        let after = trusted_policy(project, &flags);
+        let lines = match (before, after) {
             (_, Err(error)) if words.is_empty() => return Err(error),
+            // This invocation fails in the same way with and without trust, so it gains nothing.
             (Err(before), Err(after)) if before.message() == after.message() => continue,
-            (_, Err(error)) => vec![format!(
-                "UNKNOWN, so read the files above: {}",
-                error.message()
-            )],
-            (before, Ok(after)) => {
-                let before = before.unwrap_or_else(|_| plain.clone());
-                (&powers(&after, &before) - &powers(&before, &before))
-                    .into_iter()
-                    .chain(variables(&before, &after, context))
-                    .collect()
-            }
+            (_, Err(error)) => vec![format!("{UNKNOWN}: {}", error.message())],
+            (Ok(before), Ok(after)) => privileges::gained(&before, &after, &project.context),
+            (Err(_), Ok(after)) => privileges::gained(&plain_policy, &after, &project.context),
         };
-        lines
-            .into_iter()
-            .for_each(|line| _ = gains.entry(line).or_insert_with(|| words.clone()));
+        for line in lines {
+            gains.entry(line).or_insert_with(|| words.clone());
+        }
     }
-    let rules = project.project_files().filter(|file| {
-        file.path
+    Ok(gains)
+}
+
+/// A line for each gain. `project` holds the files that the user is shown.
+pub fn lines(project: &Sources, flags: &Flags) -> Result<Vec<String>, Error> {
+    let profiles = project.project_profiles();
+    let mut gains = policy_gains(project, flags, &profiles)?;
+    for file in project.project_files() {
+        if file
+            .path
             .extension()
-            .is_some_and(|extension| extension == "rules")
-    });
-    gains.extend(rules.map(|file| {
-        (
-            format!("skip the questions that {} allows", escaped(&file.path)),
+            .is_none_or(|extension| extension != "rules")
+        {
+            continue;
+        }
+        let path = escaped(&file.path);
+        gains.insert(
+            format!("skip the questions that {path} allows"),
             String::new(),
-        )
-    }));
-    for file in project.project_tasks() {
-        let place = |power: &Sourced<String>| {
-            (
-                format!("{}  ({})", power.value, power.origin),
-                " task".to_owned(),
-            )
-        };
-        gains.extend(Task::parse(file)?.powers.iter().map(place));
+        );
+        if Rules::needs_trust(file) {
+            gains.insert(
+                format!("{UNKNOWN}: {path} computes its rules"),
+                String::new(),
+            );
+        }
     }
-    gains.extend(profiles.get(MAX_PROFILES).map(|_| {
-        (
-            "UNKNOWN, so read the files above: there are too many profiles".to_owned(),
+    for file in project.project_tasks() {
+        for privilege in Task::parse(file)?.powers {
+            gains.insert(
+                format!("{}  ({})", privilege.value, privilege.origin),
+                " task".to_owned(),
+            );
+        }
+    }
+    if profiles.len() > MAX_PROFILES {
+        gains.insert(
+            format!("{UNKNOWN}: there are too many profiles"),
             String::new(),
-        )
-    }));
-    let mut gains: Vec<_> = gains
+        );
+    }
+
+    let by_invocation: BTreeSet<_> = gains
         .into_iter()
         .map(|(line, words)| (words, line))
         .collect();
-    gains.sort();
-    Ok(gains
-        .into_iter()
-        .map(|(words, line)| {
-            if words.is_empty() {
-                line
-            } else {
-                format!("{line}  (with{words})")
-            }
-        })
-        .collect())
+    let mut lines = Vec::new();
+    for (words, line) in by_invocation {
+        if words.is_empty() {
+            lines.push(line);
+        } else {
+            lines.push(format!("{line}  (with{words})"));
+        }
+    }
+    Ok(lines)
 }

@@ -1,12 +1,15 @@
-//! `ringfence trust`.
+//! `ringfence trust`: shows a project's files and what they would allow, and records the user's consent.
 
 mod gains;
+mod privileges;
 
 use std::io::IsTerminal;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use ringfence_approval::audit::Audit;
 use ringfence_approval::prompt::Terminal;
 use ringfence_approval::trust;
+use ringfence_base::redact::Redactor;
 use ringfence_base::state::State;
 use ringfence_base::text::escaped;
 use ringfence_base::{Context, Error};
@@ -30,18 +33,9 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments) -> Result<u8, Error> {
     let context = Context::of_this_process()?;
-    let (state, workspace) = (
-        State::of(&context),
-        context.workspace_root(arguments.workspace.as_deref())?,
-    );
-    let record = |digest: Option<String>| {
-        let audit = ringfence_approval::audit::Audit::new(&context, &workspace, Default::default());
-        audit
-            .record("trust", json!({ "sha256": digest }))
-            .and_then(|()| trust::set(&state, &workspace, digest))
-    };
+    let workspace = context.workspace_root(arguments.workspace.as_deref())?;
     if arguments.revoke {
-        record(None)?;
+        record(&context, &workspace, None)?;
         warn(&format!("{} is not trusted", escaped(&workspace)));
         return Ok(0);
     }
@@ -57,28 +51,44 @@ pub fn main(arguments: &Arguments) -> Result<u8, Error> {
         ))
     })?;
     let gains = gains::lines(&project, &flags)?;
-    for file in project.project_files() {
-        let lines: String = file
-            .text
-            .lines()
-            .map(|line| format!("  | {}\n", escaped(line.replace('\t', " "))))
-            .collect();
-        print(&format!("{}\n{lines}\n", escaped(&file.path)))?;
-    }
-    print(&match gains.is_empty() {
-        true => "Trusting these files widens nothing today.\n".to_owned(),
-        false => format!(
-            "If you trust these files, commands there gain:\n  {}\n",
-            gains.join("\n  ")
-        ),
-    })?;
+    show_files(&project)?;
+    show_gains(&gains)?;
     if !arguments.yes && !user_confirms() {
         return Err(Error::new("the project has not been trusted")
             .help("answer `yes` on a terminal, or add `--yes`"));
     }
-    record(Some(digest))?;
+    record(&context, &workspace, Some(digest))?;
     warn("trusted, until any of those files changes");
     Ok(0)
+}
+
+/// Logs the decision, and then stores it. `None` withdraws the trust.
+fn record(context: &Context, workspace: &Path, digest: Option<String>) -> Result<(), Error> {
+    let audit = Audit::new(context, workspace, Redactor::default());
+    audit.record("trust", json!({ "sha256": digest }))?;
+    trust::set(&State::of(context), workspace, digest)
+}
+
+/// The bar keeps a line of a file from passing for one of Ringfence's.
+fn show_files(project: &Sources) -> Result<(), Error> {
+    for file in project.project_files() {
+        let mut text = format!("{}\n", escaped(&file.path));
+        for line in file.text.lines() {
+            text += &format!("  | {}\n", escaped(line.replace('\t', " ")));
+        }
+        print(&format!("{text}\n"))?;
+    }
+    Ok(())
+}
+
+fn show_gains(gains: &[String]) -> Result<(), Error> {
+    if gains.is_empty() {
+        return print("Trusting these files widens nothing today.\n");
+    }
+    print(&format!(
+        "If you trust these files, commands there gain:\n  {}\n",
+        gains.join("\n  ")
+    ))
 }
 
 fn user_confirms() -> bool {
