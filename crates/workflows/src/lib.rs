@@ -4,7 +4,9 @@
 #![forbid(unsafe_code)]
 
 mod clone;
+mod prose;
 pub mod review;
 pub mod task;
+mod turn;
 
 pub use self::clone::{Change, Progress};

@@ -11,82 +11,96 @@ use ringfence_base::Error;
 use ringfence_base::paths::create_plain;
 use rustix::fs::{Mode, OFlags};
 
-use super::git::Script;
-use super::{Checkout, failure};
+use super::git::GitScript;
+use super::{Checkout, disk_error};
 
-const SAMPLE: u64 = 1 << 20;
+const SAMPLE_BYTES: u64 = 1 << 20;
+
+/// What a file that git calls binary really holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum BinaryContent {
+    MostlyText,
+    Other,
+}
 
 fn is_mostly_text(bytes: &[u8]) -> bool {
     let characters = bytes.utf8_chunks().flat_map(|chunk| chunk.valid().chars());
-    let text: usize = characters
+    let text_bytes: usize = characters
         .filter(|c| !c.is_control() || c.is_whitespace())
         .map(char::len_utf8)
         .sum();
-    // Random bytes come to less than a half.
-    3 * text > 2 * bytes.len()
+    // The threshold is two thirds. Of random bytes, fewer than half count as text.
+    3 * text_bytes > 2 * bytes.len()
 }
 
-fn sample(tree: &Path, path: &Path) -> Option<Vec<u8>> {
-    path.components()
+/// The start of the file at `path` in `tree`. Git's output is not trusted, so no link or `..` is followed.
+fn read_sample(tree: &Path, path: &Path) -> Option<Vec<u8>> {
+    if !path
+        .components()
         .all(|part| matches!(part, Component::Normal(_)))
-        .then_some(())?;
+    {
+        return None;
+    }
     let file =
         ringfence_sys::fs::open_plain(&tree.join(path), OFlags::NONBLOCK, Mode::empty()).ok()?;
     let mut bytes = Vec::new();
     File::from(file)
-        .take(SAMPLE)
+        .take(SAMPLE_BYTES)
         .read_to_end(&mut bytes)
-        .ok()
-        .map(|_| bytes)
+        .ok()?;
+    Some(bytes)
 }
 
-/// The binary files among the records of `--numstat -z --no-renames`, and whether each is mostly text.
-pub fn among<'a>(tree: &Path, records: impl Iterator<Item = &'a [u8]>) -> BTreeMap<PathBuf, bool> {
-    let paths = records.filter_map(|record| {
-        Some(Path::new(OsStr::from_bytes(
-            record.strip_prefix(b"-\t-\t")?,
-        )))
-    });
-    paths
-        .map(|path| {
-            (
-                path.into(),
-                sample(tree, path).is_some_and(|bytes| is_mostly_text(&bytes)),
-            )
-        })
-        .collect()
+/// The binary files among the records of `--numstat -z --no-renames`.
+pub fn classify<'a>(
+    tree: &Path,
+    records: impl IntoIterator<Item = &'a [u8]>,
+) -> BTreeMap<PathBuf, BinaryContent> {
+    let mut binaries = BTreeMap::new();
+    for record in records {
+        // For a binary file, git writes dashes in place of the two counts of lines.
+        let Some(name) = record.strip_prefix(b"-\t-\t") else {
+            continue;
+        };
+        let path = Path::new(OsStr::from_bytes(name));
+        let content = match read_sample(tree, path) {
+            Some(sample) if is_mostly_text(&sample) => BinaryContent::MostlyText,
+            _ => BinaryContent::Other,
+        };
+        binaries.insert(path.to_owned(), content);
+    }
+    binaries
 }
 
-/// Has the commands' git show those that are mostly text.
-pub fn reveal(checkout: &Checkout<'_>) -> Result<(), Error> {
-    let output = checkout.git(&Script {
+/// Makes a reviewer's `git diff` show the changed binary files that are mostly text.
+pub fn show_text_in_diffs(checkout: &Checkout<'_>) -> Result<(), Error> {
+    let output = checkout.git(&GitScript {
         purpose: "look for binary changes",
         text: r#"git diff-tree -r -z --numstat --no-renames "$1" "$2""#,
         arguments: vec![(&checkout.base).into(), (&checkout.head).into()],
-        ..Script::default()
+        ..GitScript::default()
     })?;
-    let found = among(&checkout.tree, output.split(|&byte| byte == 0));
-    let spell = |&byte: &u8| {
-        if byte.is_ascii_alphanumeric() || b"/._-".contains(&byte) {
-            byte
-        } else {
-            b'?'
+    let binaries = classify(&checkout.tree, output.split(|&byte| byte == 0));
+    let target = checkout.tree.join(".git/info/attributes");
+    let mut attributes = std::fs::read(checkout.git_dir.join("info/attributes"))
+        .map_err(disk_error("write", &target))?;
+    for (path, content) in binaries {
+        if content == BinaryContent::MostlyText {
+            attributes.extend(pattern_for(&path));
+            attributes.extend(b" diff\n");
         }
-    };
-    let theirs = checkout.tree.join(".git/info/attributes");
-    let write = || {
-        let mut text = std::fs::read(checkout.git_dir.join("info/attributes"))?;
-        for (path, _) in found.iter().filter(|(_, is_text)| **is_text) {
-            text.push(b'/');
-            text.extend(
-                path.as_os_str()
-                    .as_bytes()
-                    .iter()
-                    .map(spell)
-                    .chain(*b" diff\n"),
-            );
-        }
-        create_plain(&theirs)?.write_all(&text)
-    };
-    write().map_err(failure("write", &theirs))
+    }
+    let mut file = create_plain(&target).map_err(disk_error("write", &target))?;
+    file.write_all(&attributes)
+        .map_err(disk_error("write", &target))
+}
+
+/// A `.gitattributes` pattern that matches `path`. Each byte that could be syntax becomes the wildcard `?`.
+fn pattern_for(path: &Path) -> Vec<u8> {
+    let mut pattern = vec![b'/'];
+    for &byte in path.as_os_str().as_bytes() {
+        let is_plain = byte.is_ascii_alphanumeric() || b"/._-".contains(&byte);
+        pattern.push(if is_plain { byte } else { b'?' });
+    }
+    pattern
 }

@@ -1,9 +1,11 @@
-//! What a reviewer must answer, and whether it has.
+//! The schema of a reviewer's answer, and the checks that an answer must pass.
 
 use ringfence_base::Error;
 use ringfence_base::text::escaped;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+
+use crate::prose::printable;
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 const MAX_FINDINGS: usize = 100;
@@ -67,12 +69,14 @@ impl Severity {
         ["critical", "high", "medium", "low"][self as usize]
     }
 
+    /// Whether a finding of this severity rules out approval.
     pub fn blocks(self) -> bool {
         self <= Self::High
     }
 }
 
-/// Strict modes want every property required and no other allowed, and know few keywords.
+/// The JSON schema of an answer. The providers' strict modes need every property to be required and no other to be
+/// allowed, and know few keywords.
 pub fn schema() -> Value {
     let object = |properties: Value| {
         let required: Vec<_> = properties
@@ -96,36 +100,31 @@ pub fn schema() -> Value {
     }))
 }
 
+/// The error for an answer that cannot be used.
 pub fn invalid(why: impl std::fmt::Display) -> Error {
     Error::new(format!("the reviewer gave no valid verdict: {why}"))
         .help("run it again, or try another `--model`")
 }
 
-/// Prose is read and not decoded, so its backslashes stay single.
-pub fn printable(text: &str) -> String {
-    let line = |line: &str| {
-        line.replace('\t', "    ")
-            .split('\\')
-            .map(escaped)
-            .collect::<Vec<_>>()
-            .join("\\")
-    };
-    text.trim().lines().map(line).collect::<Vec<_>>().join("\n")
+fn check_length(what: &str, text: &str, limit: usize) -> Result<(), Error> {
+    if text.len() > limit {
+        return Err(invalid(format_args!("{what} is longer than {limit} bytes")));
+    }
+    Ok(())
 }
 
-fn bounded(what: &str, text: &str, limit: usize) -> Result<String, Error> {
-    match text.len() > limit {
-        true => Err(invalid(format_args!("{what} is longer than {limit} bytes"))),
-        false => Ok(printable(text)),
-    }
+fn printable_within(what: &str, text: &str, limit: usize) -> Result<String, Error> {
+    check_length(what, text, limit)?;
+    Ok(printable(text))
 }
 
 impl Finding {
-    fn clean(&mut self, top: &str) -> Result<(), Error> {
-        bounded("a path", &self.file, MAX_PATH_BYTES)?;
+    /// Makes the path relative to the clone at `clone_root`, and escapes the texts.
+    fn sanitize(&mut self, clone_root: &str) -> Result<(), Error> {
+        check_length("a path", &self.file, MAX_PATH_BYTES)?;
         let within = self
             .file
-            .strip_prefix(top)
+            .strip_prefix(clone_root)
             .and_then(|rest| rest.strip_prefix('/'));
         self.file = within
             .or(self.file.strip_prefix("./"))
@@ -142,19 +141,19 @@ impl Finding {
                 escaped(&self.file)
             )));
         }
-        self.title = bounded("a title", &self.title, MAX_TITLE_BYTES)?.replace('\n', " ");
-        self.detail = bounded("a finding", &self.detail, MAX_TEXT_BYTES)?;
-        match self.title.is_empty() || self.line == Some(0) {
-            true => Err(invalid("a finding has no title, or is on line 0")),
-            false => Ok(()),
+        self.title = printable_within("a title", &self.title, MAX_TITLE_BYTES)?.replace('\n', " ");
+        self.detail = printable_within("a finding", &self.detail, MAX_TEXT_BYTES)?;
+        if self.title.is_empty() || self.line == Some(0) {
+            return Err(invalid("a finding has no title, or is on line 0"));
         }
+        Ok(())
     }
 }
 
 impl Verdict {
-    /// `top` is the clone's path. Whether the files and lines exist is left to the caller.
-    pub fn parse(answer: &str, top: &str) -> Result<Self, Error> {
-        bounded("its answer", answer, MAX_ANSWER_BYTES)?;
+    /// `clone_root` is the clone's path. Whether the files and lines exist is left to the caller.
+    pub fn parse(answer: &str, clone_root: &str) -> Result<Self, Error> {
+        check_length("its answer", answer, MAX_ANSWER_BYTES)?;
         let answer = answer.trim();
         let fenced = answer
             .strip_prefix("```json")
@@ -177,19 +176,18 @@ impl Verdict {
                 "it has more than {MAX_FINDINGS} findings"
             )));
         }
-        verdict.summary = bounded("the summary", &verdict.summary, MAX_TEXT_BYTES)?;
-        verdict
-            .findings
-            .iter_mut()
-            .try_for_each(|finding| finding.clean(top))?;
+        verdict.summary = printable_within("the summary", &verdict.summary, MAX_TEXT_BYTES)?;
+        for finding in &mut verdict.findings {
+            finding.sanitize(clone_root)?;
+        }
         verdict.findings.sort_by_key(|finding| finding.severity);
-        if verdict.decision == Decision::Approve
-            && verdict
-                .findings
-                .iter()
-                .any(|finding| finding.severity.blocks())
-        {
-            (verdict.decision, verdict.is_overruled) = (Decision::RequestChanges, true);
+        let is_blocked = verdict
+            .findings
+            .iter()
+            .any(|finding| finding.severity.blocks());
+        if verdict.decision == Decision::Approve && is_blocked {
+            verdict.decision = Decision::RequestChanges;
+            verdict.is_overruled = true;
         }
         Ok(verdict)
     }
@@ -199,7 +197,7 @@ impl Verdict {
 mod tests {
     use super::*;
 
-    fn with(field: &str, value: Value) -> Result<Verdict, Error> {
+    fn parse_with(field: &str, value: Value) -> Result<Verdict, Error> {
         let mut finding =
             json!({ "file": "a", "line": 1, "severity": "low", "title": "t", "detail": "" });
         finding[field] = value;
@@ -238,7 +236,10 @@ mod tests {
     #[test]
     fn a_finding_stays_in_the_repository_and_off_the_terminal() {
         for file in ["a/b", "./a/b", "/top/a/b"] {
-            assert_eq!(with("file", json!(file)).unwrap().findings[0].file, "a/b");
+            assert_eq!(
+                parse_with("file", json!(file)).unwrap().findings[0].file,
+                "a/b"
+            );
         }
         for file in [
             "",
@@ -249,7 +250,7 @@ mod tests {
             "a//b",
             "a\0",
         ] {
-            assert!(with("file", json!(file)).is_err(), "{file}");
+            assert!(parse_with("file", json!(file)).is_err(), "{file}");
         }
         for line in [
             json!(0),
@@ -258,21 +259,29 @@ mod tests {
             json!("1"),
             json!(1_u64 << 40),
         ] {
-            assert!(with("line", line).is_err());
+            assert!(parse_with("line", line).is_err());
         }
         assert_eq!(
-            with("title", json!("a\u{1b}[2J\nb")).unwrap().findings[0].title,
+            parse_with("title", json!("a\u{1b}[2J\nb"))
+                .unwrap()
+                .findings[0]
+                .title,
             r"a\x1b[2J b"
         );
         assert_eq!(
-            with("detail", json!(r"\d+\\")).unwrap().findings[0].detail,
+            parse_with("detail", json!(r"\d+\\")).unwrap().findings[0].detail,
             r"\d+\\"
         );
     }
 
     #[test]
-    fn approval_with_a_blocking_finding_is_none() {
-        let decision = |severity| with("severity", json!(severity)).unwrap().decision.name();
+    fn a_blocking_finding_overrules_an_approval() {
+        let decision = |severity| {
+            parse_with("severity", json!(severity))
+                .unwrap()
+                .decision
+                .name()
+        };
         assert_eq!(
             Severity::ALL.map(decision),
             ["request-changes", "request-changes", "approve", "approve"]

@@ -3,10 +3,14 @@
 # The input is a line for each path, parents first, an empty line, and the patch. A line has a number, then `d` if
 # the patch has files beneath the path, `f` if it writes a file there and `g` if the file there goes, and the path.
 # A marker in `$undo` says how far the work has got, so that the step `undo` can take over from a step that was killed.
-# When `apply` succeeds, it leaves `$undo` for the caller, who alone knows that the success was heard.
+# When `apply` succeeds, it leaves `$undo` for the caller, who renames it. If the caller is killed first, the
+# patch is undone.
+# The exit status is 1 if the patch does not apply, 4 if a file or directory is in the way, 5 after another failure
+# that left the files as they were, and 6 if some could not be put back.
 step=$1 undo=./$2 git_dir=$3 common_dir=$4 home=$5 config_home=$6
 trap '' HUP INT TERM
 
+# Prints the user's git setting $1, or else $2.
 setting() {
   env -u GIT_CONFIG_GLOBAL -u GIT_CONFIG_NOSYSTEM HOME="$home" XDG_CONFIG_HOME="$config_home" \
     git --git-dir="$git_dir" config --get "$1" 2>/dev/null || echo "$2"
@@ -16,7 +20,8 @@ apply() {
   git -c core.bare=false -c core.autocrlf="$(setting core.autocrlf false)" -c core.eol="$(setting core.eol native)" \
     -c core.attributesFile="$common_dir/info/attributes" apply --whitespace=nowarn "$@" <"$undo/patch"
 }
-is_direct() {
+# These test $path. `has_no_link_above` keeps a symlink from leading the script out of the work tree.
+has_no_link_above() {
   above=${path%/*}
   until [ "$above" = . ]; do
     [ ! -L "$above" ] || return 1
@@ -24,9 +29,10 @@ is_direct() {
   done
 }
 exists() { [ -L "$1" ] || [ -e "$1" ]; }
-is_dir() { is_direct && [ ! -L "$path" ] && [ -d "$path" ]; }
-is_file() { is_direct && exists "$path" && ! is_dir; }
-each() {
+is_dir() { has_no_link_above && [ ! -L "$path" ] && [ -d "$path" ]; }
+is_file() { has_no_link_above && exists "$path" && ! is_dir; }
+# Calls the function $1 for each path, with $kind, $path and $saved set.
+for_each_path() {
   while read -r number kind path; do
     case $path in *\\*) path=$(printf '%b/' "$path") && path=${path%/} ;; esac
     saved=$undo/$number
@@ -34,6 +40,7 @@ each() {
   done <"$undo/list"
 }
 
+# Removes the undo directory, and exits with status $1.
 finish() {
   rm -f "$undo/restoring" || exit 6
   rm -rf "$undo" || true
@@ -53,25 +60,26 @@ save() {
   fi
 }
 # Git only warns of a file that it cannot remove.
-is_done() { case $kind in *g) ! is_file ;; esac; }
+is_gone_if_removed() { case $kind in *g) ! is_file ;; esac; }
 remove_new_file() { ! is_file || exists "$saved" || rm -f "$path" || is_lost=1; }
 remove_new_dir() { ! is_dir || [ -e "$saved.mode" ] || find "$path" -depth -type d -exec rmdir {} + || is_lost=1; }
 restore() {
   if [ -e "$saved.mode" ]; then
-    is_dir || { is_direct && mkdir -m "$(cat "$saved.mode")" "$path"; } || is_lost=1
+    is_dir || { has_no_link_above && mkdir -m "$(cat "$saved.mode")" "$path"; } || is_lost=1
   elif exists "$saved" && [ "$(stat -c %d:%i "$saved")" != "$(stat -c %d:%i "$path" 2>/dev/null)" ]; then
-    is_direct && { mv -fT "$saved" "$path" || cmp -s "$saved" "$path"; } || is_lost=1
+    has_no_link_above && { mv -fT "$saved" "$path" || cmp -s "$saved" "$path"; } || is_lost=1
   fi
 }
-# Once some files are back, they could not be told from new ones, so each half is done for good before the next.
+# Once some files are back, they could not be told from new ones, so the new files are all removed first, and a
+# marker records that before any is put back.
 roll_back() {
   is_lost=
   if [ -e "$undo/writing" ]; then
     rm -f "$undo/patch" || true
-    each remove_new_file && each remove_new_dir && mv "$undo/writing" "$undo/restoring${is_lost:+-lost}" || exit 6
+    for_each_path remove_new_file && for_each_path remove_new_dir && mv "$undo/writing" "$undo/restoring${is_lost:+-lost}" || exit 6
   fi
   [ ! -e "$undo/restoring-lost" ] || is_lost=1
-  if [ -e "$undo/restoring" ] || [ -n "$is_lost" ]; then each restore && [ -z "$is_lost" ] || exit 6; fi
+  if [ -e "$undo/restoring" ] || [ -n "$is_lost" ]; then for_each_path restore && [ -z "$is_lost" ] || exit 6; fi
   finish "$1"
 }
 
@@ -80,5 +88,5 @@ mkdir -m 700 "$undo" || exit 5
 while read -r line && [ -n "$line" ]; do printf '%s\n' "$line" >>"$undo/list" || finish 5; done
 cat >"$undo/patch" || finish 5
 apply --check || finish 1
-each save && touch "$undo/writing" || finish 5
-apply && each is_done || roll_back 5
+for_each_path save && touch "$undo/writing" || finish 5
+apply && for_each_path is_gone_if_removed || roll_back 5

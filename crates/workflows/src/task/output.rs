@@ -1,4 +1,4 @@
-//! The files that keep a task's result, and those that keep the results before it.
+//! The two files that hold a task's result, and the renaming of an earlier result in the same directory.
 
 use std::ffi::OsString;
 use std::fs::{DirBuilder, File};
@@ -16,7 +16,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use serde::Deserialize;
 
-use crate::clone::failure;
+use crate::clone::disk_error;
 
 const PREVIOUS: &str = ".previous";
 
@@ -32,7 +32,7 @@ fn has_content(path: &Path) -> bool {
 }
 
 /// Changes the suffix of `path`, through no symlink. An absent file is no error.
-fn rename(path: &Path, from: &str, to: &str) -> io::Result<()> {
+fn change_suffix(path: &Path, from: &str, to: &str) -> io::Result<()> {
     let (dir, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
     let dir = open_plain(dir, HANDLE, Mode::empty())?;
     let [from, to] = [from, to].map(|suffix| with_suffix(name.as_ref(), suffix));
@@ -58,7 +58,7 @@ fn free_suffix(paths: [&Path; 2]) -> String {
 }
 
 /// Whether this is the report of a task that ended before its agent started.
-fn tells_of_no_work(report: &File) -> bool {
+fn ended_before_agent(report: &File) -> bool {
     #[derive(Deserialize)]
     struct Fields {
         outcome: String,
@@ -68,97 +68,114 @@ fn tells_of_no_work(report: &File) -> bool {
     fields.is_ok_and(|fields| fields.outcome == "error" && fields.base.is_none())
 }
 
-/// An earlier result must neither be lost nor pass for this one. The caller has claimed `report` as `claimed`.
+/// Renames an earlier result, which must neither be lost nor pass for this one. `claimed` is the open `report`.
 fn set_aside(patch: &Path, report: &Path, claimed: &File) -> io::Result<()> {
     let both = [patch, report];
     if has_content(patch) {
         let numbered = free_suffix(both);
-        both.iter()
-            .try_for_each(|path| rename(path, PREVIOUS, &numbered))?;
-        rename(patch, "", PREVIOUS)?;
-        return if has_content(report) {
-            rename(report, "", PREVIOUS)
-        } else {
-            Ok(())
-        };
+        for path in both {
+            change_suffix(path, PREVIOUS, &numbered)?;
+        }
+        change_suffix(patch, "", PREVIOUS)?;
+        if has_content(report) {
+            change_suffix(report, "", PREVIOUS)?;
+        }
+        return Ok(());
     }
-    // To close this would end the claim, so it stays open until the report has been dealt with.
+    // The claim is a POSIX record lock, which ends when any descriptor of the file is closed. So this one stays
+    // open until the report has been emptied or renamed.
     let earlier = File::from(open_plain(
         report,
         OFlags::RDONLY | OFlags::NONBLOCK,
         Mode::empty(),
     )?);
-    if tells_of_no_work(&earlier) {
+    if ended_before_agent(&earlier) {
         claimed.set_len(0)
     } else {
         // Without a patch, it does not take the place of the last result that has one.
-        rename(report, "", &free_suffix(both))
+        change_suffix(report, "", &free_suffix(both))
     }
 }
 
-/// Opened before the work starts, so that a place that cannot be written costs none.
-pub struct Output {
+/// Opens `report` for this task alone, after setting aside any earlier result.
+fn claim(dir: &Path, patch: &Path, report: &Path) -> Result<File, Error> {
+    loop {
+        let claimed = match claim_output(report) {
+            Ok(claimed) => claimed,
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+                let help =
+                    "nothing was started; give each task an `--output` of its own, or leave it out";
+                return Err(disk_error("write to", dir)(error).help(help));
+            }
+            Err(error) => return Err(disk_error("write", report)(error)),
+        };
+        if !has_content(patch) && !has_content(report) {
+            return Ok(claimed);
+        }
+        // This may rename the file that was claimed, so the claim is made again.
+        set_aside(patch, report, &claimed).map_err(disk_error("set aside the result in", dir))?;
+    }
+}
+
+/// They are opened before the work starts, so that no work is lost to a place that cannot be written.
+pub struct Outputs {
+    pub patch: OutputFile,
+    /// While this is open, no other task can take the directory.
+    pub report: OutputFile,
+}
+
+impl Outputs {
+    /// Opens the files in `named_dir`, or else in a new private directory under the state directory.
+    pub fn open(run_context: &mut RunContext, named_dir: Option<&Path>) -> Result<Self, Error> {
+        let context = &run_context.sources.context;
+        let dir = match named_dir {
+            Some(dir) => context.absolute(dir, &context.current_dir)?,
+            None => {
+                let state_dir = context
+                    .state_dir()
+                    .ok_or_else(|| Error::new("HOME is not set"))?;
+                let date = format!("{:.10}", timestamp(SystemTime::now()));
+                state_dir.join(format!("results/{date}-{}", run_context.audit.run))
+            }
+        };
+        let mode = if named_dir.is_some() { 0o777 } else { 0o700 };
+        let patch = run_context.reserve_output(&dir.join("change.patch"))?;
+        let report = run_context.reserve_output(&dir.join("report.json"))?;
+        for path in [&patch, &report] {
+            let parent = path.parent().unwrap_or(&dir);
+            DirBuilder::new()
+                .recursive(true)
+                .mode(mode)
+                .create(parent)
+                .map_err(disk_error("write", path))?;
+        }
+        let report_file = claim(&dir, &patch, &report)?;
+        let patch_file = create_plain(&patch).map_err(disk_error("write", &patch))?;
+        Ok(Self {
+            patch: OutputFile {
+                path: patch,
+                file: patch_file,
+            },
+            report: OutputFile {
+                path: report,
+                file: report_file,
+            },
+        })
+    }
+}
+
+pub struct OutputFile {
     pub path: PathBuf,
     file: File,
 }
 
-impl Output {
-    /// The patch's, and the report's. No other task can take the directory while the report's is open.
-    pub fn pair(setup: &mut RunContext, dir: Option<&Path>) -> Result<[Self; 2], Error> {
-        let context = &setup.sources.context;
-        let name = format!(
-            "results/{:.10}-{}",
-            timestamp(SystemTime::now()),
-            setup.audit.run
-        );
-        let (dir, mode) = match dir {
-            Some(dir) => (context.absolute(dir, &context.current_dir)?, 0o777),
-            None => (
-                context
-                    .state_dir()
-                    .ok_or_else(|| Error::new("HOME is not set"))?
-                    .join(name),
-                0o700,
-            ),
-        };
-        let [patch, report] =
-            ["change.patch", "report.json"].map(|name| setup.reserve_output(&dir.join(name)));
-        let (patch, report) = (patch?, report?);
-        for path in [&patch, &report] {
-            let made = DirBuilder::new()
-                .recursive(true)
-                .mode(mode)
-                .create(path.parent().unwrap_or(&dir));
-            made.map_err(failure("write", path))?;
-        }
-        let claimed = loop {
-            let claimed = claim_output(&report).map_err(|error| match error.kind() {
-                io::ErrorKind::ResourceBusy => failure("write to", &dir)(error).help(
-                    "nothing was started; give each task an `--output` of its own, or leave it out",
-                ),
-                _ => failure("write", &report)(error),
-            })?;
-            if !has_content(&patch) && !has_content(&report) {
-                break claimed;
-            }
-            set_aside(&patch, &report, &claimed)
-                .map_err(failure("set aside the result in", &dir))?;
-        };
-        let file = create_plain(&patch).map_err(failure("write", &patch))?;
-        Ok([
-            Self { path: patch, file },
-            Self {
-                path: report,
-                file: claimed,
-            },
-        ])
-    }
-
+impl OutputFile {
+    /// After an error the file is emptied, since half a patch may still apply.
     pub fn write(&self, bytes: &[u8]) -> Result<(), Error> {
-        // Half a patch may still apply.
-        let written = (&self.file)
-            .write_all(bytes)
-            .inspect_err(|_| drop(self.file.set_len(0)));
-        written.map_err(failure("write", &self.path))
+        if let Err(error) = (&self.file).write_all(bytes) {
+            let _ = self.file.set_len(0);
+            return Err(disk_error("write", &self.path)(error));
+        }
+        Ok(())
     }
 }

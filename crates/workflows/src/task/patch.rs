@@ -1,4 +1,6 @@
-//! Turns what the agent left in the clone into a patch against the commit, with a git directory that it never had.
+//! Turns what the agent left in the clone into a patch against the commit.
+//!
+//! Git uses the private git directory for this, so nothing that the agent did to `.git` has any effect.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -10,21 +12,23 @@ use ringfence_base::paths::resolve;
 use ringfence_base::text::escaped;
 use ringfence_sandbox::remove_tree;
 
-use super::callouts::{self, Links};
-use super::survey::Traces;
-use crate::clone::git::Script;
-use crate::clone::{Checkout, binary, failure, files};
+use super::runs_on_host::{self, Symlinks};
+use super::snapshot::SetupFiles;
+use crate::clone::binary::{self, BinaryContent};
+use crate::clone::git::GitScript;
+use crate::clone::{Checkout, disk_error, files};
 
 const PURPOSE: &str = "make the patch";
 const MAX_NESTING: usize = 8;
-/// The files that are gone, an empty name, and those that may be changed or new.
-const LIST: &str = r"
+/// Prints the files that are gone, an empty name, and the files that may be changed or new.
+const LIST_CHANGES: &str = r"
 git diff-files -z --name-only --ignore-submodules --diff-filter=D
 printf '\0'
 git diff-files -z --name-only --ignore-submodules --diff-filter=d
 git ls-files -z --others --exclude-standard";
-/// Four lists, each ended by an empty name: what the commit ignores, its links, the counts of lines, and the
-/// changes. Then the patch.
+/// Stages the removals in `$GIT_DIR/gone` and the files on its input. Prints four lists, each ended by an empty
+/// name: the files that the commit's own `.gitignore` files match, the commit's symlinks, the counts of changed
+/// lines, and the changes. Then it prints the patch.
 const DIFF: &str = r#"
 mkdir "$GIT_DIR/base"
 git ls-files -z ':(glob)**/.gitignore' >"$GIT_DIR/ignores"
@@ -41,44 +45,50 @@ git diff-index --cached -M -z --raw HEAD --
 printf '\0'
 git diff-index --cached -M --patch --binary --full-index --no-ext-diff --no-textconv HEAD --"#;
 
-pub struct Changed {
+pub struct ChangedFile {
     pub path: PathBuf,
     /// Where a renamed file was.
     pub from: Option<PathBuf>,
+    /// `added`, `deleted`, `renamed` or `modified`.
     pub status: &'static str,
     pub mode: String,
     /// Why the host may run it.
-    pub runs: Option<&'static str>,
+    pub runs_on_host: Option<&'static str>,
     pub is_binary: bool,
     /// Set-up wrote it too, so the patch holds the work of both.
-    pub is_shared: bool,
+    pub includes_setup: bool,
 }
 
 pub struct Patch {
     pub bytes: Vec<u8>,
     /// Those that the host may run come first.
-    pub files: Vec<Changed>,
+    pub files: Vec<ChangedFile>,
 }
 
-/// Takes a field that ends in NUL. An empty one ends its list.
-fn field<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
+/// Takes a field that ends in NUL from the front of `rest`. `None` for an empty one, which ends its list.
+fn take_field<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
     let (field, after) = rest.split_at(memchr::memchr(0, rest)?);
     *rest = &after[1..];
-    Some(field).filter(|field| !field.is_empty())
+    if field.is_empty() { None } else { Some(field) }
 }
 
-fn relative(name: &[u8]) -> Result<&Path, Error> {
+fn take_list<'a>(rest: &mut &'a [u8]) -> Vec<&'a [u8]> {
+    std::iter::from_fn(|| take_field(rest)).collect()
+}
+
+/// Git's output is not trusted, so a path that could lead out of the tree is an error.
+fn relative_path(name: &[u8]) -> Result<&Path, Error> {
     let path = Path::new(OsStr::from_bytes(name));
-    match path
+    if !path
         .components()
         .all(|part| matches!(part, Component::Normal(_)))
     {
-        true => Ok(path),
-        false => Err(Error::new(format!(
+        return Err(Error::new(format!(
             "cannot {PURPOSE}: git named {}",
             escaped(path)
-        ))),
+        )));
     }
+    Ok(path)
 }
 
 /// One record of git's `-z --raw` format.
@@ -99,25 +109,19 @@ impl<'a> Entry<'a> {
                 "cannot {PURPOSE}: git's list of changes is garbled"
             ))
         };
-        let Some(head) = field(rest) else {
+        let Some(header) = take_field(rest) else {
             return Ok(None);
         };
-        let head = str::from_utf8(head).map_err(|_| garbled())?;
-        let [old_mode, mode, _, _, letter] =
-            head.trim_start_matches(':').split(' ').collect::<Vec<_>>()[..]
-        else {
+        let header = str::from_utf8(header).map_err(|_| garbled())?;
+        let words: Vec<_> = header.trim_start_matches(':').split(' ').collect();
+        let [old_mode, mode, _old_id, _id, letter] = words[..] else {
             return Err(garbled());
         };
-        let mut name = || {
-            field(rest)
-                .ok_or_else(garbled)
-                .and_then(relative)
-                .map(Path::to_owned)
-        };
-        let (from, path) = (
-            letter.starts_with('R').then(&mut name).transpose()?,
-            name()?,
-        );
+        let mut from = None;
+        if letter.starts_with('R') {
+            from = Some(relative_path(take_field(rest).ok_or_else(garbled)?)?.to_owned());
+        }
+        let path = relative_path(take_field(rest).ok_or_else(garbled)?)?.to_owned();
         let status = match letter {
             "A" => "added",
             "D" => "deleted",
@@ -133,94 +137,121 @@ impl<'a> Entry<'a> {
     }
 }
 
-/// The agent's removals and its other changes, as lists for git.
-fn candidates(checkout: &Checkout<'_>, traces: &Traces) -> Result<[Vec<u8>; 2], Error> {
-    for _ in 0..MAX_NESTING {
-        let output = checkout.git(&Script {
-            purpose: PURPOSE,
-            text: LIST,
-            ..Script::default()
-        })?;
-        let (mut rest, mut lists, mut is_whole) = (&output[..], [Vec::new(), Vec::new()], true);
-        for (list, is_set_ups) in lists
-            .iter_mut()
-            .zip([Traces::removed, Traces::is_as_written])
-        {
-            while let Some(name) = field(&mut rest) {
-                let path = checkout.tree.join(relative(name)?);
-                if name.ends_with(b"/") && resolve(&path).links.is_empty() {
-                    // Git passes over a repository that the agent made, and its files would be lost.
-                    remove_tree(&path.join(".git"));
-                    is_whole = false;
-                } else if !is_set_ups(traces, &path) {
-                    list.extend(name.iter().chain(&[0]));
+/// Tells whether the change at a path is set-up's alone.
+type IsFromSetup = fn(&SetupFiles, &Path) -> bool;
+
+/// The files to stage, as lists for git in which each name ends in NUL. What only set-up changed is left out.
+#[derive(Default)]
+struct AgentChanges {
+    removed: Vec<u8>,
+    written: Vec<u8>,
+}
+
+impl AgentChanges {
+    fn of(checkout: &Checkout<'_>, setup_files: &SetupFiles) -> Result<Self, Error> {
+        for _ in 0..MAX_NESTING {
+            let output = checkout.git(&GitScript {
+                purpose: PURPOSE,
+                text: LIST_CHANGES,
+                ..GitScript::default()
+            })?;
+            let mut rest = &output[..];
+            let mut changes = Self::default();
+            let mut has_nested_repository = false;
+            let lists: [(_, IsFromSetup); 2] = [
+                (&mut changes.removed, SetupFiles::removed),
+                (&mut changes.written, SetupFiles::is_as_written),
+            ];
+            for (list, is_from_setup) in lists {
+                for name in take_list(&mut rest) {
+                    let path = checkout.tree.join(relative_path(name)?);
+                    if name.ends_with(b"/") && resolve(&path).links.is_empty() {
+                        // Git lists a nested repository as a directory, and would leave its files out of the
+                        // patch. Without its `.git`, they show in the next round.
+                        remove_tree(&path.join(".git"));
+                        has_nested_repository = true;
+                    } else if !is_from_setup(setup_files, &path) {
+                        list.extend_from_slice(name);
+                        list.push(0);
+                    }
                 }
             }
+            if !has_nested_repository {
+                return Ok(changes);
+            }
         }
-        if is_whole {
-            return Ok(lists);
-        }
+        Err(Error::new(format!(
+            "cannot {PURPOSE}: repositories are nested more than {MAX_NESTING} deep"
+        )))
     }
-    Err(Error::new(format!(
-        "cannot {PURPOSE}: repositories are nested more than {MAX_NESTING} deep"
-    )))
+}
+
+/// The paths in the records of `git ls-tree -z`, where each follows the first tab.
+fn paths_in_tree_records(records: Vec<&[u8]>) -> Result<Vec<&Path>, Error> {
+    let names = records
+        .into_iter()
+        .filter_map(|record| record.splitn(2, |&byte| byte == b'\t').nth(1));
+    names.map(relative_path).collect()
 }
 
 impl Patch {
-    pub fn of(checkout: &Checkout<'_>, traces: &Traces) -> Result<Self, Error> {
-        files::open_up(&checkout.tree)?;
-        let ([gone, input], list) = (candidates(checkout, traces)?, checkout.git_dir.join("gone"));
-        std::fs::write(&list, gone).map_err(failure("write", &list))?;
-        let output = checkout.git(&Script {
+    pub fn of(checkout: &Checkout<'_>, setup_files: &SetupFiles) -> Result<Self, Error> {
+        files::make_readable(&checkout.tree)?;
+        let changes = AgentChanges::of(checkout, setup_files)?;
+        let removed_list = checkout.git_dir.join("gone");
+        std::fs::write(&removed_list, &changes.removed)
+            .map_err(disk_error("write", &removed_list))?;
+        let output = checkout.git(&GitScript {
             purpose: PURPOSE,
             text: DIFF,
-            input: &input,
-            ..Script::default()
+            input: &changes.written,
+            ..GitScript::default()
         })?;
-        let (mut rest, mut files) = (&output[..], Vec::new());
-        let ignored: HashSet<_> = std::iter::from_fn(|| field(&mut rest)).collect();
-        let links = std::iter::from_fn(|| field(&mut rest))
-            .filter_map(|entry| entry.splitn(2, |&byte| byte == b'\t').nth(1));
-        let policy = &checkout.site.setup.policy;
-        let links = Links::of(
+
+        let policy = &checkout.spec.run_context.policy;
+        let mut rest = &output[..];
+        let ignored: HashSet<_> = take_list(&mut rest).into_iter().collect();
+        let symlinks = Symlinks::of(
             policy,
             &checkout.tree,
-            links.map(relative).collect::<Result<_, _>>()?,
+            paths_in_tree_records(take_list(&mut rest))?,
         );
-        let binaries = binary::among(&checkout.tree, std::iter::from_fn(|| field(&mut rest)));
-        while let Some(Entry {
-            path,
-            from,
-            status,
-            modes: [old_mode, mode],
-        }) = Entry::take(&mut rest)?
-        {
-            let is_new = matches!(status, "added" | "renamed");
-            let runs = (binaries.get(&path) == Some(&true)).then_some(callouts::DISGUISED);
-            let runs = runs.or((is_new && ignored.contains(path.as_os_str().as_bytes()))
-                .then_some(callouts::IGNORED));
-            let names = || [&path].into_iter().chain(&from);
-            let runs = runs.or_else(|| names().find_map(|path| callouts::by_name(policy, path)));
-            let runs = runs.or_else(|| names().find_map(|path| links.lead_to(policy, path)));
-            let runs = runs
-                .or_else(|| callouts::by_mode(mode))
-                .or_else(|| callouts::by_mode(old_mode));
-            let is_shared = traces.wrote(&checkout.tree.join(&path));
-            let is_binary = binaries.contains_key(&path);
-            files.push(Changed {
-                path,
-                from,
-                status,
+        let binaries = binary::classify(&checkout.tree, take_list(&mut rest));
+        let mut files = Vec::new();
+        while let Some(entry) = Entry::take(&mut rest)? {
+            let binary_content = binaries.get(&entry.path);
+            let is_new = matches!(entry.status, "added" | "renamed");
+            let runs_on_host = if binary_content == Some(&BinaryContent::MostlyText) {
+                Some(runs_on_host::TEXT_AS_BINARY)
+            } else if is_new && ignored.contains(entry.path.as_os_str().as_bytes()) {
+                Some(runs_on_host::IGNORED)
+            } else {
+                runs_on_host::reason(policy, &symlinks, &entry)
+            };
+            let [_, mode] = entry.modes;
+            files.push(ChangedFile {
+                includes_setup: setup_files.wrote(&checkout.tree.join(&entry.path)),
+                path: entry.path,
+                from: entry.from,
+                status: entry.status,
                 mode: escaped(mode),
-                runs,
-                is_binary,
-                is_shared,
+                runs_on_host,
+                is_binary: binary_content.is_some(),
             });
         }
-        files.sort_by_key(|file| file.runs.is_none());
+        files.sort_by_key(|file| file.runs_on_host.is_none());
         Ok(Self {
             bytes: rest.to_vec(),
             files,
         })
+    }
+
+    /// Every path that the patch touches, with both names of a renamed file.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        let paths = self
+            .files
+            .iter()
+            .flat_map(|file| file.from.iter().chain([&file.path]));
+        paths.map(PathBuf::as_path)
     }
 }

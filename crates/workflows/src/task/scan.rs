@@ -5,42 +5,43 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use base64::Engine;
-use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use memchr::memmem::Finder;
+use ringfence_base::{encodings, url};
 use rustix::fs::FileType;
 
 use crate::clone::files::attributes;
 
 /// Anything shorter would turn up by chance.
-pub const LEAST_BYTES: usize = 8;
-const LEAST_PART_BYTES: usize = 20;
+pub const MIN_BYTES: usize = 8;
+const MIN_TOKEN_BYTES: usize = 20;
 const MAX_PARTS: usize = 64;
-const CHUNK: u64 = 1 << 20;
-/// `\u0041` is the longest spelling of a byte, and lines may be wrapped.
+const CHUNK_BYTES: u64 = 1 << 20;
+/// How many bytes of a file one byte of a needle may take: six for `\u0041`, and more if lines are wrapped.
 const MAX_GROWTH: usize = 8;
 
 #[derive(Clone, Default)]
 pub struct Scanner {
-    /// Each with the secret's name.
+    /// Each encoding that is looked for, with the name of its secret.
     needles: Vec<(Finder<'static>, String)>,
 }
 
-/// Without what wrapping lines, spacing out a dump or UTF-16 would put in between.
-fn squeezed(bytes: &[u8]) -> Vec<u8> {
+/// `bytes` without white space and NULs, which wrapped lines, a hex dump or UTF-16 would put inside a secret.
+fn without_spacing(bytes: &[u8]) -> Vec<u8> {
     let mut bytes = bytes.to_vec();
     bytes.retain(|byte| !matches!(byte, 0 | b'\t' | b'\n' | b'\r' | b' '));
     bytes
 }
 
-fn number(digits: &[u8]) -> Option<u32> {
-    digits.iter().try_fold(0, |sum, &digit| {
-        Some(sum * 16 + char::from(digit).to_digit(16)?)
-    })
+fn parse_hex(digits: &[u8]) -> Option<u32> {
+    let mut number = 0;
+    for &digit in digits {
+        number = number * 16 + char::from(digit).to_digit(16)?;
+    }
+    Some(number)
 }
 
-/// Undoes one level of the escapes that start with `mark`: those of URLs, of JSON and shells, or of XML.
-fn unescaped(mut rest: &[u8], mark: u8) -> Vec<u8> {
+/// The code that the escape at the start of `text` stands for, and the escape's length.
+fn parse_escape(text: &[u8]) -> Option<(u32, usize)> {
     const ENTITIES: [(&str, u8); 6] = [
         ("&amp;", b'&'),
         ("&lt;", b'<'),
@@ -49,91 +50,79 @@ fn unescaped(mut rest: &[u8], mark: u8) -> Vec<u8> {
         ("&apos;", b'\''),
         ("&#39;", b'\''),
     ];
+    match text {
+        [b'%', ..] => Some((parse_hex(text.get(1..3)?)?, 3)),
+        [b'\\', b'x', ..] => Some((parse_hex(text.get(2..4)?)?, 4)),
+        [b'\\', b'u', ..] => Some((parse_hex(text.get(2..6)?)?, 6)),
+        // Any white space will do, since the search leaves it out.
+        [b'\\', b'n' | b'r' | b't', ..] => Some((b' '.into(), 2)),
+        [b'\\', b'b', ..] => Some((0x08, 2)),
+        [b'\\', b'f', ..] => Some((0x0c, 2)),
+        [b'\\', next, ..] => Some(((*next).into(), 2)),
+        _ => {
+            let (entity, byte) = ENTITIES
+                .iter()
+                .find(|(entity, _)| text.starts_with(entity.as_bytes()))?;
+            Some(((*byte).into(), entity.len()))
+        }
+    }
+}
+
+/// Undoes one level of the escapes that start with `mark`: those of URLs, of JSON and shells, or of XML.
+fn unescaped(mut rest: &[u8], mark: u8) -> Vec<u8> {
     let mut plain = Vec::with_capacity(rest.len());
     while let Some(at) = memchr::memchr(mark, rest) {
         plain.extend_from_slice(&rest[..at]);
         rest = &rest[at..];
-        let code = |from, to| rest.get(from..to).and_then(number).map(|code| (code, to));
-        let found = match rest {
-            [b'%', ..] => code(1, 3),
-            [b'\\', b'x', ..] => code(2, 4),
-            [b'\\', b'u', ..] => code(2, 6),
-            [b'\\', b'n' | b'r' | b't', ..] => Some((b' '.into(), 2)),
-            [b'\\', b'b', ..] => Some((8, 2)),
-            [b'\\', b'f', ..] => Some((12, 2)),
-            [b'\\', next, ..] => Some(((*next).into(), 2)),
-            _ => (ENTITIES
-                .iter()
-                .find(|(name, _)| rest.starts_with(name.as_bytes())))
-            .map(|(name, byte)| ((*byte).into(), name.len())),
-        };
-        let (code, length) = found.unwrap_or((mark.into(), 1));
-        match char::from_u32(code).filter(|_| rest.starts_with(b"\\u")) {
-            Some(c) => plain.extend_from_slice(c.encode_utf8(&mut [0; 4]).as_bytes()),
-            None => plain.push(code as u8),
+        let (code, length) = parse_escape(rest).unwrap_or((mark.into(), 1));
+        match char::from_u32(code) {
+            // Only `\u` names a character. The other escapes name a byte.
+            Some(c) if rest.starts_with(b"\\u") => {
+                plain.extend_from_slice(c.encode_utf8(&mut [0; 4]).as_bytes())
+            }
+            _ => plain.push(code as u8),
         }
         rest = &rest[length..];
     }
-    [&plain, rest].concat()
+    plain.extend_from_slice(rest);
+    plain
 }
 
-fn spellings(value: &[u8]) -> Vec<Vec<u8>> {
-    let hex = ringfence_base::text::hex(value);
-    let in_form = value
-        .iter()
-        .map(|&byte| if byte == b' ' { b'+' } else { byte })
-        .collect();
-    let mut all = vec![
-        value.to_vec(),
-        in_form,
-        hex.to_uppercase().into(),
-        hex.into(),
-    ];
-    for (engine, shift) in [STANDARD_NO_PAD, URL_SAFE_NO_PAD]
-        .iter()
-        .flat_map(|engine| [0, 1, 2].map(|shift| (engine, shift)))
-    {
-        // Only the characters to which no neighbouring byte contributes.
-        let text = engine.encode([&[0, 0][..shift], value].concat());
-        all.push(text.as_bytes()[(shift * 8).div_ceil(6)..(shift + value.len()) * 8 / 6].to_vec());
-    }
-    all
-}
-
-/// What looks like a token in a larger secret, such as a configuration file or a URL.
+/// The passwords and what looks like a token in a larger secret, such as a configuration file or a URL.
 fn parts(value: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let words = value
-        .split(|byte| !byte.is_ascii_alphanumeric() && !b"+_-".contains(byte))
-        .filter(|word| {
-            word.len() >= LEAST_PART_BYTES
-                && word.iter().any(u8::is_ascii_digit)
-                && word.iter().any(u8::is_ascii_alphabetic)
-        });
-    let passwords = memchr::memmem::find_iter(value, "://").filter_map(|at| {
-        let authority = value[at + 3..]
-            .split(|&byte| byte == b'/' || byte.is_ascii_whitespace())
-            .next()?;
-        let user = &authority[..memchr::memrchr(b'@', authority)?];
-        Some(&user[memchr::memchr(b':', user)? + 1..])
+    let passwords = url::find_user_info(value, |byte| byte.is_ascii_whitespace())
+        .filter_map(|info| Some(&value[info.password?]));
+    let words = value.split(|byte| !byte.is_ascii_alphanumeric() && !b"+_-".contains(byte));
+    let tokens = words.filter(|word| {
+        word.len() >= MIN_TOKEN_BYTES
+            && word.iter().any(u8::is_ascii_digit)
+            && word.iter().any(u8::is_ascii_alphabetic)
     });
     passwords
-        .chain(words)
-        .filter(|part| squeezed(part).len() >= LEAST_BYTES)
+        .chain(tokens)
+        .filter(|part| without_spacing(part).len() >= MIN_BYTES)
         .take(MAX_PARTS)
 }
 
 impl Scanner {
-    /// Returns whether `value` is long enough.
+    /// Adds a secret, and with `with_parts` also the passwords and tokens in it. Returns false, and adds nothing, if
+    /// `value` is too short to look for.
     pub fn add(&mut self, name: &str, value: &[u8], with_parts: bool) -> bool {
-        if squeezed(value).len() < LEAST_BYTES {
+        if without_spacing(value).len() < MIN_BYTES {
             return false;
         }
-        for needle in parts(value)
-            .filter(|_| with_parts)
-            .chain([value])
-            .flat_map(spellings)
-        {
-            let needle = squeezed(&needle);
+        if with_parts {
+            for part in parts(value) {
+                self.add_encodings(name, part);
+            }
+        }
+        self.add_encodings(name, value);
+        true
+    }
+
+    fn add_encodings(&mut self, name: &str, value: &[u8]) {
+        for encoding in encodings::of_secret(value) {
+            let needle = without_spacing(&encoding);
             if !self
                 .needles
                 .iter()
@@ -143,7 +132,6 @@ impl Scanner {
                     .push((Finder::new(&needle).into_owned(), name.to_owned()));
             }
         }
-        true
     }
 
     pub fn is_empty(&self) -> bool {
@@ -152,31 +140,41 @@ impl Scanner {
 
     /// The name of a secret that `bytes` holds.
     pub fn find(&self, bytes: &[u8]) -> Option<&str> {
-        let search = |bytes: &[u8]| {
-            let bytes = squeezed(bytes);
-            self.needles
-                .iter()
-                .find(|(needle, _)| needle.find(&bytes).is_some())
-                .map(|(_, name)| name.as_str())
-        };
-        let mut marks = b"%\\&"
+        if self.is_empty() {
+            return None;
+        }
+        if let Some(name) = self.find_needle(bytes) {
+            return Some(name);
+        }
+        for mark in *b"%\\&" {
+            if memchr::memchr(mark, bytes).is_some()
+                && let Some(name) = self.find_needle(&unescaped(bytes, mark))
+            {
+                return Some(name);
+            }
+        }
+        None
+    }
+
+    fn find_needle(&self, bytes: &[u8]) -> Option<&str> {
+        let bytes = without_spacing(bytes);
+        let (_, name) = self
+            .needles
             .iter()
-            .filter(|&&mark| memchr::memchr(mark, bytes).is_some());
-        (!self.is_empty()).then(|| {
-            search(bytes).or_else(|| marks.find_map(|&mark| search(&unescaped(bytes, mark))))
-        })?
+            .find(|(needle, _)| needle.find(&bytes).is_some())?;
+        Some(name)
     }
 
     fn find_in_stream(&self, mut reader: impl Read) -> io::Result<Option<&str>> {
-        let overlap = MAX_GROWTH
-            * self
-                .needles
-                .iter()
-                .map(|(needle, _)| needle.needle().len())
-                .max()
-                .unwrap_or(0);
+        // The end of each chunk is searched again with the next, since a secret may straddle the two.
+        let longest = self
+            .needles
+            .iter()
+            .map(|(needle, _)| needle.needle().len())
+            .max();
+        let overlap = MAX_GROWTH * longest.unwrap_or(0);
         let mut window = Vec::new();
-        while (&mut reader).take(CHUNK).read_to_end(&mut window)? > 0 {
+        while (&mut reader).take(CHUNK_BYTES).read_to_end(&mut window)? > 0 {
             if let Some(name) = self.find(&window) {
                 return Ok(Some(name));
             }
@@ -188,14 +186,15 @@ impl Scanner {
     /// Looks at a file's attributes, and at its content or its target.
     pub fn find_at(&self, path: &Path, kind: FileType) -> io::Result<Option<&str>> {
         let attributes = attributes(path)?;
-        let labelled = attributes
+        let in_attributes = attributes
             .iter()
             .find_map(|(name, value)| self.find(name.as_bytes()).or(self.find(value)));
-        Ok(labelled.or(match kind {
+        let in_content = match kind {
             FileType::RegularFile => self.find_in_stream(File::open(path)?)?,
             FileType::Symlink => self.find(fs::read_link(path)?.as_os_str().as_bytes()),
             _ => None,
-        }))
+        };
+        Ok(in_attributes.or(in_content))
     }
 }
 
@@ -238,7 +237,7 @@ for form in forms(sys.argv[1]):
                 let form: Vec<u8> = line
                     .as_bytes()
                     .chunks(2)
-                    .map(|pair| number(pair).unwrap() as u8)
+                    .map(|pair| parse_hex(pair).unwrap() as u8)
                     .collect();
                 assert_eq!(
                     scanner(VALUE).find(&form),
@@ -257,7 +256,7 @@ for form in forms(sys.argv[1]):
             .flat_map(|byte| [byte, 0])
             .collect();
         for before in [1, 14, 27] {
-            let stream = io::repeat(b'x').take(CHUNK - before).chain(&wide[..]);
+            let stream = io::repeat(b'x').take(CHUNK_BYTES - before).chain(&wide[..]);
             assert_eq!(
                 scanner("made-up-secret").find_in_stream(stream).unwrap(),
                 Some("T")
