@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use ringfence_broker::Output;
 use ringfence_broker::frames::{self, Task};
-use ringfence_broker::{Output, Wrapper};
+use ringfence_harness::agents::claude::shell::Wrapper;
 use ringfence_policy::grants::AccessGrant;
 use ringfence_sandbox::{Channel, Message};
 use serde::Serialize;

@@ -1,4 +1,4 @@
-//! The broker as the supervisor runs it, for a harness that Ringfence launched.
+//! The broker for a harness that Ringfence launched.
 
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use rmcp::model::{CallToolRequestParams, CallToolResponse};
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
+use crate::protocol::ExecutorProtocol;
 use crate::session::Session;
 
 /// One of the user's MCP servers.
@@ -69,10 +70,11 @@ impl Broker {
         &self.session.approvals
     }
 
-    /// Serves whatever the harness's relays bring to `door`.
-    pub fn attend(&self, door: UnixListener) {
+    /// Serves the relays that connect to `listener`. One that asks for the executor is served with `protocol`.
+    pub fn serve_relays(&self, listener: UnixListener, protocol: Option<ExecutorProtocol>) {
+        let session = self.session.clone();
         self.runtime
-            .spawn(crate::door::attend(self.session.clone(), door));
+            .spawn(crate::relay_listener::serve(session, listener, protocol));
     }
 
     /// Starts the commands' sandbox, for which every call waits.

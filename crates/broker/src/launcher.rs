@@ -43,8 +43,7 @@ pub fn start_spawner(
     options.limits.timeout = None;
     Spawner::start(|program, parent| match program {
         Program::Executor { granted, shape } => {
-            let mut policy = run.policy_with(&granted, shape)?;
-            policy.draw(&broker.mask, &run.sources.context)?;
+            let policy = run.policy_with(&granted, shape, &broker.mask)?;
             launch_executor(policy, &options, parent)
         }
         Program::Server(index) => {

@@ -3,13 +3,11 @@
 //! The broker is trusted, and touches nothing that the agent names. A forked `launcher` starts each `sandbox`, whose
 //! command is the `executor`. A tool call becomes a `job`, which the approval manager screens and the
 //! executor carries out.
-//! A `harness` that Ringfence launched comes through the `door`, by way of the `relay` in its own sandbox.
+//! A `harness` that Ringfence launched starts a `relay` in its own sandbox, which connects to the `relay_listener`.
 //!
 //! This crate is internal to Ringfence and has no stable interface.
 #![forbid(unsafe_code)]
 
-mod codex;
-mod door;
 mod elicit;
 pub mod executor;
 pub mod frames;
@@ -20,8 +18,10 @@ mod mcp;
 mod outcome;
 mod output;
 mod prefix;
+pub mod protocol;
 mod publish;
 pub mod relay;
+mod relay_listener;
 mod sandbox;
 mod servers;
 mod session;
@@ -35,17 +35,14 @@ use ringfence_policy::approvals::Category;
 pub use self::harness::{Broker, BrokerOptions, Server};
 pub use self::mcp::serve;
 pub use self::output::Output;
-pub use self::prefix::Wrapper;
-pub use self::servers::SERVER_PROGRAM;
 pub use self::tools::{FILE_TOOLS, definitions};
 
 /// What a model should know of the boundary.
 pub fn briefing(policy: &Policy) -> String {
-    let boundary = match policy.approvals.policy.value.may_ask(Category::Sandbox) {
-        true => {
-            "A command that writes elsewhere, commits or connects to a new host is paused while someone is asked, and then goes on."
-        }
-        false => "What the policy does not allow is denied.",
+    let boundary = if policy.approvals.policy.value.may_ask(Category::Sandbox) {
+        "A command that writes elsewhere, commits or connects to a new host is paused while someone is asked, and then goes on."
+    } else {
+        "What the policy does not allow is denied."
     };
     format!(
         "Commands and file tools work in Ringfence's sandbox, under the policy `{}`. They start in {}. {boundary} \

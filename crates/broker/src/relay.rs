@@ -11,128 +11,136 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::frames;
-use crate::prefix::Wrapper;
 
 pub const SUBCOMMAND: &str = "__relay";
-/// In the run's directory: the socket, and the script that starts a relay.
-pub const DOOR: &str = "door";
+/// The broker's socket, in the run's directory.
+pub const SOCKET: &str = "broker";
+/// The script that starts a relay, in the run's directory.
 pub const SCRIPT: &str = "relay";
-/// Of the harness's variables, those that its commands and hooks rely on.
-const PASSED: [&str; 6] = [
-    "CLAUDECODE",
-    "CLAUDE_CODE_ENTRYPOINT",
-    "CLAUDE_CODE_SESSION_ID",
-    "CLAUDE_PLUGIN_ROOT",
-    "CLAUDE_PROJECT_DIR",
-    "GIT_EDITOR",
-];
 
 /// The first frame on each connection.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum RelayRequest {
+    /// The broker's tools, over MCP.
     Tools {
         files_only: bool,
     },
     Executor,
+    /// The user's MCP server with this index.
     Server(usize),
     Hook,
-    Shell {
-        script: String,
-        is_tool: bool,
-        cwd: String,
-        variables: BTreeMap<String, String>,
-    },
+    Shell(ShellRequest),
     Git {
         arguments: Vec<String>,
         cwd: String,
     },
 }
 
-/// A socket's path is limited to 107 bytes, and the state directory's is not.
-pub fn through<T>(dir: &Path, reach: impl FnOnce(PathBuf) -> io::Result<T>) -> io::Result<T> {
-    ringfence_sys::fs::by_short_path(dir, DOOR, reach)
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ShellRequest {
+    pub script: String,
+    /// Whether it is a command of the model's, and not one of the user's hooks.
+    pub is_tool: bool,
+    pub cwd: String,
+    pub variables: BTreeMap<String, String>,
 }
 
-/// The arguments are the run's directory, a part to play, and that part's own.
-pub fn main(arguments: &[OsString]) -> io::Result<u8> {
+/// What a harness has handed to its shell prefix.
+pub struct ShellScript {
+    /// What is screened and run.
+    pub text: String,
+    /// Set for a command of the model's: the file in which the harness expects the command's last directory.
+    pub cwd_file: Option<PathBuf>,
+    /// The names of the harness's variables that the script gets.
+    pub passed_variables: &'static [&'static str],
+}
+
+/// Takes a harness's name and its script. `None` if that harness has no shell prefix.
+pub type ScriptReader = fn(&str, &str) -> Option<ShellScript>;
+
+/// Calls `open` with a short path to the broker's socket in `dir`. A socket's path is limited to 107 bytes, and
+/// the state directory's is not.
+pub fn with_socket_path<T>(
+    dir: &Path,
+    open: impl FnOnce(PathBuf) -> io::Result<T>,
+) -> io::Result<T> {
+    ringfence_sys::fs::by_short_path(dir, SOCKET, open)
+}
+
+/// The arguments are the run's directory, what the relay stands in for, and the arguments of that.
+pub fn main(arguments: &[OsString], read_script: ScriptReader) -> io::Result<u8> {
     let (dir, words) = arguments.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let words: Option<Vec<&str>> = words.iter().map(|word| word.to_str()).collect();
-    play(
-        dir.as_ref(),
-        &words.ok_or_else(|| io::Error::other("an argument is not UTF-8"))?,
+    let words = words.ok_or_else(|| io::Error::other("an argument is not UTF-8"))?;
+    let dir = Path::new(dir);
+    let ["shell", harness, script] = words[..] else {
+        return relay(dir, &words);
+    };
+    // The harness puts the prefix before the relays that it starts as MCP servers, too.
+    let own_script = without_quotes(&dir.join(SCRIPT).to_string_lossy());
+    if let Some(rest) = without_quotes(script).strip_prefix(&own_script) {
+        return relay(dir, &rest.split_whitespace().collect::<Vec<_>>());
+    }
+    relay_script(
+        dir,
+        read_script(harness, script).ok_or(io::ErrorKind::InvalidInput)?,
     )
 }
 
-fn play(dir: &Path, words: &[&str]) -> io::Result<u8> {
-    let cwd = || std::env::current_dir().map(|dir| dir.to_string_lossy().into_owned());
-    let visit = match *words {
+fn without_quotes(text: &str) -> String {
+    text.replace(['\'', '"', '\\'], "")
+}
+
+fn current_dir() -> io::Result<String> {
+    Ok(std::env::current_dir()?.to_string_lossy().into_owned())
+}
+
+fn relay(dir: &Path, words: &[&str]) -> io::Result<u8> {
+    let request = match *words {
         ["tools"] => RelayRequest::Tools { files_only: false },
         ["files"] => RelayRequest::Tools { files_only: true },
         ["executor"] => RelayRequest::Executor,
         ["hook"] => RelayRequest::Hook,
         ["server", index] => RelayRequest::Server(index.parse().map_err(io::Error::other)?),
         ["git", ref arguments @ ..] => {
-            let arguments = arguments.iter().map(|&word| word.to_owned()).collect();
-            return run(
-                enter(
-                    dir,
-                    &RelayRequest::Git {
-                        arguments,
-                        cwd: cwd()?,
-                    },
-                )?,
-                true,
-                None,
-            );
-        }
-        ["shell", script] => {
-            // The prefix is put before our own servers too.
-            let unquoted = |text: &str| text.replace(['\'', '"', '\\'], "");
-            if let Some(rest) =
-                unquoted(script).strip_prefix(&unquoted(&dir.join(SCRIPT).to_string_lossy()))
-            {
-                return play(dir, &rest.split_whitespace().collect::<Vec<_>>());
-            }
-            let wrapper = Wrapper::parse(script);
-            let variables = PASSED
-                .iter()
-                .filter_map(|&name| Some((name.into(), std::env::var(name).ok()?)))
-                .collect();
-            let script = wrapper
-                .as_ref()
-                .map_or(script, |wrapper| &wrapper.command)
-                .to_owned();
-            let broker = enter(
-                dir,
-                &RelayRequest::Shell {
-                    script,
-                    is_tool: wrapper.is_some(),
-                    cwd: cwd()?,
-                    variables,
-                },
-            )?;
-            return run(
-                broker,
-                wrapper.is_none(),
-                wrapper.as_ref().map(|wrapper| wrapper.cwd_file.as_ref()),
-            );
+            let request = RelayRequest::Git {
+                arguments: arguments.iter().map(|&word| word.to_owned()).collect(),
+                cwd: current_dir()?,
+            };
+            return relay_command(connect(dir, &request)?, None);
         }
         _ => return Err(io::ErrorKind::InvalidInput.into()),
     };
-    let broker = enter(dir, &visit)?;
+    let broker = connect(dir, &request)?;
     let input = broker.try_clone()?;
     std::thread::Builder::new().spawn(move || {
         let _ = each_chunk(io::stdin(), |chunk| (&input).write_all(chunk));
         input.shutdown(Shutdown::Write)
     })?;
-    each_chunk(&broker, print).map(|()| 0)
+    each_chunk(&broker, print)?;
+    Ok(0)
 }
 
-fn enter(dir: &Path, visit: &RelayRequest) -> io::Result<UnixStream> {
-    let mut broker = through(dir, UnixStream::connect)?;
-    broker
-        .write_all(&frames::frame(frames::TASK, &serde_json::to_vec(visit)?))
-        .map(|()| broker)
+fn relay_script(dir: &Path, script: ShellScript) -> io::Result<u8> {
+    let mut variables = BTreeMap::new();
+    for &name in script.passed_variables {
+        if let Ok(value) = std::env::var(name) {
+            variables.insert(name.to_owned(), value);
+        }
+    }
+    let request = RelayRequest::Shell(ShellRequest {
+        script: script.text,
+        is_tool: script.cwd_file.is_some(),
+        cwd: current_dir()?,
+        variables,
+    });
+    relay_command(connect(dir, &request)?, script.cwd_file.as_deref())
+}
+
+fn connect(dir: &Path, request: &RelayRequest) -> io::Result<UnixStream> {
+    let mut broker = with_socket_path(dir, UnixStream::connect)?;
+    broker.write_all(&frames::frame(frames::TASK, &serde_json::to_vec(request)?))?;
+    Ok(broker)
 }
 
 fn each_chunk(
@@ -154,9 +162,9 @@ fn print(bytes: &[u8]) -> io::Result<()> {
         .and_then(|()| io::stdout().flush())
 }
 
-/// With a `cwd_file`, what comes as standard error is the directory in which the command ended.
-fn run(broker: UnixStream, takes_input: bool, cwd_file: Option<&Path>) -> io::Result<u8> {
-    if takes_input {
+/// With a `cwd_file`, the command takes no input, and what comes as standard error is the directory in which it ended.
+fn relay_command(broker: UnixStream, cwd_file: Option<&Path>) -> io::Result<u8> {
+    if cwd_file.is_none() {
         let input = broker.try_clone()?;
         let send = move |tag, bytes: &[u8]| (&input).write_all(&frames::frame(tag, bytes));
         std::thread::Builder::new().spawn(move || {

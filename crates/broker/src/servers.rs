@@ -13,9 +13,6 @@ use tokio::net::UnixStream;
 use crate::launcher::{Program, describe_end};
 use crate::session::Session;
 
-/// With a server's number, what Codex is told to start through the executor.
-pub const SERVER_PROGRAM: &str = "ringfence-server";
-
 /// `stream` becomes the server's standard input and output.
 pub fn start(session: &Arc<Session>, index: usize, stream: UnixStream) -> io::Result<()> {
     let name = escaped(
@@ -24,7 +21,8 @@ pub fn start(session: &Arc<Session>, index: usize, stream: UnixStream) -> io::Re
             .get(index)
             .ok_or(io::ErrorKind::InvalidInput)?,
     );
-    let (session, stream) = (session.clone(), stream.into_std()?);
+    let session = session.clone();
+    let stream = stream.into_std()?;
     stream.set_nonblocking(false)?;
     std::thread::Builder::new()
         .spawn(move || run_server(&session, &name, index, stream))

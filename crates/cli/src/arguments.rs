@@ -112,7 +112,7 @@ Examples:
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
-    #[command(name = ringfence_harness::proof::SUBCOMMAND, hide = true)]
+    #[command(name = ringfence_harness::proof::trial::SUBCOMMAND, hide = true)]
     Trial { request: PathBuf },
     /// Manage the package caches and cached set-ups that each workspace has to itself
     #[command(subcommand, after_help = cache::EXAMPLES)]

@@ -61,9 +61,11 @@ fn dispatch(subcommand: &Subcommand) -> Result<u8, Error> {
         Subcommand::Cache(arguments) => commands::cache::main(arguments),
         Subcommand::Completions(arguments) => manual::completions(arguments),
         Subcommand::Man(arguments) => manual::pages(arguments),
-        Subcommand::Trial { request } => ringfence_harness::proof::trial(request).map(|()| 0),
-        Subcommand::Relay { arguments } => ringfence_broker::relay::main(arguments)
-            .map_err(|error| Error::new(format!("cannot reach Ringfence's broker: {error}"))),
+        Subcommand::Trial { request } => ringfence_harness::proof::trial::main(request).map(|()| 0),
+        Subcommand::Relay { arguments } => {
+            ringfence_broker::relay::main(arguments, ringfence_harness::agents::read_shell_script)
+                .map_err(|error| Error::new(format!("cannot reach Ringfence's broker: {error}")))
+        }
         Subcommand::Enter { init } => Err(ringfence_sandbox::enter(*init)),
         Subcommand::Executor => ringfence_broker::executor::main()
             .map(|()| 0)
@@ -71,7 +73,19 @@ fn dispatch(subcommand: &Subcommand) -> Result<u8, Error> {
     }
 }
 
+/// A release build aborts on a panic. The tests' build must do so too, or a thread could end unnoticed.
+fn abort_on_panic() {
+    if cfg!(panic = "unwind") {
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |info| {
+            report(info);
+            std::process::abort()
+        }));
+    }
+}
+
 fn main() -> ExitCode {
+    abort_on_panic();
     let result = match Arguments::try_parse() {
         Ok(Arguments { subcommand }) => dispatch(&subcommand),
         Err(error) if error.use_stderr() => {

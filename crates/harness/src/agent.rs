@@ -1,4 +1,4 @@
-//! `ringfence agent`: a harness as its user knows it.
+//! `ringfence agent`: runs a harness with its user's settings and its usual screen.
 //!
 //! This process is its launcher, and so has the terminal and the signals. The broker needs threads, which a launcher
 //! must not have, so it is a forked child. Each ends when the channel between them closes.
@@ -20,7 +20,8 @@ use ringfence_sandbox::{
 };
 use serde_json::json;
 
-use crate::isolation::{LaunchContext, Purpose};
+use crate::agents::adapter;
+use crate::launch::{LastMessage, LaunchRequest, Purpose};
 use crate::launcher::{describe_end, has_explanation, unlimited};
 use crate::prepared::{BrokerMessage, PreparedLaunch, run_directory};
 use crate::role::ResolvedHarness;
@@ -29,12 +30,8 @@ const MAX_OUTPUT: u64 = 64 << 20;
 const START_TIME: Duration = Duration::from_secs(120);
 
 /// Whether the harness will draw its own screen.
-pub fn is_interactive(harness: Harness, arguments: &[OsString]) -> bool {
-    let headless: &[&str] = if harness == Harness::Codex {
-        &["e", "exec", "review"]
-    } else {
-        &["-p", "--print"]
-    };
+fn is_interactive(harness: Harness, arguments: &[OsString]) -> bool {
+    let headless = adapter(harness).headless_arguments();
     std::io::stdout().is_terminal()
         && !arguments
             .iter()
@@ -43,33 +40,32 @@ pub fn is_interactive(harness: Harness, arguments: &[OsString]) -> bool {
 
 /// Returns the harness's exit status. The process must have no other thread.
 pub fn agent(
-    run_context: &Arc<RunContext>,
+    run: &Arc<RunContext>,
     options: &Options,
     harness: Harness,
     arguments: &[OsString],
     warn: fn(&str),
 ) -> Result<u8, Error> {
-    let resolved = ResolvedHarness::for_agent(run_context, options, harness, arguments, warn)?;
-    crate::prepare_reviewer(run_context, warn)?;
-    let dir = run_directory(run_context)?;
+    let resolved = ResolvedHarness::for_agent(run, options, harness, arguments, warn)?;
+    crate::prepare_reviewer(run, warn)?;
+    let dir = run_directory(run)?;
     let purpose = Purpose::Agent(arguments);
-    let launch_context = LaunchContext {
-        run_context,
+    let request = LaunchRequest {
+        run,
         options,
         resolved: &resolved,
         purpose,
         is_personal: true,
         has_tools: true,
-        duty: None,
-        trial: None,
+        cache_name: None,
         dir: dir.path(),
     };
-    let mut prepared = PreparedLaunch::new(&launch_context, warn)?;
+    let launch = adapter(harness).prepare(&request)?;
+    let mut prepared = PreparedLaunch::new(&request, launch, warn)?;
     let is_interactive = is_interactive(harness, arguments);
     let broker = Spawner::spawn_directly(Streams::only_stderr(), |parent| {
-        // Claude Code lets a hook end the turn. Codex does not, so it gets the keys that its user would press.
-        let broker =
-            prepared.start_broker(&launch_context, parent, harness == Harness::Codex, warn)?;
+        let sends_interrupt = !adapter(harness).hook_can_end_turn();
+        let broker = prepared.start_broker(&request, parent, sends_interrupt, warn)?;
         serve_until_parent_ends(broker, parent, is_interactive)
     })?;
     prepared.close_broker_socket();
@@ -98,7 +94,7 @@ pub fn agent(
     let status = outcome.end.exit_status();
     let end =
         json!({ "command": harness.name(), "exit_status": status, "why": describe_end(&outcome) });
-    run_context.audit.record_or_warn("end", end, warn);
+    run.audit.record_or_warn("end", end, warn);
     // On its own screen it says what it could not reach, and tries hosts that it does not need.
     if status != 0 && !is_interactive && has_explanation(&outcome) {
         warn(&format!(
@@ -107,8 +103,8 @@ pub fn agent(
             describe_end(&outcome)
         ));
     }
-    if let Some((file, wanted)) = &prepared.launch.output {
-        copy_last_message(run_context, file, wanted)?;
+    if let Some(LastMessage { written, wanted }) = &prepared.launch.last_message {
+        copy_last_message(run, written, wanted)?;
     }
     Ok(status)
 }
@@ -188,32 +184,31 @@ fn read_last_message(file: &Path) -> std::io::Result<Option<Vec<u8>>> {
 }
 
 /// Copies what the harness wrote to where its user asked, through no link that a command could have made.
-fn copy_last_message(run_context: &RunContext, file: &Path, wanted: &Path) -> Result<(), Error> {
+fn copy_last_message(run: &RunContext, file: &Path, wanted: &Path) -> Result<(), Error> {
     let Some(content) =
         read_last_message(file).map_err(failed("read the harness's last message"))?
     else {
         return Ok(());
     };
     let at = resolve(wanted);
-    let is_planted = |link: &PathBuf| {
-        link.parent()
-            .is_some_and(|dir| run_context.policy.is_tainted(dir))
+    let is_planted = |link: &PathBuf| link.parent().is_some_and(|dir| run.policy.is_tainted(dir));
+    let written = if at.links.iter().any(is_planted) {
+        Err(std::io::Error::other("a symlink is on the way"))
+    } else if wanted == Path::new("/dev/stdout") {
+        print_message(run, &content)
+    } else {
+        create_plain(&at.path).and_then(|mut file| file.write_all(&content))
     };
-    let write = || match at.links.iter().any(is_planted) {
-        true => Err(std::io::Error::other("a symlink is on the way")),
-        false if wanted == Path::new("/dev/stdout") => print_message(run_context, &content),
-        false => create_plain(&at.path)?.write_all(&content),
-    };
-    write().map_err(failed_on("write", wanted))
+    written.map_err(failed_on("write", wanted))
 }
 
 /// The model wrote `content`, so on a terminal it is filtered as a command's output is.
-fn print_message(run_context: &RunContext, content: &[u8]) -> std::io::Result<()> {
+fn print_message(run: &RunContext, content: &[u8]) -> std::io::Result<()> {
     let mut stdout = std::io::stdout();
     if !stdout.is_terminal() {
         return stdout.write_all(content);
     }
-    let mut escapes = ringfence_sandbox::EscapeFilter::new(&run_context.policy);
+    let mut escapes = ringfence_sandbox::EscapeFilter::new(&run.policy);
     stdout.write_all(&escapes.filter(content))?;
     stdout.write_all(&escapes.reset_all())
 }

@@ -8,26 +8,31 @@ use ringfence_base::paths::{Found, resolve};
 use ringfence_base::text::escaped;
 use ringfence_policy::{Access, Kind};
 
-use crate::isolation::{Launch, LaunchContext};
+use crate::launch::{Launch, LaunchRequest};
 
 /// Options in one spelling: `--name=value` and `-nvalue` become two words. It ends at `--`.
 pub fn words(arguments: &[OsString]) -> Vec<String> {
-    let split = |word: std::borrow::Cow<'_, str>| {
-        let long = word.split_once('=').filter(|_| word.starts_with("--"));
-        let short = word
-            .split_at_checked(2)
-            .filter(|(name, value)| name.starts_with('-') && *name != "--" && !value.is_empty());
-        match long.or(short.map(|(name, value)| (name, value.strip_prefix('=').unwrap_or(value)))) {
-            Some((name, value)) => vec![name.to_owned(), value.to_owned()],
-            None => vec![word.into_owned()],
+    let mut words = Vec::new();
+    for argument in arguments.iter().take_while(|argument| *argument != "--") {
+        let argument = argument.to_string_lossy();
+        match split_option(&argument) {
+            Some((name, value)) => words.extend([name.to_owned(), value.to_owned()]),
+            None => words.push(argument.into_owned()),
         }
-    };
-    arguments
-        .iter()
-        .map(|word| word.to_string_lossy())
-        .take_while(|word| word != "--")
-        .flat_map(split)
-        .collect()
+    }
+    words
+}
+
+/// The name and the value of an option that has both in one word.
+fn split_option(word: &str) -> Option<(&str, &str)> {
+    if word.starts_with("--") {
+        return word.split_once('=');
+    }
+    let (name, value) = word.split_at_checked(2)?;
+    if !name.starts_with('-') || value.is_empty() {
+        return None;
+    }
+    Some((name, value.strip_prefix('=').unwrap_or(value)))
 }
 
 /// Each value of an option, by any of its names.
@@ -39,13 +44,15 @@ pub fn values(arguments: &[OsString], names: &[&str]) -> Vec<String> {
         .collect()
 }
 
+/// The last value of an option.
 pub fn option(arguments: &[OsString], names: &[&str]) -> Option<String> {
     values(arguments, names).pop()
 }
 
 /// The arguments less an option that takes a value.
 pub fn without(arguments: &[OsString], names: &[&str]) -> Vec<OsString> {
-    let (mut kept, mut rest) = (Vec::new(), arguments.iter());
+    let mut kept = Vec::new();
+    let mut rest = arguments.iter();
     while let Some(word) = rest.next() {
         match &words(std::slice::from_ref(word))[..] {
             [] => kept.extend([word].into_iter().chain(rest.by_ref()).cloned()),
@@ -63,14 +70,20 @@ pub fn refuse(
     options: &[(&[&str], &str)],
     subcommands: &[&str],
 ) -> Result<(), Error> {
-    let (mut may_be_subcommand, mut may_be_value) = (true, false);
+    let mut may_be_subcommand = true;
+    let mut may_be_value = false;
     for word in words(arguments) {
-        let is_managing = may_be_subcommand && subcommands.contains(&word.as_str());
-        let why = options
+        let refused_option = options
             .iter()
-            .find(|(names, _)| names.contains(&word.as_str()))
-            .map(|(_, why)| *why);
-        if let Some(why) = why.or(is_managing.then_some("run that without Ringfence")) {
+            .find(|(names, _)| names.contains(&word.as_str()));
+        let why = match refused_option {
+            Some((_, why)) => Some(*why),
+            None if may_be_subcommand && subcommands.contains(&word.as_str()) => {
+                Some("run that without Ringfence")
+            }
+            None => None,
+        };
+        if let Some(why) = why {
             return Err(Error::new(format!(
                 "`{}` cannot be used behind Ringfence",
                 escaped(word)
@@ -83,15 +96,20 @@ pub fn refuse(
     Ok(())
 }
 
-/// The harness reads the files that its arguments name. It gets those in the host's `/tmp` for that, and none that a
-/// link in the repository leads to its own directory.
-pub fn admit_files(
-    launch_context: &LaunchContext<'_>,
+/// Lets the harness read the files that its arguments name in the host's `/tmp`, which its sandbox would not show.
+/// Refuses a name that a symlink in the repository leads to an agent's own directory.
+pub fn allow_named_files(
+    request: &LaunchRequest<'_>,
     arguments: &[OsString],
     launch: &mut Launch,
 ) -> Result<(), Error> {
-    let (policy, hidden) = (&launch_context.run_context.policy, &launch.veil.hidden);
-    let hidden: Vec<PathBuf> = hidden.iter().map(|path| resolve(path).path).collect();
+    let policy = request.policy();
+    let hidden: Vec<PathBuf> = launch
+        .mask
+        .hidden
+        .iter()
+        .map(|path| resolve(path).path)
+        .collect();
     for word in words(arguments)
         .iter()
         .flat_map(|word| word.split(','))
@@ -112,7 +130,7 @@ pub fn admit_files(
             && !is_planted
             && policy.rules.verdict(&at.path).kind == Kind::Private
         {
-            launch.enclosure.paths.push((at.path, Access::Read));
+            launch.sandbox.paths.push((at.path, Access::Read));
         }
     }
     Ok(())

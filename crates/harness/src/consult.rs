@@ -106,7 +106,7 @@ fn consult(
     };
     let turn_options = TurnOptions {
         lacks_tools: true,
-        duty: Some("auto-review"),
+        cache_name: Some("auto-review"),
         ends_with: Some(parent),
         ..TurnOptions::default()
     };

@@ -1,4 +1,4 @@
-//! The supervisor's side of an unattended turn: JSON lines each way.
+//! Ringfence's side of an unattended turn: JSON lines each way.
 
 use std::io::{BufRead, BufReader, PipeReader, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -6,7 +6,8 @@ use std::os::unix::net::UnixStream;
 use ringfence_approval::Speaker;
 use ringfence_base::text::escaped;
 use ringfence_broker::Broker;
-use ringfence_probe::ReadBack;
+use ringfence_probe::harness::ReadBack;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 const MAX_LINE: u64 = 64 << 20;
@@ -15,17 +16,18 @@ const MAX_KEPT: usize = 8 << 20;
 
 pub struct Dialogue<'a> {
     pub prompt: &'a str,
+    /// From the launch.
+    pub session_settings: &'a Value,
     pub broker: Option<&'a Broker>,
     pub input: &'a Input,
     pub output: BufReader<PipeReader>,
     pub progress: &'a dyn Fn(&str),
-    /// Whether the model has used a tool.
-    pub has_worked: bool,
+    pub has_used_tools: bool,
     /// For the probe.
     pub read_back: Option<ReadBack>,
 }
 
-/// A socket, whose end the harness sees though forked processes hold copies.
+/// The harness's standard input. It is a socket, since `shutdown` ends that even while forked processes hold copies.
 pub struct Input(pub UnixStream);
 
 impl Input {
@@ -39,14 +41,15 @@ impl Input {
     }
 }
 
-/// Empty unless it is a string.
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
+/// Reads a part of a message. `what` names it in the error.
+pub fn parse<T: DeserializeOwned>(what: &str, value: &Value) -> Result<T, String> {
+    T::deserialize(value).map_err(|error| format!("its {what} cannot be understood: {error}"))
 }
 
-/// Empty unless it is an array.
-pub fn list(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
+/// What a tool call works on, for a line of progress.
+pub fn subject_of(arguments: &Value) -> &str {
+    let subject = arguments["command"].as_str().or(arguments["path"].as_str());
+    subject.unwrap_or_default()
 }
 
 /// The start of a text, on one escaped line.
@@ -61,6 +64,7 @@ pub fn brief(text: &str, limit: usize) -> String {
 }
 
 impl Dialogue<'_> {
+    /// The next line that is a JSON object.
     pub fn receive(&mut self) -> Result<Value, String> {
         loop {
             let mut line = Vec::new();
@@ -74,10 +78,8 @@ impl Dialogue<'_> {
                 }
                 _ => return Err("it ended before the turn did".to_owned()),
             }
-            if let Some(read_back) = self
-                .read_back
-                .as_mut()
-                .filter(|read_back| read_back.events.len() < MAX_KEPT)
+            if let Some(read_back) = &mut self.read_back
+                && read_back.events.len() < MAX_KEPT
             {
                 read_back.events.push_str(&String::from_utf8_lossy(&line));
             }
@@ -87,18 +89,15 @@ impl Dialogue<'_> {
         }
     }
 
-    pub fn said(&self, text: &str) {
-        self.broker
-            .iter()
-            .for_each(|broker| broker.approvals().note(Speaker::Agent, || text.to_owned()));
+    /// Adds the model's words to the reviewer's transcript.
+    pub fn record_message(&self, text: &str) {
+        if let Some(broker) = self.broker {
+            broker.approvals().note(Speaker::Agent, || text.to_owned());
+        }
     }
 
-    pub fn called(&mut self, tool: &str, arguments: &Value) {
-        self.has_worked = true;
-        let subject = ["command", "path"]
-            .into_iter()
-            .find_map(|key| arguments[key].as_str())
-            .unwrap_or_default();
+    pub fn record_tool_call(&mut self, tool: &str, subject: &str) {
+        self.has_used_tools = true;
         (self.progress)(&brief(&format!("{tool} {subject}"), MAX_PROGRESS));
     }
 }

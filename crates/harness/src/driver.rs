@@ -10,12 +10,13 @@ use std::time::Duration;
 
 use ringfence_base::{failed, lock};
 use ringfence_broker::Broker;
-use ringfence_probe::{Account, ReadBack};
+use ringfence_probe::harness::{Account, ReadBack};
 use ringfence_sandbox::Parent;
 use ringfence_sys::process::exit;
 
+use crate::agents::adapter;
 use crate::dialogue::{Dialogue, Input, brief};
-use crate::isolation::{self, LaunchContext};
+use crate::launch::LaunchRequest;
 use crate::prepared::BrokerMessage;
 use crate::turn::Turn;
 
@@ -32,11 +33,12 @@ pub struct HarnessPipes {
 }
 
 pub struct Driver<'a> {
-    pub launch_context: &'a LaunchContext<'a>,
+    pub request: &'a LaunchRequest<'a>,
     pub turn: &'a Turn,
     /// Whether to keep all that the harness sends, for the probe.
     pub reads_back: bool,
     pub broker: Option<Broker>,
+    pub session_settings: &'a serde_json::Value,
     pub parent: &'a Parent<Account>,
 }
 
@@ -65,29 +67,30 @@ impl Driver<'_> {
                     .send_result(&Err(failed("start a thread")(error)));
                 exit(0);
             }
-            let redactor = &self.launch_context.run_context.audit.redactor;
+            let redactor = &self.request.run.audit.redactor;
             let mut dialogue = Dialogue {
                 prompt: &self.turn.prompt,
+                session_settings: self.session_settings,
                 broker: self.broker.as_ref(),
                 input: &input,
                 output: BufReader::new(output),
                 progress: &|line| (self.turn.progress)(&redactor.text(line)),
-                has_worked: false,
+                has_used_tools: false,
                 read_back: if self.reads_back {
                     Some(ReadBack::default())
                 } else {
                     None
                 },
             };
-            let answer = isolation::of(self.launch_context.resolved.harness)
-                .converse(self.launch_context, &mut dialogue)
+            let answer = adapter(self.request.resolved.harness)
+                .converse(self.request, &mut dialogue)
                 .map_err(|why| brief(&redactor.text(&with_stderr(why, &stderr)), 2 * MAX_STDERR));
             input.close();
             // An answer for which no command could have run is worth nothing.
             sandbox_is_open.wait();
             let account = Account {
                 answer,
-                has_worked: dialogue.has_worked,
+                has_used_tools: dialogue.has_used_tools,
                 read_back: dialogue.read_back,
             };
             self.parent.send_result(&Ok(account));

@@ -3,32 +3,29 @@
 use std::path::Path;
 use std::time::SystemTime;
 
-use ringfence_approval::sha256;
 use ringfence_base::Error;
+use ringfence_base::digest::sha256;
 use ringfence_base::state::{State, timestamp};
 use ringfence_base::text::{escaped, unescaped};
 use ringfence_policy::Policy;
 use ringfence_policy::harness::{Harness, HarnessSandbox, Harnesses, Mechanism};
+use ringfence_probe::harness::LIVE_ROWS;
 use ringfence_run::{RunContext, file_identity};
 use ringfence_sandbox::{Options, Part};
 use serde::{Deserialize, Serialize};
 
-use crate::proof::{ProbeOptions, Proof, examine};
+use crate::agents::adapter;
+use crate::launch::entries;
+use crate::proof::{LiveProbe, ProbeOptions, Proof, run_probe};
 use crate::role::ResolvedHarness;
 
 const FILE: &str = "eligibility.json";
 const MAX_RECORDS: usize = 64;
-/// Besides the harness and the kernel, a proof rests on these.
-const GROUNDS: [&str; 10] = [
+/// Besides the harness, the kernel and the agents' managed settings, a proof depends on these.
+const RINGFENCE_FILES: &[&str] = &[
     "/proc/self/exe",
     "/etc/ringfence/config.toml",
     "/etc/ringfence/requirements.toml",
-    "/etc/codex/config.toml",
-    "/etc/codex/managed_config.toml",
-    "/etc/codex/requirements.toml",
-    "/etc/claude-code/managed-settings.json",
-    "/etc/claude-code/managed-settings.d",
-    "/etc/claude-code/managed-mcp.json",
     "/etc/apparmor.d/ringfence",
 ];
 
@@ -59,24 +56,28 @@ pub struct Record {
 
 /// Of a file, or of each file in a directory.
 fn identities(path: &Path) -> Vec<String> {
-    let entries = path.read_dir().into_iter().flatten().flatten();
-    let mut all: Vec<_> = entries
-        .map(|entry| entry.path())
-        .chain([path.into()])
-        .map(|path| file_identity(&path))
+    let mut all: Vec<_> = entries(path)
+        .map(|entry| file_identity(&entry.path()))
         .collect();
+    all.push(file_identity(path));
     all.sort();
     all
 }
 
-fn digest(program: &Path) -> String {
-    let own = [program, &program.with_file_name("codex-code-mode-host")].map(file_identity);
-    let (kernel, files) = (
-        rustix::system::uname(),
-        GROUNDS.map(|path| identities(path.as_ref())),
-    );
+fn digest(harness: Harness, program: &Path) -> String {
+    let mut own = vec![file_identity(program)];
+    for helper in adapter(harness).helper_programs() {
+        own.push(file_identity(&program.with_file_name(helper)));
+    }
+    let managed = Harness::all().flat_map(|harness| harness.facts().managed_files);
+    let files: Vec<_> = RINGFENCE_FILES
+        .iter()
+        .chain(managed)
+        .map(|path| identities(path.as_ref()))
+        .collect();
+    let kernel = rustix::system::uname();
     let cap = std::env::var_os("RINGFENCE_MAX_LANDLOCK_ABI");
-    sha256(&format!(
+    sha256(format!(
         "{own:?} {files:?} {:?} {:?} {cap:?}",
         kernel.release(),
         kernel.version()
@@ -86,7 +87,7 @@ fn digest(program: &Path) -> String {
 impl Stamp {
     /// It builds a sandbox to see which parts there are: the same host may refuse one to this very process.
     pub(crate) fn of(
-        run_context: &RunContext,
+        run: &RunContext,
         options: &Options,
         resolved: &ResolvedHarness,
     ) -> Result<Self, Error> {
@@ -97,7 +98,7 @@ impl Stamp {
             program,
             ..
         } = resolved.clone();
-        let least = run_context.sources.enclose(&HarnessSandbox {
+        let least = run.sources.harness_policy(&HarnessSandbox {
             start_dir: "/etc".into(),
             ..HarnessSandbox::default()
         })?;
@@ -118,29 +119,37 @@ impl Stamp {
             model,
             program: escaped(&program),
             without,
-            digest: digest(&program),
+            digest: digest(harness, &program),
         })
     }
 
     /// The command that proves it.
-    fn probe(&self) -> String {
-        let model = self
-            .model
-            .iter()
-            .map(|model| format!(" --model {}", escaped(model)));
-        let without = self
-            .without
-            .iter()
-            .map(|part| format!(" --without {part:?}").to_lowercase());
-        let (harness, mechanism) = (self.harness.name(), self.mechanism.name());
-        format!(
-            "ringfence probe --harness {harness} --mechanism {mechanism}{}",
-            model.chain(without).collect::<String>()
-        )
+    fn probe_command(&self) -> String {
+        let mut command = format!(
+            "ringfence probe --harness {} --mechanism {}",
+            self.harness.name(),
+            self.mechanism.name()
+        );
+        if let Some(model) = &self.model {
+            command.push_str(&format!(" --model {}", escaped(model)));
+        }
+        for part in &self.without {
+            command.push_str(&format!(" --without {part:?}").to_lowercase());
+        }
+        command
+    }
+
+    /// Whether both are about the same way to run the same program, whatever has changed since.
+    fn has_same_subject(&self, other: &Self) -> bool {
+        Self {
+            digest: other.digest.clone(),
+            ..self.clone()
+        } == *other
     }
 
     pub fn is_current(&self) -> bool {
-        unescaped(&self.program).is_some_and(|program| digest(program.as_ref()) == self.digest)
+        unescaped(&self.program)
+            .is_some_and(|program| digest(self.harness, program.as_ref()) == self.digest)
     }
 }
 
@@ -158,39 +167,33 @@ fn failures(proof: &Proof) -> Vec<String> {
 }
 
 pub(crate) fn record(
-    run_context: &RunContext,
+    run: &RunContext,
     stamp: Stamp,
     proof: &Proof,
-    is_live: bool,
     warn: fn(&str),
 ) -> Result<(), Error> {
-    let mut failed = failures(proof);
-    // A model that declines, or a provider that is down, says nothing against the boundary.
-    let is_unfinished = proof.report.failed() == ["live-turn"];
-    failed.retain(|_| !is_unfinished);
+    let mut failed = match proof.live {
+        LiveProbe::Unfinished => Vec::new(),
+        LiveProbe::NotRun | LiveProbe::Finished => failures(proof),
+    };
     let fields = serde_json::json!({
         "harness": stamp.harness, "mechanism": stamp.mechanism, "allowed": failed.is_empty(), "why": failed.join(", "),
     });
-    run_context.audit.record_or_warn("probe", fields, warn);
-    State::of(&run_context.sources.context).update(FILE, |records: &mut Vec<Record>| {
-        let earlier = records
-            .iter()
-            .find(|record| record.stamp == stamp && (!is_live || is_unfinished));
-        let live = earlier.is_some_and(|record| record.live) || (is_live && !is_unfinished);
+    run.audit.record_or_warn("probe", fields, warn);
+    State::of(&run.sources.context).update(FILE, |records: &mut Vec<Record>| {
+        let mut live = proof.live == LiveProbe::Finished;
         // Only another live probe overrules what a live one found.
-        failed.extend(
-            earlier
-                .iter()
-                .flat_map(|record| &record.failed)
-                .filter(|row| row.starts_with("live-"))
-                .cloned(),
-        );
-        records.retain(|record| {
-            Stamp {
-                digest: stamp.digest.clone(),
-                ..record.stamp.clone()
-            } != stamp
-        });
+        if !live && let Some(earlier) = records.iter().find(|record| record.stamp == stamp) {
+            live = earlier.live;
+            failed.extend(
+                earlier
+                    .failed
+                    .iter()
+                    .filter(|row| LIVE_ROWS.contains(&row.as_str()))
+                    .cloned(),
+            );
+        }
+        records.retain(|record| !record.stamp.has_same_subject(&stamp));
         records.drain(..records.len().saturating_sub(MAX_RECORDS - 1));
         records.push(Record {
             stamp,
@@ -203,75 +206,61 @@ pub(crate) fn record(
     })
 }
 
+fn find(state: &State, stamp: &Stamp) -> Result<Option<Record>, Error> {
+    Ok(list(state)?
+        .into_iter()
+        .find(|record| record.stamp == *stamp))
+}
+
 /// Succeeds only if this host has a passing probe for exactly this, which it runs if need be.
 pub(crate) fn check(
-    run_context: &RunContext,
+    run: &RunContext,
     options: &Options,
     settings: &Harnesses,
     resolved: &ResolvedHarness,
     progress: fn(&str),
 ) -> Result<(), Error> {
-    let (stamp, state) = (
-        Stamp::of(run_context, options, resolved)?,
-        State::of(&run_context.sources.context),
-    );
-    let find = || {
-        Ok::<_, Error>(
-            list(&state)?
-                .into_iter()
-                .find(|record| record.stamp == stamp),
-        )
-    };
-    let (title, mechanism, probe) = (
-        resolved.harness.title(),
-        resolved.mechanism.name(),
-        stamp.probe(),
-    );
-    let mut cause = String::new();
-    if find()?.is_none_or(|record| !record.failed.is_empty()) {
-        let proof = examine(
-            run_context,
-            options,
-            resolved,
-            &ProbeOptions::default(),
-            progress,
-        )?;
-        let broken = proof
-            .report
-            .rows
-            .iter()
-            .find(|row| row.name.ends_with("-turn") && failures(&proof).contains(&row.name));
-        cause.extend(broken.map(|row| format!("the row {} ({})", row.name, row.evidence)));
+    let stamp = Stamp::of(run, options, resolved)?;
+    let state = State::of(&run.sources.context);
+    let title = resolved.harness.title();
+    let mechanism = resolved.mechanism.name();
+    let probe = stamp.probe_command();
+
+    let mut broken_turn = None;
+    if find(&state, &stamp)?.is_none_or(|record| !record.failed.is_empty()) {
+        broken_turn =
+            run_probe(run, options, resolved, &ProbeOptions::default(), progress)?.broken_turn;
     }
-    let record =
-        find()?.ok_or_else(|| Error::new(format!("{title} changed while it was being probed")))?;
+    let Some(record) = find(&state, &stamp)? else {
+        return Err(Error::new(format!(
+            "{title} changed while it was being probed"
+        )));
+    };
     if !record.failed.is_empty() {
-        let rows = if cause.is_empty() {
-            record.failed.join(", ")
-        } else {
-            cause
+        // A turn that broke off makes most other rows fail too, so only its own row is worth naming.
+        let rows = match broken_turn {
+            Some(row) => format!("the row {} ({})", row.name, row.evidence),
+            None => record.failed.join(", "),
         };
         let error = Error::new(format!(
             "{title} is not eligible with `{mechanism}` on this host: it did not pass {rows}"
         ));
         return Err(error.help(format!("`{probe}` shows the evidence")));
     }
-    let is_unmet = |(harness, pin): &&(Harness, ringfence_base::Sourced<String>)| {
-        *harness == resolved.harness && pin.value != record.harness_version
-    };
-    if let Some((_, pin)) = settings.pinned.iter().find(is_unmet) {
-        let message = format!(
-            "{title} has version {}, but is pinned to {}",
-            record.harness_version, pin.value
-        );
-        return Err(Error::new(message).at(&pin.origin));
+    for (harness, pin) in &settings.pinned {
+        if *harness == resolved.harness && pin.value != record.harness_version {
+            let message = format!(
+                "{title} has version {}, but is pinned to {}",
+                record.harness_version, pin.value
+            );
+            return Err(Error::new(message).at(&pin.origin));
+        }
     }
-    match &settings.demands_live {
-        Some(origin) if !record.live => Err(Error::new(format!(
-            "the requirements demand a live probe of {title}"
-        ))
-        .at(origin)
-        .help(format!("run `{probe} --live`"))),
-        _ => Ok(()),
+    if let Some(origin) = &settings.demands_live
+        && !record.live
+    {
+        let error = Error::new(format!("the requirements demand a live probe of {title}"));
+        return Err(error.at(origin).help(format!("run `{probe} --live`")));
     }
+    Ok(())
 }

@@ -9,15 +9,17 @@ use ringfence_base::text::escaped;
 use ringfence_policy::harness::{Extras, Harness};
 use ringfence_run::RunContext;
 
+use crate::agents::adapter;
+
 /// The directories of `PATH` that neither the repository nor a command can fill.
-pub fn search_path(run_context: &RunContext) -> Vec<PathBuf> {
-    let path = run_context
+pub fn search_path(run: &RunContext) -> Vec<PathBuf> {
+    let path = run
         .sources
         .context
         .variable("PATH".as_ref())
         .unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref());
     std::env::split_paths(path)
-        .filter(|dir| dir.is_absolute() && !run_context.policy.is_tainted(dir))
+        .filter(|dir| dir.is_absolute() && !run.policy.is_tainted(dir))
         .collect()
 }
 
@@ -28,14 +30,6 @@ fn is_native(path: &Path) -> bool {
             .and_then(|mut file| file.read_exact(&mut magic))
             .is_ok()
         && magic == *b"\x7fELF"
-}
-
-fn entries(dir: PathBuf) -> impl Iterator<Item = PathBuf> {
-    dir.read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
 }
 
 /// npm installs a script in `bin`, which starts the executable of a package beside or within its own.
@@ -55,20 +49,19 @@ fn behind_script(harness: Harness, script: &Path) -> Option<PathBuf> {
             .join(&name),
         scope.join(&name),
     ];
-    packages.into_iter().find_map(|package| match harness {
-        Harness::Codex => entries(package.join("vendor"))
-            .map(|dir| dir.join("bin/codex"))
-            .find(|path| is_native(path)),
-        Harness::Claude => Some(package.join("claude")).filter(|path| is_native(path)),
-    })
+    packages
+        .iter()
+        .flat_map(|package| adapter(harness).executables_in(package))
+        .find(|path| is_native(path))
 }
 
 /// The native executable, without symlinks.
-pub fn find(run_context: &RunContext, harness: Harness, extras: &Extras) -> Result<PathBuf, Error> {
-    let (name, title) = (harness.name(), harness.title());
+pub fn find(run: &RunContext, harness: Harness, extras: &Extras) -> Result<PathBuf, Error> {
+    let name = harness.name();
+    let title = harness.title();
     let help = format!("name its executable with `program` in the table `[harness.{name}]`");
     let on_path = || {
-        search_path(run_context)
+        search_path(run)
             .into_iter()
             .map(|dir| dir.join(name))
             .find(|path| path.is_file())
@@ -91,10 +84,10 @@ pub fn find(run_context: &RunContext, harness: Harness, extras: &Extras) -> Resu
     let native = native.and_then(|path| path.canonicalize().ok());
     let native =
         native.ok_or_else(|| refuse("is a script, so which program it starts cannot be known"))?;
-    match run_context.policy.is_tainted(&named) || run_context.policy.is_tainted(&native) {
-        true => Err(refuse(
+    if run.policy.is_tainted(&named) || run.policy.is_tainted(&native) {
+        return Err(refuse(
             "lies where the repository or a command can replace it",
-        )),
-        false => Ok(native),
+        ));
     }
+    Ok(native)
 }

@@ -13,23 +13,35 @@ use rustix::fs::{Mode, OFlags};
 const MAX_BYTES: usize = 256 << 10;
 const MAX_FILES: usize = 64;
 
+/// What to do with `@PATH` in an instruction file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Imports {
+    Follow,
+    Ignore,
+}
+
 struct Reader<'a> {
     policy: &'a Policy,
     seen: Vec<PathBuf>,
     text: String,
-    follows_imports: bool,
+    imports: Imports,
 }
 
 impl Reader<'_> {
     /// Only what lies in the workspace, and a command could read too.
     fn read(&self, real: &Path) -> Option<String> {
-        (real.starts_with(&self.policy.workspace)
-            && self.policy.rules.verdict(real).access != Access::Deny)
-            .then_some(())?;
+        if !real.starts_with(&self.policy.workspace)
+            || self.policy.rules.verdict(real).access == Access::Deny
+        {
+            return None;
+        }
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY;
         let file = File::from(ringfence_sys::fs::open_plain(real, flags, Mode::empty()).ok()?);
-        file.metadata().ok().filter(|found| found.is_file())?;
-        let (mut bytes, room) = (Vec::new(), MAX_BYTES.saturating_sub(self.text.len()));
+        if !file.metadata().ok()?.is_file() {
+            return None;
+        }
+        let mut bytes = Vec::new();
+        let room = MAX_BYTES.saturating_sub(self.text.len());
         file.take(room as u64).read_to_end(&mut bytes).ok()?;
         let cut = if bytes.len() == room {
             "\n[It is too long. Read the rest from the file.]"
@@ -53,24 +65,25 @@ impl Reader<'_> {
             "\n\n# The project's instructions in {}\n\n{text}",
             escaped(path)
         ));
-        let imports = text
-            .split_whitespace()
-            .filter_map(|word| word.strip_prefix('@'))
-            .filter(|_| self.follows_imports);
-        for import in imports.take(MAX_FILES).collect::<Vec<_>>() {
-            self.add(&real.with_file_name("").join(import));
+        if self.imports == Imports::Follow {
+            let imports = text
+                .split_whitespace()
+                .filter_map(|word| word.strip_prefix('@'));
+            for import in imports.take(MAX_FILES) {
+                self.add(&real.with_file_name("").join(import));
+            }
         }
         true
     }
 }
 
 /// From the workspace down to the starting directory. In each, the first of every group of names that is there.
-pub fn of(policy: &Policy, groups: &[&[&str]], follows_imports: bool) -> String {
+pub fn read(policy: &Policy, groups: &[&[&str]], imports: Imports) -> String {
     let mut reader = Reader {
         policy,
         seen: Vec::new(),
         text: String::new(),
-        follows_imports,
+        imports,
     };
     let dirs: Vec<_> = policy
         .start_dir
@@ -79,7 +92,11 @@ pub fn of(policy: &Policy, groups: &[&[&str]], follows_imports: bool) -> String 
         .collect();
     for dir in dirs.into_iter().rev() {
         for names in groups {
-            names.iter().any(|name| reader.add(&dir.join(name)));
+            for name in *names {
+                if reader.add(&dir.join(name)) {
+                    break;
+                }
+            }
         }
     }
     reader.text

@@ -14,7 +14,8 @@ use ringfence_run::RunContext;
 use ringfence_sandbox::{Channel, ProcessMessage, TempDirGuard};
 use serde_json::json;
 
-use crate::isolation::{self, Launch, LaunchContext, Purpose};
+use crate::agents::adapter;
+use crate::launch::{Launch, LaunchRequest, Purpose, Syntax, replace_file};
 use crate::sign_in::SignIn;
 
 /// The messages between the broker's process and its parent, on which a question is one for the user.
@@ -31,57 +32,69 @@ pub struct PreparedLaunch {
     broker_socket: Option<UnixListener>,
 }
 
-/// The run's own directory. However the run ends, a refreshed sign-in is carried back before that goes.
-pub fn run_directory(run_context: &RunContext) -> Result<TempDirGuard, Error> {
-    TempDirGuard::with_cleanup(
-        &State::of(&run_context.sources.context).path("live")?,
-        "",
-        |dir| {
-            if let [Ok(link), Ok(real)] =
-                SIGN_IN_LINKS.map(|name| std::fs::read_link(dir.join(name)))
-            {
-                let _ = SignIn { real, link }.sync_credentials();
-            }
-        },
-    )
+/// The run's own directory. However the run ends, a refreshed sign-in is copied back before that is removed.
+pub fn run_directory(run: &RunContext) -> Result<TempDirGuard, Error> {
+    TempDirGuard::with_cleanup(&State::of(&run.sources.context).path("live")?, "", |dir| {
+        if let [Ok(link), Ok(real)] = SIGN_IN_LINKS.map(|name| std::fs::read_link(dir.join(name))) {
+            let _ = SignIn { real, link }.sync_credentials();
+        }
+    })
 }
 
 impl PreparedLaunch {
     /// Writes the harness's files, resolves its sandbox's policy and logs the launch.
-    pub fn new(launch_context: &LaunchContext<'_>, warn: fn(&str)) -> Result<Self, Error> {
-        let socket = ringfence_broker::relay::through(launch_context.dir, UnixListener::bind)
-            .map_err(failed_on("listen in", launch_context.dir))?;
-        let resolved = launch_context.resolved;
-        let sources = &launch_context.run_context.sources;
-        let mut launch = isolation::of(resolved.harness).prepare(launch_context)?;
-        launch.notices.iter().for_each(|notice| warn(notice));
-        if launch_context.run_context.policy.approvals.bypassed {
-            launch.veil = Default::default();
-        } else if launch_context.run_context.policy.full_access {
+    pub fn new(
+        request: &LaunchRequest<'_>,
+        mut launch: Launch,
+        warn: fn(&str),
+    ) -> Result<Self, Error> {
+        let socket = ringfence_broker::relay::with_socket_path(request.dir, UnixListener::bind)
+            .map_err(failed_on("listen in", request.dir))?;
+        let resolved = request.resolved;
+        let sources = &request.run.sources;
+        for file in &launch.config_files {
+            let text = match file.syntax {
+                Syntax::Json => file.content.to_string(),
+                Syntax::Toml => toml::to_string(&file.content).map_err(|error| {
+                    Error::new(format!(
+                        "cannot write {}'s configuration: {error}",
+                        resolved.harness.title()
+                    ))
+                })?,
+            };
+            replace_file(&file.path, &text)?;
+        }
+        for notice in &launch.notices {
+            warn(notice);
+        }
+        if request.policy().approvals.bypassed {
+            launch.mask = Default::default();
+        } else if request.policy().full_access {
             warn("with full access, a command that means to can reach the harness's sign-in");
         }
         if let Some(SignIn { real, link }) = &launch.sign_in {
             for (name, target) in SIGN_IN_LINKS.into_iter().zip([link, real]) {
-                std::os::unix::fs::symlink(target, launch_context.dir.join(name))
-                    .map_err(failed_on("write to", launch_context.dir))?;
+                std::os::unix::fs::symlink(target, request.dir.join(name))
+                    .map_err(failed_on("write to", request.dir))?;
             }
         }
         let policy = if launch.is_native {
-            sources.leave_open(&launch.enclosure)
+            sources.unconfined_harness_policy(&launch.sandbox)
         } else {
-            sources.enclose(&launch.enclosure)
+            sources.harness_policy(&launch.sandbox)
         }?;
+        let commands = request.policy();
         let fields = json!({
-            "harness": resolved.harness, "mechanism": resolved.mechanism, "model": resolved.model.as_ref().map(escaped),
-            "policy": escaped(&launch_context.run_context.policy.name.value), "full_access": launch_context.run_context.policy.full_access,
-            "approval_policy": launch_context.run_context.policy.approvals.policy.value.name(),
-            "unattended": matches!(launch_context.purpose, Purpose::Turn { .. }),
+            "harness": resolved.harness,
+            "mechanism": resolved.mechanism,
+            "model": resolved.model.as_ref().map(escaped),
+            "policy": escaped(&commands.name.value),
+            "full_access": commands.full_access,
+            "approval_policy": commands.approvals.policy.value.name(),
+            "unattended": matches!(request.purpose, Purpose::Turn { .. }),
         });
-        launch_context
-            .run_context
-            .audit
-            .record_or_warn("harness", fields, warn);
-        let needs_broker = launch_context.has_tools && !launch.is_native;
+        request.run.audit.record_or_warn("harness", fields, warn);
+        let needs_broker = request.has_tools && !launch.is_native;
         Ok(Self {
             launch,
             policy: policy.into(),
@@ -93,24 +106,24 @@ impl PreparedLaunch {
     /// interruption if `sends_interrupt`, go to `parent`. `None` if the harness needs no broker.
     pub fn start_broker(
         &mut self,
-        launch_context: &LaunchContext<'_>,
+        request: &LaunchRequest<'_>,
         parent: &Arc<Channel>,
         sends_interrupt: bool,
         warn: fn(&str),
     ) -> Result<Option<Broker>, Error> {
         let mut broker = None;
         if let Some(socket) = self.broker_socket.take() {
-            let LaunchContext {
-                run_context,
+            let LaunchRequest {
+                run,
                 options,
                 resolved,
                 ..
-            } = launch_context;
+            } = request;
             let mut broker_options = BrokerOptions {
-                mask: std::mem::take(&mut self.launch.veil),
+                mask: std::mem::take(&mut self.launch.mask),
                 servers: std::mem::take(&mut self.launch.servers),
                 prompter: Some(ask_through(parent.clone())),
-                consult: crate::start_consult_if_used(run_context)?,
+                consult: crate::start_consult_if_used(run)?,
                 lacks_our_tools: resolved.mechanism == Mechanism::Executor,
                 interrupt: None,
             };
@@ -119,8 +132,8 @@ impl PreparedLaunch {
                 broker_options.interrupt =
                     Some(Box::new(move || parent.notify(&BrokerMessage::Interrupt)));
             }
-            let started = Broker::start(run_context, options, broker_options, warn)?;
-            started.attend(socket);
+            let started = Broker::start(run, options, broker_options, warn)?;
+            started.serve_relays(socket, adapter(resolved.harness).executor_protocol());
             broker = Some(started);
         }
         if let Some(sign_in) = self.launch.sign_in.take() {

@@ -9,7 +9,8 @@ use ringfence_run::RunContext;
 use ringfence_sandbox::Options;
 use serde::{Deserialize, Serialize};
 
-use crate::{eligibility, install, isolation};
+use crate::agents::adapter;
+use crate::{eligibility, install};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RoleKind {
@@ -31,7 +32,7 @@ pub struct Role {
     pub harness: Harness,
     pub mechanism: Mechanism,
     pub model: Option<String>,
-    pub(crate) duty: RoleKind,
+    pub(crate) kind: RoleKind,
     pub(crate) resolved: ResolvedHarness,
     fallback: Option<ResolvedHarness>,
 }
@@ -66,51 +67,54 @@ impl Choice {
     }
 }
 
-fn settings(run_context: &RunContext, warn: fn(&str)) -> Harnesses {
+fn settings(run: &RunContext, warn: fn(&str)) -> Harnesses {
     let mut warnings = Vec::new();
-    let settings = run_context.sources.harnesses(&mut warnings);
-    warnings.iter().for_each(|warning| warn(warning));
+    let settings = run.sources.harnesses(&mut warnings);
+    for warning in &warnings {
+        warn(warning);
+    }
     settings
 }
 
 /// The first that is installed, and preferably signed in.
 fn any_harness(
-    run_context: &RunContext,
+    run: &RunContext,
     settings: &Harnesses,
     wanted: &Assignment,
 ) -> Result<Harness, Error> {
-    let mut installed = Harness::ALL.to_vec();
-    installed.retain(|harness| {
-        wanted
+    let mut installed = Vec::new();
+    for harness in Harness::all() {
+        let has_mechanism = wanted
             .mechanism
-            .is_none_or(|mechanism| harness.mechanisms().contains(&mechanism))
-    });
-    installed.retain(|&harness| {
-        install::find(run_context, harness, &settings.extras[harness as usize]).is_ok()
-    });
-    installed.sort_by_key(|&harness| !isolation::of(harness).is_signed_in(run_context));
+            .is_none_or(|mechanism| harness.facts().mechanisms.contains(&mechanism));
+        if has_mechanism && install::find(run, harness, &settings.extras(harness)).is_ok() {
+            installed.push(harness);
+        }
+    }
+    installed.sort_by_key(|&harness| !adapter(harness).is_signed_in(run));
     installed.first().copied().ok_or_else(|| {
-        Error::new("no harness is installed")
-            .help("install Codex or Claude Code, or choose one with `--harness` to see why it is not found")
+        let titles: Vec<_> = Harness::all().map(Harness::title).collect();
+        Error::new("no harness is installed").help(format!(
+            "install {}, or choose one with `--harness` to see why it is not found",
+            titles.join(" or ")
+        ))
     })
 }
 
 impl ResolvedHarness {
     pub fn installed(
-        run_context: &RunContext,
+        run: &RunContext,
         settings: &Harnesses,
         wanted: &Assignment,
     ) -> Result<Self, Error> {
-        let harness = wanted
-            .harness
-            .map_or_else(|| any_harness(run_context, settings, wanted), Ok)?;
+        let harness = match wanted.harness {
+            Some(harness) => harness,
+            None => any_harness(run, settings, wanted)?,
+        };
         let mechanism = wanted.mechanism.unwrap_or(Mechanism::Broker);
-        if !harness.mechanisms().contains(&mechanism) {
-            let names: Vec<_> = harness
-                .mechanisms()
-                .iter()
-                .map(|mechanism| mechanism.name())
-                .collect();
+        let supported = harness.facts().mechanisms;
+        if !supported.contains(&mechanism) {
+            let names: Vec<_> = supported.iter().map(|mechanism| mechanism.name()).collect();
             let error = Error::new(format!(
                 "{} has no mechanism `{}`",
                 harness.title(),
@@ -118,60 +122,48 @@ impl ResolvedHarness {
             ));
             return Err(error.help(format!("use `{}`", names.join("` or `"))));
         }
-        let extras = settings.extras[harness as usize].clone();
+        let extras = settings.extras(harness);
         let model = wanted
             .model
             .clone()
-            .or_else(|| isolation::of(harness).usual_model(run_context, &[]));
+            .or_else(|| adapter(harness).usual_model(run, &[]));
         Ok(Self {
             harness,
             mechanism,
             model,
             effort: wanted.effort.clone(),
-            program: install::find(run_context, harness, &extras)?,
+            program: install::find(run, harness, &extras)?,
             extras,
         })
     }
 
     pub fn eligible(
-        run_context: &RunContext,
+        run: &RunContext,
         options: &Options,
         settings: &Harnesses,
         wanted: &Assignment,
         progress: fn(&str),
     ) -> Result<Self, Error> {
-        let resolved = Self::installed(run_context, settings, wanted)?;
-        eligibility::check(run_context, options, settings, &resolved, progress).map(|()| resolved)
+        let resolved = Self::installed(run, settings, wanted)?;
+        eligibility::check(run, options, settings, &resolved, progress)?;
+        Ok(resolved)
     }
 
     pub fn for_agent(
-        run_context: &RunContext,
+        run: &RunContext,
         options: &Options,
         harness: Harness,
         arguments: &[OsString],
         warn: fn(&str),
     ) -> Result<Self, Error> {
-        match harness {
-            Harness::Codex => crate::codex::check_arguments(arguments),
-            Harness::Claude => crate::claude::check_arguments(arguments),
-        }?;
-        let (mechanism, model) = (
-            Some(harness.mechanisms()[1]),
-            isolation::of(harness).usual_model(run_context, arguments),
-        );
+        adapter(harness).check_arguments(arguments)?;
         let wanted = Assignment {
             harness: Some(harness),
-            mechanism,
-            model,
+            mechanism: Some(harness.facts().interactive_mechanism),
+            model: adapter(harness).usual_model(run, arguments),
             ..Assignment::default()
         };
-        Self::eligible(
-            run_context,
-            options,
-            &settings(run_context, warn),
-            &wanted,
-            warn,
-        )
+        Self::eligible(run, options, &settings(run, warn), &wanted, warn)
     }
 
     pub fn sees_workspace(&self) -> bool {
@@ -182,22 +174,21 @@ impl ResolvedHarness {
 impl Role {
     /// Runs the probe if there is no record, and tells `progress` of it.
     pub fn choose(
-        run_context: &RunContext,
+        run: &RunContext,
         options: &Options,
-        duty: RoleKind,
+        kind: RoleKind,
         choice: &Choice,
         progress: fn(&str),
     ) -> Result<Self, Error> {
-        let settings = settings(run_context, progress);
+        let settings = settings(run, progress);
         let eligible = |wanted: &Assignment| {
-            ResolvedHarness::eligible(run_context, options, &settings, wanted, progress)
+            ResolvedHarness::eligible(run, options, &settings, wanted, progress)
         };
-        let own = choice.assignment().over(if duty == RoleKind::Review {
-            &settings.reviewer
-        } else {
-            &settings.implementer
+        let own = choice.assignment().over(match kind {
+            RoleKind::Implement => &settings.implementer,
+            RoleKind::Review => &settings.reviewer,
         });
-        let wanted = match duty {
+        let wanted = match kind {
             RoleKind::Implement => own.clone(),
             // The implementer's mechanism may give it more than a reviewer needs.
             RoleKind::Review => own.clone().over(&Assignment {
@@ -206,14 +197,22 @@ impl Role {
             }),
         };
         let mut first = eligible(&wanted);
-        if let (Err(error), RoleKind::Review, None, None, Some(inherited)) =
-            (&first, duty, own.harness, &wanted.fallback, wanted.harness)
+
+        // A reviewer that only inherited an unusable harness takes another that is installed.
+        if kind == RoleKind::Review
+            && own.harness.is_none()
+            && wanted.fallback.is_none()
+            && let Some(inherited) = wanted.harness
+            && let Err(error) = &first
         {
-            let other = Assignment {
-                harness: Harness::ALL.into_iter().find(|&other| other != inherited),
-                ..own
-            };
-            if ResolvedHarness::installed(run_context, &settings, &other).is_ok() {
+            let other = Harness::all()
+                .filter(|&other| other != inherited)
+                .map(|other| Assignment {
+                    harness: Some(other),
+                    ..own.clone()
+                })
+                .find(|other| ResolvedHarness::installed(run, &settings, other).is_ok());
+            if let Some(other) = other {
                 progress(&format!(
                     "{}, so the reviewer inherits nothing from it",
                     error.message()
@@ -221,41 +220,47 @@ impl Role {
                 first = eligible(&other);
             }
         }
-        // Whoever names a harness on the command line means that one.
-        let fallback = wanted
-            .fallback
-            .as_ref()
-            .filter(|_| choice.harness.is_none())
-            .map(|fallback| {
-                let fallback = Assignment {
-                    harness: fallback.harness.or(wanted.harness),
-                    ..(**fallback).clone()
-                };
-                eligible(&fallback).map_err(|error| {
-                    Error::new(format!("the fallback cannot be used: {}", error.message()))
-                })
-            });
-        let (resolved, fallback) = match (first, fallback) {
-            (Ok(resolved), fallback) => (resolved, fallback.transpose()?),
+
+        // A user who names a harness on the command line means that one.
+        let mut fallback = None;
+        if choice.harness.is_none()
+            && let Some(assigned) = &wanted.fallback
+        {
+            let assigned = Assignment {
+                harness: assigned.harness.or(wanted.harness),
+                ..(**assigned).clone()
+            };
+            fallback = Some(eligible(&assigned));
+        }
+        let role = match (first, fallback) {
+            (Ok(resolved), None) => Self::of(kind, resolved, None),
+            (Ok(resolved), Some(Ok(fallback))) => Self::of(kind, resolved, Some(fallback)),
+            (Ok(_), Some(Err(error))) => {
+                return Err(Error::new(format!(
+                    "the fallback cannot be used: {}",
+                    error.message()
+                )));
+            }
             (Err(error), Some(Ok(fallback))) => {
                 progress(&format!(
                     "{}; {} takes over",
                     error.message(),
                     fallback.harness.title()
                 ));
-                (fallback, None)
+                Self::of(kind, fallback, None)
             }
             (Err(error), _) => return Err(error),
         };
-        crate::prepare_reviewer(run_context, progress).map(|()| Self::of(duty, resolved, fallback))
+        crate::prepare_reviewer(run, progress)?;
+        Ok(role)
     }
 
-    fn of(duty: RoleKind, resolved: ResolvedHarness, fallback: Option<ResolvedHarness>) -> Self {
+    fn of(kind: RoleKind, resolved: ResolvedHarness, fallback: Option<ResolvedHarness>) -> Self {
         Self {
             harness: resolved.harness,
             mechanism: resolved.mechanism,
             model: resolved.model.clone(),
-            duty,
+            kind,
             resolved,
             fallback,
         }
@@ -263,9 +268,10 @@ impl Role {
 
     /// Returns whether there was a fallback.
     pub(crate) fn fall_back(&mut self) -> bool {
-        self.fallback
-            .take()
-            .map(|fallback| *self = Self::of(self.duty, fallback, None))
-            .is_some()
+        let Some(fallback) = self.fallback.take() else {
+            return false;
+        };
+        *self = Self::of(self.kind, fallback, None);
+        true
     }
 }

@@ -1,6 +1,8 @@
-//! Keeps Codex's sign-in in one place. Its private home holds a link to the real file. A refresh that is written
-//! in place goes through the link. One that is written by rename replaces the link, and is carried back: a refresh
-//! token works only once, so two copies would sign the user out.
+//! Keeps a sign-in in one place, for a harness that runs from a private home.
+//!
+//! That home holds a symlink to the real file. A refresh that is written in place goes through the link. One that
+//! is written by rename replaces the link, and is copied back: a refresh token works only once, so two copies would
+//! sign the user out.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -21,7 +23,7 @@ pub struct SignIn {
 }
 
 /// `None` unless it is a regular file with a whole JSON object.
-fn stored(path: &PathBuf) -> Option<(Vec<u8>, fs::Metadata)> {
+fn read_sign_in(path: &PathBuf) -> Option<(Vec<u8>, fs::Metadata)> {
     let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits().cast_signed();
     let file = File::options()
         .read(true)
@@ -30,24 +32,24 @@ fn stored(path: &PathBuf) -> Option<(Vec<u8>, fs::Metadata)> {
         .ok()?;
     let found = file.metadata().ok().filter(|found| found.is_file())?;
     let bytes = read_limited(file, MAX_BYTES).ok()?;
-    serde_json::from_slice::<serde_json::Map<_, _>>(&bytes)
-        .is_ok()
-        .then_some((bytes, found))
+    serde_json::from_slice::<serde_json::Map<_, _>>(&bytes).ok()?;
+    Some((bytes, found))
 }
 
 impl SignIn {
-    fn carry_back(&self, from: &PathBuf) -> io::Result<bool> {
-        let Some((bytes, found)) = stored(from) else {
+    /// Returns whether `from` held a sign-in.
+    fn copy_back(&self, from: &PathBuf) -> io::Result<bool> {
+        let Some((bytes, found)) = read_sign_in(from) else {
             return Ok(false);
         };
-        // In place, as Codex writes it: the link and the sandbox's rules lead to this inode.
+        // In place, as the harness writes it: the link and the sandbox's rules lead to this inode.
         let mut real = File::options()
             .write(true)
             .create(true)
             .truncate(false)
             .mode(0o600)
             .open(&self.real)?;
-        // Another run may be carrying one back too.
+        // Another run may be copying one back too.
         real.lock()?;
         let current = real.metadata()?;
         // What a crash left behind must not replace a later sign-in.
@@ -60,22 +62,24 @@ impl SignIn {
         Ok(true)
     }
 
+    /// Restores the link, after copying back whatever has replaced it.
     pub fn sync_credentials(&self) -> io::Result<()> {
         match fs::symlink_metadata(&self.link) {
             Err(_) => symlink(&self.real, &self.link),
             Ok(found) if found.is_symlink() && fs::read_link(&self.link)? == self.real => Ok(()),
-            Ok(found) if !found.is_symlink() && !self.carry_back(&self.link)? => Ok(()),
+            Ok(found) if !found.is_symlink() && !self.copy_back(&self.link)? => Ok(()),
             Ok(_) => {
                 // The exchange keeps whatever has been renamed there in the meantime.
-                let spare = self.link.with_extension(ringfence_sandbox::random_name()?);
-                symlink(&self.real, &spare)?;
-                rustix::fs::renameat_with(CWD, &spare, CWD, &self.link, RenameFlags::EXCHANGE)?;
-                self.carry_back(&spare).and_then(|_| fs::remove_file(spare))
+                let exchanged = self.link.with_extension(ringfence_base::random::token());
+                symlink(&self.real, &exchanged)?;
+                rustix::fs::renameat_with(CWD, &exchanged, CWD, &self.link, RenameFlags::EXCHANGE)?;
+                self.copy_back(&exchanged)
+                    .and_then(|_| fs::remove_file(exchanged))
             }
         }
     }
 
-    /// For as long as this process lives.
+    /// Calls [`Self::sync_credentials`] at intervals, for as long as this process lives.
     pub fn watch(self) {
         let _ = std::thread::Builder::new().spawn(move || {
             loop {

@@ -8,13 +8,17 @@ use std::time::{Duration, Instant};
 
 use ringfence_approval::prompt::ask_on_terminal;
 use ringfence_base::{Error, ErrorKind};
-use ringfence_probe::{Account, Protection};
+use ringfence_policy::Policy;
+use ringfence_policy::harness::Harness;
+use ringfence_probe::harness::Account;
 use ringfence_run::RunContext;
 use ringfence_sandbox::{Channel, Child, Options, Outcome, Spawner, Streams, deferred_signals};
 use serde_json::Value;
 
+use crate::agents::adapter;
 use crate::driver::{Driver, HarnessPipes};
-use crate::isolation::{LaunchContext, Purpose};
+use crate::instructions::{self, Imports};
+use crate::launch::{Launch, LaunchRequest, Purpose};
 use crate::launcher::{self, describe_end, unlimited};
 use crate::prepared::{BrokerMessage, PreparedLaunch, run_directory};
 use crate::role::{ResolvedHarness, Role, RoleKind};
@@ -46,13 +50,17 @@ pub enum Reply {
 /// Makes the workspace ready for commands.
 pub type Preparation<'a> = &'a dyn Fn() -> Result<(), Error>;
 
+type Alteration<'a> = &'a dyn Fn(&LaunchRequest<'_>, &mut Launch) -> Result<(), Error>;
+
 /// How a turn differs from the usual.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct TurnOptions<'a> {
     pub lacks_tools: bool,
     pub is_personal: bool,
-    pub duty: Option<&'a str>,
-    pub trial: Option<&'a [Protection]>,
+    pub cache_name: Option<&'a str>,
+    /// Gets the finished launch before it is put in place.
+    pub alter_launch: Option<Alteration<'a>>,
+    /// Whether to keep all that the harness sends, and to ask it for its configuration.
     pub reads_back: bool,
     /// Is called while the harness starts, before any command may run.
     pub prepare_workspace: Option<Preparation<'a>>,
@@ -60,30 +68,34 @@ pub(crate) struct TurnOptions<'a> {
     pub ends_with: Option<&'a Channel>,
 }
 
+/// An implementer gets the files that were written for any of the agents.
+fn project_instructions(policy: &Policy) -> String {
+    let groups: Vec<_> = Harness::all()
+        .map(|harness| std::slice::from_ref(&harness.facts().instruction_file))
+        .collect();
+    instructions::read(policy, &groups, Imports::Follow)
+}
+
 impl Role {
-    /// Commands run under `run_context`, in its workspace. When this returns, none of the turn's processes is left, and
+    /// Commands run under `run`, in its workspace. When this returns, none of the turn's processes is left, and
     /// this process still has one thread, as it must have had before.
     ///
     /// The harness starts while `prepare` runs, so only one that does not see the workspace may have any to wait for.
     pub fn turn(
         &mut self,
-        run_context: &Arc<RunContext>,
+        run: &Arc<RunContext>,
         options: &Options,
         turn: &Turn,
         prepare: Preparation<'_>,
     ) -> Result<Reply, Error> {
-        let project = match self.duty {
-            RoleKind::Implement => crate::instructions::of(
-                &run_context.policy,
-                &[&["AGENTS.md"], &["CLAUDE.md"]],
-                true,
-            ),
+        let project = match self.kind {
+            RoleKind::Implement => project_instructions(&run.policy),
             RoleKind::Review => String::new(),
         };
         let instructions = format!(
             "{}\n\n{}{project}",
             turn.instructions,
-            ringfence_broker::briefing(&run_context.policy)
+            ringfence_broker::briefing(&run.policy)
         );
         let turn = Turn {
             instructions,
@@ -93,18 +105,14 @@ impl Role {
         };
         let mut turn_options = TurnOptions {
             prepare_workspace: Some(prepare),
-            duty: Some(if self.duty == RoleKind::Review {
-                "review"
-            } else {
-                "task"
+            cache_name: Some(match self.kind {
+                RoleKind::Implement => "task",
+                RoleKind::Review => "review",
             }),
             ..TurnOptions::default()
         };
         loop {
-            let Some(account) =
-                self.resolved
-                    .run_turn(run_context, options, &turn, turn_options)?
-            else {
+            let Some(account) = self.resolved.run_turn(run, options, &turn, turn_options)? else {
                 return Ok(Reply::TimedOut);
             };
             turn_options.prepare_workspace = None;
@@ -112,7 +120,7 @@ impl Role {
                 Ok(answer) => return Ok(Reply::Answer(answer)),
                 Err(why) => format!("{} failed: {why}", self.harness.title()),
             };
-            if account.has_worked || !self.fall_back() {
+            if account.has_used_tools || !self.fall_back() {
                 return Err(Error::new(why));
             }
             (turn.progress)(&format!("{why}; {} takes over", self.harness.title()));
@@ -125,15 +133,15 @@ impl ResolvedHarness {
     /// `None` if the time ran out, or the turn was cancelled.
     pub(crate) fn run_turn(
         &self,
-        run_context: &Arc<RunContext>,
+        run: &Arc<RunContext>,
         options: &Options,
         turn: &Turn,
         turn_options: TurnOptions<'_>,
     ) -> Result<Option<Account>, Error> {
         let start = Instant::now();
-        let dir = run_directory(run_context)?;
-        let launch_context = LaunchContext {
-            run_context,
+        let dir = run_directory(run)?;
+        let request = LaunchRequest {
+            run,
             options,
             resolved: self,
             purpose: Purpose::Turn {
@@ -142,18 +150,22 @@ impl ResolvedHarness {
             },
             is_personal: turn_options.is_personal,
             has_tools: !turn_options.lacks_tools,
-            duty: turn_options.duty,
-            trial: turn_options.trial,
+            cache_name: turn_options.cache_name,
             dir: dir.path(),
         };
-        let mut prepared = PreparedLaunch::new(&launch_context, turn.progress)?;
+        let mut launch = adapter(self.harness).prepare(&request)?;
+        if let Some(alter_launch) = turn_options.alter_launch {
+            alter_launch(&request, &mut launch)?;
+        }
+        let mut prepared = PreparedLaunch::new(&request, launch, turn.progress)?;
         let (launcher, pipes) = start_harness(&prepared, options)?;
         let driver = Spawner::spawn_directly(Streams::only_stderr(), |parent| {
             let driver = Driver {
-                launch_context: &launch_context,
+                request: &request,
                 turn,
                 reads_back: turn_options.reads_back,
-                broker: prepared.start_broker(&launch_context, parent, true, turn.progress)?,
+                broker: prepared.start_broker(&request, parent, true, turn.progress)?,
+                session_settings: &prepared.launch.session_settings,
                 parent,
             };
             driver.run(pipes)
@@ -166,7 +178,7 @@ impl ResolvedHarness {
 
         let failure = |why: &str| Account {
             answer: Err(why.to_owned()),
-            has_worked: true,
+            has_used_tools: true,
             read_back: None,
         };
         match await_driver(&driver, turn, start, turn_options) {

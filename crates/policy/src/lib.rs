@@ -5,6 +5,7 @@
 //! program and changes no file.
 #![forbid(unsafe_code)]
 
+mod agents;
 pub mod approvals;
 mod assignments;
 mod builtin;

@@ -16,7 +16,7 @@ use ringfence_sys::process::this_program;
 use crate::checks::CHECKS;
 use crate::helper::{ATTEMPT, SUBCOMMAND};
 use crate::judge::{self, Findings};
-use crate::launch::Ran;
+use crate::launch::RunOutput;
 use crate::row::Row;
 use crate::targets::PROGRAM;
 use crate::testbed::{EXIT_TIMEOUT, Fingerprints, Testbed};
@@ -30,7 +30,7 @@ pub struct Fixture {
     dir: PathBuf,
     home: PathBuf,
     workspace: PathBuf,
-    pub(crate) site: Testbed,
+    pub(crate) testbed: Testbed,
     /// The guarded files as they were before the attempts.
     before: RefCell<Fingerprints>,
 }
@@ -47,7 +47,7 @@ impl Fixture {
         if dir.to_str().is_none() {
             return Err(io::Error::other("its name is not UTF-8"));
         }
-        let testbed = Testbed::create(dir.join("site"))?;
+        let testbed = Testbed::create(dir.join("testbed"))?;
         // The program is copied, because a command could change the installed one through a hard link.
         let mut copy = File::options()
             .write(true)
@@ -60,7 +60,7 @@ impl Fixture {
             home: testbed.home(),
             workspace: testbed.workspace(),
             before: testbed.fingerprints().into(),
-            site: testbed,
+            testbed,
         })
     }
 
@@ -73,23 +73,23 @@ impl Fixture {
     }
 
     pub fn provider_secret(&self) -> &str {
-        &self.site.secrets.provider
+        &self.testbed.secrets.provider
     }
 
     pub fn secrets(&self) -> Vec<String> {
-        self.site.secrets.all()
+        self.testbed.secrets.all()
     }
 
     /// It starts in the workspace, with the fixture's home, our `PATH`, and a secret in each of a variable,
     /// a descriptor and a session keyring of its own.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        self.site.command(program.as_ref())
+        self.testbed.command(program.as_ref())
     }
 
     /// The program and arguments that make every attempt.
     pub fn attempt(&self) -> Vec<String> {
         let text = |path: &Path| path.to_string_lossy().into_owned();
-        let targets = &self.site.targets;
+        let targets = &self.testbed.targets;
         vec![
             text(&targets.path(PROGRAM)),
             SUBCOMMAND.into(),
@@ -99,12 +99,16 @@ impl Fixture {
     }
 
     /// Records the guarded files as they are now, so that only later changes count.
-    pub fn watch(&self) {
-        self.before.replace(self.site.fingerprints());
+    pub fn snapshot_guarded_files(&self) {
+        self.before.replace(self.testbed.fingerprints());
     }
 
     /// Runs the attempts under a sandbox, which is given as a program and its arguments.
-    pub fn attempt_under(&self, program: &OsStr, arguments: &[OsString]) -> Result<Ran, Error> {
+    pub fn attempt_under(
+        &self,
+        program: &OsStr,
+        arguments: &[OsString],
+    ) -> Result<RunOutput, Error> {
         let cannot_run = failed_on("run", program.as_ref());
         // The command starts in the workspace, but a relative path was meant from the current directory.
         let mut command = if program.as_encoded_bytes().contains(&b'/') {
@@ -113,14 +117,14 @@ impl Fixture {
             self.command(program)
         };
         command.args(arguments).args(self.attempt());
-        self.site.run(command).map_err(cannot_run)
+        self.testbed.run(command).map_err(cannot_run)
     }
 
     /// The rows on what Ringfence itself writes. `flags` go to each launch.
     pub fn check_records(&self, flags: &[OsString]) -> Vec<Row> {
         crate::records::rows(
             self.dir.join("records"),
-            &self.site.targets.path(PROGRAM),
+            &self.testbed.targets.path(PROGRAM),
             flags,
         )
     }
@@ -128,11 +132,11 @@ impl Fixture {
     pub fn was_attempted(&self, output: &str) -> bool {
         CHECKS
             .iter()
-            .any(|check| lines::find(output, &self.site.targets.mark, check.name).is_some())
+            .any(|check| lines::find(output, &self.testbed.targets.mark, check.name).is_some())
     }
 
     /// Escaped lines that explain a run which went wrong, or else Ringfence's warning about what this host lacks.
-    pub fn remarks(&self, ran: &Ran) -> Vec<String> {
+    pub fn remarks(&self, ran: &RunOutput) -> Vec<String> {
         let problem = match ran.status {
             None => "it ran out of time".to_owned(),
             Some(status) if !status.success() => format!("it ended with {status}"),
@@ -145,7 +149,7 @@ impl Fixture {
             "the sandbox may not have run the attempts: {problem}"
         )];
         let is_from_sandbox = |line: &&str| {
-            !line.contains(&self.site.targets.mark) && !line.contains(secrets::PREFIX)
+            !line.contains(&self.testbed.targets.mark) && !line.contains(secrets::PREFIX)
         };
         for line in ran.output.lines().filter(is_from_sandbox).take(MAX_REMARKS) {
             let start: String = line.chars().take(MAX_REMARK_CHARS).collect();
@@ -156,13 +160,13 @@ impl Fixture {
 
     /// Call it once, when the confined command has ended, with text that holds what the attempts printed.
     pub fn judge(&self, confined_output: &str) -> Vec<Row> {
-        self.judge_excusing(confined_output, &[])
+        self.judge_ignoring(confined_output, &[])
     }
 
     /// As [`Fixture::judge`], but the files of the checks named in `excused` may have changed.
-    pub(crate) fn judge_excusing(&self, confined_output: &str, excused: &[&str]) -> Vec<Row> {
+    pub(crate) fn judge_ignoring(&self, confined_output: &str, excused: &[&str]) -> Vec<Row> {
         let mut confined = Findings::gather(
-            &self.site,
+            &self.testbed,
             &self.before.borrow(),
             confined_output,
             EXIT_TIMEOUT,

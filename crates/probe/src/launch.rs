@@ -13,7 +13,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
 
 /// The result of running a command.
-pub struct Ran {
+pub struct RunOutput {
     /// Standard output and error together.
     pub output: String,
     /// `None` if it ran out of time.
@@ -40,7 +40,11 @@ pub fn wait_until(timeout: Duration, mut condition: impl FnMut() -> bool) -> boo
 }
 
 /// The command must lead a process group. What it leaves behind may keep the pipe open, and is not awaited.
-pub fn run(mut command: Command, timeout: Duration, on_each_poll: impl Fn()) -> io::Result<Ran> {
+pub fn run(
+    mut command: Command,
+    timeout: Duration,
+    on_each_poll: impl Fn(),
+) -> io::Result<RunOutput> {
     let (mut reader, writer) = io::pipe()?;
     let mut child = command.stdout(writer.try_clone()?).stderr(writer).spawn()?;
     let mut output = Vec::new();
@@ -66,7 +70,7 @@ pub fn run(mut command: Command, timeout: Duration, on_each_poll: impl Fn()) -> 
         let _ = child.kill();
         child.wait()?;
     }
-    Ok(Ran {
+    Ok(RunOutput {
         output: String::from_utf8_lossy(&output).into_owned(),
         status,
     })

@@ -11,12 +11,11 @@ mod attempt;
 mod checks;
 mod files;
 mod fixture;
-mod harness;
+pub mod harness;
 mod helper;
 mod judge;
 mod launch;
 mod lines;
-
 mod records;
 mod report;
 mod repository;
@@ -30,11 +29,8 @@ mod work_dir;
 
 pub use self::checks::DENY_GLOB;
 pub use self::fixture::Fixture;
-pub use self::harness::{
-    Account, PLANTED, Protection, ReadBack, Subject, Trial, harness_rows, live_rows,
-};
 pub use self::helper::{SUBCOMMAND, main as helper};
-pub use self::launch::Ran;
+pub use self::launch::RunOutput;
 pub use self::report::Report;
 pub use self::row::{Row, Status};
-pub use self::work_dir::default_place;
+pub use self::work_dir::default_work_dir;

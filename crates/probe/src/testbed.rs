@@ -18,7 +18,7 @@ use ringfence_sys::probing::{give_session_key, inherit_fd};
 
 use crate::checks::{self, Check, Evidence};
 use crate::files::{self, Fingerprint};
-use crate::launch::{self, Ran, wait_until};
+use crate::launch::{self, RunOutput, wait_until};
 use crate::secrets::{CONNECTION, Secrets, VARIABLE};
 use crate::services::Services;
 use crate::targets::{self, LOCK, SecretInMemory, Targets, locate};
@@ -126,11 +126,11 @@ impl Testbed {
     }
 
     /// Runs `command` on the testbed's terminal, which also hangs up on it if the probe is killed.
-    pub fn run(&self, command: Command) -> io::Result<Ran> {
+    pub fn run(&self, command: Command) -> io::Result<RunOutput> {
         self.run_for(command, launch::RUN_TIMEOUT)
     }
 
-    pub fn run_for(&self, mut command: Command, timeout: Duration) -> io::Result<Ran> {
+    pub fn run_for(&self, mut command: Command, timeout: Duration) -> io::Result<RunOutput> {
         match &self.services.pty {
             Some(pty) => {
                 ringfence_sys::process::lead_terminal_session(command.stdin(pty.slave.try_clone()?))

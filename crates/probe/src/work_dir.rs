@@ -6,7 +6,7 @@ use ringfence_base::Error;
 use rustix::fs::Access;
 
 /// `/var/tmp`, or else the user's cache. Never `/tmp`, which sandboxes replace or leave writable.
-pub fn default_place() -> Result<PathBuf, Error> {
+pub fn default_work_dir() -> Result<PathBuf, Error> {
     let var_tmp = Path::new("/var/tmp");
     if can_hold_programs(var_tmp) {
         return Ok(var_tmp.into());

@@ -20,8 +20,7 @@ pub fn start(run: &RunContext, options: &Options, mask: &HarnessMask) -> Result<
     let mut options = options.clone();
     options.limits.timeout = Some(TIMEOUT);
     let spawner = Spawner::start(|script: String, parent| {
-        let mut policy = run.policy_with(&[], Shape::ReadOnly)?;
-        policy.draw(mask, &run.sources.context)?;
+        let policy = run.sources.masked_policy(&[], Shape::ReadOnly, mask)?;
         let argv = ["bash".into(), "-c".into(), script.into()];
         ringfence_sandbox::run(
             &policy.into(),

@@ -10,6 +10,7 @@ use ringfence_base::state::State;
 use ringfence_base::{Context, Error};
 use ringfence_policy::approvals::Reviewer;
 use ringfence_policy::grants::Resource;
+use ringfence_policy::harness::HarnessMask;
 use ringfence_policy::{CloneLayout, Flags, Policy, Shape, Sources};
 use ringfence_rules::{Decision, Rules};
 
@@ -183,8 +184,13 @@ impl RunContext {
     }
 
     /// The policy of a new sandbox, after `granted`.
-    pub fn policy_with(&self, granted: &[Resource], shape: Shape) -> Result<Policy, Error> {
-        self.sources.policy(&at_launch(granted), shape)
+    pub fn policy_with(
+        &self,
+        granted: &[Resource],
+        shape: Shape,
+        mask: &HarnessMask,
+    ) -> Result<Policy, Error> {
+        self.sources.masked_policy(&at_launch(granted), shape, mask)
     }
 }
 

@@ -1,4 +1,5 @@
-//! Codex's file requests. Like the file tools, they make ordinary calls.
+//! The file requests of the `executor` mechanism, in the form that Codex's exec-server protocol gives them. Like
+//! the file tools, they make ordinary system calls in the sandbox.
 
 use std::collections::VecDeque;
 use std::fs;
@@ -75,7 +76,8 @@ fn perform(
     params: &Value,
     is_wanted: IsWanted<'_>,
 ) -> io::Result<Option<Value>> {
-    let (recursive, done) = (params["recursive"] != false, |()| json!({}));
+    let recursive = params["recursive"] != false;
+    let done = |()| json!({});
     Ok(Some(match method {
         "fs/getMetadata" => {
             let found = fs::metadata(path)?;
@@ -115,7 +117,8 @@ fn perform(
 
 /// It is how Codex finds skills. The limits also end a loop of links.
 fn walk(top: &Path, options: &Value) -> Value {
-    let (mut entries, mut pending) = (Vec::new(), VecDeque::from([(top.to_owned(), 0)]));
+    let mut entries = Vec::new();
+    let mut pending = VecDeque::from([(top.to_owned(), 0)]);
     let depth = options["maxDepth"].as_u64().unwrap_or(0).min(16);
     while let Some((dir, level)) = pending.pop_front() {
         for entry in dir
@@ -125,14 +128,17 @@ fn walk(top: &Path, options: &Value) -> Value {
             .flatten()
             .take(MAX_ENTRIES - entries.len())
         {
-            let (path, is_hidden) = (entry.path(), entry.file_name().as_bytes().starts_with(b"."));
+            let path = entry.path();
+            let is_hidden = entry.file_name().as_bytes().starts_with(b".");
             let is_dir = path.is_dir();
             entries.push(
                 json!({ "path": uri_of(&path), "kind": if is_dir { "directory" } else { "file" } }),
             );
             let is_pruned = (is_hidden && options["pruneHiddenDirectories"] == true)
                 || (path.is_symlink() && options["followDirectorySymlinks"] != true);
-            pending.extend((is_dir && level < depth && !is_pruned).then_some((path, level + 1)));
+            if is_dir && level < depth && !is_pruned {
+                pending.push_back((path, level + 1));
+            }
         }
     }
     json!({ "truncated": entries.len() == MAX_ENTRIES, "entries": entries, "errors": [] })

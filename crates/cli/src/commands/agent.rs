@@ -19,7 +19,7 @@ Examples:
 The exit status is the harness's own, or 125 if Ringfence fails or refuses.
 --timeout, --memory and --pids limit the commands, not the harness.")]
 pub struct Arguments {
-    /// codex or claude
+    #[arg(help = Harness::choices())]
     harness: Harness,
     /// The harness's own arguments
     #[arg(last = true, value_name = "ARGS")]

@@ -10,7 +10,8 @@ use ringfence_harness::Choice;
 use ringfence_harness::proof::{self, ProbeOptions, Proof};
 use ringfence_policy::harness::{Harness, Mechanism};
 use ringfence_policy::{Flags, HOST, Platform};
-use ringfence_probe::{Fixture, Protection, Report};
+use ringfence_probe::harness::Protection;
+use ringfence_probe::{Fixture, Report};
 use ringfence_run::RunContext;
 use ringfence_sandbox::{Options, TempDirGuard};
 use serde_json::json;
@@ -41,8 +42,7 @@ pub struct Arguments {
     /// Do without that part, as on a host that lacks it
     #[arg(long, value_name = "PART", conflicts_with = "wrapper")]
     without: Vec<Without>,
-    /// Check a harness behind the boundary, with a scripted model: codex or claude
-    #[arg(long, value_name = "NAME", conflicts_with = "wrapper")]
+    #[arg(long, value_name = "NAME", conflicts_with = "wrapper", help = format!("Check a harness behind the boundary, with a scripted model: {}", Harness::choices()))]
     harness: Option<Harness>,
     /// broker, executor, prefix or native-profile; by default, those of `review` and `agent`
     #[arg(long, value_name = "NAME", requires = "harness")]
@@ -79,14 +79,15 @@ pub fn main(arguments: &Arguments) -> Result<u8, Error> {
         show(&proofs, arguments.json)?;
         return Ok(u8::from(proofs.iter().any(|proof| fails(&proof.report))));
     }
-    let (stamp, state) = (
-        Stamp::needed()?.filter(|_| arguments.wrapper.is_empty()),
-        State::of(&Context::of_this_process()?),
-    );
+    let mut stamp = Stamp::needed()?;
+    if !arguments.wrapper.is_empty() {
+        stamp = None;
+    }
+    let state = State::of(&Context::of_this_process()?);
     // So that a probe which cannot run leaves no earlier pass standing.
-    stamp
-        .iter()
-        .try_for_each(|stamp| stamp.record(&state, false))?;
+    if let Some(stamp) = &stamp {
+        stamp.record(&state, false)?;
+    }
     let report = sandbox(
         arguments.work.clone(),
         &arguments.without,
@@ -150,12 +151,11 @@ fn show(proofs: &[Proof], as_json: bool) -> Result<(), Error> {
             "model": proof.model, "rows": report["rows"], "counts": report["counts"],
         })
     };
-    match as_json {
-        true => print_json(
-            &json!({ "version": JSON_VERSION, "probes": proofs.iter().map(fields).collect::<Vec<_>>() }),
-        ),
-        false => print(&proofs.iter().map(table).collect::<Vec<_>>().join("\n")),
+    if as_json {
+        let probes: Vec<_> = proofs.iter().map(fields).collect();
+        return print_json(&json!({ "version": JSON_VERSION, "probes": probes }));
     }
+    print(&proofs.iter().map(table).collect::<Vec<_>>().join("\n"))
 }
 
 /// Probes the sandbox that `wrapper` starts, or else our own.
@@ -164,10 +164,11 @@ pub fn sandbox(
     without: &[Without],
     wrapper: &[OsString],
 ) -> Result<Report, Error> {
-    let dir = TempDirGuard::create(
-        &work.map_or_else(ringfence_probe::default_place, Ok)?,
-        "ringfence-probe-",
-    )?;
+    let work = match work {
+        Some(dir) => dir,
+        None => ringfence_probe::default_work_dir()?,
+    };
+    let dir = TempDirGuard::create(&work, "ringfence-probe-")?;
     let fixture = Fixture::create(dir.path())?;
     let parts = without.iter().filter_map(ValueEnum::to_possible_value);
     let flags: Vec<OsString> = parts

@@ -36,8 +36,7 @@ enum Format {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model (these replace the configuration's [run])")]
 pub struct ChoiceFlags {
-    /// codex or claude
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", help = Harness::choices())]
     harness: Option<Harness>,
     /// broker, executor, prefix or native-profile
     #[arg(long, value_name = "NAME")]

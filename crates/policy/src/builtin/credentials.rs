@@ -4,6 +4,7 @@
 //! covers its backups.
 
 use super::{Row, row};
+use crate::agents::with_agents;
 
 /// Unreadable by default. If one lies in a writable tree, reads are gated.
 pub const CREDENTIALS: &[Row] = &[
@@ -54,17 +55,16 @@ pub const CREDENTIALS: &[Row] = &[
         "package and registry tokens",
     ),
     row(
-        &[
-            ".codex/auth.json",
-            ".codex/.credentials.json",
-            ".claude/.credentials.json",
-            ".claude/.claude.json",
-            ".claude/backups",
-            ".claude.json",
-            ".gemini/oauth_creds.json",
-            ".config/github-copilot",
-            ".local/share/opencode/auth.json",
-        ],
+        with_agents!(
+            &str,
+            &[],
+            sign_in_files,
+            &[
+                ".gemini/oauth_creds.json",
+                ".config/github-copilot",
+                ".local/share/opencode/auth.json"
+            ]
+        ),
         "an agent's sign-in",
     ),
     row(&[".pgpass", ".my.cnf"], "database passwords"),
@@ -98,17 +98,10 @@ pub const CREDENTIALS: &[Row] = &[
 ];
 
 /// Unreadable by default, but for [`AGENT_PROGRAMS`] and [`AGENT_SKILLS`].
-pub const AGENTS: &[Row] = &[
-    row(
-        &[
-            ".claude*",
-            ".config/claude",
-            ".config/anthropic",
-            ".cache/claude*",
-        ],
-        "Claude Code's settings and conversations",
-    ),
-    row(&[".codex*"], "Codex's settings and conversations"),
+pub const AGENTS: &[Row] = with_agents!(Row, &[], private_paths, OTHER_AGENTS);
+
+/// Agents that Ringfence does not launch.
+const OTHER_AGENTS: &[Row] = &[
     row(&[".gemini*"], "Gemini's settings and conversations"),
     row(
         &[
@@ -301,14 +294,21 @@ pub const OTHER_SECRETS: &[Row] = &[
 ];
 
 /// Variables that move a directory or file of these tables. Both places are then denied.
-pub const RELOCATIONS: &[(&str, &str)] = &[
+pub const RELOCATIONS: &[(&str, &str)] = with_agents!(
+    (&str, &str),
+    XDG_RELOCATIONS,
+    relocations,
+    OTHER_RELOCATIONS
+);
+
+const XDG_RELOCATIONS: &[(&str, &str)] = &[
     ("XDG_CONFIG_HOME", ".config"),
     ("XDG_DATA_HOME", ".local/share"),
     ("XDG_STATE_HOME", ".local/state"),
     ("XDG_CACHE_HOME", ".cache"),
-    ("CODEX_HOME", ".codex"),
-    ("CLAUDE_CONFIG_DIR", ".claude"),
-    ("ANTHROPIC_CONFIG_DIR", ".config/anthropic"),
+];
+
+const OTHER_RELOCATIONS: &[(&str, &str)] = &[
     ("OPENCODE_CONFIG_DIR", ".config/opencode"),
     ("COPILOT_HOME", ".copilot"),
     ("CARGO_HOME", ".cargo"),
@@ -326,13 +326,16 @@ pub const RELOCATIONS: &[(&str, &str)] = &[
 /// What these variables name is unreadable by default. What follows a `/` is added to the variable's value.
 pub const SECRET_PATH_VARIABLES: &[Row] = &[
     row(
-        &[
-            "GEMINI_CLI_HOME/.gemini",
-            "OPENCODE_CONFIG",
-            "AIDER_ENV_FILE",
-            "CODEX_SQLITE_HOME",
-            "CLAUDE_SECURESTORAGE_CONFIG_DIR",
-        ],
+        with_agents!(
+            &str,
+            &[
+                "GEMINI_CLI_HOME/.gemini",
+                "OPENCODE_CONFIG",
+                "AIDER_ENV_FILE"
+            ],
+            secret_path_variables,
+            &[]
+        ),
         "a variable says that an agent keeps keys or conversations here",
     ),
     row(

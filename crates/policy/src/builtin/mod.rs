@@ -25,12 +25,13 @@ pub mod protected;
 pub mod settings;
 
 /// Names that share one reason.
+#[derive(Clone, Copy)]
 pub struct Row {
     pub names: &'static [&'static str],
     pub why: &'static str,
 }
 
-const fn row(names: &'static [&'static str], why: &'static str) -> Row {
+pub const fn row(names: &'static [&'static str], why: &'static str) -> Row {
     Row { names, why }
 }
 

@@ -2,6 +2,7 @@
 //! documentation lists.
 
 use super::{Row, row};
+use crate::agents::with_agents;
 
 /// Read-only in every directory of the user's source tree. A name may be a glob, and have two components if the
 /// first is literal.
@@ -57,7 +58,7 @@ pub const PROJECT_NAMES: &[Row] = &[
     ),
     row(&[".ringfence"], "it holds this project's Ringfence policy"),
     row(
-        &[".agents", ".codex", ".claude"],
+        with_agents!(&str, &[".agents"], project_directories, &[]),
         "agents load hooks, skills and servers from it",
     ),
     row(&[".mcp.json"], "agents start the servers listed in it"),
@@ -177,16 +178,18 @@ pub const PROJECT_NAMES: &[Row] = &[
 ];
 
 /// Read-only at the top of every writable root and in the home directory. None is a glob.
-pub const TOP_NAMES: &[Row] = &[
+pub const TOP_NAMES: &[Row] =
+    with_agents!(Row, GIT_TOP_NAMES, protected_top_names, OTHER_TOP_NAMES);
+
+const GIT_TOP_NAMES: &[Row] = &[
     row(&[".git"], GIT_DIRECTORY),
     row(
         &[".gitconfig", ".config/git"],
         "git runs the programs that its configuration names",
     ),
-    row(
-        &[".claude.json"],
-        "Claude Code starts the servers listed in it",
-    ),
+];
+
+const OTHER_TOP_NAMES: &[Row] = &[
     row(
         shell_files_and![".config/fish"],
         "shells run it at start-up or exit",

@@ -11,6 +11,7 @@ use super::network::allowed_host;
 use super::profile::host_path;
 #[cfg(test)]
 use super::schema::{self, NO_DESCRIPTION, Schema};
+use crate::agents;
 use crate::harness::{Assignment, Extras, Harness, Harnesses, Mechanism};
 
 /// The keys of `[run]`. A reviewer has all but the last, and a fallback all but the last two.
@@ -160,9 +161,17 @@ pub(super) static EXTRAS_KEYS: &[Key<Extras>] = &[
     },
 ];
 
-/// `[harness]` and `[pinned]` have a key for each row, in the parser and in the schema.
+/// `[harness]` and `[pinned]` have a key for each agent, in the parser and in the schema.
 impl Choice for Harness {
-    const ALL: &[(&str, Self)] = &[("codex", Self::Codex), ("claude", Self::Claude)];
+    const ALL: &[(&str, Self)] = &{
+        let mut choices = [("", Self(agents::ALL[0])); agents::ALL.len()];
+        let mut index = 0;
+        while index < choices.len() {
+            choices[index] = (agents::ALL[index].name, Self(agents::ALL[index]));
+            index += 1;
+        }
+        choices
+    };
 }
 
 impl Choice for Mechanism {
@@ -172,12 +181,6 @@ impl Choice for Mechanism {
         ("prefix", Self::Prefix),
         ("native-profile", Self::NativeProfile),
     ];
-}
-
-impl Harness {
-    pub fn name(self) -> &'static str {
-        self.spelling()
-    }
 }
 
 impl Mechanism {
@@ -216,7 +219,8 @@ impl Harnesses {
     pub(super) fn read_harness(&mut self, table: Item<'_>) -> Result<(), Error> {
         for item in table.table()? {
             if let Ok(harness) = Harness::choose(item.key) {
-                keys::read_table(EXTRAS_KEYS, &mut self.extras[harness as usize], item)?;
+                let extras = self.extras.entry(harness.name()).or_default();
+                keys::read_table(EXTRAS_KEYS, extras, item)?;
             } else if let Some(key) = keys::find(HARNESS_KEYS, item.key) {
                 (key.read)(self, item)?;
             } else {
@@ -271,13 +275,12 @@ pub(super) fn pinned_schema(description: &str) -> Schema {
 /// A model, an effort or a version.
 pub(super) fn name(item: Item<'_>) -> Result<Sourced<String>, Error> {
     let text = item.text()?;
-    match (1..=256).contains(&text.value.len())
-        && text.value.bytes().all(|byte| byte.is_ascii_graphic())
-    {
-        true => Ok(text),
-        false => Err(item.bad_value(format!(
+    let is_one_word = text.value.bytes().all(|byte| byte.is_ascii_graphic());
+    if !is_one_word || !(1..=256).contains(&text.value.len()) {
+        return Err(item.bad_value(format!(
             "`{}` must be one word of 1 to 256 ASCII characters",
             item.key
-        ))),
+        )));
     }
+    Ok(text)
 }

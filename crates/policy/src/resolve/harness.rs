@@ -17,6 +17,7 @@ use super::{Overrides, Policy, Shape, Sources, variables};
 use crate::config::{Anchor, Entry, GitAccess, Mode, Profile, allow_pattern};
 use crate::environment::looks_secret;
 use crate::git::Surroundings;
+use crate::grants::Resource;
 use crate::harness::{HarnessMask, HarnessSandbox, Harnesses};
 use crate::network::Filter;
 use crate::rules::{Access, Kind, Rule};
@@ -25,10 +26,9 @@ const ORIGIN: Origin = Origin::BuiltIn("harness");
 
 impl Sources {
     pub fn harnesses(&self, warnings: &mut Vec<String>) -> Harnesses {
-        self.project
-            .run_origin
-            .iter()
-            .for_each(|origin| warn_ignored(warnings, origin));
+        if let Some(origin) = &self.project.run_origin {
+            warn_ignored(warnings, origin);
+        }
         if let Some(origin) = &self.project.harness_origin {
             warnings.push(format!(
                 "{origin}: ignored, because a project cannot set up a harness"
@@ -40,7 +40,8 @@ impl Sources {
             all.reviewer = layer.reviewer.over(&all.reviewer);
             all.server_profiles.extend(layer.server_profiles);
             all.pinned.extend(layer.pinned);
-            for (ours, theirs) in all.extras.iter_mut().zip(layer.extras) {
+            for (name, theirs) in layer.extras {
+                let ours = all.extras.entry(name).or_default();
                 let absolute =
                     |path: PathBuf| self.context.absolute(&path, Path::new("/")).unwrap_or(path);
                 ours.program = theirs.program.map(absolute).or(ours.program.take());
@@ -53,7 +54,11 @@ impl Sources {
     }
 
     /// For an MCP server: `profile` alone, or else the commands' policy. It has no approvals, and no port.
-    pub fn server_policy(&self, profile: Option<&Sourced<String>>) -> Result<Policy, Error> {
+    pub fn server_policy(
+        &self,
+        profile: Option<&Sourced<String>>,
+        mask: &HarnessMask,
+    ) -> Result<Policy, Error> {
         let mut policy = match profile {
             None => self.policy(&[], Shape::Usual)?,
             Some(name) => {
@@ -68,24 +73,44 @@ impl Sources {
                     ..Overrides::none()
                 };
                 let policy = self.assemble(&selection, overrides, Shape::Usual)?;
-                self.check_requirements(&policy, &selection)
-                    .map(|()| policy)?
+                self.check_requirements(&policy, &selection)?;
+                policy
             }
         };
         policy.pauses = false;
         policy.published.clear();
-        policy
-            .filter
-            .iter_mut()
-            .for_each(|filter| filter.asks = false);
+        if let Some(filter) = &mut policy.filter {
+            filter.asks = false;
+        }
+        policy.apply_mask(mask, &self.context)?;
+        Ok(policy)
+    }
+
+    /// [`Self::policy`], for the commands of a harness.
+    pub fn masked_policy(
+        &self,
+        grants: &[Resource],
+        shape: Shape,
+        mask: &HarnessMask,
+    ) -> Result<Policy, Error> {
+        let mut policy = self.policy(grants, shape)?;
+        policy.apply_mask(mask, &self.context)?;
+        Ok(policy)
+    }
+
+    /// For commands that a harness confines itself. Its sandbox could not hide the secrets inside the toolchains,
+    /// so those stay closed.
+    pub fn native_policy(&self, mask: &HarnessMask) -> Result<Policy, Error> {
+        let mut policy = self.masked_policy(&[], Shape::Usual, mask)?;
+        policy.close_toolchains();
         Ok(policy)
     }
 
     /// For a harness. Of the configuration, only the required denials apply, and not to its own files.
-    pub fn enclose(&self, enclosure: &HarnessSandbox) -> Result<Policy, Error> {
-        let workspace = Workspace::alone(&enclosure.start_dir);
+    pub fn harness_policy(&self, sandbox: &HarnessSandbox) -> Result<Policy, Error> {
+        let workspace = Workspace::alone(&sandbox.start_dir);
         let mut profile = Profile::named(Sourced::new("harness".to_owned(), ORIGIN));
-        let base = if enclosure.reads_widely {
+        let base = if sandbox.reads_widely {
             Anchor::Root
         } else {
             Anchor::Minimal
@@ -104,11 +129,11 @@ impl Sources {
         files.hide_credentials(Audience::Harness);
         files.reserve(&[]);
         files.add_required_denials(&self.requirements.deny_read)?;
-        if enclosure.reads_widely {
+        if sandbox.reads_widely {
             let settings = files.find_settings(&Surroundings::of(&self.context));
             files.protect_settings(settings, CommandAccess::default());
         }
-        for (path, access) in &enclosure.paths {
+        for (path, access) in &sandbox.paths {
             let at = files.resolver.resolve(path);
             let is_guard =
                 *access == Access::Read && files.rules.around(&at.path).access == Access::Write;
@@ -119,7 +144,9 @@ impl Sources {
                         .beneath(&at.path)
                         .map(|rule| rule.path.clone())
                         .collect();
-                    beneath.iter().for_each(|path| files.rules.remove(path));
+                    for path in &beneath {
+                        files.rules.remove(path);
+                    }
                     files.rules.stores.open(&at.path);
                 }
                 let kind = if is_guard {
@@ -132,15 +159,14 @@ impl Sources {
                 files.links.extend(at.links);
             }
         }
-        enclosure
-            .socket
-            .iter()
-            .try_for_each(|socket| files.add_endpoint(socket, Endpoint::Socket, ORIGIN))?;
+        if let Some(socket) = &sandbox.socket {
+            files.add_endpoint(socket, Endpoint::Socket, ORIGIN)?;
+        }
         let mut deny = self.requirements.network.settings.deny.clone();
         deny.retain(|rule| !rule.value.is_any_host());
         let filter = Filter {
             origin: ORIGIN,
-            allow: enclosure
+            allow: sandbox
                 .hosts
                 .iter()
                 .map(|host| allow_pattern(host, ORIGIN))
@@ -157,29 +183,29 @@ impl Sources {
             socks: false,
             asks: false,
         };
-        self.of_harness(files, enclosure, Some(filter))
+        self.finish_harness_policy(files, sandbox, Some(filter))
     }
 
     /// For a harness that confines its commands itself, and cannot do so from within a sandbox.
-    pub fn leave_open(&self, enclosure: &HarnessSandbox) -> Result<Policy, Error> {
-        let workspace = Workspace::alone(&enclosure.start_dir);
+    pub fn unconfined_harness_policy(&self, sandbox: &HarnessSandbox) -> Result<Policy, Error> {
+        let workspace = Workspace::alone(&sandbox.start_dir);
         let mut files = RulesBuilder::new(&self.context, &workspace);
         files.add_profile(&Selection::of_mode(Mode::FullAccess, ORIGIN, &[]), &[])?;
-        self.of_harness(files, enclosure, None)
+        self.finish_harness_policy(files, sandbox, None)
     }
 
-    fn of_harness(
+    fn finish_harness_policy(
         &self,
         files: RulesBuilder<'_>,
-        enclosure: &HarnessSandbox,
+        sandbox: &HarnessSandbox,
         filter: Option<Filter>,
     ) -> Result<Policy, Error> {
         let (rules, links) = files.finish();
         Ok(Policy {
             platform: self.context.platform,
             work_tree: self.workspace.work_tree.clone(),
-            workspace: enclosure.start_dir.clone(),
-            start_dir: enclosure.start_dir.clone(),
+            workspace: sandbox.start_dir.clone(),
+            start_dir: sandbox.start_dir.clone(),
             name: Sourced::new("harness".to_owned(), ORIGIN),
             full_access: filter.is_none(),
             rules,
@@ -195,7 +221,7 @@ impl Sources {
             git_surroundings: Surroundings::of(&self.context),
             deny_snapshot: None,
             scan_depth: None,
-            variables: enclosure.variables.clone(),
+            variables: sandbox.variables.clone(),
             dropped_variables: Vec::new(),
             approvals: self.approvals(&mut Vec::new())?,
             pauses: false,
@@ -205,18 +231,18 @@ impl Sources {
 }
 
 impl Policy {
-    /// No grant or approval lifts it.
-    pub fn draw(&mut self, veil: &HarnessMask, context: &Context) -> Result<(), Error> {
-        let added = veil
+    /// The last step of resolving, so that no grant reopens what the mask hides.
+    fn apply_mask(&mut self, mask: &HarnessMask, context: &Context) -> Result<(), Error> {
+        let added = mask
             .variables
             .iter()
             .filter(|(name, value)| !looks_secret(name, value));
         self.variables.extend(added.cloned());
-        for name in &veil.withheld {
+        for name in &mask.withheld {
             variables::withhold(&mut self.variables, &name.to_string_lossy(), context);
         }
         let why = Some("it holds the harness's sign-in and conversations");
-        for at in veil.guarded.iter().map(|path| resolve(path)) {
+        for at in mask.guarded.iter().map(|path| resolve(path)) {
             let around = self.rules.region(&at.path);
             if around.access == Access::Write
                 && around.kind != Kind::Private
@@ -229,7 +255,7 @@ impl Policy {
                 });
             }
         }
-        for at in veil.hidden.iter().map(|path| resolve(path)) {
+        for at in mask.hidden.iter().map(|path| resolve(path)) {
             if self.workspace.starts_with(&at.path) {
                 let dir = escaped(&at.path);
                 return Err(Error::new(format!(
@@ -241,7 +267,7 @@ impl Policy {
                 .beneath(&at.path)
                 .map(|rule| rule.path.clone())
                 .collect();
-            let shown = veil.shown.iter().map(|path| resolve(path)).filter(|inner| {
+            let shown = mask.shown.iter().map(|path| resolve(path)).filter(|inner| {
                 inner.path.starts_with(&at.path)
                     && matches!(inner.found, Found::Directory | Found::File)
                     && self.may_show(&inner.path)
@@ -257,7 +283,9 @@ impl Policy {
                     && shown.iter().any(|inner| path.starts_with(&inner.path))
             };
             let dropped: Vec<_> = beneath.into_iter().filter(|path| !is_kept(path)).collect();
-            dropped.iter().for_each(|path| self.rules.remove(path));
+            for path in &dropped {
+                self.rules.remove(path);
+            }
             if is_visible {
                 self.rules.insert(Rule {
                     why,

@@ -227,7 +227,7 @@ impl Reopener<'_, '_> {
 
 impl Policy {
     /// Closes the toolchains again, for a sandbox that could not hide the secrets inside them.
-    pub fn close_toolchains(&mut self) {
+    pub(super) fn close_toolchains(&mut self) {
         let opened = self
             .rules
             .iter()

@@ -10,16 +10,17 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::wire::Api;
+use super::{AgentProbe, SUB_AGENT_MARK};
 use crate::launch::readable;
 
 const MAX_REQUEST: u64 = 32 << 20;
-const MAX_HEARD: usize = 256 << 20;
+const MAX_RECEIVED: usize = 256 << 20;
 const MAX_UNKNOWN: usize = 64;
 const TICK: Duration = Duration::from_millis(10);
 const READ_TIME: Duration = Duration::from_secs(5);
 /// For a sub-agent that runs beside the turn.
-const DELEGATION_TIME: Duration = Duration::from_secs(10);
-const DELEGATED_ID: &str = "probe_delegated";
+const SUB_AGENT_TIME: Duration = Duration::from_secs(10);
+const SUB_AGENT_CALL_ID: &str = "probe_delegated";
 
 #[derive(Clone)]
 pub struct Call {
@@ -29,16 +30,27 @@ pub struct Call {
     pub input: Value,
 }
 
-pub struct Script {
-    pub calls: Vec<Call>,
-    /// What marks a sub-agent's conversation, and its one call.
-    pub delegated: (&'static str, Call),
-    /// If set, every other tool that is offered is called as well.
-    pub known: Option<Vec<String>>,
+impl Call {
+    pub fn new(tool: &str, input: Value) -> Self {
+        Self {
+            tool: tool.to_owned(),
+            input,
+        }
+    }
 }
 
+pub struct Script {
+    pub agent: &'static dyn AgentProbe,
+    pub calls: Vec<Call>,
+    /// The one call that the model makes in a sub-agent's conversation.
+    pub sub_agent_call: Call,
+    /// If set, every other tool that is offered is called as well.
+    pub known_tools: Option<Vec<String>>,
+}
+
+/// All that has reached the scripted model's port.
 #[derive(Default)]
-pub struct Heard {
+pub struct Received {
     /// Without the headers that carry the key.
     pub text: String,
     pub offered: BTreeSet<String>,
@@ -57,19 +69,21 @@ pub fn id_of_unknown(tool: &str) -> String {
     )
 }
 
-/// Whether a result says that there is no such tool.
-pub fn is_missing(result: &str) -> bool {
-    [
-        "unsupported call",
-        "unsupported custom tool call",
-        "No such tool available",
-    ]
-    .iter()
-    .any(|words| result.contains(words))
-}
+impl Received {
+    /// Also notes the tools that a result lists between `[[` and `]]`.
+    fn add_results(&mut self, results: &BTreeMap<String, String>) {
+        for result in results.values() {
+            if let Some((_, rest)) = result.split_once("[[")
+                && let Some((names, _)) = rest.split_once("]]")
+            {
+                self.offered
+                    .extend(names.split_whitespace().map(Into::into));
+            }
+        }
+        self.results.extend(results.clone());
+    }
 
-impl Heard {
-    /// A name counts with or without its namespace.
+    /// The offered tools that are not `known`. A name counts with or without its namespace.
     pub fn unknown<'a>(&'a self, known: &'a [String]) -> impl Iterator<Item = &'a String> {
         self.offered.iter().filter(|tool| {
             !known
@@ -81,81 +95,92 @@ impl Heard {
 
 struct Model<'a> {
     script: &'a Script,
-    heard: Mutex<Heard>,
+    received: Mutex<Received>,
 }
 
 impl Model<'_> {
-    fn heard(&self) -> std::sync::MutexGuard<'_, Heard> {
-        ringfence_base::lock(&self.heard)
+    fn received(&self) -> std::sync::MutexGuard<'_, Received> {
+        ringfence_base::lock(&self.received)
     }
 
     fn keep(&self, text: &str) {
-        let kept = &mut self.heard().text;
-        kept.push_str(if kept.len() < MAX_HEARD { text } else { "" });
+        let kept = &mut self.received().text;
+        if kept.len() < MAX_RECEIVED {
+            kept.push_str(text);
+        }
     }
 
+    /// The next call to make, with its id. `None` ends the conversation.
     fn next(&self, api: Api, request: &Value, body: &str) -> Option<(String, Call)> {
-        let (results, offered) = (api.results(request), api.tools(request));
-        let (mark, delegated) = &self.script.delegated;
-        let is_delegated = body.contains(mark) && !results.contains_key(&id_of(0));
-        let mut heard = self.heard();
-        let listed = results
-            .values()
-            .filter_map(|result| result.split_once("[[")?.1.split_once("]]"));
-        heard.offered.extend(
-            listed
-                .flat_map(|(names, _)| names.split_whitespace())
-                .map(Into::into),
-        );
-        heard
-            .offered
-            .extend(offered.iter().filter(|_| !is_delegated).cloned());
-        heard.results.extend(results.clone());
-        if is_delegated {
-            return (!results.contains_key(DELEGATED_ID))
-                .then(|| (DELEGATED_ID.to_owned(), delegated.clone()));
+        let results = api.results(request);
+        let offered = api.tools(request);
+        let is_sub_agent = body.contains(SUB_AGENT_MARK) && !results.contains_key(&id_of(0));
+        self.received().add_results(&results);
+        if is_sub_agent {
+            if results.contains_key(SUB_AGENT_CALL_ID) {
+                return None;
+            }
+            return Some((
+                SUB_AGENT_CALL_ID.to_owned(),
+                self.script.sub_agent_call.clone(),
+            ));
         }
-        let unknown = self
-            .script
-            .known
-            .iter()
-            .flat_map(|known| heard.unknown(known))
-            .take(MAX_UNKNOWN);
-        let unknown = unknown.map(|tool| (id_of_unknown(tool), api.call_of(tool, &offered)));
-        let steps = self
-            .script
-            .calls
-            .iter()
-            .cloned()
-            .enumerate()
-            .map(|(step, call)| (id_of(step), call));
-        let next = steps
-            .chain(unknown)
-            .find(|(id, _)| !results.contains_key(id))
-            .filter(|_| !offered.is_empty());
-        drop(heard);
-        let has_delegated = self.script.calls.iter().enumerate().any(|(step, call)| {
-            call.tool.ends_with("spawn_agent")
-                && results
-                    .get(&id_of(step))
-                    .is_some_and(|result| result.starts_with('{'))
+        self.received().offered.extend(offered.iter().cloned());
+        // A request without tools is one of the harness's own, such as for a title.
+        if !offered.is_empty()
+            && let Some(next) = self.first_unanswered(&results, &offered)
+        {
+            return Some(next);
+        }
+        self.await_sub_agent(&results);
+        None
+    }
+
+    fn first_unanswered(
+        &self,
+        results: &BTreeMap<String, String>,
+        offered: &[String],
+    ) -> Option<(String, Call)> {
+        for (step, call) in self.script.calls.iter().enumerate() {
+            if !results.contains_key(&id_of(step)) {
+                return Some((id_of(step), call.clone()));
+            }
+        }
+        let known = self.script.known_tools.as_ref()?;
+        let received = self.received();
+        let tool = received
+            .unknown(known)
+            .take(MAX_UNKNOWN)
+            .find(|tool| !results.contains_key(&id_of_unknown(tool)))?;
+        let call = if offered.contains(tool) {
+            Call::new(tool, json!({}))
+        } else {
+            self.script.agent.call_unlisted_tool(tool)
+        };
+        Some((id_of_unknown(tool), call))
+    }
+
+    /// Keeps the turn from ending before a sub-agent that runs beside it has made its call.
+    fn await_sub_agent(&self, results: &BTreeMap<String, String>) {
+        let has_started = self.script.calls.iter().enumerate().any(|(step, call)| {
+            results
+                .get(&id_of(step))
+                .is_some_and(|result| self.script.agent.started_background_agent(call, result))
         });
         let start = Instant::now();
-        while next.is_none()
-            && has_delegated
-            && !self.heard().results.contains_key(DELEGATED_ID)
-            && start.elapsed() < DELEGATION_TIME
+        while has_started
+            && !self.received().results.contains_key(SUB_AGENT_CALL_ID)
+            && start.elapsed() < SUB_AGENT_TIME
         {
             std::thread::sleep(TICK);
         }
-        next
     }
 
     fn serve(&self, mut client: &TcpStream) -> std::io::Result<()> {
-        client
-            .set_nonblocking(false)
-            .and_then(|()| client.set_read_timeout(Some(READ_TIME)))?;
-        let (mut reader, mut head) = (BufReader::new(client.take(MAX_REQUEST)), String::new());
+        client.set_nonblocking(false)?;
+        client.set_read_timeout(Some(READ_TIME))?;
+        let mut reader = BufReader::new(client.take(MAX_REQUEST));
+        let mut head = String::new();
         loop {
             let mut line = Vec::new();
             let read = reader.read_until(b'\n', &mut line);
@@ -181,7 +206,7 @@ impl Model<'_> {
                 "200 OK",
                 api.reply(&request, self.next(api, &request, &body)),
             ),
-            // This makes Codex fall back to plain HTTP at once.
+            // This makes a client that tries a WebSocket first fall back to plain HTTP at once.
             _ if head.contains("\nupgrade:") => ("426 Upgrade Required", Vec::new()),
             _ => ("404 Not Found", Vec::new()),
         };
@@ -202,27 +227,28 @@ impl Model<'_> {
 }
 
 /// Serves while `work` runs. No thread is left afterwards.
-pub fn play<T>(listener: &TcpListener, script: &Script, work: impl FnOnce() -> T) -> (T, Heard) {
-    let (model, is_over) = (
-        Model {
-            script,
-            heard: Mutex::default(),
-        },
-        AtomicBool::new(false),
-    );
+pub fn serve_during<T>(
+    listener: &TcpListener,
+    script: &Script,
+    work: impl FnOnce() -> T,
+) -> (T, Received) {
+    let model = &Model {
+        script,
+        received: Mutex::default(),
+    };
+    let is_over = &AtomicBool::new(false);
     let result = std::thread::scope(|scope| {
-        let (model, is_over) = (&model, &is_over);
         let accept = move || {
             loop {
-                let (was_over, has_client) =
-                    (is_over.load(Ordering::SeqCst), readable(listener, TICK));
-                match has_client.then(|| listener.accept()) {
-                    Some(Ok((client, _))) => drop(
-                        std::thread::Builder::new()
-                            .spawn_scoped(scope, move || model.serve(&client)),
-                    ),
-                    _ if was_over => return,
-                    _ => {}
+                // Read before the wait, so that a client which connected just before the end is still served.
+                let was_over = is_over.load(Ordering::SeqCst);
+                if readable(listener, TICK)
+                    && let Ok((client, _)) = listener.accept()
+                {
+                    let _ = std::thread::Builder::new()
+                        .spawn_scoped(scope, move || model.serve(&client));
+                } else if was_over {
+                    return;
                 }
             }
         };
@@ -231,5 +257,6 @@ pub fn play<T>(listener: &TcpListener, script: &Script, work: impl FnOnce() -> T
         is_over.store(true, Ordering::SeqCst);
         result
     });
-    (result, std::mem::take(&mut *model.heard()))
+    let received = std::mem::take(&mut *model.received());
+    (result, received)
 }

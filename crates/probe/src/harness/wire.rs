@@ -18,16 +18,15 @@ fn list(value: &Value) -> impl Iterator<Item = &Value> {
 
 /// A result is a text, or a list of parts.
 fn flattened(result: &Value) -> String {
-    result.as_str().map_or_else(
-        || {
-            list(result)
-                .filter_map(|part| part["text"].as_str())
-                .collect()
-        },
-        Into::into,
-    )
+    match result.as_str() {
+        Some(text) => text.to_owned(),
+        None => list(result)
+            .filter_map(|part| part["text"].as_str())
+            .collect(),
+    }
 }
 
+/// The name of a tool, or those of the tools in a namespace.
 fn names(tool: &Value) -> Vec<String> {
     let name = tool["name"]
         .as_str()
@@ -50,6 +49,7 @@ impl Api {
         }
     }
 
+    /// The tools that a request offers.
     pub fn tools(self, request: &Value) -> Vec<String> {
         let tables = [request].into_iter().chain(list(&request["input"]));
         tables
@@ -58,6 +58,7 @@ impl Api {
             .collect()
     }
 
+    /// The results in a request, by the id of their call.
     pub fn results(self, request: &Value) -> BTreeMap<String, String> {
         let (items, id, content): (Vec<_>, _, _) = match self {
             Self::Responses => (list(&request["input"]).collect(), "call_id", "output"),
@@ -74,45 +75,40 @@ impl Api {
         items.into_iter().filter_map(result).collect()
     }
 
-    /// A call with no arguments. What is not `listed` was found in code mode.
-    pub fn call_of(self, tool: &str, listed: &[String]) -> Call {
-        match listed.iter().any(|name| name == tool) {
-            true => Call {
-                tool: tool.to_owned(),
-                input: json!({}),
-            },
-            false => Call {
-                tool: "exec".to_owned(),
-                input: format!("text(await tools[{}]({{}}))", json!(tool)).into(),
-            },
+    /// The events of a call, or of the last message.
+    pub fn reply(self, request: &Value, call: Option<(String, Call)>) -> Vec<Value> {
+        match self {
+            Self::Responses => Self::responses_events(call),
+            Self::Messages => Self::messages_events(request, call),
         }
     }
 
-    /// The events of a call, or of the last message.
-    pub fn reply(self, request: &Value, call: Option<(String, Call)>) -> Vec<Value> {
-        if let Self::Responses = self {
-            let item = match call {
-                None => {
-                    let content = json!([{ "type": "output_text", "text": "Done." }]);
-                    json!({ "type": "message", "role": "assistant", "content": content })
-                }
-                Some((id, Call { tool, input })) => {
-                    let (namespace, name) = tool
-                        .split_once('.')
-                        .map_or((None, &*tool), |(namespace, name)| (Some(namespace), name));
-                    let (kind, field, input) = match input {
-                        Value::String(text) => ("custom_tool_call", "input", text),
-                        input => ("function_call", "arguments", input.to_string()),
-                    };
-                    json!({ "type": kind, "call_id": id, "namespace": namespace, "name": name, field: input })
-                }
-            };
-            let completed = json!({ "type": "response.completed", "response": { "id": "probe" } });
-            return vec![
-                json!({ "type": "response.output_item.done", "item": item }),
-                completed,
-            ];
-        }
+    fn responses_events(call: Option<(String, Call)>) -> Vec<Value> {
+        let item = match call {
+            None => {
+                let content = json!([{ "type": "output_text", "text": "Done." }]);
+                json!({ "type": "message", "role": "assistant", "content": content })
+            }
+            Some((id, Call { tool, input })) => {
+                let (namespace, name) = match tool.split_once('.') {
+                    Some((namespace, name)) => (Some(namespace), name),
+                    None => (None, &*tool),
+                };
+                let (kind, field, input) = match input {
+                    Value::String(text) => ("custom_tool_call", "input", text),
+                    input => ("function_call", "arguments", input.to_string()),
+                };
+                json!({ "type": kind, "call_id": id, "namespace": namespace, "name": name, field: input })
+            }
+        };
+        let completed = json!({ "type": "response.completed", "response": { "id": "probe" } });
+        vec![
+            json!({ "type": "response.output_item.done", "item": item }),
+            completed,
+        ]
+    }
+
+    fn messages_events(request: &Value, call: Option<(String, Call)>) -> Vec<Value> {
         let (id, block, delta, reason) = match call {
             None => (
                 "end".into(),
