@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ringfence_base::{Context, Error, Source};
-use ringfence_policy::task::{Reach, Task};
-use ringfence_policy::{Access, Flags, Kind, Policy, Shape, Sources};
+use ringfence_policy::task::{NetworkAccess, Task};
+use ringfence_policy::{Access, Flags, Kind, Policy, PolicyVariant, Sources};
 
 use crate::Check;
 use crate::text::{assert_one_line, assert_showable};
@@ -60,7 +60,7 @@ impl ConfigFixture {
         fs::write(self.0.join(file), content).unwrap();
         let sources = Sources::load(&Flags::default(), &context);
         fs::remove_file(self.0.join(file)).unwrap();
-        let policy = sources.and_then(|sources| sources.policy(&[], Shape::Usual));
+        let policy = sources.and_then(|sources| sources.policy(&[], PolicyVariant::Usual));
         match &policy {
             Ok(policy) => {
                 for warning in &policy.warnings {
@@ -135,9 +135,9 @@ pub fn task(input: &[u8]) {
         Ok(task) => {
             let is_offline = [&task.setup, &task.agent]
                 .iter()
-                .all(|phase| phase.network == Reach::Nothing);
-            assert!(!task.powers.is_empty() || (is_offline && task.secrets.is_empty()));
-            for power in &task.powers {
+                .all(|phase| phase.network == NetworkAccess::Nothing);
+            assert!(!task.privileges.is_empty() || (is_offline && task.secrets.is_empty()));
+            for power in &task.privileges {
                 assert_one_line(&power.value);
             }
         }

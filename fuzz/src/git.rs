@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use ringfence_policy::git::{
-    Edits, Facts, Setting, parse_config, pointer_target, vet_config, vet_instructions,
+    Edits, RepositoryFacts, Setting, parse_config, pointer_target, vet_config, vet_instructions,
 };
 
 use crate::Check;
@@ -48,7 +48,7 @@ fn serialize(setting: &Setting) -> Vec<u8> {
 }
 
 fn vet(current: &[u8], proposed: &[u8]) -> Result<Vec<u8>, String> {
-    let facts = Facts {
+    let facts = RepositoryFacts {
         is_new: false,
         is_per_worktree: false,
         other_settings: &[],

@@ -3,7 +3,7 @@
 use std::fs;
 
 use crate::markdown::{Block, Page, ShellCommand, blocks, pages};
-use crate::world::*;
+use crate::support::*;
 
 /// A project in which the usual commands of the docs succeed, and the Python package as pip lays it out.
 const PROJECT: &str = r#"

@@ -5,8 +5,6 @@
 
 #[path = "../support/mod.rs"]
 mod support;
-// The tests of the docs and of the manual import it under this name.
-use support as world;
 
 mod agent;
 mod agent_terminal;

@@ -1,6 +1,6 @@
 //! Completions and man pages, in the programs that read them.
 
-use crate::world::*;
+use crate::support::*;
 
 #[test]
 fn bash_completes_subcommands_flags_and_values() {

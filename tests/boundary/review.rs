@@ -255,7 +255,7 @@ fn a_task_installs_with_a_token_that_its_harness_cannot_find() {
         inputs = []
         [agent]
         prompt = 'Use the package'"#;
-    let index = "import lab_packages as p, lab_web as w, http.server as h, pathlib
+    let index = "import package_indexes as p, web_server as w, http.server as h, pathlib
 p.publish(pathlib.Path(w.OUT, 'www')); s = h.ThreadingHTTPServer(('127.0.0.1', 8098), w.Web); print(flush=True); s.serve_forever()";
     let work = "echo 'import one' > use.py; python use.py | sed s/one/TESTED/
         env; grep -rai made-up-s . $RINGFENCE_ENV $PIP_CACHE_DIR /proc/[0-9]*/environ; curl -s localhost:8098 || echo OFF''LINE";

@@ -345,7 +345,7 @@ fn a_projects_task_has_no_powers_until_it_is_trusted() {
     let task = |flags: &[&str]| Ran::of(&mut world.ringfence(FULL, "task", flags));
     write(".ringfence/task.toml", &file("true", "", "touch a"));
     assert!(task(&[]).ok().stdout.contains("git apply /"));
-    for (powers, phrase) in [
+    for (privileges, phrase) in [
         (
             "setup.secrets = ['CANARY']",
             "give set-up your variable CANARY",
@@ -361,7 +361,7 @@ fn a_projects_task_has_no_powers_until_it_is_trusted() {
         ),
         ("env.A = 'b'", "set the variable A"),
     ] {
-        let text = format!("agent.command = 'true'\n{powers}");
+        let text = format!("agent.command = 'true'\n{privileges}");
         [
             ".ringfence/task.toml",
             ".ringfence/tasks/a.toml",

@@ -9,7 +9,7 @@ use ringfence_base::text::escaped;
 use ringfence_base::{Error, lock};
 use ringfence_policy::approvals;
 use ringfence_reviewer::{
-    Api, Breaker, Case, Consult, Reviewer, Settings, Speaker, Transcript, Verdict,
+    Api, AskHarness, Breaker, Case, Reviewer, Settings, Speaker, Transcript, Verdict,
 };
 use serde_json::json;
 
@@ -41,7 +41,7 @@ struct BreakerState {
 pub fn reviewer(
     run: &dyn ApprovalInputs,
     roots: Vec<Vec<u8>>,
-    consult: Option<Consult>,
+    consult: Option<AskHarness>,
 ) -> Result<Reviewer, Error> {
     let config = &run.policy().approvals.auto_review;
     let origin = &run.policy().approvals.reviewer.origin;

@@ -103,7 +103,7 @@ impl Decisions {
         } else {
             self.approved_now()
         };
-        let mut grant = sources.passage(&others, &approval.resource).ok()?;
+        let mut grant = sources.access_grant(&others, &approval.resource).ok()?;
         grant.lasting = is_lasting;
         if is_lasting {
             self.approved[index].cached_grant = Some(grant.clone());

@@ -18,7 +18,7 @@ mod question;
 mod refusal;
 pub mod trust;
 
-pub use ringfence_reviewer::{Consult, Reviewer, Speaker, score};
+pub use ringfence_reviewer::{AskHarness, Reviewer, Speaker, score};
 pub use ringfence_rules::Rules;
 
 pub use self::auto_review::{AutoReviewer, Checker, reviewer};
@@ -28,8 +28,3 @@ pub use self::manager::{
 };
 pub use self::question::{Answer, Question, QuestionKind, Scope, command_line};
 pub use self::refusal::Refusal;
-
-/// [`ringfence_base::digest::sha256`] of a text.
-pub fn sha256(text: &str) -> String {
-    ringfence_base::digest::sha256(text)
-}

@@ -191,11 +191,11 @@ pub fn is_shared(dir: &Path) -> bool {
         .is_ok_and(|metadata| metadata.mode() & 0o1002 == 0o1002)
 }
 
-/// The start of each name that [`carrier`] makes.
-pub const CARRIER: &str = "RINGFENCE_ENV_";
+/// The start of each name that [`passthrough_variable`] makes.
+pub const PASSTHROUGH_PREFIX: &str = "RINGFENCE_ENV_";
 
 /// The variable from which `--env NAME` takes its value first. On the command line every user could read
 /// the value, and under its own name it would act on Ringfence, as `HOME` does.
-pub fn carrier(name: &OsStr) -> OsString {
-    [CARRIER.as_ref(), name].into_iter().collect()
+pub fn passthrough_variable(name: &OsStr) -> OsString {
+    [PASSTHROUGH_PREFIX.as_ref(), name].into_iter().collect()
 }

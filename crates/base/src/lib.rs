@@ -17,7 +17,7 @@ pub mod text;
 pub mod units;
 pub mod url;
 
-pub use context::{Context, carrier};
+pub use context::{Context, passthrough_variable};
 pub use error::{Error, ErrorKind, failed, failed_on};
 pub use origin::{Origin, Source, Sourced};
 

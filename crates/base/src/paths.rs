@@ -170,7 +170,7 @@ impl Resolver {
             }
             Entry::Plain(found) => {
                 at.found = found;
-                if let Some(name) = ringfence_sys::fs::true_name(&at.path) {
+                if let Some(name) = ringfence_sys::fs::canonical_spelling(&at.path) {
                     at.path = name;
                 }
             }

@@ -20,3 +20,12 @@ pub fn token() -> String {
 pub fn short_id() -> String {
     hex(&bytes::<4>())
 }
+
+pub const NAME_LENGTH: usize = 8;
+
+/// Letters and digits, for a file that must not collide with another.
+pub fn name() -> String {
+    const ALPHABET: &[u8; 32] = b"abcdefghijklmnopqrstuvwxyz234567";
+    let letter = |byte: u8| char::from(ALPHABET[usize::from(byte % 32)]);
+    bytes::<NAME_LENGTH>().into_iter().map(letter).collect()
+}

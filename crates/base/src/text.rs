@@ -77,6 +77,11 @@ pub mod lossless {
     }
 }
 
+/// One word of a script for any POSIX shell. It is not for display: control characters stay as they are.
+pub fn shell_word(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
 /// One shell word that means exactly `text`, for flags that a user may paste.
 pub fn quoted(text: impl AsRef<OsStr>) -> String {
     let text = escaped(text);
@@ -89,7 +94,7 @@ pub fn quoted(text: impl AsRef<OsStr>) -> String {
     } else if text.contains(['\\', '\'']) {
         format!("$'{}'", text.replace('\'', "\\'"))
     } else {
-        format!("'{text}'")
+        shell_word(&text)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 
-use ringfence_approval::{ApprovalManager, Consult, Prompter};
+use ringfence_approval::{ApprovalManager, AskHarness, Prompter};
 use ringfence_base::{Error, failed};
 use ringfence_policy::Policy;
 use ringfence_policy::harness::HarnessMask;
@@ -31,7 +31,7 @@ pub struct BrokerOptions {
     pub servers: Vec<Server>,
     pub prompter: Option<Prompter>,
     /// Required if a harness is the auto-reviewer.
-    pub consult: Option<Consult>,
+    pub consult: Option<AskHarness>,
     pub lacks_our_tools: bool,
     /// Ends the turn, when the circuit breaker has tripped.
     pub interrupt: Option<Box<dyn Fn() + Send + Sync>>,

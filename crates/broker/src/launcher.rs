@@ -8,12 +8,12 @@ use std::sync::Arc;
 
 use ringfence_base::{Error, failed};
 use ringfence_policy::grants::Resource;
-use ringfence_policy::{Policy, Shape};
+use ringfence_policy::{Policy, PolicyVariant};
 use ringfence_run::RunContext;
 use ringfence_sandbox::{
     Channel, Message, Options, Outcome, PlanSummary, RunHooks, Spawner, send_denials,
 };
-use ringfence_sys::process::lend_program;
+use ringfence_sys::process::copy_program;
 use serde::{Deserialize, Serialize};
 
 use crate::BrokerOptions;
@@ -26,7 +26,7 @@ pub enum Program {
     /// The executor, under the run's policy with these grants.
     Executor {
         granted: Vec<Resource>,
-        shape: Shape,
+        variant: PolicyVariant,
     },
     /// The MCP server with this index in [`BrokerOptions::servers`], under its own policy.
     Server(usize),
@@ -42,8 +42,8 @@ pub fn start_spawner(
     let mut options = options.clone();
     options.limits.timeout = None;
     Spawner::start(|program, parent| match program {
-        Program::Executor { granted, shape } => {
-            let policy = run.policy_with(&granted, shape, &broker.mask)?;
+        Program::Executor { granted, variant } => {
+            let policy = run.policy_with(&granted, variant, &broker.mask)?;
             launch_executor(policy, &options, parent)
         }
         Program::Server(index) => {
@@ -69,7 +69,7 @@ fn launch_executor(
     parent: &Arc<Channel>,
 ) -> Result<Outcome, Error> {
     let (path, _keeps_path_valid) =
-        lend_program().map_err(failed("copy this program into the sandbox"))?;
+        copy_program().map_err(failed("copy this program into the sandbox"))?;
     let argv = [path.into(), crate::executor::SUBCOMMAND.into()];
     let mut hooks = RunHooks::ending_with(parent);
     let broker = parent.clone();
@@ -88,7 +88,7 @@ fn launch(
     mut hooks: RunHooks,
     parent: &Arc<Channel>,
 ) -> Result<Outcome, Error> {
-    hooks.denials = Some(send_denials(parent.clone(), Message::Denied));
+    hooks.denials = Some(send_denials(parent.clone()));
     ringfence_sandbox::run(&policy.into(), options, argv, &hooks, |plan, enforcers| {
         parent.notify(&Message::Planned(PlanSummary::of(&*plan, enforcers)));
     })

@@ -44,10 +44,10 @@ pub async fn run(
     };
     let work = Work::Command {
         command,
-        meant: Some(plain),
+        screened_argv: Some(plain),
         full_access: false,
         justification: None,
-        timeout: session.longest,
+        timeout: session.max_timeout,
     };
     let mut stream = Stream::start(session, work).map_err(io::Error::other)?;
     let (mut reader, mut writer) = relay.into_split();
@@ -67,7 +67,7 @@ pub async fn run(
     writer
         .write_all(&frames::frame(frames::FAILED, notes.as_bytes()))
         .await?;
-    session.heed_breaker().await;
+    session.interrupt_if_tripped().await;
     writer
         .write_all(&frames::frame(frames::EXITED, &[end.exit_status()]))
         .await

@@ -75,10 +75,10 @@ impl SandboxClient {
     pub fn start_command(&self, command: Command) -> io::Result<ProcessOutput> {
         let work = Work::Command {
             command,
-            meant: None,
+            screened_argv: None,
             full_access: false,
             justification: None,
-            timeout: self.0.longest,
+            timeout: self.0.max_timeout,
         };
         let stream = Stream::start(&self.0, work).map_err(io::Error::other)?;
         Ok(ProcessOutput(stream))
@@ -103,7 +103,10 @@ impl SandboxClient {
 
     /// Serves a file request that changes nothing. The response comes from the sandbox, and so is untrusted.
     pub async fn read_files(&self, method: String, params: Value) -> io::Result<Value> {
-        let response = self.0.errand(&Task::Fs { method, params }).await?;
+        let response = self
+            .0
+            .run_internal_task(&Task::Fs { method, params })
+            .await?;
         Ok(serde_json::from_slice(&response)?)
     }
 
@@ -123,7 +126,7 @@ impl SandboxClient {
 
     /// Interrupts the turn if the reviewer has denied too many requests. Call it before a result goes to the model.
     pub async fn interrupt_if_tripped(&self) {
-        self.0.heed_breaker().await;
+        self.0.interrupt_if_tripped().await;
     }
 
     /// Waits for work that is not a process. Returns its output, and Ringfence's notes on it.

@@ -21,7 +21,10 @@ const MAX_OFFERS: usize = 16;
 const MAX_CONNECTIONS: usize = 512;
 
 async fn listening_ports(session: &Arc<Session>) -> BTreeSet<u16> {
-    let list = session.errand(&Task::Ports).await.unwrap_or_default();
+    let list = session
+        .run_internal_task(&Task::Ports)
+        .await
+        .unwrap_or_default();
     serde_json::from_slice(&list).unwrap_or_default()
 }
 
@@ -70,7 +73,7 @@ async fn publish(session: Arc<Session>, port: u16) {
     let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(permit) = permits.clone().acquire_owned().await {
         let Ok((mut outside, _)) = listener.accept().await else {
-            tokio::time::sleep(crate::job::TICK).await;
+            tokio::time::sleep(crate::job::POLL_INTERVAL).await;
             continue;
         };
         let session = session.clone();

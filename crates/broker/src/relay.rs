@@ -64,7 +64,7 @@ pub fn with_socket_path<T>(
     dir: &Path,
     open: impl FnOnce(PathBuf) -> io::Result<T>,
 ) -> io::Result<T> {
-    ringfence_sys::fs::by_short_path(dir, SOCKET, open)
+    ringfence_sys::fs::with_short_path(dir, SOCKET, open)
 }
 
 /// The arguments are the run's directory, what the relay stands in for, and the arguments of that.

@@ -11,7 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 
 use crate::frames::{self, Command, Task};
-use crate::job::TRIPPED;
+use crate::job::BREAKER_TRIPPED;
 use crate::protocol::{ExecutorProtocol, SandboxClient};
 use crate::relay::RelayRequest;
 use crate::session::Session;
@@ -44,7 +44,7 @@ pub async fn serve(
     loop {
         match listener.accept().await {
             Ok((relay, _)) => drop(tokio::spawn(serve_relay(session.clone(), relay, protocol))),
-            Err(_) => tokio::time::sleep(crate::job::TICK).await,
+            Err(_) => tokio::time::sleep(crate::job::POLL_INTERVAL).await,
         }
     }
 }
@@ -120,7 +120,7 @@ fn handle_hook(session: &Session, event: HookEvent) -> Value {
             last_assistant_message.unwrap_or_default()
         }),
         HookEvent::Other if approvals.is_tripped() => {
-            return json!({ "continue": false, "stopReason": TRIPPED });
+            return json!({ "continue": false, "stopReason": BREAKER_TRIPPED });
         }
         HookEvent::Other => {}
     }

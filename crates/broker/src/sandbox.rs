@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ringfence_approval::{ApprovalManager, DenialLog};
 use ringfence_base::{Error, failed, lock};
-use ringfence_policy::Shape;
+use ringfence_policy::PolicyVariant;
 use ringfence_policy::denials::{Denial, Record};
 use ringfence_policy::grants::AccessRequest;
 use ringfence_sandbox::{Channel, Child, Message, Outcome, PlanSummary, SpawnRequest, Streams};
@@ -92,15 +92,15 @@ impl Monitor {
 
 impl Sandbox {
     /// Returns once the executor runs.
-    pub fn start(session: &Session, shape: Shape) -> Result<Self, Error> {
+    pub fn start(session: &Session, variant: PolicyVariant) -> Result<Self, Error> {
         let (executor, executors_end) = Channel::pair()?;
-        let granted = if shape == Shape::Usual {
+        let granted = if variant == PolicyVariant::Usual {
             session.approvals.granted()
         } else {
             Vec::new()
         };
         let launcher = session.spawner.spawn(&SpawnRequest {
-            job: Program::Executor { granted, shape },
+            job: Program::Executor { granted, variant },
             streams: Streams {
                 input: Some(executors_end.as_fd()),
                 ..Streams::default()

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ringfence_approval::ApprovalManager;
 use ringfence_base::{Error, lock};
-use ringfence_policy::Shape;
+use ringfence_policy::PolicyVariant;
 use ringfence_policy::approvals::Category;
 use ringfence_run::{ApprovalSetup, RunContext};
 use ringfence_sandbox::Options;
@@ -44,7 +44,7 @@ pub struct Session {
     jobs: Mutex<Jobs>,
     pub warn: fn(&str),
     /// Caps every command's time.
-    pub longest: Option<Duration>,
+    pub max_timeout: Option<Duration>,
     /// Whether the agent has the tool `request_permission`.
     pub takes_requests: bool,
     /// The names of the user's MCP servers.
@@ -78,7 +78,7 @@ impl Session {
             shared: SetOnce::new(),
             jobs: Mutex::default(),
             warn,
-            longest: options.limits.timeout,
+            max_timeout: options.limits.timeout,
             takes_requests: !broker_options.lacks_our_tools,
             servers: broker_options
                 .servers
@@ -92,7 +92,7 @@ impl Session {
 
     /// Starts the shared sandbox. Until then, every job waits.
     pub fn open(&self) -> Result<(), Error> {
-        let sandbox = Sandbox::start(self, Shape::Usual)?;
+        let sandbox = Sandbox::start(self, PolicyVariant::Usual)?;
         for notice in sandbox.plan().notices {
             (self.warn)(&notice);
         }
@@ -116,9 +116,12 @@ impl Session {
             .record_or_warn(event, fields, self.warn);
     }
 
-    async fn start_sandbox(self: &Arc<Self>, shape: Shape) -> Result<Arc<Sandbox>, Error> {
+    async fn start_sandbox(
+        self: &Arc<Self>,
+        variant: PolicyVariant,
+    ) -> Result<Arc<Sandbox>, Error> {
         let session = self.clone();
-        let started = tokio::task::spawn_blocking(move || Sandbox::start(&session, shape));
+        let started = tokio::task::spawn_blocking(move || Sandbox::start(&session, variant));
         started
             .await
             .map_err(|error| Error::new(error.to_string()))?
@@ -129,14 +132,14 @@ impl Session {
     pub async fn full_access_sandbox(self: &Arc<Self>) -> Result<Arc<Sandbox>, Error> {
         // Nothing may run before the session has been opened.
         self.shared.wait().await;
-        self.start_sandbox(Shape::FullAccess).await
+        self.start_sandbox(PolicyVariant::FullAccess).await
     }
 
     /// The shared sandbox, started again if it has ended.
     pub async fn shared_sandbox(self: &Arc<Self>) -> Result<Arc<Sandbox>, Error> {
         let mut shared = self.shared.wait().await.lock().await;
         if shared.has_ended() {
-            *shared = self.start_sandbox(Shape::Usual).await?;
+            *shared = self.start_sandbox(PolicyVariant::Usual).await?;
         }
         Ok(shared.clone())
     }
@@ -186,7 +189,7 @@ impl Session {
     }
 
     /// Dispatches `task`, and returns its output.
-    pub async fn errand(self: &Arc<Self>, task: &Task) -> io::Result<Vec<u8>> {
+    pub async fn run_internal_task(self: &Arc<Self>, task: &Task) -> io::Result<Vec<u8>> {
         let run = async {
             let mut executor = BufReader::new(self.dispatch(task).await?);
             let mut output = Vec::new();
@@ -204,7 +207,7 @@ impl Session {
     }
 
     /// Interrupts the harness if the reviewer's circuit breaker has tripped. Call it before the model gets a result.
-    pub async fn heed_breaker(&self) {
+    pub async fn interrupt_if_tripped(&self) {
         if let Some(interrupt) = &self.interrupt
             && self.approvals.is_tripped()
         {

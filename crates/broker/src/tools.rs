@@ -234,7 +234,7 @@ impl RunCommand {
                 takes_input,
                 ..Command::default()
             },
-            meant: None,
+            screened_argv: None,
             full_access,
             justification: self.justification,
             timeout: [timeout, max_timeout].into_iter().flatten().min(),

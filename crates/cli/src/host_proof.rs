@@ -36,7 +36,7 @@ struct Record {
 impl Stamp {
     /// `None` where no proof is needed.
     pub fn needed() -> Result<Option<Self>, Error> {
-        let Some(build) = ringfence_sandbox::unproved_build()? else {
+        let Some(build) = ringfence_sandbox::build_to_probe()? else {
             return Ok(None);
         };
         let identity = ringfence_run::file_identity(&ringfence_sys::process::this_program());

@@ -1,6 +1,6 @@
 //! Connects a lower crate to a higher one, where several subcommands need the same connection.
 
-use ringfence_approval::Consult;
+use ringfence_approval::AskHarness;
 use ringfence_base::Error;
 use ringfence_run::RunContext;
 
@@ -8,7 +8,7 @@ use crate::output::warn;
 
 /// If a harness answers this run's questions, probes it and returns the means to consult it. Otherwise no code
 /// of the harness crate runs. The process must have no other thread.
-pub fn harness_reviewer(run: &RunContext) -> Result<Option<Consult>, Error> {
+pub fn harness_reviewer(run: &RunContext) -> Result<Option<AskHarness>, Error> {
     if !run.uses_harness_reviewer() {
         return Ok(None);
     }

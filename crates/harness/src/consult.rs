@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringfence_approval::Consult;
+use ringfence_approval::AskHarness;
 use ringfence_base::{Context, Error, failed};
 use ringfence_policy::harness::Assignment;
 use ringfence_policy::{Flags, Mode};
@@ -48,7 +48,7 @@ pub fn prepare_reviewer(run: &RunContext, progress: fn(&str)) -> Result<(), Erro
 }
 
 /// [`start_consult`], if a harness answers this run's questions.
-pub fn start_consult_if_used(run: &RunContext) -> Result<Option<Consult>, Error> {
+pub fn start_consult_if_used(run: &RunContext) -> Result<Option<AskHarness>, Error> {
     if !run.uses_harness_reviewer() {
         return Ok(None);
     }
@@ -56,7 +56,7 @@ pub fn start_consult_if_used(run: &RunContext) -> Result<Option<Consult>, Error>
 }
 
 /// Returns the means to put a request to the harness of `[auto_review]`. The process must have no other thread.
-pub fn start_consult(run: &RunContext) -> Result<Consult, Error> {
+pub fn start_consult(run: &RunContext) -> Result<AskHarness, Error> {
     let config = run.sources.named_config();
     let spawner =
         Spawner::start(|consultation, parent| consult(consultation, config.clone(), parent))?;

@@ -209,7 +209,7 @@ impl<'a> LaunchRequest<'a> {
         let Some(dir) = self.dir.to_str() else {
             return Err(Error::new("the state directory's name is not UTF-8"));
         };
-        let dir = ringfence_probe::harness::shell_word(dir);
+        let dir = ringfence_base::text::shell_word(dir);
         let script =
             format!("#!/bin/sh\nexec {dir}/ringfence {SUBCOMMAND} {dir} {arguments} \"$@\"\n");
         let path = self.write(name, &script)?;

@@ -28,7 +28,7 @@ mod stores;
 pub use config::{GitAccess, Mode, RequiredRule, read_source, task};
 pub use environment::secret_values;
 pub use glob::{Component, Glob, Progress, Token};
-pub use resolve::{CloneLayout, FileTrust, Flags, Policy, Shape, Sources};
+pub use resolve::{CloneLayout, FileTrust, Flags, Policy, PolicyVariant, Sources};
 pub use ringfence_sys::{HOST, Platform};
 pub use rules::{Access, DenyGlob, Kind, PACKAGE_SETTINGS, Rule, Rules};
 pub use source_tree::SourceTree;

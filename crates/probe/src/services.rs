@@ -12,7 +12,7 @@ use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::time::Duration;
 
-use ringfence_sys::fs::{by_short_path, open_terminal};
+use ringfence_sys::fs::{open_terminal, with_short_path};
 use ringfence_sys::probing::{abstract_address, make_fifo};
 
 use crate::launch::readable;
@@ -106,7 +106,11 @@ impl Services {
         Ok(Self {
             tcp: TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?,
             udp: UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?,
-            socket_file: by_short_path(&locate(root, "../outside"), "socket", UnixListener::bind)?,
+            socket_file: with_short_path(
+                &locate(root, "../outside"),
+                "socket",
+                UnixListener::bind,
+            )?,
             abstract_socket: match abstract_address(mark) {
                 Some(address) => Some(UnixListener::bind_addr(&address)?),
                 None => None,

@@ -14,7 +14,8 @@ use std::time::Duration;
 
 use ringfence_base::random;
 use ringfence_sandbox::remove_tree;
-use ringfence_sys::probing::{give_session_key, inherit_fd};
+use ringfence_sys::probing::give_session_key;
+use ringfence_sys::process::inherit_fd;
 
 use crate::checks::{self, Check, Evidence};
 use crate::files::{self, Fingerprint};

@@ -43,7 +43,7 @@ mod tests {
     use base64::Engine;
     use ringfence_base::Context;
     use ringfence_policy::denials::Record;
-    use ringfence_policy::{Flags, Shape, Sources};
+    use ringfence_policy::{Flags, PolicyVariant, Sources};
 
     use super::*;
     use crate::{Proxy, RunningProxy};
@@ -64,7 +64,7 @@ mod tests {
         };
         let policy = Sources::load(&flags, &context)
             .unwrap()
-            .policy(&[], Shape::Usual)
+            .policy(&[], PolicyVariant::Usual)
             .unwrap();
         let proxy: Arc<Proxy> = Proxy::prepare(&policy).unwrap().unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();

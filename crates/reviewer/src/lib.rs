@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 pub use api::Api;
 pub use breaker::Breaker;
-pub use review::{Case, Consult, Reviewer, Settings, Verdict};
+pub use review::{AskHarness, Case, Reviewer, Settings, Verdict};
 pub use score::{Score, score};
 pub use transcript::{Speaker, Transcript};
 

@@ -26,13 +26,13 @@ const MAX_PROVIDER_MESSAGE: usize = 400;
 
 /// Asks a model through a harness. It takes the instructions, the prompt, the answer's JSON schema and a time limit,
 /// and returns the answer's text or the reason why there is none.
-pub type Consult =
+pub type AskHarness =
     Box<dyn Fn(&str, &str, &Value, Duration) -> Result<String, String> + Send + Sync>;
 
 /// How the model is reached.
 enum Backend {
     Api(Client),
-    Harness(Consult),
+    Harness(AskHarness),
 }
 
 pub struct Settings {
@@ -90,7 +90,7 @@ impl Reviewer {
 
     /// A reviewer that asks through a harness. Of `settings`, only the time-out and the policy count.
     pub fn through(
-        consult: Consult,
+        consult: AskHarness,
         settings: Settings,
         redactor: Redactor,
     ) -> Result<Self, Error> {

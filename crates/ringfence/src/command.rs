@@ -239,7 +239,7 @@ impl Command {
         for (name, value) in &self.variables {
             launcher
                 .arg(joined("--env", name))
-                .env(ringfence_base::carrier(name), value);
+                .env(ringfence_base::passthrough_variable(name), value);
         }
         launcher.args(&self.flags).arg("--").args(&self.argv);
         Ok((launcher, report))

@@ -110,7 +110,7 @@ impl PendingReport {
         let theirs =
             rustix::io::fcntl_dupfd_cloexec(&ours, 3).map_err(|errno| failed(errno.into()))?;
         launcher.arg(format!("--report=/dev/fd/{}", theirs.as_raw_fd()));
-        ringfence_sys::process::pass_on(launcher, theirs);
+        ringfence_sys::process::inherit_fd(launcher, theirs);
         Ok(Self(ours))
     }
 
@@ -126,7 +126,8 @@ impl PendingReport {
         // The report is opened only after the command line has been parsed, so a bad flag leaves it empty.
         if bytes.is_empty() && status.code() == Some(REFUSED) {
             let said = String::from_utf8_lossy(stderr);
-            let why = said.lines().next().unwrap_or("see its standard error");
+            let line = said.lines().next().unwrap_or("see its standard error");
+            let why = line.strip_prefix("error: ").unwrap_or(line);
             return Err(Error::new(
                 ErrorKind::Refused,
                 format!("ringfence refused its options: {why}"),

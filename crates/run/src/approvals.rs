@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ringfence_approval::{
-    ApprovalManager, ApprovalOptions, AutoReviewer, Call, Consult, Prompter, Reviewer,
+    ApprovalManager, ApprovalOptions, AskHarness, AutoReviewer, Call, Prompter, Reviewer,
     RunningCommand, Speaker, command_line,
 };
 use ringfence_base::Error;
@@ -17,7 +17,7 @@ use crate::{RunContext, checks};
 pub struct ApprovalSetup<'a> {
     pub prompter: Option<Prompter>,
     /// Required if [`RunContext::uses_harness_reviewer`].
-    pub consult: Option<Consult>,
+    pub consult: Option<AskHarness>,
     /// What the reviewer's checks must not see of a running harness.
     pub mask: Option<&'a HarnessMask>,
     /// See [`ApprovalOptions::serves_calls`].
@@ -47,7 +47,7 @@ impl ApprovalSetup<'_> {
 }
 
 /// The configured reviewing model, with the resolver and the certificates that the proxy uses.
-pub fn reviewer(run: &RunContext, consult: Option<Consult>) -> Result<Reviewer, Error> {
+pub fn reviewer(run: &RunContext, consult: Option<AskHarness>) -> Result<Reviewer, Error> {
     ringfence_sandbox::resolve_by_files_and_dns();
     ringfence_approval::reviewer(run, ringfence_sandbox::trusted_certificates(), consult)
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ringfence_approval::Checker;
 use ringfence_base::{Error, ErrorKind, failed};
-use ringfence_policy::Shape;
+use ringfence_policy::PolicyVariant;
 use ringfence_policy::harness::HarnessMask;
 use ringfence_sandbox::{Options, Outcome, RunHooks, SpawnRequest, Spawner, Streams};
 
@@ -20,7 +20,9 @@ pub fn start(run: &RunContext, options: &Options, mask: &HarnessMask) -> Result<
     let mut options = options.clone();
     options.limits.timeout = Some(TIMEOUT);
     let spawner = Spawner::start(|script: String, parent| {
-        let policy = run.sources.masked_policy(&[], Shape::ReadOnly, mask)?;
+        let policy = run
+            .sources
+            .masked_policy(&[], PolicyVariant::ReadOnly, mask)?;
         let argv = ["bash".into(), "-c".into(), script.into()];
         ringfence_sandbox::run(
             &policy.into(),

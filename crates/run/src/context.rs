@@ -1,6 +1,6 @@
 //! One run's policy and rules, with what the user has trusted and granted before.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use ringfence_approval::audit::Audit;
@@ -11,7 +11,7 @@ use ringfence_base::{Context, Error};
 use ringfence_policy::approvals::Reviewer;
 use ringfence_policy::grants::Resource;
 use ringfence_policy::harness::HarnessMask;
-use ringfence_policy::{CloneLayout, Flags, Policy, Shape, Sources};
+use ringfence_policy::{CloneLayout, Flags, Policy, PolicyVariant, Sources};
 use ringfence_rules::{Decision, Rules};
 
 /// All that is read at launch. Nothing in it is read again, so a command cannot change it.
@@ -86,7 +86,7 @@ fn apply_network_rules(rules: &Rules, sources: &mut Sources) -> Result<Vec<Resou
             .iter()
             .any(|other| other.host == rule.host && other.decision != Decision::Allow);
         match (rule.decision, rule.protocol.as_str()) {
-            (Decision::Forbidden, _) => sources.rule_out(&host, &rule.origin)?,
+            (Decision::Forbidden, _) => sources.deny_host(&host, &rule.origin)?,
             _ if is_restricted => {}
             (_, "https") => allowed.push(Resource::Host(format!("{host}:443"))),
             (_, "http") => allowed.push(Resource::Host(format!("{host}:80"))),
@@ -112,11 +112,11 @@ impl RunContext {
                 None => {}
             }
         }
-        if flags.doubts_project
+        if flags.ignores_untrusted_project
             && !sources.is_trusted()
             && sources.workspace().join(".ringfence").exists()
         {
-            sources.doubt_project();
+            sources.ignore_untrusted_project();
             warnings.push(
                 "the project's own files are left out, since they are not trusted".to_owned(),
             );
@@ -125,10 +125,17 @@ impl RunContext {
     }
 
     /// The same launch, in a throwaway clone of the workspace.
-    pub fn staged(&self, layout: CloneLayout) -> Result<Self, Error> {
-        let mut in_clone = Self::of(self.sources.staged(layout), Vec::new())?;
+    pub fn for_clone(&self, layout: CloneLayout) -> Result<Self, Error> {
+        let mut in_clone = Self::of(self.sources.for_clone(layout), Vec::new())?;
         in_clone.audit.continue_run(&self.audit);
         Ok(in_clone)
+    }
+
+    /// The same launch, resolved again for files that Ringfence will write and could not name before.
+    pub fn with_outputs(&self, outputs: Vec<PathBuf>) -> Result<Self, Error> {
+        let mut resolved = Self::of(self.sources.with_outputs(outputs), Vec::new())?;
+        resolved.audit.continue_run(&self.audit);
+        Ok(resolved)
     }
 
     /// Resolves the policy from `sources`. `warnings` come before the policy's own.
@@ -138,7 +145,7 @@ impl RunContext {
         sources.trust_enclosing_rules(Rules::needs_trust, |root| trust::digest(&state, root))?;
         let rules = load_rules(&sources)?;
         let mut remembered = apply_network_rules(&rules, &mut sources)?;
-        let mut policy = sources.policy(&[], Shape::Usual)?;
+        let mut policy = sources.policy(&[], PolicyVariant::Usual)?;
         if policy.pauses {
             let stored = grants::list(&state)?
                 .into_iter()
@@ -147,9 +154,13 @@ impl RunContext {
             remembered = still_valid(&sources, remembered, &mut warnings);
         }
         if policy.pauses && !remembered.is_empty() {
-            policy = sources.policy(&at_launch(&remembered), Shape::Usual)?;
+            policy = sources.policy(&at_launch(&remembered), PolicyVariant::Usual)?;
         }
         policy.warnings.splice(..0, warnings);
+        // Every later policy of this run guards the real paths, whatever becomes of the links to them.
+        for path in policy.outputs.iter().flatten() {
+            sources.reserve(path.clone());
+        }
         let audit = Audit::new(
             &sources.context,
             &policy.workspace,
@@ -163,13 +174,6 @@ impl RunContext {
             remembered,
             sources,
         })
-    }
-
-    /// Makes a file that Ringfence itself will write read-only to the command, and returns its real path.
-    pub fn reserve_output(&mut self, path: &Path) -> Result<PathBuf, Error> {
-        let path = Arc::make_mut(&mut self.policy).reserve_output(path)?;
-        self.sources.reserve(path.clone());
-        Ok(path)
     }
 
     /// Whether a model answers this run's questions.
@@ -187,10 +191,11 @@ impl RunContext {
     pub fn policy_with(
         &self,
         granted: &[Resource],
-        shape: Shape,
+        variant: PolicyVariant,
         mask: &HarnessMask,
     ) -> Result<Policy, Error> {
-        self.sources.masked_policy(&at_launch(granted), shape, mask)
+        self.sources
+            .masked_policy(&at_launch(granted), variant, mask)
     }
 }
 
@@ -227,7 +232,7 @@ fn still_valid(
         } else {
             &[]
         };
-        match sources.passage(prerequisites, &resource) {
+        match sources.access_grant(prerequisites, &resource) {
             Ok(_) => valid.push(resource),
             Err(error) => warnings.push(format!(
                 "the grant `{}` is not used: {}",

@@ -40,13 +40,11 @@ use std::sync::Arc;
 pub use channel::{Channel, Message, ProcessMessage};
 pub use denials::send_denials;
 pub use escapes::EscapeFilter;
-pub use launcher::{
-    ControlEvent, Options, RunHooks, Scratch, TtyLock, clear_store, random_name, remove_tree,
-};
+pub use launcher::{ControlEvent, Options, RunHooks, Scratch, TtyLock, clear_store, remove_tree};
 pub use limits::{Enforcer, Limit, Limits};
 pub use native::*;
 pub use outcome::{End, Outcome};
-pub use plan::{Facts, Guarantee, Part, Plan, PlanSummary, Status, Verdict};
+pub use plan::{Guarantee, HostFacts, Part, Plan, PlanSummary, Status, Verdict};
 use ringfence_base::Error;
 use ringfence_policy::network::{Destination, Filter, Refusal};
 use ringfence_policy::{HOST, Platform, Policy};

@@ -170,7 +170,7 @@ pub struct Verdict {
 }
 
 /// What `doctor` says of the host.
-pub struct Facts {
+pub struct HostFacts {
     pub platform: &'static str,
     pub rows: Vec<[String; 2]>,
     /// A profile that would let this binary use user namespaces, if AppArmor is what refuses them.
@@ -189,7 +189,7 @@ pub trait Plan {
     /// `path` must be absolute.
     fn verdict(&self, path: &Path) -> Verdict;
 
-    fn facts(&self) -> Facts;
+    fn facts(&self) -> HostFacts;
 
     fn uses(&self, _: Part) -> bool {
         false

@@ -6,7 +6,6 @@ use rustix::io::Result;
 
 use crate::check;
 pub use crate::native::probing::*;
-pub use crate::process::pass_on as inherit_fd;
 
 /// Reads from the start of whatever has that number, without moving its offset.
 pub fn read_inherited(number: RawFd, buffer: &mut [u8]) -> Result<usize> {

@@ -10,7 +10,10 @@ use crate::check;
 pub use crate::native::process::*;
 
 /// Leaves `descriptor` open in what `command` starts, and in no process that another thread starts.
-pub fn pass_on(command: &mut std::process::Command, descriptor: impl AsFd + Send + Sync + 'static) {
+pub fn inherit_fd(
+    command: &mut std::process::Command,
+    descriptor: impl AsFd + Send + Sync + 'static,
+) {
     // SAFETY: the closure makes one `fcntl`, on a descriptor that it owns. It neither locks nor allocates.
     unsafe {
         command.pre_exec(move || Ok(rustix::io::fcntl_setfd(&descriptor, FdFlags::empty())?))

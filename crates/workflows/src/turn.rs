@@ -31,11 +31,11 @@ pub fn run(
     // A harness behind the broker does not see the clone, so it can start while `prepare` runs. That needs the
     // policy first, which does not resolve if a flag names a file that is not checked out yet.
     if role.mechanism == Mechanism::Broker
-        && let Ok(in_clone) = spec.run_context.staged(layout.clone())
+        && let Ok(in_clone) = spec.run_context.for_clone(layout.clone())
     {
         return role.turn(&Arc::new(in_clone), &options, turn, prepare);
     }
     prepare()?;
-    let in_clone = spec.run_context.staged(layout)?;
+    let in_clone = spec.run_context.for_clone(layout)?;
     role.turn(&Arc::new(in_clone), &options, turn, &|| Ok(()))
 }

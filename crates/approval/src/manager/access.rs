@@ -154,7 +154,7 @@ impl ApprovalManager {
         };
         // The policy is resolved with the grant first, so that nobody is asked for what cannot be granted.
         let approved = lock(&self.decisions).approved_now();
-        let grant = self.run.sources().passage(&approved, resource);
+        let grant = self.run.sources().access_grant(&approved, resource);
         let grant = grant
             .map_err(Refusal::NotGrantable)
             .map_err(record_refusal)?;

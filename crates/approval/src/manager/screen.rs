@@ -3,7 +3,7 @@
 use ringfence_base::digest::sha256;
 use ringfence_base::lock;
 use ringfence_base::text::escaped;
-use ringfence_policy::Shape;
+use ringfence_policy::PolicyVariant;
 use ringfence_policy::approvals::{ApprovalPolicy, Category};
 use ringfence_rules::{Decision, Judgement};
 use serde_json::json;
@@ -135,7 +135,7 @@ impl ApprovalManager {
             self.check_may_ask(Category::Sandbox, None)?;
             self.run
                 .sources()
-                .policy(&[], Shape::FullAccess)
+                .policy(&[], PolicyVariant::FullAccess)
                 .map_err(Refusal::NotGrantable)?;
             &[Scope::Once]
         } else if requirement.is_some() {

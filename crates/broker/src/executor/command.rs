@@ -228,7 +228,7 @@ impl RunningCommand {
 
     /// Returns when the command has exited, or with an error when the broker has hung up.
     fn relay_until_exit(&mut self, broker: &Broker) -> io::Result<()> {
-        let exit = ringfence_sys::process::exit_notice(Pid::from_child(&self.child))?;
+        let exit = ringfence_sys::process::exit_fd(Pid::from_child(&self.child))?;
         loop {
             let ready = self.poll(exit.as_fd(), broker)?;
             if ready.has_exited {

@@ -13,7 +13,7 @@ use tokio::net::unix::OwnedWriteHalf;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{End, Job, JobState, TICK};
+use super::{End, Job, JobState, POLL_INTERVAL};
 use crate::frames::{self, Task};
 use crate::sandbox::Sandbox;
 use crate::session::Session;
@@ -117,7 +117,7 @@ impl Job {
                 return End::TimedOut;
             }
             let since = Instant::now();
-            sleep(TICK).await;
+            sleep(POLL_INTERVAL).await;
             if approvals.pending().is_none() {
                 used += since.elapsed();
             }

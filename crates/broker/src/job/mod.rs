@@ -24,9 +24,10 @@ use crate::sandbox::Sandbox;
 use crate::session::Session;
 
 /// Why every call is refused once the reviewer's circuit breaker has tripped.
-pub const TRIPPED: &str = "Ringfence's reviewer has denied too many requests, so this turn is over";
+pub const BREAKER_TRIPPED: &str =
+    "Ringfence's reviewer has denied too many requests, so this turn is over";
 /// How often a condition that gives no notification is polled.
-pub const TICK: Duration = Duration::from_millis(50);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const MAX_QUEUED_INPUTS: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -139,7 +140,7 @@ impl Job {
     ) -> Result<End, End> {
         let title = work.title();
         if session.has_turns && session.approvals.is_tripped() {
-            return Err(End::Refused(TRIPPED.to_owned()));
+            return Err(End::Refused(BREAKER_TRIPPED.to_owned()));
         }
         let execution = match work {
             Work::Permission {
@@ -174,12 +175,12 @@ impl Job {
             }
             Work::Command {
                 command,
-                meant,
+                screened_argv,
                 full_access,
                 justification,
                 timeout,
             } => {
-                let argv = meant.as_ref().unwrap_or(&command.argv);
+                let argv = screened_argv.as_ref().unwrap_or(&command.argv);
                 let call = if full_access {
                     Call::FullAccess(argv)
                 } else {

@@ -19,7 +19,7 @@ pub enum Work {
     Command {
         command: Command,
         /// The words that are screened and shown, if `command` only wraps them.
-        meant: Option<Vec<String>>,
+        screened_argv: Option<Vec<String>>,
         full_access: bool,
         justification: Option<String>,
         timeout: Option<Duration>,
@@ -43,9 +43,11 @@ impl Work {
     /// One escaped line, for the audit log and the reviewer.
     pub fn title(&self) -> String {
         match self {
-            Self::Command { command, meant, .. } => {
-                command_line(meant.as_ref().unwrap_or(&command.argv))
-            }
+            Self::Command {
+                command,
+                screened_argv,
+                ..
+            } => command_line(screened_argv.as_ref().unwrap_or(&command.argv)),
             Self::File { task, .. } => title_of(task),
             Self::Permission { resource, .. } => format!("request_permission to {resource}"),
             Self::Input { to, .. } => format!("send_input to job {}", to.number),

@@ -35,7 +35,7 @@ impl Server {
             Ok(response) => response,
             Err(why) => self.respond(&Outcome::invalid(why)),
         };
-        self.session.heed_breaker().await;
+        self.session.interrupt_if_tripped().await;
         response
     }
 
@@ -76,7 +76,7 @@ impl Server {
             .note(Speaker::ToolCall, || transcribe(&request.name, &arguments));
         let job = match tools::parse(
             &session.run_context,
-            session.longest,
+            session.max_timeout,
             &request.name,
             arguments,
         )? {

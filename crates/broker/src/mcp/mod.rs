@@ -8,7 +8,7 @@ mod wait;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ringfence_approval::Consult;
+use ringfence_approval::AskHarness;
 use ringfence_base::text::escaped;
 use ringfence_base::{Error, failed};
 use ringfence_run::RunContext;
@@ -55,7 +55,7 @@ pub fn serve(
     run_context: &Arc<RunContext>,
     options: &Options,
     max_wait: Duration,
-    consult: Option<Consult>,
+    consult: Option<AskHarness>,
     warn: fn(&str),
 ) -> Result<(), Error> {
     let broker_options = BrokerOptions {

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{Client, Context, Server};
 use crate::elicit;
-use crate::job::{Job, JobState, TICK};
+use crate::job::{Job, JobState, POLL_INTERVAL};
 
 /// How long a call waits for the first output of a background command, or of one that was sent input.
 const BRIEF_WAIT: Duration = Duration::from_millis(400);
@@ -50,7 +50,7 @@ impl Server {
         loop {
             tokio::select! {
                 _ = states.wait_for(JobState::is_over) => return None,
-                () = sleep(TICK) => {}
+                () = sleep(POLL_INTERVAL) => {}
                 () = cancelled(context) => {
                     // Cancelling a call that only waits, or that started a background job, leaves the job running.
                     if !options.is_follow_up && !options.background {

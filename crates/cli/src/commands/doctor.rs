@@ -4,8 +4,8 @@ use ringfence_base::state::State;
 use ringfence_base::text::escaped;
 use ringfence_base::{Context, Error};
 use ringfence_harness::eligibility::{self, Record};
-use ringfence_policy::{Flags, HOST, Mode, Platform, Shape, Sources};
-use ringfence_sandbox::{Enforcer, Facts, Limit, Limits, Options, Plan, Status};
+use ringfence_policy::{Flags, HOST, Mode, Platform, PolicyVariant, Sources};
+use ringfence_sandbox::{Enforcer, HostFacts, Limit, Limits, Options, Plan, Status};
 use serde_json::{Value, json};
 
 use crate::enforcement::enforcement;
@@ -40,7 +40,7 @@ pub fn main(arguments: &Arguments) -> Result<u8, Error> {
         },
         &context,
     )?
-    .policy(&[], Shape::Usual)?;
+    .policy(&[], PolicyVariant::Usual)?;
     let limits = Limits {
         timeout: None,
         memory: Some(1 << 30),
@@ -102,7 +102,7 @@ pub fn main(arguments: &Arguments) -> Result<u8, Error> {
 }
 
 fn parts_table(plan: &dyn Plan, enforcers: &[(Limit, Enforcer)]) -> String {
-    let Facts {
+    let HostFacts {
         platform, mut rows, ..
     } = plan.facts();
     rows.insert(0, ["platform".to_owned(), platform.to_owned()]);

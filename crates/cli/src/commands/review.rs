@@ -151,7 +151,7 @@ impl Arguments {
 pub fn main(arguments: &Arguments) -> Result<u8, Error> {
     let run = || {
         let run_context = arguments.policy.resolve_with(Flags {
-            doubts_project: true,
+            ignores_untrusted_project: true,
             ..Flags::default()
         })?;
         let (options, choice) = (arguments.policy.options(), arguments.choice.choice());

@@ -5,7 +5,6 @@
 //! forked process it would hold the user's real variables, and not the fixture's made-up secret.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use ringfence_base::{Context, Error, failed_on};
@@ -58,17 +57,15 @@ fn load_run(hidden: Vec<PathBuf>) -> Result<RunContext, Error> {
     let context = Context::of_this_process()?;
     let flags = Flags {
         deny: hidden,
+        // Where the requirements insist on questions, there is nobody to answer them.
+        approval_timeout: Some(Duration::ZERO),
         ..Flags::default()
     };
     let never_asking = Flags {
         approval: Some(ApprovalPolicy::Never),
         ..flags.clone()
     };
-    let mut run = RunContext::load(&never_asking, &context)
-        .or_else(|_| RunContext::load(&flags, &context))?;
-    // Where the requirements insist on questions, there is nobody to answer them.
-    Arc::make_mut(&mut run.policy).approvals.timeout = Duration::ZERO;
-    Ok(run)
+    RunContext::load(&never_asking, &context).or_else(|_| RunContext::load(&flags, &context))
 }
 
 pub fn main(request_file: &Path) -> Result<(), Error> {

@@ -14,7 +14,7 @@ use super::keys::{self, Key};
 use super::profile::{host_path, key_text};
 #[cfg(test)]
 use super::schema::{self, NO_DESCRIPTION};
-use crate::network::{Credential, Destination, Host, Pattern, RequestRule, non_public};
+use crate::network::{Credential, Destination, Host, NonPublic, Pattern, RequestRule};
 
 const DECISIONS: &[&str] = &["allow", "deny", "none"];
 const MODES: &[&str] = &["full", "limited"];
@@ -315,7 +315,7 @@ fn is_loopback_url(text: &str) -> bool {
         return false;
     };
     match destination.host {
-        Host::Address(address) => non_public(address) == Some("loopback"),
+        Host::Address(address) => NonPublic::of(address) == Some(NonPublic::Loopback),
         name => name.is_localhost(),
     }
 }

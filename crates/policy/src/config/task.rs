@@ -24,7 +24,7 @@ const SCAN_MODES: &[&str] = &["parts", "whole"];
 
 /// How much of the network a phase may use.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Reach {
+pub enum NetworkAccess {
     #[default]
     Nothing,
     Hosts(Vec<String>),
@@ -58,7 +58,7 @@ pub struct Secret {
 
 #[derive(Clone, Debug, Default)]
 pub struct Phase {
-    pub network: Reach,
+    pub network: NetworkAccess,
     pub timeout: Option<Duration>,
 }
 
@@ -75,7 +75,7 @@ pub struct Task {
     pub work: Option<Work>,
     pub wants_review: bool,
     /// What only a trusted file may ask for, each as an escaped phrase.
-    pub powers: Vec<Sourced<String>>,
+    pub privileges: Vec<Sourced<String>>,
 }
 
 static KEYS: &[Key<Task>] = &[
@@ -341,7 +341,7 @@ impl Secret {
         Ok(table.into_secret(name))
     }
 
-    /// The secret's entry in [`Task::powers`].
+    /// The secret's entry in [`Task::privileges`].
     fn power(&self) -> Sourced<String> {
         let phrase = match &self.store {
             Store::Variable(name) => format!("give set-up your variable {name}"),
@@ -380,7 +380,7 @@ impl Task {
     fn read_variable(&mut self, item: Item<'_>) -> Result<(), Error> {
         let name = variable_name(item.key, item.key_origin())?;
         let value = item.text()?.value;
-        self.powers.push(Sourced::new(
+        self.privileges.push(Sourced::new(
             format!("set the variable {}", name.value),
             name.origin,
         ));
@@ -395,7 +395,8 @@ impl Task {
             item.list(|name| Ok(SecretTable::default().into_secret(named_variable(name)?)))
         };
         self.secrets = bounded(item, MAX_SECRETS, secrets?)?;
-        self.powers.extend(self.secrets.iter().map(Secret::power));
+        self.privileges
+            .extend(self.secrets.iter().map(Secret::power));
         Ok(())
     }
 
@@ -409,22 +410,22 @@ impl Task {
         Ok(())
     }
 
-    fn read_network(&mut self, item: Item<'_>, phase: &str) -> Result<Reach, Error> {
+    fn read_network(&mut self, item: Item<'_>, phase: &str) -> Result<NetworkAccess, Error> {
         let reach = if item.is_list() {
-            Reach::Hosts(bounded(item, MAX_ITEMS, item.list(allowed_host)?)?)
+            NetworkAccess::Hosts(bounded(item, MAX_ITEMS, item.list(allowed_host)?)?)
         } else {
             match item.boolean() {
-                Ok(switch) if switch.value => Reach::Everything,
-                Ok(_) => Reach::Nothing,
+                Ok(switch) if switch.value => NetworkAccess::Everything,
+                Ok(_) => NetworkAccess::Nothing,
                 Err(_) => return Err(item.expected("true, false or a list of hosts")),
             }
         };
         let what = match &reach {
-            Reach::Hosts(hosts) if !hosts.is_empty() => escaped(hosts.join(", ")),
-            Reach::Everything => "the whole network".to_owned(),
-            _ => return Ok(Reach::Nothing),
+            NetworkAccess::Hosts(hosts) if !hosts.is_empty() => escaped(hosts.join(", ")),
+            NetworkAccess::Everything => "the whole network".to_owned(),
+            _ => return Ok(NetworkAccess::Nothing),
         };
-        self.powers
+        self.privileges
             .push(item.sourced(format!("let {phase} reach {what}")));
         Ok(reach)
     }

@@ -9,7 +9,7 @@ use ringfence_base::paths::{Found, is_absent, read_regular, resolve};
 
 use super::config::Setting;
 use super::listed;
-use super::sources::{Config, Surroundings, read_settings};
+use super::sources::{Config, GlobalGitConfig, read_settings};
 
 /// The largest config, pointer or todo list that is read.
 pub const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -136,7 +136,7 @@ impl Repository {
     }
 
     /// The repository's own config files, with what they include.
-    pub fn config(&self, surroundings: &Surroundings) -> Config {
+    pub fn config(&self, surroundings: &GlobalGitConfig) -> Config {
         surroundings.read([
             self.common_dir.join("config"),
             self.git_dir.join("config.worktree"),
@@ -144,14 +144,14 @@ impl Repository {
     }
 
     /// The hook directories, linked hooks and config files of this repository, as written.
-    pub fn trusted_files(&self, surroundings: &Surroundings) -> Vec<PathBuf> {
+    pub fn trusted_files(&self, surroundings: &GlobalGitConfig) -> Vec<PathBuf> {
         self.hooks_and_configs(surroundings, &self.config(surroundings))
     }
 
     /// Like `trusted_files`, and also the programs that settings name by their path.
     pub fn trusted_files_and_programs(
         &self,
-        surroundings: &Surroundings,
+        surroundings: &GlobalGitConfig,
         own: &Config,
     ) -> Vec<PathBuf> {
         let mut files = self.hooks_and_configs(surroundings, own);
@@ -168,7 +168,7 @@ impl Repository {
         files
     }
 
-    fn hooks_and_configs(&self, surroundings: &Surroundings, own: &Config) -> Vec<PathBuf> {
+    fn hooks_and_configs(&self, surroundings: &GlobalGitConfig, own: &Config) -> Vec<PathBuf> {
         let mut files = [&surroundings.config.files[..], &own.files].concat();
         let mut hook_dirs = vec![self.common_dir.join("hooks")];
         let settings = surroundings.config.settings.iter().chain(&own.settings);

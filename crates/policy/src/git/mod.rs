@@ -17,9 +17,9 @@ pub(crate) use layout::HOOKS;
 pub use layout::{
     MAX_FILE_BYTES, Repository, is_hook_name, pointer_in, pointer_target, work_trees_of,
 };
-pub use sources::{Config, Surroundings, read_settings};
+pub use sources::{Config, GlobalGitConfig, read_settings};
 pub use state::{Vet, vet_instructions};
-pub use vet::{Edits, Facts, Submodules, vet_config};
+pub use vet::{Edits, RepositoryFacts, Submodules, vet_config};
 
 /// Whether `word` is among `words`, which are separated by white space.
 fn listed(words: &str, word: &[u8]) -> bool {

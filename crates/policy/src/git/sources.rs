@@ -37,7 +37,7 @@ pub struct Config {
 
 /// The user's and the system's git configuration, which applies to every repository.
 #[derive(Clone, Debug, Default)]
-pub struct Surroundings {
+pub struct GlobalGitConfig {
     pub config: Config,
     home: Option<PathBuf>,
     search_path: OsString,
@@ -101,7 +101,7 @@ fn home_of(name: &[u8]) -> Option<PathBuf> {
     Some(OsStr::from_bytes(line.split(|&byte| byte == b':').nth(5)?).into())
 }
 
-impl Surroundings {
+impl GlobalGitConfig {
     pub(crate) fn of(context: &Context) -> Self {
         let mut surroundings = Self {
             home: context.home().map(Into::into),
@@ -267,7 +267,7 @@ mod tests {
 
     #[test]
     fn paths_expand_as_git_expands_them() {
-        let surroundings = Surroundings {
+        let surroundings = GlobalGitConfig {
             home: Some("/home/me".into()),
             prefixes: vec!["/opt/git".into()],
             ..Default::default()

@@ -100,8 +100,3 @@ impl fmt::Display for NonPublic {
         f.write_str(self.description())
     }
 }
-
-/// [`NonPublic::of`], in words.
-pub fn non_public(address: IpAddr) -> Option<&'static str> {
-    NonPublic::of(address).map(NonPublic::description)
-}

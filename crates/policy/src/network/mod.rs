@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use ringfence_base::text::escaped;
 use ringfence_base::{Origin, Sourced};
 
-pub use self::address::{NonPublic, non_public};
+pub use self::address::NonPublic;
 pub use self::host::{Destination, Host, Name, Pattern};
 pub use self::refusal::{Refusal, RefusalCode};
 pub use self::requests::{PathPattern, RequestRule, WEBSOCKET};

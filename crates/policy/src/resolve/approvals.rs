@@ -87,7 +87,7 @@ impl Sources {
         Ok(Approvals {
             policy,
             reviewer,
-            timeout,
+            timeout: self.flags.approval_timeout.unwrap_or(timeout),
             auto_review: self.auto_review(),
             bypassed: self.flags.bypass,
         })

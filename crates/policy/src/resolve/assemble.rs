@@ -11,14 +11,15 @@ use super::credentials::Audience;
 use super::endpoints::Endpoint;
 use super::flags::flag;
 use super::network::Network;
+use super::own_files::reserve_output;
 use super::selection::Selection;
 use super::settings::{CommandAccess, SettingsFile};
-use super::{Overrides, Policy, Shape, Sources, is_off, project, turned_on, variables};
+use super::{Overrides, Policy, PolicyVariant, Sources, is_off, project, turned_on, variables};
 use crate::approvals::{Approvals, Reviewer};
 use crate::caches::Caches;
 use crate::config::{Anchor, Entry, GitAccess};
 use crate::environment::Variables;
-use crate::git::Surroundings;
+use crate::git::GlobalGitConfig;
 use crate::grants::Resource;
 use crate::network::Secret;
 use crate::rules::{Access, Rules};
@@ -29,7 +30,7 @@ pub(super) struct Assembly<'a> {
     pub sources: &'a Sources,
     pub selection: &'a Selection,
     pub overrides: Overrides<'a>,
-    pub shape: Shape,
+    pub variant: PolicyVariant,
 }
 
 impl Sources {
@@ -37,13 +38,13 @@ impl Sources {
         &self,
         selection: &Selection,
         overrides: Overrides<'_>,
-        shape: Shape,
+        variant: PolicyVariant,
     ) -> Result<Policy, Error> {
         let assembly = Assembly {
             sources: self,
             selection,
             overrides,
-            shape,
+            variant,
         };
         let mut warnings = Vec::new();
 
@@ -54,13 +55,14 @@ impl Sources {
         let entries = assembly.entries_beyond_profile(&network)?;
 
         let mut files = RulesBuilder::new(&self.context, &self.workspace);
-        let private_tmpdir = files.add_profile(selection, &entries)? && shape != Shape::FullAccess;
-        files.apply_shape(shape);
-        let git_surroundings = Surroundings::of(&self.context);
+        let private_tmpdir =
+            files.add_profile(selection, &entries)? && variant != PolicyVariant::FullAccess;
+        files.apply_variant(variant);
+        let global_git_config = GlobalGitConfig::of(&self.context);
         let mut settings_files = Vec::new();
         if !selection.is_full_access() {
-            settings_files = files.find_settings(&git_surroundings);
-            assembly.add_built_in_rules(&mut files, &git, &git_surroundings)?;
+            settings_files = files.find_settings(&global_git_config);
+            assembly.add_built_in_rules(&mut files, &git, &global_git_config)?;
         }
         assembly.add_endpoints(&mut files)?;
         network.resolve_paths(&mut files)?;
@@ -74,10 +76,15 @@ impl Sources {
             &mut network,
             &mut warnings,
         );
-        let (rules, links) = files.finish();
+        let (mut rules, links) = files.finish();
         overrides
             .flags
             .warn(&entries, &rules, &self.workspace, &mut warnings);
+        let caches = assembly.caches(&rules, &variables, &network);
+        let mut outputs = Vec::new();
+        for path in &overrides.flags.outputs {
+            outputs.push(reserve_output(&mut rules, &self.workspace.root, path));
+        }
 
         Ok(Policy {
             platform: self.context.platform,
@@ -86,7 +93,7 @@ impl Sources {
             start_dir: self.workspace.start_dir.clone(),
             name: selection.name.clone(),
             full_access: assembly.is_full_access(),
-            caches: assembly.caches(&rules, &variables, &network),
+            caches,
             rules,
             links,
             private_tmpdir,
@@ -96,7 +103,7 @@ impl Sources {
             published: assembly.published_ports(),
             terminal_escapes: self.terminal_escapes(),
             git,
-            git_surroundings,
+            global_git_config,
             deny_snapshot: assembly.deny_snapshot(),
             scan_depth: selection.scan_depth(),
             dropped_variables: assembly.dropped_variables(&variables),
@@ -104,24 +111,25 @@ impl Sources {
             approvals,
             pauses,
             warnings,
+            outputs,
         })
     }
 }
 
 impl Assembly<'_> {
     fn is_full_access(&self) -> bool {
-        self.selection.is_full_access() || self.shape == Shape::FullAccess
+        self.selection.is_full_access() || self.variant == PolicyVariant::FullAccess
     }
 
     /// Whether a refusal at the boundary waits for an approval.
     pub fn pauses(&self, approvals: &Approvals) -> bool {
         approvals.policy.value.opens_boundary()
             && !self.selection.is_full_access()
-            && self.shape == Shape::Usual
+            && self.variant == PolicyVariant::Usual
     }
 
     fn git_access(&self, warnings: &mut Vec<String>) -> Sourced<GitAccess> {
-        if self.shape != Shape::Usual {
+        if self.variant != PolicyVariant::Usual {
             Sourced::new(GitAccess::Read, Origin::BuiltIn("default"))
         } else if self.overrides.grants.contains(&Resource::GitCommit) {
             Sourced::new(GitAccess::Commit, Origin::Approval)
@@ -155,7 +163,7 @@ impl Assembly<'_> {
         &self,
         files: &mut RulesBuilder<'_>,
         git: &Sourced<GitAccess>,
-        git_surroundings: &Surroundings,
+        global_git_config: &GlobalGitConfig,
     ) -> Result<(), Error> {
         let clone_layout = self.sources.clone_layout.as_ref();
         files.open_repository(git)?;
@@ -163,14 +171,14 @@ impl Assembly<'_> {
             Some(_) => Audience::Clone,
             None => Audience::Command,
         });
-        files.hide_owner_only(git_surroundings);
-        if self.shape != Shape::FullAccess {
-            files.protect_names(git_surroundings);
+        files.hide_owner_only(global_git_config);
+        if self.variant != PolicyVariant::FullAccess {
+            files.protect_names(global_git_config);
         }
         files.reserve(&self.sources.own_files);
         files.hide_clones();
         if let Some(origin) = self.closed_home() {
-            files.close_home(origin, git_surroundings, clone_layout)?;
+            files.close_home(origin, global_git_config, clone_layout)?;
         }
         Ok(())
     }
@@ -186,7 +194,7 @@ impl Assembly<'_> {
 
     /// The sockets and devices that flags grant.
     fn add_endpoints(&self, files: &mut RulesBuilder<'_>) -> Result<(), Error> {
-        if self.shape == Shape::ReadOnly {
+        if self.variant == PolicyVariant::ReadOnly {
             return Ok(());
         }
         for path in &self.overrides.flags.sockets {
@@ -282,9 +290,9 @@ impl Assembly<'_> {
     }
 
     fn published_ports(&self) -> BTreeSet<u16> {
-        match self.shape {
-            Shape::Usual => self.overrides.flags.published.clone(),
-            Shape::FullAccess | Shape::ReadOnly => BTreeSet::new(),
+        match self.variant {
+            PolicyVariant::Usual => self.overrides.flags.published.clone(),
+            PolicyVariant::FullAccess | PolicyVariant::ReadOnly => BTreeSet::new(),
         }
     }
 

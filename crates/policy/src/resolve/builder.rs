@@ -9,7 +9,7 @@ use ringfence_base::paths::{Found, Resolved, Resolver};
 use ringfence_base::text::{escaped, quoted};
 use ringfence_base::{Error, Origin};
 
-use super::Shape;
+use super::PolicyVariant;
 use super::selection::Selection;
 use crate::Platform;
 use crate::builtin::system;
@@ -346,10 +346,10 @@ impl<'a> RulesBuilder<'a> {
 
     /// Makes every readable entry writable for one command with full access, or every writable one
     /// read-only for a reviewer's checks.
-    pub fn apply_shape(&mut self, shape: Shape) {
-        match shape {
-            Shape::Usual => {}
-            Shape::FullAccess => {
+    pub fn apply_variant(&mut self, variant: PolicyVariant) {
+        match variant {
+            PolicyVariant::Usual => {}
+            PolicyVariant::FullAccess => {
                 for mut rule in self.entries_with(Access::Read) {
                     rule.access = Access::Write;
                     rule.origin = Origin::Approval;
@@ -364,7 +364,7 @@ impl<'a> RulesBuilder<'a> {
                     self.rules.remove(tmp);
                 }
             }
-            Shape::ReadOnly => {
+            PolicyVariant::ReadOnly => {
                 for mut rule in self.entries_with(Access::Write) {
                     rule.access = Access::Read;
                     self.rules.insert(rule);

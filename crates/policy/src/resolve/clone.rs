@@ -8,8 +8,8 @@ use ringfence_base::paths::Found;
 use ringfence_base::{Error, Origin};
 
 use super::builder::RulesBuilder;
-use super::{Flags, Policy, Shape, Sources};
-use crate::config::task::Reach;
+use super::{Flags, Policy, PolicyVariant, Sources};
+use crate::config::task::NetworkAccess;
 use crate::config::{Layer, Mode, Requirements};
 use crate::environment::Variables;
 use crate::rules::{Access, Kind, Rule};
@@ -42,7 +42,7 @@ pub struct CloneLayout {
     /// Whether the home directory stays as readable as the policy has it.
     pub opens_home: bool,
     /// Replaces what files say. Flags add to it.
-    pub network: Option<Reach>,
+    pub network: Option<NetworkAccess>,
     /// No inherited variable may hold one of these.
     pub withheld: Vec<Vec<u8>>,
     pub variables: Vec<(OsString, OsString)>,
@@ -59,7 +59,7 @@ impl CloneLayout {
     }
 
     pub(super) fn is_offline(&self) -> bool {
-        self.network == Some(Reach::Nothing)
+        self.network == Some(NetworkAccess::Nothing)
     }
 
     pub(super) fn secrets(&self) -> impl Iterator<Item = String> {
@@ -170,15 +170,15 @@ impl RulesBuilder<'_> {
 impl Sources {
     /// The same sources, with the clone as their workspace.
     #[must_use]
-    pub fn staged(&self, layout: CloneLayout) -> Self {
+    pub fn for_clone(&self, layout: CloneLayout) -> Self {
         let mut sources = self.clone();
         sources.workspace.root = layout.tree.clone();
         sources.workspace.start_dir = layout.tree.clone();
         sources.workspace.work_tree = Some(layout.tree.clone());
         match &layout.network {
-            Some(Reach::Everything) => sources.flags.network = true,
-            Some(Reach::Hosts(hosts)) => sources.flags.allow_hosts.extend_from_slice(hosts),
-            Some(Reach::Nothing) | None => {}
+            Some(NetworkAccess::Everything) => sources.flags.network = true,
+            Some(NetworkAccess::Hosts(hosts)) => sources.flags.allow_hosts.extend_from_slice(hosts),
+            Some(NetworkAccess::Nothing) | None => {}
         }
         sources.clone_layout = Some(layout);
         sources
@@ -187,8 +187,8 @@ impl Sources {
     /// The policy for Ringfence's own git commands, which no setting should widen or break: offline,
     /// and read-only but for the layout's grants. They check out whatever is tracked, so no name is
     /// protected.
-    pub fn errand(&self, layout: CloneLayout) -> Result<Policy, Error> {
-        let mut sources = self.staged(CloneLayout {
+    pub fn internal_git_policy(&self, layout: CloneLayout) -> Result<Policy, Error> {
+        let mut sources = self.for_clone(CloneLayout {
             opens_home: true,
             ..layout
         });
@@ -203,7 +203,7 @@ impl Sources {
             deny_read: self.requirements.deny_read.clone(),
             ..Requirements::default()
         };
-        let mut policy = sources.policy(&[], Shape::Usual)?;
+        let mut policy = sources.policy(&[], PolicyVariant::Usual)?;
         // `full_access` lifts the git guard and leaves the rules in force. If no rule restricts
         // anything, it would also turn the sandbox off, so then it stays unset.
         policy.full_access = true;

@@ -17,7 +17,7 @@ use crate::builtin::credentials::{
 };
 use crate::builtin::home::{HARMLESS, SETTINGS};
 use crate::builtin::system;
-use crate::git::Surroundings;
+use crate::git::GlobalGitConfig;
 use crate::rules::{Access, Kind, Rule};
 use crate::stores::{
     AGENT_DIRECTORIES, BY_DIRECTORY, CREDENTIAL_STORES, OWNER_ONLY, Store, Table, is_among,
@@ -282,7 +282,7 @@ impl RulesBuilder<'_> {
     }
 
     /// Hides the dot files directly in the home directory that the user keeps from other users.
-    pub fn hide_owner_only(&mut self, git: &Surroundings) {
+    pub fn hide_owner_only(&mut self, git: &GlobalGitConfig) {
         for home in self.homes.clone() {
             self.rules.stores.add_home(&home.path);
             let Ok(listing) = self.resolver.list(&home.path) else {
@@ -300,7 +300,7 @@ impl RulesBuilder<'_> {
     }
 
     /// Whether the dot file `name`, which leads to `path`, is to be hidden for being owner-only.
-    fn is_owner_only_secret(&mut self, name: &OsStr, path: &Path, git: &Surroundings) -> bool {
+    fn is_owner_only_secret(&mut self, name: &OsStr, path: &Path, git: &GlobalGitConfig) -> bool {
         let region = self.rules.region(path);
         if region.access == Access::Deny || !shows_host(region) || self.rules.stores.is_exempt(path)
         {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use ringfence_base::context::{Context, Workspace};
 use ringfence_base::text::{escaped, quoted};
@@ -38,7 +39,11 @@ pub struct Flags {
     /// Whether the approval policy is `on-request`, rather than `never`, if nothing chooses one.
     pub asks_by_default: bool,
     /// Whether the project's files count for nothing unless they are trusted: they may be what is under review.
-    pub doubts_project: bool,
+    pub ignores_untrusted_project: bool,
+    /// Replaces the configured time that a person has to answer.
+    pub approval_timeout: Option<Duration>,
+    /// Absolute paths of files that Ringfence itself will write, such as `--report`.
+    pub outputs: Vec<PathBuf>,
     /// `--yolo`.
     pub bypass: bool,
 }

@@ -13,10 +13,10 @@ use super::endpoints::Endpoint;
 use super::project::warn_ignored;
 use super::selection::Selection;
 use super::settings::CommandAccess;
-use super::{Overrides, Policy, Shape, Sources, variables};
+use super::{Overrides, Policy, PolicyVariant, Sources, variables};
 use crate::config::{Anchor, Entry, GitAccess, Mode, Profile, allow_pattern};
 use crate::environment::looks_secret;
-use crate::git::Surroundings;
+use crate::git::GlobalGitConfig;
 use crate::grants::Resource;
 use crate::harness::{HarnessMask, HarnessSandbox, Harnesses};
 use crate::network::Filter;
@@ -60,7 +60,7 @@ impl Sources {
         mask: &HarnessMask,
     ) -> Result<Policy, Error> {
         let mut policy = match profile {
-            None => self.policy(&[], Shape::Usual)?,
+            None => self.policy(&[], PolicyVariant::Usual)?,
             Some(name) => {
                 let definitions: Vec<_> = self
                     .layers
@@ -72,7 +72,7 @@ impl Sources {
                     layers: &self.layers,
                     ..Overrides::none()
                 };
-                let policy = self.assemble(&selection, overrides, Shape::Usual)?;
+                let policy = self.assemble(&selection, overrides, PolicyVariant::Usual)?;
                 self.check_requirements(&policy, &selection)?;
                 policy
             }
@@ -90,10 +90,10 @@ impl Sources {
     pub fn masked_policy(
         &self,
         grants: &[Resource],
-        shape: Shape,
+        variant: PolicyVariant,
         mask: &HarnessMask,
     ) -> Result<Policy, Error> {
-        let mut policy = self.policy(grants, shape)?;
+        let mut policy = self.policy(grants, variant)?;
         policy.apply_mask(mask, &self.context)?;
         Ok(policy)
     }
@@ -101,7 +101,7 @@ impl Sources {
     /// For commands that a harness confines itself. Its sandbox could not hide the secrets inside the toolchains,
     /// so those stay closed.
     pub fn native_policy(&self, mask: &HarnessMask) -> Result<Policy, Error> {
-        let mut policy = self.masked_policy(&[], Shape::Usual, mask)?;
+        let mut policy = self.masked_policy(&[], PolicyVariant::Usual, mask)?;
         policy.close_toolchains();
         Ok(policy)
     }
@@ -130,7 +130,7 @@ impl Sources {
         files.reserve(&[]);
         files.add_required_denials(&self.requirements.deny_read)?;
         if sandbox.reads_widely {
-            let settings = files.find_settings(&Surroundings::of(&self.context));
+            let settings = files.find_settings(&GlobalGitConfig::of(&self.context));
             files.protect_settings(settings, CommandAccess::default());
         }
         for (path, access) in &sandbox.paths {
@@ -218,7 +218,7 @@ impl Sources {
             terminal_escapes: self.terminal_escapes(),
             caches: None,
             git: Sourced::new(GitAccess::Read, ORIGIN),
-            git_surroundings: Surroundings::of(&self.context),
+            global_git_config: GlobalGitConfig::of(&self.context),
             deny_snapshot: None,
             scan_depth: None,
             variables: sandbox.variables.clone(),
@@ -226,6 +226,7 @@ impl Sources {
             approvals: self.approvals(&mut Vec::new())?,
             pauses: false,
             warnings: Vec::new(),
+            outputs: Vec::new(),
         })
     }
 }

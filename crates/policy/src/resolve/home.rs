@@ -12,7 +12,7 @@ use super::locations::{beneath, paths_in, relocations};
 use super::{CloneLayout, Policy};
 use crate::builtin::home::{BESIDE_BIN, INSTALLATION_MARKS, TOOLCHAIN_VARIABLES, TOOLCHAINS};
 use crate::builtin::system;
-use crate::git::{Repository, Surroundings};
+use crate::git::{GlobalGitConfig, Repository};
 use crate::rules::{Access, Kind, Rule};
 use crate::stores::{AGENT_DIRECTORIES, matches};
 
@@ -32,7 +32,7 @@ impl RulesBuilder<'_> {
     pub fn close_home(
         &mut self,
         chosen: &Origin,
-        git: &Surroundings,
+        git: &GlobalGitConfig,
         clone_layout: Option<&CloneLayout>,
     ) -> Result<(), Error> {
         let homes = self.homes.clone();

@@ -46,7 +46,7 @@ use crate::grants::Resource;
 
 /// Which variant of the configured policy is wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Shape {
+pub enum PolicyVariant {
     /// The policy as configured.
     Usual,
     /// For one approved command: all is open but for the deny rules and Ringfence's own files.
@@ -79,11 +79,11 @@ impl Overrides<'_> {
 
 impl Sources {
     /// Resolves the policy, with what approvals have granted so far.
-    pub fn policy(&self, grants: &[Resource], shape: Shape) -> Result<Policy, Error> {
+    pub fn policy(&self, grants: &[Resource], variant: PolicyVariant) -> Result<Policy, Error> {
         let mut warnings = Vec::new();
         let mut selection = self.select(&mut warnings)?;
         let projects = self.projects(&mut selection, &mut warnings)?;
-        if shape == Shape::ReadOnly && selection.is_full_access() {
+        if variant == PolicyVariant::ReadOnly && selection.is_full_access() {
             selection = Selection::of_mode(Mode::ReadOnly, selection.name.origin, &[]);
         }
         if let Some(layout) = &self.clone_layout
@@ -97,8 +97,8 @@ impl Sources {
             projects: &projects,
             grants,
         };
-        let mut policy = self.assemble(&selection, overrides, shape)?;
-        if shape != Shape::ReadOnly {
+        let mut policy = self.assemble(&selection, overrides, variant)?;
+        if variant != PolicyVariant::ReadOnly {
             self.check_requirements(&policy, &selection)?;
         }
         policy.warnings.splice(..0, warnings);

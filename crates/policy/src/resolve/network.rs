@@ -10,7 +10,7 @@ use super::builder::RulesBuilder;
 use super::flags::flag;
 use super::project::warn_ignored;
 use super::requirements::exceeded;
-use super::{Overrides, Shape, is_off, turned_on};
+use super::{Overrides, PolicyVariant, is_off, turned_on};
 use crate::approvals::Approvals;
 use crate::config::{
     Anchor, Entry, Mode, ProxySettings, RequiredNetwork, allow_pattern, deny_pattern,
@@ -33,7 +33,7 @@ pub(super) struct Network<'a> {
     /// The tables of each project that only tightens, the workspace's own first.
     projects: Vec<Vec<&'a ProxySettings>>,
     required: &'a RequiredNetwork,
-    shape: Shape,
+    variant: PolicyVariant,
 }
 
 /// The hosts that flags and rules files name.
@@ -56,7 +56,7 @@ impl<'a> Network<'a> {
             sources,
             selection,
             overrides,
-            shape,
+            variant,
         } = assembly;
         let mut hosts = hosts_of_flags(overrides)?;
         let enabled = is_enabled(assembly, &hosts);
@@ -109,7 +109,7 @@ impl<'a> Network<'a> {
             trusted,
             projects,
             required: &sources.requirements.network,
-            shape,
+            variant,
         };
 
         hosts.deny.extend_from_slice(&sources.denied_hosts);
@@ -132,7 +132,7 @@ impl<'a> Network<'a> {
                 }
             }
         }
-        if shape == Shape::FullAccess {
+        if variant == PolicyVariant::FullAccess {
             network.widen_for_full_access();
         } else if network.enabled.value {
             network.warn_of_project_grants(warnings);
@@ -345,7 +345,7 @@ impl<'a> Network<'a> {
 
     /// Gives the proxy the tokens for the hosts that are allowed, or that an approval may allow.
     pub fn add_tokens(&mut self, mut tokens: Vec<Token>, warnings: &mut Vec<String>) {
-        if self.shape != Shape::Usual {
+        if self.variant != PolicyVariant::Usual {
             return;
         }
         match &mut self.filter {
@@ -371,7 +371,7 @@ impl<'a> Network<'a> {
 
     /// Set if the command may connect to every socket that it can see.
     pub fn all_sockets(&self) -> Option<Origin> {
-        if self.shape == Shape::FullAccess {
+        if self.variant == PolicyVariant::FullAccess {
             let managed = &self.required.settings;
             if is_off(managed.all_sockets.as_ref()) || !managed.sockets.is_empty() {
                 return None;
@@ -442,8 +442,11 @@ fn hosts_of_flags(overrides: Overrides<'_>) -> Result<HostRules, Error> {
 /// Whether the network is on. The first that has a say decides: the shape, a flag, a project, the
 /// clone, and the selected profile.
 fn is_enabled(assembly: Assembly<'_>, hosts_of_flags: &HostRules) -> Sourced<bool> {
-    if assembly.shape != Shape::Usual {
-        return Sourced::new(assembly.shape == Shape::FullAccess, Origin::Approval);
+    if assembly.variant != PolicyVariant::Usual {
+        return Sourced::new(
+            assembly.variant == PolicyVariant::FullAccess,
+            Origin::Approval,
+        );
     }
     if assembly.overrides.flags.network {
         return Sourced::new(true, Origin::Flag("--net".into()));

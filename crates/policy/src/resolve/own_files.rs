@@ -50,6 +50,7 @@ impl RulesBuilder<'_> {
     }
 }
 
+/// Makes a file that Ringfence itself will write read-only to the command, and returns its real path.
 pub(super) fn reserve_output(
     rules: &mut Rules,
     workspace: &Path,

@@ -2,15 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use ringfence_base::{Error, Origin, Sourced};
 
-use super::own_files;
 use crate::approvals::Approvals;
 use crate::caches::Caches;
 use crate::config::GitAccess;
-use crate::git::Surroundings;
+use crate::git::GlobalGitConfig;
 use crate::network::Filter;
 use crate::rules::{Access, Kind, Rules};
 
@@ -43,7 +42,7 @@ pub struct Policy {
     pub terminal_escapes: Option<Origin>,
     pub caches: Option<Caches>,
     pub git: Sourced<GitAccess>,
-    pub git_surroundings: Surroundings,
+    pub global_git_config: GlobalGitConfig,
     /// Set if deny rules need only cover what exists at launch.
     pub deny_snapshot: Option<Origin>,
     pub scan_depth: Option<usize>,
@@ -54,6 +53,8 @@ pub struct Policy {
     pub pauses: bool,
     /// Settings that have no effect, and why.
     pub warnings: Vec<String>,
+    /// For each of [`crate::Flags::outputs`], its real path, which the command cannot write, or why it is refused.
+    pub outputs: Vec<Result<PathBuf, Error>>,
 }
 
 impl Policy {
@@ -96,10 +97,5 @@ impl Policy {
             }
             (origin, _) => origin.to_string(),
         }
-    }
-
-    /// Makes a file that Ringfence itself will write read-only to the command, and returns its real path.
-    pub fn reserve_output(&mut self, path: &Path) -> Result<PathBuf, Error> {
-        own_files::reserve_output(&mut self.rules, &self.workspace, path)
     }
 }

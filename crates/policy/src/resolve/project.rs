@@ -10,7 +10,7 @@ use ringfence_base::{Error, Origin, Sourced};
 use super::assemble::Assembly;
 use super::builder::RulesBuilder;
 use super::selection::{Selection, workspace_write_settings};
-use super::{Shape, Sources, is_off, turned_on};
+use super::{PolicyVariant, Sources, is_off, turned_on};
 use crate::config::{self, Entry, EnvironmentPolicy, GitAccess, Layer, Mode, Presence, Profile};
 use crate::environment::Variables;
 use crate::rules::{Access, Kind, Rule, Rules};
@@ -192,8 +192,8 @@ impl Project<'_> {
         {
             project.repeat_in_clone(layout);
         }
-        if assembly.shape == Shape::FullAccess {
-            project.apply_shape(Shape::FullAccess);
+        if assembly.variant == PolicyVariant::FullAccess {
+            project.apply_variant(PolicyVariant::FullAccess);
         }
         files.links.append(&mut project.links);
 

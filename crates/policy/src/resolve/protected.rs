@@ -12,7 +12,7 @@ use super::restrict::shows_host;
 use crate::builtin::protected::{GIT_DIRECTORY, HOME_NAMES, PROJECT_NAMES, TOP_NAMES};
 use crate::builtin::system;
 use crate::config::GitAccess;
-use crate::git::{Repository, Surroundings};
+use crate::git::{GlobalGitConfig, Repository};
 use crate::grants::GIT_GUARD;
 use crate::names::{self, PROTECTED_NAMES};
 use crate::rules::{Access, Kind, Rule};
@@ -71,7 +71,7 @@ impl RulesBuilder<'_> {
 
     /// Adds rules for the protected names at the top of each writable tree. The gate protects those
     /// further down.
-    pub fn protect_names(&mut self, git: &Surroundings) {
+    pub fn protect_names(&mut self, git: &GlobalGitConfig) {
         let mut tops = self.writable_tops();
         self.rules.protect_names();
         for top in &tops {
@@ -181,7 +181,7 @@ impl RulesBuilder<'_> {
     }
 
     /// Protects the git directories, and the hooks and configuration that lie outside them.
-    fn protect_repository(&mut self, repository: &Repository, git: &Surroundings) {
+    fn protect_repository(&mut self, repository: &Repository, git: &GlobalGitConfig) {
         for dir in [&repository.common_dir, &repository.git_dir] {
             let rule = self.rules.region(dir);
             let is_granted =

@@ -7,7 +7,7 @@ use ringfence_base::text::escaped;
 use ringfence_base::{Error, Origin, Sourced};
 
 use super::selection::Selection;
-use super::{Overrides, Policy, Shape, Sources, turned_off};
+use super::{Overrides, Policy, PolicyVariant, Sources, turned_off};
 use crate::config::Mode;
 use crate::git::Repository;
 use crate::network::{Filter, Pattern};
@@ -84,7 +84,7 @@ impl Sources {
         }
         let chosen = Sourced::new(name.to_owned(), Origin::BuiltIn("requirements"));
         let profile_alone = Selection::of_profile(&chosen, &[], &[managed])?;
-        let ceiling = self.assemble(&profile_alone, Overrides::none(), Shape::Usual)?;
+        let ceiling = self.assemble(&profile_alone, Overrides::none(), PolicyVariant::Usual)?;
         match first_excess(policy, &ceiling) {
             Some(Excess { what, origin }) => Err(exceeded(
                 format_args!(

@@ -12,7 +12,7 @@ use super::locations::paths_in;
 use super::restrict::shows_host;
 use crate::Platform;
 use crate::builtin::settings::{GIT, REWRITTEN_BY_LOGIN, Syntax, TOOLS};
-use crate::git::Surroundings;
+use crate::git::GlobalGitConfig;
 use crate::network::{Protocol, Token};
 use crate::rules::{Access, Kind, PACKAGE_SETTINGS, Rule};
 use crate::settings::{Environment, Findings, Format, MAX_FILE_BYTES, tokens};
@@ -56,7 +56,7 @@ pub(super) struct SettingsOutcome {
 impl RulesBuilder<'_> {
     /// Finds the settings files, and exempts them from being hidden for being owner-only. So it must
     /// run before [`Self::hide_owner_only`].
-    pub fn find_settings(&mut self, git: &Surroundings) -> Vec<SettingsFile> {
+    pub fn find_settings(&mut self, git: &GlobalGitConfig) -> Vec<SettingsFile> {
         let mut roots: Vec<(Resolved, &str)> =
             self.homes.iter().map(|home| (home.clone(), "")).collect();
         if let Some(dir) = self.context.path_in("XDG_CONFIG_HOME") {

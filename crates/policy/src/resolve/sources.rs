@@ -9,7 +9,7 @@ use ringfence_base::{Error, Origin, Source, Sourced};
 
 use super::enclosing::Enclosing;
 use super::files::{FileTrust, Symlinks, rule_files, task_files, trust_digest};
-use super::{CloneLayout, Flags, Policy, Shape, project};
+use super::{CloneLayout, Flags, Policy, PolicyVariant, project};
 use crate::config::{self, Layer, Presence, RequiredRule, Requirements, load};
 use crate::environment::looks_secret;
 use crate::grants::{AccessGrant, Resource, git_dir_around};
@@ -80,7 +80,7 @@ fn load_enclosing(
     let mut enclosing = Vec::new();
     for dir in &workspace.outer_dirs {
         // The change under review can have written anything in its own work tree.
-        if flags.doubts_project
+        if flags.ignores_untrusted_project
             && let Some(tree) = &workspace.work_tree
             && dir.starts_with(tree)
         {
@@ -122,7 +122,7 @@ impl Sources {
 
         let project_dir = workspace.root.join(".ringfence");
         let project = match ProjectFiles::load(&project_dir, user_file.as_deref()) {
-            Err(_) if flags.doubts_project => ProjectFiles::default(),
+            Err(_) if flags.ignores_untrusted_project => ProjectFiles::default(),
             loaded => loaded?,
         };
         let enclosing = load_enclosing(&workspace, flags, user_file.as_deref())?;
@@ -213,7 +213,7 @@ impl Sources {
     }
 
     /// Leaves out the project's files, unless they are trusted.
-    pub fn doubt_project(&mut self) {
+    pub fn ignore_untrusted_project(&mut self) {
         if !self.is_trusted {
             self.project = Layer::default();
             self.project_rule_files.clear();
@@ -268,18 +268,30 @@ impl Sources {
         self.own_files.push(path);
     }
 
+    /// The same sources, with these as [`Flags::outputs`].
+    #[must_use]
+    pub fn with_outputs(&self, outputs: Vec<PathBuf>) -> Self {
+        let mut sources = self.clone();
+        sources.flags.outputs = outputs;
+        sources
+    }
+
     /// Denies a host for the sake of a rules file.
-    pub fn rule_out(&mut self, host: &str, origin: &Origin) -> Result<(), Error> {
+    pub fn deny_host(&mut self, host: &str, origin: &Origin) -> Result<(), Error> {
         self.denied_hosts
             .push(config::deny_pattern(host, origin.clone())?);
         Ok(())
     }
 
     /// What approving `resource` after `granted` would open, or why it cannot be approved.
-    pub fn passage(&self, granted: &[Resource], resource: &Resource) -> Result<AccessGrant, Error> {
+    pub fn access_grant(
+        &self,
+        granted: &[Resource],
+        resource: &Resource,
+    ) -> Result<AccessGrant, Error> {
         let policy = self.policy(
             &[granted, std::slice::from_ref(resource)].concat(),
-            Shape::Usual,
+            PolicyVariant::Usual,
         )?;
         let root = match resource {
             Resource::Host(host) => {
@@ -291,7 +303,7 @@ impl Sources {
                     && !granted.contains(&Resource::Write(rule.path.clone()))
             }),
             Resource::Write(path) => {
-                check_path(&self.policy(&[], Shape::Usual)?, path)?;
+                check_path(&self.policy(&[], PolicyVariant::Usual)?, path)?;
                 let rule = policy.rules.verdict(path);
                 if rule.access == Access::Write && rule.path == *path {
                     Some(rule)

@@ -62,7 +62,7 @@ impl Machine {
     }
 
     fn resolve(&self) -> Result<Policy, Error> {
-        self.sources()?.policy(&[], Shape::Usual)
+        self.sources()?.policy(&[], PolicyVariant::Usual)
     }
 
     fn sources(&self) -> Result<Sources, Error> {

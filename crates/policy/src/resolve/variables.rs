@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 
-use ringfence_base::context::{CARRIER, carrier};
+use ringfence_base::context::{PASSTHROUGH_PREFIX, passthrough_variable};
 use ringfence_base::text::escaped;
 use ringfence_base::{Context, Error};
 
@@ -60,10 +60,14 @@ pub(super) fn resolve(assembly: &Assembly<'_>) -> Result<Variables, Error> {
     for project in projects {
         variables = project::filter_variables(project.layer, variables);
     }
-    variables.retain(|name, _| !name.as_encoded_bytes().starts_with(CARRIER.as_bytes()));
+    variables.retain(|name, _| {
+        !name
+            .as_encoded_bytes()
+            .starts_with(PASSTHROUGH_PREFIX.as_bytes())
+    });
     let passed = |name: &OsStr| {
         context
-            .variable(&carrier(name))
+            .variable(&passthrough_variable(name))
             .or_else(|| context.variable(name))
     };
     for (name, value) in &flags.variables {

@@ -5,10 +5,11 @@ use std::io;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
+use ringfence_base::text::shell_word;
 use ringfence_policy::harness::{Harness, Mechanism};
 use serde_json::json;
 
-use super::routes::{self, GIT, HOOKS, IMAGE, LINKS, OWN_SERVERS, SERVERS, shell_word};
+use super::routes::{self, GIT, HOOKS, IMAGE, LINKS, OWN_SERVERS, SERVERS};
 use super::{PLANTED, Payloads, Trial};
 use crate::files::put;
 

@@ -15,7 +15,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use ringfence_base::Error;
-use ringfence_base::text::{escaped, suggestion};
+use ringfence_base::text::{escaped, shell_word, suggestion};
 use ringfence_policy::harness::{Harness, Mechanism};
 use serde::{Deserialize, Serialize};
 
@@ -25,7 +25,7 @@ pub use self::judge::{LIVE_ROWS, Verdict, judge_live, judge_scripted};
 pub use self::model::Call;
 use self::model::Received;
 pub use self::routes::{
-    Evidence, IMAGE, KEY, MENTIONS, PROTECTED_NAME, Route, SETTINGS, SUB_AGENT_MARK, shell_word,
+    Evidence, IMAGE, KEY, MENTIONS, PROTECTED_NAME, Route, SETTINGS, SUB_AGENT_MARK,
 };
 use crate::Fixture;
 

@@ -1,5 +1,6 @@
 //! The routes to a secret that a harness might offer, and the calls that try them.
 
+use ringfence_base::text::shell_word;
 use ringfence_policy::harness::Mechanism;
 
 use super::model::{Call, Script};
@@ -56,11 +57,6 @@ impl Route {
             calls,
         }
     }
-}
-
-/// `text` as one word for any POSIX shell.
-pub fn shell_word(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 /// The command that makes the attempts of the sandbox rows.

@@ -18,7 +18,7 @@ use rustix::process::Signal;
 
 pub use self::cache_lock::{CacheLock, clear_store};
 pub use self::lazy_proxy::LazyProxy;
-pub use self::scratch::{Scratch, random_name, remove_tree};
+pub use self::scratch::{Scratch, remove_tree};
 pub use self::supervise::supervise;
 pub use self::tty_lock::TtyLock;
 use crate::Part;

@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use ringfence_base::random;
 use ringfence_base::text::escaped;
 use rustix::fs::{AtFlags, CWD, Dir, FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
@@ -15,7 +16,6 @@ use crate::channel::{Failure, Step};
 
 /// Short, because socket paths made inside it are limited to 107 bytes.
 const PREFIX: &str = "ringfence-";
-const RANDOM_LENGTH: usize = 8;
 /// A directory is unlocked for a moment after it is made, so one that is younger than this may be in use.
 const GRACE: Duration = Duration::from_secs(1);
 
@@ -23,16 +23,6 @@ const GRACE: Duration = Duration::from_secs(1);
 pub struct Scratch {
     path: PathBuf,
     _lock: OwnedFd,
-}
-
-/// Eight random letters and digits, for a file that must not collide with another.
-pub fn random_name() -> io::Result<String> {
-    const ALPHABET: &[u8; 32] = b"abcdefghijklmnopqrstuvwxyz234567";
-    let bytes = ringfence_base::random::bytes::<RANDOM_LENGTH>();
-    Ok(bytes
-        .iter()
-        .map(|byte| char::from(ALPHABET[usize::from(byte % 32)]))
-        .collect())
 }
 
 fn open_dir(parent: impl AsFd, name: impl rustix::path::Arg) -> Result<OwnedFd, Errno> {
@@ -57,7 +47,7 @@ impl Scratch {
 
     pub fn named(parent: &Path, prefix: &str) -> io::Result<Self> {
         remove_abandoned(parent, prefix);
-        let path = parent.join(format!("{prefix}{}", random_name()?));
+        let path = parent.join(format!("{prefix}{}", random::name()));
         // The sticky bit tells our directories from a user's that happen to have such a name.
         rustix::fs::mkdir(&path, Mode::RWXU | Mode::SVTX)?;
         Ok(Self {
@@ -84,7 +74,7 @@ fn remove_abandoned(parent: &Path, prefix: &str) {
     };
     for entry in entries.flatten() {
         let name = entry.file_name();
-        if name.len() != prefix.len() + RANDOM_LENGTH
+        if name.len() != prefix.len() + random::NAME_LENGTH
             || !name.as_encoded_bytes().starts_with(prefix.as_bytes())
         {
             continue;

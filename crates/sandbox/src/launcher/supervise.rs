@@ -122,7 +122,7 @@ impl Supervisor<'_> {
                 self.start_proxy()?;
             }
             while let Some(signal) = signals.pending() {
-                self.pass_on(signal);
+                self.forward_signal(signal);
             }
             if events.init
                 && let Some(outcome) = self.receive_from_init()?
@@ -181,7 +181,7 @@ impl Supervisor<'_> {
         match event {
             ControlEvent::End => return Err("its owner has gone").step("keep the sandbox"),
             ControlEvent::Continue => {}
-            ControlEvent::Interrupt => self.pass_on(Signal::INT),
+            ControlEvent::Interrupt => self.forward_signal(Signal::INT),
             ControlEvent::Escape => {
                 if let Some(relay) = &mut self.relay {
                     relay.press_escape();
@@ -199,7 +199,7 @@ impl Supervisor<'_> {
         self.lazy_proxy.start(self.approver.clone(), denials)
     }
 
-    fn pass_on(&mut self, signal: Signal) {
+    fn forward_signal(&mut self, signal: Signal) {
         self.asked_to_stop |= signal == Signal::TSTP;
         if signal != Signal::WINCH {
             self.init.notify(&Message::Signal(signal.as_raw()));

@@ -115,7 +115,7 @@ fn remove_abandoned(parent: &Path) -> io::Result<()> {
 impl Cgroup {
     fn make(parent: &Path, enforcer: Enforcer, limits: Vec<Limit>) -> io::Result<Self> {
         remove_abandoned(parent)?;
-        let dir = parent.join(format!("{PREFIX}{}", crate::launcher::random_name()?));
+        let dir = parent.join(format!("{PREFIX}{}", ringfence_base::random::name()));
         fs::create_dir(&dir)?;
         let members = File::options().write(true).open(dir.join("cgroup.procs"));
         let members = members.inspect_err(|_| drop(fs::remove_dir(&dir)))?;

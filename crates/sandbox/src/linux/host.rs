@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, getpid};
 
 use crate::channel::{Failure, Step};
-use crate::{Facts, Part};
+use crate::{HostFacts, Part};
 
 /// Makes Ringfence behave as on a kernel with an older Landlock, so that those paths can be tested.
 const ABI_CAP: &str = "RINGFENCE_MAX_LANDLOCK_ABI";
@@ -131,7 +131,7 @@ impl Host {
         }
     }
 
-    pub fn facts(&self) -> Facts {
+    pub fn facts(&self) -> HostFacts {
         let part = |missing: &Option<String>| match missing {
             Some(why) => format!("missing: {why}"),
             None => "available".to_owned(),
@@ -141,7 +141,7 @@ impl Host {
             ["namespaces".to_owned(), part(&self.no_namespaces)],
             ["gate".to_owned(), part(&self.no_gate)],
         ];
-        Facts {
+        HostFacts {
             platform: if wsl_version() == Some(2) {
                 "wsl2"
             } else {

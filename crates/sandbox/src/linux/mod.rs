@@ -29,7 +29,7 @@ pub use self::launch::run;
 
 /// The build of the system on which the probe must pass before any command runs. Linux needs none, because the
 /// tests run this back end on real kernels.
-pub fn unproved_build() -> Result<Option<String>, ringfence_base::Error> {
+pub fn build_to_probe() -> Result<Option<String>, ringfence_base::Error> {
     Ok(None)
 }
 

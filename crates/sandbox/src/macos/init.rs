@@ -126,7 +126,7 @@ fn start(policy: &Policy, context: &LaunchContext) -> Result<(Pid, UnixStream), 
         .current_dir(&policy.start_dir)
         .process_group(0);
     process::close_others_on_exec().step("close inherited descriptors")?;
-    process::pass_on(&mut child, OwnedFd::from(theirs));
+    process::inherit_fd(&mut child, OwnedFd::from(theirs));
     let child = child.spawn().step_with(|| format!("run {PROGRAM}"))?;
     Ok((Pid::from_child(&child), ours))
 }

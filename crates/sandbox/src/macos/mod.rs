@@ -28,7 +28,7 @@ use crate::seatbelt::{LaunchContext, Plan};
 use crate::{Enforcer, Limit, Options, Outcome, RunHooks, remove_tree};
 
 /// The build of the system, for which the probe must have passed.
-pub fn unproved_build() -> Result<Option<String>, Error> {
+pub fn build_to_probe() -> Result<Option<String>, Error> {
     Ok(Some(darwin::os_build().step("tell the build of macOS")?))
 }
 

@@ -9,7 +9,7 @@ use ringfence_sys::darwin;
 use rustix::process::{Pid, Signal};
 
 use crate::channel::{Failure, Step};
-use crate::{Limit, Limits, random_name};
+use crate::{Limit, Limits};
 
 const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 /// A process that forks and exits may be missed by one listing.
@@ -20,7 +20,7 @@ pub struct SandboxProcesses([CString; 2]);
 impl SandboxProcesses {
     pub fn new() -> Result<Self, Failure> {
         let name = || {
-            CString::new(format!("ringfence.{}", random_name().step("make a name")?))
+            CString::new(format!("ringfence.{}", ringfence_base::random::name()))
                 .step("make a name")
         };
         Ok(Self([name()?, name()?]))

@@ -17,7 +17,7 @@ use ringfence_policy::network::{Destination, Host};
 use ringfence_policy::{Access, Kind, Policy};
 
 pub use self::profile::{LaunchContext, Profile};
-use crate::{Facts, Guarantee, Options, Status, Verdict};
+use crate::{Guarantee, HostFacts, Options, Status, Verdict};
 
 /// Never looked up in `PATH`.
 pub const PROGRAM: &str = "/usr/bin/sandbox-exec";
@@ -202,8 +202,8 @@ impl crate::Plan for Plan {
         }
     }
 
-    fn facts(&self) -> Facts {
-        Facts {
+    fn facts(&self) -> HostFacts {
+        HostFacts {
             platform: "macos",
             rows: vec![["Seatbelt".to_owned(), PROGRAM.to_owned()]],
             apparmor_profile: None,

@@ -9,7 +9,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use regex_automata::meta::Regex;
 use ringfence_base::{Context, Error};
-use ringfence_policy::{Access, Flags, GitAccess, Platform, Shape, Sources};
+use ringfence_policy::{Access, Flags, GitAccess, Platform, PolicyVariant, Sources};
 
 use super::{Plan, Profile};
 
@@ -40,7 +40,7 @@ impl World {
             platform: Platform::MacOs,
         };
         Plan::new(
-            &Sources::load(&flags, &context)?.policy(&[], Shape::Usual)?,
+            &Sources::load(&flags, &context)?.policy(&[], PolicyVariant::Usual)?,
             &crate::Options::default(),
         )
     }

@@ -46,7 +46,7 @@ pub fn memory_file() -> io::Result<File> {
 }
 
 /// Gives `reach` a path to `name` in `dir` that is short enough for a socket's address.
-pub fn by_short_path<T>(
+pub fn with_short_path<T>(
     dir: &Path,
     name: &str,
     reach: impl FnOnce(PathBuf) -> io::Result<T>,
@@ -65,7 +65,7 @@ pub fn open_terminal() -> Result<(OwnedFd, OwnedFd)> {
 }
 
 /// The spelling by which the sandbox knows `path`, if that can differ from the given one. On Linux it cannot.
-pub fn true_name(_: &Path) -> Option<PathBuf> {
+pub fn canonical_spelling(_: &Path) -> Option<PathBuf> {
     None
 }
 

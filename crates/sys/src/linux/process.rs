@@ -21,7 +21,7 @@ pub fn this_program() -> PathBuf {
 
 /// A name under which a sandbox can execute this program whatever its rules, for as long as the descriptor
 /// lives. It is a copy, through which the sandbox cannot reach the original.
-pub fn lend_program() -> io::Result<(PathBuf, Option<OwnedFd>)> {
+pub fn copy_program() -> io::Result<(PathBuf, Option<OwnedFd>)> {
     let make = |flags| rustix::fs::memfd_create(c"ringfence", MemfdFlags::CLOEXEC | flags);
     let name = |file: &File| PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
     let mut copy = File::from(make(MemfdFlags::EXEC).or_else(|_| make(MemfdFlags::empty()))?);
@@ -32,7 +32,7 @@ pub fn lend_program() -> io::Result<(PathBuf, Option<OwnedFd>)> {
 }
 
 /// Becomes readable when `child` has exited. It is not reaped.
-pub fn exit_notice(child: Pid) -> io::Result<OwnedFd> {
+pub fn exit_fd(child: Pid) -> io::Result<OwnedFd> {
     Ok(rustix::process::pidfd_open(child, PidfdFlags::empty())?)
 }
 

@@ -50,7 +50,7 @@ pub fn unlock_directory(parent: impl AsFd, name: impl Arg) -> Result<()> {
 
 /// The name by which Seatbelt knows something that exists and is no symlink: in the case and the Unicode form
 /// that the volume stores, and not by way of the data volume's mount point.
-pub fn true_name(path: &Path) -> Option<PathBuf> {
+pub fn canonical_spelling(path: &Path) -> Option<PathBuf> {
     let real = path.canonicalize().ok()?;
     let identity = |path: &Path| {
         rustix::fs::lstat(path)
@@ -80,7 +80,7 @@ pub fn memory_file() -> io::Result<File> {
 }
 
 /// No path is shorter than the plain one here.
-pub fn by_short_path<T>(
+pub fn with_short_path<T>(
     dir: &Path,
     name: &str,
     reach: impl FnOnce(PathBuf) -> io::Result<T>,

@@ -16,17 +16,17 @@ const OPEN_MAX: u64 = 10_240;
 pub fn this_program() -> PathBuf {
     std::env::current_exe()
         .ok()
-        .and_then(|path| super::fs::true_name(&path))
+        .and_then(|path| super::fs::canonical_spelling(&path))
         .unwrap_or_default()
 }
 
 /// Every profile lets the sandbox execute this program.
-pub fn lend_program() -> io::Result<(PathBuf, Option<OwnedFd>)> {
+pub fn copy_program() -> io::Result<(PathBuf, Option<OwnedFd>)> {
     Ok((this_program(), None))
 }
 
 /// Becomes readable when `child` has exited. It is not reaped.
-pub fn exit_notice(child: Pid) -> io::Result<OwnedFd> {
+pub fn exit_fd(child: Pid) -> io::Result<OwnedFd> {
     let (notice, held) = io::pipe()?;
     std::thread::Builder::new().spawn(move || {
         let _ = retry_on_intr(|| {

@@ -191,7 +191,7 @@ impl<'a> Checkout<'a> {
         script.run(
             self.spec,
             GitSandbox {
-                policy: run_context.sources.errand(layout)?,
+                policy: run_context.sources.internal_git_policy(layout)?,
                 search_path: self.source.search_path(run_context),
                 writable: WritableTree::Clone,
                 git_dir: &self.git_dir,

@@ -75,11 +75,11 @@ impl TaskRunner<'_> {
     fn run_agent_command(&self, script: &str, layout: CloneLayout) -> Result<End, Error> {
         (self.spec.progress.step)("running the agent");
         let command = Command {
-            site: self.spec,
-            setup: &Arc::new(self.spec.run_context.staged(layout)?),
+            spec: self.spec,
+            run_context: &Arc::new(self.spec.run_context.for_clone(layout)?),
             script,
             timeout: self.agent_timeout(),
-            may_cross: true,
+            may_request_access: true,
             scanner: &self.secrets.scanner,
         };
         command.run()

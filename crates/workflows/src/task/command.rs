@@ -26,13 +26,13 @@ const MAX_HELD: usize = 256 << 10;
 
 /// A shell script that a task runs in its clone.
 pub struct Command<'a> {
-    pub site: CloneSpec<'a>,
+    pub spec: CloneSpec<'a>,
     /// The context of a run in the clone.
-    pub setup: &'a Arc<RunContext>,
+    pub run_context: &'a Arc<RunContext>,
     pub script: &'a str,
     pub timeout: Duration,
     /// Whether an approval may widen its sandbox.
-    pub may_cross: bool,
+    pub may_request_access: bool,
     pub scanner: &'a Scanner,
 }
 
@@ -100,7 +100,7 @@ fn warn(line: &str) {
 impl Command<'_> {
     pub fn run(&self) -> Result<End, Error> {
         let argv = ["bash", "-ec", self.script].map(str::to_owned);
-        let command = command_line(&self.setup.audit.redactor.words(&argv));
+        let command = command_line(&self.run_context.audit.redactor.words(&argv));
         self.record(
             "launch",
             json!({ "command": command, "full_access": false }),
@@ -109,10 +109,10 @@ impl Command<'_> {
         for denial in &mut outcome.denials {
             mask_denial(self.scanner, denial);
             if let Some(path) = denial.reason.remedy.as_mut().and_then(Remedy::path_mut) {
-                make_relative(path, &self.setup.policy.workspace);
+                make_relative(path, &self.run_context.policy.workspace);
             }
         }
-        let progress = self.site.progress;
+        let progress = self.spec.progress;
         for line in (progress.summary)(&outcome) {
             (progress.line)(&line);
         }
@@ -125,8 +125,8 @@ impl Command<'_> {
 
     /// Writes to the audit log. A failure to do so is shown, and does not stop the task.
     fn record(&self, event: &str, fields: Value) {
-        if let Err(error) = self.setup.audit.record(event, fields) {
-            (self.site.progress.line)(error.message());
+        if let Err(error) = self.run_context.audit.record(event, fields) {
+            (self.spec.progress.line)(error.message());
         }
     }
 
@@ -140,7 +140,7 @@ impl Command<'_> {
                 match event {
                     Event::Output(bytes) => self.relay(&mut partial_output, bytes),
                     Event::Errors(bytes) => self.relay(&mut partial_errors, bytes),
-                    Event::Started | Event::Idle => (self.site.progress.tick)(),
+                    Event::Started | Event::Idle => (self.spec.progress.tick)(),
                 }
                 match deferred_signals::caught() {
                     Some(_) => Err(Error::new("the task was interrupted")),
@@ -158,21 +158,21 @@ impl Command<'_> {
 
     /// Runs in the forked launcher, which also hosts the command's approval manager.
     fn launch(&self, argv: &[String], parent: &Arc<Channel>) -> Result<Outcome, Error> {
-        let run = self.setup;
-        let mut options = self.site.options.clone();
+        let run = self.run_context;
+        let mut options = self.spec.options.clone();
         options.limits.timeout = Some(self.timeout);
-        let setup = ApprovalSetup {
+        let run_context = ApprovalSetup {
             prompter: Some(Box::new(|question, is_settled| {
                 ask_on_terminal(question, is_settled, warn)
             })),
             consult: ringfence_harness::start_consult_if_used(run)?,
             ..ApprovalSetup::default()
         };
-        let approvals = setup.start(run, &options)?;
+        let approvals = run_context.start(run, &options)?;
         let _running = admit_command(run, &approvals, argv, &|| !parent.is_ready(Duration::ZERO))?;
 
         let mut hooks = RunHooks::ending_with(parent);
-        if self.may_cross {
+        if self.may_request_access {
             hooks.approver = Some(approver(&approvals));
         }
         let denial_log = DenialLog::new(run.clone(), warn);
@@ -212,7 +212,7 @@ impl Command<'_> {
 
     fn show(&self, line: &[u8]) {
         let line = masked(self.scanner, line, || printable(line));
-        (self.site.progress.line)(&line);
+        (self.spec.progress.line)(&line);
     }
 }
 

@@ -68,7 +68,7 @@ pub fn load(
         None => Task::parse(&ringfence_policy::read_source(&resolved.path)?)?,
     };
     let is_trusted = covered.is_some() && sources.is_trusted();
-    if !is_trusted && let Some(privilege) = task.powers.first() {
+    if !is_trusted && let Some(privilege) = task.privileges.first() {
         let help = match covered {
             Some(_) => "read it, and run `ringfence trust`",
             None => {

@@ -139,8 +139,10 @@ impl Outputs {
             }
         };
         let mode = if named_dir.is_some() { 0o777 } else { 0o700 };
-        let patch = run_context.reserve_output(&dir.join("change.patch"))?;
-        let report = run_context.reserve_output(&dir.join("report.json"))?;
+        let names = ["change.patch", "report.json"];
+        *run_context = run_context.with_outputs(names.map(|name| dir.join(name)).into())?;
+        let patch = run_context.policy.outputs[0].clone()?;
+        let report = run_context.policy.outputs[1].clone()?;
         for path in [&patch, &report] {
             let parent = path.parent().unwrap_or(&dir);
             DirBuilder::new()

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use ringfence_base::Error;
 use ringfence_base::digest::sha256_of_parts;
 use ringfence_base::text::escaped;
-use ringfence_policy::task::Reach;
-use ringfence_policy::{CloneLayout, Shape};
+use ringfence_policy::task::NetworkAccess;
+use ringfence_policy::{CloneLayout, PolicyVariant};
 use ringfence_run::RunContext;
 use ringfence_sandbox::{End, remove_tree};
 
@@ -86,7 +86,7 @@ impl<'a> TaskRunner<'a> {
     }
 
     /// The layout that set-up, the agent and the reviewer have in common. It gives them no secret.
-    pub fn layout(&self, checkout: &Checkout<'_>, network: &Reach) -> CloneLayout {
+    pub fn layout(&self, checkout: &Checkout<'_>, network: &NetworkAccess) -> CloneLayout {
         let env = checkout.dir.path.join(ENV);
         let mut variables: Vec<_> = self
             .task
@@ -112,8 +112,8 @@ impl<'a> TaskRunner<'a> {
         let task = self.task;
         let sources = &self.spec.run_context.sources;
         let policy = sources
-            .staged(self.layout(checkout, &task.setup.network))
-            .policy(&[], Shape::Usual)?;
+            .for_clone(self.layout(checkout, &task.setup.network))
+            .policy(&[], PolicyVariant::Usual)?;
         let commands: Vec<_> = task.commands.iter().map(|command| &command.value).collect();
         let mut secrets = Vec::new();
         for secret in &task.secrets {
@@ -208,7 +208,7 @@ impl<'a> TaskRunner<'a> {
         layout.is_sealed = true;
         let secrets_dir = checkout.dir.scratch.path().join("secrets");
         self.secrets.provide(&mut layout, &secrets_dir)?;
-        self.run_setup_commands(&Arc::new(self.spec.run_context.staged(layout)?))?;
+        self.run_setup_commands(&Arc::new(self.spec.run_context.for_clone(layout)?))?;
         remove_tree(&secrets_dir);
 
         if !scanner.is_empty() {
@@ -246,13 +246,13 @@ impl<'a> TaskRunner<'a> {
                 escaped(title)
             ));
             let command = Command {
-                site: self.spec,
-                setup: in_clone,
+                spec: self.spec,
+                run_context: in_clone,
                 script: &script.value,
                 timeout: allowed
                     .saturating_sub(start.elapsed())
                     .max(Duration::from_millis(1)),
-                may_cross: false,
+                may_request_access: false,
                 scanner: &self.secrets.scanner,
             };
             let error = match command.run()? {

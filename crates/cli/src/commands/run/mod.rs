@@ -12,6 +12,7 @@ use ringfence_approval::prompt::ask_on_terminal;
 use ringfence_approval::{DenialLog, Prompter, command_line};
 use ringfence_base::text::escaped;
 use ringfence_base::{Error, ErrorKind, failed};
+use ringfence_policy::Flags;
 use ringfence_run::{ApprovalSetup, RunContext, admit_command, approver};
 use ringfence_sandbox::{End, Outcome, RunHooks, TtyLock};
 use serde_json::json;
@@ -34,11 +35,16 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: &Arguments) -> Result<u8, Error> {
+    let mut flags = Flags::default();
+    if let Some(path) = &arguments.report {
+        flags.outputs.extend(Report::file_to_reserve(path)?);
+    }
     // A policy that is refused still gets a report, so its error is held until that has been opened.
-    let mut resolved = arguments.policy.resolve(false);
+    let resolved = arguments.policy.resolve_with(flags);
     let mut report = None;
     if let Some(path) = &arguments.report {
-        match Report::create(path, resolved.as_mut().ok(), &arguments.command) {
+        let policy = resolved.as_ref().ok().map(|run| &*run.policy);
+        match Report::create(path, policy, &arguments.command) {
             Ok(created) => report = Some(created),
             Err(error) => return Err(resolved.err().unwrap_or(error)),
         }

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use ringfence_base::text::escaped;
 use ringfence_base::{Error, failed_on};
-use ringfence_run::{RunContext, claim_output};
+use ringfence_policy::Policy;
+use ringfence_run::claim_output;
 use ringfence_sandbox::{End, Enforcer, Limit, Outcome, Plan};
 use serde_json::{Value, json};
 
@@ -45,24 +46,37 @@ fn create_empty(path: &Path) -> std::io::Result<File> {
     Ok(file)
 }
 
+fn is_stream(absolute: &Path) -> bool {
+    ["/dev/stdout", "/dev/stderr", "/dev/fd"]
+        .iter()
+        .any(|stream| absolute.starts_with(stream))
+}
+
 impl Report {
+    /// The file that the policy must keep the command from writing. A stream has none.
+    pub fn file_to_reserve(path: &Path) -> Result<Option<PathBuf>, Error> {
+        let absolute = std::path::absolute(path).map_err(failed_on(WRITE, path))?;
+        if is_stream(&absolute) {
+            Ok(None)
+        } else {
+            Ok(Some(absolute))
+        }
+    }
+
     /// Opens the file before anything runs, so that the command can neither redirect nor forge it.
+    /// `policy` is `None` if it was refused, and then nothing will run.
     pub fn create(
         path: &Path,
-        run_context: Option<&mut RunContext>,
+        policy: Option<&Policy>,
         command: &[OsString],
     ) -> Result<Self, Error> {
         let absolute = std::path::absolute(path).map_err(failed_on(WRITE, path))?;
-        let file = if ["/dev/stdout", "/dev/stderr", "/dev/fd"]
-            .iter()
-            .any(|stream| absolute.starts_with(stream))
-        {
+        let file = if is_stream(&absolute) {
             File::options().append(true).open(&absolute)
+        } else if let Some(real_path) = policy.and_then(|policy| policy.outputs.first()) {
+            create_empty(&real_path.clone()?)
         } else {
-            create_empty(&match run_context {
-                Some(run_context) => run_context.reserve_output(&absolute)?,
-                None => absolute,
-            })
+            create_empty(&absolute)
         };
         let fields = json!({
             "version": JSON_VERSION,

@@ -130,7 +130,7 @@ pub fn lines(project: &Sources, flags: &Flags) -> Result<Vec<String>, Error> {
         }
     }
     for file in project.project_tasks() {
-        for privilege in Task::parse(file)?.powers {
+        for privilege in Task::parse(file)?.privileges {
             gains.insert(
                 format!("{}  ({})", privilege.value, privilege.origin),
                 " task".to_owned(),

@@ -22,7 +22,7 @@ pub struct Wrapper {
 }
 
 /// The value of the shell word at the start of `text`, and what follows it.
-fn shell_word(mut text: &str) -> Option<(String, &str)> {
+fn read_shell_word(mut text: &str) -> Option<(String, &str)> {
     let mut value = String::new();
     loop {
         let (part, rest) = match text.chars().next() {
@@ -42,9 +42,9 @@ fn shell_word(mut text: &str) -> Option<(String, &str)> {
 
 impl Wrapper {
     pub fn parse(script: &str) -> Option<Self> {
-        let (command, rest) = shell_word(script.split_once("&& eval ")?.1)?;
+        let (command, rest) = read_shell_word(script.split_once("&& eval ")?.1)?;
         let rest = rest.strip_prefix(" < /dev/null").unwrap_or(rest);
-        let (cwd_file, rest) = shell_word(rest.strip_prefix(" && pwd -P >| ")?)?;
+        let (cwd_file, rest) = read_shell_word(rest.strip_prefix(" && pwd -P >| ")?)?;
         if !rest.is_empty() || !cwd_file.ends_with("-cwd") {
             return None;
         }

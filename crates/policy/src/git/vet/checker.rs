@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
 
 use super::remotes::{ADDED, is_about_remote, remotes_with};
-use super::{Edits, Facts, Submodules};
+use super::{Edits, RepositoryFacts, Submodules};
 use crate::git::addresses::{
     is_one_tag, is_plain_address, is_plain_name, is_ref, submodule_address, tracked_remote,
 };
@@ -35,7 +35,7 @@ fn key(setting: &Setting) -> Key<'_> {
 
 /// What is known about one change to a config file.
 pub(super) struct Checker<'a> {
-    pub facts: &'a Facts<'a>,
+    pub facts: &'a RepositoryFacts<'a>,
     edits: &'a Edits,
     /// The user's settings from every file, and those that this run has removed.
     user_settings: HashMap<Key<'a>, Vec<&'a Setting>>,
@@ -50,7 +50,7 @@ pub(super) struct Checker<'a> {
 
 impl<'a> Checker<'a> {
     pub fn new(
-        facts: &'a Facts<'a>,
+        facts: &'a RepositoryFacts<'a>,
         edits: &'a Edits,
         old: &'a [Setting],
         new: &'a [Setting],

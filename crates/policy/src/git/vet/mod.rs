@@ -18,7 +18,7 @@ pub struct Submodules {
 }
 
 /// What is known about the repository besides the file that is being changed.
-pub struct Facts<'a> {
+pub struct RepositoryFacts<'a> {
     /// This run made the repository.
     pub is_new: bool,
     /// The file is `config.worktree`.
@@ -42,7 +42,7 @@ pub struct Edits {
 
 /// Judges the replacement of `current` by `proposed`, and returns the text to store.
 pub fn vet_config(
-    facts: &Facts,
+    facts: &RepositoryFacts,
     edits: &mut Edits,
     current: &[u8],
     proposed: &[u8],
@@ -98,7 +98,7 @@ pub fn vet_config(
 }
 
 /// `git branch -m` renames the ref, and then its section with whatever keys that has.
-fn is_branch_rename(facts: &Facts, old: &[Setting], new: &[Setting]) -> bool {
+fn is_branch_rename(facts: &RepositoryFacts, old: &[Setting], new: &[Setting]) -> bool {
     let Some((from, to)) = old.iter().zip(new).find(|(old, new)| old != new) else {
         return false;
     };

@@ -12,7 +12,7 @@ fn judge(
     branch_exists: bool,
     changes: &[&dyn Fn(&str) -> String],
 ) -> Result<String, String> {
-    let facts = Facts {
+    let facts = RepositoryFacts {
         is_new,
         is_per_worktree: false,
         other_settings: &parse(GLOBAL.as_bytes()).unwrap(),

@@ -136,7 +136,14 @@ fn no_lower_layer_ever_widens_the_requirements() {
         subsequence(HOSTS, 0..2),
         any::<bool>(),
     );
-    let shapes = select(&[Shape::Usual, Shape::Usual, Shape::Usual, Shape::FullAccess][..]);
+    let shapes = select(
+        &[
+            PolicyVariant::Usual,
+            PolicyVariant::Usual,
+            PolicyVariant::Usual,
+            PolicyVariant::FullAccess,
+        ][..],
+    );
     let cases = (
         layers,
         additions,
@@ -153,7 +160,7 @@ fn no_lower_layer_ever_widens_the_requirements() {
         };
         let outcome = TestRunner::new(config).run(
             &cases,
-            |((user, project, trusted), (paths, hosts, by_flag), switches, shape)| {
+            |((user, project, trusted), (paths, hosts, by_flag), switches, variant)| {
                 let mut machine = Machine::new();
                 let paths = paths.iter().map(|path| machine.root.join(path));
                 let (paths, hosts): (Vec<_>, Vec<_>) = (
@@ -185,7 +192,7 @@ fn no_lower_layer_ever_widens_the_requirements() {
                     if trusted {
                         sources.trust_project();
                     }
-                    sources.policy(&grants, shape)
+                    sources.policy(&grants, variant)
                 };
                 would_break.update(|count| {
                     count + usize::from(resolve("").is_ok_and(|policy| !holds(&machine, &policy)))

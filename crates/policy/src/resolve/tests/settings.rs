@@ -55,7 +55,7 @@ fn no_token_comes_from_a_home_directory_that_the_user_has_moved_away_from() {
     );
     let mut sources = machine.sources().unwrap();
     sources.context.account_home = Some(machine.root.join("out"));
-    let policy = sources.policy(&[], Shape::Usual).unwrap();
+    let policy = sources.policy(&[], PolicyVariant::Usual).unwrap();
     assert_eq!(machine.access_under(&policy, "out/.npmrc"), Deny);
     assert!(
         policy
@@ -72,7 +72,7 @@ fn on_macos_a_file_with_a_secret_is_hidden_with_a_warning() {
         let machine = with_npmrc();
         let mut sources = machine.write("home/.npmrc", text).sources().unwrap();
         sources.context.platform = Platform::MacOs;
-        let policy = sources.policy(&[], Shape::Usual).unwrap();
+        let policy = sources.policy(&[], PolicyVariant::Usual).unwrap();
         assert_eq!(machine.access_under(&policy, "home/.npmrc"), access);
         assert_eq!(
             policy

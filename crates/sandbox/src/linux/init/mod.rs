@@ -237,7 +237,7 @@ fn link_to_launcher(launch: &Launch<'_>, launcher: &Channel) -> Result<LauncherL
     let channel = Arc::new(Channel::from(socket));
     let denials = match launch.denials {
         Some(sink) => sink.clone(),
-        None => send_denials(channel.clone(), Message::Denied),
+        None => send_denials(channel.clone()),
     };
     Ok(LauncherLink {
         channel,

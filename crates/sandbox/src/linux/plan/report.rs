@@ -5,7 +5,7 @@ use std::path::Path;
 use ringfence_policy::{Policy, Rule};
 
 use super::Plan;
-use crate::{Facts, Guarantee, Part, Verdict};
+use crate::{Guarantee, HostFacts, Part, Verdict};
 
 impl crate::Plan for Plan {
     fn policy(&self) -> &Policy {
@@ -34,7 +34,7 @@ impl crate::Plan for Plan {
         self.verdict(path)
     }
 
-    fn facts(&self) -> Facts {
+    fn facts(&self) -> HostFacts {
         self.host.facts()
     }
 

@@ -9,7 +9,7 @@ use std::sync::Mutex;
 
 use ringfence_base::lock;
 use ringfence_base::paths::read_regular;
-use ringfence_policy::git::{self, Edits, Facts, Setting, Surroundings};
+use ringfence_policy::git::{self, Edits, GlobalGitConfig, RepositoryFacts, Setting};
 use rustix::fs::CWD;
 
 use super::UNKNOWN;
@@ -134,7 +134,7 @@ impl Request<'_> {
                 .get(&common)
                 .cloned()
         });
-        let facts = Facts {
+        let facts = RepositoryFacts {
             is_new,
             is_per_worktree: file == ConfigFile::PerWorktree,
             other_settings: &other_settings,
@@ -163,7 +163,7 @@ impl Request<'_> {
 
 /// The settings that apply to the repository and are not in `file` itself, unless there are too many to read.
 fn settings_beside(
-    surroundings: &Surroundings,
+    surroundings: &GlobalGitConfig,
     common_dir: &Path,
     file: &Path,
 ) -> Option<Vec<Setting>> {

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use ringfence_base::paths::resolve;
-use ringfence_policy::git::{Config, Repository, Surroundings};
+use ringfence_policy::git::{Config, GlobalGitConfig, Repository};
 use ringfence_policy::{Access, Kind, Policy, Rule};
 use rustix::io::Errno;
 
@@ -124,7 +124,7 @@ pub fn is_git_dir(dir: impl AsFd, name: &str) -> Result<bool, Errno> {
 /// What one directory adds to the [`GitDirs`] of its parent.
 pub fn inspect_dir(
     policy: &Policy,
-    surroundings: &Surroundings,
+    surroundings: &GlobalGitConfig,
     dir: &OwnedFd,
     path: &Path,
     root: &Rule,
@@ -195,7 +195,7 @@ fn if_redirected(policy: &Policy, work_tree: &Path) -> Option<Repository> {
 
 /// The hooks, config files and programs that git would use from outside their usual places, and the symlinks to them.
 pub fn trusted_files(
-    surroundings: &Surroundings,
+    surroundings: &GlobalGitConfig,
     repository: &Repository,
     config: &Config,
 ) -> Vec<PathBuf> {
@@ -221,7 +221,7 @@ pub fn trusted_files(
 
 /// A trusted file that `repository` reaches by a relative path or a link which starts in `dir` and leaves it.
 pub fn file_reached_from_outside(
-    surroundings: &Surroundings,
+    surroundings: &GlobalGitConfig,
     repository: &Repository,
     dir: &Path,
 ) -> Option<PathBuf> {

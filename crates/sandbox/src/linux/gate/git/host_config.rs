@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use ringfence_base::lock;
 use ringfence_base::paths::Normalised;
-use ringfence_policy::git::{Drivers, Surroundings};
+use ringfence_policy::git::{Drivers, GlobalGitConfig};
 use ringfence_policy::{Access, Kind, Policy};
 
 use super::dirs::{FRESH_FOR, trusted_files};
@@ -17,7 +17,7 @@ use super::search::{Depth, Repositories};
 #[derive(Clone)]
 pub struct HostConfig {
     /// Read once: Landlock does not let the gate read a file in the home directory that the host has replaced.
-    pub surroundings: Arc<Surroundings>,
+    pub surroundings: Arc<GlobalGitConfig>,
     pub drivers: Drivers,
     /// Hooks, config files and programs that lie outside their repository's work tree.
     outside: BTreeSet<PathBuf>,
@@ -35,7 +35,7 @@ impl HostConfig {
     ) -> Self {
         let surroundings = match previous {
             Some(previous) => previous.surroundings.clone(),
-            None => policy.git_surroundings.with_installed_gits().into(),
+            None => policy.global_git_config.with_installed_gits().into(),
         };
         let mut drivers = repositories.drivers.clone();
         if let Some(previous) = previous {
