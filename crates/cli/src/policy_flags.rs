@@ -21,6 +21,7 @@ pub enum Without {
     Gate,
 }
 
+/// The parts of the sandbox that `--without` turns off.
 pub fn parts(without: &[Without]) -> Vec<Part> {
     let part = |without: &Without| match without {
         Without::Namespaces => Part::Namespaces,
@@ -81,7 +82,7 @@ pub struct PolicyFlags {
     #[arg(long)]
     allow_terminal_escapes: bool,
     /// Pass a variable on, or set it
-    #[arg(long, value_name = "NAME[=VALUE]", value_parser = OsStringValueParser::new().try_map(variable))]
+    #[arg(long, value_name = "NAME[=VALUE]", value_parser = OsStringValueParser::new().try_map(parse_variable))]
     env: Vec<(OsString, Option<OsString>)>,
     /// End the command after this long, such as 30s or 10m
     #[arg(long, value_name = "TIME", value_parser = units::duration)]
@@ -103,22 +104,23 @@ pub struct PolicyFlags {
     without: Vec<Without>,
 }
 
-fn variable(text: OsString) -> Result<(OsString, Option<OsString>), &'static str> {
+/// Parses `NAME` or `NAME=VALUE`.
+fn parse_variable(text: OsString) -> Result<(OsString, Option<OsString>), &'static str> {
     let mut parts = text
         .as_bytes()
         .splitn(2, |&byte| byte == b'=')
-        .map(|part| OsStr::from_bytes(part).to_owned());
-    Ok((
-        parts
-            .next()
-            .filter(|name| !name.is_empty())
-            .ok_or("the name is missing")?,
-        parts.next(),
-    ))
+        .map(OsStr::from_bytes);
+    let name = parts.next().unwrap_or_default();
+    if name.is_empty() {
+        return Err("the name is missing");
+    }
+    let value = parts.next().map(OsStr::to_os_string);
+    Ok((name.to_os_string(), value))
 }
 
 impl PolicyFlags {
-    /// Also prints the policy's warnings.
+    /// Resolves the policy and prints its warnings. With `asks_by_default`, the approval policy is
+    /// `on-request` unless a flag or a file chooses another.
     pub fn resolve(&self, asks_by_default: bool) -> Result<RunContext, Error> {
         self.resolve_with(Flags {
             asks_by_default,
@@ -126,11 +128,12 @@ impl PolicyFlags {
         })
     }
 
-    /// `others` holds what the subcommand decides.
+    /// Like [`Self::resolve`]. `others` supplies the fields of [`Flags`] that no flag sets.
     pub fn resolve_with(&self, others: Flags) -> Result<RunContext, Error> {
         self.resolve_in(&Context::of_this_process()?, others)
     }
 
+    /// Like [`Self::resolve_with`], but in `context` and not in this process's own.
     pub fn resolve_in(&self, context: &Context, others: Flags) -> Result<RunContext, Error> {
         let flags = Flags {
             mode: self.sandbox,
@@ -155,20 +158,16 @@ impl PolicyFlags {
             ..others
         };
         let run_context = RunContext::load(&flags, context)?;
-        run_context
-            .policy
-            .warnings
-            .iter()
-            .for_each(|warning| output::warn(warning));
+        for warning in &run_context.policy.warnings {
+            output::warn(warning);
+        }
         if flags.bypass {
-            output::warn(match run_context.policy.is_unconfined() {
-                true => {
-                    "WARNING: there is NO SANDBOX and NO APPROVAL. Commands can do all that you can."
-                }
-                false => {
-                    "WARNING: there is NO APPROVAL, and no sandbox but for what is explicitly denied."
-                }
-            });
+            let warning = if run_context.policy.is_unconfined() {
+                "WARNING: there is NO SANDBOX and NO APPROVAL. Commands can do all that you can."
+            } else {
+                "WARNING: there is NO APPROVAL, and no sandbox but for what is explicitly denied."
+            };
+            output::warn(warning);
         }
         Ok(run_context)
     }

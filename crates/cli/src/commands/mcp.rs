@@ -1,4 +1,4 @@
-//! `ringfence mcp`.
+//! `ringfence mcp`: serves the broker's tools to an MCP client.
 
 use std::time::Duration;
 
@@ -34,6 +34,6 @@ pub fn main(arguments: &Arguments) -> Result<u8, Error> {
         arguments.answer_within,
         consult,
         warn,
-    )
-    .map(|()| 0)
+    )?;
+    Ok(0)
 }

@@ -1,6 +1,6 @@
-//! `ringfence review`.
+//! `ringfence review`: has a model review a commit, a range or a patch.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
@@ -90,26 +90,43 @@ pub struct Arguments {
 }
 
 fn read_patch(path: &Path) -> Result<Vec<u8>, Error> {
-    let patch = match path == "-" {
-        true => read_limited(std::io::stdin(), MAX_PATCH_BYTES as u64),
-        false => File::open(path).and_then(|file| read_limited(file, MAX_PATCH_BYTES as u64)),
+    let limit = MAX_PATCH_BYTES as u64;
+    let patch = if path == "-" {
+        read_limited(std::io::stdin(), limit)
+    } else {
+        File::open(path).and_then(|file| read_limited(file, limit))
     };
     let patch = patch.map_err(failed_on("read the patch", path))?;
-    match patch.trim_ascii().is_empty() {
-        true => Err(Error::new(
+    if patch.trim_ascii().is_empty() {
+        return Err(Error::new(
             "there is no change to review: the patch is empty",
-        )),
-        false => Ok(patch),
+        ));
+    }
+    Ok(patch)
+}
+
+/// The two ends of `A..B` or `A...B`. Either may be empty.
+fn split_range(revision: &OsStr) -> Option<(&str, &str)> {
+    let revision = revision.to_str()?;
+    // `:/TEXT` names a commit by its message, in which dots do not make a range.
+    if revision.starts_with(":/") {
+        return None;
+    }
+    let (base, head) = revision.split_once("..")?;
+    Some((base, head.strip_prefix('.').unwrap_or(head)))
+}
+
+/// As in git, a revision that is left out means `HEAD`.
+fn or_head(revision: &OsStr) -> OsString {
+    if revision.is_empty() {
+        "HEAD".into()
+    } else {
+        revision.to_os_string()
     }
 }
 
 impl Arguments {
     fn change(&self) -> Result<Change, Error> {
-        let or_head = |name: &Option<OsString>| {
-            name.clone()
-                .filter(|name| !name.is_empty())
-                .unwrap_or("HEAD".into())
-        };
         // An unset variable in a script must not turn a branch's review into that of one commit.
         if [&self.base, &self.revision]
             .into_iter()
@@ -118,67 +135,65 @@ impl Arguments {
         {
             return Err(Error::new("a revision is empty"));
         }
-        let range = self.revision.as_ref().and_then(|revision| {
-            revision
-                .to_str()
-                .filter(|name| !name.starts_with(":/"))?
-                .split_once("..")
-        });
-        Ok(match (&self.patch, range, self.base.clone()) {
-            (Some(path), ..) => Change::Patch {
-                base: or_head(&self.base),
+        if let Some(path) = &self.patch {
+            return Ok(Change::Patch {
+                base: or_head(self.base.as_deref().unwrap_or_default()),
                 patch: read_patch(path)?,
-            },
-            (_, Some(_), Some(_)) => {
+            });
+        }
+        let revision = or_head(self.revision.as_deref().unwrap_or_default());
+        if let Some((base, head)) = split_range(&revision) {
+            if self.base.is_some() {
                 return Err(Error::new("a range has its own base").help("leave out `--base`"));
             }
-            (_, Some((base, head)), None) => {
-                let head = head.strip_prefix('.').unwrap_or(head);
-                Change::Since {
-                    base: or_head(&Some(base.into())),
-                    head: or_head(&Some(head.into())),
-                }
-            }
-            (_, None, Some(base)) => Change::Since {
-                base,
-                head: or_head(&self.revision),
-            },
-            (_, None, None) => Change::Commit(or_head(&self.revision)),
-        })
+            return Ok(Change::Since {
+                base: or_head(OsStr::new(base)),
+                head: or_head(OsStr::new(head)),
+            });
+        }
+        match &self.base {
+            Some(base) => Ok(Change::Since {
+                base: base.clone(),
+                head: revision,
+            }),
+            None => Ok(Change::Commit(revision)),
+        }
     }
 }
 
+fn run_review(arguments: &Arguments) -> Result<Review, Error> {
+    let run_context = arguments.policy.resolve_with(Flags {
+        ignores_untrusted_project: true,
+        ..Flags::default()
+    })?;
+    let options = arguments.policy.options();
+    let choice = arguments.choice.choice();
+    let change = arguments.change()?;
+    Ok(Review::run(
+        &run_context,
+        &options,
+        &choice,
+        &change,
+        steps::PROGRESS,
+    ))
+}
+
 pub fn main(arguments: &Arguments) -> Result<u8, Error> {
-    let run = || {
-        let run_context = arguments.policy.resolve_with(Flags {
-            ignores_untrusted_project: true,
-            ..Flags::default()
-        })?;
-        let (options, choice) = (arguments.policy.options(), arguments.choice.choice());
-        Ok(Review::run(
-            &run_context,
-            &options,
-            &choice,
-            &arguments.change()?,
-            steps::PROGRESS,
-        ))
-    };
-    let review = run().unwrap_or_else(|error| Review {
-        commits: None,
-        reviewer: None,
-        verdict: Err(error),
-    });
+    let review = run_review(arguments).unwrap_or_else(Review::failed);
     steps::finish();
-    match if arguments.json {
+    let format = if arguments.json {
         Format::Json
     } else {
         arguments.format
-    } {
+    };
+    match format {
         Format::Text => print(&review.text()?)?,
         Format::Json => print_json(&review.json())?,
         Format::Sarif => print_json(&review.sarif()?)?,
     }
-    review
-        .decision()
-        .map(|decision| u8::from(decision != Decision::Approve))
+    if review.decision()? == Decision::Approve {
+        Ok(0)
+    } else {
+        Ok(1)
+    }
 }

@@ -1,4 +1,4 @@
-//! `ringfence task`.
+//! `ringfence task`: runs an agent in a clone of the workspace, and returns its change as a patch.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -58,13 +58,13 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: &Arguments) -> Result<u8, Error> {
-    let order = TaskRequest {
+    let work = match &arguments.prompt {
+        Some(prompt) => Some(Work::Prompt(prompt.clone())),
+        None => arguments.command.clone().map(Work::Command),
+    };
+    let request = TaskRequest {
         file: arguments.file.clone(),
-        work: arguments
-            .prompt
-            .clone()
-            .map(Work::Prompt)
-            .or(arguments.command.clone().map(Work::Command)),
+        work,
         revision: arguments.base.clone(),
         choice: arguments.choice.choice(),
         output: arguments.output.clone(),
@@ -72,20 +72,24 @@ pub fn main(arguments: &Arguments) -> Result<u8, Error> {
         wants_review: arguments.review,
         applies: arguments.apply,
     };
-    let report = (arguments.policy.resolve(false)).map_or_else(Report::from, |run_context| {
-        task::run(
+    let report = match arguments.policy.resolve(false) {
+        Ok(run_context) => task::run(
             run_context,
             &arguments.policy.options(),
-            &order,
+            &request,
             steps::PROGRESS,
-        )
-    });
+        ),
+        Err(error) => Report::from(error),
+    };
     steps::finish();
     if arguments.json {
-        print_json(&report.json())
+        print_json(&report.json())?;
     } else {
-        print(&report.text())
-    }?;
+        print(&report.text())?;
+    }
     let (_, status) = report.outcome();
-    report.error.map_or(Ok(status), Err)
+    match report.error {
+        Some(error) => Err(error),
+        None => Ok(status),
+    }
 }
