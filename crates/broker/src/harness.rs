@@ -23,7 +23,7 @@ pub struct Server {
     pub policy: Policy,
 }
 
-/// What comes with a harness.
+/// The broker's settings that depend on the harness.
 #[derive(Default)]
 pub struct BrokerOptions {
     /// What commands must not see of the harness.
@@ -32,6 +32,7 @@ pub struct BrokerOptions {
     pub prompter: Option<Prompter>,
     /// Required if a harness is the auto-reviewer.
     pub consult: Option<AskHarness>,
+    /// Whether the model has only the harness's own tools, and so cannot request access.
     pub lacks_our_tools: bool,
     /// Ends the turn, when the circuit breaker has tripped.
     pub interrupt: Option<Box<dyn Fn() + Send + Sync>>,
@@ -59,11 +60,12 @@ impl Broker {
             session,
             runtime: runtime.handle().clone(),
         };
+        // A current-thread runtime runs its tasks and I/O only while a thread is in `Runtime::block_on`.
         let drive = move || runtime.block_on(std::future::pending::<()>());
         std::thread::Builder::new()
             .spawn(drive)
-            .map(|_| broker)
-            .map_err(failed("start a thread"))
+            .map_err(failed("start a thread"))?;
+        Ok(broker)
     }
 
     pub fn approvals(&self) -> &ApprovalManager {
@@ -82,6 +84,7 @@ impl Broker {
         self.session.open()
     }
 
+    /// From now on, offers to publish each port on which a command starts to listen.
     pub fn offer_ports(&self) {
         self.runtime
             .spawn(crate::publish::watch(self.session.clone()));
@@ -100,13 +103,9 @@ impl Broker {
             CallToolResponse::Complete(result) => json!(result),
             _ => Value::Null,
         };
-        (
-            result["content"][0]["text"]
-                .as_str()
-                .unwrap_or_default()
-                .to_owned(),
-            result["isError"] == false,
-        )
+        let text = result["content"][0]["text"].as_str().unwrap_or_default();
+        let succeeded = result["isError"] == false;
+        (text.to_owned(), succeeded)
     }
 
     pub fn end(&self) {

@@ -20,20 +20,23 @@ pub const UNKNOWN_METHOD: i64 = -32601;
 pub const FAILURE: i64 = -32603;
 const NOT_FOUND: i64 = -32004;
 const MAX_ENTRIES: usize = 20_000;
+const MAX_WALK_DEPTH: u64 = 16;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'/')
     .remove(b'.')
     .remove(b'-')
     .remove(b'_');
 
+/// The absolute path in a `file://` URI.
 pub fn path_of(uri: &Value) -> io::Result<String> {
-    let path = uri
-        .as_str()
-        .and_then(|uri| uri.strip_prefix("file://"))
-        .filter(|path| path.starts_with('/'));
-    let path = path.and_then(|path| percent_decode_str(path).decode_utf8().ok());
-    path.map(Into::into)
-        .ok_or_else(|| io::Error::other("that is not a file URI in UTF-8"))
+    if let Some(uri) = uri.as_str()
+        && let Some(encoded) = uri.strip_prefix("file://")
+        && encoded.starts_with('/')
+        && let Ok(path) = percent_decode_str(encoded).decode_utf8()
+    {
+        return Ok(path.into_owned());
+    }
+    Err(io::Error::other("that is not a file URI in UTF-8"))
 }
 
 pub fn uri_of(path: &Path) -> String {
@@ -59,17 +62,12 @@ pub fn serve(method: &str, params: &Value, is_wanted: IsWanted<'_>) -> Value {
     match path_of(&params["path"]).and_then(|path| perform(method, &path, params, is_wanted)) {
         Ok(Some(result)) => json!({ "result": result }),
         Ok(None) => failure(UNKNOWN_METHOD, "Ringfence does not serve that"),
-        Err(error) => failure(
-            if error.kind() == ErrorKind::NotFound {
-                NOT_FOUND
-            } else {
-                FAILURE
-            },
-            error,
-        ),
+        Err(error) if error.kind() == ErrorKind::NotFound => failure(NOT_FOUND, error),
+        Err(error) => failure(FAILURE, error),
     }
 }
 
+/// The request's result, or `None` if the method is unknown.
 fn perform(
     method: &str,
     path: &str,
@@ -79,27 +77,13 @@ fn perform(
     let recursive = params["recursive"] != false;
     let done = |()| json!({});
     Ok(Some(match method {
-        "fs/getMetadata" => {
-            let found = fs::metadata(path)?;
-            let since = |time: io::Result<SystemTime>| time.ok()?.duration_since(UNIX_EPOCH).ok();
-            let milliseconds = |time| since(time).map_or(0, |age| age.as_millis() as u64);
-            json!({
-                "isDirectory": found.is_dir(), "isFile": found.is_file(), "isSymlink": Path::new(path).is_symlink(),
-                "size": found.len(), "createdAtMs": milliseconds(found.created()),
-                "modifiedAtMs": milliseconds(found.modified()),
-            })
-        }
+        "fs/getMetadata" => metadata(path)?,
         "fs/readFile" => {
-            json!({ "dataBase64": BASE64_STANDARD.encode(read_limited(open_to_read(path)?, MAX_EDITED)?) })
+            let content = read_limited(open_to_read(path)?, MAX_EDITED)?;
+            json!({ "dataBase64": BASE64_STANDARD.encode(content) })
         }
         "fs/canonicalize" => json!({ "path": uri_of(&fs::canonicalize(path)?) }),
-        "fs/readDirectory" => {
-            let entries = fs::read_dir(path)?.flatten().take(MAX_ENTRIES).map(|entry| {
-                let (name, path) = (entry.file_name(), entry.path());
-                json!({ "fileName": name.to_string_lossy(), "isDirectory": path.is_dir(), "isFile": path.is_file() })
-            });
-            json!({ "entries": entries.collect::<Vec<_>>() })
-        }
+        "fs/readDirectory" => read_directory(path)?,
         "fs/walk" => walk(path.as_ref(), &params["options"]),
         "fs/writeFile" => overwrite(path, &content_of(params)?, is_wanted).map(done)?,
         "fs/createDirectory" if recursive => fs::create_dir_all(path).map(done)?,
@@ -115,19 +99,54 @@ fn perform(
     }))
 }
 
-/// It is how Codex finds skills. The limits also end a loop of links.
+fn metadata(path: &str) -> io::Result<Value> {
+    let found = fs::metadata(path)?;
+    Ok(json!({
+        "isDirectory": found.is_dir(),
+        "isFile": found.is_file(),
+        "isSymlink": Path::new(path).is_symlink(),
+        "size": found.len(),
+        "createdAtMs": unix_milliseconds(found.created()),
+        "modifiedAtMs": unix_milliseconds(found.modified()),
+    }))
+}
+
+/// Zero for a time that the file system does not record, or that lies before 1970.
+fn unix_milliseconds(time: io::Result<SystemTime>) -> u64 {
+    let time = time.unwrap_or(UNIX_EPOCH);
+    time.duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_millis() as u64
+}
+
+fn read_directory(dir: &str) -> io::Result<Value> {
+    let mut entries = Vec::new();
+    for entry in fs::read_dir(dir)?.flatten().take(MAX_ENTRIES) {
+        let name = entry.file_name();
+        let path = entry.path();
+        entries.push(json!({
+            "fileName": name.to_string_lossy(),
+            "isDirectory": path.is_dir(),
+            "isFile": path.is_file(),
+        }));
+    }
+    Ok(json!({ "entries": entries }))
+}
+
+/// Lists the tree at `top`, breadth first. Codex finds skills with this request. The limits on depth
+/// and on entries also end a loop of symlinks.
 fn walk(top: &Path, options: &Value) -> Value {
     let mut entries = Vec::new();
     let mut pending = VecDeque::from([(top.to_owned(), 0)]);
-    let depth = options["maxDepth"].as_u64().unwrap_or(0).min(16);
+    let depth = options["maxDepth"]
+        .as_u64()
+        .unwrap_or(0)
+        .min(MAX_WALK_DEPTH);
     while let Some((dir, level)) = pending.pop_front() {
-        for entry in dir
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .take(MAX_ENTRIES - entries.len())
-        {
+        let Ok(listing) = dir.read_dir() else {
+            continue;
+        };
+        for entry in listing.flatten().take(MAX_ENTRIES - entries.len()) {
             let path = entry.path();
             let is_hidden = entry.file_name().as_bytes().starts_with(b".");
             let is_dir = path.is_dir();
