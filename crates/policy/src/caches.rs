@@ -56,9 +56,10 @@ pub struct Cache {
     variable: &'static str,
     /// The host's cache, as the tool would name it.
     usual: PathBuf,
-    /// Set if the host's cache can show through.
+    /// Set if the host's cache can be the lower layer of an overlay.
     pub layer: Option<Layer>,
-    /// Whether an empty start is better than the host's cache, read-only.
+    /// Whether to use a separate cache if there is no overlay. Offline, an empty one would be worse
+    /// than the host's, which is read-only.
     may_start_cold: bool,
 }
 
@@ -87,10 +88,12 @@ pub fn store(context: &Context, workspace: &Path) -> Option<PathBuf> {
     Some(all_stores(context)?.join(&digest[..32]))
 }
 
+/// Whether `dir` holds anything besides symlinks, such as those to cargo's settings.
 fn has_content(dir: &Path) -> bool {
-    dir.read_dir()
-        .into_iter()
-        .flatten()
+    let Ok(entries) = dir.read_dir() else {
+        return false;
+    };
+    entries
         .flatten()
         .any(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink()))
 }
@@ -198,7 +201,7 @@ impl Caches {
         Some(caches)
     }
 
-    /// The directory of the caches that are no overlay on the host's.
+    /// The directory of the caches that are separate from the host's, and not overlays on them.
     pub fn plain(&self) -> PathBuf {
         self.store.join("plain")
     }
@@ -216,25 +219,28 @@ impl Caches {
         else {
             return Vec::new();
         };
-        // Cargo reads the `.cargo` of each directory above the workspace anyway, and would add lists up twice.
+        // Cargo reads the `.cargo` of each directory above the workspace anyway. With a link it would
+        // read the file twice, and so repeat the items of each list in it.
         let is_above = cargo.usual.ends_with(".cargo")
             && cargo
                 .usual
                 .parent()
                 .is_some_and(|dir| workspace.starts_with(dir));
-        let names = CARGO_SETTINGS
-            .into_iter()
-            .filter(|name| !(is_above && name.starts_with("config")));
-        let readable = |(_, path): &(_, PathBuf)| {
-            let at = resolve(path);
-            at.found == Found::File
+        let mut links = Vec::new();
+        for name in CARGO_SETTINGS {
+            if is_above && name.starts_with("config") {
+                continue;
+            }
+            let path = cargo.usual.join(name);
+            let at = resolve(&path);
+            let is_readable = at.found == Found::File
                 && (rules.verdict(&at.path).access != Access::Deny
-                    || rules.copy_at(&at.path).is_some())
-        };
-        names
-            .map(|name| (name, cargo.usual.join(name)))
-            .filter(readable)
-            .collect()
+                    || rules.copy_at(&at.path).is_some());
+            if is_readable {
+                links.push((name, path));
+            }
+        }
+        links
     }
 }
 

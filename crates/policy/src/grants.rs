@@ -35,11 +35,11 @@ pub struct AccessRequest {
     pub resource: Resource,
     /// The call that is paused, escaped.
     pub detail: String,
-    /// The rule in the way, escaped.
+    /// The rule that refuses the call, escaped.
     pub rule: String,
-    /// What a yes would not give.
+    /// What the command would still lack after an approval.
     pub caveat: Option<String>,
-    /// Only an earlier approval counts: this is not worth a question.
+    /// If set, nobody is asked: the request is granted only if an earlier approval covers it.
     pub quiet: bool,
 }
 
@@ -72,7 +72,8 @@ enum GrantedOrigin {
 }
 
 impl Resource {
-    /// A public name is approved whole. Each port of an address is a service of its own.
+    /// What to ask for to reach `to`. A name is approved for all its ports. An address or `localhost`
+    /// is approved for one port, because each of its ports may be an unrelated service.
     pub fn host(to: &Destination) -> Self {
         let is_name = matches!(to.host, Host::Name(_)) && !to.host.is_localhost();
         Self::Host(if is_name {
@@ -151,13 +152,10 @@ impl AccessGrant {
 
     /// Whether the grant makes `path` writable.
     pub fn opens(&self, path: &Path) -> bool {
-        self.rules
-            .iter()
-            .rfind(|rule| path.starts_with(&rule.path))
-            .is_some_and(|rule| {
-                rule.access == Access::Write
-                    && crate::names::find(path, &rule.path).next().is_none()
-            })
+        let Some(rule) = self.rules.iter().rfind(|rule| path.starts_with(&rule.path)) else {
+            return false;
+        };
+        rule.access == Access::Write && crate::names::find(path, &rule.path).next().is_none()
     }
 }
 
@@ -166,12 +164,12 @@ impl AccessGrant {
 fn interned(text: &str) -> &'static str {
     static TEXTS: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
     let mut texts = ringfence_base::lock(&TEXTS);
-    let kept = texts
-        .get(text)
-        .copied()
-        .unwrap_or_else(|| text.to_owned().leak());
-    texts.insert(kept);
-    kept
+    if let Some(&known) = texts.get(text) {
+        return known;
+    }
+    let leaked: &'static str = text.to_owned().leak();
+    texts.insert(leaked);
+    leaked
 }
 
 pub(crate) fn is_dot_git(path: &Path) -> bool {
@@ -245,13 +243,15 @@ impl Policy {
                     .beneath(dir)
                     .any(|inner| !inner.origin.is_written())
         };
-        let root = match path.parent()? {
-            _ if rule.kind == Kind::Protected || path == rule.path => &rule.path,
-            _ if rule.path == self.workspace && !holds_credentials(&self.workspace) => {
-                &self.workspace
-            }
-            parent if is_directory || is_broad(parent) => path,
-            parent => parent,
+        let parent = path.parent()?;
+        let root: &Path = if rule.kind == Kind::Protected || path == rule.path {
+            &rule.path
+        } else if rule.path == self.workspace && !holds_credentials(&self.workspace) {
+            &self.workspace
+        } else if is_directory || is_broad(parent) {
+            path
+        } else {
+            parent
         };
         Some(Resource::Write(root.into()))
     }

@@ -1,4 +1,4 @@
-//! Tells a store of secrets by its name.
+//! Recognises a credential store, such as `~/.ssh`, or a backup of one, by its name.
 //!
 //! A launch makes rules only for the stores that exist, because each rule takes time. One that the host makes later
 //! is unreadable all the same: Landlock grants only the entries that its directory had at launch, and the gate asks
@@ -36,6 +36,7 @@ pub(crate) struct Store {
     pub pattern: &'static str,
     pub table: Table,
     pub why: &'static str,
+    /// The result of [`initial`] for `pattern`.
     initial: u8,
 }
 
@@ -62,7 +63,7 @@ pub(crate) static BY_DIRECTORY: LazyLock<BTreeMap<&str, Vec<Store>>> = LazyLock:
     directories
 });
 
-/// A table's name, as its directory and its last part.
+/// Splits a name from the tables into its directory and its last component.
 pub(crate) fn split(name: &str) -> (&str, &str) {
     match name.bytes().rposition(|byte| byte == b'/') {
         Some(slash) => (&name[..slash], &name[slash + 1..]),
@@ -149,7 +150,8 @@ pub(crate) fn is_owner_only(mode: u32) -> bool {
     mode & 0o044 == 0
 }
 
-/// The first letter that tells names apart. Comparing it first spares a launch thousands of matches.
+/// The first byte after any leading `.` or `#`, in lower case. Comparing it first saves a launch
+/// thousands of pattern matches.
 const fn initial(name: &[u8]) -> u8 {
     match name {
         [b'.' | b'#', rest @ ..] => initial(rest),
@@ -158,7 +160,7 @@ const fn initial(name: &[u8]) -> u8 {
     }
 }
 
-/// Where in `stores` the first is that covers `name`.
+/// The index of the first of `stores` that covers `name`.
 pub(crate) fn position(stores: &[Store], name: &OsStr) -> Option<usize> {
     let letter = initial(name.as_bytes());
     stores

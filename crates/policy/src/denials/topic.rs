@@ -1,7 +1,7 @@
 //! Says which denials are important, and what each is about.
 //!
-//! A topic is made only of the policy's own text and of fixed names. A command can therefore not add topics, and
-//! each can be given room of its own.
+//! A topic is made only of the policy's own text and of fixed names. A command therefore cannot add
+//! topics, so each can have its own quota, and a flood of other denials cannot crowd it out.
 
 use std::path::Path;
 
@@ -32,16 +32,14 @@ pub fn of_rule(rules: &Rules, rule: &Rule) -> Option<String> {
 pub fn of_git_file(path: &Path, own: Option<&Path>) -> String {
     let name = path.file_name().unwrap_or_default();
     let hook = HOOKS.split(' ').find(|hook| name == *hook);
-    let (what, git_dir) = match (hook, path.ancestors().find(|dir| dir.ends_with("hooks"))) {
-        (Some(hook), _) => (
-            format!("git's {hook} hook"),
-            path.parent().and_then(Path::parent),
-        ),
-        (None, Some(hooks)) => ("git's hooks".to_owned(), hooks.parent()),
-        _ if name == "config" || name == "config.worktree" => {
-            ("git's settings".to_owned(), path.parent())
-        }
-        _ => return "git's files".to_owned(),
+    let (what, git_dir) = if let Some(hook) = hook {
+        (format!("git's {hook} hook"), path.ancestors().nth(2))
+    } else if let Some(hooks) = path.ancestors().find(|dir| dir.ends_with("hooks")) {
+        ("git's hooks".to_owned(), hooks.parent())
+    } else if name == "config" || name == "config.worktree" {
+        ("git's settings".to_owned(), path.parent())
+    } else {
+        return "git's files".to_owned();
     };
     if git_dir == own {
         what

@@ -2,7 +2,8 @@
 
 use ringfence_base::url::Url;
 
-/// `helper::address` and `helper://address` start the program `git-remote-helper`.
+/// Whether git reaches `address` with one of its standard transports. `helper::address` and
+/// `helper://address` would start the program `git-remote-helper`.
 pub fn is_plain_address(address: &[u8]) -> bool {
     let address = String::from_utf8_lossy(address);
     let before_host = address.split(['/', '[']).next().unwrap_or_default();
@@ -13,7 +14,8 @@ pub fn is_plain_address(address: &[u8]) -> bool {
         && scheme.is_none_or(|scheme| ["https", "http", "ssh", "git", "file"].contains(&scheme))
 }
 
-/// Git looks for a remote of that name before it takes an argument for a path or a URL.
+/// Whether a remote's name cannot be mistaken for a path or a URL. Git looks an argument up as a
+/// remote first, so a remote with such a name would redirect the user's fetch or push.
 pub fn is_plain_name(name: &[u8]) -> bool {
     name.first().is_some_and(u8::is_ascii_alphanumeric)
         && name
@@ -36,7 +38,10 @@ fn sides(refspec: &[u8]) -> Option<(&str, &str)> {
         .strip_prefix('+')
         .unwrap_or(refspec)
         .split_once(':')?;
-    (!destination.contains(':') && !destination.contains("..")).then_some((source, destination))
+    if destination.contains(':') || destination.contains("..") {
+        return None;
+    }
+    Some((source, destination))
 }
 
 /// The remote under whose `refs/remotes/NAME/` a refspec stores, if it keeps each branch under its own name.
@@ -54,10 +59,14 @@ pub fn tracked_remote(refspec: &[u8]) -> Option<&[u8]> {
             source.strip_prefix("refs/").is_some_and(has_dir) && has_dir(name)
         }
     };
-    (keeps_names && is_plain_name(remote.as_bytes())).then_some(remote.as_bytes())
+    if !keeps_names || !is_plain_name(remote.as_bytes()) {
+        return None;
+    }
+    Some(remote.as_bytes())
 }
 
-/// What `git clone --single-branch --branch TAG` writes.
+/// Whether `refspec` fetches one tag under its own name, as `git clone --single-branch --branch TAG`
+/// sets it up.
 pub fn is_one_tag(refspec: &[u8]) -> bool {
     sides(refspec).is_some_and(|(source, destination)| {
         source == destination && source.starts_with("refs/tags/") && is_ref(source.as_bytes())
@@ -69,7 +78,8 @@ pub fn submodule_address(base: &[u8], mut url: &[u8]) -> Vec<u8> {
     if !url.starts_with(b"./") && !url.starts_with(b"../") {
         return url.into();
     }
-    let (mut base, mut separator) = (base.strip_suffix(b"/").unwrap_or(base), b'/');
+    let mut base = base.strip_suffix(b"/").unwrap_or(base);
+    let mut separator = b'/';
     loop {
         if let Some(rest) = url.strip_prefix(b"./") {
             url = rest;
@@ -79,7 +89,8 @@ pub fn submodule_address(base: &[u8], mut url: &[u8]) -> Vec<u8> {
             let Some(at) = last(b'/').or_else(|| last(b':')) else {
                 return url.into();
             };
-            (base, separator) = (&base[..at], base[at]);
+            separator = base[at];
+            base = &base[..at];
         } else {
             return [base, &[separator], url.strip_suffix(b"/").unwrap_or(url)].concat();
         }

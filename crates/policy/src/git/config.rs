@@ -4,7 +4,8 @@ use std::iter::Peekable;
 
 use ringfence_base::text::escaped;
 
-/// Each setting holds a copy of its header, so a long one over many settings would take terabytes.
+/// The most bytes that the copies of section headers may take. Each setting holds a copy of its
+/// header, so a long header above many settings would otherwise take terabytes.
 const MAX_HEADER_COPIES: usize = 16 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -86,8 +87,8 @@ pub fn parse(text: &[u8]) -> Option<Vec<Setting>> {
                     Some(_) => return None,
                 };
                 let (section, subsection) = section.clone()?;
-                bytes_left = bytes_left
-                    .checked_sub(section.len() + subsection.as_ref().map_or(0, Vec::len))?;
+                let header_length = section.len() + subsection.as_ref().map_or(0, Vec::len);
+                bytes_left = bytes_left.checked_sub(header_length)?;
                 settings.push(Setting {
                     section,
                     subsection,

@@ -64,7 +64,7 @@ impl<'a> Reader<'a> {
 }
 
 impl Tracked {
-    /// What a missing or damaged index does not say counts as untracked.
+    /// Reads the index. If it is missing or damaged, whatever could not be read counts as untracked.
     pub fn of(repository: &Repository) -> Self {
         let config =
             read_regular(&repository.common_dir.join("config"), MAX_FILE_BYTES).unwrap_or_default();
@@ -97,7 +97,8 @@ impl Tracked {
             .is_some_and(|dir| dir.starts_with(&wanted))
     }
 
-    /// Returns the hash of the shared part, if `index` is split.
+    /// Adds the entries of an index file, up to any damage. Returns the hash of the shared part, if
+    /// `index` is split.
     fn add<'a>(&mut self, index: &'a [u8], hash_length: usize) -> Option<&'a [u8]> {
         let mut reader = Reader(index.strip_prefix(b"DIRC")?);
         let version = reader.u32()?;
@@ -117,6 +118,7 @@ impl Tracked {
             path.truncate(kept);
             path.extend_from_slice(reader.string()?);
             if version != 4 {
+                // Before version 4, each entry is padded to a multiple of eight bytes.
                 let length = before - reader.0.len();
                 reader.take(length.next_multiple_of(8) - length)?;
             }
@@ -132,6 +134,7 @@ impl Tracked {
         }
     }
 
+    /// Returns `None` if the path is too long or too much is stored already, which ends the reading.
     fn add_entry(&mut self, path: &[u8], mode: u32) -> Option<()> {
         if path.len() > 2 * 4096 || self.kept_bytes > MAX_KEPT_BYTES {
             return None;

@@ -24,7 +24,7 @@ pub struct Repository {
     pub common_dir: PathBuf,
 }
 
-/// Where the text of a `.git` file leads, relative to its directory.
+/// The path that the text of a `.git` file names. A relative one starts at the file's directory.
 pub fn pointer_target(text: &[u8]) -> Option<&Path> {
     line(text.strip_prefix(b"gitdir: ")?)
 }
@@ -136,29 +136,29 @@ impl Repository {
     }
 
     /// The repository's own config files, with what they include.
-    pub fn config(&self, surroundings: &GlobalGitConfig) -> Config {
-        surroundings.read([
+    pub fn config(&self, global: &GlobalGitConfig) -> Config {
+        global.read([
             self.common_dir.join("config"),
             self.git_dir.join("config.worktree"),
         ])
     }
 
     /// The hook directories, linked hooks and config files of this repository, as written.
-    pub fn trusted_files(&self, surroundings: &GlobalGitConfig) -> Vec<PathBuf> {
-        self.hooks_and_configs(surroundings, &self.config(surroundings))
+    pub fn trusted_files(&self, global: &GlobalGitConfig) -> Vec<PathBuf> {
+        self.hooks_and_configs(global, &self.config(global))
     }
 
     /// Like `trusted_files`, and also the programs that settings name by their path.
     pub fn trusted_files_and_programs(
         &self,
-        surroundings: &GlobalGitConfig,
+        global: &GlobalGitConfig,
         own: &Config,
     ) -> Vec<PathBuf> {
-        let mut files = self.hooks_and_configs(surroundings, own);
-        for setting in surroundings.config.settings.iter().chain(&own.settings) {
+        let mut files = self.hooks_and_configs(global, own);
+        for setting in global.config.settings.iter().chain(&own.settings) {
             for program in programs_named_by(setting) {
                 files.extend(
-                    surroundings
+                    global
                         .expand(program)
                         .iter()
                         .map(|path| self.work_tree.join(path)),
@@ -168,15 +168,15 @@ impl Repository {
         files
     }
 
-    fn hooks_and_configs(&self, surroundings: &GlobalGitConfig, own: &Config) -> Vec<PathBuf> {
-        let mut files = [&surroundings.config.files[..], &own.files].concat();
+    fn hooks_and_configs(&self, global: &GlobalGitConfig, own: &Config) -> Vec<PathBuf> {
+        let mut files = [&global.config.files[..], &own.files].concat();
         let mut hook_dirs = vec![self.common_dir.join("hooks")];
-        let settings = surroundings.config.settings.iter().chain(&own.settings);
+        let settings = global.config.settings.iter().chain(&own.settings);
         for value in settings
             .filter(|setting| setting.is("core", "hookspath"))
             .filter_map(path_value)
         {
-            for dir in surroundings.expand(value) {
+            for dir in global.expand(value) {
                 // Hooks start in the work tree, but in the git directory if that is bare or is pushed to.
                 hook_dirs.extend([self.work_tree.join(&dir), self.git_dir.join(&dir)]);
             }
@@ -194,7 +194,8 @@ impl Repository {
                     .map(fs::DirEntry::path),
             );
             if resolve(&hooks).path == self.work_tree {
-                // Guarding all of it would leave nothing to work on.
+                // Protecting this directory would make the whole work tree read-only, so only the
+                // names of hooks are protected.
                 files.extend(HOOKS.split_whitespace().map(|hook| hooks.join(hook)));
             } else if hooks.ends_with(".husky/_") {
                 // Husky's hooks only call the scripts one level up.

@@ -47,14 +47,16 @@ pub struct GlobalGitConfig {
 
 pub fn read_settings(file: &Path) -> io::Result<Vec<Setting>> {
     let text = read_regular(file, MAX_FILE_BYTES)?;
-    Ok(parse(&text).unwrap_or_else(|| {
-        text.split(|&byte| byte == b'\n')
-            .filter_map(parse_line_leniently)
-            .collect()
-    }))
+    if let Some(settings) = parse(&text) {
+        return Ok(settings);
+    }
+    let lines = text.split(|&byte| byte == b'\n');
+    Ok(lines.filter_map(parse_line_leniently).collect())
 }
 
-/// Git accepts some files that our parser does not. In those, a line counts whatever its section.
+/// Parses one line of a file that our parser rejects, but git may accept. The line's section is
+/// unknown, so `path` is taken for `include.path` and any other name for one in `core`. A setting may
+/// follow section headers on the same line.
 fn parse_line_leniently(line: &[u8]) -> Option<Setting> {
     let after_headers = (0..line.len())
         .filter(|&at| line[at] == b']')
@@ -65,13 +67,13 @@ fn parse_line_leniently(line: &[u8]) -> Option<Setting> {
         .chain(after_headers)
         .filter_map(|start| parse(&[b"[core]", &line[start..]].concat())?.pop());
     let setting = settings.next()?;
+    let section = if setting.name == "path" {
+        "include"
+    } else {
+        "core"
+    };
     Some(Setting {
-        section: if setting.name == "path" {
-            "include"
-        } else {
-            "core"
-        }
-        .to_owned(),
+        section: section.to_owned(),
         ..setting
     })
 }
@@ -103,7 +105,7 @@ fn home_of(name: &[u8]) -> Option<PathBuf> {
 
 impl GlobalGitConfig {
     pub(crate) fn of(context: &Context) -> Self {
-        let mut surroundings = Self {
+        let mut global = Self {
             home: context.home().map(Into::into),
             search_path: context.variable("PATH".as_ref()).unwrap_or_default().into(),
             ..Self::default()
@@ -115,17 +117,17 @@ impl GlobalGitConfig {
             context.home().map(|home| home.join(".gitconfig")),
             context.path_in("GIT_CONFIG_GLOBAL").map(Into::into),
         ];
-        let mut config = surroundings.read(files.into_iter().flatten());
+        let mut config = global.read(files.into_iter().flatten());
         for setting in context
             .variables
             .iter()
             .filter_map(|(name, key)| from_variable(context, name, key))
         {
-            surroundings.add_includes(&mut config, &setting, Path::new("/"), 0);
+            global.add_includes(&mut config, &setting, Path::new("/"), 0);
             config.settings.push(setting);
         }
-        surroundings.config = config;
-        surroundings
+        global.config = config;
+        global
     }
 
     /// The config files, with all that they include.
@@ -267,7 +269,7 @@ mod tests {
 
     #[test]
     fn paths_expand_as_git_expands_them() {
-        let surroundings = GlobalGitConfig {
+        let global = GlobalGitConfig {
             home: Some("/home/me".into()),
             prefixes: vec!["/opt/git".into()],
             ..Default::default()
@@ -284,10 +286,7 @@ mod tests {
             ("%(prefix)//a", "/a"),
             ("a/~", "a/~"),
         ] {
-            assert_eq!(
-                surroundings.expand(Path::new(written)),
-                [Path::new(expected)]
-            );
+            assert_eq!(global.expand(Path::new(written)), [Path::new(expected)]);
         }
     }
 }

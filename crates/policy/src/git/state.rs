@@ -92,6 +92,7 @@ fn vet_apply_options(text: &[u8]) -> Result<(), String> {
             .strip_prefix('\'')
             .and_then(|word| word.strip_suffix('\''))
             .unwrap_or_default();
+        // A short option may be followed only by its number, because more letters are further options.
         let bundled =
             !option.starts_with("--") && option.bytes().skip(2).any(|byte| !byte.is_ascii_digit());
         APPLY_OPTIONS.iter().any(|known| option.starts_with(known)) && !bundled

@@ -71,6 +71,7 @@ impl Host {
         }
         let name = text.to_ascii_lowercase();
         let last = name.rsplit('.').next().unwrap_or_default();
+        // Resolvers read forms such as `127.1` and `0x7f000001` as addresses.
         let is_number = match last.strip_prefix("0x") {
             Some(digits) => digits.bytes().all(|byte| byte.is_ascii_hexdigit()),
             None => last.bytes().all(|byte| byte.is_ascii_digit()),
@@ -111,16 +112,16 @@ impl Host {
 
 /// Splits `host`, `host:port`, `[::1]:port` or `::1`.
 fn split_port(text: &str) -> Result<(&str, Option<u16>), &'static str> {
-    match text.rsplit_once(':') {
-        Some((host, port))
-            if !text.ends_with(']') && (host.ends_with(']') || !host.contains(':')) =>
-        {
-            match port.parse() {
-                Ok(number @ 1..) if !port.starts_with('+') => Ok((host, Some(number))),
-                _ => Err("has a port that is not a number from 1 to 65535"),
-            }
-        }
-        _ => Ok((text, None)),
+    let Some((host, port)) = text.rsplit_once(':') else {
+        return Ok((text, None));
+    };
+    let is_colon_in_address = text.ends_with(']') || (host.contains(':') && !host.ends_with(']'));
+    if is_colon_in_address {
+        return Ok((text, None));
+    }
+    match port.parse::<u16>() {
+        Ok(number @ 1..) if !port.starts_with('+') => Ok((host, Some(number))),
+        _ => Err("has a port that is not a number from 1 to 65535"),
     }
 }
 
@@ -165,21 +166,23 @@ impl Pattern {
                 ),
             });
         }
-        let parsed = split_port(text).and_then(|(hosts, port)| {
-            let parent = |text| match Host::parse(text)? {
-                Host::Name(name) => Ok(name),
-                Host::Address(_) => Err("has a wildcard before an address"),
-            };
-            let hosts = match hosts.split_once('.') {
-                None if hosts == "*" => Hosts::Any,
-                Some(("*", rest)) => Hosts::Below(parent(rest)?),
-                Some(("**", rest)) => Hosts::Tree(parent(rest)?),
-                _ => Hosts::One(Host::parse(hosts)?),
-            };
-            Ok(Self { hosts, port })
-        });
         let forms = "write `example.com`, `*.example.com`, `**.example.com`, `*` or an address, each with an optional `:PORT`";
-        parsed.map_err(|problem| refuse(problem, forms))
+        Self::parse_hosts_and_port(text).map_err(|problem| refuse(problem, forms))
+    }
+
+    fn parse_hosts_and_port(text: &str) -> Result<Self, &'static str> {
+        let (hosts, port) = split_port(text)?;
+        let parent = |text: &str| match Host::parse(text)? {
+            Host::Name(name) => Ok(name),
+            Host::Address(_) => Err("has a wildcard before an address"),
+        };
+        let hosts = match hosts.split_once('.') {
+            None if hosts == "*" => Hosts::Any,
+            Some(("*", rest)) => Hosts::Below(parent(rest)?),
+            Some(("**", rest)) => Hosts::Tree(parent(rest)?),
+            _ => Hosts::One(Host::parse(hosts)?),
+        };
+        Ok(Self { hosts, port })
     }
 
     pub fn covers_host(&self, host: &Host) -> bool {

@@ -34,7 +34,7 @@ pub struct Filter {
     pub origin: Origin,
     pub allow: Vec<Sourced<Pattern>>,
     pub deny: Vec<Sourced<Pattern>>,
-    /// Each project's own list, within which everything but a flag must stay.
+    /// Each project's own list of hosts. A host must be on all of them, unless a flag allows it.
     pub caps: Vec<Sourced<Vec<Pattern>>>,
     /// Set if allowed hosts may have addresses that are not public.
     pub local: Option<Origin>,
@@ -154,7 +154,8 @@ impl Filter {
         {
             return Err(denied(rule));
         }
-        // The question comes with the connection. A name without a dot is most likely this machine's own.
+        // The user is asked when the command connects, not at the look-up. A name without a dot is
+        // most likely this machine's own.
         let is_askable = self.asks && host.to_string().contains('.');
         if is_askable || self.allow.iter().any(|rule| rule.value.covers_host(host)) {
             return Ok(());
@@ -172,7 +173,8 @@ impl Filter {
         let Some(kind) = NonPublic::of(address) else {
             return Ok(());
         };
-        // If the address itself is open, then so is any way to it that skips none of its rules.
+        // A name may lead to an address that is itself allowed, unless the address has rules on
+        // requests, which a connection by name would bypass.
         let is_named = self.admit(&literal).is_ok() && self.rules_for(&literal).next().is_none();
         let is_evident =
             to.host == literal.host || (to.host.is_localhost() && address.is_loopback());
@@ -209,7 +211,8 @@ impl Filter {
             port: to.port,
             ..named
         });
-        // An address says nothing of the names that it serves, but must be no way around their rules.
+        // A server that is reached by its address may serve any name. The name must still not be
+        // denied or have rules on requests, or connecting by address would bypass those.
         let is_address = matches!(to.host, Host::Address(_)) || to.host.is_localhost();
         match named {
             Ok(named) if equivalent_destinations(to).any(|same| same == named) => Ok(()),
@@ -325,16 +328,16 @@ fn equivalent_destinations(to: &Destination) -> impl Iterator<Item = Destination
         }
         _ => None,
     };
-    let local = is_localhost(&to.host).then(|| {
-        LOCALHOST
-            .map(Host::of)
-            .into_iter()
-            .chain([Host::localhost()])
-    });
+    let loopback_hosts = if is_localhost(&to.host) {
+        let [ipv4, ipv6] = LOCALHOST.map(Host::of);
+        Some([ipv4, ipv6, Host::localhost()])
+    } else {
+        None
+    };
     let hosts = [to.host.clone()]
         .into_iter()
         .chain(inner)
-        .chain(local.into_iter().flatten());
+        .chain(loopback_hosts.into_iter().flatten());
     hosts.map(|host| Destination {
         host,
         port: to.port,

@@ -9,9 +9,9 @@ pub const WEBSOCKET: &str = "WEBSOCKET";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PathPattern {
-    /// `*` stands for any one.
+    /// `*` stands for any one segment that is not empty.
     segments: Vec<String>,
-    /// It ended in `/**`.
+    /// Whether the pattern ends in `/**`, so that more segments may follow.
     open: bool,
 }
 
@@ -84,17 +84,22 @@ impl PathPattern {
         if self.open && self.segments.is_empty() {
             return true;
         }
-        segments(path).is_some_and(|found| {
-            let agrees = |(wanted, found): (&String, &String)| {
-                if wanted == "*" {
-                    !found.is_empty()
-                } else {
-                    wanted == found
-                }
-            };
-            (found.len() == self.segments.len() || (self.open && found.len() > self.segments.len()))
-                && self.segments.iter().zip(&found).all(agrees)
-        })
+        let Some(found) = segments(path) else {
+            return false;
+        };
+        let is_length_right = if self.open {
+            found.len() >= self.segments.len()
+        } else {
+            found.len() == self.segments.len()
+        };
+        let agrees = |(wanted, found): (&String, &String)| {
+            if wanted == "*" {
+                !found.is_empty()
+            } else {
+                wanted == found
+            }
+        };
+        is_length_right && self.segments.iter().zip(&found).all(agrees)
     }
 }
 

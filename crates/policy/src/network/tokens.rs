@@ -93,12 +93,12 @@ impl Header {
 
     /// What must not come back in a response.
     pub fn expose_secrets(&self) -> impl Iterator<Item = &str> {
-        let without_scheme = self
-            .value
-            .rsplit(' ')
-            .next()
-            .filter(|secret| secret.len() >= MIN_MASKED_BYTES);
-        let all = [without_scheme.unwrap_or(&self.value)]
+        // `Bearer TOKEN` is masked by its token alone, if that is long enough.
+        let secret = match self.value.rsplit_once(' ') {
+            Some((_, token)) if token.len() >= MIN_MASKED_BYTES => token,
+            _ => self.value.as_str(),
+        };
+        let all = [secret]
             .into_iter()
             .chain(self.decoded.iter().map(String::as_str));
         all.filter(|secret| secret.len() >= MIN_MASKED_BYTES)
@@ -208,7 +208,7 @@ impl Token {
                     | ("POST", [.., "git-upload-pack"], None)
             );
         }
-        // Frameworks let a query override the method.
+        // Some web frameworks let a query such as `?_method=DELETE` override the method.
         if !matches!(method, "GET" | "HEAD") || query.is_some() {
             return false;
         }
@@ -225,11 +225,10 @@ impl Token {
             };
             self.is_listing(&rest.iter().map(String::as_str).collect::<Vec<_>>())
         };
-        (is_scoped_name
+        let is_scoped_package = is_scoped_name
             && matches!(below[..], [.., scope, _] if scope.starts_with('@'))
-            && !below.contains(&"-"))
-            || self.is_file(&below)
-            || self.indexes.iter().any(is_listed)
+            && !below.contains(&"-");
+        is_scoped_package || self.is_file(&below) || self.indexes.iter().any(is_listed)
     }
 
     /// Whether `path`, from the root, is a package's file, or a listing that is recognisable at any depth.

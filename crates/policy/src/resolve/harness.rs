@@ -134,30 +134,7 @@ impl Sources {
             files.protect_settings(settings, CommandAccess::default());
         }
         for (path, access) in &sandbox.paths {
-            let at = files.resolver.resolve(path);
-            let is_guard =
-                *access == Access::Read && files.rules.around(&at.path).access == Access::Write;
-            if at.found != Found::Opaque && (at.found != Found::Absent || is_guard) {
-                if *access == Access::Write {
-                    let beneath: Vec<_> = files
-                        .rules
-                        .beneath(&at.path)
-                        .map(|rule| rule.path.clone())
-                        .collect();
-                    for path in &beneath {
-                        files.rules.remove(path);
-                    }
-                    files.rules.stores.open(&at.path);
-                }
-                let kind = if is_guard {
-                    Kind::Protected
-                } else {
-                    Kind::Entry
-                };
-                files.rules.insert(Rule::new(&at, *access, kind, ORIGIN));
-                files.pin_links(&at, &ORIGIN, None);
-                files.links.extend(at.links);
-            }
+            add_harness_path(&mut files, path, *access);
         }
         if let Some(socket) = &sandbox.socket {
             files.add_endpoint(socket, Endpoint::Socket, ORIGIN)?;
@@ -231,6 +208,36 @@ impl Sources {
     }
 }
 
+/// Adds the rule on one of the harness's own paths.
+fn add_harness_path(files: &mut RulesBuilder<'_>, path: &Path, access: Access) {
+    let at = files.resolver.resolve(path);
+    // A read-only path in a writable directory needs its rule even if it is absent, or the harness
+    // could create it.
+    let is_guard = access == Access::Read && files.rules.around(&at.path).access == Access::Write;
+    if at.found == Found::Opaque || (at.found == Found::Absent && !is_guard) {
+        return;
+    }
+    if access == Access::Write {
+        let beneath: Vec<_> = files
+            .rules
+            .beneath(&at.path)
+            .map(|rule| rule.path.clone())
+            .collect();
+        for path in &beneath {
+            files.rules.remove(path);
+        }
+        files.rules.stores.open(&at.path);
+    }
+    let kind = if is_guard {
+        Kind::Protected
+    } else {
+        Kind::Entry
+    };
+    files.rules.insert(Rule::new(&at, access, kind, ORIGIN));
+    files.pin_links(&at, &ORIGIN, None);
+    files.links.extend(at.links);
+}
+
 impl Policy {
     /// The last step of resolving, so that no grant reopens what the mask hides.
     fn apply_mask(&mut self, mask: &HarnessMask, context: &Context) -> Result<(), Error> {
@@ -242,64 +249,81 @@ impl Policy {
         for name in &mask.withheld {
             variables::withhold(&mut self.variables, &name.to_string_lossy(), context);
         }
-        let why = Some("it holds the harness's sign-in and conversations");
-        for at in mask.guarded.iter().map(|path| resolve(path)) {
-            let around = self.rules.region(&at.path);
-            if around.access == Access::Write
-                && around.kind != Kind::Private
-                && !self.workspace.starts_with(&at.path)
+        for path in &mask.guarded {
+            self.guard_harness_path(path);
+        }
+        for path in &mask.hidden {
+            self.hide_harness_path(path, &mask.shown)?;
+        }
+        Ok(())
+    }
+
+    /// Makes `path` read-only if commands could write to it, unless it holds the workspace.
+    fn guard_harness_path(&mut self, path: &Path) {
+        let at = resolve(path);
+        let around = self.rules.region(&at.path);
+        if around.access == Access::Write
+            && around.kind != Kind::Private
+            && !self.workspace.starts_with(&at.path)
+        {
+            self.rules.insert(Rule {
+                why: Some("a harness loads hooks, skills or instructions from it"),
+                ..Rule::new(&at, Access::Read, Kind::Reserved, ORIGIN)
+            });
+        }
+    }
+
+    /// Hides `hidden` from commands, except for those of `exceptions` that lie within it.
+    fn hide_harness_path(&mut self, hidden: &Path, exceptions: &[PathBuf]) -> Result<(), Error> {
+        let at = resolve(hidden);
+        if self.workspace.starts_with(&at.path) {
+            let dir = escaped(&at.path);
+            return Err(Error::new(format!(
+                "the workspace lies in {dir}, which commands must not see"
+            )));
+        }
+        let mut shown = Vec::new();
+        for path in exceptions {
+            let inner = resolve(path);
+            if inner.path.starts_with(&at.path)
+                && matches!(inner.found, Found::Directory | Found::File)
+                && self.may_show(&inner.path)
             {
-                let why = Some("a harness loads hooks, skills or instructions from it");
-                self.rules.insert(Rule {
-                    why,
-                    ..Rule::new(&at, Access::Read, Kind::Reserved, ORIGIN)
-                });
+                shown.push(inner);
             }
         }
-        for at in mask.hidden.iter().map(|path| resolve(path)) {
-            if self.workspace.starts_with(&at.path) {
-                let dir = escaped(&at.path);
-                return Err(Error::new(format!(
-                    "the workspace lies in {dir}, which commands must not see"
-                )));
-            }
-            let beneath: Vec<_> = self
-                .rules
-                .beneath(&at.path)
-                .map(|rule| rule.path.clone())
-                .collect();
-            let shown = mask.shown.iter().map(|path| resolve(path)).filter(|inner| {
-                inner.path.starts_with(&at.path)
-                    && matches!(inner.found, Found::Directory | Found::File)
-                    && self.may_show(&inner.path)
+        let around = self.rules.region(&at.path);
+        if around.kind == Kind::Private || at.found == Found::Opaque {
+            return Ok(());
+        }
+        let is_visible = around.access != Access::Deny || around.is_reopenable();
+        // Of the rules beneath the hidden path, only denials within a shown path are still needed.
+        let is_kept = |path: &PathBuf| {
+            self.rules.region(path).access == Access::Deny
+                && shown.iter().any(|inner| path.starts_with(&inner.path))
+        };
+        let dropped: Vec<_> = self
+            .rules
+            .beneath(&at.path)
+            .map(|rule| rule.path.clone())
+            .filter(|path| !is_kept(path))
+            .collect();
+        for path in &dropped {
+            self.rules.remove(path);
+        }
+        let why = Some("it holds the harness's sign-in and conversations");
+        if is_visible {
+            self.rules.insert(Rule {
+                why,
+                ..Rule::new(&at, Access::Deny, Kind::Reserved, ORIGIN)
             });
-            let shown: Vec<_> = shown.collect();
-            let around = self.rules.region(&at.path);
-            if around.kind == Kind::Private || at.found == Found::Opaque {
-                continue;
-            }
-            let is_visible = around.access != Access::Deny || around.is_reopenable();
-            let is_kept = |path: &PathBuf| {
-                self.rules.region(path).access == Access::Deny
-                    && shown.iter().any(|inner| path.starts_with(&inner.path))
-            };
-            let dropped: Vec<_> = beneath.into_iter().filter(|path| !is_kept(path)).collect();
-            for path in &dropped {
-                self.rules.remove(path);
-            }
-            if is_visible {
-                self.rules.insert(Rule {
-                    why,
-                    ..Rule::new(&at, Access::Deny, Kind::Reserved, ORIGIN)
-                });
-            }
-            for inner in shown {
-                self.rules.insert(Rule {
-                    why,
-                    ..Rule::new(&inner, Access::Read, Kind::Reserved, ORIGIN)
-                });
-                self.links.extend(inner.links);
-            }
+        }
+        for inner in shown {
+            self.rules.insert(Rule {
+                why,
+                ..Rule::new(&inner, Access::Read, Kind::Reserved, ORIGIN)
+            });
+            self.links.extend(inner.links);
         }
         Ok(())
     }
@@ -320,16 +344,16 @@ impl Policy {
             let rule = self.rules.verdict(path);
             !self.full_access && rule.access == Access::Write && rule.kind != Kind::Private
         };
-        let is_shipped = |path: &PathBuf| {
+        let is_in_work_tree = |path: &PathBuf| {
             self.work_tree
                 .as_ref()
                 .is_some_and(|tree| path.starts_with(tree))
         };
-        // To a clone's policy, the original is only a hidden place.
+        // In a clone's policy the original workspace is merely hidden, so the two checks above miss it.
         let is_original = |path: &PathBuf| self.rules.verdict(path).origin == super::clone::CLONES;
         at.links
             .iter()
             .chain([&at.path])
-            .any(|path| is_open(path) || is_shipped(path) || is_original(path))
+            .any(|path| is_open(path) || is_in_work_tree(path) || is_original(path))
     }
 }
