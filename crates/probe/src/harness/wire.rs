@@ -1,4 +1,4 @@
-//! How each provider's API spells tools, calls and results.
+//! The JSON format of tools, calls and results in each provider's API.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ fn list(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }
 
-/// A result is a text, or a list of parts.
+/// The text of a tool's result, which is either a string or a list of parts.
 fn flattened(result: &Value) -> String {
     match result.as_str() {
         Some(text) => text.to_owned(),
@@ -32,15 +32,19 @@ fn names(tool: &Value) -> Vec<String> {
         .as_str()
         .or(tool["type"].as_str())
         .unwrap_or_default();
-    match list(&tool["tools"]).flat_map(names) {
-        _ if !tool["tools"].is_array() => vec![name.to_owned()],
-        inner if name == "functions" => inner.collect(),
-        inner => inner.map(|inner| format!("{name}.{inner}")).collect(),
+    if !tool["tools"].is_array() {
+        return vec![name.to_owned()];
     }
+    let members = list(&tool["tools"]).flat_map(names);
+    // Tools in the default namespace are called by their bare names.
+    if name == "functions" {
+        return members.collect();
+    }
+    members.map(|member| format!("{name}.{member}")).collect()
 }
 
 impl Api {
-    /// `head` is in lower case.
+    /// The API that an HTTP request is for. `head` starts with its request line, in lower case.
     pub fn of(head: &str) -> Option<Self> {
         match head.strip_prefix("post /v1/")?.split([' ', '?']).next()? {
             "responses" => Some(Self::Responses),
@@ -75,7 +79,7 @@ impl Api {
         items.into_iter().filter_map(result).collect()
     }
 
-    /// The events of a call, or of the last message.
+    /// The streamed events of a reply that makes `call` under the given id, or that ends the turn.
     pub fn reply(self, request: &Value, call: Option<(String, Call)>) -> Vec<Value> {
         match self {
             Self::Responses => Self::responses_events(call),
