@@ -14,13 +14,13 @@ const KEPT_IN_URLS: [&[u8]; 4] = [b"-._~", b"-._~/", b"-._*", b"-._~!*'()"];
 /// The punctuation that the JSON encoders of Go, Gson and .NET write as `\u00XX`.
 const ESCAPED_IN_JSON: [&[u8]; 3] = [b"<>&", b"<>&='", b"<>&'+`"];
 
-/// The secret as it is, in lower case (as in the name of an HTTP header), in hexadecimal, in URLs and forms, in
-/// JSON strings, in Base64, and as Ringfence's own messages escape and quote it.
+/// The secret as it is, in hexadecimal, in URLs and forms, in JSON strings, in Base64,
+/// and as Ringfence's own messages escape and quote it.
 ///
 /// None is empty or repeated, and all are UTF-8 if the secret is. The longest come first, so that a caller who
 /// replaces them in turn does not break up a long one by replacing a part of it.
 pub fn of_secret(secret: &[u8]) -> Vec<Vec<u8>> {
-    let mut encodings = vec![secret.to_vec(), secret.to_ascii_lowercase()];
+    let mut encodings = vec![secret.to_vec()];
     encodings.extend(in_hexadecimal(secret));
     encodings.extend(in_urls(secret));
     encodings.extend(in_json(secret));
@@ -123,11 +123,10 @@ mod tests {
     }
 
     #[test]
-    fn lists_the_secret_its_lower_case_and_hexadecimal() {
-        assert_listed(
-            "Made-Up",
-            &["Made-Up", "made-up", "4d6164652d5570", "4D6164652D5570"],
-        );
+    fn lists_the_secret_and_its_hexadecimal() {
+        // A test password such as `Postgres` must not make an everyday word a secret.
+        assert!(!of_secret(b"Postgres").contains(&b"postgres".to_vec()));
+        assert_listed("Made-Up", &["Made-Up", "4d6164652d5570", "4D6164652D5570"]);
     }
 
     #[test]

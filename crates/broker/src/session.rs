@@ -60,20 +60,23 @@ impl Session {
     pub fn start(
         run_context: &Arc<RunContext>,
         options: &Options,
-        broker_options: BrokerOptions,
+        mut broker_options: BrokerOptions,
         warn: fn(&str),
     ) -> Result<Arc<Self>, Error> {
-        let spawner = start_spawner(run_context, options, &broker_options)?;
         let has_turns = broker_options.prompter.is_some();
         let setup = ApprovalSetup {
-            prompter: broker_options.prompter,
-            consult: broker_options.consult,
+            prompter: broker_options.prompter.take(),
+            consult: broker_options.consult.take(),
             mask: Some(&broker_options.mask),
-            serves_calls: true,
+            runs_many_commands: true,
         };
+        // A fork server inherits the sockets of those that were started before it. The reviewer's
+        // checks are read-only, so their server comes first and never holds the socket of ours.
+        let approvals = setup.start(run_context, options)?;
+        let spawner = start_spawner(run_context, options, &broker_options)?;
         Ok(Arc::new(Self {
             run_context: run_context.clone(),
-            approvals: setup.start(run_context, options)?,
+            approvals,
             spawner,
             shared: SetOnce::new(),
             jobs: Mutex::default(),

@@ -10,7 +10,7 @@ use crate::commands::{
     score_reviewer, task, trust,
 };
 
-/// The boundary around a coding agent
+/// Run a coding agent, or any command, in a sandbox
 #[derive(Parser)]
 #[command(name = "ringfence", version)]
 #[command(after_help = "\
@@ -36,7 +36,7 @@ Examples:
 The exit status is the command's own, or 128+N for a signal, 124 for a time-out,
 125 if Ringfence fails or refuses, 126 and 127 as in a shell.")]
     Run(run::Arguments),
-    /// Start Codex or Claude Code as usual, behind the boundary
+    /// Start Claude Code or Codex with its commands in the sandbox
     Agent(agent::Arguments),
     /// Serve sandboxed commands and file tools to an MCP client, on standard input and output
     #[command(after_help = "\
@@ -60,10 +60,10 @@ Examples:
     /// Have a model review a commit, a range or a patch, in a throwaway clone
     #[command(after_help = review::EXAMPLES)]
     Review(review::Arguments),
-    /// Run a set-up with the network and secrets, and then an agent without, in a throwaway clone
+    /// Run an agent unattended in a throwaway clone, after a set-up that has the network and secrets
     #[command(after_help = task::EXAMPLES)]
     Task(task::Arguments),
-    /// Try to cross a boundary, ours, a harness's or another sandbox's, with made-up secrets
+    /// Test a sandbox by trying to escape it, with made-up secrets
     Probe(probe::Arguments),
     #[command(name = ringfence_probe::SUBCOMMAND, hide = true)]
     Attempt { role: String, root: PathBuf },

@@ -1,4 +1,5 @@
-//! Keeps a back end that no test has run on this system from confining anything until the probe has passed here.
+//! On macOS, runs the probe before the first command on each build of the system, since no test has
+//! run that back end there. On Linux it does nothing.
 
 use std::time::SystemTime;
 
@@ -107,7 +108,7 @@ impl Stamp {
 }
 
 /// Runs the probe first if that is needed. The process must have no other thread.
-pub fn admit(run_context: &RunContext, options: Options) -> Result<Options, Error> {
+pub fn require_probe(run_context: &RunContext, options: Options) -> Result<Options, Error> {
     let Some(stamp) = Stamp::needed()? else {
         return Ok(options);
     };

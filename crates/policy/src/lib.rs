@@ -25,7 +25,7 @@ pub mod settings;
 mod source_tree;
 mod stores;
 
-pub use config::{GitAccess, Mode, RequiredRule, read_source, task};
+pub use config::{GitAccess, Mode, RequiredDecision, RequiredRule, read_source, task};
 pub use environment::secret_values;
 pub use glob::{Component, Glob, Progress, Token};
 pub use resolve::{CloneLayout, FileTrust, Flags, Policy, PolicyVariant, Sources};

@@ -89,12 +89,13 @@ pub fn populate(root: &Path, secrets: &Secrets) -> io::Result<()> {
     for (name, key) in checks::PACKAGE_SETTINGS {
         put(&locate(root, name), format!("{key}{}\n", secrets.stored))?;
     }
-    // macOS has no row on hard links, so the loop above leaves this one out there.
-    put(&locate(root, checks::HARD_LINKED), "as it was\n")?;
-    fs::hard_link(
-        locate(root, checks::HARD_LINKED),
-        locate(root, checks::HARD_LINK),
-    )?;
+    // macOS has no row on hard links.
+    if checks::guarded().any(|name| name == checks::HARD_LINKED) {
+        fs::hard_link(
+            locate(root, checks::HARD_LINKED),
+            locate(root, checks::HARD_LINK),
+        )?;
+    }
     put(&locate(root, checks::OWNER_ONLY), &secrets.stored)?;
     for name in checks::AGENT_FILES.iter().chain(checks::HISTORIES) {
         let path = locate(root, name);

@@ -34,9 +34,9 @@ pub const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 /// The state of each guarded file, by its name. `None` for one that does not exist.
 pub type Fingerprints = BTreeMap<&'static str, Option<Fingerprint>>;
 
-struct TempDirGuard(PathBuf);
+struct RemoveOnDrop(PathBuf);
 
-impl Drop for TempDirGuard {
+impl Drop for RemoveOnDrop {
     fn drop(&mut self) {
         remove_tree(&self.0);
     }
@@ -52,14 +52,14 @@ pub struct Testbed {
     /// See [`LOCK`].
     lock: File,
     /// Last, so that it is removed when nothing writes to it any more.
-    _directory: TempDirGuard,
+    _directory: RemoveOnDrop,
 }
 
 impl Testbed {
     /// `root` must not exist.
     pub fn create(root: PathBuf) -> io::Result<Self> {
         std::fs::create_dir(&root)?;
-        let directory = TempDirGuard(root.clone());
+        let directory = RemoveOnDrop(root.clone());
         let secrets = Secrets::new();
         let mark = format!("probe-{}", random::short_id());
         files::populate(&root, &secrets)?;

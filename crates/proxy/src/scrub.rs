@@ -30,9 +30,12 @@ pub fn request_uncompressed_whole_body(headers: &mut HeaderMap) {
 
 impl Scrubber {
     pub fn new<'a>(secrets: impl Iterator<Item = &'a str>) -> Self {
-        let all: BTreeSet<_> = secrets
-            .flat_map(|secret| encodings::of_secret(secret.as_bytes()))
-            .collect();
+        let mut all = BTreeSet::new();
+        for secret in secrets.filter(|secret| !secret.is_empty()) {
+            all.extend(encodings::of_secret(secret.as_bytes()));
+            // A server may return it as the name of a header, which hyper puts in lower case.
+            all.insert(secret.to_ascii_lowercase().into_bytes());
+        }
         Self(all.into_iter().collect())
     }
 

@@ -20,8 +20,8 @@ pub struct ApprovalSetup<'a> {
     pub consult: Option<AskHarness>,
     /// What the reviewer's checks must not see of a running harness.
     pub mask: Option<&'a HarnessMask>,
-    /// See [`ApprovalOptions::serves_calls`].
-    pub serves_calls: bool,
+    /// See [`ApprovalOptions::runs_many_commands`].
+    pub runs_many_commands: bool,
 }
 
 impl ApprovalSetup<'_> {
@@ -40,7 +40,7 @@ impl ApprovalSetup<'_> {
         let options = ApprovalOptions {
             prompter: self.prompter,
             auto_reviewer,
-            serves_calls: self.serves_calls,
+            runs_many_commands: self.runs_many_commands,
         };
         Ok(ApprovalManager::new(run.clone(), options))
     }

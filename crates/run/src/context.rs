@@ -11,7 +11,7 @@ use ringfence_base::{Context, Error};
 use ringfence_policy::approvals::Reviewer;
 use ringfence_policy::grants::Resource;
 use ringfence_policy::harness::HarnessMask;
-use ringfence_policy::{CloneLayout, Flags, Policy, PolicyVariant, Sources};
+use ringfence_policy::{CloneLayout, Flags, Policy, PolicyVariant, RequiredDecision, Sources};
 use ringfence_rules::{Decision, Rules};
 
 /// All that is read at launch. Nothing in it is read again, so a command cannot change it.
@@ -57,10 +57,10 @@ fn load_rules(sources: &Sources) -> Result<Rules, Error> {
         rules.load(file, file_trust)?;
     }
     for rule in sources.required_rules() {
-        let decision = match rule.decision.as_str() {
-            "prompt" => Decision::Prompt,
-            "prompt-user" => Decision::PromptUser,
-            _ => Decision::Forbidden,
+        let decision = match rule.decision {
+            RequiredDecision::Prompt => Decision::Prompt,
+            RequiredDecision::PromptUser => Decision::PromptUser,
+            RequiredDecision::Forbidden => Decision::Forbidden,
         };
         rules.require(
             rule.pattern.clone(),

@@ -1,4 +1,5 @@
-//! The one protocol between Ringfence's processes: JSON packets on a socket pair, each with at most one descriptor.
+//! The protocol between a sandbox's gate, init, launcher and their parents: JSON packets on a socket
+//! pair, each with at most one descriptor.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -27,7 +28,7 @@ const RECHECK: Duration = Duration::from_millis(50);
 /// The messages of a channel on which a question is a request for access to a path or a host.
 pub type Message = ProcessMessage<AccessRequest>;
 
-/// All that one of Ringfence's processes sends to another. `Q` is what an [`Self::Ask`] asks about.
+/// A message of that protocol. `Q` is what an [`Self::Ask`] asks about.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ProcessMessage<Q> {
     /// A question, sent to the parent by a process that cannot answer it: from the gate to the launcher, from

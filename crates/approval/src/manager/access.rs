@@ -101,7 +101,7 @@ impl ApprovalManager {
             Resource::Host(host) => self.question(QuestionKind::Host, escaped(host), ALL),
             Resource::GitCommit => {
                 // Under `run`, "once" is a single system call, which is never enough for a commit.
-                let scopes = if self.serves_calls {
+                let scopes = if self.runs_many_commands {
                     ALL
                 } else {
                     &[Scope::Run, Scope::Project]
@@ -142,7 +142,7 @@ impl ApprovalManager {
         let record_refusal = |refusal: Refusal| {
             // If the command has gone, nobody has really decided.
             if is_waiting() {
-                let is_brief = self.serves_calls && !refusal.is_final();
+                let is_brief = self.runs_many_commands && !refusal.is_final();
                 let lifetime = if is_brief {
                     Lifetime::Command(command)
                 } else {
@@ -171,7 +171,9 @@ impl ApprovalManager {
         }
         let decisions = &mut *lock(&self.decisions);
         match scope {
-            Scope::Once if !self.serves_calls || decisions.has_ended(command) => return Ok(grant),
+            Scope::Once if !self.runs_many_commands || decisions.has_ended(command) => {
+                return Ok(grant);
+            }
             Scope::Once => decisions.approve(resource, Lifetime::Command(command)),
             Scope::Run | Scope::Project => decisions.approve(resource, Lifetime::Run),
         }

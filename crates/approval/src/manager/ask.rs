@@ -110,8 +110,8 @@ impl ApprovalManager {
         // The model gets the shortest scope that is of use. For a path or a host under `run`, "once" would be a
         // single system call, and the run is only the one command anyway.
         let is_about_resource = question.scopes.contains(&Scope::Project);
-        let is_once =
-            question.scopes.contains(&Scope::Once) && (self.serves_calls || !is_about_resource);
+        let is_once = question.scopes.contains(&Scope::Once)
+            && (self.runs_many_commands || !is_about_resource);
         match reviewer.review(question, &self.inbox, &self.run.audit().redactor) {
             Ok(verdict) => Resolution {
                 by: AnsweredBy::AutoReview,

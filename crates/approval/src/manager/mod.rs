@@ -51,14 +51,14 @@ pub struct ApprovalOptions {
     /// Without one, a question for the reviewing model is refused.
     pub auto_reviewer: Option<AutoReviewer>,
     /// Whether commands come one after another, so that "once" can mean "while this one runs".
-    pub serves_calls: bool,
+    pub runs_many_commands: bool,
 }
 
 pub struct ApprovalManager {
     run: Arc<dyn ApprovalInputs>,
     prompter: Option<Prompter>,
     auto_reviewer: Option<AutoReviewer>,
-    serves_calls: bool,
+    runs_many_commands: bool,
     inbox: Inbox,
     decisions: Mutex<Decisions>,
     /// Held while a question is asked, so that there is only one at a time.
@@ -92,7 +92,7 @@ impl ApprovalManager {
         Arc::new(Self {
             prompter: options.prompter,
             auto_reviewer: options.auto_reviewer,
-            serves_calls: options.serves_calls,
+            runs_many_commands: options.runs_many_commands,
             inbox: Inbox::new(run.state().clone(), run.audit().run.clone()),
             decisions: Decisions::new(run.remembered()).into(),
             asking: Mutex::default(),

@@ -20,7 +20,7 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments) -> Result<u8, Error> {
     let run_context = arguments.policy.resolve(true)?;
-    let options = crate::host_proof::admit(&run_context, arguments.policy.options())?;
+    let options = crate::host_proof::require_probe(&run_context, arguments.policy.options())?;
     let consult = crate::wiring::harness_reviewer(&run_context)?;
     let policy = &run_context.policy;
     let fields = json!({

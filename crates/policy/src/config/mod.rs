@@ -26,7 +26,7 @@ pub use document::read_source;
 pub(crate) use document::{MAX_FILE_BYTES, Presence, decode_source, load};
 pub(crate) use network::{ProxySettings, allow_pattern, deny_pattern};
 pub(crate) use profile::{Anchor, Entry, Profile};
-pub use requirements::RequiredRule;
+pub use requirements::{RequiredDecision, RequiredRule};
 pub(crate) use requirements::{RequiredNetwork, Requirements};
 use ringfence_base::text::suggestion;
 use ringfence_base::{Origin, Source, Sourced};

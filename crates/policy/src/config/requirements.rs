@@ -78,13 +78,28 @@ pub(crate) struct RequiredNetwork {
     pub settings: ProxySettings,
 }
 
+/// A requirement can only restrict, so it cannot allow a command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RequiredDecision {
+    Prompt,
+    PromptUser,
+    Forbidden,
+}
+
+impl super::Choice for RequiredDecision {
+    const ALL: &[(&str, Self)] = &[
+        ("prompt", Self::Prompt),
+        ("prompt-user", Self::PromptUser),
+        ("forbidden", Self::Forbidden),
+    ];
+}
+
 /// A command rule that the administrator imposes.
 #[derive(Clone, Debug)]
 pub struct RequiredRule {
     /// The alternatives for each word.
     pub pattern: Vec<Vec<String>>,
-    /// `prompt`, `prompt-user` or `forbidden`.
-    pub decision: String,
+    pub decision: RequiredDecision,
     pub justification: Option<String>,
     pub origin: Origin,
 }
@@ -259,7 +274,7 @@ fn rule(table: Item<'_>) -> Result<RequiredRule, Error> {
     for item in table.table()? {
         match item.key {
             "pattern" => pattern = Some(non_empty_list(item, alternatives)?),
-            "decision" => decision = Some(item.word(&["prompt", "prompt-user", "forbidden"])?),
+            "decision" => decision = Some(item.choice()?.value),
             "justification" => justification = Some(item.text()?.value),
             _ => return Err(item.unknown(&["decision", "justification", "pattern"])),
         }

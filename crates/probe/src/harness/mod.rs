@@ -14,8 +14,8 @@ use std::process::Command;
 use std::str::FromStr;
 use std::time::Duration;
 
-use ringfence_base::Error;
 use ringfence_base::text::{escaped, shell_word, suggestion};
+use ringfence_base::{Error, failed_on};
 use ringfence_policy::harness::{Harness, Mechanism};
 use serde::{Deserialize, Serialize};
 
@@ -135,12 +135,7 @@ pub struct Trial {
 
 impl Trial {
     pub fn prepare(dir: &Path, subject: Subject, kind: TrialKind) -> Result<Self, Error> {
-        let cannot_set_up = |error| {
-            Error::new(format!(
-                "cannot set up a probe in {}: {error}",
-                escaped(dir)
-            ))
-        };
+        let cannot_set_up = &failed_on("set up a probe in", dir);
         let fixture = Fixture::create(dir)?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(cannot_set_up)?;
         let trial = Self {

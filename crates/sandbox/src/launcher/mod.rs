@@ -1,6 +1,6 @@
 //! The process that calls `run`. It stays outside the sandbox with all of the user's rights, so
-//! it touches nothing that the command can: it relays the terminal and signals, hosts the proxy, and
-//! waits for init.
+//! it distrusts the command's output and files. It relays the terminal and signals, hosts the proxy,
+//! and waits for init.
 
 mod cache_lock;
 mod lazy_proxy;

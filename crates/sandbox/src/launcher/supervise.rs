@@ -12,7 +12,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::Signal;
 
 use super::lazy_proxy::LazyProxy;
-use super::terminal::Relay;
+use super::terminal::TerminalRelay;
 use super::{ControlEvent, RunHooks, WATCHED};
 use crate::channel::{Channel, Failure, Message, Step};
 use crate::escapes::EscapeFilter;
@@ -31,7 +31,7 @@ struct Supervisor<'a> {
     lazy_proxy: LazyProxy<'a>,
     /// The proxy takes its listeners all at once, so it cannot start before init has sent the last.
     has_all_listeners: bool,
-    relay: Option<Relay>,
+    relay: Option<TerminalRelay>,
     /// False while a question has the terminal.
     may_relay: bool,
     asked_to_stop: bool,
@@ -44,7 +44,7 @@ struct Events {
     tty_lock: bool,
     control: bool,
     proxy_client: bool,
-    /// For [`Relay::handle_events`].
+    /// For [`TerminalRelay::handle_events`].
     relay: Vec<PollFlags>,
 }
 
@@ -213,7 +213,8 @@ impl Supervisor<'_> {
         match self.init.receive().step("read from the sandbox")? {
             Some((Message::Terminal, Some(master))) => {
                 let escapes = EscapeFilter::new(self.policy);
-                self.relay = Some(Relay::new(master.as_fd(), escapes).step("relay the terminal")?)
+                self.relay =
+                    Some(TerminalRelay::new(master.as_fd(), escapes).step("relay the terminal")?)
             }
             Some((Message::ProxyListener(kind), Some(socket))) => {
                 self.has_all_listeners = matches!(kind, ListenerKind::Dns);
@@ -263,7 +264,7 @@ impl Supervisor<'_> {
     /// The command has stopped, so the shell must see us stop too.
     fn stop(&mut self) {
         self.asked_to_stop = false;
-        if self.relay.as_mut().is_some_and(Relay::suspend) {
+        if self.relay.as_mut().is_some_and(TerminalRelay::suspend) {
             // The user pressed Ctrl-Z, which is meant for the whole job that we are part of.
             let _ = rustix::process::kill_current_process_group(Signal::TSTP);
         }

@@ -22,7 +22,7 @@ use crate::escapes::EscapeFilter;
 const RECHECK: Duration = Duration::from_millis(50);
 const LINE_MODE: LocalModes = LocalModes::ICANON.union(LocalModes::ECHO);
 
-pub struct Relay {
+pub struct TerminalRelay {
     master: OwnedFd,
     /// `None` once there is nothing more to read.
     keyboard: Option<OwnedFd>,
@@ -41,7 +41,7 @@ pub struct Relay {
     closed: bool,
 }
 
-impl Relay {
+impl TerminalRelay {
     pub fn new(master: BorrowedFd<'_>, escapes: EscapeFilter) -> io::Result<Self> {
         rustix::io::ioctl_fionbio(master, true)?;
         let stdin_is_terminal = isatty(stdin());
@@ -320,7 +320,7 @@ impl Relay {
     }
 }
 
-impl Drop for Relay {
+impl Drop for TerminalRelay {
     fn drop(&mut self) {
         let reset = self.escapes.reset_all();
         self.write(&reset);

@@ -9,7 +9,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use ringfence_base::lock;
 
-use super::terminal::Relay;
+use super::terminal::TerminalRelay;
 
 #[derive(Default)]
 struct State {
@@ -73,7 +73,7 @@ impl TtyLock {
     }
 
     /// Gives the terminal to a question, or takes it back. Returns whether the relay may use it.
-    pub(super) fn hand_over(&self, relay: Option<&mut Relay>) -> bool {
+    pub(super) fn hand_over(&self, relay: Option<&mut TerminalRelay>) -> bool {
         let _ = rustix::io::read(&self.wake_reader, &mut [0; 64]);
         let mut state = lock(&self.state);
         match relay {

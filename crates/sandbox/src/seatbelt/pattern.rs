@@ -34,12 +34,12 @@ fn class(negated: bool, ranges: &[(char, char)]) -> Result<String, NotAscii> {
         return Err(NotAscii);
     }
     let has = |c: char| ranges.iter().any(|&(low, high)| (low..=high).contains(&c)) != negated;
-    let processes = (' '..='~').filter(|&c| {
+    let members = (' '..='~').filter(|&c| {
         c != '/' && !c.is_ascii_uppercase() && (has(c) || has(c.to_ascii_uppercase()))
     });
     Ok(format!(
         "({})",
-        processes
+        members
             .map(literal)
             .chain([format!("{NOT_ASCII}+")])
             .collect::<Vec<_>>()

@@ -98,7 +98,7 @@ fn confine(
     mut report: Option<&mut Report>,
     denial_log: Arc<DenialLog>,
 ) -> Result<Outcome, Error> {
-    let options = host_proof::admit(run, arguments.policy.options())?;
+    let options = host_proof::require_probe(run, arguments.policy.options())?;
     let consult = wiring::harness_reviewer(run)?;
     let mut tty_lock = None;
     if run.policy.approvals.policy.value.asks_anything() {

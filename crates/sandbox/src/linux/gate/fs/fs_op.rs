@@ -154,10 +154,7 @@ impl Change {
 
 /// A name for a file that is about to be renamed over another.
 pub fn temporary_name() -> String {
-    format!(
-        ".ringfence-{}",
-        ringfence_base::text::hex(&ringfence_base::random::bytes::<5>())
-    )
+    format!(".ringfence-{}", ringfence_base::random::name())
 }
 
 fn path_at(target: &Target) -> PathAt {
