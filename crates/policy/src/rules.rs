@@ -6,7 +6,7 @@ use std::fmt;
 use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 use ringfence_base::Origin;
@@ -121,8 +121,10 @@ pub struct Rules {
     root: Rule,
     /// Keyed by the path's bytes, in which order a directory precedes all that is beneath it.
     by_path: BTreeMap<OsString, Rule>,
-    /// Protected rules by lower-case path: `.GIT` is `.git` on a case-insensitive file system.
-    folded: HashMap<OsString, Rule>,
+    /// Rules that also apply to other spellings of their path: `.GIT` is `.git` on a case-insensitive file system.
+    in_any_case: Vec<Rule>,
+    /// The index of the last of those for each lower-case path. Only a write needs it, so a launch does not build it.
+    folded: OnceLock<HashMap<OsString, usize>>,
     globs: Vec<DenyGlob>,
     /// Whether the writable roots have protected names beyond those that have a rule.
     protects_names: bool,
@@ -146,7 +148,8 @@ impl Rules {
         Self {
             root,
             by_path: BTreeMap::new(),
-            folded: HashMap::default(),
+            in_any_case: Vec::new(),
+            folded: OnceLock::new(),
             globs: Vec::new(),
             protects_names: false,
             copies: BTreeMap::new(),
@@ -168,8 +171,20 @@ impl Rules {
 
     /// Applies `rule` to the other spellings of its path, whatever becomes of the path itself.
     pub(crate) fn fold(&mut self, rule: Rule) {
-        self.folded
-            .insert(rule.path.as_os_str().to_ascii_lowercase(), rule);
+        self.in_any_case.push(rule);
+        self.folded.take();
+    }
+
+    fn folded_rule(&self, lower_case_path: &Path) -> Option<&Rule> {
+        let folded = self.folded.get_or_init(|| {
+            let paths = self
+                .in_any_case
+                .iter()
+                .map(|rule| rule.path.as_os_str().to_ascii_lowercase());
+            paths.zip(0..).collect()
+        });
+        let index = folded.get(lower_case_path.as_os_str())?;
+        Some(&self.in_any_case[*index])
     }
 
     pub(crate) fn protect_names(&mut self) {
@@ -245,9 +260,7 @@ impl Rules {
         let mut deeper = folded
             .upward()
             .take_while(|at| at.as_os_str().len() > rule.path.as_os_str().len());
-        deeper
-            .find_map(|at| self.folded.get(at.as_os_str()))
-            .unwrap_or(rule)
+        deeper.find_map(|at| self.folded_rule(at)).unwrap_or(rule)
     }
 
     pub fn matching_glob(&self, path: &Path) -> Option<&Rule> {

@@ -90,10 +90,13 @@ impl Layer {
     }
 
     /// Adds the rules on single entries of the host's directories, which are many, while init makes the mounts.
-    pub fn add_launcher_rules(mut self, plan: &Plan) -> Result<(), Failure> {
+    pub fn add_launcher_rules(self, plan: &Plan) -> Result<(), Failure> {
+        let Some(ruleset) = Option::<OwnedFd>::from(self.ruleset) else {
+            return Err("the kernel made none").step("use the Landlock ruleset");
+        };
         for right in &plan.rights {
             if let Right::ReadEntries { dir, except } = right {
-                self.allow_entries(dir, except)?;
+                allow_reading_entries(&ruleset, dir, except)?;
             }
         }
         Ok(())
@@ -215,28 +218,6 @@ impl Layer {
         Ok(())
     }
 
-    /// An entry that cannot be granted stays unreadable, which is the safe side.
-    fn allow_entries(&mut self, dir: &Path, except: &BTreeSet<OsString>) -> Result<(), Failure> {
-        let Ok(fd) = open_resolved(dir, OFlags::RDONLY | OFlags::DIRECTORY) else {
-            return Ok(());
-        };
-        let mut buffer = [MaybeUninit::uninit(); 8192];
-        let mut entries = RawDir::new(&fd, &mut buffer);
-        while let Some(entry) = entries.next() {
-            let entry = entry.step_with(|| format!("list {}", escaped(dir)))?;
-            let name = OsStr::from_bytes(entry.file_name().to_bytes());
-            let excepted = name == "." || name == ".." || except.contains(name);
-            if excepted || entry.file_type() == FileType::Symlink {
-                continue;
-            }
-            let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-            if let Ok(child) = rustix::fs::openat(&fd, entry.file_name(), flags, Mode::empty()) {
-                let _ = self.allow(child, AccessFs::ReadFile.into());
-            }
-        }
-        Ok(())
-    }
-
     /// Confines the calling thread, and what it starts. It fails unless the kernel enforces every part of the layer.
     pub fn enforce(&self) -> Result<(), Failure> {
         let status = self
@@ -250,4 +231,34 @@ impl Layer {
             partial => Err(format!("{partial:?}")).step("enforce the whole Landlock ruleset"),
         }
     }
+}
+
+/// An entry that cannot be granted stays unreadable, which is the safe side.
+fn allow_reading_entries(
+    ruleset: &OwnedFd,
+    dir: &Path,
+    except: &BTreeSet<OsString>,
+) -> Result<(), Failure> {
+    let Ok(fd) = open_resolved(dir, OFlags::RDONLY | OFlags::DIRECTORY) else {
+        return Ok(());
+    };
+    let mut buffer = [MaybeUninit::uninit(); 8192];
+    let mut entries = RawDir::new(&fd, &mut buffer);
+    while let Some(entry) = entries.next() {
+        let entry = entry.step_with(|| format!("list {}", escaped(dir)))?;
+        let name = OsStr::from_bytes(entry.file_name().to_bytes());
+        let excepted = name == "." || name == ".." || except.contains(name);
+        if excepted || entry.file_type() == FileType::Symlink {
+            continue;
+        }
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        if let Ok(child) = rustix::fs::openat(&fd, entry.file_name(), flags, Mode::empty()) {
+            let _ = ringfence_sys::landlock_allow(
+                ruleset.as_fd(),
+                child.as_fd(),
+                AccessFs::ReadFile as u64,
+            );
+        }
+    }
+    Ok(())
 }
